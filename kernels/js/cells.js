@@ -1,0 +1,250 @@
+// Runs rewritten cells, the same way in every engine. `src/js/rewrite.rs` makes their scripts.
+'use strict';
+
+const { TOO_LARGE, quote, toJson } = require('./plain.js');
+
+// Taken now, so that a cell's patches and names can't reach them.
+const { Error, Promise, String, Symbol, SyntaxError } = globalThis;
+const { defineProperty, getOwnPropertyDescriptor } = Object;
+const { apply } = Reflect;
+const { then } = Promise.prototype;
+const { slice } = String.prototype;
+const resolved = Promise.resolve.bind(Promise);
+const global = /** @type {Record<string, unknown>} */ (globalThis);
+
+// The host cuts each text to 16 KiB. This only keeps a huge one off the wire.
+const MAX_ERROR_LENGTH = 1 << 16;
+const MAX_CAUSES = 5;
+
+/**
+ * @typedef {object} Engine
+ * @property {(source: string, file: string) => any} evaluate Runs a global script.
+ * @property {(value: unknown) => string} inspect
+ * @property {(resume: () => void) => void} enter Runs a cell's code where it can be interrupted.
+ * @property {(specifier: string, options?: object) => Promise<any>} load Imports a module.
+ * @property {object} meta What `import.meta` gives.
+ * @property {(error: any) => string | undefined} hint
+ * @property {number} maxValueBytes
+ *
+ * @typedef {{file: string, names: string[], functions: string, body: string}} Scripts
+ *
+ * @typedef {object} Run
+ * @property {boolean} live False once the cell may not go on.
+ * @property {(reply: string) => void} done
+ * @property {{error: unknown, at: number}} [blamed] The last top-level `await` or `throw` that raised.
+ * @property {number} [lastAt] Where the last expression is, once it has been evaluated.
+ */
+
+/** Thrown to unwind a cell that has already ended. */
+const ENDED = new Error('the cell has ended');
+
+/** @param {string} text */
+function clip(text) {
+  const half = MAX_ERROR_LENGTH / 2;
+  return text.length <= MAX_ERROR_LENGTH ? text : apply(slice, text, [0, half]) + apply(slice, text, [-half]);
+}
+
+/**
+ * The lines of a stack that are frames. The message above them may hold anything.
+ * @param {any} error
+ */
+function frames(error) {
+  const stack = typeof error?.stack === 'string' ? error.stack : '';
+  const heading = typeof error?.message === 'string' && error.message ? stack.indexOf(`: ${error.message}\n`) : -1;
+  const lines = stack.slice(heading < 0 ? 0 : heading + error.message.length).split('\n');
+  return lines.map((/** @type {string} */ line) => (line.startsWith('    at ') ? `${line}\n` : '')).join('');
+}
+
+/** @param {string[]} names */
+function checkNames(names) {
+  for (let index = 0; index < names.length; index++) {
+    const old = getOwnPropertyDescriptor(global, names[index]);
+    if (old && !old.configurable && !old.writable) throw new SyntaxError(`'${names[index]}' can't be declared again`);
+  }
+}
+
+/** @param {string[]} names */
+function declare(names) {
+  for (let index = 0; index < names.length; index++) {
+    const name = names[index];
+    const old = getOwnPropertyDescriptor(global, name);
+    // Assigning to a built-in that is a getter, such as `crypto`, would fail silently.
+    if (!old || (old.configurable && !(old.writable && old.enumerable))) {
+      defineProperty(global, name, { value: old && global[name], writable: true, enumerable: true, configurable: true });
+    }
+  }
+}
+
+/** @param {Engine} engine */
+function createCells(engine) {
+  /** @type {Run | undefined} */
+  let current;
+
+  defineProperty(global, '__evalcell', {
+    value: Object.freeze({
+      import: engine.load,
+      meta: engine.meta,
+      /** @type {(specifier: string, options: object, names: string[]) => Promise<object>} */
+      async link(specifier, options, names) {
+        const namespace = await engine.load(specifier, options);
+        const missing = names.find((name) => !(name in namespace));
+        if (missing !== undefined) throw new SyntaxError(`the module '${specifier}' has no export named '${missing}'`);
+        return namespace;
+      },
+    }),
+  });
+  Error.stackTraceLimit = 50;
+
+  /** @param {unknown} value */
+  function present(value) {
+    if (value === undefined) return '{}';
+    const json = toJson(value, engine.maxValueBytes);
+    const text = quote(apply(slice, engine.inspect(value), [0, engine.maxValueBytes + 2]));
+    return typeof json === 'string' ? `{"value":{"text":${text},"json":${json}}}` : `{"value":{"text":${text}},"cut":${json === TOO_LARGE}}`;
+  }
+
+  /** @param {any} thrown */
+  function heading(thrown) {
+    if (typeof thrown?.message === 'string' && typeof thrown.name === 'string') {
+      // A subclass that sets no name is better known by its class.
+      const name = thrown.name === 'Error' && thrown instanceof Error ? thrown.constructor?.name : undefined;
+      return { name: typeof name === 'string' && name ? name : thrown.name, message: thrown.message };
+    }
+    return { name: 'Error', message: typeof thrown === 'string' ? thrown : engine.inspect(thrown) };
+  }
+
+  /** @type {(run: Run, thrown: any) => string} */
+  function describe(run, thrown) {
+    let [name, message, stack, hint] = ['Error', 'the thrown value could not be described', '', ''];
+    try {
+      ({ name, message } = heading(thrown));
+      stack = frames(thrown);
+      for (let cause = thrown?.cause, count = 0; cause !== undefined && count < MAX_CAUSES; cause = cause?.cause, count++) {
+        const about = heading(cause);
+        stack += `Caused by: ${about.name}: ${clip(about.message)}\n${frames(cause)}`;
+      }
+      hint = engine.hint(thrown) ?? '';
+    } catch {
+      // What was found so far will do.
+    }
+    const at = run.blamed && run.blamed.error === thrown ? run.blamed.at : (run.lastAt ?? null);
+    const texts = `"name":${quote(clip(name))},"message":${quote(clip(message))},"traceback":${quote(clip(stack))}`;
+    return `{"error":{${texts},"hint":${hint ? quote(hint) : null}},"raised_at":${at}}`;
+  }
+
+  /** @type {(run: Run, reply: () => string) => void} */
+  function finish(run, reply) {
+    if (!run.live) return;
+    let json;
+    try {
+      json = reply();
+    } catch (thrown) {
+      json = describe(run, thrown);
+    }
+    if (!run.live) return;
+    run.live = false;
+    run.done(json);
+  }
+
+  /**
+   * What the rewrite calls as `__cell`.
+   * @param {Run} run
+   */
+  function helpers(run) {
+    /** @type {<T>(at: number, error: T) => T} */
+    const blame = (at, error) => {
+      run.blamed = { error, at };
+      return error;
+    };
+
+    /**
+     * An `await` that never returns once the cell has been stopped.
+     * @type {(at: number, awaited: unknown) => Promise<unknown>}
+     */
+    const gate = (at, awaited) =>
+      new Promise((resolve, reject) => {
+        apply(then, resolved(awaited), [
+          (/** @type {unknown} */ value) => run.live && engine.enter(() => resolve(value)),
+          (/** @type {unknown} */ error) => run.live && engine.enter(() => reject(blame(at, error))),
+        ]);
+      });
+
+    /** @type {(at: number, iterable: any) => AsyncIterable<unknown>} */
+    const each = (at, iterable) => {
+      const inner = iterable?.[Symbol.asyncIterator]?.() ?? awaitEach(iterable);
+      const gated = { next: () => gate(at, inner.next()), return: () => gate(at, inner.return?.() ?? { done: true }) };
+      return { [Symbol.asyncIterator]: () => /** @type {AsyncIterator<unknown>} */ (gated) };
+    };
+
+    return {
+      blame,
+      each,
+      gate,
+      caught() {
+        if (!run.live) throw ENDED;
+      },
+      /** @type {<T>(at: number, value: T) => T} */
+      last(at, value) {
+        run.lastAt = at;
+        return value;
+      },
+    };
+  }
+
+  /** @type {(scripts: Scripts, done: Run['done']) => void} */
+  function start({ file, names, functions, body }, done) {
+    /** @type {Run} */
+    const run = (current = { live: true, done });
+    /** @param {unknown} thrown */
+    const fail = (thrown) => engine.enter(() => finish(run, () => describe(run, thrown)));
+    try {
+      // This only makes a function, so a cell with an early error in either script runs nothing.
+      const main = engine.evaluate(body, file);
+      checkNames(names);
+      if (functions) engine.evaluate(functions, file);
+      declare(names);
+      // From a job of its own, the cell has no driver frames beneath it.
+      engine.enter(() => {
+        const result = apply(then, resolved(helpers(run)), [main]);
+        apply(then, result, [(/** @type {unknown} */ value) => engine.enter(() => finish(run, () => present(value))), fail]);
+      });
+    } catch (thrown) {
+      fail(thrown);
+    }
+  }
+
+  return {
+    start,
+    /** The running cell never resumes, and makes no reply. */
+    stop() {
+      if (current) current.live = false;
+    },
+    /**
+     * Ends the running cell with `reply`, and says whether there was one. Throw `ENDED` next.
+     * @param {string} reply
+     */
+    end(reply) {
+      const wasLive = current?.live ?? false;
+      if (current) finish(current, () => reply);
+      return wasLive;
+    },
+    /**
+     * The text for an error that nothing caught.
+     * @param {unknown} thrown
+     */
+    uncaught(thrown) {
+      try {
+        return thrown === ENDED ? '' : `Uncaught ${engine.inspect(thrown)}\n`;
+      } catch {
+        return 'Uncaught error\n';
+      }
+    },
+  };
+}
+
+/** @param {Iterable<unknown>} iterable */
+async function* awaitEach(iterable) {
+  for (const item of iterable) yield item;
+}
+
+module.exports = { ENDED, createCells };

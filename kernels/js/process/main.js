@@ -1,0 +1,110 @@
+// Sets Node or Bun up as for a script in the working folder, and serves the host's requests.
+'use strict';
+
+const Module = require('node:module');
+const { join } = require('node:path');
+const { pathToFileURL } = require('node:url');
+const { inspect } = require('node:util');
+const { Script } = require('node:vm');
+const { ENDED, createCells } = require('../cells.js');
+const { installStreams } = require('./streams.js');
+const { openWire, writeAll } = require('./wire.js');
+
+const { Buffer, Number, SyntaxError, process, setImmediate } = globalThis;
+
+/**
+ * What Node and Bun each do in their own way.
+ * @typedef {object} Platform
+ * @property {{version: string, control?: boolean}} about
+ * @property {(resume: () => void) => void} enter
+ * @property {(take: (bytes: Buffer) => void, end: () => void) => void} listen
+ * @property {() => void} recover Runs at each stop.
+ */
+
+/** @type {(source: string, file: string) => unknown} */
+function evaluate(source, file) {
+  let script;
+  try {
+    script = new Script(source, { filename: file });
+  } catch (error) {
+    // The place of an early error is a line above the message, not a frame.
+    if (error instanceof SyntaxError) error.stack = `    at ${error.stack?.split('\n')[0]}`;
+    throw error;
+  }
+  return script.runInThisContext({ displayErrors: false });
+}
+
+/** Gives cells `require`, and an `import` that resolves from the working folder. */
+function installModules() {
+  const cwd = process.cwd();
+  const filename = join(cwd, '[cell]');
+  const module = /** @type {any} */ (new Module(filename));
+  module.filename = filename;
+  module.paths = /** @type {any} */ (Module)._nodeModulePaths(cwd);
+  module._compile('module.exports = (specifier, options) => import(specifier, options)', filename);
+  const load = module.exports;
+  module.exports = {};
+  const require = Module.createRequire(filename);
+  for (const [name, value] of Object.entries({ require, module, exports: module.exports, __dirname: cwd, __filename: filename })) {
+    Object.defineProperty(globalThis, name, { value, configurable: true, writable: true, enumerable: false });
+  }
+  return { load, meta: { url: pathToFileURL(filename).href, dirname: cwd, filename } };
+}
+
+/** @param {import('./wire.js').Boot} boot */
+function serve(boot) {
+  const { exit } = process;
+  if (!process.versions.bun && Number.parseInt(process.versions.node) < 20) {
+    writeAll(2, Buffer.from(`evalcell needs Node 20 or later, and this is ${process.version}\n`));
+    exit(1);
+  }
+  const wire = openWire(boot);
+  // `fork` and workers would run the driver again.
+  process.execArgv = process.execArgv.slice(0, -3);
+  const platform = process.versions.bun ? require('./bun.js').open(wire, () => cells.stop()) : require('./node.js').open(wire, boot);
+  const cells = createCells({ evaluate, inspect, enter: platform.enter, hint: () => undefined, maxValueBytes: boot.max_value_bytes, ...installModules() });
+
+  // Between `process.exit` and the reply, handlers may catch its exception. A real exit would not run them.
+  let exiting = false;
+  installStreams(() => exiting);
+  process.exit = (code = process.exitCode) => {
+    const status = Number(code ?? 0);
+    process.exitCode = undefined;
+    if (cells.end(status ? `{"error":{"name":"SystemExit","message":"${status}"}}` : '{}')) exiting = true;
+    throw ENDED;
+  };
+  /** @param {unknown} thrown */
+  const report = (thrown) => writeAll(2, Buffer.from(cells.uncaught(thrown)));
+  process.on('uncaughtException', report).on('unhandledRejection', report).on('SIGINT', () => {});
+
+  /** @type {(id: number, reply: string) => void} */
+  const answer = (id, reply) => {
+    exiting = false;
+    wire.answer(id, reply);
+  };
+  /** @param {Buffer} bytes */
+  const take = (bytes) => {
+    const requests = wire.receive(bytes);
+    // Nothing but a stop follows a request that has no answer yet, and it makes the earlier ones void.
+    const request = requests[requests.length - 1];
+    if (request?.op === 'scripts') {
+      // A turn of the loop later, the cell's stray jobs and rejections have been seen to.
+      cells.start(request, (reply) => setImmediate(answer, request.id, reply));
+    } else if (request) {
+      cells.stop();
+      platform.recover();
+      answer(request.id, '{}');
+    }
+  };
+  platform.listen(take, () => {
+    process.exitCode = 0;
+    try {
+      exit();
+    } finally {
+      process.kill(process.pid, 'SIGKILL');
+    }
+  });
+  wire.greet(platform.about);
+}
+
+module.exports = { serve };

@@ -1,0 +1,21 @@
+/** The functions of `src/kernel/quickjs/natives.rs`. `boot.js` gives them to each module as `host`. */
+interface Host {
+  maxValueBytes: number;
+  resolve(path: string): string;
+  source(name: string): string;
+  evaluate(source: string, file: string): any;
+  write(descriptor: number, text: string): void;
+  reply(json: string): void;
+  arm(timer: number, ms: number): void;
+  disarm(timer: number): void;
+  classOf(value: object): string;
+  proxyTarget(value: object): object | undefined;
+  promiseState(promise: object): [] | [boolean, unknown];
+  encode(text: string): Uint8Array;
+  decode(bytes: Uint8Array, fatal: boolean): string | undefined;
+  parseUrl(text: string, base: string | undefined): string[] | undefined;
+  changeUrl(href: string, part: string, value: string): string[] | undefined;
+}
+
+declare const host: Host;
+declare const DOMException: new (message: string, name: string) => Error;

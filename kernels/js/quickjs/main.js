@@ -1,0 +1,67 @@
+// Gives QuickJS its globals, and the entry points that `src/kernel/quickjs/engine.rs` calls.
+'use strict';
+
+const { createCells } = require('../cells.js');
+const { wellFormed } = require('../plain.js');
+const { console, show } = require('./console.js');
+const { fire, timers } = require('./timers.js');
+
+const { defineProperty } = Object;
+const global = globalThis;
+
+const ELSEWHERE = 'QuickJS has no files, network, processes or modules. Run the cell in the node, bun or python kernel.';
+const MISSING = /^(require|process|fetch|Buffer|module|exports|__dirname|__filename|Bun|Deno|XMLHttpRequest) is not defined$/;
+const NO_MODULES = 'QuickJS has no modules';
+
+/** @type {(name: string, value: unknown) => void} */
+const define = (name, value) => void defineProperty(global, name, { value, writable: true, configurable: true, enumerable: false });
+
+for (const [name, value] of Object.entries({ console, print: console.log, ...timers })) define(name, value);
+/** @type {Record<string, () => any>} */
+const lazy = {
+  TextDecoder: () => require('./encoding.js'),
+  TextEncoder: () => require('./encoding.js'),
+  URL: () => require('./url.js'),
+  URLSearchParams: () => require('./url.js'),
+  structuredClone: () => require('./clone.js'),
+};
+for (const [name, load] of Object.entries(lazy)) {
+  defineProperty(global, name, { get: () => load()[name], set: (value) => define(name, value), configurable: true });
+}
+
+const cells = createCells({
+  evaluate: host.evaluate,
+  inspect: show,
+  enter: (resume) => resume(),
+  load: (specifier) => Promise.reject(new Error(`can't import '${specifier}': ${NO_MODULES}`)),
+  meta: {},
+  hint: (error) => (MISSING.test(error.message) || error.message.endsWith(NO_MODULES) ? ELSEWHERE : undefined),
+  maxValueBytes: host.maxValueBytes,
+});
+
+/** @type {Map<object, unknown>} */
+const unhandled = new Map();
+
+/** @param {unknown} thrown */
+const report = (thrown) => host.write(2, wellFormed(cells.uncaught(thrown)));
+
+module.exports = {
+  /** @type {(file: string, names: string[], functions: string, body: string) => void} */
+  run: (file, names, functions, body) => cells.start({ file, names, functions, body }, host.reply),
+  /** @param {number} timer */
+  fire: (timer) => fire(timer, report),
+  report,
+  /** @type {(promise: object, reason: unknown, handled: boolean) => unknown} */
+  track: (promise, reason, handled) => (handled ? unhandled.delete(promise) : unhandled.set(promise, reason)),
+  /** No job is left that could still handle a rejection. */
+  settled() {
+    if (!unhandled.size) return;
+    const reasons = [...unhandled.values()];
+    unhandled.clear();
+    for (const reason of reasons) report(reason);
+  },
+  stop() {
+    cells.stop();
+    unhandled.clear();
+  },
+};

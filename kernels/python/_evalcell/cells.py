@@ -1,0 +1,112 @@
+"""Compiles a cell, runs it in `__main__`, and writes its value."""
+
+from __future__ import annotations
+
+import __future__
+
+import builtins
+import sys
+from _ast import AST, Expr, Expression, PyCF_ALLOW_TOP_LEVEL_AWAIT, PyCF_ONLY_AST
+
+from . import plain, sources, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+    from typing import Any
+
+CO_COROUTINE = 0x80
+FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL.compiler_flag
+
+namespace = vars(sys.modules["__main__"])
+flags = PyCF_ALLOW_TOP_LEVEL_AWAIT
+last_value: object = None
+
+
+def run(code: str, name: str, max_value_bytes: int) -> str:
+    """Gives the JSON of the reply."""
+    global last_value
+    sources.remember(name, code)
+    parts, shown = build(code, name)
+    value = None
+    if any(part.co_flags & CO_COROUTINE for part in parts):
+        from . import aio
+
+        value = aio.run(run_async(parts))
+    else:
+        for part in parts:
+            value = eval(part, namespace)
+    if value is None or not shown:
+        return "{}"
+    # As a built-in it gives way to a user's own `_`. gettext puts one there too.
+    if vars(builtins).get("_", last_value) is last_value:
+        vars(builtins)["_"] = last_value = value
+    return present(value, max_value_bytes)
+
+
+async def run_async(parts: list[CodeType]) -> object:
+    value = None
+    for part in parts:
+        value = eval(part, namespace)
+        if part.co_flags & CO_COROUTINE:
+            value = await value
+    return value
+
+
+def build(code: str, name: str) -> tuple[list[CodeType], bool]:
+    """The statements and then any last expression, and whether to show its value."""
+    global flags
+    tree = parse(code, name)
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], Expr) else None
+    parts = [compile(tree, name, "exec", flags, True)] if tree.body else []
+    carried = flags | (parts[0].co_flags & FUTURE_FLAGS if parts else 0)
+    if last:
+        parts.append(compile(Expression(last.value), name, "eval", carried, True))
+    flags = carried
+    after = sources.line(name, last.end_lineno).encode()[last.end_col_offset :] if last and ";" in code else b""
+    return parts, not after.lstrip().startswith(b";")
+
+
+def parse(code: str, name: str) -> Any:
+    try:
+        return compile(code, name, "exec", flags | PyCF_ONLY_AST, True)
+    except IndentationError:
+        first = next((line for line in code.split("\n") if line.strip()[:1] not in ("", "#")), "")
+        if not first.startswith((" ", "\t")):
+            raise
+    # As the body of a block, an indented cell keeps its columns and the inside of its strings.
+    try:
+        tree: Any = compile("if 1:\n" + code, name, "exec", flags | PyCF_ONLY_AST, True)
+    except SyntaxError as error:
+        move_up(error)
+        raise
+    if len(tree.body) > 1 or tree.body[0].orelse:
+        return compile(code, name, "exec", flags | PyCF_ONLY_AST, True)
+    tree.body = tree.body[0].body
+    nodes = list(tree.body)
+    while nodes:
+        node = nodes.pop()
+        if isinstance(node, list):
+            nodes += node
+        elif isinstance(node, AST):
+            move_up(node)
+            nodes += vars(node).values()
+    return tree
+
+
+def move_up(located: object) -> None:
+    for field in ("lineno", "end_lineno"):
+        if line := getattr(located, field, None):
+            setattr(located, field, line - 1)
+
+
+def present(value: object, limit: int) -> str:
+    try:
+        json = plain.dumps(value, limit)
+    except (plain.NotPlainError, plain.TooLargeError) as fault:
+        cut = "true" if isinstance(fault, plain.TooLargeError) else "false"
+    else:
+        return f'{{"value":{{"text":{wire.quote(repr(value)[: limit + 1])},"json":{json}}}}}'
+    from . import preview
+
+    return f'{{"value":{{"text":{wire.quote(preview.head_of_repr(value, limit))}}},"cut":{cut}}}'

@@ -1,0 +1,54 @@
+"""SIGINT, which raises only while a cell runs, and so never in the middle of a frame."""
+
+from __future__ import annotations
+
+import os
+from _signal import SIGINT, signal  # type: ignore[import-not-found]
+
+from . import wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+
+armed = False
+# A signal came while no cell ran. It is for the next cell only if a stop request follows that.
+missed = False
+# While an event loop runs: stops the cell some other way, and says whether to raise too.
+divert: Callable[[FrameType | None], bool] | None = None
+
+
+def handle(_number: int, frame: FrameType | None) -> None:
+    global missed
+    if not armed:
+        missed = True
+    elif divert is None or divert(frame):
+        raise KeyboardInterrupt
+
+
+def install() -> None:
+    signal(SIGINT, handle)
+
+
+def arm(pipes: wire.Wire) -> None:
+    global armed, missed
+    armed = True
+    if missed:
+        missed = False
+        if pipes.stop_is_waiting():
+            raise KeyboardInterrupt
+
+
+def wrap_system(pipes: wire.Wire) -> None:
+    """`os.system` ignores SIGINT while it waits, so a stopped cell would run on after it."""
+    real = os.system
+
+    def system(command: str) -> int:
+        status = real(command)
+        if armed and pipes.is_owner() and pipes.stop_is_waiting():
+            raise KeyboardInterrupt
+        return status
+
+    system.__doc__, system.__module__, system.__qualname__ = real.__doc__, "os", "system"
+    os.system = system  # type: ignore[assignment]

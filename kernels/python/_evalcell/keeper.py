@@ -1,0 +1,27 @@
+"""The process above the worker. It adopts standbys and other orphans, and tells the host of each exit."""
+
+from __future__ import annotations
+
+import os
+from _signal import SIG_DFL, SIGCHLD, signal  # type: ignore[import-not-found]
+
+from . import libc, wire
+
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def fork_worker(pipes: wire.Wire) -> bool:
+    """Returns in the worker alone, and says whether its keeper adopts orphans."""
+    adopts = libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+    signal(SIGCHLD, SIG_DFL)
+    if os.fork() == 0:
+        # A cell that signals its own group must not hit the keeper.
+        os.setpgid(0, 0)
+        return adopts
+    try:
+        os.close(pipes.requests)
+        while True:
+            pid, status = os.wait()
+            pipes.send(f'{{"exited":[{pid},{status}]}}')
+    finally:
+        os._exit(0)

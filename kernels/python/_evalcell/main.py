@@ -1,0 +1,106 @@
+"""Sets the interpreter up as for a script, and serves the host's requests."""
+
+from __future__ import annotations
+
+import os
+import sys
+from os import _exit
+
+from . import cells, imports, interrupt, keeper, streams, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -> None:
+    pipes = wire.Wire(config, scan)
+    interrupt.install()
+    adopted = keeper.fork_worker(pipes)
+    prepare(pipes)
+    pipes.greet()
+    while request := pipes.receive():
+        if request["op"] == "run":
+            pipes.answer(request["id"], run(pipes, request["code"], f"<cell {request['cell']}>", config["max_value_bytes"]))
+        elif request["op"] == "checkpoint":
+            checkpoint(pipes, request["id"], adopted)
+        else:
+            interrupt.missed = False
+            pipes.answer(request["id"])
+    if threading := sys.modules.get("threading"):
+        # Exit handlers run and files are flushed, with no wait for threads that may never end.
+        vars(threading)["_shutdown"] = lambda: None
+
+
+def prepare(pipes: wire.Wire) -> None:
+    sys.argv[:] = [""]
+    del cells.namespace["boot"]
+    cells.namespace["__doc__"] = None
+    folder, path = os.path.dirname(sys.executable or ""), os.environ.get("PATH", os.defpath)
+    if folder and path.split(os.pathsep)[0] != folder:
+        os.environ["PATH"] = folder + os.pathsep + path
+    streams.renew()
+    interrupt.wrap_system(pipes)
+    if sys.platform == "linux":
+        imports.after("multiprocessing.context", default_to_fork)
+
+
+def default_to_fork(context: Any) -> None:
+    """Other start methods import `__main__` anew, and so can't find a cell's functions."""
+    context._default_context._default_context = context._concrete_contexts["fork"]
+
+
+def run(pipes: wire.Wire, code: str, name: str, max_value_bytes: int) -> str:
+    failure: BaseException | None = None
+    try:
+        # The user's code can run in all of this, through `__str__` or a replaced stream.
+        try:
+            interrupt.arm(pipes)
+            imports.forget_folders()
+            reply = cells.run(code, name, max_value_bytes)
+        except BaseException as error:
+            failure = error
+            reply = describe(error, name)
+        streams.flush()
+        interrupt.armed = False
+    except BaseException as error:
+        interrupt.armed = False
+        reply = f'{{"error":{{"name":{wire.quote(type(failure or error).__name__)},"message":""}}}}'
+    if not pipes.is_owner():
+        end_fork(failure)
+    failure = None
+    streams.repair(pipes)
+    interrupt.install()
+    return reply
+
+
+def describe(error: BaseException, name: str) -> str:
+    if isinstance(error, SystemExit) and error.code in (None, 0):
+        return "{}"
+    from . import errors
+
+    return errors.describe(error, name)
+
+
+def end_fork(failure: BaseException | None) -> None:
+    """A process that the cell forked ends with the cell, as with a script."""
+    status = 1 if failure else 0
+    try:
+        if isinstance(failure, SystemExit):
+            status = failure.code & 255 if isinstance(failure.code, int) else int(failure.code is not None)
+        elif failure:
+            sys.excepthook(type(failure), failure, failure.__traceback__)
+    finally:
+        _exit(status)
+
+
+def checkpoint(pipes: wire.Wire, request: int, adopted: bool) -> None:
+    try:
+        if not adopted:
+            raise OSError("this Python has no ctypes, or the system has no subreapers")
+        from . import standby
+
+        standby.checkpoint(pipes, request)
+    except Exception as error:
+        pipes.answer(request, f'{{"error":{{"name":"OSError","message":{wire.quote(str(error))}}}}}')

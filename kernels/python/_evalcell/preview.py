@@ -1,0 +1,54 @@
+"""`repr`, but of a built-in container only as much as will be shown."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+BRACKETS = {list: ("[", "]"), tuple: ("(", ")"), dict: ("{", "}"), set: ("{", "}"), frozenset: ("frozenset({", "})")}
+
+
+class FullError(Exception):
+    pass
+
+
+def head_of_repr(value: object, limit: int) -> str:
+    """All of `repr(value)`, or a start of it that is longer than `limit` characters."""
+    parts: list[str] = []
+    room = limit
+    inside: set[int] = set()
+
+    def put(text: str) -> None:
+        nonlocal room
+        parts.append(text[: room + 1])
+        room -= len(text)
+        if room < 0:
+            raise FullError
+
+    def write(item: Any) -> None:
+        kind = type(item)
+        if kind in (str, bytes, bytearray):
+            put(repr(item[: room + 1]))
+        elif kind not in BRACKETS or not item:
+            put(repr(item))
+        elif id(item) in inside:
+            put("...".join(BRACKETS[kind]))
+        else:
+            inside.add(id(item))
+            put(BRACKETS[kind][0])
+            for index, inner in enumerate(item.items() if kind is dict else item):
+                if index:
+                    put(", ")
+                if kind is dict:
+                    write(inner[0])
+                    put(": ")
+                write(inner[1] if kind is dict else inner)
+            put(",)" if kind is tuple and len(item) == 1 else BRACKETS[kind][1])
+            inside.remove(id(item))
+
+    try:
+        write(value)
+    except FullError:
+        pass
+    return "".join(parts)

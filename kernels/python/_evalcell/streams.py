@@ -1,0 +1,71 @@
+"""Keeps the standard streams real, line-buffered UTF-8 files, whatever a cell does to them."""
+
+from __future__ import annotations
+
+import sys
+from _codecs import register_error
+from os import dup2, get_blocking, set_blocking
+
+from . import libc, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+NAMES = ("stdin", "stdout", "stderr")
+files: list[Any] = [sys.stdin, sys.stdout, sys.stderr]
+# Files that were replaced. Freeing one would flush it, and its lock may be held for ever.
+retired: list[Any] = []
+
+
+def replace_surrogates(error: Any) -> tuple[bytes, int]:
+    return "\ufffd".encode() * (error.end - error.start), error.end
+
+
+def reopen(descriptor: int) -> None:
+    name, old = NAMES[descriptor], files[descriptor]
+    mode = "w" if descriptor else "r"
+    new: Any = open(descriptor, mode, encoding="utf-8", errors="evalcell", closefd=False)  # noqa: SIM115
+    # Each line reaches the pipe in order with child processes, and survives a crash.
+    new.reconfigure(line_buffering=True, write_through=True)
+    new.buffer.raw.name = f"<{name}>"
+    files[descriptor] = new
+    setattr(sys, f"__{name}__", new)
+    current = getattr(sys, name, None)
+    if current is old or getattr(current, "closed", False) is True:
+        setattr(sys, name, new)
+
+
+def renew() -> None:
+    retired.extend(files)
+    for descriptor in range(3):
+        reopen(descriptor)
+
+
+def repair(pipes: wire.Wire) -> None:
+    """Opens again what a cell closed."""
+    for descriptor, copy in ((1, pipes.stdout), (2, pipes.stderr)):
+        try:
+            if not get_blocking(descriptor):
+                set_blocking(descriptor, True)
+        except OSError:
+            dup2(copy, descriptor)
+    for descriptor, file in enumerate(files):
+        try:
+            closed = file.closed
+        except ValueError:
+            continue  # A cell detached its buffer to wrap it anew.
+        if closed:
+            reopen(descriptor)
+
+
+def flush() -> None:
+    for file in (getattr(sys, "stdout", None), getattr(sys, "stderr", None), files[1], files[2]):
+        try:
+            file.flush()  # type: ignore[union-attr]
+        except Exception:  # noqa: PERF203
+            continue
+    libc.fflush(None)
+
+
+register_error("evalcell", replace_surrogates)

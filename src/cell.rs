@@ -1,0 +1,88 @@
+//! A cell: source text, and how to run it.
+
+use std::time::Duration;
+
+/// Source text for one kernel.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Cell {
+    pub(crate) lang: String,
+    pub(crate) code: String,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) typescript: bool,
+    pub(crate) atomic: bool,
+}
+
+impl Cell {
+    /// A cell for the kernel that `lang` names, by its name or an alias, in any letter case.
+    pub fn new(lang: impl Into<String>, code: impl Into<String>) -> Self {
+        Self { lang: lang.into(), code: code.into(), timeout: None, typescript: false, atomic: false }
+    }
+
+    /// Overrides the session's `timeout_ms`. Zero means no limit.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Parses the cell as TypeScript even where it is valid JavaScript, as `f<T>(x)` is.
+    pub fn typescript(mut self, typescript: bool) -> Self {
+        self.typescript = typescript;
+        self
+    }
+
+    /// Rolls the kernel's memory back unless the cell ends as `ok`.
+    ///
+    /// It needs [`Capability::Checkpoint`](crate::Capability::Checkpoint).
+    pub fn atomic(mut self, atomic: bool) -> Self {
+        self.atomic = atomic;
+        self
+    }
+}
+
+/// Drops a byte order mark, the CR of each CRLF and one Markdown fence around the whole text.
+///
+/// Lines and columns stay where they were. An indent is left to the kernel, since only a parser
+/// knows which lines are inside a string.
+pub(crate) fn clean(mut code: String) -> String {
+    if code.starts_with('\u{feff}') {
+        code.remove(0);
+    }
+    if code.contains('\r') {
+        code = code.replace("\r\n", "\n");
+    }
+    unfence(&code).unwrap_or(code)
+}
+
+fn unfence(code: &str) -> Option<String> {
+    let fenced = code.trim();
+    let mark = fenced.chars().next().filter(|c| matches!(c, '`' | '~'))?;
+    let (first, rest) = fenced.split_once('\n')?;
+    let (body, last) = rest.rsplit_once('\n').unwrap_or(("", rest));
+    let (info, last) = (first.trim_start_matches(mark), last.trim_start());
+    let width = first.len() - info.len();
+    if width < 3 || info.contains('`') || last.len() < width || last.chars().any(|c| c != mark) {
+        return None;
+    }
+    let above = code[..code.len() - code.trim_start().len()].matches('\n').count() + 1;
+    Some(format!("{}{body}\n", "\n".repeat(above)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::clean;
+
+    #[test]
+    fn a_fence_goes_and_lines_stay() {
+        assert_eq!(clean("\u{feff}\r\n  ```py\r\n  a\r\n  ```\r\n".into()), "\n\n  a\n");
+        assert_eq!(clean("~~~~\ns = '''\n```\n'''\n~~~~".into()), "\ns = '''\n```\n'''\n");
+        assert_eq!(clean("```\n```".into()), "\n\n");
+    }
+
+    #[test]
+    fn what_only_looks_like_a_fence_stays() {
+        for code in ["`a\nb\n`", "```js\na", "```a``\n```", "~~~x\n+ 1", "````\na\n```"] {
+            assert_eq!(clean(code.into()), code);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The command line.
+
+mod eval;
+mod kernels;
+pub mod settings;
+pub mod signals;
+pub mod source;
+
+use std::io::{self, Write};
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::settings::Flags;
+
+/// Persistent, notebook-like code cells for AI agents, in QuickJS, Python, Node and Bun.
+#[derive(Parser)]
+#[command(
+    version,
+    max_term_width = 100,
+    after_help = "Examples:
+  evalcell eval 'const x = 40' 'x + 2'
+  evalcell eval --lang python 'import math' 'math.factorial(20)'
+  evalcell kernels
+
+The python, node and bun kernels run with all of your rights."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run cells in one session, and print their output and values
+    #[command(after_help = "Examples:
+  evalcell eval 'const x = 40' 'x + 2'
+  evalcell eval -f setup.py 'report()' --timeout 2m
+  echo '[1, 2]' | evalcell eval --lang node --json
+
+Exit codes: 0 ok, 1 error, 2 could not run, 3 limit or crashed, 124 timeout, 130 cancelled.")]
+    Eval(eval::Args),
+    /// List the kernels, and whether each can start
+    #[command(after_help = "Examples:\n  evalcell kernels\n  evalcell kernels --json --python .venv/bin/python")]
+    Kernels(kernels::Args),
+    /// Answer JSON-RPC requests on standard input, one a line
+    #[command(after_help = r#"The options are every session's defaults.
+
+Examples:
+  echo '{"jsonrpc": "2.0", "id": 1, "method": "eval", "params": {"lang": "js", "code": "6 * 7"}}' |
+    evalcell serve"#)]
+    Serve(Flags),
+    /// Check that the interpreters on this machine give the expected answers
+    #[command(
+        after_help = "Examples:\n  evalcell conformance\n  evalcell conformance --lang python --python /opt/python3.13/bin/python3"
+    )]
+    Conformance(crate::conformance::Args),
+    /// The child process of --out-of-process
+    #[command(hide = true)]
+    Worker,
+}
+
+/// Why a command stopped early.
+pub struct Failure {
+    pub code: u8,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { code: 2, message: message.into() }
+    }
+}
+
+impl From<evalcell::Error> for Failure {
+    fn from(error: evalcell::Error) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        // The reader has all that it wants, as `head` does.
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Self { code: 0, message: String::new() }
+        } else {
+            Self::new(error.to_string())
+        }
+    }
+}
+
+/// Gives the exit code.
+pub fn main() -> u8 {
+    run().unwrap_or_else(|Failure { code, message }| {
+        if !message.is_empty() {
+            let _ = writeln!(io::stderr(), "evalcell: {message}");
+        }
+        code
+    })
+}
+
+fn run() -> Result<u8, Failure> {
+    let matches = Cli::command().get_matches();
+    let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Eval(args) => eval::run(args, matches.subcommand_matches("eval").unwrap_or(&matches)).await,
+            Command::Kernels(args) => kernels::run(args).await,
+            Command::Serve(flags) => crate::serve::run(flags.settings()?).await,
+            Command::Conformance(args) => crate::conformance::run(args).await,
+            Command::Worker => Ok(evalcell::run_worker().await.map(|()| 0)?),
+        }
+    });
+    runtime.shutdown_background();
+    result
+}

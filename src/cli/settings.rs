@@ -1,0 +1,172 @@
+//! Session options from flags and a `--config` file, kept as JSON so that they can be layered.
+
+use std::path::PathBuf;
+
+use evalcell::{Error, ErrorKind, Options, Registry, Session};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use super::{Failure, source};
+
+/// The flags that are options by the same name.
+#[derive(clap::Args, Serialize)]
+#[command(next_help_heading = "Session options (for a time or memory, 0 means no limit)")]
+pub struct Flags {
+    /// A TOML file of options, which flags override
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
+    /// How long a cell may run, such as 500ms, 30s or 2m [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = milliseconds, conflicts_with = "timeout_ms")]
+    #[serde(skip)]
+    timeout: Option<u64>,
+    /// The same, in milliseconds
+    #[arg(long, value_name = "MS")]
+    timeout_ms: Option<u64>,
+    /// From an interrupt to the kill [default: 2000]
+    #[arg(long, value_name = "MS")]
+    grace_ms: Option<u64>,
+    /// For a kernel to start [default: 20000]
+    #[arg(long, value_name = "MS")]
+    start_timeout_ms: Option<u64>,
+    /// Stop a kernel that has been idle this long
+    #[arg(long, value_name = "MS")]
+    idle_timeout_ms: Option<u64>,
+    /// Refuse a longer cell [default: 262144]
+    #[arg(long, value_name = "BYTES")]
+    max_source_bytes: Option<u64>,
+    /// The head and tail of stdout that an outcome keeps [default: 262144]
+    #[arg(long, value_name = "BYTES")]
+    max_stdout_bytes: Option<u64>,
+    /// The tail of stderr that an outcome keeps [default: 16384]
+    #[arg(long, value_name = "BYTES")]
+    max_stderr_bytes: Option<u64>,
+    /// Cut a larger value [default: 262144]
+    #[arg(long, value_name = "BYTES")]
+    max_value_bytes: Option<u64>,
+    /// For a kernel and its child processes [default: 268435456 for QuickJS, else 0]
+    #[arg(long, value_name = "BYTES")]
+    max_memory_bytes: Option<u64>,
+    /// Save streams that were cut in this folder
+    #[arg(long, value_name = "DIR")]
+    spill_dir: Option<String>,
+    /// The size of one such file [default: 67108864]
+    #[arg(long, value_name = "BYTES")]
+    max_spill_bytes: Option<u64>,
+    /// How many kernels may run at once [default: 1024]
+    #[arg(long, value_name = "COUNT")]
+    max_kernels: Option<u64>,
+    /// The kernels' working folder
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<String>,
+    /// Set a variable for the kernels
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    #[serde(skip)]
+    env: Vec<(String, String)>,
+    /// Python: after a crash or kill, go on from just before that cell
+    #[arg(long)]
+    checkpoint: bool,
+    /// Run QuickJS in a child process, which can be killed
+    #[arg(long)]
+    out_of_process: bool,
+    /// The Python to run
+    #[arg(long, value_name = "PATH")]
+    #[serde(skip)]
+    python: Option<String>,
+    /// The Node to run
+    #[arg(long, value_name = "PATH")]
+    #[serde(skip)]
+    node: Option<String>,
+    /// The Bun to run
+    #[arg(long, value_name = "PATH")]
+    #[serde(skip)]
+    bun: Option<String>,
+}
+
+/// A registry, and the options that its sessions start from.
+pub struct Settings {
+    registry: Registry,
+    pub defaults: Map<String, Value>,
+}
+
+impl Flags {
+    pub fn settings(mut self) -> Result<Settings, Failure> {
+        let mut options = Map::new();
+        if let Ok(program) = std::env::current_exe() {
+            options.insert("worker_command".into(), program.to_string_lossy().into());
+        }
+        if let Some(path) = &self.config {
+            let text = source::read(path, false, source::MAX_BYTES)?;
+            layer(
+                &mut options,
+                toml::from_str(&text).map_err(|error| Failure::new(format!("{}: {error}", path.display())))?,
+            );
+        }
+        self.timeout_ms = self.timeout_ms.or(self.timeout);
+        let mut given: Map<_, _> = from_json(json!(self))?;
+        given.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
+        given.insert("env".into(), self.env.into_iter().collect());
+        for (name, program) in [("python", self.python), ("node", self.node), ("bun", self.bun)] {
+            if let Some(mut program) = program {
+                if program.contains('/') {
+                    // It was typed here, and the kernel may start in another folder.
+                    program = std::path::absolute(&program)?.to_string_lossy().into();
+                }
+                given.entry("kernels").or_insert(json!({}))[name] = json!({"command": [program]});
+            }
+        }
+        layer(&mut options, given);
+        let mut registry = Registry::new();
+        if let Some(count) = options.remove("max_kernels") {
+            registry =
+                registry.max_kernels(from_json(count).map_err(|error| Failure::new(format!("max_kernels: {error}")))?);
+        }
+        drop(from_json::<Options>(options.clone().into())?);
+        Ok(Settings { registry, defaults: options })
+    }
+}
+
+impl Settings {
+    /// The defaults, with `changes` on top.
+    pub fn options(&self, changes: Map<String, Value>) -> Map<String, Value> {
+        let mut options = self.defaults.clone();
+        layer(&mut options, changes);
+        options
+    }
+
+    pub async fn open(&self, changes: Map<String, Value>) -> Result<Session, Error> {
+        self.registry.open(from_json(self.options(changes).into())?).await
+    }
+}
+
+/// Tables merge, key by key. Anything else replaces.
+fn layer(base: &mut Map<String, Value>, top: Map<String, Value>) {
+    for (name, value) in top {
+        match (base.entry(name).or_insert(Value::Null), value) {
+            (Value::Object(base), Value::Object(top)) => layer(base, top),
+            (base, value) => *base = value,
+        }
+    }
+}
+
+fn from_json<T: DeserializeOwned>(json: Value) -> Result<T, Error> {
+    serde_path_to_error::deserialize(json).map_err(invalid)
+}
+
+/// Names the parameter that was wrong, without repeating a huge one.
+pub fn invalid(error: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidParams, format!("{:.2000}", error.to_string()))
+}
+
+fn milliseconds(text: &str) -> Result<u64, String> {
+    let with_unit = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.to_owned() };
+    let time = humantime::parse_duration(&with_unit)
+        .map_err(|cause| format!("{cause}; write a time such as 500ms, 30s or 2m"))?;
+    // Rounded up, since 0 would mean no limit.
+    Ok(time.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX))
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write NAME=VALUE")
+}

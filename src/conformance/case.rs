@@ -1,0 +1,51 @@
+//! The format of a file of cases, which `docs/conformance.md` describes.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+pub type Table = Map<String, Value>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Suite {
+    pub kernels: Option<Vec<String>>,
+    pub case: Vec<Case>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    pub name: String,
+    pub kernels: Option<Vec<String>>,
+    #[serde(default)]
+    pub options: Table,
+    #[serde(default)]
+    pub files: BTreeMap<String, String>,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Step {
+    pub code: Option<String>,
+    pub python: Option<String>,
+    pub js: Option<String>,
+    pub repeat: Option<usize>,
+    pub method: Option<String>,
+    pub params: Table,
+    pub pause_ms: u64,
+    pub cancel_after_ms: Option<u64>,
+    pub want: Table,
+    pub has: Table,
+    pub lacks: Table,
+    pub ends: Table,
+    pub one_of: Table,
+    pub at_least: Table,
+    pub max_bytes: Table,
+    pub absent: Vec<String>,
+    pub fails: Option<String>,
+    pub keep_pid: bool,
+    pub pids_gone: bool,
+}

@@ -1,0 +1,52 @@
+//! Why a request could not run. A cell that ran and failed is an [`Outcome`](crate::Outcome).
+
+use serde::{Deserialize, Serialize};
+
+/// A request that could not run at all. The message names the cause and the cure.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    /// Makes an error, as a custom [`Kernel`](crate::Kernel) does when it can't start.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    /// The category, for programs to branch on.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidParams, message)
+    }
+}
+
+/// The category of an [`Error`]. None of them changes a session's variables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An option or parameter has an unknown name or a bad value.
+    InvalidParams,
+    /// No kernel has that name.
+    UnknownKernel,
+    /// The kernel's interpreter is missing. The next cell looks again.
+    KernelUnavailable,
+    /// The interpreter ran but did not become a kernel. The next cell tries again.
+    StartFailed,
+    /// The session is closed, or was never opened.
+    UnknownSession,
+    /// A session of that name is already open.
+    SessionExists,
+    /// A queue is full, or the registry runs as many kernels as it may.
+    TooMany,
+    /// A file could not be read or written.
+    Io,
+    /// This kernel can't do what was asked.
+    Unsupported,
+}

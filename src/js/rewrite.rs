@@ -1,0 +1,310 @@
+//! Gives a cell notebook semantics, by edits to its text that leave each line where it was.
+//!
+//! Top-level names become properties of the global object, and their declarations assignments.
+//! The whole goes into an async function that returns the last expression. The text of the
+//! user's functions is left alone, but for `import`.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use oxc::ast::ast::{
+    ArrowFunctionExpression, AwaitExpression, BlockStatement, CatchClause, Class, Declaration,
+    ExportDefaultDeclarationKind, Expression, ForOfStatement, ForStatementInit, ForStatementLeft, Function,
+    ImportExpression, ImportMeta, Program, Statement, ThrowStatement, VariableDeclaration,
+    VariableDeclarationKind as Kind,
+};
+use oxc::ast_visit::{Visit, walk};
+use oxc::span::{GetSpan, Span};
+use oxc::syntax::scope::ScopeFlags;
+
+use super::imports;
+use super::splice::{Origins, Splice};
+
+/// The wrapper's parameter: this run's helpers, from `kernels/js/cells.js`.
+pub(super) const CELL: &str = "__cell";
+/// A hidden global that loads modules, for functions that outlive their cell.
+pub(super) const MODULES: &str = "__evalcell";
+
+pub(super) struct Rewritten {
+    pub(super) text: String,
+    pub(super) origins: Origins,
+    /// The global properties to make before the cell runs.
+    pub(super) names: Vec<String>,
+    /// The top-level function declarations in `text`. They run as a global script of their own:
+    /// inside the wrapper, one would keep calling the old version of another.
+    pub(super) functions: Vec<Range<usize>>,
+    pub(super) strict: bool,
+    /// Code of this cell may run again after it.
+    pub(super) has_functions: bool,
+}
+
+/// `cleared` names are set to `undefined` first.
+pub(super) fn rewrite(program: &Program<'_>, cleared: &[String]) -> Rewritten {
+    let (source, strict) = (program.source_text, program.has_use_strict_directive());
+    let mut rewriter = Rewriter {
+        splice: Splice::new(source),
+        names: BTreeSet::new(),
+        lexical: lexical_names(program),
+        functions: Vec::new(),
+        depth: 0,
+        strict,
+        has_functions: false,
+    };
+    let mut head = format!("(async({CELL})=>{{{}", if strict { "'use strict';" } else { "" });
+    head.extend(cleared.iter().map(|name| format!("{name}=void 0;")));
+    for statement in &program.body {
+        if let Statement::ImportDeclaration(import) = statement {
+            let (statement, names) = imports::as_statement(import, source);
+            head += &statement;
+            rewriter.names.extend(names);
+        }
+    }
+    rewriter.splice.insert(0, &head);
+
+    let counts = |statement: &Statement<'_>| {
+        !matches!(statement, Statement::EmptyStatement(_) | Statement::ExportNamedDeclaration(_))
+    };
+    let last = program.body.iter().rposition(counts);
+    if let (None, Some(lone_string)) = (last, program.directives.last()) {
+        rewriter.splice.insert(lone_string.span.start, "return ");
+    }
+    for (index, statement) in program.body.iter().enumerate() {
+        rewriter.top_level(statement, Some(index) == last);
+    }
+    let Rewriter { splice, names, functions, has_functions, .. } = rewriter;
+    let (text, origins) = splice.finish("\n})");
+    Rewritten { text, origins, names: names.into_iter().collect(), functions, strict, has_functions }
+}
+
+fn lexical_names(program: &Program<'_>) -> BTreeSet<String> {
+    let declarations = program.body.iter().filter_map(|statement| match statement {
+        Statement::VariableDeclaration(declaration) if declaration.kind != Kind::Var => Some(declaration),
+        _ => None,
+    });
+    declarations.flat_map(|declaration| bound_names(declaration)).collect()
+}
+
+fn bound_names(declaration: &VariableDeclaration<'_>) -> Vec<String> {
+    let names = declaration.declarations.iter().flat_map(|declarator| declarator.id.get_binding_identifiers());
+    names.map(|id| id.name.to_string()).collect()
+}
+
+struct Rewriter<'s> {
+    splice: Splice<'s>,
+    names: BTreeSet<String>,
+    lexical: BTreeSet<String>,
+    functions: Vec<Range<usize>>,
+    /// How many functions and classes the visit is inside.
+    depth: usize,
+    strict: bool,
+    has_functions: bool,
+}
+
+impl Rewriter<'_> {
+    fn top_level(&mut self, statement: &Statement<'_>, is_last: bool) {
+        let span = statement.span();
+        match statement {
+            Statement::ExpressionStatement(inner) if is_last => self.expression(span, &inner.expression, true),
+            Statement::ExportDeclaration(export) => {
+                self.splice.replace(span.start, export.declaration.span().start, ";");
+                self.declaration(&export.declaration);
+            }
+            Statement::ExportDefaultDeclaration(export) => self.default_export(span, &export.declaration, is_last),
+            _ if statement.is_module_declaration() => self.splice.replace(span.start, span.end, ";"),
+            _ => match statement.as_declaration() {
+                Some(declaration) => self.declaration(declaration),
+                None => self.visit_statement(statement),
+            },
+        }
+    }
+
+    /// The statement at `span`, of which only `expression` matters.
+    fn expression(&mut self, span: Span, expression: &Expression<'_>, is_value: bool) {
+        let inner = expression.span();
+        let open = if is_value { format!("return {CELL}.last({},(", inner.start) } else { "void((".to_owned() };
+        self.splice.replace(span.start, inner.start, &open);
+        self.visit_expression(expression);
+        self.splice.replace(inner.end, span.end, "));");
+    }
+
+    fn default_export(&mut self, span: Span, exported: &ExportDefaultDeclarationKind<'_>, is_last: bool) {
+        if let Some(expression) = exported.as_expression() {
+            return self.expression(span, expression, is_last);
+        }
+        self.splice.replace(span.start, exported.span().start, ";");
+        match exported {
+            ExportDefaultDeclarationKind::FunctionDeclaration(function) if function.id.is_some() => {
+                self.hoist(function)
+            }
+            ExportDefaultDeclarationKind::ClassDeclaration(class) if class.id.is_some() => self.assign_class(class),
+            _ => self.splice.replace(exported.span().start, span.end, ""),
+        }
+    }
+
+    fn declaration(&mut self, declaration: &Declaration<'_>) {
+        match declaration {
+            // `using` stays local, so that the cell's end disposes of it.
+            Declaration::VariableDeclaration(variables) if !variables.kind.is_using() => self.assign(variables, ";"),
+            Declaration::FunctionDeclaration(function) => self.hoist(function),
+            Declaration::ClassDeclaration(class) => self.assign_class(class),
+            _ => self.visit_declaration(declaration),
+        }
+    }
+
+    fn hoist(&mut self, function: &Function<'_>) {
+        self.splice.insert(function.span.start, ";");
+        let start = self.splice.text.len();
+        self.visit_function(function, ScopeFlags::Function);
+        self.splice.insert(function.span.end, "");
+        self.functions.push(start..self.splice.text.len());
+    }
+
+    fn assign_class(&mut self, class: &Class<'_>) {
+        let name = class.id.as_ref().map_or_else(String::new, |id| id.name.to_string());
+        self.splice.insert(class.span.start, &format!(";{name}="));
+        self.names.insert(name);
+        self.visit_class(class);
+        self.splice.insert(class.span.end, ";");
+    }
+
+    /// `let a = 1, {b} = c` becomes `void(a = 1, {b} = c)`, which can't join the line above.
+    fn assign(&mut self, variables: &VariableDeclaration<'_>, end: &str) {
+        let (Some(first), Some(last)) = (variables.declarations.first(), variables.declarations.last()) else { return };
+        self.names.extend(bound_names(variables));
+        self.splice.replace(variables.span.start, first.span.start, "void(");
+        for declarator in &variables.declarations {
+            self.visit_variable_declarator(declarator);
+            if declarator.init.is_none() && variables.kind != Kind::Var {
+                self.splice.insert(declarator.span.end, "=void 0");
+            }
+        }
+        self.splice.replace(last.span.end, variables.span.end, &format!("){end}"));
+    }
+
+    fn is_global(&self, variables: &VariableDeclaration<'_>) -> bool {
+        self.depth == 0 && variables.kind == Kind::Var
+    }
+
+    /// Passes `expression` through one of the cell's helpers, with the place to blame for an error.
+    fn pass_through(&mut self, helper: &str, at: u32, expression: &Expression<'_>) {
+        self.splice.insert(expression.span().start, &format!(" {CELL}.{helper}({at},("));
+        self.visit_expression(expression);
+        self.splice.insert(expression.span().end, "))");
+    }
+
+    fn inside(&mut self, visit: impl FnOnce(&mut Self)) {
+        self.has_functions = true;
+        self.depth += 1;
+        visit(self);
+        self.depth -= 1;
+    }
+}
+
+impl<'a> Visit<'a> for Rewriter<'_> {
+    fn visit_function(&mut self, function: &Function<'a>, flags: ScopeFlags) {
+        self.inside(|this| walk::walk_function(this, function, flags));
+    }
+
+    fn visit_arrow_function_expression(&mut self, arrow: &ArrowFunctionExpression<'a>) {
+        self.inside(|this| walk::walk_arrow_function_expression(this, arrow));
+    }
+
+    fn visit_class(&mut self, class: &Class<'a>) {
+        self.inside(|this| walk::walk_class(this, class));
+    }
+
+    fn visit_variable_declaration(&mut self, variables: &VariableDeclaration<'a>) {
+        if self.is_global(variables) {
+            self.assign(variables, ";");
+        } else {
+            walk::walk_variable_declaration(self, variables);
+        }
+    }
+
+    fn visit_for_statement_init(&mut self, init: &ForStatementInit<'a>) {
+        match init {
+            ForStatementInit::VariableDeclaration(variables) if self.is_global(variables) => self.assign(variables, ""),
+            _ => walk::walk_for_statement_init(self, init),
+        }
+    }
+
+    fn visit_for_statement_left(&mut self, left: &ForStatementLeft<'a>) {
+        if let ForStatementLeft::VariableDeclaration(variables) = left
+            && self.is_global(variables)
+            && let Some(declarator) = variables.declarations.first()
+        {
+            self.names.extend(bound_names(variables));
+            self.splice.replace(variables.span.start, declarator.span.start, "");
+            return self.visit_variable_declarator(declarator);
+        }
+        walk::walk_for_statement_left(self, left);
+    }
+
+    /// In sloppy mode a block's function is also a `var`. Left alone it would be the wrapper's.
+    fn visit_block_statement(&mut self, block: &BlockStatement<'a>) {
+        let hoisted = |statement: &Statement<'_>| match statement {
+            Statement::FunctionDeclaration(function) if !function.r#async && !function.generator => {
+                function.id.as_ref().map(|id| id.name.to_string())
+            }
+            _ => None,
+        };
+        let is_sloppy_top = self.depth == 0 && !self.strict;
+        let names: BTreeSet<_> = block.body.iter().filter(|_| is_sloppy_top).filter_map(hoisted).collect();
+        if names.is_empty() {
+            return walk::walk_block_statement(self, block);
+        }
+        // A `let` of the same name in a block around it stops the hoisting.
+        self.splice.insert(block.span.start + 1, &format!("let {};{{", Vec::from_iter(names).join(",")));
+        for statement in &block.body {
+            self.visit_statement(statement);
+            if let Some(name) = hoisted(statement).filter(|name| !self.lexical.contains(name)) {
+                self.splice.insert(statement.span().end, &format!("this.{name}={name};"));
+                self.names.insert(name);
+            }
+        }
+        self.splice.insert(block.span.end - 1, "}");
+    }
+
+    fn visit_await_expression(&mut self, awaited: &AwaitExpression<'a>) {
+        if self.depth > 0 {
+            return walk::walk_await_expression(self, awaited);
+        }
+        self.pass_through("gate", awaited.span.start, &awaited.argument);
+    }
+
+    fn visit_for_of_statement(&mut self, each: &ForOfStatement<'a>) {
+        if self.depth > 0 || !each.r#await {
+            return walk::walk_for_of_statement(self, each);
+        }
+        self.visit_for_statement_left(&each.left);
+        self.pass_through("each", each.span.start, &each.right);
+        self.visit_statement(&each.body);
+    }
+
+    fn visit_throw_statement(&mut self, thrown: &ThrowStatement<'a>) {
+        if self.depth > 0 {
+            return walk::walk_throw_statement(self, thrown);
+        }
+        self.pass_through("blame", thrown.span.start, &thrown.argument);
+    }
+
+    fn visit_catch_clause(&mut self, clause: &CatchClause<'a>) {
+        if self.depth > 0 {
+            return walk::walk_catch_clause(self, clause);
+        }
+        if let Some(parameter) = &clause.param {
+            self.visit_catch_parameter(parameter);
+        }
+        self.splice.insert(clause.body.span.start + 1, &format!("{CELL}.caught();"));
+        self.visit_block_statement(&clause.body);
+    }
+
+    fn visit_import_expression(&mut self, import: &ImportExpression<'a>) {
+        self.splice.insert(import.span.start, &format!("{MODULES}."));
+        walk::walk_import_expression(self, import);
+    }
+
+    fn visit_import_meta(&mut self, meta: &ImportMeta) {
+        self.splice.replace(meta.span.start, meta.span.end, &format!("{MODULES}.meta"));
+    }
+}

@@ -1,0 +1,119 @@
+//! What differs between the child kernels: how each is found, started and interrupted.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, ErrorKind};
+use crate::js;
+use crate::kernel::Launch;
+use crate::options::Env;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Driver {
+    Python,
+    Node,
+    Bun,
+    /// `evalcell worker`.
+    QuickJs,
+}
+
+macro_rules! python_modules {
+    ($($name:literal),*) => {
+        &[$(($name, include_str!(concat!("../../../kernels/python/_evalcell/", $name, ".py")))),*]
+    };
+}
+
+const PYTHON_MODULES: &[(&str, &str)] = python_modules![
+    "aio",
+    "cells",
+    "errors",
+    "imports",
+    "interrupt",
+    "keeper",
+    "libc",
+    "main",
+    "plain",
+    "preview",
+    "sources",
+    "standby",
+    "streams",
+    "wire"
+];
+const NODE_MODULES: &[(&str, &str)] = js::modules![
+    "cells",
+    "plain",
+    "process/bun",
+    "process/inspector",
+    "process/main",
+    "process/node",
+    "process/streams",
+    "process/wire"
+];
+
+impl Driver {
+    /// What follows the interpreter's command.
+    pub(super) fn args(self) -> &'static [&'static str] {
+        const JS_BOOT: &str = include_str!("../../../kernels/js/process/boot.js");
+        match self {
+            Self::Python => &["-c", include_str!("../../../kernels/python/boot.py")],
+            // Terminated code leaves the async id stack unbalanced, which Node would take as fatal.
+            Self::Node => &["--no-force-async-hooks-checks", "-e", JS_BOOT],
+            Self::Bun => &["--no-install", "-e", JS_BOOT],
+            Self::QuickJs => &["worker"],
+        }
+    }
+
+    pub(super) fn modules(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Python => PYTHON_MODULES,
+            Self::Node | Self::Bun => NODE_MODULES,
+            Self::QuickJs => &[],
+        }
+    }
+
+    /// The command that the options give, if any.
+    pub(super) fn given(self, launch: &Launch) -> Option<&[String]> {
+        launch.command().or(launch.options.worker_command.as_deref().filter(|_| self == Self::QuickJs))
+    }
+
+    /// The program to run. It reads the file system.
+    pub(super) fn locate(self, launch: &Launch) -> Result<PathBuf, Error> {
+        let (usual, cure) = match self {
+            Self::Python => {
+                ("python3", "install Python 3.9 or later, or name it with kernels.python.command (--python)")
+            }
+            Self::Node => ("node", "install Node 20 or later, or name it with kernels.node.command (--node)"),
+            Self::Bun => ("bun", "install Bun, or name it with kernels.bun.command (--bun)"),
+            Self::QuickJs => ("evalcell", "install the evalcell program, or name it with worker_command"),
+        };
+        let given = self.given(launch).and_then(<[String]>::first);
+        let environment = (self == Self::Python && given.is_none()).then(|| python_environment(launch)).flatten();
+        let program = given.map_or(usual, String::as_str);
+        environment.or_else(|| find_on_path(program, launch.env(), Some(launch.cwd()))).ok_or_else(|| {
+            let fault = if program.contains('/') { "is missing or not executable" } else { "is not on PATH" };
+            Error::new(ErrorKind::KernelUnavailable, format!("`{program}` {fault}; {cure}"))
+        })
+    }
+}
+
+fn python_environment(launch: &Launch) -> Option<PathBuf> {
+    let folders = [variable(launch.env(), "VIRTUAL_ENV"), Some(".venv".into()), variable(launch.env(), "CONDA_PREFIX")];
+    let folders = folders.into_iter().flatten().filter(|folder| !folder.is_empty());
+    folders
+        .flat_map(|folder| ["bin/python3", "bin/python"].map(|program| launch.cwd().join(&folder).join(program)))
+        .find(|path| path.is_file())
+}
+
+/// A variable as the kernel will see it.
+fn variable(env: &Env, name: &str) -> Option<OsString> {
+    env.get(name).map_or_else(|| std::env::var_os(name), |value| value.clone().map(OsString::from))
+}
+
+pub(crate) fn find_on_path(program: &str, env: &Env, cwd: Option<&Path>) -> Option<PathBuf> {
+    which::which_in(
+        program,
+        variable(env, "PATH").or_else(|| Some("/usr/bin:/bin".into())),
+        cwd.unwrap_or(Path::new(".")),
+    )
+    .ok()
+}

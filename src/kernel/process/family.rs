@@ -1,0 +1,151 @@
+//! The processes of one kernel: the members of the Unix session that its first process leads.
+//!
+//! Every signal goes through here. The leader stays unreaped until the session is empty, so its
+//! id can't pass to a stranger, and nothing is signalled once it has been reaped.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, RwLock};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
+
+use super::system;
+
+/// How long to wait for killed processes. One in an uninterruptible call ends when that does.
+const SWEEP_LIMIT: Duration = Duration::from_secs(5);
+
+pub(super) struct Family {
+    leader: Pid,
+    reaped: RwLock<bool>,
+    pub(super) roles: Mutex<Roles>,
+}
+
+/// The members that are not a cell's children.
+#[derive(Clone, Default)]
+pub(super) struct Roles {
+    /// Runs the cells. Unknown if it is in a container or on another machine.
+    pub(super) worker: Option<Pid>,
+    pub(super) standby: Option<Pid>,
+    /// The worker's ancestors: wrapper commands and Python's keeper.
+    pub(super) elders: Vec<Pid>,
+}
+
+impl Roles {
+    /// Whether the process runs, or was started by, a cell.
+    fn is_working(&self, pid: Pid) -> bool {
+        self.standby != Some(pid) && !self.elders.contains(&pid)
+    }
+}
+
+impl Family {
+    /// `None` for ids that a group kill would take to mean the host's group, or everything.
+    pub(super) fn new(leader: i32) -> Option<Self> {
+        let leader = Pid::from_raw(leader.max(0)).filter(|pid| !pid.is_init())?;
+        Some(Self { leader, reaped: RwLock::new(false), roles: Mutex::default() })
+    }
+
+    pub(super) fn leader(&self) -> Pid {
+        self.leader
+    }
+
+    /// Checks a process id that a driver gave.
+    pub(super) fn member(&self, pid: i32) -> Option<Pid> {
+        Pid::from_raw(pid.max(0)).filter(|&pid| self.holds(pid))
+    }
+
+    fn holds(&self, pid: Pid) -> bool {
+        !pid.is_init() && system::session_of(pid) == Some(self.leader)
+    }
+
+    fn members(&self) -> impl Iterator<Item = Pid> {
+        system::processes().into_iter().filter(|&pid| self.holds(pid))
+    }
+
+    /// Names the worker, from its handshake.
+    pub(super) fn adopt(&self, pid: i32) {
+        let worker = self.member(pid);
+        let line = std::iter::successors(worker, |&pid| system::parent(pid).filter(|&parent| self.holds(parent)));
+        let mut elders: Vec<_> = line.skip(1).collect();
+        if worker != Some(self.leader) {
+            elders.push(self.leader);
+        }
+        *self.roles.lock() = Roles { worker, standby: None, elders };
+    }
+
+    pub(super) fn signal(&self, pid: Pid, signal: Signal) -> bool {
+        let reaped = self.reaped.read();
+        !*reaped && self.holds(pid) && kill_process(pid, signal).is_ok()
+    }
+
+    pub(super) fn kill_leader(&self) {
+        let reaped = self.reaped.read();
+        if !*reaped {
+            let _ = kill_process_group(self.leader, Signal::KILL);
+        }
+    }
+
+    /// Sends the cells' child processes what Ctrl-C would. It blocks briefly.
+    pub(super) fn interrupt_children(&self) {
+        let roles = self.roles.lock().clone();
+        for pid in self.members().filter(|&pid| roles.is_working(pid) && roles.worker != Some(pid)) {
+            self.signal(pid, Signal::INT);
+        }
+    }
+
+    /// Kills the worker and its children, and says whether it had any. It blocks until they end.
+    pub(super) fn kill_working(&self) -> bool {
+        let roles = self.roles.lock().clone();
+        self.sweep(|pid| roles.is_working(pid)).into_iter().any(|pid| roles.worker != Some(pid))
+    }
+
+    /// Kills the chosen members, again and again since they may fork. Gives those it first found alive.
+    fn sweep(&self, chosen: impl Fn(Pid) -> bool) -> Vec<Pid> {
+        let (started, mut first) = (Instant::now(), None);
+        loop {
+            let found = self.members().filter(|&pid| chosen(pid));
+            // A zombie is signalled too: other threads of it may live.
+            let alive: Vec<_> = found.filter(|&pid| system::is_alive(pid) & self.signal(pid, Signal::KILL)).collect();
+            if alive.is_empty() || started.elapsed() > SWEEP_LIMIT {
+                return first.unwrap_or(alive);
+            }
+            first.get_or_insert(alive);
+            std::thread::sleep((started.elapsed() / 4).clamp(Duration::from_micros(200), Duration::from_millis(20)));
+        }
+    }
+
+    /// After the leader's exit: kills the rest. The caller may then reap the leader.
+    pub(super) fn disband(&self, leader_is_unreaped: bool) {
+        if leader_is_unreaped {
+            self.kill_leader();
+        }
+        self.sweep(|pid| pid != self.leader);
+        for orphan in self.members().filter(|&pid| pid != self.leader) {
+            // Orphans are the host's to reap where it is process 1, as in a container.
+            let _ = waitpid(Some(orphan), WaitOptions::NOHANG);
+        }
+        *self.reaped.write() = true;
+    }
+
+    /// The memory that the worker and its children hold. It blocks briefly.
+    pub(super) fn memory(&self, limit: u64) -> u64 {
+        let roles = self.roles.lock().clone();
+        let working = self.members().filter(|&pid| roles.is_working(pid));
+        let sizes: Vec<_> = working.map(|pid| (pid, system::resident_bytes(pid))).collect();
+        let sum = sizes.iter().map(|(_, bytes)| bytes).sum();
+        if sum <= limit || sizes.len() == 1 {
+            return sum;
+        }
+        // Forked children share pages, which the sum counts twice. The exact figure is slow to read.
+        let shares = sizes.iter().map(|&(pid, bytes)| system::proportional_bytes(pid).unwrap_or(bytes)).sum();
+        sizes.iter().map(|&(_, bytes)| bytes).fold(shares, u64::max)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn ids_that_would_reach_strangers_lead_no_family() {
+        for id in [-1, 0, 1] {
+            assert!(super::Family::new(id).is_none());
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! A live child kernel: runs cells over the wire, and notices its death.
+
+use std::io::PipeWriter;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rustix::process::{Pid, Signal};
+use tokio::time::timeout;
+
+use super::channel::{Channel, Event};
+use super::child::{Child, describe};
+use super::driver::Driver;
+use super::family::Family;
+use super::wire::{self, Message, Op, Ready};
+use crate::js::{Columns, Notebook};
+use crate::kernel::{About, Exit, Instance, Job, Launch, MemoryGauge, Reply};
+
+/// How long a process that is about to exit gets to do so, for the sake of its status or its reaping.
+const EXIT_LIMIT: Duration = Duration::from_millis(200);
+
+pub(super) struct Process {
+    pub(super) driver: Driver,
+    pub(super) channel: Channel,
+    pub(super) control: Option<PipeWriter>,
+    child: Child,
+    ready: Ready,
+    /// For the drivers that take rewritten JavaScript.
+    notebook: Option<Notebook>,
+    max_memory_bytes: u64,
+}
+
+impl Process {
+    pub(super) fn new(
+        driver: Driver,
+        child: Child,
+        channel: Channel,
+        control: Option<PipeWriter>,
+        launch: &Launch,
+    ) -> Self {
+        let notebook = matches!(driver, Driver::Node | Driver::Bun).then(|| Notebook::new(Columns::Utf16));
+        let max_memory_bytes = launch.max_memory_bytes().unwrap_or(0);
+        Self { driver, channel, control, child, ready: Ready::default(), notebook, max_memory_bytes }
+    }
+
+    pub(super) fn family(&self) -> &Arc<Family> {
+        &self.child.family
+    }
+
+    /// Waits for a new driver, or a standby, to say that it is ready.
+    pub(super) async fn handshake(&mut self) -> Result<(), Exit> {
+        loop {
+            if let Event::Message(Message::Ready(ready)) = self.next().await? {
+                if ready.wire != wire::VERSION {
+                    return Err(Exit::new(format!("it speaks wire version {}, not {}", ready.wire, wire::VERSION)));
+                }
+                let (family, pid) = (self.family().clone(), ready.pid);
+                crate::unblock(move || family.adopt(pid)).await;
+                self.control.take_if(|_| !ready.control);
+                self.ready = ready;
+                return Ok(());
+            }
+        }
+    }
+
+    /// The next event that is not a death. Dropping the future loses nothing.
+    pub(super) async fn next(&mut self) -> Result<Event, Exit> {
+        // A grandchild may hold the pipes open, so their end can't be waited for.
+        let exit = tokio::select! {
+            biased;
+            exit = self.child.gone() => exit,
+            event = self.channel.next() => match event {
+                Event::Closed => timeout(EXIT_LIMIT, self.child.gone()).await.unwrap_or_else(|_| Exit::new("it closed its output")),
+                Event::Broken(fault) => return Err(Exit::new(format!("its driver sent {fault}"))),
+                Event::Message(message) => {
+                    return note(&self.child.family, self.ready.pid, &message).map_or(Ok(Event::Message(message)), Err);
+                }
+                event => return Ok(event),
+            },
+        };
+        Err(self.drain().unwrap_or(exit))
+    }
+
+    pub(super) async fn answer(&mut self) -> Result<Reply, Exit> {
+        loop {
+            if let Event::Answer(reply) = self.next().await? {
+                return Ok(*reply);
+            }
+        }
+    }
+
+    /// Takes what is left in the pipes, and gives the worker's exit if its keeper told of it.
+    fn drain(&mut self) -> Option<Exit> {
+        let mut exit = None;
+        self.channel.drain(|message| exit = note(&self.child.family, self.ready.pid, &message).or(exit.take()));
+        exit
+    }
+
+    async fn exchange(&mut self, op: Op<'_>, job: &Job) -> Result<Reply, Exit> {
+        let id = self.channel.request(op);
+        tokio::select! {
+            biased;
+            () = job.interrupted() => self.stop(id).await,
+            answer = self.answer() => answer,
+        }
+    }
+
+    async fn kill_working(&self) -> bool {
+        let family = self.family().clone();
+        crate::unblock(move || family.kill_working()).await
+    }
+}
+
+/// Keeps track of the standby, and gives the worker's exit if the message tells of it.
+fn note(family: &Family, worker: i32, message: &Message) -> Option<Exit> {
+    match *message {
+        // Before the handshake, the keeper has no other child.
+        Message::Exited(pid, status) if pid == worker || worker == 0 => {
+            return Some(describe(ExitStatus::from_raw(status)));
+        }
+        Message::Exited(pid, _) => drop(family.roles.lock().standby.take_if(|standby| standby.as_raw_pid() == pid)),
+        Message::Standby(pid) => replace_standby(family, family.member(pid)),
+        _ => {}
+    }
+    None
+}
+
+fn replace_standby(family: &Family, new: Option<Pid>) {
+    let old = std::mem::replace(&mut family.roles.lock().standby, new);
+    if let Some(old) = old {
+        family.signal(old, Signal::KILL);
+    }
+}
+
+#[async_trait]
+impl Instance for Process {
+    async fn run(&mut self, job: Job) -> Result<Reply, Exit> {
+        let Some(notebook) = &mut self.notebook else {
+            return self
+                .exchange(Op::Run { cell: job.cell, code: job.code().into(), typescript: job.typescript }, &job)
+                .await;
+        };
+        let scripts = match notebook.compile(&job).await {
+            Ok(scripts) => scripts,
+            Err(reply) => return Ok(*reply),
+        };
+        let mut reply = self.exchange(Op::Scripts(&scripts), &job).await?;
+        if let Some(notebook) = &self.notebook {
+            notebook.explain(job.cell, &mut reply);
+        }
+        Ok(reply)
+    }
+
+    async fn exited(&mut self) -> Exit {
+        loop {
+            if let Err(exit) = self.next().await {
+                return exit;
+            }
+        }
+    }
+
+    async fn shutdown(&mut self) {
+        self.channel.close_input();
+        self.exited().await;
+    }
+
+    async fn kill(&mut self) {
+        replace_standby(self.family(), None);
+        let roles = self.family().roles.lock().clone();
+        if roles.worker.is_some() && !roles.elders.is_empty() {
+            // Children go first, so that their parents reap them: not every init does.
+            self.kill_working().await;
+            self.drain();
+            let _ = timeout(EXIT_LIMIT, self.child.gone()).await;
+        }
+        self.family().kill_leader();
+        self.child.gone().await;
+        self.drain();
+    }
+
+    fn about(&self) -> About {
+        let pid = self.family().roles.lock().worker.unwrap_or(self.family().leader());
+        About {
+            pid: pid.as_raw_pid().try_into().ok(),
+            version: self.ready.version.clone(),
+            path: self.ready.path.clone(),
+        }
+    }
+
+    fn memory_gauge(&self) -> Option<MemoryGauge> {
+        let (family, limit) = (self.family().clone(), self.max_memory_bytes);
+        // QuickJS keeps the limit itself, and its variables with it.
+        (self.driver != Driver::QuickJs).then(|| Arc::new(move || family.memory(limit)) as MemoryGauge)
+    }
+
+    async fn checkpoint(&mut self) -> Result<(), String> {
+        self.discard_checkpoint().await;
+        self.channel.request(Op::Checkpoint);
+        match self.answer().await.map_err(|exit| format!("the kernel died: {exit}"))?.error {
+            Some(error) => Err(error.message),
+            None if self.family().roles.lock().standby.is_none() => {
+                Err("its processes are out of the host's reach".into())
+            }
+            None => Ok(()),
+        }
+    }
+
+    async fn discard_checkpoint(&mut self) {
+        replace_standby(self.family(), None);
+    }
+
+    async fn rollback(&mut self) -> Result<Vec<String>, Exit> {
+        let had_children = self.kill_working().await;
+        self.drain();
+        let standby = self.family().roles.lock().standby;
+        let standby =
+            standby.filter(|&pid| self.family().signal(pid, Signal::USR1)).ok_or(Exit::new("the standby is gone"))?;
+        self.ready.pid = standby.as_raw_pid();
+        self.handshake().await?;
+        let mut notes = Vec::new();
+        if let threads @ 1.. = self.ready.lost_threads {
+            notes.push(format!(
+                "Threads do not survive a rollback ({threads} lost): start them, and any thread pool, again."
+            ));
+        }
+        if had_children {
+            notes.push("The rollback ended the kernel's child processes.".into());
+        }
+        Ok(notes)
+    }
+}

@@ -1,0 +1,122 @@
+//! Kernels that run as child processes, each with a driver that speaks the wire.
+
+mod channel;
+mod child;
+mod driver;
+mod family;
+pub(crate) mod frame;
+mod instance;
+mod interrupt;
+mod system;
+mod watchdog;
+pub(crate) mod wire;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::Command;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use self::channel::Channel;
+use self::child::Child;
+use self::driver::Driver;
+pub(crate) use self::driver::find_on_path;
+use self::instance::Process;
+use crate::error::{Error, ErrorKind};
+use crate::kernel::{Capability, Instance, Kernel, Launch};
+use crate::options::size;
+
+pub(crate) struct ProcessKernel {
+    driver: Driver,
+    /// The Python that was found, and the real interpreter behind it. A shim can cost 100 ms a start.
+    shortcut: Mutex<Option<(PathBuf, PathBuf)>>,
+}
+
+impl ProcessKernel {
+    fn new(driver: Driver) -> Self {
+        Self { driver, shortcut: Mutex::new(None) }
+    }
+
+    pub(crate) fn python() -> Self {
+        Self::new(Driver::Python)
+    }
+
+    pub(crate) fn node() -> Self {
+        Self::new(Driver::Node)
+    }
+
+    pub(crate) fn bun() -> Self {
+        Self::new(Driver::Bun)
+    }
+
+    pub(crate) fn quickjs() -> Self {
+        Self::new(Driver::QuickJs)
+    }
+
+    async fn spawn(&self, program: &PathBuf, launch: &Launch) -> io::Result<Process> {
+        let mut command = Command::new(program);
+        command.args(self.driver.given(launch).into_iter().flatten().skip(1)).args(self.driver.args());
+        command.current_dir(launch.cwd()).env("PWD", launch.cwd());
+        for (name, value) in launch.env() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        let (listener, control) = (self.driver == Driver::Node).then(io::pipe).transpose()?.unzip();
+        let boot = wire::Boot {
+            marker: frame::marker(),
+            frame_bytes: frame::FRAME_BYTES,
+            max_value_bytes: launch.max_value_bytes(),
+            max_memory_bytes: launch.max_memory_bytes(),
+            control: listener.as_ref().map(rustix::fs::fstat).transpose()?.map(|stat| stat.st_ino.to_string()),
+            modules: self.driver.modules().iter().map(|&(name, source)| (name.into(), source.into())).collect(),
+        };
+        // A value goes as text and as JSON, and an escape takes up to six bytes.
+        let max_message = size(launch.max_value_bytes().saturating_mul(12).saturating_add(4 << 20));
+        let (child, pipes) = Child::spawn(command, listener).await?;
+        let mut channel = Channel::new(pipes, &boot.marker, max_message, launch.output.clone());
+        channel.send_line(&boot);
+        Ok(Process::new(self.driver, child, channel, control, launch))
+    }
+}
+
+#[async_trait]
+impl Kernel for ProcessKernel {
+    fn language(&self) -> &str {
+        if self.driver == Driver::Python { "python" } else { "javascript" }
+    }
+
+    fn capabilities(&self) -> Vec<Capability> {
+        // A standby is an orphan, and only Linux lets the keeper adopt it.
+        let forks = self.driver == Driver::Python && cfg!(target_os = "linux");
+        [Capability::Interrupt].into_iter().chain(forks.then_some(Capability::Checkpoint)).collect()
+    }
+
+    async fn start(&self, launch: Launch) -> Result<Box<dyn Instance>, Error> {
+        let (driver, shortcut, looking) = (self.driver, self.shortcut.lock().take(), launch.clone());
+        let found = crate::unblock(move || driver.locate(&looking)).await?;
+        let program = shortcut.filter(|(shim, _)| *shim == found).map_or_else(|| found.clone(), |(_, real)| real);
+        let mut process = self.spawn(&program, &launch).await.map_err(|cause| {
+            let missing = matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied);
+            let kind = if missing { ErrorKind::KernelUnavailable } else { ErrorKind::StartFailed };
+            Error::new(
+                kind,
+                format!("`{}` can't be run in {} ({cause}); check both", program.display(), launch.cwd().display()),
+            )
+        })?;
+        if let Err(exit) = process.handshake().await {
+            process.kill().await;
+            let message = format!(
+                "`{}` ended before it was ready ({exit}); check that it is a working interpreter",
+                program.display()
+            );
+            return Err(Error::new(ErrorKind::StartFailed, message));
+        }
+        if driver == Driver::Python && driver.given(&launch).is_none() {
+            *self.shortcut.lock() = process.about().path.map(|real| (found, real));
+        }
+        Ok(Box::new(process))
+    }
+}

@@ -1,0 +1,80 @@
+//! The messages between the host and a driver. `ARCHITECTURE.md` describes the exchange.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::js::Scripts;
+use crate::kernel::Reply;
+
+pub(crate) const VERSION: u32 = 1;
+
+/// The first line that a driver reads. It keeps the marker out of `argv` and the environment.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Boot<'a> {
+    pub(crate) marker: String,
+    pub(crate) frame_bytes: usize,
+    pub(crate) max_value_bytes: u64,
+    pub(crate) max_memory_bytes: Option<u64>,
+    /// The inode of the pipe on descriptor 3, which a wrapper command may not have passed on.
+    pub(crate) control: Option<String>,
+    /// The driver's source, by module name.
+    pub(crate) modules: BTreeMap<Cow<'a, str>, Cow<'a, str>>,
+}
+
+/// A line from the host. Each is answered by a fence and a [`Message::Done`] with its `id`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Request<'a> {
+    pub(crate) id: u64,
+    #[serde(flatten)]
+    pub(crate) op: Op<'a>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+pub(crate) enum Op<'a> {
+    Run {
+        cell: u64,
+        code: Cow<'a, str>,
+        typescript: bool,
+    },
+    /// A JavaScript cell that the host has rewritten.
+    #[serde(skip_deserializing)]
+    Scripts(&'a Scripts),
+    /// Answered once no cell is running, or ever will resume.
+    Stop,
+    Checkpoint,
+}
+
+/// A message from a driver, on stdout.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Message {
+    Ready(Ready),
+    Done(u64, Box<Reply>),
+    /// Python: this process waits to take over.
+    Standby(i32),
+    /// Python's keeper: this process ended with this wait status.
+    Exited(i32, i32),
+    /// Node's worker thread: it has asked V8 to terminate the running code.
+    Terminating,
+    /// Node's worker thread: V8 has done so.
+    Terminated,
+}
+
+/// The handshake, also sent by a standby that has taken over.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Ready {
+    pub(crate) wire: u32,
+    pub(crate) pid: i32,
+    pub(crate) version: Option<String>,
+    pub(crate) path: Option<PathBuf>,
+    /// The driver listens on the control pipe.
+    #[serde(default)]
+    pub(crate) control: bool,
+    /// How many threads a standby did not bring along.
+    #[serde(default)]
+    pub(crate) lost_threads: u32,
+}

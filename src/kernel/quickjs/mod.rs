@@ -1,0 +1,177 @@
+//! QuickJS inside the host, each instance on a thread of its own.
+
+mod engine;
+mod natives;
+mod raw;
+mod worker;
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use self::engine::Command;
+pub use self::worker::run_worker;
+use crate::error::{Error, ErrorKind};
+use crate::js::{Columns, Notebook};
+use crate::kernel::{About, Capability, Exit, Instance, Job, Kernel, Launch, Reply};
+use crate::options::size;
+use crate::outcome::Stream;
+
+const DEFAULT_MEMORY_BYTES: u64 = 256 << 20;
+/// How long a killed engine gets to end before its thread is left to itself.
+const END_LIMIT: Duration = Duration::from_millis(50);
+/// A few built-ins never poll for the interrupt, and a thread can't be killed.
+const MAX_ABANDONED: usize = 16;
+
+static ABANDONED: AtomicUsize = AtomicUsize::new(0);
+
+pub(crate) struct QuickJs;
+
+type Writer = Box<dyn Fn(Stream, &[u8]) + Send + Sync>;
+
+/// What an instance shares with its thread.
+struct Shared {
+    /// Stops whatever runs, until the engine has taken a [`Command::Stop`].
+    halt: AtomicBool,
+    dead: AtomicBool,
+    /// Counted in [`ABANDONED`] until the thread drops its share.
+    abandoned: AtomicBool,
+    write: Writer,
+    max_value_bytes: u64,
+    max_memory_bytes: usize,
+}
+
+impl Shared {
+    fn is_dead(&self) -> bool {
+        self.dead.load(SeqCst)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if *self.abandoned.get_mut() {
+            ABANDONED.fetch_sub(1, SeqCst);
+        }
+    }
+}
+
+struct Embedded {
+    shared: Arc<Shared>,
+    commands: Option<mpsc::Sender<Command>>,
+    /// Fires when the thread ends.
+    ended: CancellationToken,
+    notebook: Notebook,
+}
+
+#[async_trait]
+impl Kernel for QuickJs {
+    fn language(&self) -> &str {
+        "javascript"
+    }
+
+    fn capabilities(&self) -> Vec<Capability> {
+        vec![Capability::Interrupt]
+    }
+
+    async fn start(&self, launch: Launch) -> Result<Box<dyn Instance>, Error> {
+        if ABANDONED.load(SeqCst) >= MAX_ABANDONED {
+            let message = format!(
+                "{MAX_ABANDONED} killed QuickJS threads are still stuck in built-ins; wait, or set out_of_process"
+            );
+            return Err(Error::new(ErrorKind::TooMany, message));
+        }
+        let output = launch.output().clone();
+        let write = Box::new(move |stream, bytes: &[u8]| output.blocking_write(stream, bytes));
+        Ok(Box::new(Embedded::start(write, launch.max_value_bytes(), launch.max_memory_bytes()).await?))
+    }
+}
+
+impl Embedded {
+    async fn start(write: Writer, max_value_bytes: u64, max_memory_bytes: Option<u64>) -> Result<Self, Error> {
+        let max_memory_bytes = Some(size(max_memory_bytes.unwrap_or(DEFAULT_MEMORY_BYTES)))
+            .filter(|&bytes| bytes > 0)
+            .unwrap_or(usize::MAX);
+        let [halt, dead, abandoned] = <[AtomicBool; 3]>::default();
+        let shared = Arc::new(Shared { halt, dead, abandoned, write, max_value_bytes, max_memory_bytes });
+        let ((commands, inbox), (ready, started), ended) =
+            (mpsc::channel(), oneshot::channel(), CancellationToken::new());
+        let (theirs, ending) = (shared.clone(), ended.clone().drop_guard());
+        let thread = std::thread::Builder::new()
+            .name("evalcell-quickjs".into())
+            .stack_size(engine::THREAD_STACK)
+            .spawn(move || {
+                engine::serve(&theirs, &inbox, ready);
+                drop(ending);
+            });
+        let failed =
+            |cause| Error::new(ErrorKind::StartFailed, format!("{cause}; the host may be short of memory or threads"));
+        thread.map_err(|cause| failed(cause.to_string()))?;
+        started.await.unwrap_or_else(|_| Err("its thread ended".into())).map_err(failed)?;
+        Ok(Self { shared, commands: Some(commands), ended, notebook: Notebook::new(Columns::Bytes) })
+    }
+
+    /// If the thread has ended, the command is dropped, and its receiver hears of that.
+    fn send(&self, command: Command) {
+        drop(self.commands.as_ref().map(|commands| commands.send(command)));
+    }
+
+    fn end(&mut self) {
+        self.shared.dead.store(true, SeqCst);
+        self.shared.halt.store(true, SeqCst);
+        self.commands = None;
+    }
+}
+
+fn gone() -> Exit {
+    Exit::new("the engine stopped, most likely far past max_memory_bytes")
+}
+
+#[async_trait]
+impl Instance for Embedded {
+    async fn run(&mut self, job: Job) -> Result<Reply, Exit> {
+        let scripts = match self.notebook.compile(&job).await {
+            Ok(scripts) => scripts,
+            Err(reply) => return Ok(*reply),
+        };
+        let (reply, mut replied) = oneshot::channel();
+        self.send(Command::Run(scripts, reply));
+        let Some(reply) = job.interrupt.run_until_cancelled(&mut replied).await else {
+            let (stop, stopped) = oneshot::channel();
+            self.shared.halt.store(true, SeqCst);
+            self.send(Command::Stop(stop));
+            return stopped.await.map(|()| Reply::default()).map_err(|_| gone());
+        };
+        let mut reply = reply.map_err(|_| gone())?;
+        self.notebook.explain(job.cell, &mut reply);
+        Ok(reply)
+    }
+
+    async fn exited(&mut self) -> Exit {
+        self.ended.cancelled().await;
+        gone()
+    }
+
+    async fn kill(&mut self) {
+        self.end();
+        let _ = tokio::time::timeout(END_LIMIT, self.ended.cancelled()).await;
+    }
+
+    fn about(&self) -> About {
+        About { version: Some(raw::version()), ..About::default() }
+    }
+}
+
+impl Drop for Embedded {
+    fn drop(&mut self) {
+        if self.commands.is_none() && !self.ended.is_cancelled() {
+            ABANDONED.fetch_add(1, SeqCst);
+            self.shared.abandoned.store(true, SeqCst);
+        }
+        self.end();
+    }
+}

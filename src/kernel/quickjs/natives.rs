@@ -1,0 +1,162 @@
+//! The few host functions that the QuickJS driver is built on. Cells never see them.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rquickjs::context::EvalOptions;
+use rquickjs::promise::PromiseState;
+use rquickjs::{Array, Ctx, Function, Object, Promise, Result, TypedArray, Value};
+use url::{Url, quirks};
+
+use super::{Shared, raw};
+use crate::js;
+use crate::outcome::Stream;
+
+const MODULES: &[(&str, &str)] = js::modules![
+    "cells",
+    "plain",
+    "quickjs/clone",
+    "quickjs/console",
+    "quickjs/encoding",
+    "quickjs/format",
+    "quickjs/inspect",
+    "quickjs/layout",
+    "quickjs/main",
+    "quickjs/table",
+    "quickjs/timers",
+    "quickjs/url"
+];
+const BOOT: &str = include_str!("../../../kernels/js/quickjs/boot.js");
+const WRITE_BYTES: usize = 64 << 10;
+
+/// What the driver leaves for the engine's loop.
+#[derive(Default)]
+pub(super) struct Mailbox {
+    /// The JSON of the running cell's reply.
+    pub(super) reply: Option<String>,
+    /// Each has a larger twin in the engine's heap, so the memory limit bounds them.
+    due: BTreeSet<(Instant, u64)>,
+    timers: HashMap<u64, Instant>,
+}
+
+impl Mailbox {
+    pub(super) fn next_timer(&self) -> Option<(Instant, u64)> {
+        self.due.first().copied()
+    }
+
+    pub(super) fn disarm(&mut self, timer: u64) {
+        if let Some(at) = self.timers.remove(&timer) {
+            self.due.remove(&(at, timer));
+        }
+    }
+
+    fn arm(&mut self, timer: u64, ms: u32) {
+        self.disarm(timer);
+        let at = Instant::now() + Duration::from_millis(ms.into());
+        self.timers.insert(timer, at);
+        self.due.insert((at, timer));
+    }
+}
+
+/// Starts the driver, and gives the object of its entry points.
+pub(super) fn boot<'js>(ctx: &Ctx<'js>, shared: &Arc<Shared>, mailbox: &Rc<RefCell<Mailbox>>) -> Result<Object<'js>> {
+    let host = Object::new(ctx.clone())?;
+    macro_rules! offer {
+        ($name:literal, $function:expr) => {
+            host.set($name, Function::new(ctx.clone(), $function)?)?
+        };
+    }
+    host.set("maxValueBytes", shared.max_value_bytes)?;
+    offer!("resolve", |path: String| resolve(&path));
+    offer!("source", |name: String| MODULES.iter().find(|(known, _)| *known == name).map(|(_, source)| *source));
+    offer!("evaluate", |ctx: Ctx<'js>, source: String, file: String| evaluate(&ctx, source, file));
+    let shared = shared.clone();
+    offer!("write", move |descriptor: u8, text: rquickjs::String<'js>| {
+        let stream = if descriptor == 1 { Stream::Stdout } else { Stream::Stderr };
+        for part in text.to_cstring()?.as_bytes().chunks(WRITE_BYTES).take_while(|_| !shared.is_dead()) {
+            (shared.write)(stream, part);
+        }
+        Result::Ok(())
+    });
+    let [replies, arms, disarms] = [(); 3].map(|()| mailbox.clone());
+    offer!("reply", move |json: String| replies.borrow_mut().reply = Some(json));
+    offer!("arm", move |timer: u64, ms: u32| arms.borrow_mut().arm(timer, ms));
+    offer!("disarm", move |timer: u64| disarms.borrow_mut().disarm(timer));
+    offer!("classOf", |value: Value<'js>| raw::class_name(&value));
+    offer!("proxyTarget", |value: Value<'js>| value.as_proxy().map(rquickjs::Proxy::target).transpose());
+    offer!("promiseState", promise_state);
+    offer!("encode", |ctx: Ctx<'js>, text: rquickjs::String<'js>| TypedArray::new_copy(
+        ctx,
+        text.to_cstring()?.as_bytes()
+    ));
+    offer!("decode", |bytes: TypedArray<'js, u8>, fatal: bool| raw::with_bytes(&bytes, |bytes| decode(bytes, fatal)));
+    offer!("parseUrl", |text: String, base: Option<String>| parse_url(&text, base.as_deref()).as_ref().map(url_parts));
+    offer!("changeUrl", |href: String, part: String, value: String| change_url(&href, &part, &value)
+        .as_ref()
+        .map(url_parts));
+    evaluate(ctx, BOOT.into(), "evalcell:boot".into())?.get::<Function<'js>>()?.call((host,))
+}
+
+/// The module that a `require` means. No two have one file name.
+fn resolve(path: &str) -> Option<&'static str> {
+    let file = path.strip_suffix(".js")?.rsplit('/').next();
+    MODULES.iter().map(|(name, _)| *name).find(|name| name.rsplit('/').next() == file)
+}
+
+fn evaluate<'js>(ctx: &Ctx<'js>, source: String, file: String) -> Result<Value<'js>> {
+    let mut options = EvalOptions::default();
+    (options.strict, options.filename) = (false, Some(file));
+    ctx.eval_with_options(source, options)
+}
+
+/// `[]` while pending, else whether it was fulfilled, and with what.
+fn promise_state<'js>(ctx: Ctx<'js>, promise: Promise<'js>) -> Result<Array<'js>> {
+    let state = Array::new(ctx.clone())?;
+    if let Some(result) = promise.result::<Value<'js>>() {
+        let settled = result.unwrap_or_else(|_| ctx.catch());
+        state.set(0, promise.state() == PromiseState::Resolved)?;
+        state.set(1, settled)?;
+    }
+    Ok(state)
+}
+
+fn decode(bytes: &[u8], fatal: bool) -> Option<String> {
+    if fatal {
+        str::from_utf8(bytes).ok().map(str::to_owned)
+    } else {
+        Some(String::from_utf8_lossy(bytes).into_owned())
+    }
+}
+
+fn parse_url(text: &str, base: Option<&str>) -> Option<Url> {
+    Url::options().base_url(base.map(Url::parse).transpose().ok()?.as_ref()).parse(text).ok()
+}
+
+/// In the order of `PARTS` in `url.js`.
+fn url_parts(url: &Url) -> Vec<String> {
+    use quirks::{hash, host, hostname, href, password, pathname, port, protocol, search, username};
+    let rest =
+        [protocol, username, password, host, hostname, port, pathname, search, hash].map(|part| part(url).to_owned());
+    [href(url).to_owned(), quirks::origin(url)].into_iter().chain(rest).collect()
+}
+
+/// `None` for a value that the standard says to ignore.
+fn change_url(href: &str, part: &str, value: &str) -> Option<Url> {
+    let mut url = Url::parse(href).ok()?;
+    match part {
+        "protocol" => quirks::set_protocol(&mut url, value).ok()?,
+        "username" => quirks::set_username(&mut url, value).ok()?,
+        "password" => quirks::set_password(&mut url, value).ok()?,
+        "host" => quirks::set_host(&mut url, value).ok()?,
+        "hostname" => quirks::set_hostname(&mut url, value).ok()?,
+        "port" => quirks::set_port(&mut url, value).ok()?,
+        "pathname" => quirks::set_pathname(&mut url, value),
+        "search" => quirks::set_search(&mut url, value),
+        "hash" => quirks::set_hash(&mut url, value),
+        _ => return None,
+    }
+    Some(url)
+}

@@ -1,0 +1,88 @@
+//! The child's side of `out_of_process`: the embedded kernel behind the wire.
+
+use std::io::{self, BufRead};
+use std::os::fd::BorrowedFd;
+
+use rustix::stdio::{stderr, stdout};
+use serde::Serialize;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::Embedded;
+use crate::kernel::process::frame;
+use crate::kernel::process::wire::{self, Boot, Message, Op, Ready, Request};
+use crate::kernel::{Instance, Job, Reply};
+use crate::outcome::Stream;
+
+/// Serves as a QuickJS kernel on the standard streams, until the input ends.
+///
+/// It is the `evalcell` program's own, and no part of the stable API.
+///
+/// # Errors
+/// If the input is not the wire, or the engine ends.
+pub async fn run_worker() -> io::Result<()> {
+    let (sender, mut lines) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        io::stdin().lock().lines().map_while(Result::ok).try_for_each(|line| sender.blocking_send(line))
+    });
+    let boot: Boot<'_> = serde_json::from_str(&lines.recv().await.unwrap_or_default())?;
+    let write = Box::new(|stream, bytes: &[u8]| {
+        drop(write_all(if stream == Stream::Stdout { stdout() } else { stderr() }, bytes))
+    });
+    let mut instance =
+        Embedded::start(write, boot.max_value_bytes, boot.max_memory_bytes).await.map_err(io::Error::other)?;
+    let pid = rustix::process::getpid().as_raw_pid();
+    let ready = Ready {
+        wire: wire::VERSION,
+        pid,
+        version: instance.about().version,
+        path: std::env::current_exe().ok(),
+        ..Ready::default()
+    };
+    send(stdout(), &boot.marker, &Message::Ready(ready))?;
+    let answer = |id, reply| {
+        send(stderr(), &boot.marker, &id)
+            .and_then(|()| send(stdout(), &boot.marker, &Message::Done(id, Box::new(reply))))
+    };
+
+    let mut next = None;
+    loop {
+        let line = match next.take() {
+            Some(line) => line,
+            None => tokio::select! {
+                line = lines.recv() => line,
+                exit = instance.exited() => return Err(io::Error::other(exit)),
+            },
+        };
+        let Some(line) = line else { return Ok(()) };
+        let Request { id, op } = serde_json::from_str(&line)?;
+        let Op::Run { cell, code, typescript } = op else {
+            answer(id, Reply::default())?;
+            continue;
+        };
+        let interrupt = CancellationToken::new();
+        let mut run = instance.run(Job { cell, code: code.into(), typescript, interrupt: interrupt.clone() });
+        let reply = tokio::select! {
+            reply = &mut run => reply,
+            // Only a stop, or the end, comes while a cell runs.
+            line = lines.recv() => {
+                next = Some(line);
+                interrupt.cancel();
+                run.await
+            }
+        };
+        answer(id, reply.map_err(io::Error::other)?)?;
+    }
+}
+
+fn send(to: BorrowedFd<'_>, marker: &str, message: &impl Serialize) -> io::Result<()> {
+    frame::encode(marker, &serde_json::to_vec(message)?).try_for_each(|frame| write_all(to, &frame))
+}
+
+/// The standard library's stdout would buffer, and split a frame from its neighbours.
+fn write_all(to: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        bytes = &bytes[rustix::io::retry_on_intr(|| rustix::io::write(to, bytes))?..];
+    }
+    Ok(())
+}

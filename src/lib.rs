@@ -1,0 +1,48 @@
+#![doc = include_str!("../README.md")]
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
+mod catalog;
+mod cell;
+mod error;
+mod js;
+mod kernel;
+mod options;
+mod outcome;
+mod output;
+mod registry;
+mod session;
+
+/// The attribute that an implementation of [`Kernel`] or [`Instance`] needs.
+pub use async_trait::async_trait;
+
+pub use crate::cell::Cell;
+pub use crate::error::{Error, ErrorKind};
+#[doc(hidden)]
+pub use crate::kernel::quickjs::run_worker;
+pub use crate::kernel::{About, Capability, Exit, Instance, Job, Kernel, Launch, MemoryGauge, Reply};
+pub use crate::options::{KernelOptions, Options};
+pub use crate::outcome::{CellError, Chunk, Omitted, Outcome, Restarted, Spill, State, Status, Stream, Value};
+pub use crate::output::{Chunks, Output};
+pub use crate::registry::Registry;
+pub use crate::session::{Canceller, KernelInfo, Run, RunningKernel, Session};
+
+/// Runs blocking work off the runtime's threads.
+async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(done) => done,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and will drop this future.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// A number that a cell can't guess, from the standard library's randomly keyed hash.
+fn random() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+}
+
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,10 @@
+//! The `evalcell` program: thin fronts on the library's public API.
+
+mod cli;
+mod conformance;
+mod serve;
+
+fn main() {
+    // Not by returning: a read of standard input may still be blocked, and must not be waited for.
+    std::process::exit(cli::main().into());
+}

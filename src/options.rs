@@ -1,0 +1,255 @@
+//! A session's options, under the names that every front shares.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+
+use crate::error::Error;
+
+const KIB: u64 = 1024;
+const MIB: u64 = 1024 * KIB;
+
+/// Variables to set, or with `None` to remove.
+pub(crate) type Env = BTreeMap<String, Option<String>>;
+
+/// How a session runs its cells. For a time, or for memory, 0 means no limit.
+///
+/// It deserialises from the object that `open` and `--config` take, and refuses unknown names.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct Options {
+    pub(crate) timeout_ms: u64,
+    pub(crate) grace_ms: u64,
+    pub(crate) start_timeout_ms: u64,
+    pub(crate) idle_timeout_ms: u64,
+    pub(crate) max_source_bytes: u64,
+    pub(crate) max_stdout_bytes: u64,
+    pub(crate) max_stderr_bytes: u64,
+    pub(crate) max_value_bytes: u64,
+    pub(crate) max_memory_bytes: Option<u64>,
+    pub(crate) max_spill_bytes: u64,
+    pub(crate) spill_dir: Option<PathBuf>,
+    pub(crate) cwd: Option<PathBuf>,
+    pub(crate) env: Env,
+    pub(crate) kernels: BTreeMap<String, KernelOptions>,
+    pub(crate) checkpoint: bool,
+    pub(crate) out_of_process: bool,
+    #[serde(deserialize_with = "words")]
+    pub(crate) worker_command: Option<Vec<String>>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            timeout_ms: 30_000,
+            grace_ms: 2_000,
+            start_timeout_ms: 20_000,
+            idle_timeout_ms: 0,
+            max_source_bytes: 256 * KIB,
+            max_stdout_bytes: 256 * KIB,
+            max_stderr_bytes: 16 * KIB,
+            max_value_bytes: 256 * KIB,
+            max_memory_bytes: None,
+            max_spill_bytes: 64 * MIB,
+            spill_dir: None,
+            cwd: None,
+            env: Env::new(),
+            kernels: BTreeMap::new(),
+            checkpoint: false,
+            out_of_process: false,
+            worker_command: None,
+        }
+    }
+}
+
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, $name: $type) -> Self {
+            self.$name = $name.into();
+            self
+        }
+    )*};
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// How long a cell may run, without the queue and the kernel's start. Default: 30,000.
+        timeout_ms: u64,
+        /// How long an interrupted cell has to end before its kernel is killed. Default: 2,000.
+        grace_ms: u64,
+        /// How long a kernel has to start. Default: 20,000.
+        start_timeout_ms: u64,
+        /// How long a kernel may go without a cell before it is stopped. Default: no limit.
+        idle_timeout_ms: u64,
+        /// A longer cell ends as `limit`, unrun. Default: 256 KiB.
+        max_source_bytes: u64,
+        /// How much of stdout an outcome keeps, as a head and a tail. Default: 256 KiB.
+        max_stdout_bytes: u64,
+        /// How much of the tail of stderr an outcome keeps. Default: 16 KiB.
+        max_stderr_bytes: u64,
+        /// Past this a value's text is cut and its JSON left out. Default: 256 KiB.
+        max_value_bytes: u64,
+        /// The memory of a kernel and its child processes. Default: 256 MiB for QuickJS, else no limit.
+        max_memory_bytes: u64,
+        /// The size of one spill file. Default: 64 MiB.
+        max_spill_bytes: u64,
+        /// Goes on from just before a cell that crashed or was killed, in kernels that can.
+        checkpoint: bool,
+        /// Parses and runs QuickJS cells in a child process, which can be killed.
+        out_of_process: bool,
+    }
+
+    /// Saves streams that the bounds cut in this folder, which is made if need be.
+    pub fn spill_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.spill_dir = Some(folder.into());
+        self
+    }
+
+    /// The kernels' working folder. Default: the host's, when the session opens.
+    pub fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cwd = Some(folder.into());
+        self
+    }
+
+    /// Adds a variable to the environment that kernels inherit.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), Some(value.into()));
+        self
+    }
+
+    /// Removes a variable from the environment that kernels inherit.
+    pub fn env_remove(mut self, name: impl Into<String>) -> Self {
+        self.env.insert(name.into(), None);
+        self
+    }
+
+    /// Changes a kernel or adds one: an entry of the `kernels` option.
+    pub fn kernel(mut self, name: impl Into<String>, kernel: KernelOptions) -> Self {
+        self.kernels.insert(name.into(), kernel);
+        self
+    }
+
+    /// The `evalcell` program that `out_of_process` runs. Default: the one on `PATH`.
+    pub fn worker_command(mut self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.worker_command = Some(command.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Checks what the types can't, and makes paths absolute. It reads the file system.
+    pub(crate) fn settled(mut self) -> Result<Self, Error> {
+        check_env("env", &self.env)?;
+        check_command("worker_command", self.worker_command.as_deref())?;
+        for (name, kernel) in &self.kernels {
+            check_env(&format!("kernels.{name}.env"), &kernel.env)?;
+            check_command(&format!("kernels.{name}.command"), kernel.command.as_deref())?;
+        }
+        let cwd = absolute("cwd", self.cwd.as_deref().unwrap_or(Path::new(".")))?;
+        if !cwd.is_dir() {
+            return Err(Error::invalid(format!("cwd: {} is not a folder; create it or name another", cwd.display())));
+        }
+        self.cwd = Some(cwd);
+        self.spill_dir = self.spill_dir.map(|folder| absolute("spill_dir", &folder)).transpose()?;
+        Ok(self)
+    }
+}
+
+/// One entry of the `kernels` option.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct KernelOptions {
+    pub(crate) driver: Option<String>,
+    #[serde(deserialize_with = "words")]
+    pub(crate) command: Option<Vec<String>>,
+    pub(crate) env: Env,
+}
+
+impl KernelOptions {
+    /// An entry that changes nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The kernel that this one is another of, such as `python`. A new name needs one.
+    pub fn driver(mut self, driver: impl Into<String>) -> Self {
+        self.driver = Some(driver.into());
+        self
+    }
+
+    /// The interpreter and its first arguments, in place of the one that would be found.
+    pub fn command(mut self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.command = Some(command.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Adds a variable for this kernel alone.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), Some(value.into()));
+        self
+    }
+
+    /// Removes a variable for this kernel alone.
+    pub fn env_remove(mut self, name: impl Into<String>) -> Self {
+        self.env.insert(name.into(), None);
+        self
+    }
+}
+
+/// A time option as a limit, where 0 is none.
+pub(crate) fn time_limit(ms: u64) -> Option<Duration> {
+    (ms > 0).then(|| Duration::from_millis(ms))
+}
+
+/// A size option as a length in memory.
+pub(crate) fn size(bytes: u64) -> usize {
+    usize::try_from(bytes).unwrap_or(usize::MAX)
+}
+
+/// Reads a command, where a lone string is a program with no arguments.
+fn words<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<String>>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a program, or a list of a program and its arguments")]
+    enum Command {
+        Program(String),
+        Words(Vec<String>),
+    }
+    Ok(Option::deserialize(from)?.map(|command| match command {
+        Command::Program(program) => vec![program],
+        Command::Words(words) => words,
+    }))
+}
+
+fn absolute(option: &str, path: &Path) -> Result<PathBuf, Error> {
+    std::path::absolute(path).map_err(|cause| {
+        Error::invalid(format!("{option}: can't resolve `{}` ({cause}); give a full path", path.display()))
+    })
+}
+
+fn check_env(option: &str, env: &Env) -> Result<(), Error> {
+    for (name, value) in env {
+        if name.is_empty() || name.contains(['=', '\0']) || value.as_ref().is_some_and(|v| v.contains('\0')) {
+            return Err(Error::invalid(format!(
+                "{option}: can't set {name:?}; a name is not empty and has no `=`, and neither it nor a value has a NUL"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn check_command(option: &str, command: Option<&[String]>) -> Result<(), Error> {
+    match command {
+        Some(words) if words.first().is_none_or(String::is_empty) || words.iter().any(|w| w.contains('\0')) => {
+            Err(Error::invalid(format!("{option}: give a program and then its arguments, with no NUL in them")))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,171 @@
+//! Where kernels write: decoding, bounds, streaming and spill files.
+
+mod bounded;
+mod feed;
+mod spill;
+mod utf8;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+pub(crate) use self::bounded::{Bounded, shorten};
+pub use self::feed::Chunks;
+pub(crate) use self::feed::{Feed, feed};
+use self::spill::{Folder, SpillFile};
+use crate::options::{Options, size};
+use crate::outcome::{Outcome, Spill, Stream};
+
+const BACKGROUND_BYTES: usize = 16 << 10;
+
+/// Takes a kernel's output. It goes to the running cell, or between cells to the background.
+#[derive(Clone, Debug)]
+pub struct Output(Arc<Mutex<Capture>>);
+
+#[derive(Debug)]
+struct Capture {
+    limits: [usize; 2],
+    folder: Option<Folder>,
+    decoders: [utf8::Decoder; 2],
+    background: Bounded,
+    cell: Option<CellOutput>,
+}
+
+#[derive(Debug)]
+struct CellOutput {
+    number: u64,
+    kept: [Bounded; 2],
+    spills: [Option<SpillFile>; 2],
+    reader: Option<Feed>,
+    background: String,
+}
+
+impl Output {
+    pub(crate) fn new(options: &Options) -> Self {
+        let folder = options.spill_dir.clone().map(|path| Folder {
+            path,
+            max_bytes: options.max_spill_bytes,
+            runtime: Handle::current(),
+        });
+        Self(Arc::new(Mutex::new(Capture {
+            limits: [size(options.max_stdout_bytes), size(options.max_stderr_bytes)],
+            folder,
+            decoders: Default::default(),
+            background: Bounded::tail(BACKGROUND_BYTES),
+            cell: None,
+        })))
+    }
+
+    /// Records `bytes`, which may end inside a character, and then waits for any slow reader.
+    pub async fn write(&self, stream: Stream, bytes: &[u8]) {
+        self.push(stream, bytes);
+        self.room().await;
+    }
+
+    /// As [`write`](Self::write), for a kernel that runs on a thread of its own.
+    pub fn blocking_write(&self, stream: Stream, bytes: &[u8]) {
+        futures_executor::block_on(self.write(stream, bytes));
+    }
+
+    pub(crate) fn push(&self, stream: Stream, bytes: &[u8]) {
+        let mut capture = self.0.lock();
+        let text = capture.decoders[stream as usize].decode(bytes);
+        capture.record(stream, &text);
+    }
+
+    /// Waits until the streaming reader and the spill files have caught up.
+    pub(crate) async fn room(&self) {
+        loop {
+            let Some(full) = self.0.lock().cell.as_ref().and_then(CellOutput::full) else { return };
+            full.drained().await;
+        }
+    }
+
+    pub(crate) fn take_background(&self) -> String {
+        self.0.lock().take_background()
+    }
+
+    /// Output belongs to cell `number` from here on.
+    pub(crate) fn begin(&self, number: u64, reader: Option<Feed>) {
+        let mut capture = self.0.lock();
+        let background = capture.take_background();
+        let [stdout, stderr] = capture.limits;
+        capture.cell = Some(CellOutput {
+            number,
+            kept: [Bounded::head_and_tail(stdout), Bounded::tail(stderr)],
+            spills: [None, None],
+            reader,
+            background,
+        });
+    }
+
+    /// Stops waiting for the streaming reader, which must not hold up an interrupt.
+    pub(crate) fn hurry(&self) {
+        if let Some(reader) = self.0.lock().cell.as_ref().and_then(|cell| cell.reader.as_ref()) {
+            reader.hurry();
+        }
+    }
+
+    /// Moves the cell's output into `outcome`.
+    pub(crate) async fn end(&self, outcome: &mut Outcome) {
+        let Some(cell) = self.0.lock().take_cell() else { return };
+        let [stdout, stderr] = cell.kept;
+        (outcome.stdout, outcome.omitted.stdout) = stdout.finish();
+        (outcome.stderr, outcome.omitted.stderr) = stderr.finish();
+        outcome.background = cell.background;
+        if let Some(dropped @ 1..) = cell.reader.map(Feed::close) {
+            outcome.notes.push(format!(
+                "The last {dropped} bytes of output were not streamed: the reader was behind when the cell was stopped."
+            ));
+        }
+        let mut paths = [None, None];
+        for (path, file) in paths.iter_mut().zip(cell.spills) {
+            if let Some(file) = file {
+                *path = file.finish(&mut outcome.notes).await;
+            }
+        }
+        let [stdout, stderr] = paths;
+        outcome.spill = (stdout.is_some() || stderr.is_some()).then_some(Spill { stdout, stderr });
+    }
+}
+
+impl Capture {
+    fn record(&mut self, stream: Stream, text: &str) {
+        if text.is_empty() {
+            return;
+        }
+        let Some(cell) = &mut self.cell else { return self.background.push(text) };
+        let (kept, spill) = (&mut cell.kept[stream as usize], &mut cell.spills[stream as usize]);
+        if let Some(folder) = &self.folder
+            && let Some(earlier) = kept.whole_before_cut(text.len())
+        {
+            spill.insert(SpillFile::start(folder, cell.number, stream)).push(&earlier);
+        }
+        kept.push(text);
+        if let Some(spill) = spill {
+            spill.push(text);
+        }
+        if let Some(reader) = &cell.reader {
+            reader.push(stream, text);
+        }
+    }
+
+    fn take_background(&mut self) -> String {
+        std::mem::replace(&mut self.background, Bounded::tail(BACKGROUND_BYTES)).finish().0
+    }
+
+    fn take_cell(&mut self) -> Option<CellOutput> {
+        for stream in [Stream::Stdout, Stream::Stderr] {
+            let rest = self.decoders[stream as usize].flush();
+            self.record(stream, rest);
+        }
+        self.cell.take()
+    }
+}
+
+impl CellOutput {
+    fn full(&self) -> Option<feed::Full> {
+        self.spills.iter().flatten().map(|file| &file.feed).chain(&self.reader).find_map(Feed::full)
+    }
+}

@@ -1,0 +1,80 @@
+//! Saves a stream that passed its bound to a file, off the runtime's threads.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use tokio::fs;
+use tokio::io::AsyncWriteExt;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+
+use super::feed::{Chunks, Feed, feed};
+use crate::outcome::Stream;
+
+/// Where a session's streams spill.
+#[derive(Debug)]
+pub(super) struct Folder {
+    pub(super) path: PathBuf,
+    pub(super) max_bytes: u64,
+    pub(super) runtime: Handle,
+}
+
+/// One file that is being written.
+#[derive(Debug)]
+pub(super) struct SpillFile {
+    pub(super) feed: Feed,
+    stream: Stream,
+    path: PathBuf,
+    room: usize,
+    cut: bool,
+    writer: JoinHandle<io::Result<()>>,
+}
+
+impl SpillFile {
+    pub(super) fn start(folder: &Folder, cell: u64, stream: Stream) -> Self {
+        // Sessions may share a folder, so the cell's number is not enough.
+        let path = folder.path.join(format!("cell-{cell}-{:016x}.{}", crate::random(), name(stream)));
+        let (feed, chunks) = feed();
+        let writer = folder.runtime.spawn(write(path.clone(), chunks));
+        Self { feed, stream, path, room: crate::options::size(folder.max_bytes), cut: false, writer }
+    }
+
+    pub(super) fn push(&mut self, text: &str) {
+        if !self.cut {
+            let fits = &text[..text.floor_char_boundary(self.room)];
+            self.room -= fits.len();
+            self.cut = fits.len() < text.len();
+            self.feed.push(self.stream, fits);
+        }
+    }
+
+    /// Waits for the file. Gives its path if it was written, and notes what it lacks.
+    pub(super) async fn finish(self, notes: &mut Vec<String>) -> Option<PathBuf> {
+        drop(self.feed);
+        let name = name(self.stream);
+        if let Err(cause) = self.writer.await.unwrap_or_else(|stopped| Err(stopped.into())) {
+            notes.push(format!("{name} could not be saved to {} ({cause}); check spill_dir.", self.path.display()));
+            return None;
+        }
+        if self.cut {
+            notes.push(format!("The spill file has only the start of {name}, which passed max_spill_bytes."));
+        }
+        Some(self.path)
+    }
+}
+
+fn name(stream: Stream) -> &'static str {
+    match stream {
+        Stream::Stdout => "stdout",
+        Stream::Stderr => "stderr",
+    }
+}
+
+async fn write(path: PathBuf, mut chunks: Chunks) -> io::Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(Path::new("."))).await?;
+    let mut file = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path).await?;
+    while let Some(chunk) = chunks.next().await {
+        file.write_all(chunk.text.as_bytes()).await?;
+    }
+    file.flush().await
+}

@@ -1,0 +1,61 @@
+//! Calls into a kernel that may panic or never return.
+
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use crate::catalog::Entry;
+use crate::error::{Error, ErrorKind};
+use crate::kernel::{Exit, Instance, Launch};
+use crate::options::time_limit;
+
+/// How long a kill or a discarded checkpoint may take. Only a broken kernel comes near it.
+pub(super) const KILL_LIMIT: Duration = Duration::from_secs(10);
+
+/// Turns a panic into the instance's death.
+pub(super) async fn unpanicked<T>(call: impl Future<Output = T>) -> Result<T, Exit> {
+    AssertUnwindSafe(call).catch_unwind().await.map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+        Exit::new(format!("a panic: {}", text.unwrap_or("no message")))
+    })
+}
+
+/// As [`unpanicked`], within a time.
+pub(super) async fn bounded<T>(limit: Option<Duration>, call: impl Future<Output = T>) -> Result<T, Exit> {
+    tokio::select! {
+        biased;
+        result = unpanicked(call) => result,
+        () = after(limit) => Err(Exit::new(format!("no answer in {} ms", limit.unwrap_or_default().as_millis()))),
+    }
+}
+
+/// Waits for `time`, or for ever.
+///
+/// A kernel that floods its pipes spends the task's whole cooperative budget at each poll, which
+/// would starve an ordinary timer beside it.
+pub(super) async fn after(time: Option<Duration>) {
+    match time {
+        Some(time) => tokio::task::unconstrained(tokio::time::sleep(time)).await,
+        None => std::future::pending().await,
+    }
+}
+
+pub(super) async fn kill(instance: &mut dyn Instance) {
+    let _ = bounded(Some(KILL_LIMIT), instance.kill()).await;
+}
+
+/// Starts an instance. A failure carries what it wrote to stderr.
+pub(super) async fn start(entry: &Entry, launch: Launch) -> Result<Box<dyn Instance>, Error> {
+    let (output, limit) = (launch.output.clone(), time_limit(launch.options.start_timeout_ms));
+    let error = match bounded(limit, entry.kernel.start(launch)).await {
+        Ok(Ok(instance)) => return Ok(instance),
+        Ok(Err(error)) => error,
+        Err(exit) => {
+            Error::new(ErrorKind::StartFailed, format!("{exit}; check its command, or raise start_timeout_ms"))
+        }
+    };
+    let said = output.take_background();
+    let tail = if said.trim().is_empty() { String::new() } else { format!("\nIts last output:\n{}", said.trim()) };
+    Err(Error::new(error.kind(), format!("the {} kernel did not start: {error}{tail}", entry.name)))
+}

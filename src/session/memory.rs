@@ -1,0 +1,59 @@
+//! Holds an instance to `max_memory_bytes` by polling its gauge.
+//!
+//! Cgroups are not always there to use, and `RLIMIT_AS` counts address space that is only reserved.
+
+use std::time::{Duration, Instant};
+
+use super::guard::after;
+use crate::kernel::MemoryGauge;
+
+pub(super) const BUSY_PERIOD: Duration = Duration::from_millis(10);
+pub(super) const IDLE_PERIOD: Duration = Duration::from_millis(500);
+/// A cell shorter than this can't have touched much memory, and is not worth a reading of its own.
+const SHORT_CELL: Duration = Duration::from_millis(1);
+
+/// More memory in use than is allowed.
+#[derive(Clone, Copy)]
+pub(super) struct Excess {
+    pub(super) used: u64,
+    pub(super) limit: u64,
+}
+
+pub(super) struct MemoryWatch {
+    gauge: Option<MemoryGauge>,
+    limit: u64,
+    /// The clock runs across cells, so that many short ones are measured too.
+    last_read: Instant,
+}
+
+impl MemoryWatch {
+    pub(super) fn new(gauge: Option<MemoryGauge>, limit: Option<u64>) -> Self {
+        let limit = limit.unwrap_or(0);
+        Self { gauge: gauge.filter(|_| limit > 0), limit, last_read: Instant::now() }
+    }
+
+    /// Waits until the limit is passed.
+    pub(super) async fn exceeded(&mut self, period: Duration) -> Excess {
+        loop {
+            after(self.gauge.as_ref().map(|_| period.saturating_sub(self.last_read.elapsed()))).await;
+            if let Some(excess) = self.read().await {
+                return excess;
+            }
+        }
+    }
+
+    /// Blames the cell that took the memory, not the one after it.
+    pub(super) async fn after_cell(&mut self, took: Duration) -> Option<Excess> {
+        if took < SHORT_CELL && self.last_read.elapsed() < BUSY_PERIOD {
+            return None;
+        }
+        self.read().await
+    }
+
+    async fn read(&mut self) -> Option<Excess> {
+        let gauge = self.gauge.clone()?;
+        let used = tokio::task::unconstrained(tokio::task::spawn_blocking(move || gauge())).await;
+        self.last_read = Instant::now();
+        used.ok().filter(|used| *used > self.limit).map(|used| Excess { used, limit: self.limit })
+    }
+}

@@ -1,0 +1,53 @@
+//! Finds out whether a kernel works, by starting it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::guard;
+use crate::catalog::Entry;
+use crate::kernel::Capability;
+use crate::options::Options;
+use crate::output::Output;
+
+/// A kernel that a session knows, and whether it can start.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct KernelInfo {
+    /// The name that outcomes give.
+    pub name: String,
+    /// The language of its cells.
+    pub language: String,
+    /// Whether it started.
+    pub available: bool,
+    /// Its interpreter's version.
+    pub version: Option<String>,
+    /// Its interpreter's program.
+    pub path: Option<PathBuf>,
+    /// Why it did not start, and the cure.
+    pub reason: Option<String>,
+    /// Its optional behaviours.
+    pub capabilities: Vec<Capability>,
+}
+
+pub(super) async fn probe(entry: &Entry, options: &Arc<Options>) -> KernelInfo {
+    let mut info = KernelInfo {
+        name: entry.name.clone(),
+        language: entry.kernel.language().to_owned(),
+        available: false,
+        version: None,
+        path: None,
+        reason: None,
+        capabilities: entry.kernel.capabilities(),
+    };
+    match guard::start(entry, entry.launch(options, Output::new(options))).await {
+        Ok(mut instance) => {
+            let about = instance.about();
+            (info.available, info.version, info.path) = (true, about.version, about.path);
+            guard::kill(&mut *instance).await;
+        }
+        Err(error) => info.reason = Some(error.to_string()),
+    }
+    info
+}

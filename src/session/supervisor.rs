@@ -1,0 +1,227 @@
+//! One task for each kernel of a session. It decides when the kernel starts and ends, and so it
+//! alone knows what became of the state. It never asks which language it has.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::sync::CancellationToken;
+
+use super::clock::{Clocks, End, Stop};
+use super::guard::{self, KILL_LIMIT, after, bounded, unpanicked};
+use super::memory::{IDLE_PERIOD, MemoryWatch};
+use super::queue::{Answer, Next, Queue, Request};
+use super::verdict;
+use crate::catalog::Entry;
+use crate::cell::clean;
+use crate::error::{Error, ErrorKind};
+use crate::kernel::{Capability, Instance, Job};
+use crate::options::{Options, time_limit};
+use crate::outcome::{Outcome, Restarted, State, Status};
+use crate::output::Output;
+use crate::registry::Seats;
+
+/// How long an idle kernel has to flush its files and run its exit handlers.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(1);
+
+pub(super) struct Supervisor {
+    entry: Entry,
+    options: Arc<Options>,
+    seats: Seats,
+    queue: Arc<Queue>,
+    /// Whether to keep a checkpoint ready at all times.
+    checkpoints: bool,
+    output: Output,
+    live: Option<Live>,
+}
+
+struct Live {
+    instance: Box<dyn Instance>,
+    memory: MemoryWatch,
+    /// There is a checkpoint, and no cell has finished since it was made.
+    saved: bool,
+    _seat: OwnedSemaphorePermit,
+}
+
+impl Supervisor {
+    pub(super) fn new(entry: Entry, options: Arc<Options>, seats: Seats, queue: Arc<Queue>) -> Self {
+        let checkpoints = options.checkpoint && entry.kernel.capabilities().contains(&Capability::Checkpoint);
+        Self { output: Output::new(&options), entry, options, seats, queue, checkpoints, live: None }
+    }
+
+    pub(super) async fn serve(mut self) {
+        loop {
+            match self.idle().await {
+                Next::Cell(mut request) => {
+                    let answer = self.eval(&mut request).await;
+                    self.queue.answer(request, answer);
+                    self.renew_checkpoint().await;
+                }
+                Next::Stop { done, close } => {
+                    let _done = done.drop_guard();
+                    self.shut_down().await;
+                    self.output = Output::new(&self.options);
+                    if close {
+                        return;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Waits for a request, and meanwhile watches the kernel.
+    async fn idle(&mut self) -> Next {
+        while let Some(Live { instance, memory, .. }) = &mut self.live {
+            let idle_ms = self.options.idle_timeout_ms;
+            // The kernel goes first, so that a death or output from before a cell is not put on it.
+            let death = tokio::select! {
+                biased;
+                exit = unpanicked(instance.exited()) => Some(format!("the kernel died between cells ({})", exit.unwrap_or_else(|panic| panic))),
+                next = self.queue.next() => return next,
+                excess = memory.exceeded(IDLE_PERIOD) => Some(format!("between cells, {}", verdict::over_memory(excess))),
+                () = after(time_limit(idle_ms)) => None,
+            };
+            let Some(reason) = death else {
+                self.shut_down().await;
+                let reason = format!("the kernel was stopped when it had been idle for {idle_ms} ms (idle_timeout_ms)");
+                self.queue.news(|news| news.loss = Some(reason));
+                break;
+            };
+            if let Some(notes) = self.recover().await {
+                let first = format!("A checkpoint from the end of the last cell took over: {reason}.");
+                self.queue.news(|news| news.notes = [vec![first], notes].concat());
+                self.renew_checkpoint().await;
+            } else {
+                self.queue.news(|news| news.loss = Some(reason));
+            }
+        }
+        self.queue.next().await
+    }
+
+    async fn eval(&mut self, request: &mut Request) -> Answer {
+        tokio::select! {
+            biased;
+            () = request.reset.cancelled() => return Ok(verdict::unrun(&self.entry.name, request.number, true)),
+            () = request.cancel.cancelled() => return Ok(verdict::unrun(&self.entry.name, request.number, false)),
+            ready = self.prepare(request.cell.atomic) => ready?,
+        }
+        let Some(live) = &mut self.live else { return Err(super::queue::closed()) };
+
+        let mut outcome = Outcome::blank(&self.entry.name, request.number);
+        let news = self.queue.news(std::mem::take);
+        (outcome.restarted, outcome.notes) = (news.loss.map(|reason| Restarted { reason }), news.notes);
+        let job = Job {
+            cell: request.number,
+            code: clean(std::mem::take(&mut request.cell.code)).into(),
+            typescript: request.cell.typescript,
+            interrupt: CancellationToken::new(),
+        };
+        let clocks = Clocks {
+            timeout: request.cell.timeout.or(time_limit(self.options.timeout_ms)).filter(|time| !time.is_zero()),
+            grace: time_limit(self.options.grace_ms),
+            cancel: &request.cancel,
+            reset: &request.reset,
+            memory: &mut live.memory,
+            output: &self.output,
+        };
+        self.output.begin(request.number, request.reader.take());
+        let ending = clocks.run(&mut *live.instance, job).await;
+
+        let undo = request.cell.atomic && verdict::status(&ending) != Status::Ok;
+        if matches!(&ending.end, End::Replied(reply) if !reply.spent) && !undo {
+            live.saved = false;
+        } else {
+            live.saved &= !matches!(ending.stop, Some(Stop::Reset));
+            self.output.hurry();
+            let notes = self.recover().await;
+            outcome.state = if notes.is_some() { State::RolledBack } else { State::Lost };
+            outcome.notes.extend(notes.into_iter().flatten());
+        }
+        if let Some(live) = self.live.as_mut().filter(|_| request.cell.atomic) {
+            let _ = bounded(Some(KILL_LIMIT), live.instance.discard_checkpoint()).await;
+        }
+        self.output.end(&mut outcome).await;
+        verdict::record(&mut outcome, ending, &self.options);
+        Ok(outcome)
+    }
+
+    /// Makes sure of a live kernel, and of the checkpoint that an atomic cell needs.
+    async fn prepare(&mut self, atomic: bool) -> Result<(), Error> {
+        if self.live.is_none() {
+            let seat = self.seats.take()?;
+            // An abandoned thread of the last instance may still write to the old output.
+            let last_words = std::mem::replace(&mut self.output, Output::new(&self.options)).take_background();
+            let instance = guard::start(&self.entry, self.entry.launch(&self.options, self.output.clone())).await?;
+            self.output.push(crate::Stream::Stdout, last_words.as_bytes());
+            self.queue.set_instance(Some(instance.about()));
+            let memory = MemoryWatch::new(instance.memory_gauge(), self.options.max_memory_bytes);
+            self.live = Some(Live { instance, memory, saved: false, _seat: seat });
+            if !atomic {
+                self.renew_checkpoint().await;
+            }
+        }
+        if atomic {
+            self.save().await.map_err(|reason| {
+                Error::new(
+                    ErrorKind::Unsupported,
+                    format!("no checkpoint could be made ({reason}), so the atomic cell did not run"),
+                )
+            })?;
+        }
+        Ok(())
+    }
+
+    async fn save(&mut self) -> Result<(), String> {
+        let Some(live) = &mut self.live else { return Ok(()) };
+        live.saved = false;
+        let limit = time_limit(self.options.start_timeout_ms);
+        bounded(limit, live.instance.checkpoint()).await.map_err(|exit| exit.to_string())??;
+        live.saved = true;
+        Ok(())
+    }
+
+    /// Runs after a reply, so that the caller does not wait for it.
+    async fn renew_checkpoint(&mut self) {
+        if !self.checkpoints || self.live.as_ref().is_none_or(|live| live.saved) {
+            return;
+        }
+        let reset = self.queue.reset_token();
+        if let Some(Err(reason)) = reset.run_until_cancelled(self.save()).await {
+            self.queue
+                .news(|news| news.notes.push(format!("No checkpoint could be made before this cell ({reason}).")));
+        }
+    }
+
+    /// Rolls back and gives the notes on that, or else kills the kernel.
+    async fn recover(&mut self) -> Option<Vec<String>> {
+        if let Some(live) = self.live.as_mut().filter(|live| live.saved) {
+            live.saved = false;
+            if let Ok(Ok(notes)) = bounded(Some(KILL_LIMIT), live.instance.rollback()).await {
+                self.queue.set_instance(Some(live.instance.about()));
+                return Some(notes);
+            }
+        }
+        self.kill().await;
+        None
+    }
+
+    async fn shut_down(&mut self) {
+        if let Some(live) = &mut self.live {
+            let _ = bounded(Some(SHUTDOWN_LIMIT), live.instance.shutdown()).await;
+        }
+        self.kill().await;
+    }
+
+    async fn kill(&mut self) {
+        if let Some(mut live) = self.live.take() {
+            guard::kill(&mut *live.instance).await;
+            self.queue.set_instance(None);
+        }
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        self.queue.end();
+    }
+}

@@ -1,0 +1,146 @@
+//! Puts how a cell ended into an outcome's status, value and error.
+
+use std::io;
+
+use super::clock::{End, Ending, Stop};
+use super::memory::Excess;
+use crate::kernel::Reply;
+use crate::options::{Options, size};
+use crate::outcome::{CellError, Outcome, State, Status};
+use crate::output::shorten;
+
+const MAX_ERROR_BYTES: usize = 16 << 10;
+
+pub(super) fn too_long(kernel: &str, cell: u64, length: u64, limit: u64) -> Outcome {
+    let message = format!("the cell is {length} bytes, and max_source_bytes is {limit}; none of it ran");
+    let error = CellError::limit_exceeded(Some("max_source_bytes"), message)
+        .hinted("Split the cell, or read its data from a file.");
+    Outcome { status: Status::Limit, error: Some(error), ..Outcome::blank(kernel, cell) }
+}
+
+/// A cell that was cancelled before it began, by its caller or by a `reset`.
+pub(super) fn unrun(kernel: &str, cell: u64, reset: bool) -> Outcome {
+    let (state, message) = if reset {
+        (State::Lost, "the kernel was reset or closed before the cell ran")
+    } else {
+        (State::Kept, "the cell was cancelled before it ran")
+    };
+    let error = CellError::new("Cancelled", message).hinted(state_hint(state));
+    Outcome { status: Status::Cancelled, state, error: Some(error), ..Outcome::blank(kernel, cell) }
+}
+
+pub(super) fn over_memory(Excess { used, limit }: Excess) -> String {
+    format!("the kernel and its child processes held {used} bytes, and max_memory_bytes is {limit}")
+}
+
+pub(super) fn status(ending: &Ending) -> Status {
+    match (&ending.stop, &ending.end) {
+        (Some(Stop::Timeout(_)), _) => Status::Timeout,
+        (Some(Stop::Cancel | Stop::Reset), _) => Status::Cancelled,
+        (Some(Stop::Memory(_)), _) | (None, End::Replied(Reply { limited: true, .. })) => Status::Limit,
+        (None, End::Replied(Reply { error: None, .. })) => Status::Ok,
+        (None, End::Replied(_)) => Status::Error,
+        (None, End::Died(_) | End::GivenUp) => Status::Crashed,
+    }
+}
+
+/// Completes an outcome whose `state` is settled.
+pub(super) fn record(outcome: &mut Outcome, ending: Ending, options: &Options) {
+    outcome.status = status(&ending);
+    outcome.duration_ms = (ending.took.as_secs_f64() * 1e6).round() / 1e3;
+    let imposed = imposed_error(&ending, outcome.state, options);
+    let mut reply = match ending.end {
+        End::Replied(reply) => reply,
+        End::Died(_) | End::GivenUp => Reply::default(),
+    };
+    outcome.notes.append(&mut reply.notes);
+    outcome.error = match (imposed, reply.error.take()) {
+        // The kernel's own error shows where the interrupt found the cell.
+        (Some(error), Some(CellError { traceback, line, column, .. })) => {
+            Some(CellError { traceback, line, column, ..error })
+        }
+        (imposed, own) => imposed.or(own),
+    };
+    match &mut outcome.error {
+        Some(error) => bound_error(error),
+        None => bound_value(outcome, reply, size(options.max_value_bytes)),
+    }
+}
+
+/// The error of a cell that did not end by itself.
+fn imposed_error(ending: &Ending, state: State, options: &Options) -> Option<CellError> {
+    let (mut error, advice) = match (ending.stop, &ending.end) {
+        (Some(Stop::Timeout(limit)), _) => {
+            let error = CellError::new("Timeout", format!("the cell ran for more than {} ms", limit.as_millis()));
+            (CellError { limit: Some("timeout_ms".into()), ..error }, " Do less in one cell, or raise timeout_ms.")
+        }
+        (Some(Stop::Cancel), _) => (CellError::new("Cancelled", "the cell was cancelled"), ""),
+        (Some(Stop::Reset), _) => {
+            (CellError::new("Cancelled", "the kernel was reset or closed while the cell ran"), "")
+        }
+        (Some(Stop::Memory(excess)), _) => (
+            CellError::limit_exceeded(Some("max_memory_bytes"), over_memory(excess)),
+            " Hold less at once, or raise max_memory_bytes.",
+        ),
+        (None, End::Died(exit)) => {
+            (CellError::new("KernelDied", format!("the kernel died ({exit})")), " See stderr for its last words.")
+        }
+        (None, _) => return None,
+    };
+    if let Some(Stop::Timeout(_) | Stop::Cancel) = ending.stop {
+        match &ending.end {
+            End::GivenUp => {
+                error.message +=
+                    &format!("; it did not stop within grace_ms ({}), so the kernel was killed", options.grace_ms)
+            }
+            End::Died(exit) => error.message += &format!("; the kernel then died ({exit})"),
+            End::Replied(_) => {}
+        }
+    }
+    Some(error.hinted(format!("{}{advice}", state_hint(state))))
+}
+
+fn state_hint(state: State) -> &'static str {
+    match state {
+        State::Kept => "The variables are kept.",
+        State::RolledBack => "The variables are as they were before this cell.",
+        State::Lost => "All variables are gone: define again what you need.",
+    }
+}
+
+fn bound_error(error: &mut CellError) {
+    if let Some(traceback) = error.traceback.as_mut().filter(|text| text.contains('\x1b')) {
+        *traceback = anstream::adapter::strip_str(traceback).to_string();
+    }
+    let optional = [&mut error.traceback, &mut error.limit, &mut error.hint].into_iter().flatten();
+    for text in [&mut error.name, &mut error.message].into_iter().chain(optional) {
+        shorten(text, MAX_ERROR_BYTES);
+    }
+}
+
+fn bound_value(outcome: &mut Outcome, reply: Reply, limit: usize) {
+    let Some(mut value) = reply.value else { return };
+    let keep = value.text.floor_char_boundary(limit);
+    let too_large = value.json.as_ref().is_some_and(|json| serde_json::to_writer(Room(limit), json).is_err());
+    if reply.cut || too_large || keep < value.text.len() {
+        outcome.omitted.value = ((value.text.len() - keep) as u64).max(1);
+        value.json = None;
+        value.text.truncate(keep);
+        value.text += "\n[... the value is larger than max_value_bytes ...]";
+    }
+    outcome.value = Some(value);
+}
+
+/// A writer that only counts, and fails past its room.
+struct Room(usize);
+
+impl io::Write for Room {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 = self.0.checked_sub(bytes.len()).ok_or(io::ErrorKind::FileTooLarge)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
