@@ -5,7 +5,7 @@ const { TOO_LARGE, quote, toJson } = require('./plain.js');
 
 // Taken now, so that a cell's patches and names can't reach them.
 const { Error, Promise, String, Symbol, SyntaxError } = globalThis;
-const { defineProperty, getOwnPropertyDescriptor } = Object;
+const { defineProperty, getOwnPropertyDescriptor, getPrototypeOf } = Object;
 const { apply } = Reflect;
 const { then } = Promise.prototype;
 const { slice } = String.prototype;
@@ -32,7 +32,7 @@ const MAX_CAUSES = 5;
  * @property {boolean} live False once the cell may not go on.
  * @property {(reply: string) => void} done
  * @property {{error: unknown, at: number}} [blamed] The last top-level `await` or `throw` that raised.
- * @property {number} [lastAt] Where the last expression is, once it has been evaluated.
+ * @property {number} [lastAt] Where the last expression is, once the cell has reached it.
  */
 
 /** Thrown to unwind a cell that has already ended. */
@@ -49,10 +49,17 @@ function clip(text) {
  * @param {any} error
  */
 function frames(error) {
+  /** @type {string} */
   const stack = typeof error?.stack === 'string' ? error.stack : '';
   const heading = typeof error?.message === 'string' && error.message ? stack.indexOf(`: ${error.message}\n`) : -1;
   const lines = stack.slice(heading < 0 ? 0 : heading + error.message.length).split('\n');
-  return lines.map((/** @type {string} */ line) => (line.startsWith('    at ') ? `${line}\n` : '')).join('');
+  const found = lines.filter((line) => line.startsWith('    at '));
+  // QuickJS begins with the constructors of an error's own classes, where nothing went wrong.
+  const makers = [];
+  for (let maker = error?.constructor; maker?.prototype instanceof Error; maker = getPrototypeOf(maker))
+    makers.push(`    at ${maker.name} (`);
+  while (makers.length && found[0]?.startsWith(makers.pop() ?? '')) found.shift();
+  return found.map((line) => `${line}\n`).join('');
 }
 
 /** @param {string[]} names */
@@ -70,7 +77,12 @@ function declare(names) {
     const old = getOwnPropertyDescriptor(global, name);
     // Assigning to a built-in that is a getter, such as `crypto`, would fail silently.
     if (!old || (old.configurable && !(old.writable && old.enumerable))) {
-      defineProperty(global, name, { value: old && global[name], writable: true, enumerable: true, configurable: true });
+      defineProperty(global, name, {
+        value: old && global[name],
+        writable: true,
+        enumerable: true,
+        configurable: true,
+      });
     }
   }
 }
@@ -100,7 +112,9 @@ function createCells(engine) {
     if (value === undefined) return '{}';
     const json = toJson(value, engine.maxValueBytes);
     const text = quote(apply(slice, engine.inspect(value), [0, engine.maxValueBytes + 2]));
-    return typeof json === 'string' ? `{"value":{"text":${text},"json":${json}}}` : `{"value":{"text":${text}},"cut":${json === TOO_LARGE}}`;
+    return typeof json === 'string'
+      ? `{"value":{"text":${text},"json":${json}}}`
+      : `{"value":{"text":${text}},"cut":${json === TOO_LARGE}}`;
   }
 
   /** @param {any} thrown */
@@ -119,7 +133,11 @@ function createCells(engine) {
     try {
       ({ name, message } = heading(thrown));
       stack = frames(thrown);
-      for (let cause = thrown?.cause, count = 0; cause !== undefined && count < MAX_CAUSES; cause = cause?.cause, count++) {
+      for (
+        let cause = thrown?.cause, count = 0;
+        cause !== undefined && count < MAX_CAUSES;
+        cause = cause?.cause, count++
+      ) {
         const about = heading(cause);
         stack += `Caused by: ${about.name}: ${clip(about.message)}\n${frames(cause)}`;
       }
@@ -183,10 +201,9 @@ function createCells(engine) {
       caught() {
         if (!run.live) throw ENDED;
       },
-      /** @type {<T>(at: number, value: T) => T} */
-      last(at, value) {
+      /** @param {number} at */
+      last(at) {
         run.lastAt = at;
-        return value;
       },
     };
   }
@@ -206,7 +223,10 @@ function createCells(engine) {
       // From a job of its own, the cell has no driver frames beneath it.
       engine.enter(() => {
         const result = apply(then, resolved(helpers(run)), [main]);
-        apply(then, result, [(/** @type {unknown} */ value) => engine.enter(() => finish(run, () => present(value))), fail]);
+        apply(then, result, [
+          (/** @type {unknown} */ value) => engine.enter(() => finish(run, () => present(value))),
+          fail,
+        ]);
       });
     } catch (thrown) {
       fail(thrown);

@@ -47,7 +47,8 @@ function field(holder, key) {
 /** @param {object} value */
 function isPlainObject(value) {
   const prototype = getPrototypeOf(value);
-  if ((prototype !== objectPrototype && prototype !== null) || apply(toString, value, []) !== '[object Object]') return false;
+  if ((prototype !== objectPrototype && prototype !== null) || apply(toString, value, []) !== '[object Object]')
+    return false;
   const symbols = getOwnPropertySymbols(value);
   for (let index = 0; index < symbols.length; index++) {
     if (getOwnPropertyDescriptor(value, symbols[index])?.enumerable) return false;

@@ -14,24 +14,14 @@ def boot() -> None:
     sys.path[:] = [entry for entry in user_path if entry.startswith(os.path.dirname(os.__file__))] + user_path
     from _json import make_scanner
 
-    hooks = dict(strict=True, object_hook=None, object_pairs_hook=None, parse_float=float, parse_int=int)
-    scan = make_scanner(type("Decoder", (), dict(hooks, parse_constant=None)))  # type: ignore[arg-type]
+    hooks = dict.fromkeys(["object_hook", "object_pairs_hook", "parse_constant"])
+    scan = make_scanner(type("Decoder", (), dict(hooks, strict=True, parse_float=float, parse_int=int)))  # type: ignore[arg-type]
     config = scan(sys.stdin.buffer.readline().decode(), 0)[0]
-    sources, private = config.pop("modules"), dict(vars(builtins))
+    # These globals will be the user's, so nothing that runs later may be defined here.
     package = sys.modules["_evalcell"] = type(sys)("_evalcell")
-
-    # A module is compiled at its first use, and sees the built-ins as they are now.
-    def load(name: str) -> object:
-        if name not in sources:
-            raise AttributeError(name)
-        module = type(sys)("_evalcell." + name)
-        vars(module).update(__builtins__=private, __package__="_evalcell")
-        run(build(sources[name], "<evalcell " + name + ">", "exec"), vars(module))
-        vars(package)[name] = module
-        return module
-
-    run, build = exec, compile
-    vars(package).update(__getattr__=load, __path__=[])
+    sources = config.pop("modules")
+    vars(package).update(__builtins__=dict(vars(builtins)), sources_by_name=sources)
+    exec(compile(sources["__init__"], "<evalcell __init__>", "exec"), vars(package))
     main = package.main
     sys.path[:] = ["", *user_path]
     main.serve(config, scan)

@@ -68,7 +68,7 @@ fn leaves(table: &Table) -> Vec<(Vec<&str>, &Value)> {
     for (key, value) in table {
         match value {
             Value::Object(inner) if key != "json" => {
-                found.extend(leaves(inner).into_iter().map(|(path, leaf)| ([&[&**key], &path[..]].concat(), leaf)))
+                found.extend(leaves(inner).into_iter().map(|(path, leaf)| ([&[&**key], &path[..]].concat(), leaf)));
             }
             _ => found.push((vec![&**key], value)),
         }

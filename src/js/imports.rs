@@ -12,7 +12,7 @@ pub(super) fn as_statement(import: &ImportDeclaration<'_>, source: &str) -> (Str
         let local = specifier.local().name;
         names.push(local.to_string());
         let export = match specifier {
-            Specifier::ImportSpecifier(named) => quote(&named.imported.name()),
+            Specifier::ImportSpecifier(one) => quote(&one.imported.name()),
             Specifier::ImportDefaultSpecifier(_) => quote("default"),
             Specifier::ImportNamespaceSpecifier(_) => {
                 whole = format!("{local}=");

@@ -117,7 +117,8 @@ fn finish<'a>(allocator: &'a Allocator, mut program: Program<'a>) -> Result<Pars
     let mut origins = Origins::default();
     let (mut generated, mut source) =
         (Lines::new(&printed.code, Columns::Utf16), Lines::new(program.source_text, Columns::Utf16));
-    for token in printed.map.iter().flat_map(|map| map.get_tokens()) {
+    let map = printed.map.unwrap_or_default();
+    for token in map.get_tokens() {
         let to = generated.offset(token.get_dst_line() as usize, token.get_dst_col() as usize);
         origins.add(to, source.offset(token.get_src_line() as usize, token.get_src_col() as usize), false);
     }

@@ -121,7 +121,7 @@ impl Rewriter<'_> {
     /// The statement at `span`, of which only `expression` matters.
     fn expression(&mut self, span: Span, expression: &Expression<'_>, is_value: bool) {
         let inner = expression.span();
-        let open = if is_value { format!("return {CELL}.last({},(", inner.start) } else { "void((".to_owned() };
+        let open = if is_value { format!("return({CELL}.last({}),(", inner.start) } else { "void((".to_owned() };
         self.splice.replace(span.start, inner.start, &open);
         self.visit_expression(expression);
         self.splice.replace(inner.end, span.end, "));");
@@ -134,7 +134,7 @@ impl Rewriter<'_> {
         self.splice.replace(span.start, exported.span().start, ";");
         match exported {
             ExportDefaultDeclarationKind::FunctionDeclaration(function) if function.id.is_some() => {
-                self.hoist(function)
+                self.hoist(function);
             }
             ExportDefaultDeclarationKind::ClassDeclaration(class) if class.id.is_some() => self.assign_class(class),
             _ => self.splice.replace(exported.span().start, span.end, ""),

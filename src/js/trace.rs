@@ -13,8 +13,18 @@ use crate::outcome::CellError;
 /// Each frame costs a pass over its cell, and a cell can make a stack of any length.
 const MAX_FRAMES: usize = 100;
 /// Marks of a frame that belongs to a driver or an engine.
-const INTERNAL: [&str; 8] =
-    ["evalcell:", "node:internal", "node:vm", "[eval]", "(native", "native:", "(unknown", "(<anonymous>)"];
+const INTERNAL: [&str; 10] = [
+    "evalcell:",
+    "node:internal",
+    "(internal:",
+    "<parse>",
+    "node:vm",
+    "[eval]",
+    "(native)",
+    "native:",
+    "(unknown",
+    "(<anonymous>)",
+];
 
 /// What is kept of a cell.
 pub(super) struct Record {

@@ -105,7 +105,7 @@ mod tests {
             let (head, tail) = text.split_once(&format!("[... {omitted} bytes omitted ...]\n")).unwrap();
             prop_assert_eq!(omitted, (start - end) as u64);
             prop_assert_eq!(tail, &whole[start..]);
-            prop_assert!(head == &whole[..end] || head == format!("{}\n", &whole[..end]));
+            prop_assert!(head == &whole[..end] || head.strip_suffix('\n') == Some(&whole[..end]));
             prop_assert!(head.is_empty() || head.ends_with('\n'));
         }
 

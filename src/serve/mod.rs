@@ -89,7 +89,8 @@ async fn handle(server: &mut Server, outbox: &Outbox, line: Line) {
                 .fail(PARSE_ERROR, &invalid(format!("the line is not JSON: {cause}; send one message a line")));
         }
         _ => {
-            return responder.fail(INVALID_REQUEST, &invalid("a message is one JSON object; batches are not supported"));
+            return responder
+                .fail(INVALID_REQUEST, &invalid("a message is one JSON object; batches are not supported"));
         }
     };
     let id = envelope.id.map(rpc::read_id);

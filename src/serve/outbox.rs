@@ -21,7 +21,7 @@ impl Outbox {
             for line in queued {
                 let written = output.write_all(&line).and_then(|()| output.flush());
                 shared.send_modify(|backlog| {
-                    *backlog = backlog.filter(|_| written.is_ok()).map(|bytes| bytes - line.len())
+                    *backlog = backlog.filter(|_| written.is_ok()).map(|bytes| bytes - line.len());
                 });
             }
         });

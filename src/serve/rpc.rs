@@ -83,7 +83,7 @@ impl Responder {
             (Ok(result), Some(id)) => self.outbox.send(&Success { jsonrpc: "2.0", id, result }),
             (Ok(_), None) => {}
             (Err(error), _) => {
-                self.fail(if error.kind() == ErrorKind::InvalidParams { INVALID_PARAMS } else { SERVER_ERROR }, &error)
+                self.fail(if error.kind() == ErrorKind::InvalidParams { INVALID_PARAMS } else { SERVER_ERROR }, &error);
             }
         }
     }

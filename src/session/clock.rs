@@ -22,6 +22,7 @@ pub(super) enum Stop {
 }
 
 /// What became of the instance.
+#[expect(clippy::large_enum_variant, reason = "a reply is the usual case")]
 pub(super) enum End {
     Replied(Reply),
     Died(Exit),

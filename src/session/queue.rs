@@ -185,7 +185,7 @@ impl Queue {
             State::Lost => shared.news.loss = Some(format!("abandoned cell {} ended the kernel: {why}", outcome.cell)),
             State::RolledBack => {
                 shared.news.notes =
-                    [vec![format!("Abandoned cell {} was rolled back.", outcome.cell)], outcome.notes].concat()
+                    [vec![format!("Abandoned cell {} was rolled back.", outcome.cell)], outcome.notes].concat();
             }
             State::Kept => {}
         }

@@ -91,7 +91,7 @@ fn imposed_error(ending: &Ending, state: State, options: &Options) -> Option<Cel
         match &ending.end {
             End::GivenUp => {
                 error.message +=
-                    &format!("; it did not stop within grace_ms ({}), so the kernel was killed", options.grace_ms)
+                    &format!("; it did not stop within grace_ms ({}), so the kernel was killed", options.grace_ms);
             }
             End::Died(exit) => error.message += &format!("; the kernel then died ({exit})"),
             End::Replied(_) => {}

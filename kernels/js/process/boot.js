@@ -4,7 +4,7 @@
   const { compileFunction } = require('node:vm');
   const { posix } = require('node:path');
   const chunks = [];
-  for (let last = 0; last !== 10; ) {
+  for (let last = 0; last !== 10;) {
     const chunk = Buffer.allocUnsafe(65536);
     const size = readSync(0, chunk);
     if (!size) return;

@@ -47,6 +47,15 @@ function open(wire, interrupted) {
     }
   }
 
+  // The guard's frames would be in every stack that a cell prints.
+  const { prepareStackTrace } = Error;
+  Error.prepareStackTrace = (error, sites) => {
+    const end = sites.findIndex(
+      (site) => site.getFunctionName() === 'drainMicrotasks' || site.getFileName()?.startsWith('evalcell:process/bun'),
+    );
+    return prepareStackTrace?.(error, end < 0 ? sites : sites.slice(0, end));
+  };
+
   for (const name of ['setTimeout', 'setInterval', 'setImmediate']) {
     const apart = Reflect.get(globalThis, name);
     /** @type {(callback: unknown, ...rest: unknown[]) => unknown} */
@@ -79,7 +88,6 @@ function open(wire, interrupted) {
         });
       next();
     },
-    recover() {},
   };
 }
 

@@ -13,6 +13,7 @@ new Socket({ fd: workerData.control, readable: true, writable: false }).on('data
   // Node waits at its exit for a session that is still connected.
   const session = new Session();
   session.connectToMainThread();
+  session.post('Runtime.evaluate', { expression: '__evalcellLeave()' });
   session.post('Runtime.terminateExecution', () => {
     session.disconnect();
     say('terminated');

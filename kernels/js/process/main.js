@@ -18,7 +18,6 @@ const { Buffer, Number, SyntaxError, process, setImmediate } = globalThis;
  * @property {{version: string, control?: boolean}} about
  * @property {(resume: () => void) => void} enter
  * @property {(take: (bytes: Buffer) => void, end: () => void) => void} listen
- * @property {() => void} recover Runs at each stop.
  */
 
 /** @type {(source: string, file: string) => unknown} */
@@ -45,7 +44,13 @@ function installModules() {
   const load = module.exports;
   module.exports = {};
   const require = Module.createRequire(filename);
-  for (const [name, value] of Object.entries({ require, module, exports: module.exports, __dirname: cwd, __filename: filename })) {
+  for (const [name, value] of Object.entries({
+    require,
+    module,
+    exports: module.exports,
+    __dirname: cwd,
+    __filename: filename,
+  })) {
     Object.defineProperty(globalThis, name, { value, configurable: true, writable: true, enumerable: false });
   }
   return { load, meta: { url: pathToFileURL(filename).href, dirname: cwd, filename } };
@@ -61,8 +66,17 @@ function serve(boot) {
   const wire = openWire(boot);
   // `fork` and workers would run the driver again.
   process.execArgv = process.execArgv.slice(0, -3);
-  const platform = process.versions.bun ? require('./bun.js').open(wire, () => cells.stop()) : require('./node.js').open(wire, boot);
-  const cells = createCells({ evaluate, inspect, enter: platform.enter, hint: () => undefined, maxValueBytes: boot.max_value_bytes, ...installModules() });
+  const platform = process.versions.bun
+    ? require('./bun.js').open(wire, () => cells.stop())
+    : require('./node.js').open(wire, boot);
+  const cells = createCells({
+    evaluate,
+    inspect,
+    enter: platform.enter,
+    hint: () => undefined,
+    maxValueBytes: boot.max_value_bytes,
+    ...installModules(),
+  });
 
   // Between `process.exit` and the reply, handlers may catch its exception. A real exit would not run them.
   let exiting = false;
@@ -75,7 +89,10 @@ function serve(boot) {
   };
   /** @param {unknown} thrown */
   const report = (thrown) => writeAll(2, Buffer.from(cells.uncaught(thrown)));
-  process.on('uncaughtException', report).on('unhandledRejection', report).on('SIGINT', () => {});
+  process
+    .on('uncaughtException', report)
+    .on('unhandledRejection', report)
+    .on('SIGINT', () => {});
 
   /** @type {(id: number, reply: string) => void} */
   const answer = (id, reply) => {
@@ -92,7 +109,6 @@ function serve(boot) {
       cells.start(request, (reply) => setImmediate(answer, request.id, reply));
     } else if (request) {
       cells.stop();
-      platform.recover();
       answer(request.id, '{}');
     }
   };

@@ -18,8 +18,15 @@ function installStreams(isMuted) {
       _isStdio: true,
       /** @type {(data: unknown, encoding?: any, callback?: any) => boolean} */
       write(data, encoding, callback) {
-        if (typeof data !== 'string' && !(data instanceof Uint8Array)) throw new TypeError('write takes a string or bytes');
-        if (!isMuted()) writeAll(fd, typeof data === 'string' ? Buffer.from(data, typeof encoding === 'string' ? /** @type {BufferEncoding} */ (encoding) : 'utf8') : data);
+        if (typeof data !== 'string' && !(data instanceof Uint8Array))
+          throw new TypeError('write takes a string or bytes');
+        if (!isMuted())
+          writeAll(
+            fd,
+            typeof data === 'string'
+              ? Buffer.from(data, typeof encoding === 'string' ? /** @type {BufferEncoding} */ (encoding) : 'utf8')
+              : data,
+          );
         const done = typeof encoding === 'function' ? encoding : callback;
         if (done) nextTick(done);
         return true;

@@ -28,7 +28,7 @@ const never = new Int32Array(new SharedArrayBuffer(4));
  * @param {Uint8Array} bytes
  */
 function writeAll(descriptor, bytes) {
-  for (let done = 0, pause = 0.05; done < bytes.length; ) {
+  for (let done = 0, pause = 0.05; done < bytes.length;) {
     try {
       done += writeSync(descriptor, bytes, done);
     } catch (error) {
@@ -67,7 +67,8 @@ function openWire({ marker, frame_bytes: frameBytes }) {
     stdout,
     send,
     /** @param {object} about */
-    greet: (about) => send(JSON.stringify({ ready: { wire: VERSION, pid: process.pid, path: process.execPath, ...about } })),
+    greet: (about) =>
+      send(JSON.stringify({ ready: { wire: VERSION, pid: process.pid, path: process.execPath, ...about } })),
     /** @type {(id: number, reply: string) => void} */
     answer(id, reply) {
       writeAll(stderr, from(`${marker}=${id}\n`));
@@ -81,7 +82,9 @@ function openWire({ marker, frame_bytes: frameBytes }) {
       const lines = [];
       let start = 0;
       for (let end; (end = bytes.indexOf(LF, start)) >= 0; start = end + 1) {
-        const line = unread.length ? concat([...unread, bytes.subarray(start, end)]).toString() : bytes.toString('utf8', start, end);
+        const line = unread.length
+          ? concat([...unread, bytes.subarray(start, end)]).toString()
+          : bytes.toString('utf8', start, end);
         unread = [];
         try {
           lines[lines.length] = parse(line);

@@ -3,8 +3,30 @@
 // oxlint-disable-next-line no-unused-expressions
 (/** @type {Host} */ host) => {
   const builtIns = {
-    Array, ArrayBuffer, BigInt, Boolean, DOMException, DataView, Date, Error, JSON, Map, Math, Number, Object, Promise,
-    RangeError, Reflect, RegExp, Set, String, Symbol, TypeError, Uint8Array, host, performance,
+    Array,
+    ArrayBuffer,
+    BigInt,
+    Boolean,
+    DOMException,
+    DataView,
+    Date,
+    Error,
+    JSON,
+    Map,
+    Math,
+    Number,
+    Object,
+    Promise,
+    RangeError,
+    Reflect,
+    RegExp,
+    Set,
+    String,
+    Symbol,
+    TypeError,
+    Uint8Array,
+    host,
+    performance,
   };
   const head = `({${Object.keys(builtIns)}}) => function (module, require) {`;
   /** @type {Record<string, {exports: any}>} */

@@ -14,11 +14,15 @@ const starts = new Map();
  * @param {unknown} value
  * @returns {string}
  */
-const show = (value) => ((typeof value === 'number' && value !== 0) || typeof value === 'boolean' ? `${value}` : require('./inspect.js').inspect(value));
+const show = (value) =>
+  (typeof value === 'number' && value !== 0) || typeof value === 'boolean'
+    ? `${value}`
+    : require('./inspect.js').inspect(value);
 
 /** @param {unknown[]} args */
 function format(args) {
-  if (args.length > 1 && typeof args[0] === 'string' && args[0].includes('%')) return require('./format.js').format(args[0], args.slice(1));
+  if (args.length > 1 && typeof args[0] === 'string' && args[0].includes('%'))
+    return require('./format.js').format(args[0], args.slice(1));
   let text = '';
   for (let index = 0; index < args.length; index++) {
     const arg = args[index];
@@ -28,7 +32,8 @@ function format(args) {
 }
 
 /** @type {(descriptor: number, text: string) => void} */
-const print = (descriptor, text) => host.write(descriptor, wellFormed(`${indent ? indent + text.replaceAll('\n', `\n${indent}`) : text}\n`));
+const print = (descriptor, text) =>
+  host.write(descriptor, wellFormed(`${indent ? indent + text.replaceAll('\n', `\n${indent}`) : text}\n`));
 
 /** @param {unknown[]} args */
 const log = (...args) => print(1, format(args));
@@ -66,7 +71,8 @@ const console = {
   /** @type {(value: unknown, options?: object) => void} */
   dir: (value, options) => print(1, require('./inspect.js').inspect(value, { customInspect: false, ...options })),
   /** @type {(rows: unknown, columns?: string[]) => void} */
-  table: (rows, columns) => (typeof rows === 'object' && rows !== null ? print(1, require('./table.js').table(rows, columns)) : log(rows)),
+  table: (rows, columns) =>
+    typeof rows === 'object' && rows !== null ? print(1, require('./table.js').table(rows, columns)) : log(rows),
   /** @param {unknown[]} args */
   trace(...args) {
     const frames = (new Error().stack ?? '').split('\n').filter((frame) => frame.includes('<cell '));

@@ -18,7 +18,8 @@ function unfinished(bytes) {
 /** @param {unknown} input */
 function asBytes(input) {
   if (ArrayBuffer.isView(input)) return new Uint8Array(input.buffer, input.byteOffset, input.byteLength);
-  if (Object(input) === input && host.classOf(Object(input)).endsWith('ArrayBuffer')) return new Uint8Array(Object(input));
+  if (Object(input) === input && host.classOf(Object(input)).endsWith('ArrayBuffer'))
+    return new Uint8Array(Object(input));
   throw new TypeError('The "input" argument must be an ArrayBuffer or a view of one');
 }
 
@@ -45,7 +46,8 @@ class TextDecoder {
   #begun = false;
 
   constructor(label = 'utf-8', { fatal = false, ignoreBOM = false } = {}) {
-    if (!/^\s*(unicode-1-1-)?utf-?8\s*$/i.test(label)) throw new RangeError(`The "${label}" encoding is not supported: QuickJS has only UTF-8`);
+    if (!/^\s*(unicode-1-1-)?utf-?8\s*$/i.test(label))
+      throw new RangeError(`The "${label}" encoding is not supported: QuickJS has only UTF-8`);
     this.encoding = 'utf-8';
     this.fatal = Boolean(fatal);
     this.ignoreBOM = Boolean(ignoreBOM);

@@ -12,7 +12,9 @@ function hasOwnText(value) {
 /** @param {any} value */
 function asString(value) {
   if (typeof value === 'number' || typeof value === 'bigint') return inspect(value);
-  return typeof value === 'object' && value !== null && !hasOwnText(value) ? inspect(value, { depth: 0 }) : String(value);
+  return typeof value === 'object' && value !== null && !hasOwnText(value)
+    ? inspect(value, { depth: 0 })
+    : String(value);
 }
 
 /** @param {any} value */

@@ -33,7 +33,8 @@ const isIndex = (key) => typeof key === 'string' && /^(0|[1-9]\d*)$/.test(key) &
 function className(value) {
   for (let link = value; link; link = getPrototypeOf(link)) {
     const maker = getOwnPropertyDescriptor(link, 'constructor')?.value;
-    if (typeof maker === 'function' && maker.name && Object.prototype.isPrototypeOf.call(maker.prototype ?? {}, value)) return `${maker.name}`;
+    if (typeof maker === 'function' && maker.name && Object.prototype.isPrototypeOf.call(maker.prototype ?? {}, value))
+      return `${maker.name}`;
   }
   return getPrototypeOf(value) ? 'Object <Complex prototype>' : null;
 }
@@ -52,7 +53,9 @@ function functionLead(value, kind) {
 function errorLead(error, name) {
   const title = name?.endsWith('Error') && error.name === 'Error' ? name : `${error.name}`;
   const heading = error.message ? `${title}: ${error.message}` : title;
-  const frames = `${error.stack ?? ''}`.split('\n').filter((frame) => frame.startsWith('    at ') && !frame.includes('evalcell:'));
+  const frames = `${error.stack ?? ''}`
+    .split('\n')
+    .filter((frame) => frame.startsWith('    at ') && !/evalcell:|\(native\)/.test(frame));
   return frames.length ? [heading, ...frames].join('\n') : `[${heading}]`;
 }
 
@@ -77,11 +80,16 @@ class Printer {
     if (typeof value === 'bigint') return `${value}n`;
     if (Object(value) !== value) return Object.is(value, -0) ? '-0' : String(value);
     const shown = value;
-    for (let target; (target = host.proxyTarget(value)); ) value = target;
+    for (let target; (target = host.proxyTarget(value));) value = target;
     const custom = this.options.customInspect && value[CUSTOM];
     if (typeof custom === 'function' && value.constructor?.prototype !== value) {
       const left = this.options.depth - depth;
-      const result = custom.call(shown, left, { ...this.options, depth: left, stylize: (/** @type {string} */ text) => text }, inspect);
+      const result = custom.call(
+        shown,
+        left,
+        { ...this.options, depth: left, stylize: (/** @type {string} */ text) => text },
+        inspect,
+      );
       if (result !== shown) return typeof result === 'object' ? this.print(result, depth) : this.indented(`${result}`);
     }
     if (!this.path.includes(value)) return this.object(value, depth);
@@ -129,7 +137,8 @@ class Printer {
   some(all, size, print) {
     const items = [];
     for (const item of all) {
-      if (items.length >= this.options.maxArrayLength) return [...items, `... ${counted(size - items.length, 'more item')}`];
+      if (items.length >= this.options.maxArrayLength)
+        return [...items, `... ${counted(size - items.length, 'more item')}`];
       items.push(print(item));
     }
     return items;
@@ -160,30 +169,55 @@ class Printer {
     const print = (item) => this.inner(item, depth);
     const plain = name === kind ? '' : title();
     if (typeof value === 'function') return { lead: functionLead(value, kind) };
-    if (hasOwn(BOXES, kind)) return { lead: `[${kind}: ${this.print(BOXES[kind].prototype.valueOf.call(value), depth)}]` };
+    if (hasOwn(BOXES, kind))
+      return { lead: `[${kind}: ${this.print(BOXES[kind].prototype.valueOf.call(value), depth)}]` };
     if (kind === 'Error' || kind === 'DOMException') {
-      return { lead: this.indented(errorLead(value, name)), shown: ['cause', 'errors'].filter((key) => hasOwn(value, key)) };
+      return {
+        lead: this.indented(errorLead(value, name)),
+        shown: ['cause', 'errors'].filter((key) => hasOwn(value, key)),
+      };
     }
-    if (kind === 'Array' || kind === 'Arguments') {
-      const open = kind === 'Arguments' ? '[Arguments] [' : `${plain && title(`(${value.length})`)}[`;
+    if (kind === 'Array') {
+      const open = `${plain && title(`(${value.length})`)}[`;
       return { open, close: ']', isList: true, items: () => this.elements(value, depth) };
     }
     if (ArrayBuffer.isView(value) && kind !== 'DataView') {
       const list = /** @type {Uint8Array} */ (value);
-      return { open: `${title(`(${list.length})`)}[`, close: ']', isList: true, items: () => this.some(list, list.length, print) };
+      return {
+        open: `${title(`(${list.length})`)}[`,
+        close: ']',
+        isList: true,
+        items: () => this.some(list, list.length, print),
+      };
     }
     const open = `${title()}{`;
     switch (kind) {
       case 'Date':
-        return { lead: plain + (Number.isNaN(Date.prototype.getTime.call(value)) ? 'Invalid Date' : Date.prototype.toISOString.call(value)) };
+        return {
+          lead:
+            plain +
+            (Number.isNaN(Date.prototype.getTime.call(value))
+              ? 'Invalid Date'
+              : Date.prototype.toISOString.call(value)),
+        };
       case 'RegExp':
         return { lead: plain + RegExp.prototype.toString.call(value) };
       case 'Set':
-        return { open: `${title(`(${value.size})`)}{`, items: value.size ? () => this.some(Set.prototype.values.call(value), value.size, print) : undefined };
+        return {
+          open: `${title(`(${value.size})`)}{`,
+          items: value.size ? () => this.some(Set.prototype.values.call(value), value.size, print) : undefined,
+        };
       case 'Map': {
-        const items = () => this.some(Map.prototype.entries.call(value), value.size, ([key, item]) => `${print(key)} => ${print(item)}`);
+        const items = () =>
+          this.some(Map.prototype.entries.call(value), value.size, ([key, item]) => `${print(key)} => ${print(item)}`);
         return { open: `${title(`(${value.size})`)}{`, items: value.size ? items : undefined };
       }
+      case 'Arguments':
+        return { open: '[Arguments] {' };
+      case 'Map Iterator':
+      case 'Set Iterator':
+        // There is no way to look at its items without using them up.
+        return { open: `[${kind}] {`, items: () => ['<items unknown>'] };
       case 'WeakSet':
       case 'WeakMap':
         return { open, items: () => ['<items unknown>'] };
@@ -191,13 +225,19 @@ class Printer {
         return { open, items: () => [print(value.deref())] };
       case 'Promise': {
         const [fulfilled, result] = host.promiseState(value);
-        return { open, items: () => [fulfilled === undefined ? '<pending>' : (fulfilled ? '' : '<rejected> ') + print(result)] };
+        return {
+          open,
+          items: () => [fulfilled === undefined ? '<pending>' : (fulfilled ? '' : '<rejected> ') + print(result)],
+        };
       }
       case 'ArrayBuffer':
       case 'SharedArrayBuffer':
         return { open, items: () => [this.bytes(value), `byteLength: ${value.byteLength}`] };
       case 'DataView':
-        return { open, items: () => ['byteLength', 'byteOffset', 'buffer'].map((key) => `${key}: ${print(value[key])}`) };
+        return {
+          open,
+          items: () => ['byteLength', 'byteOffset', 'buffer'].map((key) => `${key}: ${print(value[key])}`),
+        };
       default:
         return { open: open === 'Object {' ? '{' : open };
     }
@@ -206,7 +246,9 @@ class Printer {
   /** @param {ArrayBuffer} buffer */
   bytes(buffer) {
     const shown = Math.min(buffer.byteLength, this.options.maxArrayLength);
-    const hex = Array.from(shown ? new Uint8Array(buffer, 0, shown) : [], (byte) => byte.toString(16).padStart(2, '0')).join(' ');
+    const hex = Array.from(shown ? new Uint8Array(buffer, 0, shown) : [], (byte) =>
+      byte.toString(16).padStart(2, '0'),
+    ).join(' ');
     return `[Uint8Contents]: <${hex}${shown < buffer.byteLength ? ` ... ${counted(buffer.byteLength - shown, 'more byte')}` : ''}>`;
   }
 
@@ -215,18 +257,35 @@ class Printer {
     const kind = host.classOf(value);
     const name = kind.includes('Generator') && typeof value !== 'function' ? 'Object' : className(value);
     const tag = value[Symbol.toStringTag];
-    const suffix = typeof tag === 'string' && tag && tag !== name && !getOwnPropertyDescriptor(value, Symbol.toStringTag)?.enumerable ? `[${tag}] ` : '';
-    const title = (size = '') => (name === null ? `[${kind}${size}: null prototype] ${suffix}` : `${name}${size} ${suffix}`);
-    const { lead = '', open = '{', close = '}', items, isList, shown = [] } = this.shape(value, kind, name, title, depth);
+    const suffix =
+      typeof tag === 'string' && tag && tag !== name && !getOwnPropertyDescriptor(value, Symbol.toStringTag)?.enumerable
+        ? `[${tag}] `
+        : '';
+    const title = (size = '') =>
+      name === null ? `[${kind}${size}: null prototype] ${suffix}` : `${name}${size} ${suffix}`;
+    const {
+      lead = '',
+      open = '{',
+      close = '}',
+      items,
+      isList,
+      shown = [],
+    } = this.shape(value, kind, name, title, depth);
 
     const indexed = isList || kind === 'String';
     // Listing the keys of a long array would cost more than all that is shown of it.
     const own = indexed && value.length > 10000 ? [] : Reflect.ownKeys(value);
     const keys = own.filter((key) => !(indexed && isIndex(key)) && getOwnPropertyDescriptor(value, key)?.enumerable);
-    const visible = keys.filter((key) => kind !== 'Error' || !['name', 'message', 'stack'].includes(/** @type {string} */ (key)) || !lead.includes(value[key]));
+    const visible = keys.filter(
+      (key) =>
+        kind !== 'Error' ||
+        !['name', 'message', 'stack'].includes(/** @type {string} */ (key)) ||
+        !lead.includes(value[key]),
+    );
     visible.push(...shown.filter((key) => !keys.includes(key)));
     if (!visible.length && (!items || (isList && !value.length))) return lead || open + close;
-    if (depth > this.options.depth) return kind === 'RegExp' ? lead : name === null ? title().trimEnd() : `[${title().trimEnd()}]`;
+    if (depth > this.options.depth)
+      return kind === 'RegExp' ? lead : name === null ? title().trimEnd() : `[${title().trimEnd()}]`;
 
     this.path.push(value);
     this.deepest = depth;
@@ -236,19 +295,32 @@ class Printer {
     const { indent, options } = this;
     let entries = listed;
     if (isList && listed.length > 6) {
-      const alignRight = listed.every((_, index) => typeof value[index] === 'number' || typeof value[index] === 'bigint');
-      entries = inColumns(listed, { indent, breakLength: options.breakLength, hasMore: listed.length > options.maxArrayLength, alignRight });
+      const alignRight = listed.every(
+        (_, index) => typeof value[index] === 'number' || typeof value[index] === 'bigint',
+      );
+      entries = inColumns(listed, {
+        indent,
+        breakLength: options.breakLength,
+        hasMore: listed.length > options.maxArrayLength,
+        alignRight,
+      });
     }
     const mark = this.cyclic.includes(value) ? `<ref *${this.cyclic.indexOf(value) + 1}>` : '';
     const mayJoin = this.deepest - depth < 3 && entries.length === listed.length;
-    return enclose({ lead: [mark, lead].filter(Boolean).join(' '), open, close, entries }, { indent, breakLength: options.breakLength, mayJoin });
+    return enclose(
+      { lead: [mark, lead].filter(Boolean).join(' '), open, close, entries },
+      { indent, breakLength: options.breakLength, mayJoin },
+    );
   }
 }
 
 /** @type {(value: unknown, options?: Record<string, unknown>) => string} */
 function inspect(value, options = {}) {
   const given = Object.entries(options).map(([name, setting]) => [name, setting === null ? Infinity : setting]);
-  return new Printer({ ...DEFAULTS, ...Object.fromEntries(given.filter(([, setting]) => setting !== undefined)) }).print(value, 0);
+  return new Printer({
+    ...DEFAULTS,
+    ...Object.fromEntries(given.filter(([, setting]) => setting !== undefined)),
+  }).print(value, 0);
 }
 
-module.exports = { CUSTOM, inspect };
+module.exports = { inspect };

@@ -1,7 +1,8 @@
 // Where `util.inspect` breaks its lines, and how it quotes a string.
 'use strict';
 
-const WIDE = /[\u1100-\u115f\u2e80-\u303e\u3040-\ua4cf\uac00-\ud7a3\uf900-\ufaff\ufe30-\ufe6f\uff01-\uff60\uffe0-\uffe6\u{20000}-\u{3fffd}\p{Emoji_Presentation}]/u;
+const WIDE =
+  /[\u1100-\u115f\u2e80-\u303e\u3040-\ua4cf\uac00-\ud7a3\uf900-\ufaff\ufe30-\ufe6f\uff01-\uff60\uffe0-\uffe6\u{20000}-\u{3fffd}\p{Emoji_Presentation}]/u;
 const INVISIBLE = /[\p{Mn}\p{Me}\p{Cc}\p{Cf}]/u;
 /** @type {Record<string, string>} */
 const ESCAPES = { '\b': '\\b', '\t': '\\t', '\n': '\\n', '\f': '\\f', '\r': '\\r', '\\': '\\\\' };
@@ -21,7 +22,10 @@ function width(text) {
 function escape(text) {
   return text.replace(/[\p{Cc}\p{Cs}\\]/gu, (character) => {
     const code = character.charCodeAt(0);
-    return ESCAPES[character] ?? (code > 255 ? `\\u${code.toString(16)}` : `\\x${code.toString(16).toUpperCase().padStart(2, '0')}`);
+    return (
+      ESCAPES[character] ??
+      (code > 255 ? `\\u${code.toString(16)}` : `\\x${code.toString(16).toUpperCase().padStart(2, '0')}`)
+    );
   });
 }
 
@@ -73,7 +77,8 @@ function inColumns(items, { indent, breakLength, hasMore, alignRight }) {
 function enclose({ lead, open, close, entries }, { indent, breakLength, mayJoin }) {
   const start = lead ? `${lead} ${open}` : open;
   const length = entries.reduce((sum, entry) => sum + entry.length + 2, indent + open.length + lead.length + 10);
-  if (mayJoin && length <= breakLength && ![lead, ...entries].some((text) => text.includes('\n'))) return `${start} ${entries.join(', ')} ${close}`;
+  if (mayJoin && length <= breakLength && ![lead, ...entries].some((text) => text.includes('\n')))
+    return `${start} ${entries.join(', ')} ${close}`;
   const margin = `\n${' '.repeat(indent)}`;
   return `${start}${margin}  ${entries.join(`,${margin}  `)}${margin}${close}`;
 }

@@ -9,12 +9,15 @@ const { fire, timers } = require('./timers.js');
 const { defineProperty } = Object;
 const global = globalThis;
 
-const ELSEWHERE = 'QuickJS has no files, network, processes or modules. Run the cell in the node, bun or python kernel.';
-const MISSING = /^(require|process|fetch|Buffer|module|exports|__dirname|__filename|Bun|Deno|XMLHttpRequest) is not defined$/;
+const ELSEWHERE =
+  'QuickJS has no files, network, processes or modules. Run the cell in the node, bun or python kernel.';
+const MISSING =
+  /^(require|process|fetch|Buffer|module|exports|__dirname|__filename|Bun|Deno|XMLHttpRequest) is not defined$/;
 const NO_MODULES = 'QuickJS has no modules';
 
 /** @type {(name: string, value: unknown) => void} */
-const define = (name, value) => void defineProperty(global, name, { value, writable: true, configurable: true, enumerable: false });
+const define = (name, value) =>
+  void defineProperty(global, name, { value, writable: true, configurable: true, enumerable: false });
 
 for (const [name, value] of Object.entries({ console, print: console.log, ...timers })) define(name, value);
 /** @type {Record<string, () => any>} */

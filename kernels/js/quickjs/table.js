@@ -15,12 +15,18 @@ function cell(value) {
  * @type {(data: any, only?: string[]) => string[][]}
  */
 function grid(data, only) {
-  if (data instanceof Map) return [['(iteration index)', 'Key', 'Values'], ...[...data].map((pair, index) => [index, ...pair].map(cell))];
-  if (data instanceof Set) return [['(iteration index)', 'Values'], ...[...data].map((item, index) => [index, item].map(cell))];
+  if (data instanceof Map)
+    return [['(iteration index)', 'Key', 'Values'], ...[...data].map((pair, index) => [index, ...pair].map(cell))];
+  if (data instanceof Set)
+    return [['(iteration index)', 'Values'], ...[...data].map((item, index) => [index, item].map(cell))];
   const rows = Object.entries(data);
   /** @param {unknown} row */
   const isRecord = (row) => Object(row) === row;
-  const fields = only ?? Object.keys(Object.fromEntries(rows.flatMap(([, row]) => (isRecord(row) ? Object.keys(row).map((key) => [key, 0]) : []))));
+  const fields =
+    only ??
+    Object.keys(
+      Object.fromEntries(rows.flatMap(([, row]) => (isRecord(row) ? Object.keys(row).map((key) => [key, 0]) : []))),
+    );
   const hasValues = !only && !rows.every(([, row]) => isRecord(row));
   const body = rows.map(([index, row]) => [
     index,
@@ -34,7 +40,9 @@ function grid(data, only) {
 function table(data, only) {
   const rows = grid(data, only);
   const widths = rows[0].map((_, column) => rows.reduce((most, row) => Math.max(most, width(row[column])), 0));
-  const [heading, ...body] = rows.map((row) => `│ ${row.map((text, column) => text + ' '.repeat(widths[column] - width(text))).join(' │ ')} │`);
+  const [heading, ...body] = rows.map(
+    (row) => `│ ${row.map((text, column) => text + ' '.repeat(widths[column] - width(text))).join(' │ ')} │`,
+  );
   /** @param {string} joints */
   const rule = (joints) => joints[0] + widths.map((each) => '─'.repeat(each + 2)).join(joints[1]) + joints[2];
   return [rule('┌┬┐'), heading, rule('├┼┤'), ...body, rule('└┴┘')].join('\n');

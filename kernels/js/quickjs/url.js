@@ -4,7 +4,19 @@
 const { wellFormed } = require('../plain.js');
 
 const CUSTOM = Symbol.for('nodejs.util.inspect.custom');
-const PARTS = ['href', 'origin', 'protocol', 'username', 'password', 'host', 'hostname', 'port', 'pathname', 'search', 'hash'];
+const PARTS = [
+  'href',
+  'origin',
+  'protocol',
+  'username',
+  'password',
+  'host',
+  'hostname',
+  'port',
+  'pathname',
+  'search',
+  'hash',
+];
 const SEARCH = PARTS.indexOf('search');
 
 /** @param {unknown} value */
@@ -13,7 +25,11 @@ const asText = (value) => wellFormed(`${value}`);
 /** @param {string} text */
 function unescape(text) {
   /** @param {string} run */
-  const decode = (run) => host.decode(Uint8Array.from(run.slice(1).split('%'), (hex) => Number.parseInt(hex, 16)), false) ?? '';
+  const decode = (run) =>
+    host.decode(
+      Uint8Array.from(run.slice(1).split('%'), (hex) => Number.parseInt(hex, 16)),
+      false,
+    ) ?? '';
   return text.replaceAll('+', ' ').replace(/(%[\da-f]{2})+/gi, decode);
 }
 
@@ -26,10 +42,14 @@ function escape(text) {
 
 /** @param {string} query */
 function parseQuery(query) {
-  return query.replace(/^\?/, '').split('&').filter(Boolean).map((pair) => {
-    const [name, ...value] = pair.split('=');
-    return [unescape(name), unescape(value.join('='))];
-  });
+  return query
+    .replace(/^\?/, '')
+    .split('&')
+    .filter(Boolean)
+    .map((pair) => {
+      const [name, ...value] = pair.split('=');
+      return [unescape(name), unescape(value.join('='))];
+    });
 }
 
 /** @type {(params: URLSearchParams, query: string, changed: (query: string) => void) => void} */
@@ -52,7 +72,8 @@ class URLSearchParams {
   constructor(init = '') {
     if (Object(init) !== init) this.#pairs = parseQuery(asText(init ?? ''));
     else this.#pairs = [...(init[Symbol.iterator] ? init : Object.entries(init))].map((pair) => [...pair].map(asText));
-    if (this.#pairs.some((pair) => pair.length !== 2)) throw new TypeError('Each query pair must be a [name, value] tuple');
+    if (this.#pairs.some((pair) => pair.length !== 2))
+      throw new TypeError('Each query pair must be a [name, value] tuple');
   }
 
   /** @param {string[][]} pairs */
@@ -158,7 +179,9 @@ class URL {
         },
         /** @this {URL} */
         set(value) {
-          this.#become(part === 'href' ? parse(value) : (host.changeUrl(this.#parts[0], part, asText(value)) ?? this.#parts));
+          this.#become(
+            part === 'href' ? parse(value) : (host.changeUrl(this.#parts[0], part, asText(value)) ?? this.#parts),
+          );
         },
         enumerable: true,
         configurable: true,
@@ -178,7 +201,11 @@ class URL {
   #become(parts) {
     if (!parts) throw Object.assign(new TypeError('Invalid URL'), { code: 'ERR_INVALID_URL' });
     this.#parts = parts;
-    attach(this.#params, parts[SEARCH], (query) => (this.#parts = host.changeUrl(this.#parts[0], 'search', query) ?? this.#parts));
+    attach(
+      this.#params,
+      parts[SEARCH],
+      (query) => (this.#parts = host.changeUrl(this.#parts[0], 'search', query) ?? this.#parts),
+    );
   }
 
   /** @type {(url: unknown, base?: unknown) => boolean} */
@@ -212,6 +239,7 @@ class URL {
   }
 }
 
-for (const kind of [URL, URLSearchParams]) Object.defineProperty(kind.prototype, Symbol.toStringTag, { value: kind.name, configurable: true });
+for (const kind of [URL, URLSearchParams])
+  Object.defineProperty(kind.prototype, Symbol.toStringTag, { value: kind.name, configurable: true });
 
 module.exports = { URL, URLSearchParams };

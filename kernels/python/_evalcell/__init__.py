@@ -1,1 +1,34 @@
-"""The Python driver. `boot.py` loads its modules, so import them only as `from . import name`."""
+"""The Python driver. Each module is compiled at its first use: import one as `from . import name`.
+
+The modules have a copy of the built-ins, which a cell's patches don't reach.
+"""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# `boot.py` sets both.
+sources_by_name: dict[str, str] = globals()["sources_by_name"]
+private: dict[str, Any] = globals()["__builtins__"]
+package, standard_import = sys.modules[__name__], __import__
+
+
+def __getattr__(name: str) -> Any:
+    if name not in sources_by_name:
+        raise AttributeError(name)
+    module = type(sys)(f"{__name__}.{name}")
+    vars(module)["__builtins__"] = private
+    exec(compile(sources_by_name[name], f"<evalcell {name}>", "exec"), vars(module))
+    globals()[name] = module
+    return module
+
+
+def import_hook(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+    return package if level else standard_import(name, globals, locals, fromlist)
+
+
+private["__import__"] = import_hook

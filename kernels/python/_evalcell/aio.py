@@ -24,7 +24,8 @@ def run(cell: Coroutine[Any, Any, object]) -> object:
         # An epoll object would be shared with a standby, and the failed cell's changes with it.
         loop = asyncio.SelectorEventLoop(selectors.PollSelector())
     asyncio.set_event_loop(loop)
-    running, failures = loop, []
+    running, stopped = loop, False
+    failures: list[BaseException] = []
 
     async def caught() -> object:
         try:
@@ -43,7 +44,6 @@ def run(cell: Coroutine[Any, Any, object]) -> object:
             return False
         return True
 
-    stopped = False
     task = running.create_task(caught())
     try:
         interrupt.divert = divert

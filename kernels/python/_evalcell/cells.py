@@ -1,7 +1,6 @@
 """Compiles a cell, runs it in `__main__`, and writes its value."""
 
 from __future__ import annotations
-
 import __future__
 
 import builtins

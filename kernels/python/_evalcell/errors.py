@@ -25,11 +25,13 @@ def describe(error: BaseException, name: str) -> str:
         steps.append(step)
         step = step.tb_next
     line, column = locate(error, steps, name)
+    # Before `traceback` calls `__str__`, since it would swallow an interrupt there.
+    said = message(error)
     # An interrupt's answer can't wait for the import of `traceback`.
     text = brief(steps, error) if isinstance(error, KeyboardInterrupt) else full(steps, error)
     kind = type(error).__name__
-    fields = {"name": kind, "message": message(error), "traceback": text}
-    if kind in HINTS and (kind != "EOFError" or "reading a line" in fields["message"]):
+    fields = {"name": kind, "message": said, "traceback": text}
+    if kind in HINTS and (kind != "EOFError" or "reading a line" in said):
         fields["hint"] = HINTS[kind]
     texts = ",".join(f'"{key}":{wire.quote(clip(value))}' for key, value in fields.items())
     return f'{{"error":{{{texts},"line":{line or "null"},"column":{column or "null"}}}}}'
@@ -49,7 +51,9 @@ def message(error: BaseException) -> str:
 
 def locate(error: BaseException, steps: list[TracebackType], name: str) -> tuple[int | None, int | None]:
     if isinstance(error, SyntaxError) and error.filename == name:
-        line, column = (place if type(place) is int and 0 < place < 2**31 else None for place in (error.lineno, error.offset))
+        line, column = (
+            place if type(place) is int and 0 < place < 2**31 else None for place in (error.lineno, error.offset)
+        )
         return line, column
     for step in reversed(steps):
         code = step.tb_frame.f_code

@@ -22,7 +22,9 @@ def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -
     pipes.greet()
     while request := pipes.receive():
         if request["op"] == "run":
-            pipes.answer(request["id"], run(pipes, request["code"], f"<cell {request['cell']}>", config["max_value_bytes"]))
+            pipes.answer(
+                request["id"], run(pipes, request["code"], f"<cell {request['cell']}>", config["max_value_bytes"])
+            )
         elif request["op"] == "checkpoint":
             checkpoint(pipes, request["id"], adopted)
         else:

@@ -5,6 +5,10 @@ from __future__ import annotations
 import sys
 from _json import encode_basestring as quote
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 MAX_DEPTH = 100
 INFINITY = float("inf")
 
@@ -21,24 +25,24 @@ def dumps(value: object, limit: int) -> str:
     """`limit` counts characters; the host checks the bytes."""
     room = limit
 
-    def write(item: object, depth: int) -> str:
+    def write(item: Any, depth: int) -> str:
         nonlocal room
         # Going by the true type, and the base class's methods, runs none of the user's code.
         kind = type(item)
         if issubclass(kind, str):
-            if str.__len__(item) > room:  # type: ignore[arg-type]
+            if str.__len__(item) > room:
                 raise TooLargeError
-            text = quote(item)  # type: ignore[arg-type]
+            text = quote(item)
         elif issubclass(kind, (list, tuple, dict)):
             if depth == MAX_DEPTH:
                 raise NotPlainError
-            room -= 1
-            if issubclass(kind, dict):
+            base: Any = dict if issubclass(kind, dict) else list if issubclass(kind, list) else tuple
+            room -= base.__len__(item) + 1
+            if room < base.__len__(item):
+                raise TooLargeError
+            if base is dict:
                 return "{" + ",".join([pair(key, inner, depth + 1) for key, inner in items(item)]) + "}"
-            parts = []
-            for inner in (list if issubclass(kind, list) else tuple).__iter__(item):  # type: ignore[arg-type]
-                room -= 1
-                parts.append(write(inner, depth + 1))
+            parts = [write(inner, depth + 1) for inner in base.__iter__(item)]
             return "[" + ",".join(parts) + "]"
         else:
             text = scalar(item)
@@ -47,7 +51,7 @@ def dumps(value: object, limit: int) -> str:
             raise TooLargeError
         return text
 
-    def pair(key: object, item: object, depth: int) -> str:
+    def pair(key: object, item: Any, depth: int) -> str:
         if not issubclass(type(key), str):
             raise NotPlainError
         return write(key, depth) + ":" + write(item, depth)
@@ -59,26 +63,26 @@ def dumps(value: object, limit: int) -> str:
         raise NotPlainError from None
 
 
-def items(mapping: object) -> list[tuple[object, object]]:
+def items(mapping: Any) -> Any:
     # An OrderedDict keeps its order apart from the dict beneath it.
-    ordered = getattr(sys.modules.get("collections"), "OrderedDict", dict)
-    return (ordered if issubclass(type(mapping), ordered) else dict).items(mapping)  # type: ignore[arg-type,return-value]
+    ordered: Any = getattr(sys.modules.get("collections"), "OrderedDict", dict)
+    return (ordered if issubclass(type(mapping), ordered) else dict).items(mapping)
 
 
-def scalar(item: object) -> str:
+def scalar(item: Any) -> str:
     kind = type(item)
     if item is None:
         return "null"
     if kind is bool:
         return "true" if item else "false"
     if issubclass(kind, int):
-        if -(2**63) <= int.__int__(item) < 2**64:  # type: ignore[arg-type]
+        if -(2**63) <= int.__int__(item) < 2**64:
             return int.__repr__(item)
     elif issubclass(kind, float):
-        if -INFINITY < float.__float__(item) < INFINITY:  # type: ignore[arg-type]
+        if -INFINITY < float.__float__(item) < INFINITY:
             return float.__repr__(item)
-    elif kind.__module__ == "numpy" and issubclass(kind, sys.modules["numpy"].generic) and item.dtype.kind in "biuf":  # type: ignore[attr-defined]
-        native = item.item()  # type: ignore[attr-defined]
+    elif kind.__module__ == "numpy" and issubclass(kind, sys.modules["numpy"].generic) and item.dtype.kind in "biuf":
+        native = item.item()
         if type(native) is not kind:
             return scalar(native)
     raise NotPlainError

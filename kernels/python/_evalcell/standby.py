@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from _signal import SIG_BLOCK, SIG_SETMASK, SIGUSR1, pthread_sigmask, sigwait  # type: ignore[import-not-found]
-from _thread import _count
 from os import _exit, close, fork, pipe, read, setpgid, waitpid, write
 
 from . import streams, wire
@@ -12,7 +11,7 @@ from . import streams, wire
 
 def checkpoint(pipes: wire.Wire, request: int) -> None:
     """Returns in the worker at once, and in the standby if it takes over."""
-    threads, random = _count(), sys.modules.get("random")
+    threads, random = len(sys._current_frames()) - 1, sys.modules.get("random")
     # `random` seeds itself anew in a fork.
     generator = getattr(random, "_inst", None)
     seed = generator.getstate() if generator else None

@@ -24,6 +24,7 @@ macro_rules! python_modules {
 }
 
 const PYTHON_MODULES: &[(&str, &str)] = python_modules![
+    "__init__",
     "aio",
     "cells",
     "errors",

@@ -54,6 +54,7 @@ pub(super) fn serve(shared: &Arc<Shared>, commands: &Receiver<Command>, ready: o
 }
 
 fn new_context(shared: &Arc<Shared>, heap: &Rc<Heap>) -> rquickjs::Result<Context> {
+    #[expect(clippy::needless_pass_by_value, reason = "rquickjs sets the signature")]
     fn track<'js>(ctx: Ctx<'js>, promise: Value<'js>, reason: Value<'js>, handled: bool) {
         let track = ctx.userdata::<Function<'js>>().map(|track| track.clone());
         if let Some(track) = track {
@@ -138,6 +139,7 @@ impl<'js> Engine<'_, 'js> {
         while !self.halted() {
             match self.ctx.drain_jobs() {
                 Err(error) => self.call("report", (error.into_value(&self.ctx),)),
+                Ok(()) if self.halted() => {}
                 Ok(()) => {
                     self.call("settled", ());
                     break;

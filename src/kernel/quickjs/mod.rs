@@ -70,7 +70,7 @@ struct Embedded {
 
 #[async_trait]
 impl Kernel for QuickJs {
-    fn language(&self) -> &str {
+    fn language(&self) -> &'static str {
         "javascript"
     }
 

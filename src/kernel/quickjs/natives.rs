@@ -87,7 +87,7 @@ pub(super) fn boot<'js>(ctx: &Ctx<'js>, shared: &Arc<Shared>, mailbox: &Rc<RefCe
     offer!("disarm", move |timer: u64| disarms.borrow_mut().disarm(timer));
     offer!("classOf", |value: Value<'js>| raw::class_name(&value));
     offer!("proxyTarget", |value: Value<'js>| value.as_proxy().map(rquickjs::Proxy::target).transpose());
-    offer!("promiseState", promise_state);
+    offer!("promiseState", |promise: Promise<'js>| promise_state(&promise));
     offer!("encode", |ctx: Ctx<'js>, text: rquickjs::String<'js>| TypedArray::new_copy(
         ctx,
         text.to_cstring()?.as_bytes()
@@ -113,7 +113,8 @@ fn evaluate<'js>(ctx: &Ctx<'js>, source: String, file: String) -> Result<Value<'
 }
 
 /// `[]` while pending, else whether it was fulfilled, and with what.
-fn promise_state<'js>(ctx: Ctx<'js>, promise: Promise<'js>) -> Result<Array<'js>> {
+fn promise_state<'js>(promise: &Promise<'js>) -> Result<Array<'js>> {
+    let ctx = promise.ctx();
     let state = Array::new(ctx.clone())?;
     if let Some(result) = promise.result::<Value<'js>>() {
         let settled = result.unwrap_or_else(|_| ctx.catch());

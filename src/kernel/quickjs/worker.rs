@@ -27,7 +27,7 @@ pub async fn run_worker() -> io::Result<()> {
     });
     let boot: Boot<'_> = serde_json::from_str(&lines.recv().await.unwrap_or_default())?;
     let write = Box::new(|stream, bytes: &[u8]| {
-        drop(write_all(if stream == Stream::Stdout { stdout() } else { stderr() }, bytes))
+        drop(write_all(if stream == Stream::Stdout { stdout() } else { stderr() }, bytes));
     });
     let mut instance =
         Embedded::start(write, boot.max_value_bytes, boot.max_memory_bytes).await.map_err(io::Error::other)?;
@@ -47,12 +47,13 @@ pub async fn run_worker() -> io::Result<()> {
 
     let mut next = None;
     loop {
-        let line = match next.take() {
-            Some(line) => line,
-            None => tokio::select! {
+        let line = if let Some(line) = next.take() {
+            line
+        } else {
+            tokio::select! {
                 line = lines.recv() => line,
                 exit = instance.exited() => return Err(io::Error::other(exit)),
-            },
+            }
         };
         let Some(line) = line else { return Ok(()) };
         let Request { id, op } = serde_json::from_str(&line)?;
