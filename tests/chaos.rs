@@ -1,0 +1,229 @@
+//! Throws random cells, cancels, kills, resets and drops at concurrent sessions, against a model.
+//!
+//! `EVALCELL_CHAOS_OPS` sets the number of operations, and `EVALCELL_CHAOS_SEED` the seed.
+
+#[expect(dead_code, reason = "the other test program uses the rest")]
+mod common;
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use evalcell::{Cell, Options, Outcome, Registry, Run, Session, State, Status};
+use fastrand::Rng;
+use libtest_mimic::{Arguments, Trial};
+use rustix::process::Signal;
+
+use self::common::{KERNELS, eventually, is_missing, kill, processes};
+
+const SESSIONS: u64 = 2;
+
+fn main() {
+    let trial = Trial::test("random_operations_agree_with_the_model_and_leak_nothing", || {
+        chaos();
+        Ok(())
+    });
+    libtest_mimic::run(&Arguments::from_args(), vec![trial.with_ignored_flag(KERNELS.into_iter().any(is_missing))])
+        .exit();
+}
+
+fn chaos() {
+    let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse::<u64>().unwrap());
+    let (operations, seed) = (setting("EVALCELL_CHAOS_OPS", 600), setting("EVALCELL_CHAOS_SEED", 1));
+    let runtime = || tokio::runtime::Builder::new_multi_thread().enable_all().build().unwrap();
+    // tokio keeps a pair of sockets from its first runtime on.
+    drop(runtime());
+    let before = resources();
+    let tally = runtime().block_on(async {
+        let (registry, mut lanes, mut random) = (Registry::new(), tokio::task::JoinSet::new(), Rng::with_seed(seed));
+        for index in 0..SESSIONS {
+            let session = registry.open(Options::new().checkpoint(index % 2 == 1).grace_ms(500)).await.unwrap();
+            for kernel in KERNELS {
+                let lane = Lane {
+                    session: session.clone(),
+                    kernel,
+                    random: random.fork(),
+                    tag: 0,
+                    model: HashSet::from([0]),
+                    shaken: false,
+                    tally: BTreeMap::new(),
+                };
+                lanes.spawn(lane.run(operations / SESSIONS / KERNELS.len() as u64));
+            }
+        }
+        let mut tally = BTreeMap::new();
+        for (key, count) in lanes.join_all().await.into_iter().flatten() {
+            *tally.entry(key).or_insert(0) += count;
+        }
+        tally
+    });
+    eventually("descriptors, threads and children are back at their start", || resources() == before);
+    println!("\n{operations} operations; descriptors, threads and children: {before:?} before and after\n{tally:#?}");
+}
+
+fn resources() -> [usize; 3] {
+    let count = |folder| std::fs::read_dir(folder).unwrap().count();
+    [
+        count("/proc/self/fd"),
+        count("/proc/self/task"),
+        processes().iter().filter(|process| process.parent == std::process::id()).count(),
+    ]
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Deed {
+    Return,
+    Raise,
+    Flood,
+    Spin,
+    Wait,
+    Crash,
+}
+
+/// One kernel of one session. Each cell prints the variable `v` that it finds, and sets it to its own tag.
+struct Lane {
+    session: Session,
+    kernel: &'static str,
+    random: Rng,
+    tag: u64,
+    /// The values that `v` may have, with 0 for none.
+    model: HashSet<u64>,
+    /// A kill or a drop may have cost the state, which no outcome has yet said.
+    shaken: bool,
+    tally: BTreeMap<String, u64>,
+}
+
+impl Lane {
+    async fn run(mut self, operations: u64) -> BTreeMap<String, u64> {
+        for _ in 0..operations {
+            tokio::time::timeout(Duration::from_mins(1), self.operate()).await.expect("a request got no reply");
+        }
+        self.session.reset(self.kernel).await.unwrap();
+        self.tally
+    }
+
+    fn start(&mut self, deed: Deed, timeout_ms: u64) -> (u64, Run) {
+        self.tag += 1;
+        let (tag, python) = (self.tag, self.kernel == "python");
+        let [in_python, in_js] = match deed {
+            Deed::Return => ["", ""],
+            Deed::Raise => ["1 / 0", "null.x"],
+            Deed::Flood => [
+                "for _ in range(3000): print(f'<{v}>' * 9)",
+                "for (let i = 0; i < 3000; i++) console.error(`<${v}>`.repeat(9))",
+            ],
+            Deed::Spin => ["while True: pass", "for (;;) {}"],
+            Deed::Wait => [
+                "await asyncio.sleep(0.03); print(f'<{v}>')",
+                "await new Promise(r => setTimeout(r, 30)); console.log(`<${v}>`)",
+            ],
+            Deed::Crash => ["os.kill(os.getpid(), 9)", "process.kill(process.pid, 'SIGKILL'); for (;;) {}"],
+        };
+        let code = if python {
+            format!("import os; old = globals().get('v', 0); v = {tag}; print(f'<{tag}> saw {{old}};')\n{in_python}")
+        } else {
+            format!("var old = globalThis.v ?? 0, v = {tag}; console.log(`<{tag}> saw ${{old}};`)\n{in_js}")
+        };
+        let code = code.replace("asyncio", "__import__('asyncio')");
+        let atomic = python && self.random.u8(..8) == 0 && !self.shaken;
+        (tag, self.session.eval(Cell::new(self.kernel, code).timeout(Duration::from_millis(timeout_ms)).atomic(atomic)))
+    }
+
+    async fn pause(&mut self) {
+        tokio::time::sleep(Duration::from_micros(self.random.u64(..40_000))).await;
+    }
+
+    async fn operate(&mut self) {
+        let any = self.random.choice([Deed::Return, Deed::Flood, Deed::Spin, Deed::Wait]).unwrap();
+        match self.random.u8(..40) {
+            0..14 => {
+                let deed =
+                    self.random.choice([Deed::Return, Deed::Return, Deed::Raise, Deed::Flood, Deed::Wait]).unwrap();
+                self.finish(deed).await;
+            }
+            14..22 => {
+                let timeout_ms = self.random.u64(1..40);
+                let (tag, run) = self.start(any, timeout_ms);
+                self.check(tag, &run.await.unwrap());
+            }
+            22..31 => {
+                let runs = [self.start(any, 0), self.start(Deed::Wait, 0), self.start(Deed::Return, 0)];
+                self.pause().await;
+                runs.iter().take(2).rev().for_each(|(_, run)| run.canceller().cancel());
+                for (tag, run) in runs {
+                    self.check(tag, &run.await.unwrap());
+                }
+            }
+            31..36 => {
+                let (tag, run) = self.start(any, 0);
+                self.pause().await;
+                drop(run);
+                self.model.insert(tag);
+                self.shaken = true;
+            }
+            36 | 37 if self.kernel != "quickjs" => self.crash_or_kill().await,
+            _ => {
+                let (tag, run) = self.start(any, 0);
+                self.pause().await;
+                self.session.reset(self.kernel).await.unwrap();
+                self.check(tag, &run.await.unwrap());
+                (self.model, self.shaken) = (HashSet::from([0]), false);
+            }
+        }
+    }
+
+    async fn crash_or_kill(&mut self) {
+        if self.random.bool() {
+            self.finish(Deed::Crash).await;
+        } else if self.finish(Deed::Return).await == Status::Ok {
+            // It has just answered, and nothing else ends it, so the id is still the kernel's.
+            kill(
+                self.session.running().iter().find(|running| running.name == self.kernel).unwrap().pid.unwrap(),
+                Signal::KILL,
+            );
+            self.shaken = true;
+            self.finish(Deed::Return).await;
+        }
+    }
+
+    /// Runs a cell that nothing interrupts.
+    async fn finish(&mut self, deed: Deed) -> Status {
+        let (shaken, (tag, run)) = (self.shaken, self.start(deed, 0));
+        let outcome = run.await.unwrap();
+        let want = match deed {
+            Deed::Raise => Status::Error,
+            Deed::Crash => Status::Crashed,
+            _ => Status::Ok,
+        };
+        assert!(outcome.status == want || (shaken && outcome.status == Status::Crashed), "{deed:?}: {outcome:?}");
+        self.check(tag, &outcome);
+        outcome.status
+    }
+
+    fn check(&mut self, tag: u64, outcome: &Outcome) {
+        *self.tally.entry(format!("{} {:?} {:?}", self.kernel, outcome.status, outcome.state)).or_default() += 1;
+        let about = || format!("cell {tag} with v in {:?}: {:.1500}", self.model, format!("{outcome:?}"));
+        let whole_tags = [&outcome.stdout, &outcome.stderr]
+            .into_iter()
+            .flat_map(|text| text.split('<').skip(1))
+            .filter_map(|rest| rest.split_once('>')?.0.parse::<u64>().ok());
+        assert!(
+            whole_tags.into_iter().all(|found| found == tag) && !outcome.background.contains('<'),
+            "output in the wrong cell: {}",
+            about()
+        );
+        assert!(outcome.restarted.is_none() || self.shaken, "a restart with no cause: {}", about());
+        let mut before = if outcome.restarted.is_some() { HashSet::from([0]) } else { self.model.clone() };
+        let saw = outcome.stdout.split_once(" saw ").and_then(|(_, rest)| rest.split_once(';')?.0.parse::<u64>().ok());
+        if let Some(saw) = saw {
+            assert!(before.contains(&saw), "the state is not what was reported: {}", about());
+            (before, self.shaken) = (HashSet::from([saw]), false);
+        }
+        assert!(saw.is_some() || outcome.status != Status::Ok, "output is missing: {}", about());
+        self.model = match outcome.state {
+            State::Kept if saw.is_some() => HashSet::from([tag]),
+            State::Kept => before.into_iter().chain([tag]).collect(),
+            State::RolledBack => before,
+            _ => HashSet::from([0]),
+        };
+    }
+}

@@ -1,0 +1,59 @@
+//! What the test programs share: which interpreters are here, and what processes are.
+
+use std::fs;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+pub const KERNELS: [&str; 4] = ["quickjs", "python", "node", "bun"];
+
+/// A test that needs a missing kernel or Python package is ignored, unless the full run asks for all.
+pub fn is_missing(need: &str) -> bool {
+    let lacks_package = || {
+        let find = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))";
+        !Command::new("python3").args(["-c", find, need]).status().is_ok_and(|status| status.success())
+    };
+    std::env::var_os("EVALCELL_REQUIRE_ALL").is_none()
+        && match need {
+            "quickjs" => false,
+            "python" => which::which("python3").is_err(),
+            "node" | "bun" => which::which(need).is_err(),
+            _ => lacks_package(),
+        }
+}
+
+pub struct Process {
+    pub pid: u32,
+    pub parent: u32,
+    pub session: u32,
+    pub is_zombie: bool,
+}
+
+pub fn processes() -> Vec<Process> {
+    let read = |entry: std::io::Result<fs::DirEntry>| {
+        let stat = fs::read_to_string(entry.ok()?.path().join("stat")).ok()?;
+        let (pid, fields) =
+            (stat.split(' ').next()?.parse().ok()?, stat.rsplit_once(") ")?.1.split(' ').collect::<Vec<_>>());
+        Some(Process {
+            pid,
+            parent: fields[1].parse().ok()?,
+            session: fields[3].parse().ok()?,
+            is_zombie: fields[0] == "Z",
+        })
+    };
+    fs::read_dir("/proc").unwrap().filter_map(read).collect()
+}
+
+/// For what gives no event to wait on.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(20);
+    while !holds() {
+        assert!(Instant::now() < deadline, "never came true: {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub fn kill(pid: u32, signal: rustix::process::Signal) {
+    assert!(pid > 1);
+    rustix::process::kill_process(rustix::process::Pid::from_raw(pid.try_into().unwrap()).unwrap(), signal).unwrap();
+}

@@ -1,0 +1,43 @@
+//! Each case of `tests/conformance`, in each of its kernels, through `evalcell conformance`.
+
+use std::path::Path;
+use std::process::Command;
+
+use libtest_mimic::Trial;
+use serde_json::{Value, json};
+
+use crate::common::KERNELS;
+use crate::support::PROGRAM;
+
+pub fn all() -> Vec<Trial> {
+    let mut files: Vec<_> = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/conformance")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
+    files.sort();
+    let mut trials = Vec::new();
+    for file in files {
+        let suite: Value = toml::from_str(&std::fs::read_to_string(&file).unwrap()).unwrap();
+        let module = format!("conformance::{}", file.file_stem().unwrap().display());
+        for case in suite["case"].as_array().unwrap() {
+            let name = case["name"].as_str().unwrap();
+            let named = case.get("kernels").or(suite.get("kernels")).cloned().unwrap_or(json!(KERNELS));
+            for kernel in named.as_array().unwrap().iter().map(|kernel| kernel.as_str().unwrap()) {
+                let mut command = Command::new(PROGRAM);
+                command.args(["conformance", "--lang", kernel, "--filter", name]).arg(&file);
+                trials.push(crate::trial(&module, name, Some(kernel), move || {
+                    let ran = command.output().unwrap();
+                    assert!(
+                        ran.status.success(),
+                        "{}{}",
+                        String::from_utf8_lossy(&ran.stdout),
+                        String::from_utf8_lossy(&ran.stderr)
+                    );
+                }));
+            }
+        }
+    }
+    trials
+}

@@ -1,0 +1,96 @@
+//! However a kernel or its host ends, nothing of its Unix session is left.
+
+use evalcell::{Cell, Options};
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::common::{eventually, kill, processes};
+use crate::support::{CHILDREN, Program, block_on, open, value};
+
+tests! {
+    nothing_is_left_when_close_returns for CHILDREN,
+    nothing_is_left_after_a_drop for CHILDREN,
+    nothing_is_left_after_the_runtime_has_gone for CHILDREN,
+    nothing_is_left_after_a_signal_to_a_busy_host for ["quickjs", "python", "node", "bun"],
+    the_server_leaves_when_its_client_has_gone,
+}
+
+/// Starts a grandchild in a process group of its own, and gives the kernel's process id.
+fn breeder(kernel: &str) -> &'static str {
+    if kernel == "python" {
+        "import os, subprocess; subprocess.run(['bash', '-c', 'set -m; sleep 600 &']); os.getpid()"
+    } else {
+        "require('child_process').spawnSync('bash', ['-c', 'set -m; sleep 600 &'], {stdio: 'ignore'}); process.pid"
+    }
+}
+
+/// The Unix session of a kernel, which must have at least `members`.
+fn session_of(pid: &serde_json::Value, members: usize) -> u32 {
+    let session = processes().iter().find(|process| *pid == process.pid).unwrap().session;
+    assert!(processes().iter().filter(|process| process.session == session).count() >= members);
+    session
+}
+
+/// An orphan's zombie is for init to reap, in its own time. The host's own children are not.
+fn is_empty(session: u32) -> bool {
+    processes()
+        .iter()
+        .all(|process| process.session != session || (process.is_zombie && process.parent != std::process::id()))
+}
+
+fn nothing_is_left_when_close_returns(kernel: &str) {
+    block_on(async {
+        let session = open(Options::new().checkpoint(true)).await;
+        let unix_session = session_of(&value(&session, Cell::new(kernel, breeder(kernel))).await, 2);
+        session.close().await;
+        assert!(is_empty(unix_session));
+    });
+}
+
+fn nothing_is_left_after_a_drop(kernel: &str) {
+    block_on(async {
+        let session = open(Options::new().checkpoint(true)).await;
+        let unix_session = session_of(&value(&session, Cell::new(kernel, breeder(kernel))).await, 2);
+        drop(session);
+        tokio::task::spawn_blocking(move || eventually("the session is empty", || is_empty(unix_session)))
+            .await
+            .unwrap();
+    });
+}
+
+fn nothing_is_left_after_the_runtime_has_gone(kernel: &str) {
+    let (session, unix_session) = block_on(async {
+        let session = open(Options::new()).await;
+        let unix_session = session_of(&value(&session, Cell::new(kernel, breeder(kernel))).await, 2);
+        (session, unix_session)
+    });
+    eventually("the session is empty", || is_empty(unix_session));
+    assert!(block_on(session.eval(Cell::new(kernel, "1"))).is_err());
+    block_on(session.close());
+}
+
+fn nothing_is_left_after_a_signal_to_a_busy_host(kernel: &str) {
+    for (signal, code) in [(Signal::KILL, None), (Signal::INT, Some(130)), (Signal::TERM, Some(143))] {
+        let mut server = Program::start(&["serve", "--checkpoint", "--out-of-process"]);
+        let is_worker = kernel == "quickjs";
+        server.ask("eval", json!({"lang": kernel, "code": if is_worker { "1" } else { breeder(kernel) }}));
+        let pid = server.ask("sessions", json!({}))["result"]["sessions"][0]["kernels"][0]["pid"].take();
+        let stuck = if kernel == "python" {
+            "print(); sum(range(10**13))"
+        } else {
+            "console.log(); for (;;) 'a'.repeat(2e6).indexOf('a'.repeat(1e5) + 'b')"
+        };
+        assert_eq!(server.ask("eval", json!({"lang": kernel, "code": stuck, "stream": true}))["method"], "output");
+        let unix_session = session_of(&pid, if is_worker { 1 } else { 2 });
+        kill(server.child.id(), signal);
+        assert_eq!(server.exit_code(), code);
+        eventually("the session is empty", || is_empty(unix_session));
+    }
+}
+
+fn the_server_leaves_when_its_client_has_gone() {
+    let mut server = Program::start(&["serve"]);
+    server.ask("eval", json!({"lang": "js", "code": "console.log(); for (;;) {}", "timeout_ms": 0, "stream": true}));
+    server.stdout = None;
+    assert_eq!(server.exit_code(), Some(0));
+}
