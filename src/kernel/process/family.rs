@@ -135,7 +135,10 @@ impl Family {
             return sum;
         }
         // Forked children share pages, which the sum counts twice. The exact figure is slow to read.
-        let shares = sizes.iter().map(|&(pid, bytes)| system::proportional_bytes(pid).unwrap_or(bytes)).sum();
+        let share = |pid| system::proportional_bytes(pid).unwrap_or_else(|| system::resident_bytes(pid));
+        let shares = || sizes.iter().map(|&(pid, _)| share(pid)).sum::<u64>();
+        // A process that ends during a pass leaves its share to those read after it, so an excess is checked.
+        let shares = std::iter::repeat_with(shares).take(2).find(|&bytes| bytes <= limit).unwrap_or_else(shares);
         sizes.iter().map(|&(_, bytes)| bytes).fold(shares, u64::max)
     }
 }
