@@ -11,12 +11,22 @@ pub struct Cell {
     pub(crate) timeout: Option<Duration>,
     pub(crate) typescript: bool,
     pub(crate) atomic: bool,
+    pub(crate) fresh: bool,
+    pub(crate) inputs: Option<serde_json::Value>,
 }
 
 impl Cell {
     /// A cell for the kernel that `lang` names, by its name or an alias, in any letter case.
     pub fn new(lang: impl Into<String>, code: impl Into<String>) -> Self {
-        Self { lang: lang.into(), code: code.into(), timeout: None, typescript: false, atomic: false }
+        Self {
+            lang: lang.into(),
+            code: code.into(),
+            timeout: None,
+            typescript: false,
+            atomic: false,
+            fresh: false,
+            inputs: None,
+        }
     }
 
     /// Overrides the session's `timeout_ms`. Zero means no limit.
@@ -36,6 +46,18 @@ impl Cell {
     /// It needs [`Capability::Checkpoint`](crate::Capability::Checkpoint).
     pub fn atomic(mut self, atomic: bool) -> Self {
         self.atomic = atomic;
+        self
+    }
+
+    /// Runs the cell in a new kernel that is then thrown away. The session's variables are untouched.
+    pub fn fresh(mut self, fresh: bool) -> Self {
+        self.fresh = fresh;
+        self
+    }
+
+    /// Assigns data to the variable `inputs` before the cell, so that it need not be pasted into code.
+    pub fn inputs(mut self, inputs: impl Into<serde_json::Value>) -> Self {
+        self.inputs = Some(inputs.into());
         self
     }
 }

@@ -1,6 +1,17 @@
 #![doc = include_str!("../README.md")]
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
+/// Builder methods that set the field of their name.
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, $name: $type) -> Self {
+            self.$name = $name.into();
+            self
+        }
+    )*};
+}
+
 mod catalog;
 mod cell;
 mod error;
@@ -11,6 +22,8 @@ mod outcome;
 mod output;
 mod registry;
 mod session;
+mod tool;
+mod tools;
 
 /// The attribute that an implementation of [`Kernel`] or [`Instance`] needs.
 pub use async_trait::async_trait;
@@ -20,11 +33,14 @@ pub use crate::error::{Error, ErrorKind};
 #[doc(hidden)]
 pub use crate::kernel::quickjs::run_worker;
 pub use crate::kernel::{About, Capability, Exit, Instance, Job, Kernel, Launch, MemoryGauge, Reply};
-pub use crate::options::{KernelOptions, Options};
-pub use crate::outcome::{CellError, Chunk, Omitted, Outcome, Restarted, Spill, State, Status, Stream, Value};
+pub use crate::options::{KernelOptions, McpServer, Options};
+pub use crate::outcome::{
+    CallRecord, CallStatus, CellError, Chunk, Finish, Omitted, Outcome, Restarted, Spill, State, Status, Stream, Value,
+};
 pub use crate::output::{Chunks, Output};
 pub use crate::registry::Registry;
 pub use crate::session::{Canceller, KernelInfo, Run, RunningKernel, Session};
+pub use crate::tool::{Approval, Tool, ToolCall, ToolError, ToolErrorKind, ToolOutput, ToolSpec};
 
 /// Runs blocking work off the runtime's threads.
 async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
@@ -33,6 +49,17 @@ async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and will drop this future.
         Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// Waits for `time`, or for ever.
+///
+/// A kernel that floods its pipes spends the task's whole cooperative budget at each poll, which
+/// would starve an ordinary timer beside it.
+async fn after(time: Option<std::time::Duration>) {
+    match time {
+        Some(time) => tokio::task::unconstrained(tokio::time::sleep(time)).await,
+        None => std::future::pending().await,
     }
 }
 

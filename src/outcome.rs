@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::tool::ToolErrorKind;
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// The result of one cell. It serialises to the JSON that `evalcell serve` sends.
@@ -35,6 +36,10 @@ pub struct Outcome {
     /// MIME bundles, as in Jupyter, with binary data in base64.
     #[serde(default)]
     pub displays: Vec<serde_json::Map<String, serde_json::Value>>,
+    /// Each tool call, in call order. Only the host writes this.
+    pub calls: Vec<CallRecord>,
+    /// The finisher that ended the cell.
+    pub finish: Option<Finish>,
     /// Where cut streams were saved, under `spill_dir`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spill: Option<Spill>,
@@ -59,6 +64,8 @@ impl Outcome {
             error: None,
             notes: Vec::new(),
             displays: Vec::new(),
+            calls: Vec::new(),
+            finish: None,
             spill: None,
             duration_ms: 0.0,
         }
@@ -199,6 +206,57 @@ impl CellError {
         self.hint = Some(hint.into());
         self
     }
+}
+
+/// One tool call, in an outcome's ledger.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CallRecord {
+    /// The tool's name.
+    pub name: String,
+    /// Whether it had its effect.
+    pub status: CallStatus,
+    /// The kind of error that the cell was given, if any.
+    pub kind: Option<ToolErrorKind>,
+    /// That error's message, in at most 1 KiB.
+    pub message: Option<String>,
+    /// From the call to its end, waits included.
+    pub duration_ms: f64,
+}
+
+/// Whether a tool call had its effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CallStatus {
+    /// It ran, even if its result was too large to deliver.
+    Ok,
+    /// It ran and failed, perhaps after some effects.
+    Failed,
+    /// It had no effect.
+    Refused,
+    /// It was dispatched and did not answer in time, so its effect is unknown.
+    Unsettled,
+}
+
+/// A call of one of the session's `finishers`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Finish {
+    /// Which one.
+    pub name: String,
+    /// Its arguments.
+    pub args: Vec<serde_json::Value>,
+}
+
+/// A status or state as its JSON has it, for a `tracing` field. It costs nothing unless that is recorded.
+pub(crate) fn word(value: impl Serialize) -> impl tracing::Value {
+    tracing::field::display(std::fmt::from_fn(move |f| value.serialize(f)))
+}
+
+/// A time as outcomes give it, to the microsecond.
+pub(crate) fn milliseconds(time: std::time::Duration) -> f64 {
+    (time.as_secs_f64() * 1e6).round() / 1e3
 }
 
 /// One of a cell's two output streams.

@@ -10,6 +10,7 @@ use crate::error::{Error, ErrorKind};
 use crate::kernel::Kernel;
 use crate::options::Options;
 use crate::session::Session;
+use crate::tools::{Desk, Servers, Toolbox};
 
 const MAX_KERNELS: usize = 1024;
 
@@ -19,6 +20,7 @@ const MAX_KERNELS: usize = 1024;
 pub struct Registry {
     registered: Registered,
     seats: Seats,
+    servers: Servers,
 }
 
 impl Registry {
@@ -42,10 +44,16 @@ impl Registry {
     /// Opens a session on the current tokio runtime, which needs its I/O and time drivers.
     ///
     /// # Errors
-    /// [`ErrorKind::InvalidParams`] for a bad option.
+    /// [`ErrorKind::InvalidParams`] for a bad option or tool, [`ErrorKind::Io`] if `call_log` can't be
+    /// opened, and [`ErrorKind::StartFailed`] if an MCP server does not start.
     pub async fn open(&self, options: Options) -> Result<Session, Error> {
-        let options = Arc::new(crate::unblock(move || options.settled()).await?);
-        Ok(Session::new(Catalog::new(&self.registered, &options)?, options, self.seats.clone()))
+        let mut options = crate::unblock(move || options.settled()).await?;
+        let mut offers: Vec<_> = options.tools.drain(..).map(|tool| (None, tool)).collect();
+        let options = Arc::new(options);
+        let (catalog, desk) = (Catalog::new(&self.registered, &options)?, Desk::open(options.clone()).await?);
+        offers.extend(self.servers.tools(&options).await?);
+        let toolbox = Toolbox::new(offers, &options.finishers)?;
+        Ok(Session::new(catalog, options, self.seats.clone(), desk, toolbox))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Throws random cells, cancels, kills, resets and drops at concurrent sessions, against a model.
+//! Throws random cells, tool calls, cancels, kills, resets and drops at concurrent sessions, against a model.
 //!
 //! `EVALCELL_CHAOS_OPS` sets the number of operations, and `EVALCELL_CHAOS_SEED` the seed.
 
@@ -6,11 +6,13 @@
 mod common;
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use evalcell::{Cell, Options, Outcome, Registry, Run, Session, State, Status};
+use evalcell::{CallStatus, Cell, Options, Outcome, Registry, Run, Session, State, Status, Tool, ToolSpec};
 use fastrand::Rng;
 use libtest_mimic::{Arguments, Trial};
+use parking_lot::Mutex;
 use rustix::process::Signal;
 
 use self::common::{KERNELS, eventually, is_missing, kill, processes};
@@ -36,11 +38,18 @@ fn chaos() {
     let tally = runtime().block_on(async {
         let (registry, mut lanes, mut random) = (Registry::new(), tokio::task::JoinSet::new(), Rng::with_seed(seed));
         for index in 0..SESSIONS {
-            let session = registry.open(Options::new().checkpoint(index % 2 == 1).grace_ms(500)).await.unwrap();
+            let runs = Runs::default();
+            let options = Options::new()
+                .checkpoint(index % 2 == 1)
+                .grace_ms(500)
+                .tool(echo("slow", &runs))
+                .tool(echo("wide", &runs));
+            let session = registry.open(options).await.unwrap();
             for kernel in KERNELS {
                 let lane = Lane {
                     session: session.clone(),
                     kernel,
+                    runs: runs.clone(),
                     random: random.fork(),
                     tag: 0,
                     model: HashSet::from([0]),
@@ -60,6 +69,21 @@ fn chaos() {
     println!("\n{operations} operations; descriptors, threads and children: {before:?} before and after\n{tally:#?}");
 }
 
+/// For each kernel and tag, the steps of the calls that a tool has begun.
+type Runs = Arc<Mutex<BTreeMap<(String, u64), Vec<u64>>>>;
+
+/// Gives its tag and step back after a few milliseconds.
+fn echo(name: &str, runs: &Runs) -> impl Tool {
+    let runs = runs.clone();
+    ToolSpec::new(name).parallel(name == "wide").handler(move |(kernel, tag, step): (String, u64, u64)| {
+        runs.lock().entry((kernel, tag)).or_default().push(step);
+        async move {
+            tokio::time::sleep(Duration::from_millis((tag + step) % 9)).await;
+            Ok(format!("<{tag}> step {step}"))
+        }
+    })
+}
+
 fn resources() -> [usize; 3] {
     let count = |folder| std::fs::read_dir(folder).unwrap().count();
     [
@@ -76,6 +100,7 @@ enum Deed {
     Flood,
     Spin,
     Wait,
+    Call,
     Crash,
 }
 
@@ -83,6 +108,7 @@ enum Deed {
 struct Lane {
     session: Session,
     kernel: &'static str,
+    runs: Runs,
     random: Rng,
     tag: u64,
     /// The values that `v` may have, with 0 for none.
@@ -116,6 +142,10 @@ impl Lane {
                 "await asyncio.sleep(0.03); print(f'<{v}>')",
                 "await new Promise(r => setTimeout(r, 30)); console.log(`<${v}>`)",
             ],
+            Deed::Call => [
+                "print(tools.slow([KERNEL, v, 0])); print(*await asyncio.gather(*(tools.aio.wide([KERNEL, v, n]) for n in (1, 2))))",
+                "console.log(await tools.slow([KERNEL, v, 0])); console.log(...await Promise.all([1, 2].map(n => tools.wide([KERNEL, v, n]))))",
+            ],
             Deed::Crash => ["os.kill(os.getpid(), 9)", "process.kill(process.pid, 'SIGKILL'); for (;;) {}"],
         };
         let code = if python {
@@ -123,7 +153,7 @@ impl Lane {
         } else {
             format!("var old = globalThis.v ?? 0, v = {tag}; console.log(`<{tag}> saw ${{old}};`)\n{in_js}")
         };
-        let code = code.replace("asyncio", "__import__('asyncio')");
+        let code = code.replace("asyncio", "__import__('asyncio')").replace("KERNEL", &format!("'{}'", self.kernel));
         let atomic = python && self.random.u8(..8) == 0 && !self.shaken;
         (tag, self.session.eval(Cell::new(self.kernel, code).timeout(Duration::from_millis(timeout_ms)).atomic(atomic)))
     }
@@ -133,11 +163,12 @@ impl Lane {
     }
 
     async fn operate(&mut self) {
-        let any = self.random.choice([Deed::Return, Deed::Flood, Deed::Spin, Deed::Wait]).unwrap();
+        let any =
+            self.random.choice([Deed::Return, Deed::Flood, Deed::Spin, Deed::Wait, Deed::Call, Deed::Call]).unwrap();
         match self.random.u8(..40) {
             0..14 => {
                 let deed =
-                    self.random.choice([Deed::Return, Deed::Return, Deed::Raise, Deed::Flood, Deed::Wait]).unwrap();
+                    self.random.choice([Deed::Return, Deed::Call, Deed::Raise, Deed::Flood, Deed::Wait]).unwrap();
                 self.finish(deed).await;
             }
             14..22 => {
@@ -199,7 +230,25 @@ impl Lane {
         outcome.status
     }
 
+    /// Each call is on the ledger once, and ran once unless it was refused.
+    fn check_calls(&mut self, tag: u64, outcome: &Outcome) {
+        let ran = self.runs.lock().remove(&(self.kernel.into(), tag)).unwrap_or_default();
+        assert!(ran.iter().all(|&step| step < outcome.calls.len() as u64), "a call is not on the ledger: {outcome:?}");
+        for (step, call) in (0..).zip(&outcome.calls) {
+            *self.tally.entry(format!("calls {:?}", call.status)).or_default() += 1;
+            let (times, shown) =
+                (ran.iter().filter(|&&ran| ran == step).count(), outcome.stdout.contains(&format!("step {step}")));
+            let agrees = match call.status {
+                CallStatus::Ok => times == 1 && (shown || outcome.status != Status::Ok),
+                CallStatus::Unsettled => times <= 1 && !shown,
+                _ => times == 0 && !shown,
+            };
+            assert!(agrees && step < 3, "step {step} ran {times} times: {outcome:?}");
+        }
+    }
+
     fn check(&mut self, tag: u64, outcome: &Outcome) {
+        self.check_calls(tag, outcome);
         *self.tally.entry(format!("{} {:?} {:?}", self.kernel, outcome.status, outcome.state)).or_default() += 1;
         let about = || format!("cell {tag} with v in {:?}: {:.1500}", self.model, format!("{outcome:?}"));
         let whole_tags = [&outcome.stdout, &outcome.stderr]

@@ -2,6 +2,7 @@
 'use strict';
 
 const { TOO_LARGE, quote, toJson } = require('./plain.js');
+const { createTools } = require('./tools.js');
 
 // Taken now, so that a cell's patches and names can't reach them.
 const { Error, Promise, String, Symbol, SyntaxError } = globalThis;
@@ -24,12 +25,17 @@ const MAX_CAUSES = 5;
  * @property {(specifier: string, options?: object) => Promise<any>} load Imports a module.
  * @property {object} meta What `import.meta` gives.
  * @property {(error: any) => string | undefined} hint
+ * @property {(task: () => void) => void} later Runs a task once the pending jobs have run.
+ * @property {import('./tools.js').Link['send']} send
  * @property {number} maxValueBytes
+ * @property {number} maxResultBytes
  *
  * @typedef {{file: string, names: string[], functions: string, body: string}} Scripts
  *
  * @typedef {object} Run
  * @property {boolean} live False once the cell may not go on.
+ * @property {boolean} open It may call tools: true until it is stopped, or its reply has gone.
+ * @property {string} [reply] Made, and waiting for the calls in flight.
  * @property {(reply: string) => void} done
  * @property {{error: unknown, at: number}} [blamed] The last top-level `await` or `throw` that raised.
  * @property {number} [lastAt] Where the last expression is, once the cell has reached it.
@@ -107,6 +113,47 @@ function createCells(engine) {
   });
   Error.stackTraceLimit = 50;
 
+  const tools = createTools({
+    send: engine.send,
+    isOpen: () => current?.open ?? false,
+    maxBytes: engine.maxResultBytes,
+    finish() {
+      end('{}');
+      throw ENDED;
+    },
+  });
+
+  /** The running cell never resumes, and makes no reply. */
+  function stop() {
+    if (current) [current.live, current.open, current.reply] = [false, false, undefined];
+    tools.drop();
+  }
+
+  /**
+   * Ends the running cell with `reply`, and says whether there was one. Throw `ENDED` next.
+   * @param {string} reply
+   */
+  function end(reply) {
+    if (!current?.open) return false;
+    stop();
+    current.reply = reply;
+    replyWhenIdle(current);
+    return true;
+  }
+
+  /**
+   * By then the cell's stray jobs and rejections have been seen to, and may have made more calls.
+   * @param {Run} run
+   */
+  function replyWhenIdle(run) {
+    engine.later(() => {
+      const { reply } = run;
+      if (reply === undefined || !tools.isIdle()) return;
+      stop();
+      run.done(reply);
+    });
+  }
+
   /** @param {unknown} value */
   function present(value) {
     if (value === undefined) return '{}';
@@ -160,8 +207,8 @@ function createCells(engine) {
       json = describe(run, thrown);
     }
     if (!run.live) return;
-    run.live = false;
-    run.done(json);
+    [run.live, run.reply] = [false, json];
+    replyWhenIdle(run);
   }
 
   /**
@@ -208,13 +255,14 @@ function createCells(engine) {
     };
   }
 
-  /** @type {(scripts: Scripts, done: Run['done']) => void} */
-  function start({ file, names, functions, body }, done) {
+  /** @type {(scripts: Scripts, setup: import('./tools.js').Setup, done: Run['done']) => void} */
+  function start({ file, names, functions, body }, setup, done) {
     /** @type {Run} */
-    const run = (current = { live: true, done });
+    const run = (current = { live: true, open: true, done });
     /** @param {unknown} thrown */
     const fail = (thrown) => engine.enter(() => finish(run, () => describe(run, thrown)));
     try {
+      tools.prepare(setup);
       // This only makes a function, so a cell with an early error in either script runs nothing.
       const main = engine.evaluate(body, file);
       checkNames(names);
@@ -235,18 +283,12 @@ function createCells(engine) {
 
   return {
     start,
-    /** The running cell never resumes, and makes no reply. */
-    stop() {
-      if (current) current.live = false;
-    },
-    /**
-     * Ends the running cell with `reply`, and says whether there was one. Throw `ENDED` next.
-     * @param {string} reply
-     */
-    end(reply) {
-      const wasLive = current?.live ?? false;
-      if (current) finish(current, () => reply);
-      return wasLive;
+    stop,
+    end,
+    /** @param {import('./tools.js').Answer} answer */
+    answer(answer) {
+      engine.enter(() => tools.take(answer));
+      if (current?.reply) replyWhenIdle(current);
     },
     /**
      * The text for an error that nothing caught.

@@ -205,6 +205,12 @@ impl Terminal {
             }
             remarks.extend(error.hint.iter().map(|hint| format!("hint: {hint}")));
         }
+        if let Some(finish) = &outcome.finish {
+            self.line(Stream::Stdout, &serde_json::to_string(finish)?).await?;
+        }
+        if !outcome.displays.is_empty() {
+            remarks.push("note: the cell has displays, which --json shows".into());
+        }
         remarks.extend(outcome.notes.iter().map(|note| format!("note: {note}")));
         for remark in remarks {
             self.line(Stream::Stderr, &remark).await?;

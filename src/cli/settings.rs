@@ -1,6 +1,6 @@
 //! Session options from flags and a `--config` file, kept as JSON so that they can be layered.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use evalcell::{Error, ErrorKind, Options, Registry, Session};
 use serde::Serialize;
@@ -24,6 +24,9 @@ pub struct Flags {
     /// The same, in milliseconds
     #[arg(long, value_name = "MS")]
     timeout_ms: Option<u64>,
+    /// The same with its tool calls [default: the timeout and 10 minutes]
+    #[arg(long, value_name = "MS")]
+    deadline_ms: Option<u64>,
     /// From an interrupt to the kill [default: 2000]
     #[arg(long, value_name = "MS")]
     grace_ms: Option<u64>,
@@ -70,6 +73,37 @@ pub struct Flags {
     /// Run QuickJS in a child process, which can be killed
     #[arg(long)]
     out_of_process: bool,
+    /// A JSON file with the usual `mcpServers`, whose tools cells can call
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    mcp_config: Option<PathBuf>,
+    /// Functions that end a cell, and put their arguments in its outcome
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    finishers: Option<Vec<String>>,
+    /// Append each tool call to this JSON Lines file
+    #[arg(long, value_name = "FILE")]
+    call_log: Option<String>,
+    /// For one tool call [default: 300000]
+    #[arg(long, value_name = "MS")]
+    call_timeout_ms: Option<u64>,
+    /// Tool calls in one cell [default: 200]
+    #[arg(long, value_name = "COUNT")]
+    max_calls: Option<u64>,
+    /// Parallel tool calls of one cell [default: 8]
+    #[arg(long, value_name = "COUNT")]
+    max_concurrent_calls: Option<u64>,
+    /// Tool calls in one session
+    #[arg(long, value_name = "COUNT")]
+    max_session_calls: Option<u64>,
+    /// One call's arguments or result [default: 8388608]
+    #[arg(long, value_name = "BYTES")]
+    max_result_bytes: Option<u64>,
+    /// All the results of a cell [default: 67108864]
+    #[arg(long, value_name = "BYTES")]
+    max_total_result_bytes: Option<u64>,
+    /// All the displays of a cell [default: 33554432]
+    #[arg(long, value_name = "BYTES")]
+    max_display_bytes: Option<u64>,
     /// The Python to run
     #[arg(long, value_name = "PATH")]
     #[serde(skip)]
@@ -86,7 +120,7 @@ pub struct Flags {
 
 /// A registry, and the options that its sessions start from.
 pub struct Settings {
-    registry: Registry,
+    pub registry: Registry,
     pub defaults: Map<String, Value>,
 }
 
@@ -102,6 +136,9 @@ impl Flags {
                 &mut options,
                 toml::from_str(&text).map_err(|error| Failure::new(format!("{}: {error}", path.display())))?,
             );
+        }
+        if let Some(path) = &self.mcp_config {
+            layer(&mut options, Map::from_iter([("mcp_servers".into(), mcp_servers(path)?)]));
         }
         self.timeout_ms = self.timeout_ms.or(self.timeout);
         let mut given: Map<_, _> = from_json(json!(self))?;
@@ -140,6 +177,25 @@ impl Settings {
     }
 }
 
+/// The servers of an agent's configuration. Keys that are for that agent alone are left out.
+fn mcp_servers(path: &Path) -> Result<Value, Failure> {
+    const FOREIGN: [&str; 7] =
+        ["alwaysAllow", "autoApprove", "description", "headers", "timeout", "transportType", "trust"];
+    let fault = |cause: &dyn std::fmt::Display| Failure::new(format!("{}: {cause}", path.display()));
+    let mut file: Value =
+        serde_json::from_str(&source::read(path, false, source::MAX_BYTES)?).map_err(|cause| fault(&cause))?;
+    let key = if file.get("mcpServers").is_some() { "mcpServers" } else { "servers" };
+    let mut servers = file
+        .get_mut(key)
+        .map(Value::take)
+        .filter(Value::is_object)
+        .ok_or_else(|| fault(&"it has no `mcpServers` object"))?;
+    for server in servers.as_object_mut().into_iter().flat_map(Map::values_mut).filter_map(Value::as_object_mut) {
+        server.retain(|key, value| !FOREIGN.contains(&&**key) && !value.is_null());
+    }
+    Ok(servers)
+}
+
 /// Tables merge, key by key. Anything else replaces.
 fn layer(base: &mut Map<String, Value>, top: Map<String, Value>) {
     for (name, value) in top {
@@ -150,7 +206,7 @@ fn layer(base: &mut Map<String, Value>, top: Map<String, Value>) {
     }
 }
 
-fn from_json<T: DeserializeOwned>(json: Value) -> Result<T, Error> {
+pub fn from_json<T: DeserializeOwned>(json: Value) -> Result<T, Error> {
     serde_path_to_error::deserialize(json).map_err(invalid)
 }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -10,12 +11,15 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::case::Table;
+use super::tools::{Naps, respond};
 
 const HANG: Duration = Duration::from_secs(20);
 
 pub struct Client {
     server: Child,
-    requests: Option<Sender<Value>>,
+    /// `None` ends the input.
+    requests: Sender<Option<Value>>,
+    pub naps: Arc<Naps>,
     messages: Receiver<String>,
     replies: HashMap<u64, Value>,
     last_id: u64,
@@ -28,16 +32,20 @@ impl Client {
         let mut server =
             Command::new(std::env::current_exe()?).arg("serve").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (mut stdin, stdout) = server.stdin.take().zip(server.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-        let ((requests, outgoing), (incoming, messages)) = (mpsc::channel::<Value>(), mpsc::sync_channel(64));
+        let ((requests, outgoing), (incoming, messages)) = (mpsc::channel::<Option<Value>>(), mpsc::sync_channel(64));
         thread::spawn(move || {
-            outgoing.iter().try_for_each(|message| stdin.write_all(format!("{message}\n").as_bytes()))
+            outgoing
+                .iter()
+                .map_while(|message| message)
+                .try_for_each(|message| stdin.write_all(format!("{message}\n").as_bytes()))
         });
         thread::spawn(move || {
             BufReader::new(stdout).lines().map_while(Result::ok).try_for_each(|line| incoming.send(line))
         });
         Ok(Self {
             server,
-            requests: Some(requests),
+            requests,
+            naps: Arc::default(),
             messages,
             replies: HashMap::new(),
             last_id: 0,
@@ -48,7 +56,7 @@ impl Client {
     pub fn send(&mut self, method: &str, params: &Table) -> u64 {
         self.last_id += 1;
         let request = json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params});
-        drop(self.requests.as_ref().map(|requests| requests.send(request)));
+        drop(self.requests.send(Some(request)));
         self.last_id
     }
 
@@ -68,6 +76,9 @@ impl Client {
                 (message["params"]["stream"].as_str(), message["params"]["text"].as_str())
             {
                 self.streamed.entry(stream.into()).or_default().push_str(text);
+            } else if message.get("method").is_some() && message.get("id").is_some() {
+                let (requests, naps) = (self.requests.clone(), self.naps.clone());
+                thread::spawn(move || requests.send(Some(respond(&message, &naps))));
             } else if let Some(id) = message["id"].as_u64() {
                 self.replies.insert(id, message);
             }
@@ -81,8 +92,8 @@ impl Client {
     }
 
     /// Ends the input, after which the server must leave by itself.
-    pub fn finish(mut self) -> Result<(), String> {
-        self.requests = None;
+    pub fn finish(self) -> Result<(), String> {
+        drop(self.requests.send(None));
         let deadline = Instant::now() + HANG;
         loop {
             match self.messages.recv_timeout(deadline.saturating_duration_since(Instant::now())) {

@@ -3,6 +3,7 @@
 mod case;
 mod client;
 mod judge;
+mod tools;
 mod trial;
 
 use std::fmt::Write as _;
@@ -22,7 +23,7 @@ macro_rules! suites {
     };
 }
 
-const BUILT_IN: &[(&str, &str)] = suites!["cells", "javascript", "lifecycle", "output", "python", "runaway"];
+const BUILT_IN: &[(&str, &str)] = suites!["cells", "javascript", "lifecycle", "output", "python", "runaway", "tools"];
 
 #[derive(clap::Args)]
 #[group(skip)]

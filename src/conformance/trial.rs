@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -65,6 +66,9 @@ impl Trial<'_> {
         params.entry("session").or_insert(json!("case"));
         if method == "open" {
             params.entry("cwd").or_insert(json!(self.folder));
+            if params.get("tools") == Some(&json!(true)) {
+                params.insert("tools".into(), super::tools::specs());
+            }
             return self.settings.options(params);
         }
         if method != "close" {
@@ -90,6 +94,7 @@ impl Trial<'_> {
             );
         }
         self.client.streamed = ["stdout", "stderr"].map(|stream| (stream.into(), String::new())).into();
+        self.client.naps.peak.store(0, SeqCst);
         let id = self.client.send(method, &params);
         if let Some(ms) = step.cancel_after_ms {
             sleep(Duration::from_millis(ms));
@@ -105,6 +110,7 @@ impl Trial<'_> {
         }
         let mut result = result_of(reply)?;
         result["streamed"] = json!(self.client.streamed);
+        result["peak_calls"] = self.client.naps.peak.load(SeqCst).into();
         judge(step, &result)?;
         if step.keep_pid {
             self.pids.push(result["value"]["json"].as_u64().ok_or("the value is no process id")?);

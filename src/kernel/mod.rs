@@ -1,5 +1,6 @@
 //! The seam between the supervisor and a language: start, run a cell, take an interrupt, die.
 
+pub(crate) mod calls;
 pub(crate) mod process;
 pub(crate) mod quickjs;
 
@@ -12,10 +13,12 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
+use self::calls::{Call, Data, Host, Roster};
 use crate::error::Error;
 use crate::options::{Env, Options};
 use crate::outcome::{CellError, Value};
 use crate::output::Output;
+use crate::tool::ToolError;
 
 /// A way to run cells in some language.
 ///
@@ -32,6 +35,11 @@ pub trait Kernel: Send + Sync + 'static {
     /// [`KernelUnavailable`](crate::ErrorKind::KernelUnavailable) if something is not installed,
     /// else [`StartFailed`](crate::ErrorKind::StartFailed).
     async fn start(&self, launch: Launch) -> Result<Box<dyn Instance>, Error>;
+
+    /// A few sentences for a model's prompt, on what its cells can and can't do.
+    fn instructions(&self) -> String {
+        String::new()
+    }
 
     /// Which of the optional behaviours its instances have.
     fn capabilities(&self) -> Vec<Capability> {
@@ -167,6 +175,9 @@ pub struct Job {
     pub(crate) code: Arc<str>,
     pub(crate) typescript: bool,
     pub(crate) interrupt: CancellationToken,
+    pub(crate) inputs: Option<Arc<Data>>,
+    pub(crate) roster: Arc<Roster>,
+    pub(crate) host: Arc<dyn Host>,
 }
 
 impl Job {
@@ -178,6 +189,19 @@ impl Job {
     /// The source, with no byte order mark, CRLF or Markdown fence, and each line where it was.
     pub fn code(&self) -> &str {
         &self.code
+    }
+
+    /// The data to assign to the variable `inputs`, if the cell has any.
+    pub fn inputs(&self) -> Option<&serde_json::Value> {
+        self.inputs.as_ref().map(|data| &data.value)
+    }
+
+    /// Calls one of the session's tools for the cell, through the same gate as every kernel's calls.
+    ///
+    /// # Errors
+    /// What the cell should get as a `ToolError`.
+    pub async fn call_tool(&self, name: &str, args: serde_json::Value) -> Result<serde_json::Value, ToolError> {
+        calls::call(self.host.clone(), Call::by_name(name.into(), args)).await
     }
 
     /// Waits until the cell should stop.

@@ -1,7 +1,9 @@
 //! Text that keeps its head and tail, and counts what falls between them.
 
+use std::io;
+
 /// Holds at most `limit` bytes of a stream of text, in a small multiple of that much memory.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Bounded {
     limit: usize,
     head_limit: usize,
@@ -70,6 +72,26 @@ pub(crate) fn shorten(text: &mut String, limit: usize) {
         let mut bounded = Bounded::head_and_tail(limit.saturating_sub(MARK_BYTES));
         bounded.push(text);
         *text = bounded.finish().0;
+    }
+}
+
+/// The length of `value` as JSON, if it is at most `limit`. The cost is set by the limit.
+pub(crate) fn json_bytes(value: &impl serde::Serialize, limit: u64) -> Option<u64> {
+    let mut room = Room(limit);
+    serde_json::to_writer(&mut room, value).ok().map(|()| limit - room.0)
+}
+
+/// A writer that only counts, and fails past its room.
+struct Room(u64);
+
+impl io::Write for Room {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 = self.0.checked_sub(bytes.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -10,14 +10,16 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-pub(crate) use self::bounded::{Bounded, shorten};
+pub(crate) use self::bounded::{Bounded, json_bytes, shorten};
 pub use self::feed::Chunks;
 pub(crate) use self::feed::{Feed, feed};
+pub(crate) use self::spill::save;
 use self::spill::{Folder, SpillFile};
 use crate::options::{Options, size};
 use crate::outcome::{Outcome, Spill, Stream};
 
 const BACKGROUND_BYTES: usize = 16 << 10;
+const LAST_WORDS_BYTES: usize = 4 << 10;
 
 /// Takes a kernel's output. It goes to the running cell, or between cells to the background.
 #[derive(Clone, Debug)]
@@ -84,6 +86,13 @@ impl Output {
 
     pub(crate) fn take_background(&self) -> String {
         self.0.lock().take_background()
+    }
+
+    /// The end of the background output, as the last lines of an error message.
+    pub(crate) fn last_words(&self) -> String {
+        let said = self.0.lock().background.clone().finish().0;
+        let tail = said[said.ceil_char_boundary(said.len().saturating_sub(LAST_WORDS_BYTES))..].trim();
+        if tail.is_empty() { String::new() } else { format!("\nIts last output:\n{tail}") }
     }
 
     /// Output belongs to cell `number` from here on.

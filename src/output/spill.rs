@@ -32,8 +32,7 @@ pub(super) struct SpillFile {
 
 impl SpillFile {
     pub(super) fn start(folder: &Folder, cell: u64, stream: Stream) -> Self {
-        // Sessions may share a folder, so the cell's number is not enough.
-        let path = folder.path.join(format!("cell-{cell}-{:016x}.{}", crate::random(), name(stream)));
+        let path = unique(&folder.path, &format!("cell-{cell}"), name(stream));
         let (feed, chunks) = feed();
         let writer = folder.runtime.spawn(write(path.clone(), chunks));
         Self { feed, stream, path, room: crate::options::size(folder.max_bytes), cut: false, writer }
@@ -70,9 +69,26 @@ fn name(stream: Stream) -> &'static str {
     }
 }
 
-async fn write(path: PathBuf, mut chunks: Chunks) -> io::Result<()> {
+/// Sessions may share a folder, so a number of theirs is not enough.
+fn unique(folder: &Path, stem: &str, extension: &str) -> PathBuf {
+    folder.join(format!("{stem}-{:016x}.{extension}", crate::random()))
+}
+
+async fn create(path: &Path) -> io::Result<fs::File> {
     fs::create_dir_all(path.parent().unwrap_or(Path::new("."))).await?;
-    let mut file = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path).await?;
+    fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path).await
+}
+
+/// Saves a tool's result.
+pub(crate) async fn save(folder: &Path, stem: &str, json: String) -> io::Result<PathBuf> {
+    let path = unique(folder, stem, "json");
+    let mut file = create(&path).await?;
+    file.write_all(json.as_bytes()).await?;
+    file.flush().await.map(|()| path)
+}
+
+async fn write(path: PathBuf, mut chunks: Chunks) -> io::Result<()> {
+    let mut file = create(&path).await?;
     while let Some(chunk) = chunks.next().await {
         file.write_all(chunk.text.as_bytes()).await?;
     }

@@ -4,29 +4,44 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evalcell::{Canceller, Cell, Error, ErrorKind, Session};
+use evalcell::{Canceller, Cell, Error, ErrorKind, Session, ToolSpec};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::rpc::{self, METHOD_NOT_FOUND, Responder, read_params};
-use crate::cli::settings::{Settings, invalid};
+use super::remote::Client;
+use super::rpc::{self, Fault, METHOD_NOT_FOUND, Responder, present, read_params};
+use super::sessions::{self, Sessions};
+use crate::cli::settings::invalid;
 
-const METHODS: [&str; 8] = ["hello", "kernels", "open", "eval", "cancel", "reset", "close", "sessions"];
-const DEFAULT_SESSION: &str = "default";
-const MAX_SESSIONS: usize = 1 << 16;
-const MAX_NAME_BYTES: usize = 1024;
-const MAX_OPTIONS_BYTES: usize = 16 << 20;
+const METHODS: [&str; 12] = [
+    "hello",
+    "kernels",
+    "open",
+    "eval",
+    "cancel",
+    "reset",
+    "close",
+    "sessions",
+    "tools",
+    "set_tools",
+    "call",
+    "instructions",
+];
 const MAX_IN_FLIGHT: usize = 1 << 16;
 /// With this much unread, a streaming cell waits for the client.
 const STREAM_BACKLOG_BYTES: usize = 64 << 10;
 
 pub struct Server {
-    settings: Settings,
-    sessions: BTreeMap<String, Session>,
+    pub sessions: Sessions,
+    pub client: Client,
+    /// A session with the defaults, which runs no cell. It keeps their MCP servers running.
+    template: Session,
     /// By the request's id, and a serial number in case a client uses an id twice.
     cells: Arc<Mutex<BTreeMap<(String, u64), Canceller>>>,
     serial: u64,
@@ -45,13 +60,26 @@ struct Eval {
     stream: Option<bool>,
     typescript: Option<bool>,
     atomic: Option<bool>,
+    fresh: Option<bool>,
+    #[serde(default, deserialize_with = "present")]
+    inputs: Option<Value>,
 }
 
+/// The parameters of the other methods of a session. Each method takes those that it knows.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Target {
+struct Params {
     session: Option<String>,
     lang: Option<String>,
+    tools: Option<Vec<ToolSpec>>,
+    name: Option<String>,
+    #[serde(default, deserialize_with = "present")]
+    args: Option<Value>,
+    max_chars: Option<usize>,
+}
+
+fn required<T>(name: &str, given: Option<T>) -> Result<T, Error> {
+    given.ok_or_else(|| invalid(format!("missing field `{name}`")))
 }
 
 #[derive(Deserialize)]
@@ -60,21 +88,26 @@ struct Cancel<'a> {
     id: &'a RawValue,
 }
 
-/// A method's reply, or the work that will send it.
+/// A method's result, or the work that will give it.
 enum Step {
     Done(Value),
-    Later(std::pin::Pin<Box<dyn Future<Output = Result<Value, Error>> + Send>>),
+    Later(BoxFuture<'static, Result<Value, Fault>>),
 }
 
-fn later(work: impl Future<Output = Result<Value, Error>> + Send + 'static) -> Step {
-    Step::Later(Box::pin(work))
+fn later<E: Into<Fault>>(work: impl Future<Output = Result<Value, E>> + Send + 'static) -> Step {
+    Step::Later(work.map(|result| result.map_err(Into::into)).boxed())
+}
+
+fn when_done(work: impl Future<Output = ()> + Send + 'static) -> Step {
+    later(work.map(|()| Ok::<_, Error>(json!({}))))
 }
 
 impl Server {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(sessions: Sessions, client: Client, template: Session) -> Self {
         Self {
-            settings,
-            sessions: BTreeMap::new(),
+            sessions,
+            client,
+            template,
             cells: Arc::default(),
             serial: 0,
             tasks: JoinSet::new(),
@@ -84,28 +117,29 @@ impl Server {
 
     pub async fn dispatch(&mut self, method: &str, params: Option<&RawValue>, responder: Responder) {
         while self.tasks.try_join_next().is_some() {}
+        let Some(responder) = self.sessions.hold(method, params, responder) else { return };
         let step = match method {
             "hello" => Ok(Step::Done(json!({"version": env!("CARGO_PKG_VERSION"), "methods": METHODS}))),
-            "open" => self.open(params).await,
+            "open" => return self.sessions.start_opening(params, responder).await,
             "cancel" => self.cancel(params),
             "close" => self.close(params),
             "sessions" => Ok(self.list()),
+            _ if !METHODS.contains(&method) => {
+                let message = format!("there is no method `{method:.80}`; use one of {}", METHODS.join(", "));
+                return responder.fail(METHOD_NOT_FOUND, &Error::new(ErrorKind::Unsupported, message));
+            }
             _ if self.tasks.len() >= MAX_IN_FLIGHT => Err(Error::new(
                 ErrorKind::TooMany,
                 format!("{MAX_IN_FLIGHT} requests are in flight; wait for some replies"),
             )),
             "eval" => return self.eval(params, responder).await,
             "kernels" => self.kernels(params).await,
-            "reset" => self.reset(params).await,
-            _ => {
-                let message = format!("there is no method `{method:.80}`; use one of {}", METHODS.join(", "));
-                return responder.fail(METHOD_NOT_FOUND, &Error::new(ErrorKind::Unsupported, message));
-            }
+            _ => self.in_session(method, params).await,
         };
         match step {
             Ok(Step::Done(result)) => responder.reply(Ok(result)),
             Ok(Step::Later(work)) => drop(self.tasks.spawn(async move { responder.reply(work.await) })),
-            Err(error) => responder.reply(Err::<(), _>(error)),
+            Err(error) => responder.refuse(&error),
         }
     }
 
@@ -115,61 +149,51 @@ impl Server {
     }
 
     pub async fn close_all(&mut self) {
-        let closing: Vec<_> = self.sessions.values().map(Session::close).collect();
-        for closed in closing {
-            closed.await;
-        }
+        futures_util::future::join_all(self.sessions.open.values().map(Session::close)).await;
+        self.template.close().await;
     }
 
-    /// Only the default session opens by itself, so that a mistyped name never runs with other options.
-    async fn session(&mut self, name: Option<&str>) -> Result<Session, Error> {
-        let name = name.unwrap_or(DEFAULT_SESSION);
-        if name == DEFAULT_SESSION && !self.sessions.contains_key(name) {
-            self.sessions.insert(name.into(), self.settings.open(Map::new()).await?);
-        }
-        self.sessions.get(name).cloned().ok_or_else(|| unknown_session(name))
-    }
-
-    async fn open(&mut self, params: Option<&RawValue>) -> Result<Step, Error> {
-        if params.is_some_and(|params| params.get().len() > MAX_OPTIONS_BYTES) {
-            return Err(invalid(format!("the options have at most {MAX_OPTIONS_BYTES} bytes")));
-        }
-        let mut options: Map<String, Value> = read_params(params)?;
-        options.retain(|_, value| !value.is_null());
-        let name = match options.remove("session") {
-            None => DEFAULT_SESSION.into(),
-            Some(Value::String(name)) if name.len() <= MAX_NAME_BYTES => name,
-            Some(_) => return Err(invalid(format!("session: a name is a string of at most {MAX_NAME_BYTES} bytes"))),
-        };
-        if self.sessions.contains_key(&name) {
-            return Err(Error::new(
-                ErrorKind::SessionExists,
-                format!("the session `{name}` is open; close it first, or choose another name"),
-            ));
-        }
-        if self.sessions.len() >= MAX_SESSIONS {
-            return Err(Error::new(ErrorKind::TooMany, format!("{MAX_SESSIONS} sessions are open; close some")));
-        }
-        self.sessions.insert(name, self.settings.open(options).await?);
-        Ok(Step::Done(json!({})))
+    async fn in_session(&mut self, method: &str, params: Option<&RawValue>) -> Result<Step, Error> {
+        let params: Params = read_params(params)?;
+        let name = params.session.as_deref().unwrap_or(sessions::DEFAULT);
+        let session = self.sessions.get(Some(name)).await?;
+        Ok(match (method, params.lang) {
+            ("reset", None) => when_done(session.reset_all()),
+            ("reset", Some(lang)) => later(session.reset(&lang).map(|reset| reset.map(|()| json!({})))),
+            ("tools", _) => Step::Done(json!({"tools": session.tools()})),
+            ("set_tools", _) => {
+                session.set_tools(self.client.tools(name, required("tools", params.tools)?))?;
+                Step::Done(json!({}))
+            }
+            ("call", _) => {
+                let call = session.call(&required("name", params.name)?, params.args.unwrap_or(json!({})));
+                later(call.map(|result| result.map(|value| json!({"value": value}))))
+            }
+            (_, lang) => Step::Done(json!({"text": session.instructions(&required("lang", lang)?, params.max_chars)?})),
+        })
     }
 
     async fn eval(&mut self, params: Option<&RawValue>, responder: Responder) {
         let found = async {
             let params: Eval = read_params(params)?;
-            Ok((self.session(params.session.as_deref()).await?, params))
+            Ok((self.sessions.get(params.session.as_deref()).await?, params))
         };
         let (session, params) = match found.await {
             Ok(found) => found,
-            Err(error) => return responder.reply(Err::<(), _>(error)),
+            Err(error) => return responder.refuse(&error),
         };
+        let is_set = |flag| flag == Some(true);
         let mut cell = Cell::new(params.lang, params.code)
-            .typescript(params.typescript == Some(true))
-            .atomic(params.atomic == Some(true));
+            .typescript(is_set(params.typescript))
+            .atomic(is_set(params.atomic))
+            .fresh(is_set(params.fresh));
         if let Some(ms) = params.timeout_ms {
             cell = cell.timeout(Duration::from_millis(ms));
         }
-        let (run, mut chunks) = if params.stream == Some(true) {
+        if let Some(inputs) = params.inputs {
+            cell = cell.inputs(inputs);
+        }
+        let (run, mut chunks) = if is_set(params.stream) {
             let (run, chunks) = session.stream(cell);
             (run, Some(chunks))
         } else {
@@ -190,7 +214,7 @@ impl Server {
             }
             let outcome = run.await;
             cells.lock().remove(&key);
-            responder.reply(outcome);
+            responder.reply(outcome.map_err(Fault::from));
         });
     }
 
@@ -204,52 +228,37 @@ impl Server {
         Ok(Step::Done(json!({})))
     }
 
-    async fn reset(&mut self, params: Option<&RawValue>) -> Result<Step, Error> {
-        let target: Target = read_params(params)?;
-        let session = self.session(target.session.as_deref()).await?;
-        let Some(lang) = target.lang else { return Ok(when_done(session.reset_all())) };
-        let reset = session.reset(&lang);
-        Ok(later(async { reset.await.map(|()| json!({})) }))
-    }
-
     fn close(&mut self, params: Option<&RawValue>) -> Result<Step, Error> {
-        let Target { session, lang: None } = read_params(params)? else {
+        let Params { session, lang: None, .. } = read_params(params)? else {
             return Err(invalid("lang: `close` ends a whole session; use `reset` for one kernel"));
         };
-        let name = session.as_deref().unwrap_or(DEFAULT_SESSION);
-        match self.sessions.remove(name) {
+        let name = session.as_deref().unwrap_or(sessions::DEFAULT);
+        match self.sessions.open.remove(name) {
             Some(session) => Ok(when_done(session.close())),
-            None if name == DEFAULT_SESSION => Ok(Step::Done(json!({}))),
-            None => Err(unknown_session(name)),
+            None if name == sessions::DEFAULT => Ok(Step::Done(json!({}))),
+            None => Err(sessions::unknown(name)),
         }
     }
 
     async fn kernels(&mut self, params: Option<&RawValue>) -> Result<Step, Error> {
-        let session = match read_params::<Target>(params)?.session {
-            Some(name) => self.session(Some(&name)).await?,
-            None => self.settings.open(Map::new()).await?,
+        let session = match read_params::<Params>(params)?.session {
+            Some(name) => self.sessions.get(Some(&name)).await?,
+            None => self.template.clone(),
         };
         let probing = self.probing.clone();
         Ok(later(async move {
             let _turn = probing.acquire().await;
-            Ok(json!({"kernels": session.kernels().await}))
+            Ok::<_, Error>(json!({"kernels": session.kernels().await}))
         }))
     }
 
     fn list(&self) -> Step {
-        let sessions: Vec<_> =
-            self.sessions.iter().map(|(name, session)| json!({"name": name, "kernels": session.running()})).collect();
+        let sessions: Vec<_> = self
+            .sessions
+            .open
+            .iter()
+            .map(|(name, session)| json!({"name": name, "kernels": session.running()}))
+            .collect();
         Step::Done(json!({"sessions": sessions}))
     }
-}
-
-fn when_done(work: impl Future<Output = ()> + Send + 'static) -> Step {
-    later(async {
-        work.await;
-        Ok(json!({}))
-    })
-}
-
-fn unknown_session(name: &str) -> Error {
-    Error::new(ErrorKind::UnknownSession, format!("no session is named `{name:.80}`; open it first"))
 }

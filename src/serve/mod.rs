@@ -3,7 +3,9 @@
 mod inbox;
 mod methods;
 mod outbox;
+mod remote;
 mod rpc;
+mod sessions;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Map, Value};
@@ -11,7 +13,9 @@ use serde_json::{Map, Value};
 use self::inbox::{Line, MAX_LINE_BYTES, read_lines};
 use self::methods::Server;
 use self::outbox::Outbox;
+use self::remote::Client;
 use self::rpc::{Envelope, INVALID_REQUEST, PARSE_ERROR, Responder};
+use self::sessions::{Held, Sessions};
 use crate::cli::Failure;
 use crate::cli::settings::{Settings, invalid};
 use crate::cli::signals::Signals;
@@ -21,10 +25,11 @@ const MAX_BACKLOG_BYTES: usize = 64 << 20;
 
 pub async fn run(settings: Settings) -> Result<u8, Failure> {
     // A bad default would fail every `open`, so say so now.
-    drop(settings.open(Map::new()).await?);
+    let template = settings.open(Map::new()).await?;
     let mut signals = Signals::catch()?;
     let outbox = Outbox::new(std::io::stdout());
-    let mut server = Server::new(settings);
+    let client = Client::new(outbox.clone());
+    let mut server = Server::new(Sessions::new(settings, client.clone()), client, template);
     let code = tokio::select! {
         code = signals.next() => code,
         () = converse(&mut server, &outbox) => 0,
@@ -44,9 +49,23 @@ async fn converse(server: &mut Server, outbox: &Outbox) {
     let mut lines = read_lines(std::io::stdin());
     watch_for_hang_up(outbox.clone());
     let requests = async {
-        while let Some(line) = lines.recv().await {
-            handle(server, outbox, line).await;
-            outbox.below(MAX_BACKLOG_BYTES).await;
+        let mut reading = true;
+        loop {
+            tokio::select! {
+                Some(held) = server.sessions.next_opened() => {
+                    for Held { method, params, responder } in held {
+                        server.dispatch(&method, params.as_deref(), responder).await;
+                    }
+                }
+                line = lines.recv(), if reading => if let Some(line) = line {
+                    handle(server, outbox, line).await;
+                    outbox.below(MAX_BACKLOG_BYTES).await;
+                } else {
+                    reading = false;
+                    server.client.end();
+                },
+                else => break,
+            }
         }
         server.finish().await;
     };
@@ -97,6 +116,9 @@ async fn handle(server: &mut Server, outbox: &Outbox, line: Line) {
     let method = envelope.method.and_then(|method| serde_json::from_str::<String>(method.get()).ok());
     match (id, method) {
         (Some(None), _) => responder.fail(INVALID_REQUEST, &invalid("`id` must be a number or a short string")),
+        (Some(Some(id)), None) if envelope.result.is_some() || envelope.error.is_some() => {
+            server.client.answer(&id, envelope.result, envelope.error);
+        }
         (id, Some(method)) if envelope.jsonrpc.is_none_or(|version| version.get() == "\"2.0\"") => {
             responder.id = id.flatten();
             server.dispatch(&method, envelope.params, responder).await;

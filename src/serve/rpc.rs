@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use evalcell::{Error, ErrorKind};
+use evalcell::{Error, ErrorKind, ToolError};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -28,9 +28,14 @@ pub struct Envelope<'a> {
     pub method: Option<&'a RawValue>,
     #[serde(borrow)]
     pub params: Option<&'a RawValue>,
+    #[serde(borrow, default, deserialize_with = "present")]
+    pub result: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub error: Option<&'a RawValue>,
 }
 
-fn present<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
+/// Keeps a `null` that is there apart from a key that is not.
+pub fn present<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
     Deserialize::deserialize(from).map(Some)
 }
 
@@ -65,6 +70,27 @@ pub fn mend_surrogates(line: &str) -> Cow<'_, str> {
     mended
 }
 
+/// A reply's `error`.
+#[derive(Serialize)]
+pub struct Fault {
+    code: i32,
+    message: String,
+    data: Value,
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        let code = if error.kind() == ErrorKind::InvalidParams { INVALID_PARAMS } else { SERVER_ERROR };
+        Self { code, message: error.to_string(), data: json!({"kind": error.kind()}) }
+    }
+}
+
+impl From<ToolError> for Fault {
+    fn from(error: ToolError) -> Self {
+        Self { code: SERVER_ERROR, message: error.message, data: json!({"kind": error.kind, "code": error.code}) }
+    }
+}
+
 /// The way back to one request. A notification has no id, and gets no reply.
 pub struct Responder {
     pub id: Option<Value>,
@@ -72,7 +98,7 @@ pub struct Responder {
 }
 
 impl Responder {
-    pub fn reply(&self, result: Result<impl Serialize, Error>) {
+    pub fn reply(&self, result: Result<impl Serialize, Fault>) {
         #[derive(Serialize)]
         struct Success<'a, T> {
             jsonrpc: &'a str,
@@ -81,18 +107,17 @@ impl Responder {
         }
         match (result, &self.id) {
             (Ok(result), Some(id)) => self.outbox.send(&Success { jsonrpc: "2.0", id, result }),
-            (Ok(_), None) => {}
-            (Err(error), _) => {
-                self.fail(if error.kind() == ErrorKind::InvalidParams { INVALID_PARAMS } else { SERVER_ERROR }, &error);
-            }
+            (Err(fault), Some(id)) => self.outbox.send(&json!({"jsonrpc": "2.0", "id": id, "error": fault})),
+            (_, None) => {}
         }
     }
 
+    pub fn refuse(&self, error: &Error) {
+        self.reply(Err::<(), _>(error.clone().into()));
+    }
+
     pub fn fail(&self, code: i32, error: &Error) {
-        if let Some(id) = &self.id {
-            let error = json!({"code": code, "message": error.to_string(), "data": {"kind": error.kind()}});
-            self.outbox.send(&json!({"jsonrpc": "2.0", "id": id, "error": error}));
-        }
+        self.reply(Err::<(), _>(Fault { code, ..error.clone().into() }));
     }
 }
 

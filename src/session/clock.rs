@@ -4,21 +4,39 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use super::guard::{after, unpanicked};
+use super::guard::unpanicked;
 use super::memory::{BUSY_PERIOD, Excess, MemoryWatch};
+use crate::after;
 use crate::kernel::{Exit, Instance, Job, Reply};
 use crate::output::Output;
+use crate::tools::{Gate, Halt};
 
 /// Most races live at a cell's edges, so a cancelled cell gets a moment to end by itself.
 const CANCEL_DELAY: Duration = Duration::from_millis(3);
+/// A finisher unwinds its cell. The interrupt is for one that catches that, or runs in another thread.
+const FINISH_DELAY: Duration = Duration::from_millis(250);
+/// How often to look at a clock that is stopped just short of its limit.
+const STOPPED_CLOCK_PERIOD: Duration = Duration::from_millis(5);
 
 /// Why the supervisor stopped a cell.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) enum Stop {
-    Timeout(Duration),
+    /// With the name of the option.
+    Timeout(&'static str, Duration),
     Cancel,
     Reset,
     Memory(Excess),
+    Finish,
+    FatalTool(String),
+}
+
+impl From<Halt> for Stop {
+    fn from(halt: Halt) -> Self {
+        match halt {
+            Halt::Finished(_) => Self::Finish,
+            Halt::Fatal(message) => Self::FatalTool(message),
+        }
+    }
 }
 
 /// What became of the instance.
@@ -38,43 +56,96 @@ pub(super) struct Ending {
 
 pub(super) struct Clocks<'a> {
     pub(super) timeout: Option<Duration>,
+    pub(super) deadline: Option<Duration>,
     pub(super) grace: Option<Duration>,
     pub(super) cancel: &'a CancellationToken,
     pub(super) reset: &'a CancellationToken,
-    pub(super) memory: &'a mut MemoryWatch,
     pub(super) output: &'a Output,
+    pub(super) gate: &'a Gate,
 }
 
 impl Clocks<'_> {
-    pub(super) async fn run(self, instance: &mut dyn Instance, job: Job) -> Ending {
-        let Self { timeout, grace, cancel, reset, memory, output } = self;
-        let (started, interrupt) = (Instant::now(), job.interrupt.clone());
-        let run = async { unpanicked(instance.run(job)).await.flatten().map_or_else(End::Died, End::Replied) };
-        let mut run = std::pin::pin!(run);
-        let soft_stop = async {
-            let stop = tokio::select! {
-                () = after(timeout) => Stop::Timeout(timeout.unwrap_or_default()),
-                () = async { cancel.cancelled().await; after(Some(CANCEL_DELAY)).await } => Stop::Cancel,
-            };
-            output.hurry();
-            interrupt.cancel();
-            stop
-        };
-        let mut stop = None;
-        let end = tokio::select! {
-            biased;
-            () = reset.cancelled() => { stop = Some(Stop::Reset); End::GivenUp }
-            end = &mut run => end,
-            // Interrupted, it would still be over the limit.
-            excess = memory.exceeded(BUSY_PERIOD) => { stop = Some(Stop::Memory(excess)); End::GivenUp }
-            () = async { stop = Some(soft_stop.await); after(grace).await } => End::GivenUp,
-        };
+    pub(super) async fn run(&self, instance: &mut dyn Instance, memory: &mut MemoryWatch, job: Job) -> Ending {
+        let started = Instant::now();
+        let (mut stop, mut end) = self.cell(instance, memory, job).await;
+        if matches!((&stop, &end), (None | Some(Stop::Finish), End::Replied(_))) {
+            // A cell that has ended by itself waits for its calls in flight.
+            tokio::select! {
+                biased;
+                () = self.gate.idle() => stop = self.gate.halt().map(Stop::from),
+                () = self.reset.cancelled() => (stop, end) = (Some(Stop::Reset), End::GivenUp),
+                exit = unpanicked(instance.exited()) => end = End::Died(exit.unwrap_or_else(|panic| panic)),
+                late = self.out_of_time() => stop = Some(late),
+            }
+        }
+        self.gate.close();
         let took = started.elapsed();
         if matches!(end, End::Replied(_))
             && let Some(excess) = memory.after_cell(took).await
         {
-            return Ending { stop: Some(Stop::Memory(excess)), end: End::GivenUp, took };
+            (stop, end) = (Some(Stop::Memory(excess)), End::GivenUp);
         }
         Ending { stop, end, took }
+    }
+
+    async fn cell(&self, instance: &mut dyn Instance, memory: &mut MemoryWatch, job: Job) -> (Option<Stop>, End) {
+        let interrupt = job.interrupt.clone();
+        let run = async { unpanicked(instance.run(job)).await.flatten().map_or_else(End::Died, End::Replied) };
+        let mut stop = None;
+        let interrupt_and_wait = async {
+            let why = tokio::select! {
+                late = self.out_of_time() => late,
+                halt = self.halted() => halt,
+            };
+            if !matches!(why, Stop::Finish) {
+                self.gate.close();
+            }
+            stop = Some(why);
+            self.output.hurry();
+            interrupt.cancel();
+            after(self.grace).await;
+        };
+        let end = tokio::select! {
+            biased;
+            () = self.reset.cancelled() => return (Some(Stop::Reset), End::GivenUp),
+            end = run => end,
+            // Interrupted, it would still be over the limit.
+            excess = memory.exceeded(BUSY_PERIOD) => return (Some(Stop::Memory(excess)), End::GivenUp),
+            () = interrupt_and_wait => End::GivenUp,
+        };
+        (stop, end)
+    }
+
+    async fn out_of_time(&self) -> Stop {
+        tokio::select! {
+            biased;
+            limit = passed(self.timeout, || self.gate.own_time()) => Stop::Timeout("timeout_ms", limit),
+            limit = passed(self.deadline, || self.gate.whole_time()) => Stop::Timeout("deadline_ms", limit),
+            () = async { self.cancel.cancelled().await; after(Some(CANCEL_DELAY)).await } => Stop::Cancel,
+        }
+    }
+
+    async fn halted(&self) -> Stop {
+        let stop = self.gate.halted().await.into();
+        if matches!(stop, Stop::Finish) {
+            after(Some(FINISH_DELAY)).await;
+        }
+        stop
+    }
+}
+
+/// Waits until a clock that can stop has passed `limit`. It can't do so sooner than real time would.
+async fn passed(limit: Option<Duration>, read: impl Fn() -> (Duration, bool)) -> Duration {
+    loop {
+        let (time, is_stopped) = read();
+        match limit {
+            Some(limit) if time >= limit => return limit,
+            _ => {
+                after(limit.map(|limit| {
+                    limit.saturating_sub(time).max(if is_stopped { STOPPED_CLOCK_PERIOD } else { Duration::ZERO })
+                }))
+                .await;
+            }
+        }
     }
 }

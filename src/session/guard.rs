@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
+use crate::after;
 use crate::catalog::Entry;
 use crate::error::{Error, ErrorKind};
 use crate::kernel::{Exit, Instance, Launch};
@@ -30,17 +31,6 @@ pub(super) async fn bounded<T>(limit: Option<Duration>, call: impl Future<Output
     }
 }
 
-/// Waits for `time`, or for ever.
-///
-/// A kernel that floods its pipes spends the task's whole cooperative budget at each poll, which
-/// would starve an ordinary timer beside it.
-pub(super) async fn after(time: Option<Duration>) {
-    match time {
-        Some(time) => tokio::task::unconstrained(tokio::time::sleep(time)).await,
-        None => std::future::pending().await,
-    }
-}
-
 pub(super) async fn kill(instance: &mut dyn Instance) {
     let _ = bounded(Some(KILL_LIMIT), instance.kill()).await;
 }
@@ -55,7 +45,5 @@ pub(super) async fn start(entry: &Entry, launch: Launch) -> Result<Box<dyn Insta
             Error::new(ErrorKind::StartFailed, format!("{exit}; check its command, or raise start_timeout_ms"))
         }
     };
-    let said = output.take_background();
-    let tail = if said.trim().is_empty() { String::new() } else { format!("\nIts last output:\n{}", said.trim()) };
-    Err(Error::new(error.kind(), format!("the {} kernel did not start: {error}{tail}", entry.name)))
+    Err(Error::new(error.kind(), format!("the {} kernel did not start: {error}{}", entry.name, output.last_words())))
 }

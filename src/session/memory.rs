@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::guard::after;
+use crate::after;
 use crate::kernel::MemoryGauge;
 
 pub(super) const BUSY_PERIOD: Duration = Duration::from_millis(10);

@@ -7,6 +7,7 @@ mod probe;
 mod queue;
 mod run;
 mod supervisor;
+mod tools;
 mod verdict;
 
 use std::fmt;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 
 pub use self::probe::KernelInfo;
 use self::queue::Queue;
@@ -27,6 +29,7 @@ use crate::kernel::Capability;
 use crate::options::Options;
 use crate::output::{Chunks, Feed, feed};
 use crate::registry::Seats;
+use crate::tools::{Desk, Toolbox};
 
 /// A set of kernels whose variables last from cell to cell.
 ///
@@ -40,13 +43,17 @@ struct Inner {
     options: Arc<Options>,
     seats: Seats,
     runtime: Handle,
+    desk: Arc<Desk>,
     lanes: Mutex<Lanes>,
 }
 
 struct Lanes {
     /// One for each entry of the catalog, made at its first cell.
     queues: Vec<Option<Arc<Queue>>>,
-    closed: bool,
+    /// For the cells that are queued from now on.
+    toolbox: Arc<Toolbox>,
+    /// Fires at `close`.
+    closed: CancellationToken,
 }
 
 /// A kernel that is running in a session.
@@ -62,9 +69,19 @@ pub struct RunningKernel {
 }
 
 impl Session {
-    pub(crate) fn new(catalog: Catalog, options: Arc<Options>, seats: Seats) -> Self {
-        let lanes = Mutex::new(Lanes { queues: vec![None; catalog.entries.len()], closed: false });
-        Self(Arc::new(Inner { catalog, options, seats, runtime: Handle::current(), lanes }))
+    pub(crate) fn new(
+        catalog: Catalog,
+        options: Arc<Options>,
+        seats: Seats,
+        desk: Arc<Desk>,
+        toolbox: Toolbox,
+    ) -> Self {
+        let lanes = Mutex::new(Lanes {
+            queues: vec![None; catalog.entries.len()],
+            toolbox: Arc::new(toolbox),
+            closed: CancellationToken::new(),
+        });
+        Self(Arc::new(Inner { catalog, options, seats, runtime: Handle::current(), desk, lanes }))
     }
 
     /// Queues a cell, at this call. Await the [`Run`] for the outcome; dropping it cancels the cell.
@@ -79,7 +96,7 @@ impl Session {
     }
 
     fn submit(&self, mut cell: Cell, reader: Option<Feed>) -> Result<Run, Error> {
-        let Inner { catalog, options, seats, runtime, lanes } = &*self.0;
+        let Inner { catalog, options, seats, runtime, desk, lanes } = &*self.0;
         let (index, typescript) = catalog.resolve(&cell.lang)?;
         let entry = &catalog.entries[index];
         cell.typescript |= typescript;
@@ -88,16 +105,19 @@ impl Session {
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let mut lanes = lanes.lock();
-        if lanes.closed {
+        let toolbox = lanes.toolbox.clone();
+        if lanes.closed.is_cancelled() {
             return Err(queue::closed());
         }
         let queue = lanes.queues[index].get_or_insert_with(|| {
             let queue = Arc::new(Queue::new(&entry.name, options.max_source_bytes));
             let _entered = runtime.enter();
-            runtime.spawn(Supervisor::new(entry.clone(), options.clone(), seats.clone(), queue.clone()).serve());
+            runtime.spawn(
+                Supervisor::new(entry.clone(), options.clone(), seats.clone(), desk.clone(), queue.clone()).serve(),
+            );
             queue
         });
-        Ok(Run::queued(queue.push(cell, reader)?, self.clone()))
+        Ok(Run::queued(queue.push(cell, reader, toolbox)?, self.clone()))
     }
 
     /// Stops one kernel, at this call, and cancels its cells. The future waits until it is gone.
@@ -144,7 +164,11 @@ impl fmt::Debug for Session {
 impl Inner {
     fn stop(&self, only: Option<usize>, close: bool) -> impl Future<Output = ()> + Send + use<> {
         let mut lanes = self.lanes.lock();
-        lanes.closed |= close;
+        if close {
+            lanes.closed.cancel();
+            // This lets go of the MCP servers.
+            lanes.toolbox = Arc::default();
+        }
         let queues = only.map_or(&lanes.queues[..], |index| &lanes.queues[index..=index]);
         let stops: Vec<_> = queues.iter().flatten().map(|queue| queue.stop(close)).collect();
         async move {

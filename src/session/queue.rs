@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
+use tracing::field::Empty;
 
 use super::{RunningKernel, verdict};
 use crate::cell::Cell;
@@ -13,6 +14,7 @@ use crate::error::{Error, ErrorKind};
 use crate::kernel::About;
 use crate::outcome::{Outcome, State};
 use crate::output::Feed;
+use crate::tools::Toolbox;
 
 const MAX_QUEUED: usize = 1024;
 
@@ -52,6 +54,8 @@ pub(super) struct Request {
     pub(super) cell: Cell,
     pub(super) number: u64,
     pub(super) reader: Option<Feed>,
+    pub(super) toolbox: Arc<Toolbox>,
+    pub(super) span: tracing::Span,
     pub(super) cancel: CancellationToken,
     pub(super) reset: CancellationToken,
     reply: oneshot::Sender<Answer>,
@@ -65,6 +69,7 @@ pub(super) struct Ticket {
     pub(super) reset: CancellationToken,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a cell is the usual case")]
 pub(super) enum Next {
     Cell(Request),
     /// Stop the kernel, then fire `done`.
@@ -83,7 +88,12 @@ impl Queue {
         Self { kernel: kernel.to_owned(), max_source_bytes, shared: Mutex::default(), wake: Notify::new() }
     }
 
-    pub(super) fn push(self: &Arc<Self>, cell: Cell, reader: Option<Feed>) -> Result<Ticket, Error> {
+    pub(super) fn push(
+        self: &Arc<Self>,
+        cell: Cell,
+        reader: Option<Feed>,
+        toolbox: Arc<Toolbox>,
+    ) -> Result<Ticket, Error> {
         let mut shared = self.shared.lock();
         if shared.closed {
             return Err(closed());
@@ -101,7 +111,8 @@ impl Queue {
             // Answered here, so that the queue never holds more than its bound of text.
             let _ = reply.send(Ok(verdict::too_long(&self.kernel, number, length, self.max_source_bytes)));
         } else {
-            shared.waiting.push_back(Request { cell, number, reader, cancel, reset, reply });
+            let span = tracing::info_span!("cell", kernel = self.kernel, cell = number, status = Empty, state = Empty);
+            shared.waiting.push_back(Request { cell, number, reader, toolbox, span, cancel, reset, reply });
             self.wake.notify_one();
         }
         Ok(ticket)

@@ -8,18 +8,22 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use super::clock::{Clocks, End, Stop};
-use super::guard::{self, KILL_LIMIT, after, bounded, unpanicked};
+use super::guard::{self, KILL_LIMIT, bounded, unpanicked};
 use super::memory::{IDLE_PERIOD, MemoryWatch};
 use super::queue::{Answer, Next, Queue, Request};
 use super::verdict;
+use crate::after;
 use crate::catalog::Entry;
 use crate::cell::clean;
 use crate::error::{Error, ErrorKind};
+use crate::kernel::calls::Data;
 use crate::kernel::{Capability, Instance, Job};
 use crate::options::{Options, time_limit};
 use crate::outcome::{Outcome, Restarted, State, Status};
 use crate::output::Output;
 use crate::registry::Seats;
+use crate::tools::{Caller, Desk, Gate};
+use tracing::Instrument;
 
 /// How long an idle kernel has to flush its files and run its exit handlers.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(1);
@@ -28,6 +32,7 @@ pub(super) struct Supervisor {
     entry: Entry,
     options: Arc<Options>,
     seats: Seats,
+    desk: Arc<Desk>,
     queue: Arc<Queue>,
     /// Whether to keep a checkpoint ready at all times.
     checkpoints: bool,
@@ -44,16 +49,27 @@ struct Live {
 }
 
 impl Supervisor {
-    pub(super) fn new(entry: Entry, options: Arc<Options>, seats: Seats, queue: Arc<Queue>) -> Self {
+    pub(super) fn new(entry: Entry, options: Arc<Options>, seats: Seats, desk: Arc<Desk>, queue: Arc<Queue>) -> Self {
         let checkpoints = options.checkpoint && entry.kernel.capabilities().contains(&Capability::Checkpoint);
-        Self { output: Output::new(&options), entry, options, seats, queue, checkpoints, live: None }
+        Self { output: Output::new(&options), entry, options, seats, desk, queue, checkpoints, live: None }
     }
 
     pub(super) async fn serve(mut self) {
         loop {
             match self.idle().await {
                 Next::Cell(mut request) => {
-                    let answer = self.eval(&mut request).await;
+                    let span = request.span.clone();
+                    let answer = if request.cell.fresh {
+                        self.eval_apart(&mut request).instrument(span).await
+                    } else {
+                        self.eval(&mut request).instrument(span).await
+                    };
+                    if let Ok(outcome) = &answer {
+                        request
+                            .span
+                            .record("status", crate::outcome::word(outcome.status))
+                            .record("state", crate::outcome::word(outcome.state));
+                    }
                     self.queue.answer(request, answer);
                     self.renew_checkpoint().await;
                 }
@@ -98,6 +114,17 @@ impl Supervisor {
         self.queue.next().await
     }
 
+    /// Runs a `fresh` cell under a supervisor of its own, which has no news to tell and makes no checkpoints.
+    async fn eval_apart(&mut self, request: &mut Request) -> Answer {
+        let queue = Arc::new(Queue::new(&self.entry.name, 0));
+        let mut apart =
+            Box::new(Self::new(self.entry.clone(), self.options.clone(), self.seats.clone(), self.desk.clone(), queue));
+        (apart.checkpoints, request.cell.atomic) = (false, false);
+        let answer = apart.eval(request).await;
+        apart.shut_down().await;
+        answer
+    }
+
     async fn eval(&mut self, request: &mut Request) -> Answer {
         tokio::select! {
             biased;
@@ -110,22 +137,36 @@ impl Supervisor {
         let mut outcome = Outcome::blank(&self.entry.name, request.number);
         let news = self.queue.news(std::mem::take);
         (outcome.restarted, outcome.notes) = (news.loss.map(|reason| Restarted { reason }), news.notes);
+        let timeout = request.cell.timeout.or(time_limit(self.options.timeout_ms)).filter(|time| !time.is_zero());
+        let caller = Caller {
+            kernel: Some(self.entry.name.clone()),
+            cell: Some(request.number),
+            language: self.entry.kernel.language().to_owned(),
+            timeout,
+            memory: live.instance.memory_gauge(),
+        };
+        let gate = Gate::new(self.desk.clone(), request.toolbox.clone(), caller);
+        tracing::trace!(target: "evalcell::source", code = request.cell.code);
         let job = Job {
             cell: request.number,
             code: clean(std::mem::take(&mut request.cell.code)).into(),
             typescript: request.cell.typescript,
             interrupt: CancellationToken::new(),
+            inputs: request.cell.inputs.take().map(|inputs| Arc::new(Data::new(inputs))),
+            roster: request.toolbox.roster.clone(),
+            host: gate.clone(),
         };
         let clocks = Clocks {
-            timeout: request.cell.timeout.or(time_limit(self.options.timeout_ms)).filter(|time| !time.is_zero()),
+            timeout,
+            deadline: self.options.deadline(timeout),
             grace: time_limit(self.options.grace_ms),
             cancel: &request.cancel,
             reset: &request.reset,
-            memory: &mut live.memory,
+            gate: &gate,
             output: &self.output,
         };
         self.output.begin(request.number, request.reader.take());
-        let ending = clocks.run(&mut *live.instance, job).await;
+        let ending = clocks.run(&mut *live.instance, &mut live.memory, job).await;
 
         let undo = request.cell.atomic && verdict::status(&ending) != Status::Ok;
         if matches!(&ending.end, End::Replied(reply) if !reply.spent) && !undo {
@@ -140,7 +181,12 @@ impl Supervisor {
         if let Some(live) = self.live.as_mut().filter(|_| request.cell.atomic) {
             let _ = bounded(Some(KILL_LIMIT), live.instance.discard_checkpoint()).await;
         }
+        if request.cell.fresh && !request.reset.is_cancelled() {
+            // What died was not the session's kernel.
+            outcome.state = State::Kept;
+        }
         self.output.end(&mut outcome).await;
+        gate.report(&mut outcome).await;
         verdict::record(&mut outcome, ending, &self.options);
         Ok(outcome)
     }

@@ -1,13 +1,11 @@
 //! Puts how a cell ended into an outcome's status, value and error.
 
-use std::io;
-
 use super::clock::{End, Ending, Stop};
 use super::memory::Excess;
 use crate::kernel::Reply;
 use crate::options::{Options, size};
-use crate::outcome::{CellError, Outcome, State, Status};
-use crate::output::shorten;
+use crate::outcome::{CallStatus, CellError, Outcome, State, Status, milliseconds};
+use crate::output::{json_bytes, shorten};
 
 const MAX_ERROR_BYTES: usize = 16 << 10;
 
@@ -35,11 +33,11 @@ pub(super) fn over_memory(Excess { used, limit }: Excess) -> String {
 
 pub(super) fn status(ending: &Ending) -> Status {
     match (&ending.stop, &ending.end) {
-        (Some(Stop::Timeout(_)), _) => Status::Timeout,
+        (Some(Stop::Timeout(..)), _) => Status::Timeout,
         (Some(Stop::Cancel | Stop::Reset), _) => Status::Cancelled,
         (Some(Stop::Memory(_)), _) | (None, End::Replied(Reply { limited: true, .. })) => Status::Limit,
-        (None, End::Replied(Reply { error: None, .. })) => Status::Ok,
-        (None, End::Replied(_)) => Status::Error,
+        (Some(Stop::Finish), _) | (None, End::Replied(Reply { error: None, .. })) => Status::Ok,
+        (Some(Stop::FatalTool(_)), _) | (None, End::Replied(_)) => Status::Error,
         (None, End::Died(_) | End::GivenUp) => Status::Crashed,
     }
 }
@@ -47,11 +45,11 @@ pub(super) fn status(ending: &Ending) -> Status {
 /// Completes an outcome whose `state` is settled.
 pub(super) fn record(outcome: &mut Outcome, ending: Ending, options: &Options) {
     outcome.status = status(&ending);
-    outcome.duration_ms = (ending.took.as_secs_f64() * 1e6).round() / 1e3;
+    outcome.duration_ms = milliseconds(ending.took);
     let imposed = imposed_error(&ending, outcome.state, options);
     let mut reply = match ending.end {
-        End::Replied(reply) => reply,
-        End::Died(_) | End::GivenUp => Reply::default(),
+        End::Replied(reply) if !matches!(ending.stop, Some(Stop::Finish)) => reply,
+        _ => Reply::default(),
     };
     outcome.notes.append(&mut reply.notes);
     outcome.error = match (imposed, reply.error.take()) {
@@ -62,32 +60,45 @@ pub(super) fn record(outcome: &mut Outcome, ending: Ending, options: &Options) {
         (imposed, own) => imposed.or(own),
     };
     match &mut outcome.error {
-        Some(error) => bound_error(error),
+        Some(error) => {
+            if outcome.calls.iter().any(|call| call.status != CallStatus::Refused)
+                && (outcome.status != Status::Error || outcome.state != State::Kept)
+            {
+                let hint = error.hint.take().unwrap_or_default();
+                error.hint =
+                    Some(format!("{hint} The effects of completed tool calls stand: see `calls`.").trim_start().into());
+            }
+            bound_error(error);
+        }
         None => bound_value(outcome, reply, size(options.max_value_bytes)),
     }
 }
 
 /// The error of a cell that did not end by itself.
 fn imposed_error(ending: &Ending, state: State, options: &Options) -> Option<CellError> {
-    let (mut error, advice) = match (ending.stop, &ending.end) {
-        (Some(Stop::Timeout(limit)), _) => {
-            let error = CellError::new("Timeout", format!("the cell ran for more than {} ms", limit.as_millis()));
-            (CellError { limit: Some("timeout_ms".into()), ..error }, " Do less in one cell, or raise timeout_ms.")
+    let (mut error, advice) = match (&ending.stop, &ending.end) {
+        (Some(Stop::Timeout(option, limit)), _) => {
+            let error = CellError::new(
+                "Timeout",
+                format!("the cell ran for more than {} ms, which is {option}", limit.as_millis()),
+            );
+            (CellError { limit: Some((*option).into()), ..error }, " Do less in one cell, or raise that limit.")
         }
         (Some(Stop::Cancel), _) => (CellError::new("Cancelled", "the cell was cancelled"), ""),
         (Some(Stop::Reset), _) => {
             (CellError::new("Cancelled", "the kernel was reset or closed while the cell ran"), "")
         }
         (Some(Stop::Memory(excess)), _) => (
-            CellError::limit_exceeded(Some("max_memory_bytes"), over_memory(excess)),
+            CellError::limit_exceeded(Some("max_memory_bytes"), over_memory(*excess)),
             " Hold less at once, or raise max_memory_bytes.",
         ),
         (None, End::Died(exit)) => {
             (CellError::new("KernelDied", format!("the kernel died ({exit})")), " See stderr for its last words.")
         }
-        (None, _) => return None,
+        (Some(Stop::FatalTool(message)), _) => (CellError::new("ToolError", message), " The tool ended the cell."),
+        (None | Some(Stop::Finish), _) => return None,
     };
-    if let Some(Stop::Timeout(_) | Stop::Cancel) = ending.stop {
+    if let Some(Stop::Timeout(..) | Stop::Cancel | Stop::FatalTool(_)) = ending.stop {
         match &ending.end {
             End::GivenUp => {
                 error.message +=
@@ -121,7 +132,7 @@ fn bound_error(error: &mut CellError) {
 fn bound_value(outcome: &mut Outcome, reply: Reply, limit: usize) {
     let Some(mut value) = reply.value else { return };
     let keep = value.text.floor_char_boundary(limit);
-    let too_large = value.json.as_ref().is_some_and(|json| serde_json::to_writer(Room(limit), json).is_err());
+    let too_large = value.json.as_ref().is_some_and(|json| json_bytes(json, limit as u64).is_none());
     if reply.cut || too_large || keep < value.text.len() {
         outcome.omitted.value = ((value.text.len() - keep) as u64).max(1);
         value.json = None;
@@ -129,18 +140,4 @@ fn bound_value(outcome: &mut Outcome, reply: Reply, limit: usize) {
         value.text += "\n[... the value is larger than max_value_bytes ...]";
     }
     outcome.value = Some(value);
-}
-
-/// A writer that only counts, and fails past its room.
-struct Room(usize);
-
-impl io::Write for Room {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0 = self.0.checked_sub(bytes.len()).ok_or(io::ErrorKind::FileTooLarge)?;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

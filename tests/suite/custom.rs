@@ -13,6 +13,7 @@ tests! {
     its_output_and_value_are_bounded,
     it_keeps_its_state_only_if_it_heeds_the_interrupt,
     its_panic_is_a_crash_and_it_starts_again,
+    it_calls_tools_through_the_gate,
     a_start_that_hangs_fails_in_time,
 }
 
@@ -41,6 +42,10 @@ impl Instance for Counting {
         match job.code() {
             "heed" => job.interrupted().await,
             "hang" => std::future::pending().await,
+            "call" => {
+                let said = job.call_tool("nope", job.inputs().cloned().unwrap_or_default()).await.unwrap_err();
+                return Ok(Reply::ok(Some(Value::new(said.message))));
+            }
             "panic" => panic!("on purpose"),
             "flood" => {
                 self.1.output().write(Stream::Stdout, &[b'x'; 100]).await;
@@ -55,7 +60,13 @@ impl Instance for Counting {
 fn outcomes<const N: usize>(options: Options, codes: [&str; N]) -> [Result<Outcome, Error>; N] {
     block_on(async {
         let session = Registry::new().register("Counter", Counter).open(options.grace_ms(20)).await.unwrap();
-        let runs = codes.map(|code| session.eval(Cell::new("counter", code).timeout(Duration::from_millis(20))));
+        let runs = codes.map(|code| {
+            session.eval(Cell::new("counter", code).timeout(Duration::from_millis(if code.starts_with('h') {
+                20
+            } else {
+                0
+            })))
+        });
         futures_util::future::join_all(runs).await.try_into().unwrap()
     })
 }
@@ -76,6 +87,11 @@ fn its_panic_is_a_crash_and_it_starts_again() {
     let [panic, next] = outcomes(Options::new(), ["panic", "count"]).map(Result::unwrap);
     assert_eq!((panic.status, panic.state, data(&next)), (Status::Crashed, State::Lost, 1.into()));
     assert!(panic.error.unwrap().message.contains("on purpose"));
+}
+
+fn it_calls_tools_through_the_gate() {
+    let [call] = outcomes(Options::new(), ["call"]).map(Result::unwrap);
+    assert_eq!(call.calls[0].message, call.value.map(|value| value.text));
 }
 
 fn a_start_that_hangs_fails_in_time() {

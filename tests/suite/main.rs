@@ -22,10 +22,12 @@ mod conformance;
 mod custom;
 mod javascript;
 mod library;
+mod mcp;
 mod misbehaving;
 mod orphans;
 mod serve;
 mod support;
+mod tools;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -39,7 +41,7 @@ fn trial(module: &str, name: &str, kernel: Option<&str>, test: impl FnOnce() + S
         test();
         Ok(())
     });
-    trial.with_ignored_flag(kernel.is_some_and(common::is_missing))
+    trial.with_ignored_flag(kernel.is_some_and(|needs| needs.split('+').any(common::is_missing)))
 }
 
 fn main() {
@@ -49,9 +51,11 @@ fn main() {
         custom::all,
         javascript::all,
         library::all,
+        mcp::all,
         misbehaving::all,
         orphans::all,
         serve::all,
+        tools::all,
     ];
     libtest_mimic::run(&Arguments::from_args(), modules.into_iter().flat_map(|all| all()).collect()).exit();
 }

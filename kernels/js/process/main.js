@@ -74,7 +74,10 @@ function serve(boot) {
     inspect,
     enter: platform.enter,
     hint: () => undefined,
+    later: (task) => void setImmediate(task),
+    send: (call) => void wire.send(`{"call":${call}}`),
     maxValueBytes: boot.max_value_bytes,
+    maxResultBytes: boot.max_result_bytes,
     ...installModules(),
   });
 
@@ -101,15 +104,20 @@ function serve(boot) {
   };
   /** @param {Buffer} bytes */
   const take = (bytes) => {
-    const requests = wire.receive(bytes);
-    // Nothing but a stop follows a request that has no answer yet, and it makes the earlier ones void.
-    const request = requests[requests.length - 1];
-    if (request?.op === 'scripts') {
-      // A turn of the loop later, the cell's stray jobs and rejections have been seen to.
-      cells.start(request, (reply) => setImmediate(answer, request.id, reply));
-    } else if (request) {
-      cells.stop();
-      answer(request.id, '{}');
+    const lines = wire.receive(bytes);
+    // A stop makes all that came before it void.
+    let index = lines.length - 1;
+    while (index > 0 && lines[index].op !== 'stop') index--;
+    for (let line; (line = lines[index]); index++) {
+      const { id, op } = line;
+      if (op === 'scripts') {
+        cells.start(line.scripts, line.setup, (reply) => answer(id, reply));
+      } else if (op) {
+        cells.stop();
+        answer(id, '{}');
+      } else {
+        cells.answer(line);
+      }
     }
   };
   platform.listen(take, () => {

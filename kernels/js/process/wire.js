@@ -18,6 +18,7 @@ const never = new Int32Array(new SharedArrayBuffer(4));
  * @property {string} marker
  * @property {number} frame_bytes
  * @property {number} max_value_bytes
+ * @property {number} max_result_bytes
  * @property {string | null} control
  * @property {Record<string, string>} modules
  */
@@ -75,7 +76,7 @@ function openWire({ marker, frame_bytes: frameBytes }) {
       send(`{"done":[${id},${reply}]}`);
     },
     /**
-     * The requests that `bytes` completes.
+     * The requests and answers that `bytes` completes.
      * @param {Buffer} bytes It may be overwritten after the call.
      */
     receive(bytes) {

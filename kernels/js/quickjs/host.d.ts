@@ -1,6 +1,8 @@
 /** The functions of `src/kernel/quickjs/natives.rs`. `boot.js` gives them to each module as `host`. */
 interface Host {
   maxValueBytes: number;
+  maxResultBytes: number;
+  call(json: string): string | undefined;
   resolve(path: string): string;
   source(name: string): string;
   evaluate(source: string, file: string): any;

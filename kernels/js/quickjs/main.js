@@ -7,6 +7,7 @@ const { console, show } = require('./console.js');
 const { fire, timers } = require('./timers.js');
 
 const { defineProperty } = Object;
+const { parse } = JSON;
 const global = globalThis;
 
 const ELSEWHERE =
@@ -32,6 +33,9 @@ for (const [name, load] of Object.entries(lazy)) {
   defineProperty(global, name, { get: () => load()[name], set: (value) => define(name, value), configurable: true });
 }
 
+/** @type {(() => void) | undefined} */
+let whenSettled;
+
 const cells = createCells({
   evaluate: host.evaluate,
   inspect: show,
@@ -39,7 +43,13 @@ const cells = createCells({
   load: (specifier) => Promise.reject(new Error(`can't import '${specifier}': ${NO_MODULES}`)),
   meta: {},
   hint: (error) => (MISSING.test(error.message) || error.message.endsWith(NO_MODULES) ? ELSEWHERE : undefined),
+  later: (task) => (whenSettled = task),
+  send(call) {
+    const answer = host.call(call);
+    return answer === undefined ? answer : parse(answer);
+  },
   maxValueBytes: host.maxValueBytes,
+  maxResultBytes: host.maxResultBytes,
 });
 
 /** @type {Map<object, unknown>} */
@@ -49,8 +59,11 @@ const unhandled = new Map();
 const report = (thrown) => host.write(2, wellFormed(cells.uncaught(thrown)));
 
 module.exports = {
-  /** @type {(file: string, names: string[], functions: string, body: string) => void} */
-  run: (file, names, functions, body) => cells.start({ file, names, functions, body }, host.reply),
+  /** @type {(file: string, names: string[], functions: string, body: string, setup: string) => void} */
+  run: (file, names, functions, body, setup) =>
+    cells.start({ file, names, functions, body }, setup ? parse(setup) : {}, host.reply),
+  /** @param {string} json */
+  answer: (json) => cells.answer(parse(json)),
   /** @param {number} timer */
   fire: (timer) => fire(timer, report),
   report,
@@ -58,6 +71,9 @@ module.exports = {
   track: (promise, reason, handled) => (handled ? unhandled.delete(promise) : unhandled.set(promise, reason)),
   /** No job is left that could still handle a rejection. */
   settled() {
+    const task = whenSettled;
+    whenSettled = undefined;
+    task?.();
     if (!unhandled.size) return;
     const reasons = [...unhandled.values()];
     unhandled.clear();

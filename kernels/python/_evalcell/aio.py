@@ -50,7 +50,7 @@ def run(cell: Coroutine[Any, Any, object]) -> object:
         while not task.done():
             try:
                 running.run_until_complete(task)
-            except (KeyboardInterrupt, SystemExit) as error:  # noqa: PERF203
+            except (KeyboardInterrupt, SystemExit) as error:
                 # It came from another task. The cell must not resume in a later one.
                 failures.append(error)
                 task.cancel()

@@ -15,13 +15,17 @@ if TYPE_CHECKING:
 armed = False
 # A signal came while no cell ran. It is for the next cell only if a stop request follows that.
 missed = False
+# The stop has been raised ahead of its signal, which must not interrupt the clean-up.
+forestalled = False
 # While an event loop runs: stops the cell some other way, and says whether to raise too.
 divert: Callable[[FrameType | None], bool] | None = None
 
 
 def handle(_number: int, frame: FrameType | None) -> None:
-    global missed
-    if not armed:
+    global missed, forestalled
+    if forestalled:
+        forestalled = False
+    elif not armed:
         missed = True
     elif divert is None or divert(frame):
         raise KeyboardInterrupt
@@ -36,8 +40,35 @@ def arm(pipes: wire.Wire) -> None:
     armed = True
     if missed:
         missed = False
-        if pipes.stop_is_waiting():
+        if pipes.stop_has_come():
             raise KeyboardInterrupt
+
+
+def forget() -> None:
+    global missed, forestalled
+    missed = forestalled = False
+
+
+class Deferred:
+    """Holds the interrupt off while the main thread uses the wire. The stop request itself wakes that."""
+
+    def __init__(self, pipes: wire.Wire) -> None:
+        self.pipes, self.holds, self.was_stopped = pipes, armed and pipes.is_owner(), pipes.stopped
+
+    def __enter__(self) -> None:
+        global armed
+        if self.holds:
+            armed = False
+
+    def __exit__(self, *_: object) -> None:
+        global armed, missed, forestalled
+        if self.holds:
+            is_stopped = self.pipes.stopped and not self.was_stopped
+            forestalled = forestalled or is_stopped
+            armed = True
+            if missed or is_stopped:
+                missed, forestalled = False, forestalled and not missed
+                raise KeyboardInterrupt
 
 
 def wrap_system(pipes: wire.Wire) -> None:
@@ -46,7 +77,7 @@ def wrap_system(pipes: wire.Wire) -> None:
 
     def system(command: str) -> int:
         status = real(command)
-        if armed and pipes.is_owner() and pipes.stop_is_waiting():
+        if armed and pipes.is_owner() and pipes.stop_has_come():
             raise KeyboardInterrupt
         return status
 

@@ -19,7 +19,7 @@ def fork_worker(pipes: wire.Wire) -> bool:
         os.setpgid(0, 0)
         return adopts
     try:
-        os.close(pipes.requests)
+        os.close(pipes.stdin)
         while True:
             pid, status = os.wait()
             pipes.send(f'{{"exited":[{pid},{status}]}}')

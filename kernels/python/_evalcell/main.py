@@ -6,7 +6,7 @@ import os
 import sys
 from os import _exit
 
-from . import cells, imports, interrupt, keeper, streams, wire
+from . import cells, imports, interrupt, keeper, streams, tools, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,16 +19,15 @@ def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -
     interrupt.install()
     adopted = keeper.fork_worker(pipes)
     prepare(pipes)
+    tools.install(pipes, config["max_result_bytes"])
     pipes.greet()
     while request := pipes.receive():
         if request["op"] == "run":
-            pipes.answer(
-                request["id"], run(pipes, request["code"], f"<cell {request['cell']}>", config["max_value_bytes"])
-            )
+            pipes.answer(request["id"], run(pipes, request, config["max_value_bytes"]))
         elif request["op"] == "checkpoint":
             checkpoint(pipes, request["id"], adopted)
         else:
-            interrupt.missed = False
+            interrupt.forget()
             pipes.answer(request["id"])
     if threading := sys.modules.get("threading"):
         # Exit handlers run and files are flushed, with no wait for threads that may never end.
@@ -53,14 +52,20 @@ def default_to_fork(context: Any) -> None:
     context._default_context._default_context = context._concrete_contexts["fork"]
 
 
-def run(pipes: wire.Wire, code: str, name: str, max_value_bytes: int) -> str:
+def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
+    name, setup = f"<cell {request['cell']}>", request["setup"]
+    if "roster" in setup:
+        tools.enrol(setup["roster"])
+    if "inputs" in setup:
+        cells.namespace["inputs"] = setup["inputs"]["value"]
     failure: BaseException | None = None
+    tools.running = True
     try:
         # The user's code can run in all of this, through `__str__` or a replaced stream.
         try:
             interrupt.arm(pipes)
             imports.forget_folders()
-            reply = cells.run(code, name, max_value_bytes)
+            reply = cells.run(request["code"], name, max_value_bytes)
         except BaseException as error:
             failure = error
             reply = describe(error, name)
@@ -69,6 +74,7 @@ def run(pipes: wire.Wire, code: str, name: str, max_value_bytes: int) -> str:
     except BaseException as error:
         interrupt.armed = False
         reply = f'{{"error":{{"name":{wire.quote(type(failure or error).__name__)},"message":""}}}}'
+    tools.running = False
     if not pipes.is_owner():
         end_fork(failure)
     failure = None
@@ -78,7 +84,7 @@ def run(pipes: wire.Wire, code: str, name: str, max_value_bytes: int) -> str:
 
 
 def describe(error: BaseException, name: str) -> str:
-    if isinstance(error, SystemExit) and error.code in (None, 0):
+    if isinstance(error, tools.Finished) or (isinstance(error, SystemExit) and error.code in (None, 0)):
         return "{}"
     from . import errors
 

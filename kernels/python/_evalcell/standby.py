@@ -11,7 +11,7 @@ from . import streams, wire
 
 def checkpoint(pipes: wire.Wire, request: int) -> None:
     """Returns in the worker at once, and in the standby if it takes over."""
-    threads, random = len(sys._current_frames()) - 1, sys.modules.get("random")
+    threads, random = count_threads(), sys.modules.get("random")
     # `random` seeds itself anew in a fork.
     generator = getattr(random, "_inst", None)
     seed = generator.getstate() if generator else None
@@ -30,10 +30,16 @@ def checkpoint(pipes: wire.Wire, request: int) -> None:
         generator.setstate(seed)
     if threads:
         streams.renew()
-    if aio := vars(sys.modules["_evalcell"]).get("aio"):
-        aio.after_fork()
-    pipes.waiting().clear()
+    for module in filter(None, map(vars(sys.modules["_evalcell"]).get, ["aio", "calls"])):
+        module.after_fork()
+    pipes.take_over()
     pipes.greet(threads)
+
+
+def count_threads() -> int:
+    """The user's: not this one, nor one that is all the driver's."""
+    frames = sys._current_frames().values()
+    return sum(not frame.f_code.co_filename.startswith("<evalcell ") for frame in frames)
 
 
 def fork_twice() -> int:

@@ -63,7 +63,7 @@ def flush() -> None:
     for file in (getattr(sys, "stdout", None), getattr(sys, "stderr", None), files[1], files[2]):
         try:
             file.flush()  # type: ignore[union-attr]
-        except Exception:  # noqa: PERF203
+        except Exception:
             continue
     libc.fflush(None)
 

@@ -1,15 +1,20 @@
-"""The driver's end of the wire: request lines in, frames out, on descriptors of its own."""
+"""The driver's end of the wire: lines in, frames out, on descriptors of its own.
+
+No thread is set aside for reading, since it would slow each cell and not survive a fork. Whichever
+thread is waiting reads for all.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
 from _json import encode_basestring as quote
-from _thread import get_ident
+from _thread import allocate_lock, get_ident
 from os import getpid, read, set_blocking, write
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from _thread import LockType
     from collections.abc import Callable
     from typing import Any
 
@@ -23,12 +28,27 @@ class Wire:
         self.marker: bytes = config["marker"].encode()
         self.room: int = config["frame_bytes"] - len(self.marker) - 2
         self.scan = scan
-        self.unread = bytearray()
-        self.requests, self.stdout, self.stderr = os.dup(0), os.dup(1), os.dup(2)
+        self.stdin, self.stdout, self.stderr = os.dup(0), os.dup(1), os.dup(2)
         null = os.open(os.devnull, os.O_RDONLY)
         os.dup2(null, 0)
         os.close(null)
         self.owner = (0, 0)
+        self.reset()
+
+    def reset(self) -> None:
+        self.reading, self.sending = allocate_lock(), allocate_lock()
+        self.sleepers: list[LockType] = []
+        self.unread = bytearray()
+        self.requests: list[dict[str, Any]] = []
+        # What to do with the answer to each call in flight.
+        self.takers: dict[int, Callable[[Any], None]] = {}
+        # The latest request was a stop.
+        self.stopped = self.closed = False
+
+    def take_over(self) -> None:
+        """In a standby: drops what was meant for the worker, and the locks of its threads."""
+        self.reset()
+        self.read_ready(lambda _: None)
 
     def greet(self, lost_threads: int = 0) -> None:
         """Tells the host that this process now serves the wire."""
@@ -42,42 +62,83 @@ class Wire:
 
     def receive(self) -> dict[str, Any] | None:
         """The next request, or None when the host has closed the pipe."""
-        searched = 0
-        while (end := self.unread.find(10, searched)) < 0:
-            searched = len(self.unread)
-            if not (more := read(self.requests, 65536)):
-                return None
-            self.unread += more
-        line = self.unread[:end].decode()
-        del self.unread[: end + 1]
-        request: dict[str, Any] = self.scan(line, 0)[0]
-        return request
+        self.wait(lambda: self.requests)
+        return self.requests.pop(0) if self.requests else None
 
-    def waiting(self) -> bytearray:
-        """All that the host has sent and `receive` has not yet given."""
-        set_blocking(self.requests, False)
+    def wait(self, done: Callable[[], object]) -> None:
+        """Reads, or sleeps while another thread does, until `done` holds or the pipe has closed."""
+        while not (done() or self.closed):
+            if self.reading.acquire(False):
+                try:
+                    if not done():
+                        self.take(read(self.stdin, 65536))
+                finally:
+                    self.stop_reading()
+                continue
+            sleeper = allocate_lock()
+            sleeper.acquire()
+            self.sleepers.append(sleeper)
+            if self.reading.locked() and not done():
+                sleeper.acquire()
+
+    def stop_reading(self) -> None:
+        self.reading.release()
+        while self.sleepers:
+            try:
+                self.sleepers.pop().release()
+            except IndexError:
+                return  # The next reader woke it.
+
+    def read_ready(self, take: Callable[[bytes], None]) -> None:
+        set_blocking(self.stdin, False)
         try:
-            while more := read(self.requests, 65536):
-                self.unread += more
+            while more := read(self.stdin, 65536):
+                take(more)
         except BlockingIOError:
             pass
         finally:
-            set_blocking(self.requests, True)
-        return self.unread
+            set_blocking(self.stdin, True)
 
-    def stop_is_waiting(self) -> bool:
-        # Inside a JSON string these quotes would be escaped.
-        return b'"op":"stop"' in self.waiting()
+    def stop_has_come(self) -> bool:
+        """The host writes a stop before it signals. A thread that is reading sees it at once."""
+        if self.reading.acquire(False):
+            try:
+                self.read_ready(self.take)
+            finally:
+                self.stop_reading()
+        return self.stopped
+
+    def take(self, more: bytes) -> None:
+        self.unread += more
+        if not more:
+            self.closed = True
+            self.drop_calls()
+        elif 10 in more:
+            while (end := self.unread.find(10)) >= 0:
+                message = self.scan(self.unread[:end].decode(), 0)[0]
+                del self.unread[: end + 1]
+                if "op" in message:
+                    self.stopped = message["op"] == "stop"
+                    self.drop_calls()
+                    self.requests.append(message)
+                elif taker := self.takers.pop(message["answer"], None):
+                    taker(message)
+
+    def drop_calls(self) -> None:
+        """Each answer comes before the next request, or never."""
+        while self.takers:
+            self.takers.popitem()[1](None)
 
     def send(self, json: str) -> None:
         try:
             data = json.encode()
         except UnicodeEncodeError:
             data = json.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
-        for start in range(0, len(data), self.room):
-            end = start + self.room
-            flag = (b"+", b">", b"<", b"=")[2 * (start == 0) + (end >= len(data))]
-            self.frame(self.stdout, flag + data[start:end])
+        with self.sending:
+            for start in range(0, len(data), self.room):
+                end = start + self.room
+                flag = (b"+", b">", b"<", b"=")[2 * (start == 0) + (end >= len(data))]
+                self.frame(self.stdout, flag + data[start:end])
 
     def answer(self, request: int, reply: str = "{}") -> None:
         self.frame(self.stderr, b"=%d" % request)

@@ -7,6 +7,7 @@ use serde::Serialize;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
+use super::child::Pipes;
 use super::frame::{Decoder, Piece};
 use super::wire::{Message, Op, Request};
 use crate::kernel::Reply;
@@ -17,17 +18,11 @@ const READ_BYTES: usize = 64 << 10;
 /// More than a pipe holds, but finite: a process that left the Unix session may write for ever.
 const DRAIN_READS: usize = 32;
 
-pub(super) struct Pipes {
-    pub(super) stdin: pipe::Sender,
-    pub(super) stdout: pipe::Receiver,
-    pub(super) stderr: pipe::Receiver,
-}
-
 pub(super) enum Event {
     /// The latest request has its reply, and all the output from before it has been passed on.
     Answer(Box<Reply>),
     Message(Message),
-    /// All that was queued for the driver is in its pipe.
+    /// Something went to the driver, or was queued for it.
     Sent,
     /// Nothing holds the other end of stdout.
     Closed,
@@ -89,6 +84,14 @@ impl Channel {
         let _ = serde_json::to_writer(&mut self.unsent, line);
         self.unsent.push_back(b'\n');
         self.write_now();
+    }
+
+    /// Gives the number of bytes that the driver has yet to read.
+    pub(super) fn send_answer(&mut self, line: &str) -> usize {
+        self.unsent.extend(line.as_bytes());
+        self.unsent.push_back(b'\n');
+        self.write_now();
+        self.unsent.len()
     }
 
     /// Sends a request, and from now on waits for its answer alone.

@@ -11,22 +11,27 @@ use rustix::process::{WaitId, WaitIdOptions, waitid};
 use tokio::net::unix::pipe;
 use tokio::sync::{oneshot, watch};
 
-use super::channel::Pipes;
 use super::family::Family;
 use super::watchdog;
 use crate::kernel::Exit;
 
 const CONTROL_FD: i32 = 3;
 
+pub(crate) struct Pipes {
+    pub(crate) stdin: pipe::Sender,
+    pub(crate) stdout: pipe::Receiver,
+    pub(crate) stderr: pipe::Receiver,
+}
+
 /// Dropping it kills the whole family.
-pub(super) struct Child {
+pub(crate) struct Child {
     pub(super) family: Arc<Family>,
     exit: watch::Receiver<Option<Exit>>,
 }
 
 impl Child {
     /// Runs `command` as the leader of a new Unix session, with `control` on descriptor 3.
-    pub(super) async fn spawn(mut command: Command, control: Option<PipeReader>) -> io::Result<(Self, Pipes)> {
+    pub(crate) async fn spawn(mut command: Command, control: Option<PipeReader>) -> io::Result<(Self, Pipes)> {
         let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
         command.stdin(stdin.0).stdout(stdout.1).stderr(stderr.1);
         isolate(&mut command, control);
@@ -45,9 +50,14 @@ impl Child {
     }
 
     /// Waits until the leader has ended, and the rest of the family has been killed.
-    pub(super) async fn gone(&mut self) -> Exit {
-        let exit = self.exit.wait_for(Option::is_some).await.ok().and_then(|exit| exit.clone());
+    pub(crate) async fn gone(&self) -> Exit {
+        let exit = self.exit.clone().wait_for(Option::is_some).await.ok().and_then(|exit| exit.clone());
         exit.unwrap_or_else(|| Exit::new("an unknown cause"))
+    }
+
+    #[cfg(feature = "mcp")]
+    pub(crate) fn is_gone(&self) -> bool {
+        self.exit.borrow().is_some()
     }
 }
 

@@ -26,6 +26,7 @@ macro_rules! python_modules {
 const PYTHON_MODULES: &[(&str, &str)] = python_modules![
     "__init__",
     "aio",
+    "calls",
     "cells",
     "errors",
     "imports",
@@ -38,11 +39,13 @@ const PYTHON_MODULES: &[(&str, &str)] = python_modules![
     "sources",
     "standby",
     "streams",
+    "tools",
     "wire"
 ];
 const NODE_MODULES: &[(&str, &str)] = js::modules![
     "cells",
     "plain",
+    "tools",
     "process/bun",
     "process/inspector",
     "process/main",

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rustix::process::{Pid, Signal};
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::channel::{Channel, Event};
@@ -16,6 +17,7 @@ use super::driver::Driver;
 use super::family::Family;
 use super::wire::{self, Message, Op, Ready};
 use crate::js::{Columns, Notebook};
+use crate::kernel::calls::{Briefing, Host, relay};
 use crate::kernel::{About, Exit, Instance, Job, Launch, MemoryGauge, Reply};
 
 /// How long a process that is about to exit gets to do so, for the sake of its status or its reaping.
@@ -30,6 +32,13 @@ pub(super) struct Process {
     /// For the drivers that take rewritten JavaScript.
     notebook: Option<Notebook>,
     max_memory_bytes: u64,
+    briefing: Briefing,
+    /// The running cell's gate.
+    host: Option<Arc<dyn Host>>,
+    /// Results on their way to the driver. The gate's budgets bound them.
+    answers: (mpsc::UnboundedSender<String>, mpsc::UnboundedReceiver<String>),
+    /// A driver that leaves more than this unread makes calls without ever taking their answers.
+    max_unread: u64,
 }
 
 impl Process {
@@ -42,7 +51,19 @@ impl Process {
     ) -> Self {
         let notebook = matches!(driver, Driver::Node | Driver::Bun).then(|| Notebook::new(Columns::Utf16));
         let max_memory_bytes = launch.max_memory_bytes().unwrap_or(0);
-        Self { driver, channel, control, child, ready: Ready::default(), notebook, max_memory_bytes }
+        Self {
+            driver,
+            channel,
+            control,
+            child,
+            ready: Ready::default(),
+            notebook,
+            max_memory_bytes,
+            briefing: Briefing::new(),
+            host: None,
+            answers: mpsc::unbounded_channel(),
+            max_unread: launch.options.max_total_result_bytes.saturating_mul(4).saturating_add(64 << 20),
+        }
     }
 
     pub(super) fn family(&self) -> &Arc<Family> {
@@ -71,7 +92,13 @@ impl Process {
         let exit = tokio::select! {
             biased;
             exit = self.child.gone() => exit,
+            Some(answer) = self.answers.1.recv() => return self.send_answer(&answer),
             event = self.channel.next() => match event {
+                Event::Message(Message::Call(call)) => {
+                    let later = self.answers.0.clone();
+                    let now = relay(self.host.as_ref(), call, move |answer| drop(later.send(answer)));
+                    return now.map_or(Ok(Event::Sent), |answer| self.send_answer(&answer));
+                }
                 Event::Closed => timeout(EXIT_LIMIT, self.child.gone()).await.unwrap_or_else(|_| Exit::new("it closed its output")),
                 Event::Broken(fault) => return Err(Exit::new(format!("its driver sent {fault}"))),
                 Event::Message(message) => {
@@ -81,6 +108,13 @@ impl Process {
             },
         };
         Err(self.drain().unwrap_or(exit))
+    }
+
+    fn send_answer(&mut self, answer: &str) -> Result<Event, Exit> {
+        if self.channel.send_answer(answer) as u64 > self.max_unread {
+            return Err(Exit::new("it kept making tool calls without reading their answers"));
+        }
+        Ok(Event::Sent)
     }
 
     pub(super) async fn answer(&mut self) -> Result<Reply, Exit> {
@@ -100,11 +134,18 @@ impl Process {
 
     async fn exchange(&mut self, op: Op<'_>, job: &Job) -> Result<Reply, Exit> {
         let id = self.channel.request(op);
-        tokio::select! {
+        self.host = Some(job.host.clone());
+        let answer = tokio::select! {
             biased;
-            () = job.interrupted() => self.stop(id).await,
-            answer = self.answer() => answer,
+            () = job.interrupted() => None,
+            answer = self.answer() => Some(answer),
+        };
+        self.host = None;
+        if let Some(answer) = answer {
+            return answer;
         }
+        self.briefing.doubt();
+        self.stop(id).await
     }
 
     async fn kill_working(&self) -> bool {
@@ -138,15 +179,17 @@ fn replace_standby(family: &Family, new: Option<Pid>) {
 impl Instance for Process {
     async fn run(&mut self, job: Job) -> Result<Reply, Exit> {
         let Some(notebook) = &mut self.notebook else {
+            let setup = self.briefing.setup(&job);
             return self
-                .exchange(Op::Run { cell: job.cell, code: job.code().into(), typescript: job.typescript }, &job)
+                .exchange(Op::Run { cell: job.cell, code: job.code().into(), typescript: job.typescript, setup }, &job)
                 .await;
         };
         let scripts = match notebook.compile(&job).await {
             Ok(scripts) => scripts,
             Err(reply) => return Ok(*reply),
         };
-        let mut reply = self.exchange(Op::Scripts(&scripts), &job).await?;
+        let setup = self.briefing.setup(&job);
+        let mut reply = self.exchange(Op::Scripts { scripts: &scripts, setup }, &job).await?;
         if let Some(notebook) = &self.notebook {
             notebook.explain(job.cell, &mut reply);
         }
@@ -212,6 +255,8 @@ impl Instance for Process {
     }
 
     async fn rollback(&mut self) -> Result<Vec<String>, Exit> {
+        (self.host, self.answers) = (None, mpsc::unbounded_channel());
+        self.briefing.doubt();
         let had_children = self.kill_working().await;
         self.drain();
         let standby = self.family().roles.lock().standby;

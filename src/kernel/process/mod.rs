@@ -19,7 +19,9 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use self::channel::Channel;
-use self::child::Child;
+pub(crate) use self::child::Child;
+#[cfg(feature = "mcp")]
+pub(crate) use self::child::Pipes;
 use self::driver::Driver;
 pub(crate) use self::driver::find_on_path;
 use self::instance::Process;
@@ -69,12 +71,14 @@ impl ProcessKernel {
             marker: frame::marker(),
             frame_bytes: frame::FRAME_BYTES,
             max_value_bytes: launch.max_value_bytes(),
+            max_result_bytes: launch.options.max_result_bytes,
             max_memory_bytes: launch.max_memory_bytes(),
             control: listener.as_ref().map(rustix::fs::fstat).transpose()?.map(|stat| stat.st_ino.to_string()),
             modules: self.driver.modules().iter().map(|&(name, source)| (name.into(), source.into())).collect(),
         };
         // A value goes as text and as JSON, and an escape takes up to six bytes.
-        let max_message = size(launch.max_value_bytes().saturating_mul(12).saturating_add(4 << 20));
+        let max_message =
+            size(launch.max_value_bytes().max(boot.max_result_bytes).saturating_mul(12).saturating_add(4 << 20));
         let (child, pipes) = Child::spawn(command, listener).await?;
         let mut channel = Channel::new(pipes, &boot.marker, max_message, launch.output.clone());
         channel.send_line(&boot);
@@ -86,6 +90,16 @@ impl ProcessKernel {
 impl Kernel for ProcessKernel {
     fn language(&self) -> &str {
         if self.driver == Driver::Python { "python" } else { "javascript" }
+    }
+
+    fn instructions(&self) -> String {
+        match self.driver {
+            Driver::Python => "Top-level `await` works. Standard input is empty.".into(),
+            Driver::Node | Driver::Bun => {
+                "TypeScript, top-level `await`, `require` and `import` work. Standard input is empty.".into()
+            }
+            Driver::QuickJs => super::quickjs::QuickJs.instructions(),
+        }
     }
 
     fn capabilities(&self) -> Vec<Capability> {

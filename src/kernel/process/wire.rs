@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::js::Scripts;
 use crate::kernel::Reply;
+use crate::kernel::calls::{Call, Setup};
 
 pub(crate) const VERSION: u32 = 1;
 
@@ -17,6 +18,7 @@ pub(crate) struct Boot<'a> {
     pub(crate) marker: String,
     pub(crate) frame_bytes: usize,
     pub(crate) max_value_bytes: u64,
+    pub(crate) max_result_bytes: u64,
     pub(crate) max_memory_bytes: Option<u64>,
     /// The inode of the pipe on descriptor 3, which a wrapper command may not have passed on.
     pub(crate) control: Option<String>,
@@ -39,10 +41,14 @@ pub(crate) enum Op<'a> {
         cell: u64,
         code: Cow<'a, str>,
         typescript: bool,
+        setup: Setup,
     },
     /// A JavaScript cell that the host has rewritten.
     #[serde(skip_deserializing)]
-    Scripts(&'a Scripts),
+    Scripts {
+        scripts: &'a Scripts,
+        setup: Setup,
+    },
     /// Answered once no cell is running, or ever will resume.
     Stop,
     Checkpoint,
@@ -54,6 +60,8 @@ pub(crate) enum Op<'a> {
 pub(crate) enum Message {
     Ready(Ready),
     Done(u64, Box<Reply>),
+    /// It is answered by a line of `kernel::calls::answer`, unless its cell is stopped first.
+    Call(Call),
     /// Python: this process waits to take over.
     Standby(i32),
     /// Python's keeper: this process ended with this wait status.

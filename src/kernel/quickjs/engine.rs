@@ -16,6 +16,7 @@ use super::natives::{self, Mailbox};
 use super::raw::{Counting, Heap};
 use crate::js::Scripts;
 use crate::kernel::Reply;
+use crate::kernel::calls::Host;
 use crate::outcome::{CellError, Stream};
 
 pub(super) const THREAD_STACK: usize = 8 << 20;
@@ -26,13 +27,25 @@ const HEADROOM: usize = 1 << 20;
 /// Headroom is granted until the heap is this far past the limit. Then the runtime is given up.
 const MAX_OVERDRAFT: usize = 16 << 20;
 
+pub(super) struct Run {
+    pub(super) scripts: Scripts,
+    /// As JSON, or empty.
+    pub(super) setup: String,
+    pub(super) host: Arc<dyn Host>,
+    pub(super) reply: oneshot::Sender<Reply>,
+}
+
 pub(super) enum Command {
-    Run(Scripts, oneshot::Sender<Reply>),
+    Run(Box<Run>),
+    /// The JSON of a tool call's result.
+    Answer(String),
+    /// Wakes a dead engine, so that it ends.
+    End,
     /// Follows each setting of [`Shared::halt`]. Answered once the cell can never resume.
     Stop(oneshot::Sender<()>),
 }
 
-/// Runs until the commands end. `ready` hears of the start.
+/// Runs until it is told to end. `ready` hears of the start.
 pub(super) fn serve(shared: &Arc<Shared>, commands: &Receiver<Command>, ready: oneshot::Sender<Result<(), String>>) {
     let heap = Heap::new();
     let context = match new_context(shared, &heap) {
@@ -41,10 +54,10 @@ pub(super) fn serve(shared: &Arc<Shared>, commands: &Receiver<Command>, ready: o
     };
     context.with(|ctx| {
         let (_attached, mailbox) = (heap.attach(&ctx), Rc::default());
-        match natives::boot(&ctx, shared, &mailbox).catch(&ctx) {
+        match natives::boot(&ctx, shared, &heap, &mailbox).catch(&ctx) {
             Ok(driver) => {
                 drop(driver.get::<_, Function<'_>>("track").map(|track| ctx.store_userdata(track).is_ok()));
-                heap.ceiling.set(shared.max_memory_bytes);
+                heap.ceiling.set(shared.limits.heap());
                 drop(ready.send(Ok(())));
                 Engine { ctx, driver, shared, heap: &heap, mailbox, running: None }.serve(commands);
             }
@@ -94,19 +107,20 @@ impl<'js> Engine<'_, 'js> {
                 None => commands.recv().map_err(RecvTimeoutError::from),
             };
             match (command, timer) {
-                (Ok(Command::Run(scripts, reply)), _) => self.run(scripts, reply),
+                (Ok(Command::Run(run)), _) => self.run(*run),
+                (Ok(Command::Answer(answer)), _) if !self.halted() => self.call("answer", (answer,)),
                 (Ok(Command::Stop(stopped)), _) => {
                     self.shared.halt.store(self.shared.is_dead(), SeqCst);
                     self.forget_cell();
-                    self.running = None;
+                    self.answer(Reply::default());
                     let _ = stopped.send(());
                 }
                 (Err(RecvTimeoutError::Timeout), Some((_, timer))) if !self.halted() => {
                     self.mailbox.borrow_mut().disarm(timer);
                     self.call("fire", (timer,));
                 }
-                (Err(RecvTimeoutError::Timeout), _) => {}
-                (Err(RecvTimeoutError::Disconnected), _) => return,
+                (Ok(Command::Answer(_)) | Err(RecvTimeoutError::Timeout), _) => {}
+                (Ok(Command::End) | Err(RecvTimeoutError::Disconnected), _) => return,
             }
             self.settle();
             if self.heap.exhausted.get() && !self.recover_memory() {
@@ -119,13 +133,14 @@ impl<'js> Engine<'_, 'js> {
         self.shared.halt.load(SeqCst) || self.heap.exhausted.get()
     }
 
-    fn run(&mut self, scripts: Scripts, reply: oneshot::Sender<Reply>) {
-        if self.heap.used().saturating_add(HEADROOM) < self.shared.max_memory_bytes {
-            self.heap.ceiling.set(self.shared.max_memory_bytes);
+    fn run(&mut self, Run { scripts, setup, host, reply }: Run) {
+        self.mailbox.borrow_mut().host = Some(host);
+        if self.heap.used().saturating_add(HEADROOM) < self.shared.limits.heap() {
+            self.heap.ceiling.set(self.shared.limits.heap());
         }
         self.running = Some(reply);
         if !self.halted() {
-            self.call("run", (scripts.file, scripts.names, scripts.functions, scripts.body));
+            self.call("run", (scripts.file, scripts.names, scripts.functions, scripts.body, setup));
         }
     }
 
@@ -156,6 +171,7 @@ impl<'js> Engine<'_, 'js> {
     }
 
     fn answer(&mut self, reply: Reply) {
+        self.mailbox.borrow_mut().host = None;
         if let Some(running) = self.running.take() {
             drop(running.send(reply));
         }
@@ -174,7 +190,7 @@ impl<'js> Engine<'_, 'js> {
 
     /// Ends the cell or timer that hit the memory limit. Says whether the runtime can go on.
     fn recover_memory(&mut self) -> bool {
-        let limit = self.shared.max_memory_bytes;
+        let limit = self.shared.limits.heap();
         self.heap.ceiling.set(usize::MAX);
         self.heap.exhausted.set(false);
         self.forget_cell();

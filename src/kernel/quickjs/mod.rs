@@ -14,10 +14,11 @@ use async_trait::async_trait;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use self::engine::Command;
+use self::engine::{Command, Run};
 pub use self::worker::run_worker;
 use crate::error::{Error, ErrorKind};
 use crate::js::{Columns, Notebook};
+use crate::kernel::calls::Briefing;
 use crate::kernel::{About, Capability, Exit, Instance, Job, Kernel, Launch, Reply};
 use crate::options::size;
 use crate::outcome::Stream;
@@ -42,8 +43,29 @@ struct Shared {
     /// Counted in [`ABANDONED`] until the thread drops its share.
     abandoned: AtomicBool,
     write: Writer,
-    max_value_bytes: u64,
-    max_memory_bytes: usize,
+    commands: mpsc::Sender<Command>,
+    limits: Limits,
+}
+
+/// In bytes.
+struct Limits {
+    value: u64,
+    result: u64,
+    memory: Option<u64>,
+}
+
+impl Limits {
+    fn new(value: u64, result: u64, max_memory_bytes: Option<u64>) -> Self {
+        Self {
+            value,
+            result,
+            memory: Some(max_memory_bytes.unwrap_or(DEFAULT_MEMORY_BYTES)).filter(|&bytes| bytes > 0),
+        }
+    }
+
+    fn heap(&self) -> usize {
+        self.memory.map_or(usize::MAX, size)
+    }
 }
 
 impl Shared {
@@ -62,7 +84,7 @@ impl Drop for Shared {
 
 struct Embedded {
     shared: Arc<Shared>,
-    commands: Option<mpsc::Sender<Command>>,
+    briefing: Briefing,
     /// Fires when the thread ends.
     ended: CancellationToken,
     notebook: Notebook,
@@ -72,6 +94,10 @@ struct Embedded {
 impl Kernel for QuickJs {
     fn language(&self) -> &'static str {
         "javascript"
+    }
+
+    fn instructions(&self) -> String {
+        "TypeScript and top-level `await` work. There are no files, network, processes or modules.".into()
     }
 
     fn capabilities(&self) -> Vec<Capability> {
@@ -87,20 +113,30 @@ impl Kernel for QuickJs {
         }
         let output = launch.output().clone();
         let write = Box::new(move |stream, bytes: &[u8]| output.blocking_write(stream, bytes));
-        Ok(Box::new(Embedded::start(write, launch.max_value_bytes(), launch.max_memory_bytes()).await?))
+        Ok(Box::new(
+            Embedded::start(
+                write,
+                Limits::new(launch.max_value_bytes(), launch.options.max_result_bytes, launch.max_memory_bytes()),
+            )
+            .await?,
+        ))
     }
 }
 
 impl Embedded {
-    async fn start(write: Writer, max_value_bytes: u64, max_memory_bytes: Option<u64>) -> Result<Self, Error> {
-        let max_memory_bytes = Some(size(max_memory_bytes.unwrap_or(DEFAULT_MEMORY_BYTES)))
-            .filter(|&bytes| bytes > 0)
-            .unwrap_or(usize::MAX);
+    async fn start(write: Writer, limits: Limits) -> Result<Self, Error> {
         let [halt, dead, abandoned] = <[AtomicBool; 3]>::default();
-        let shared = Arc::new(Shared { halt, dead, abandoned, write, max_value_bytes, max_memory_bytes });
         let ((commands, inbox), (ready, started), ended) =
             (mpsc::channel(), oneshot::channel(), CancellationToken::new());
-        let (theirs, ending) = (shared.clone(), ended.clone().drop_guard());
+        let shared = Arc::new(Shared { halt, dead, abandoned, write, commands, limits });
+        // It is made first, so that the thread ends even if this future is dropped.
+        let instance = Self {
+            shared: shared.clone(),
+            ended: ended.clone(),
+            notebook: Notebook::new(Columns::Bytes),
+            briefing: Briefing::new(),
+        };
+        let (theirs, ending) = (shared, ended.drop_guard());
         let thread = std::thread::Builder::new()
             .name("evalcell-quickjs".into())
             .stack_size(engine::THREAD_STACK)
@@ -112,18 +148,18 @@ impl Embedded {
             |cause| Error::new(ErrorKind::StartFailed, format!("{cause}; the host may be short of memory or threads"));
         thread.map_err(|cause| failed(cause.to_string()))?;
         started.await.unwrap_or_else(|_| Err("its thread ended".into())).map_err(failed)?;
-        Ok(Self { shared, commands: Some(commands), ended, notebook: Notebook::new(Columns::Bytes) })
+        Ok(instance)
     }
 
     /// If the thread has ended, the command is dropped, and its receiver hears of that.
     fn send(&self, command: Command) {
-        drop(self.commands.as_ref().map(|commands| commands.send(command)));
+        drop(self.shared.commands.send(command));
     }
 
     fn end(&mut self) {
         self.shared.dead.store(true, SeqCst);
         self.shared.halt.store(true, SeqCst);
-        self.commands = None;
+        self.send(Command::End);
     }
 }
 
@@ -139,14 +175,24 @@ impl Instance for Embedded {
             Err(reply) => return Ok(*reply),
         };
         let (reply, mut replied) = oneshot::channel();
-        self.send(Command::Run(scripts, reply));
+        let setup = self.briefing.setup(&job);
+        let setup = if setup.roster.is_none() && setup.inputs.is_none() {
+            String::new()
+        } else {
+            serde_json::to_string(&setup).unwrap_or_default()
+        };
+        self.send(Command::Run(Box::new(Run { scripts, setup, host: job.host.clone(), reply })));
         let Some(reply) = job.interrupt.run_until_cancelled(&mut replied).await else {
+            self.briefing.doubt();
             let (stop, stopped) = oneshot::channel();
             self.shared.halt.store(true, SeqCst);
             self.send(Command::Stop(stop));
             return stopped.await.map(|()| Reply::default()).map_err(|_| gone());
         };
         let mut reply = reply.map_err(|_| gone())?;
+        if reply.limited {
+            self.briefing.doubt();
+        }
         self.notebook.explain(job.cell, &mut reply);
         Ok(reply)
     }
@@ -168,7 +214,7 @@ impl Instance for Embedded {
 
 impl Drop for Embedded {
     fn drop(&mut self) {
-        if self.commands.is_none() && !self.ended.is_cancelled() {
+        if self.shared.is_dead() && !self.ended.is_cancelled() {
             ABANDONED.fetch_add(1, SeqCst);
             self.shared.abandoned.store(true, SeqCst);
         }

@@ -11,13 +11,17 @@ use rquickjs::promise::PromiseState;
 use rquickjs::{Array, Ctx, Function, Object, Promise, Result, TypedArray, Value};
 use url::{Url, quirks};
 
+use super::engine::Command;
+use super::raw::Heap;
 use super::{Shared, raw};
 use crate::js;
+use crate::kernel::calls::{Call, Host, relay};
 use crate::outcome::Stream;
 
 const MODULES: &[(&str, &str)] = js::modules![
     "cells",
     "plain",
+    "tools",
     "quickjs/clone",
     "quickjs/console",
     "quickjs/encoding",
@@ -37,6 +41,8 @@ const WRITE_BYTES: usize = 64 << 10;
 pub(super) struct Mailbox {
     /// The JSON of the running cell's reply.
     pub(super) reply: Option<String>,
+    /// The running cell's gate.
+    pub(super) host: Option<Arc<dyn Host>>,
     /// Each has a larger twin in the engine's heap, so the memory limit bounds them.
     due: BTreeSet<(Instant, u64)>,
     timers: HashMap<u64, Instant>,
@@ -62,14 +68,26 @@ impl Mailbox {
 }
 
 /// Starts the driver, and gives the object of its entry points.
-pub(super) fn boot<'js>(ctx: &Ctx<'js>, shared: &Arc<Shared>, mailbox: &Rc<RefCell<Mailbox>>) -> Result<Object<'js>> {
+pub(super) fn boot<'js>(
+    ctx: &Ctx<'js>,
+    shared: &Arc<Shared>,
+    heap: &Rc<Heap>,
+    mailbox: &Rc<RefCell<Mailbox>>,
+) -> Result<Object<'js>> {
     let host = Object::new(ctx.clone())?;
     macro_rules! offer {
         ($name:literal, $function:expr) => {
             host.set($name, Function::new(ctx.clone(), $function)?)?
         };
     }
-    host.set("maxValueBytes", shared.max_value_bytes)?;
+    host.set("maxValueBytes", shared.limits.value)?;
+    host.set("maxResultBytes", shared.limits.result)?;
+    let (caller, heap, calls) = (shared.clone(), heap.clone(), mailbox.clone());
+    offer!("call", move |json: String| {
+        let memory = Some((heap.used() as u64, caller.limits.memory));
+        let (call, commands) = (Call { memory, ..serde_json::from_str(&json).ok()? }, caller.commands.clone());
+        relay(calls.borrow().host.as_ref(), call, move |answer| drop(commands.send(Command::Answer(answer))))
+    });
     offer!("resolve", |path: String| resolve(&path));
     offer!("source", |name: String| MODULES.iter().find(|(known, _)| *known == name).map(|(_, source)| *source));
     offer!("evaluate", |ctx: Ctx<'js>, source: String, file: String| evaluate(&ctx, source, file));

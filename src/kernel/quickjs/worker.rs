@@ -8,11 +8,14 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::Embedded;
+use super::engine::Command;
+use super::{Embedded, Limits};
+use crate::kernel::calls::{ANSWER_START, Call, CallResult, Deliver, Host};
 use crate::kernel::process::frame;
 use crate::kernel::process::wire::{self, Boot, Message, Op, Ready, Request};
 use crate::kernel::{Instance, Job, Reply};
 use crate::outcome::Stream;
+use std::sync::Arc;
 
 /// Serves as a QuickJS kernel on the standard streams, until the input ends.
 ///
@@ -30,7 +33,9 @@ pub async fn run_worker() -> io::Result<()> {
         drop(write_all(if stream == Stream::Stdout { stdout() } else { stderr() }, bytes));
     });
     let mut instance =
-        Embedded::start(write, boot.max_value_bytes, boot.max_memory_bytes).await.map_err(io::Error::other)?;
+        Embedded::start(write, Limits::new(boot.max_value_bytes, boot.max_result_bytes, boot.max_memory_bytes))
+            .await
+            .map_err(io::Error::other)?;
     let pid = rustix::process::getpid().as_raw_pid();
     let ready = Ready {
         wire: wire::VERSION,
@@ -45,34 +50,60 @@ pub async fn run_worker() -> io::Result<()> {
             .and_then(|()| send(stdout(), &boot.marker, &Message::Done(id, Box::new(reply))))
     };
 
-    let mut next = None;
+    let (host, commands) = (Arc::new(Forward(boot.marker.clone())), instance.shared.commands.clone());
+    let mut requests = async || loop {
+        match lines.recv().await {
+            Some(line) if line.starts_with(ANSWER_START) => drop(commands.send(Command::Answer(line))),
+            other => return other,
+        }
+    };
+    let (mut next, mut roster) = (None, Arc::default());
     loop {
         let line = if let Some(line) = next.take() {
             line
         } else {
             tokio::select! {
-                line = lines.recv() => line,
+                line = requests() => line,
                 exit = instance.exited() => return Err(io::Error::other(exit)),
             }
         };
         let Some(line) = line else { return Ok(()) };
         let Request { id, op } = serde_json::from_str(&line)?;
-        let Op::Run { cell, code, typescript } = op else {
+        let Op::Run { cell, code, typescript, setup } = op else {
             answer(id, Reply::default())?;
             continue;
         };
         let interrupt = CancellationToken::new();
-        let mut run = instance.run(Job { cell, code: code.into(), typescript, interrupt: interrupt.clone() });
+        roster = setup.roster.unwrap_or(roster);
+        let mut run = instance.run(Job {
+            cell,
+            code: code.into(),
+            typescript,
+            interrupt: interrupt.clone(),
+            inputs: setup.inputs,
+            roster: roster.clone(),
+            host: host.clone(),
+        });
         let reply = tokio::select! {
             reply = &mut run => reply,
             // Only a stop, or the end, comes while a cell runs.
-            line = lines.recv() => {
+            line = requests() => {
                 next = Some(line);
                 interrupt.cancel();
                 run.await
             }
         };
         answer(id, reply.map_err(io::Error::other)?)?;
+    }
+}
+
+/// Sends calls to the real host, whose answers come as lines of their own. It has the marker.
+#[derive(Debug)]
+struct Forward(String);
+
+impl Host for Forward {
+    fn request(self: Arc<Self>, call: Call, _: Deliver) -> Option<CallResult> {
+        send(stdout(), &self.0, &Message::Call(call)).err().map(|cause| Err(cause.into()))
     }
 }
 

@@ -1,12 +1,19 @@
 //! A session's options, under the names that every front shares.
 
+mod mcp;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 
+#[cfg(feature = "mcp")]
+pub(crate) use self::mcp::McpLaunch;
+pub use self::mcp::McpServer;
 use crate::error::Error;
+use crate::tool::{Approval, Approver, Tool, ToolCall};
 
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;
@@ -22,6 +29,7 @@ pub(crate) type Env = BTreeMap<String, Option<String>>;
 #[must_use]
 pub struct Options {
     pub(crate) timeout_ms: u64,
+    pub(crate) deadline_ms: Option<u64>,
     pub(crate) grace_ms: u64,
     pub(crate) start_timeout_ms: u64,
     pub(crate) idle_timeout_ms: u64,
@@ -39,12 +47,27 @@ pub struct Options {
     pub(crate) out_of_process: bool,
     #[serde(deserialize_with = "words")]
     pub(crate) worker_command: Option<Vec<String>>,
+    #[serde(skip)]
+    pub(crate) tools: Vec<Arc<dyn Tool>>,
+    #[serde(skip)]
+    pub(crate) approver: Option<Approver>,
+    pub(crate) mcp_servers: BTreeMap<String, McpServer>,
+    pub(crate) finishers: Vec<String>,
+    pub(crate) call_log: Option<PathBuf>,
+    pub(crate) call_timeout_ms: u64,
+    pub(crate) max_calls: u64,
+    pub(crate) max_concurrent_calls: u64,
+    pub(crate) max_session_calls: Option<u64>,
+    pub(crate) max_result_bytes: u64,
+    pub(crate) max_total_result_bytes: u64,
+    pub(crate) max_display_bytes: u64,
 }
 
 impl Default for Options {
     fn default() -> Self {
         Self {
             timeout_ms: 30_000,
+            deadline_ms: None,
             grace_ms: 2_000,
             start_timeout_ms: 20_000,
             idle_timeout_ms: 0,
@@ -61,18 +84,20 @@ impl Default for Options {
             checkpoint: false,
             out_of_process: false,
             worker_command: None,
+            tools: Vec::new(),
+            approver: None,
+            mcp_servers: BTreeMap::new(),
+            finishers: Vec::new(),
+            call_log: None,
+            call_timeout_ms: 300_000,
+            max_calls: 200,
+            max_concurrent_calls: 8,
+            max_session_calls: None,
+            max_result_bytes: 8 * MIB,
+            max_total_result_bytes: 64 * MIB,
+            max_display_bytes: 32 * MIB,
         }
     }
-}
-
-macro_rules! setters {
-    ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {$(
-        $(#[$doc])*
-        pub fn $name(mut self, $name: $type) -> Self {
-            self.$name = $name.into();
-            self
-        }
-    )*};
 }
 
 impl Options {
@@ -82,8 +107,10 @@ impl Options {
     }
 
     setters! {
-        /// How long a cell may run, without the queue and the kernel's start. Default: 30,000.
+        /// How long a cell may run, without the queue, the kernel's start and tool calls. Default: 30,000.
         timeout_ms: u64,
+        /// The same with tool calls, but not waits for approval. Default: the timeout and 600,000 more.
+        deadline_ms: u64,
         /// How long an interrupted cell has to end before its kernel is killed. Default: 2,000.
         grace_ms: u64,
         /// How long a kernel has to start. Default: 20,000.
@@ -106,6 +133,53 @@ impl Options {
         checkpoint: bool,
         /// Parses and runs QuickJS cells in a child process, which can be killed.
         out_of_process: bool,
+        /// How long one tool call may take. Default: 300,000.
+        call_timeout_ms: u64,
+        /// How many tool calls a cell may make. Default: 200.
+        max_calls: u64,
+        /// How many of a cell's parallel calls run at once. Default: 8.
+        max_concurrent_calls: u64,
+        /// How many tool calls the whole session may make. Default: no limit.
+        max_session_calls: u64,
+        /// The size, as JSON, of one call's arguments or result. Default: 8 MiB.
+        max_result_bytes: u64,
+        /// The size of all the results of a cell. Default: 64 MiB.
+        max_total_result_bytes: u64,
+        /// The size of all the displays of a cell. Default: 32 MiB.
+        max_display_bytes: u64,
+    }
+
+    /// Adds a tool for cells to call.
+    pub fn tool(mut self, tool: impl Tool) -> Self {
+        self.tools.push(Arc::new(tool));
+        self
+    }
+
+    /// Decides on each call of a tool that needs approval. With no approver, they are all denied.
+    pub fn approver<Fut>(mut self, approver: impl Fn(ToolCall) -> Fut + Send + Sync + 'static) -> Self
+    where
+        Fut: Future<Output = Approval> + Send + 'static,
+    {
+        self.approver = Some(Approver(Arc::new(move |call| Box::pin(approver(call)))));
+        self
+    }
+
+    /// Adds the tools of an MCP server, as `tools.NAME.TOOL`: an entry of the `mcp_servers` option.
+    pub fn mcp_server(mut self, name: impl Into<String>, server: McpServer) -> Self {
+        self.mcp_servers.insert(name.into(), server);
+        self
+    }
+
+    /// Defines functions that end a cell as `ok`, and put their arguments in its outcome.
+    pub fn finishers(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.finishers = names.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Appends each tool call, with its arguments and result, to this JSON Lines file.
+    pub fn call_log(mut self, file: impl Into<PathBuf>) -> Self {
+        self.call_log = Some(file.into());
+        self
     }
 
     /// Saves streams that the bounds cut in this folder, which is made if need be.
@@ -152,6 +226,10 @@ impl Options {
             check_env(&format!("kernels.{name}.env"), &kernel.env)?;
             check_command(&format!("kernels.{name}.command"), kernel.command.as_deref())?;
         }
+        self.mcp_servers.iter().try_for_each(|(name, server)| server.check(name))?;
+        if self.max_concurrent_calls == 0 {
+            return Err(Error::invalid("max_concurrent_calls: no call could run with 0; give 1 or more"));
+        }
         let cwd = absolute("cwd", self.cwd.as_deref().unwrap_or(Path::new(".")))?;
         if !cwd.is_dir() {
             return Err(Error::invalid(format!("cwd: {} is not a folder; create it or name another", cwd.display())));
@@ -159,6 +237,11 @@ impl Options {
         self.cwd = Some(cwd);
         self.spill_dir = self.spill_dir.map(|folder| absolute("spill_dir", &folder)).transpose()?;
         Ok(self)
+    }
+
+    /// The limit on a cell's time with its tool calls, given the one without them.
+    pub(crate) fn deadline(&self, timeout: Option<Duration>) -> Option<Duration> {
+        self.deadline_ms.map_or_else(|| timeout?.checked_add(Duration::from_mins(10)), time_limit)
     }
 }
 

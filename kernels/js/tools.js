@@ -1,0 +1,180 @@
+// `tools`, `ToolError`, global tools and finishers. The host resolves each name and checks each call.
+'use strict';
+
+const { TOO_LARGE, quote, toJson } = require('./plain.js');
+
+// Taken now, so that a cell's patches and names can't reach them.
+const { BigInt, Error, Object, Promise, Proxy } = globalThis;
+const { defineProperty, hasOwn, keys } = Object;
+const global = /** @type {Record<string, unknown>} */ (globalThis);
+
+const HELPERS = ['list', 'search', 'describe', 'budget'];
+
+/**
+ * @typedef {{value: any, bigs: [(string | number)[], string][]}} Data
+ * @typedef {{answer: number, data?: Data, error?: {kind: string, message: string, code: unknown}}} Answer
+ * @typedef {{attributes: string[], globals: [string, string][], finishers: string[]}} Roster
+ * @typedef {{roster?: Roster, inputs?: Data}} Setup
+ *
+ * @typedef {object} Link
+ * @property {(json: string) => Answer | undefined} send Gives the answer, if it is ready at once.
+ * @property {() => boolean} isOpen Whether a cell is running.
+ * @property {() => never} finish Ends the cell.
+ * @property {number} maxBytes
+ */
+
+class ToolError extends Error {
+  constructor(message = '', kind = 'failed', code = /** @type {unknown} */ (null)) {
+    super(message);
+    this.kind = kind;
+    this.code = code;
+  }
+}
+defineProperty(ToolError.prototype, 'name', { value: 'ToolError', writable: true, configurable: true });
+
+/** @type {(holder: object, name: string, value: unknown, enumerable?: boolean) => void} */
+const define = (holder, name, value, enumerable = false) =>
+  void defineProperty(holder, name, { value, enumerable, writable: true, configurable: true });
+
+/**
+ * Puts back the integers that JSON rounded.
+ * @param {Data} data
+ */
+function revive(data) {
+  for (const [path, digits] of data.bigs) {
+    /** @type {any} */
+    let holder = data;
+    /** @type {string | number} */
+    let key = 'value';
+    for (const step of path) [holder, key] = [holder[key], step];
+    holder[key] = BigInt(digits);
+  }
+  return data.value;
+}
+
+/** @param {Link} link */
+function createTools(link) {
+  /** @type {Record<number, (answer: Answer) => void>} */
+  let takers = Object.create(null);
+  let [lastId, waiting] = [0, 0];
+  /** @type {Record<string, unknown>} */
+  let bare = Object.create(null);
+
+  /** @type {(via: string, name: string, json: string | symbol) => Answer | undefined} */
+  function send(via, name, json) {
+    const body =
+      typeof json === 'string' ? `"args":${json}` : `"fault":"${json === TOO_LARGE ? 'too_large' : 'invalid_args'}"`;
+    return link.send(`{"id":${++lastId},"via":"${via}","name":${quote(name.slice(0, 300))},${body}}`);
+  }
+
+  const closed = () => new ToolError('tools can only be called while a cell runs, and the cell has ended', 'denied');
+
+  /** @type {(via: string, name: string, args: unknown[]) => Promise<unknown>} */
+  function call(via, name, args) {
+    if (!link.isOpen()) return Promise.reject(closed());
+    // Made now, it has the caller's frames. It becomes the error if there is one.
+    const site = new Error();
+    const json =
+      args.length > 1 && args[1] !== undefined ? Symbol() : toJson(args[0] === undefined ? {} : args[0], link.maxBytes);
+    const now = send(via, name, json);
+    return new Promise((resolve, reject) => {
+      /** @param {Answer} answer */
+      const take = ({ data, error }) => {
+        if (data) return resolve(revive(data));
+        const failure = new ToolError(error?.message, error?.kind, error?.code);
+        const frames = `${site.stack}`
+          .split('\n')
+          .filter((line) => line.startsWith('    at ') && !line.includes('evalcell:'));
+        define(failure, 'stack', [`ToolError: ${failure.message}`, ...frames].join('\n'));
+        reject(failure);
+      };
+      if (now) return take(now);
+      takers[lastId] = take;
+      waiting++;
+    });
+  }
+
+  /** @type {(via: string, name: string) => (...args: unknown[]) => Promise<unknown>} */
+  const caller = (via, name) =>
+    defineProperty((/** @type {unknown[]} */ ...args) => call(via, name, args), 'name', { value: name });
+
+  /**
+   * Gives `known` every other name too, so that the host can refuse it and suggest others.
+   * @type {(known: any, prefix: string) => any}
+   */
+  const open = (known, prefix) =>
+    new Proxy(known, {
+      get(target, key) {
+        if (typeof key !== 'string' || key in target || key === 'then' || key === 'toJSON') return target[key];
+        return open(caller('attribute', prefix + key), `${prefix}${key}.`);
+      },
+    });
+
+  const root = {};
+  /** @type {(name: unknown, ...args: unknown[]) => Promise<unknown>} */
+  const byName = (name, ...args) => call('name', `${name}`, args);
+  const meta = Object.fromEntries(HELPERS.map((name) => [name, caller('meta', name)]));
+  const tools = open(root, '');
+  for (const [name, value] of Object.entries({ call: byName, meta, aio: tools })) define(root, name, value);
+  define(global, 'tools', tools);
+  define(global, 'ToolError', ToolError);
+
+  /** @type {(name: string) => (...args: unknown[]) => never} */
+  const finisher =
+    (name) =>
+    (...args) => {
+      if (!link.isOpen()) throw closed();
+      const json = toJson(
+        args.map((arg) => arg ?? null),
+        link.maxBytes,
+      );
+      if (json === TOO_LARGE)
+        throw new ToolError(
+          `the arguments of ${name} have more than max_result_bytes, which is ${link.maxBytes}; give less`,
+          'too_large',
+        );
+      if (typeof json !== 'string') throw new ToolError(`the arguments of ${name} must be plain data`, 'invalid_args');
+      send('finisher', name, json);
+      return link.finish();
+    };
+
+  /** @param {Roster} roster */
+  function enrol({ attributes, globals, finishers }) {
+    for (const name of keys(root)) Reflect.deleteProperty(root, name);
+    for (const path of attributes) {
+      const [first, second] = path.split('.');
+      if (!hasOwn(root, first)) define(root, first, open(caller('attribute', first), `${first}.`), true);
+      if (second) define(/** @type {any} */ (root)[first], second, caller('attribute', path), true);
+    }
+    for (const name of keys(bare)) if (global[name] === bare[name]) delete global[name];
+    bare = Object.create(null);
+    for (const [identifier, name] of globals) bare[identifier] = caller('name', name);
+    for (const name of finishers) bare[name] = finisher(name);
+    // A variable of the user's is never overwritten.
+    for (const name of keys(bare))
+      if (!Object.prototype.propertyIsEnumerable.call(global, name)) define(global, name, bare[name]);
+  }
+
+  return {
+    /** @param {Setup} setup */
+    prepare({ roster, inputs }) {
+      if (roster) enrol(roster);
+      if (inputs) global.inputs = revive(inputs);
+    },
+    /** @param {Answer} answer */
+    take(answer) {
+      const taker = takers[answer.answer];
+      if (!taker) return;
+      delete takers[answer.answer];
+      waiting--;
+      taker(answer);
+    },
+    isIdle: () => waiting === 0,
+    /** The calls in flight never settle, so nothing resumes from them. */
+    drop() {
+      if (waiting) [takers, waiting] = [Object.create(null), 0];
+    },
+  };
+}
+
+module.exports = { createTools };

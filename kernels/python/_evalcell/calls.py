@@ -1,0 +1,102 @@
+"""Carries tool calls over the wire, from any thread and from asyncio."""
+
+from __future__ import annotations
+
+import sys
+from _thread import allocate_lock, start_new_thread
+from itertools import count
+from os import getpid
+
+from . import interrupt, plain, tools, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+pipes = tools.pipes
+ids = count(1)
+# The calls that a coroutine awaits. While there are any, one thread reads the wire for them.
+awaited: set[int] = set()
+awaiting = allocate_lock()
+reader_is_running = False
+
+
+def send(via: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], take: Callable[[Any], None]) -> int:
+    """`take` gets the answer, or None if the cell is stopped first."""
+    if getpid() != pipes.owner[0]:
+        raise tools.ToolError("a forked process can't call tools; use threads", "denied")
+    if not tools.running or pipes.stopped:
+        raise tools.ToolError("tools can only be called while a cell runs, and the cell has ended", "denied")
+    try:
+        if len(args) > 1 or (args and kwargs and not isinstance(args[0], dict)):
+            raise plain.NotPlainError
+        value = {**args[0], **kwargs} if args and kwargs else args[0] if args else kwargs
+        body = '"args":' + plain.dumps(value, tools.max_bytes)
+    except plain.NotPlainError:
+        body = '"fault":"invalid_args"'
+    except plain.TooLargeError:
+        body = '"fault":"too_large"'
+    number = next(ids)
+    pipes.takers[number] = take
+    pipes.send(f'{{"call":{{"id":{number},"via":"{via}","name":{wire.quote(name[:300])},{body}}}}}')
+    return number
+
+
+def result(answer: dict[str, Any] | None) -> Any:
+    if answer is None:
+        raise tools.ToolError("the cell was stopped during the call")
+    if "error" in answer:
+        raise tools.ToolError(answer["error"]["message"], answer["error"]["kind"], answer["error"]["code"])
+    return answer["data"]["value"]
+
+
+def call(via: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    answers: list[Any] = []
+    with interrupt.Deferred(pipes):
+        send(via, name, args, kwargs, answers.append)
+        pipes.wait(lambda: answers or pipes.stopped)
+    return result(answers[0] if answers else None)
+
+
+async def call_async(via: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    global reader_is_running
+    loop = sys.modules["asyncio"].get_running_loop()
+    future = loop.create_future()
+
+    def settle(answer: Any) -> None:
+        # A stopped cell must not get an error that it could catch and go on from.
+        if answer is None:
+            future.cancel()
+        elif not future.done():
+            future.set_result(answer)
+
+    def take(answer: Any) -> None:
+        try:
+            loop.call_soon_threadsafe(settle, answer)
+        except RuntimeError:
+            return  # The loop has closed.
+
+    with interrupt.Deferred(pipes), awaiting:
+        awaited.add(send(via, name, args, kwargs, take))
+        if not reader_is_running:
+            start_new_thread(read_for_coroutines, ())
+            reader_is_running = True
+    return result(await future)
+
+
+def read_for_coroutines() -> None:
+    global reader_is_running
+    while True:
+        with awaiting:
+            if not awaited or pipes.closed:
+                reader_is_running = False
+                return
+            number = awaited.pop()
+        pipes.wait(lambda: number not in pipes.takers)  # noqa: B023
+
+
+def after_fork() -> None:
+    global awaiting, reader_is_running
+    awaiting, reader_is_running = allocate_lock(), False
+    awaited.clear()

@@ -1,0 +1,114 @@
+"""`tools` and `ToolError`, as cells see them. They are built-ins, so a user's variable hides them unharmed."""
+
+from __future__ import annotations
+
+import builtins
+
+from . import wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+HELPERS = ["budget", "describe", "list", "search"]
+
+pipes: wire.Wire
+max_bytes = 0
+# True from a cell's start to its end.
+running = False
+attributes: list[str] = []
+# Those that are not also a server's name.
+leaves: set[str] = set()
+bare: dict[str, object] = {}
+
+
+class ToolError(Exception):
+    """A tool call failed. `kind` says how, and `code` is the tool's own category, if it gave one."""
+
+    __module__ = "builtins"
+
+    def __init__(self, message: str = "", kind: str = "failed", code: object = None) -> None:
+        super().__init__(message)
+        self.kind, self.code, self.message = kind, code, message
+
+
+class Finished(BaseException):
+    """Unwinds a cell that has called a finisher."""
+
+
+def caller(via: str, name: str, aio: bool = False) -> Callable[..., Any]:
+    def call(*args: object, **kwargs: object) -> Any:
+        from . import calls
+
+        return (calls.call_async if aio else calls.call)(via, name, args, kwargs)
+
+    call.__name__ = call.__qualname__ = name
+    return call
+
+
+def finisher(name: str) -> Callable[..., None]:
+    def finish(*args: object) -> None:
+        from . import calls
+
+        calls.call("finisher", name, (args,), {})
+        raise Finished
+
+    finish.__name__ = finish.__qualname__ = name
+    return finish
+
+
+def namespace(path: str, via: str, aio: bool) -> object:
+    """Has every attribute, so that the host can refuse an unknown name and suggest others."""
+    prefix = path and path + "."
+
+    def known() -> list[str]:
+        names = [name[len(prefix) :].partition(".")[0] for name in attributes if name.startswith(prefix)]
+        return HELPERS if via == "meta" else names
+
+    # The state is in this closure, since any attribute of the object could be a tool's name.
+    class Tools:
+        def __getattr__(self, name: str) -> object:
+            if name.startswith("_") and name not in known():
+                raise AttributeError(name)
+            if path or name not in ("call", "aio", "meta"):
+                return member(prefix + name, via, aio)
+            if name == "call":
+                return lambda name, /, *args, **kwargs: caller("name", str(name), aio)(*args, **kwargs)
+            return namespace("", "meta" if name == "meta" else via, aio or name == "aio")
+
+        def __call__(self, /, *args: object, **kwargs: object) -> Any:
+            return caller(via, path, aio)(*args, **kwargs)
+
+        def __dir__(self) -> list[str]:
+            return sorted({*known(), *([] if path else [*HELPERS, "aio", "call", "meta"])})
+
+        def __repr__(self) -> str:
+            return f"<tool {path}>" if path and not known() else f"<tools: {', '.join(dict.fromkeys(known()))}>"
+
+    return Tools()
+
+
+def member(path: str, via: str, aio: bool) -> object:
+    """A known tool is a plain function, with a name, as libraries expect of a callback."""
+    return caller(via, path, aio) if path in leaves else namespace(path, via, aio)
+
+
+def install(to: wire.Wire, max_result_bytes: int) -> None:
+    global pipes, max_bytes
+    pipes, max_bytes = to, max_result_bytes
+    vars(builtins).update(tools=namespace("", "attribute", False), ToolError=ToolError)
+
+
+def enrol(roster: dict[str, Any]) -> None:
+    global leaves
+    attributes[:] = roster["attributes"]
+    leaves = set(attributes) - {name.partition(".")[0] for name in attributes if "." in name}
+    for name, function in bare.items():
+        if vars(builtins).get(name) is function:
+            del vars(builtins)[name]
+    bare.clear()
+    bare.update({identifier: caller("name", name) for identifier, name in roster["globals"]})
+    bare.update({name: finisher(name) for name in roster["finishers"]})
+    for name, function in bare.items():
+        vars(builtins).setdefault(name, function)

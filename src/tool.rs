@@ -1,0 +1,303 @@
+//! Tools: what a host offers its cells, and what a call gives back.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
+
+/// Something that cells can call. [`ToolSpec::handler`] makes one of a closure.
+#[async_trait]
+pub trait Tool: Send + Sync + 'static {
+    /// Its name, schemas and rules. It is read once, when a session takes the tool.
+    fn spec(&self) -> ToolSpec;
+
+    /// Runs one call, whose arguments fit the input schema. A panic fails that call alone.
+    ///
+    /// When the host stops waiting, [`ToolCall::cancelled`] fires, and the future is polled once
+    /// more and dropped.
+    ///
+    /// # Errors
+    /// The cell gets a `ToolError` that it can catch, unless the error is [fatal](ToolError::fatal).
+    async fn call(&self, call: ToolCall) -> Result<ToolOutput, ToolError>;
+
+    /// What to add to the error of a call that got no answer, such as a server's latest stderr.
+    fn diagnostics(&self) -> Option<String> {
+        None
+    }
+}
+
+#[async_trait]
+impl<T: Tool + ?Sized> Tool for Arc<T> {
+    fn spec(&self) -> ToolSpec {
+        T::spec(self)
+    }
+
+    async fn call(&self, call: ToolCall) -> Result<ToolOutput, ToolError> {
+        T::call(self, call).await
+    }
+
+    fn diagnostics(&self) -> Option<String> {
+        T::diagnostics(self)
+    }
+}
+
+impl fmt::Debug for dyn Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Tool").field(&self.spec().name).finish()
+    }
+}
+
+/// A tool's definition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+#[must_use]
+pub struct ToolSpec {
+    /// What cells call it.
+    pub name: String,
+    /// What it does, for a model to read.
+    pub description: Option<String>,
+    /// A JSON Schema that arguments must fit before the tool runs.
+    pub input_schema: Option<Value>,
+    /// A JSON Schema of its result. It is shown, not enforced.
+    pub output_schema: Option<Value>,
+    /// Its calls may overlap those of other parallel tools.
+    #[serde(default)]
+    pub parallel: bool,
+    /// Each call needs the approver's consent.
+    #[serde(default)]
+    pub approval: bool,
+    /// It is also a bare function.
+    #[serde(default)]
+    pub global: bool,
+}
+
+impl ToolSpec {
+    /// A serial tool that takes any plain data.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            description: None,
+            input_schema: None,
+            output_schema: None,
+            parallel: false,
+            approval: false,
+            global: false,
+        }
+    }
+
+    /// Says what it does.
+    pub fn description(mut self, description: impl Into<String>) -> Self {
+        self.description = Some(description.into());
+        self
+    }
+
+    setters! {
+        /// Sets the schema of its arguments.
+        input_schema: Value,
+        /// Sets the schema of its result.
+        output_schema: Value,
+        /// Lets its calls overlap.
+        parallel: bool,
+        /// Makes each call wait for approval.
+        approval: bool,
+        /// Makes it a bare function too.
+        global: bool,
+    }
+
+    /// A tool of a closure. Arguments that don't deserialise are `invalid_args`, and it does not run.
+    pub fn handler<Args, Output, Fut>(self, handler: impl Fn(Args) -> Fut + Send + Sync + 'static) -> impl Tool
+    where
+        Args: DeserializeOwned + 'static,
+        Output: Serialize,
+        Fut: Future<Output = Result<Output, ToolError>> + Send,
+    {
+        Closure { spec: self, handler, args: PhantomData }
+    }
+}
+
+struct Closure<F, Args> {
+    spec: ToolSpec,
+    handler: F,
+    args: PhantomData<fn(Args)>,
+}
+
+#[async_trait]
+impl<F, Args, Output, Fut> Tool for Closure<F, Args>
+where
+    F: Fn(Args) -> Fut + Send + Sync + 'static,
+    Args: DeserializeOwned + 'static,
+    Output: Serialize,
+    Fut: Future<Output = Result<Output, ToolError>> + Send,
+{
+    fn spec(&self) -> ToolSpec {
+        self.spec.clone()
+    }
+
+    async fn call(&self, call: ToolCall) -> Result<ToolOutput, ToolError> {
+        let bad_args =
+            |cause: serde_json::Error| ToolError::of(ToolErrorKind::InvalidArgs, cause.to_string()).refused(true);
+        let running = (self.handler)(serde_json::from_value(call.args).map_err(bad_args)?);
+        Ok(serde_json::to_value(running.await?)?.into())
+    }
+}
+
+/// One call of a tool.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// The calling cell's kernel, unless the host made the call.
+    pub kernel: Option<String>,
+    /// That cell's number.
+    pub cell: Option<u64>,
+    /// Unique in this process.
+    pub call_id: u64,
+    /// The tool's name.
+    pub name: String,
+    /// Plain data: `{}` if the cell gave none.
+    pub args: Value,
+    #[serde(skip)]
+    pub(crate) cancel: CancellationToken,
+}
+
+impl ToolCall {
+    /// Waits until the host no longer waits for this call. It can be moved to another task.
+    pub fn cancelled(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.cancel.clone().cancelled_owned()
+    }
+
+    /// Whether the host no longer waits for this call.
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.is_cancelled()
+    }
+}
+
+/// What a call gave. Make one from a JSON value, with `into`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ToolOutput {
+    /// What the cell gets.
+    pub value: Value,
+    /// MIME bundles that go to the outcome, and never through the cell.
+    pub displays: Vec<Map<String, Value>>,
+}
+
+impl From<Value> for ToolOutput {
+    fn from(value: Value) -> Self {
+        Self { value, displays: Vec::new() }
+    }
+}
+
+/// Why a call failed. Any error converts to one, so a tool can use `?`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+#[must_use]
+pub struct ToolError {
+    /// The host's category. A tool's own errors are [`Failed`](ToolErrorKind::Failed).
+    pub kind: ToolErrorKind,
+    /// What went wrong.
+    pub message: String,
+    /// The tool's own category, which the cell sees.
+    pub code: Option<Value>,
+    /// The call changed nothing.
+    #[serde(skip)]
+    pub refused: bool,
+    /// It ends the cell, which can't catch it.
+    #[serde(skip)]
+    pub fatal: bool,
+}
+
+impl ToolError {
+    /// A failure that the cell can catch, and that may have had effects.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self::of(ToolErrorKind::Failed, message)
+    }
+
+    pub(crate) fn of(kind: ToolErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), code: None, refused: false, fatal: false }
+    }
+
+    /// Adds the tool's own category.
+    pub fn code(mut self, code: impl Into<Value>) -> Self {
+        self.code = Some(code.into());
+        self
+    }
+
+    setters! {
+        /// Says that the call changed nothing, so that it costs none of the budget.
+        refused: bool,
+        /// Ends the cell.
+        fatal: bool,
+    }
+}
+
+impl fmt::Display for ToolError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+// `ToolError` can't itself be an `Error` beside this, as with `anyhow`. It still converts to a boxed one.
+impl<E: std::error::Error> From<E> for ToolError {
+    fn from(cause: E) -> Self {
+        Self::new(cause.to_string())
+    }
+}
+
+impl From<ToolError> for Box<dyn std::error::Error + Send + Sync> {
+    fn from(error: ToolError) -> Self {
+        error.message.into()
+    }
+}
+
+impl From<ToolError> for Box<dyn std::error::Error> {
+    fn from(error: ToolError) -> Self {
+        error.message.into()
+    }
+}
+
+/// The category of a [`ToolError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ToolErrorKind {
+    /// No tool has that name.
+    UnknownTool,
+    /// The arguments are not plain data, or don't fit the schema.
+    InvalidArgs,
+    /// The call was not approved, or no cell was running.
+    Denied,
+    /// A budget of calls or bytes is spent.
+    OverBudget,
+    /// The arguments or the result passed `max_result_bytes`.
+    TooLarge,
+    /// The tool failed, or did not answer in time.
+    Failed,
+}
+
+/// An approver's answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Approval {
+    /// The call may run.
+    Approved,
+    /// It may not, for this reason, which the cell sees.
+    Denied(String),
+}
+
+/// Decides on calls of the tools that need approval.
+#[derive(Clone)]
+pub(crate) struct Approver(
+    pub(crate) Arc<dyn Fn(ToolCall) -> futures_util::future::BoxFuture<'static, Approval> + Send + Sync>,
+);
+
+impl fmt::Debug for Approver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Approver")
+    }
+}
