@@ -85,7 +85,7 @@ fn sessions_share_a_server_until_the_last_closes(_: &str) {
         second.close().await;
         let shared: u32 = shared.as_str().unwrap().parse().unwrap();
         let is_gone = move || processes().iter().all(|process| process.pid != shared);
-        tokio::task::spawn_blocking(|| eventually("the server has ended", is_gone)).await.unwrap();
+        tokio::task::spawn_blocking(move || eventually("the server has ended", is_gone)).await.unwrap();
     });
 }
 

@@ -198,9 +198,9 @@ fn the_call_log_has_the_format_of_its_fixture() {
     });
     let steady = |text: &str| -> Vec<Value> {
         let mut lines: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-        lines.iter_mut().for_each(|line| {
-            assert!(["time_ms", "call_id", "duration_ms"].iter().all(|key| line[key].take().is_number()))
-        });
+        for line in &mut lines {
+            assert!(["time_ms", "call_id", "duration_ms"].iter().all(|key| line[key].take().is_number()));
+        }
         lines
     };
     assert_eq!(steady(std::fs::read_to_string(&file).unwrap().strip_prefix(FIXTURE).unwrap()), steady(FIXTURE));
