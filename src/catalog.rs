@@ -40,6 +40,7 @@ impl Entry {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Catalog {
     pub(crate) entries: Vec<Entry>,
     options: Arc<Options>,

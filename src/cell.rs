@@ -5,6 +5,7 @@ use std::time::Duration;
 /// Source text for one kernel.
 #[derive(Clone, Debug)]
 #[must_use]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent options")]
 pub struct Cell {
     pub(crate) lang: String,
     pub(crate) code: String,
@@ -12,6 +13,7 @@ pub struct Cell {
     pub(crate) typescript: bool,
     pub(crate) atomic: bool,
     pub(crate) fresh: bool,
+    pub(crate) changes: bool,
     pub(crate) inputs: Option<serde_json::Value>,
 }
 
@@ -25,6 +27,7 @@ impl Cell {
             typescript: false,
             atomic: false,
             fresh: false,
+            changes: false,
             inputs: None,
         }
     }
@@ -52,6 +55,12 @@ impl Cell {
     /// Runs the cell in a new kernel that is then thrown away. The session's variables are untouched.
     pub fn fresh(mut self, fresh: bool) -> Self {
         self.fresh = fresh;
+        self
+    }
+
+    /// Has the outcome say which names the cell added, rebound and removed.
+    pub fn changes(mut self, changes: bool) -> Self {
+        self.changes = changes;
         self
     }
 

@@ -26,7 +26,7 @@ impl Error {
     }
 }
 
-/// The category of an [`Error`]. None of them changes a session's variables.
+/// The category of an [`Error`]. A session's variables are as they were, unless it is `StateLost`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -45,6 +45,14 @@ pub enum ErrorKind {
     SessionExists,
     /// A queue is full, or the registry runs as many kernels as it may.
     TooMany,
+    /// The kernel's variables were lost, and nothing has run in it since.
+    StateLost,
+    /// The kernel has no variable of that name.
+    UnknownVariable,
+    /// A variable is not plain data, or could not be read or written in time.
+    NotTransferable,
+    /// A snapshot is damaged, or from a newer release.
+    BadSnapshot,
     /// A file could not be read or written.
     Io,
     /// This kernel can't do what was asked.

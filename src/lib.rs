@@ -22,6 +22,7 @@ mod outcome;
 mod output;
 mod registry;
 mod session;
+mod state;
 mod tool;
 mod tools;
 
@@ -35,11 +36,13 @@ pub use crate::kernel::quickjs::run_worker;
 pub use crate::kernel::{About, Capability, Exit, Instance, Job, Kernel, Launch, MemoryGauge, Reply};
 pub use crate::options::{KernelOptions, McpServer, Options};
 pub use crate::outcome::{
-    CallRecord, CallStatus, CellError, Chunk, Finish, Omitted, Outcome, Restarted, Spill, State, Status, Stream, Value,
+    CallRecord, CallStatus, CellError, Changes, Chunk, Finish, Omitted, Outcome, Restarted, Spill, State, Status,
+    Stream, Value,
 };
 pub use crate::output::{Chunks, Output};
 pub use crate::registry::Registry;
-pub use crate::session::{Canceller, KernelInfo, Run, RunningKernel, Session};
+pub use crate::session::{Canceller, Fork, ForkOptions, KernelInfo, Run, RunningKernel, Session};
+pub use crate::state::{Restored, Skipped, Snapshot, Variable};
 pub use crate::tool::{Approval, Tool, ToolCall, ToolError, ToolErrorKind, ToolOutput, ToolSpec};
 
 /// Runs blocking work off the runtime's threads.

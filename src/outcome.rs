@@ -1,5 +1,6 @@
 //! What running a cell gave.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use crate::tool::ToolErrorKind;
@@ -40,6 +41,9 @@ pub struct Outcome {
     pub calls: Vec<CallRecord>,
     /// The finisher that ended the cell.
     pub finish: Option<Finish>,
+    /// The names that the cell changed, if it asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Changes>,
     /// Where cut streams were saved, under `spill_dir`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spill: Option<Spill>,
@@ -66,6 +70,7 @@ impl Outcome {
             displays: Vec::new(),
             calls: Vec::new(),
             finish: None,
+            changes: None,
             spill: None,
             duration_ms: 0.0,
         }
@@ -206,6 +211,18 @@ impl CellError {
         self.hint = Some(hint.into());
         self
     }
+}
+
+/// How a cell changed the kernel's names. A change inside an object is not seen.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Changes {
+    /// Those that are new.
+    pub added: BTreeSet<String>,
+    /// Those that now name another object.
+    pub rebound: BTreeSet<String>,
+    /// Those that are gone.
+    pub removed: BTreeSet<String>,
 }
 
 /// One tool call, in an outcome's ledger.

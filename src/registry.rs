@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind};
 use crate::kernel::Kernel;
 use crate::options::Options;
 use crate::session::Session;
-use crate::tools::{Desk, Servers, Toolbox};
+use crate::tools::{Desk, Servers, Toolbox, is_variable_name};
 
 const MAX_KERNELS: usize = 1024;
 
@@ -48,12 +48,26 @@ impl Registry {
     /// opened, and [`ErrorKind::StartFailed`] if an MCP server does not start.
     pub async fn open(&self, options: Options) -> Result<Session, Error> {
         let mut options = crate::unblock(move || options.settled()).await?;
+        let is_usable =
+            |name: &&String| ["python", "javascript"].iter().all(|language| is_variable_name(name, language));
+        if let Some(name) = options.globals.keys().find(|name| !is_usable(name)) {
+            return Err(Error::invalid(format!(
+                "globals: `{name:.80}` can't be a variable in every language; give an identifier that is not reserved"
+            )));
+        }
         let mut offers: Vec<_> = options.tools.drain(..).map(|tool| (None, tool)).collect();
         let options = Arc::new(options);
         let (catalog, desk) = (Catalog::new(&self.registered, &options)?, Desk::open(options.clone()).await?);
         offers.extend(self.servers.tools(&options).await?);
         let toolbox = Toolbox::new(offers, &options.finishers)?;
-        Ok(Session::new(catalog, options, self.seats.clone(), desk, toolbox))
+        Ok(Session::new(
+            catalog,
+            options,
+            self.seats.clone(),
+            desk,
+            Arc::new(toolbox),
+            tokio::runtime::Handle::current(),
+        ))
     }
 }
 

@@ -151,6 +151,8 @@ where
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ToolCall {
+    /// The session's [name](crate::Options::name), if it has one.
+    pub session: Option<String>,
     /// The calling cell's kernel, unless the host made the call.
     pub kernel: Option<String>,
     /// That cell's number.

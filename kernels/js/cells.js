@@ -5,7 +5,7 @@ const { TOO_LARGE, quote, toJson } = require('./plain.js');
 const { createTools } = require('./tools.js');
 
 // Taken now, so that a cell's patches and names can't reach them.
-const { Error, Promise, String, Symbol, SyntaxError } = globalThis;
+const { Error, Map, Promise, Set, String, Symbol, SyntaxError } = globalThis;
 const { defineProperty, getOwnPropertyDescriptor, getPrototypeOf } = Object;
 const { apply } = Reflect;
 const { then } = Promise.prototype;
@@ -20,7 +20,9 @@ const MAX_CAUSES = 5;
 /**
  * @typedef {object} Engine
  * @property {(source: string, file: string) => any} evaluate Runs a global script.
- * @property {(value: unknown) => string} inspect
+ * @property {(value: unknown, options?: object) => string} inspect
+ * @property {() => import('./state/variables.js').Storage} storage
+ * @property {(specifier: string) => unknown} require
  * @property {(resume: () => void) => void} enter Runs a cell's code where it can be interrupted.
  * @property {(specifier: string, options?: object) => Promise<any>} load Imports a module.
  * @property {object} meta What `import.meta` gives.
@@ -40,6 +42,17 @@ const MAX_CAUSES = 5;
  * @property {{error: unknown, at: number}} [blamed] The last top-level `await` or `throw` that raised.
  * @property {number} [lastAt] Where the last expression is, once the cell has reached it.
  */
+
+// What a snapshot may name, as it is before any cell.
+const BUILT_INS = `AggregateError Array ArrayBuffer BigInt BigInt64Array BigUint64Array Boolean Buffer DataView Date Error
+  EvalError Float32Array Float64Array Function Int16Array Int32Array Int8Array JSON Map Math Number Object Promise Proxy
+  RangeError ReferenceError Reflect RegExp Set String Symbol SyntaxError TypeError URIError Uint16Array Uint32Array
+  Uint8Array Uint8ClampedArray console globalThis parseFloat parseInt`;
+const builtIns = Object.fromEntries(BUILT_INS.split(/\s+/).map((name) => [name, global[name]]));
+const { keys } = Object;
+
+/** The names that cells have declared, some of which were built in. @type {Set<string>} */
+const declared = new Set();
 
 /** Thrown to unwind a cell that has already ended. */
 const ENDED = new Error('the cell has ended');
@@ -81,6 +94,7 @@ function declare(names) {
   for (let index = 0; index < names.length; index++) {
     const name = names[index];
     const old = getOwnPropertyDescriptor(global, name);
+    declared.add(name);
     // Assigning to a built-in that is a getter, such as `crypto`, would fail silently.
     if (!old || (old.configurable && !(old.writable && old.enumerable))) {
       defineProperty(global, name, {
@@ -98,13 +112,24 @@ function createCells(engine) {
   /** @type {Run | undefined} */
   let current;
 
+  const given = new Set(Object.getOwnPropertyNames(global));
+  /** What cells have imported, so that a snapshot can name it. @type {import('./state/variables.js').World['modules']} */
+  const modules = new Map();
+  /** @type {(via: string, specifier: string, options?: any) => any} */
+  function fetchModule(via, specifier, options) {
+    /** @param {unknown} exports */
+    const note = (exports) => (modules.set(`${via} ${specifier}`, { via, specifier, options, exports }), exports);
+    return via === 'import' ? engine.load(specifier, options).then(note) : note(engine.require(specifier));
+  }
+
   defineProperty(global, '__evalcell', {
     value: Object.freeze({
-      import: engine.load,
+      /** @type {Engine['load']} */
+      import: (specifier, options) => fetchModule('import', specifier, options),
       meta: engine.meta,
       /** @type {(specifier: string, options: object, names: string[]) => Promise<object>} */
       async link(specifier, options, names) {
-        const namespace = await engine.load(specifier, options);
+        const namespace = await fetchModule('import', specifier, options);
         const missing = names.find((name) => !(name in namespace));
         if (missing !== undefined) throw new SyntaxError(`the module '${specifier}' has no export named '${missing}'`);
         return namespace;
@@ -281,8 +306,43 @@ function createCells(engine) {
     }
   }
 
+  /** @type {(task: object, done: Run['done']) => void} */
+  function chore(task, done) {
+    /** @type {Run} */
+    const run = (current = { live: true, open: false, done });
+    const { evaluate, inspect } = engine;
+    const names = () => keys(global).filter((name) => !given.has(name) || declared.has(name));
+    /** @type {(name: string, value: unknown) => void} */
+    const assign = (name, value) => {
+      if (!run.live) throw ENDED;
+      declare([name]);
+      global[name] = value;
+    };
+    engine.enter(async () => {
+      try {
+        const world = {
+          global,
+          builtIns,
+          names,
+          assign,
+          modules,
+          fetchModule,
+          evaluate,
+          inspect,
+          storage: engine.storage(),
+        };
+        const reply = await require('./state/variables.js').perform(world, task);
+        finish(run, () => reply);
+      } catch (thrown) {
+        finish(run, () => describe(run, thrown));
+      }
+    });
+  }
+
   return {
     start,
+    chore,
+    fetchModule,
     stop,
     end,
     /** @param {import('./tools.js').Answer} answer */

@@ -177,4 +177,4 @@ function createTools(link) {
   };
 }
 
-module.exports = { createTools };
+module.exports = { createTools, revive };

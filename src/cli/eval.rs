@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use clap::ArgMatches;
-use evalcell::{Cell, Outcome, Session, Status, Stream};
+use evalcell::{Cell, Outcome, Session, Skipped, Status, Stream};
 use serde_json::{Map, Value};
 use tokio::io::{AsyncWriteExt, Stderr, Stdout};
 
@@ -30,6 +30,12 @@ pub struct Args {
     /// Go on after a cell fails. The exit code is the first failure's
     #[arg(long)]
     keep_going: bool,
+    /// Bring back the variables of a snapshot first. This runs code from the file
+    #[arg(long, value_name = "FILE")]
+    restore: Option<PathBuf>,
+    /// Save the variables at the end, also after a cell that failed
+    #[arg(long, value_name = "FILE")]
+    snapshot: Option<PathBuf>,
     #[command(flatten)]
     flags: Flags,
 }
@@ -45,7 +51,9 @@ pub async fn run(mut args: Args, matches: &ArgMatches) -> Result<u8, Failure> {
         .unwrap_or(0)
         .saturating_mul(2)
         .max(source::MAX_BYTES);
-    let cells = gather(code, files, args.lang.as_deref(), matches, max_bytes)?;
+    let usual =
+        args.lang.as_deref().or_else(|| files.iter().find_map(|file| language_of(file))).unwrap_or("js").to_owned();
+    let cells = gather(code, files, (args.lang.as_deref(), &usual), matches, max_bytes)?;
     let session = settings.open(Map::new()).await?;
     let mut runner = Runner {
         session: &session,
@@ -53,7 +61,18 @@ pub async fn run(mut args: Args, matches: &ArgMatches) -> Result<u8, Failure> {
         terminal: Terminal { stdout: tokio::io::stdout(), stderr: tokio::io::stderr(), mid_line: [false; 2] },
         json: args.json,
     };
-    let result = runner.run_all(cells, args.keep_going).await;
+    let result = async {
+        if let Some(path) = args.restore {
+            runner.tell("restored", &session.restore_from_file(&usual, path, false).await?.skipped).await?;
+        }
+        let code = runner.run_all(cells, args.keep_going).await?;
+        let Some(path) = args.snapshot else { return Ok(code) };
+        // A cell's own failure says more than that the state is gone.
+        let failed = |error: evalcell::Error| Failure { code: if code == 0 { 2 } else { code }, ..error.into() };
+        runner.tell("saved", session.snapshot_to_file(&usual, path).await.map_err(failed)?.skipped()).await?;
+        Ok(code)
+    }
+    .await;
     session.close().await;
     result
 }
@@ -62,7 +81,7 @@ pub async fn run(mut args: Args, matches: &ArgMatches) -> Result<u8, Failure> {
 fn gather(
     code: Vec<String>,
     mut files: Vec<PathBuf>,
-    lang: Option<&str>,
+    (lang, usual): (Option<&str>, &str),
     matches: &ArgMatches,
     max_bytes: u64,
 ) -> Result<Vec<Cell>, Failure> {
@@ -72,7 +91,6 @@ fn gather(
         }
         files.push("-".into());
     }
-    let usual = lang.or_else(|| files.iter().find_map(|file| language_of(file))).unwrap_or("js");
     let places = |id| matches.indices_of(id).into_iter().flatten().chain([0]);
     let mut cells: Vec<_> = places("code").zip(code.into_iter().map(|code| Cell::new(usual, code))).collect();
     for (place, file) in places("file").zip(&files) {
@@ -102,6 +120,13 @@ struct Runner<'a> {
 }
 
 impl Runner<'_> {
+    async fn tell(&mut self, done: &str, skipped: &[Skipped]) -> std::io::Result<()> {
+        for Skipped { name, reason, .. } in skipped {
+            self.terminal.line(Stream::Stderr, &format!("note: `{name}` was not {done}: {reason}")).await?;
+        }
+        Ok(())
+    }
+
     async fn run_all(&mut self, cells: Vec<Cell>, keep_going: bool) -> Result<u8, Failure> {
         let mut first_failure = None;
         for cell in cells {

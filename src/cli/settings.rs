@@ -104,6 +104,9 @@ pub struct Flags {
     /// All the displays of a cell [default: 33554432]
     #[arg(long, value_name = "BYTES")]
     max_display_bytes: Option<u64>,
+    /// For a snapshot, which skips the variables that don't fit [default: 1073741824]
+    #[arg(long, value_name = "BYTES")]
+    max_snapshot_bytes: Option<u64>,
     /// The Python to run
     #[arg(long, value_name = "PATH")]
     #[serde(skip)]

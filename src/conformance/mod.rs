@@ -23,7 +23,8 @@ macro_rules! suites {
     };
 }
 
-const BUILT_IN: &[(&str, &str)] = suites!["cells", "javascript", "lifecycle", "output", "python", "runaway", "tools"];
+const BUILT_IN: &[(&str, &str)] =
+    suites!["cells", "javascript", "lifecycle", "output", "python", "runaway", "state", "tools"];
 
 #[derive(clap::Args)]
 #[group(skip)]

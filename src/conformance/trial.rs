@@ -71,7 +71,7 @@ impl Trial<'_> {
             }
             return self.settings.options(params);
         }
-        if method != "close" {
+        if !["close", "copy", "fork"].contains(&method) {
             params.entry("lang").or_insert(json!(self.subject.name));
         }
         params

@@ -4,13 +4,16 @@ mod effort;
 mod imports;
 mod parse;
 mod position;
+mod recipes;
 mod rewrite;
 mod splice;
 mod trace;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use serde_json::Value;
 
 use self::parse::{Fault, Parsed};
 pub(crate) use self::position::Columns;
@@ -83,6 +86,27 @@ impl Notebook {
         }
         self.held += record.bytes();
         self.history.insert(cell, record);
+    }
+
+    /// Adds to a snapshot's request which functions can be made again, and how.
+    pub(crate) async fn equip<'a>(&self, chore: &'a Value, job: &Job) -> Cow<'a, Value> {
+        if chore["verb"] != "snapshot" {
+            return Cow::Borrowed(chore);
+        }
+        let mut all = recipes::Recipes::new();
+        for record in self.history.values().filter(|record| record.has_functions() && !job.is_interrupted()) {
+            let rewritten = record.rewritten.clone();
+            for (text, recipe) in
+                effort::with_stack(&record.rewritten.text, move || recipes::find(&rewritten)).await.unwrap_or_default()
+            {
+                recipes::merge(&mut all, text, recipe);
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        let mut chore = chore.clone();
+        chore["recipes"] =
+            all.into_iter().filter_map(|(text, recipe)| Some(serde_json::json!([text, recipe?]))).collect();
+        Cow::Owned(chore)
     }
 
     /// Turns the engine's stack in `reply` into a traceback, a line and a column.

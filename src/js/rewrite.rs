@@ -152,6 +152,7 @@ impl Rewriter<'_> {
     }
 
     fn hoist(&mut self, function: &Function<'_>) {
+        self.names.extend(function.id.iter().map(|id| id.name.to_string()));
         self.splice.insert(function.span.start, ";");
         let start = self.splice.text.len();
         self.visit_function(function, ScopeFlags::Function);

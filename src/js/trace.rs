@@ -29,13 +29,13 @@ const INTERNAL: [&str; 10] = [
 /// What is kept of a cell.
 pub(super) struct Record {
     source: Arc<str>,
-    rewritten: Rewritten,
+    pub(super) rewritten: Arc<Rewritten>,
     earlier: Vec<Origins>,
 }
 
 impl Record {
     pub(super) fn new(source: Arc<str>, rewritten: Rewritten, earlier: Vec<Origins>) -> Self {
-        Self { source, rewritten, earlier }
+        Self { source, rewritten: Arc::new(rewritten), earlier }
     }
 
     pub(super) fn has_functions(&self) -> bool {

@@ -99,6 +99,14 @@ pub trait Instance: Send + 'static {
     async fn rollback(&mut self) -> Result<Vec<String>, Exit> {
         Err(Exit::new("this kernel has no checkpoints"))
     }
+
+    /// Makes a live copy for another session. If `moves`, the copy changes to the launch's `cwd`.
+    ///
+    /// # Errors
+    /// As for [`Kernel::start`].
+    async fn fork(&mut self, _launch: Launch, _moves: bool) -> Result<Box<dyn Instance>, Error> {
+        Err(Error::new(crate::ErrorKind::Unsupported, "this kernel can't fork"))
+    }
 }
 
 /// Gives the bytes that an instance and its child processes hold. It may block briefly.
@@ -113,6 +121,10 @@ pub enum Capability {
     Interrupt,
     /// The `checkpoint` option and atomic cells work.
     Checkpoint,
+    /// Its variables can be inspected, read, set, saved and restored. Only built-in kernels can have this.
+    Variables,
+    /// A fork is a live copy.
+    Fork,
 }
 
 /// What is known of a running [`Instance`].
@@ -152,6 +164,11 @@ impl Launch {
         &self.env
     }
 
+    /// The variables to define at the start.
+    pub fn globals(&self) -> &BTreeMap<String, serde_json::Value> {
+        &self.options.globals
+    }
+
     /// The command that the `kernels` option gives, if any.
     pub fn command(&self) -> Option<&[String]> {
         self.command.as_deref()
@@ -178,9 +195,16 @@ pub struct Job {
     pub(crate) inputs: Option<Arc<Data>>,
     pub(crate) roster: Arc<Roster>,
     pub(crate) host: Arc<dyn Host>,
+    /// A request about variables, in place of code.
+    pub(crate) chore: Option<Arc<serde_json::Value>>,
 }
 
 impl Job {
+    pub(crate) fn chore(chore: serde_json::Value, host: Arc<dyn Host>) -> Self {
+        let (code, interrupt, roster) = ("".into(), CancellationToken::new(), Arc::default());
+        Self { cell: 0, code, typescript: false, interrupt, inputs: None, roster, host, chore: Some(Arc::new(chore)) }
+    }
+
     /// The cell's number, as in its outcome.
     pub fn cell(&self) -> u64 {
         self.cell
@@ -228,6 +252,8 @@ pub struct Reply {
     /// The instance could answer, but can't go on.
     pub(crate) spent: bool,
     pub(crate) notes: Vec<String>,
+    /// The result of a chore.
+    pub(crate) data: serde_json::Value,
     /// JavaScript: where the top-level `await` or `throw` that raised the error is in the source.
     pub(crate) raised_at: Option<usize>,
 }

@@ -28,6 +28,8 @@ pub(crate) type Env = BTreeMap<String, Option<String>>;
 #[serde(default, deny_unknown_fields)]
 #[must_use]
 pub struct Options {
+    #[serde(skip)]
+    pub(crate) name: Option<String>,
     pub(crate) timeout_ms: u64,
     pub(crate) deadline_ms: Option<u64>,
     pub(crate) grace_ms: u64,
@@ -61,11 +63,14 @@ pub struct Options {
     pub(crate) max_result_bytes: u64,
     pub(crate) max_total_result_bytes: u64,
     pub(crate) max_display_bytes: u64,
+    pub(crate) max_snapshot_bytes: u64,
+    pub(crate) globals: BTreeMap<String, serde_json::Value>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         Self {
+            name: None,
             timeout_ms: 30_000,
             deadline_ms: None,
             grace_ms: 2_000,
@@ -96,6 +101,8 @@ impl Default for Options {
             max_result_bytes: 8 * MIB,
             max_total_result_bytes: 64 * MIB,
             max_display_bytes: 32 * MIB,
+            max_snapshot_bytes: 1024 * MIB,
+            globals: BTreeMap::new(),
         }
     }
 }
@@ -147,6 +154,20 @@ impl Options {
         max_total_result_bytes: u64,
         /// The size of all the displays of a cell. Default: 32 MiB.
         max_display_bytes: u64,
+        /// The size of a snapshot. Variables that don't fit are skipped. Default: 1 GiB.
+        max_snapshot_bytes: u64,
+    }
+
+    /// A name by which tools can tell this session's calls from those of its forks.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Defines a variable in each kernel at every start: an entry of the `globals` option.
+    pub fn global(mut self, name: impl Into<String>, value: impl Into<serde_json::Value>) -> Self {
+        self.globals.insert(name.into(), value.into());
+        self
     }
 
     /// Adds a tool for cells to call.

@@ -19,7 +19,7 @@ use super::rpc::{self, Fault, METHOD_NOT_FOUND, Responder, present, read_params}
 use super::sessions::{self, Sessions};
 use crate::cli::settings::invalid;
 
-const METHODS: [&str; 12] = [
+const METHODS: [&str; 19] = [
     "hello",
     "kernels",
     "open",
@@ -32,6 +32,13 @@ const METHODS: [&str; 12] = [
     "set_tools",
     "call",
     "instructions",
+    "inspect",
+    "get",
+    "set",
+    "copy",
+    "snapshot",
+    "restore",
+    "fork",
 ];
 const MAX_IN_FLIGHT: usize = 1 << 16;
 /// With this much unread, a streaming cell waits for the client.
@@ -61,6 +68,7 @@ struct Eval {
     typescript: Option<bool>,
     atomic: Option<bool>,
     fresh: Option<bool>,
+    changes: Option<bool>,
     #[serde(default, deserialize_with = "present")]
     inputs: Option<Value>,
 }
@@ -76,6 +84,12 @@ struct Params {
     #[serde(default, deserialize_with = "present")]
     args: Option<Value>,
     max_chars: Option<usize>,
+    #[serde(default, deserialize_with = "present")]
+    value: Option<Value>,
+    from: Option<String>,
+    to: Option<String>,
+    path: Option<std::path::PathBuf>,
+    replace: Option<bool>,
 }
 
 fn required<T>(name: &str, given: Option<T>) -> Result<T, Error> {
@@ -96,6 +110,14 @@ enum Step {
 
 fn later<E: Into<Fault>>(work: impl Future<Output = Result<Value, E>> + Send + 'static) -> Step {
     Step::Later(work.map(|result| result.map_err(Into::into)).boxed())
+}
+
+/// Gives `work`'s result the shape that `reply` makes of it.
+fn then<T: 'static, E: Into<Fault>>(
+    work: impl Future<Output = Result<T, E>> + Send + 'static,
+    reply: fn(T) -> Value,
+) -> Step {
+    later(work.map(move |result| result.map(reply)))
 }
 
 fn when_done(work: impl Future<Output = ()> + Send + 'static) -> Step {
@@ -133,6 +155,7 @@ impl Server {
                 format!("{MAX_IN_FLIGHT} requests are in flight; wait for some replies"),
             )),
             "eval" => return self.eval(params, responder).await,
+            "fork" => return self.sessions.start_fork(params, responder).await,
             "kernels" => self.kernels(params).await,
             _ => self.in_session(method, params).await,
         };
@@ -155,21 +178,46 @@ impl Server {
 
     async fn in_session(&mut self, method: &str, params: Option<&RawValue>) -> Result<Step, Error> {
         let params: Params = read_params(params)?;
-        let name = params.session.as_deref().unwrap_or(sessions::DEFAULT);
-        let session = self.sessions.get(Some(name)).await?;
+        let session = self.sessions.get(params.session.as_deref()).await?;
         Ok(match (method, params.lang) {
             ("reset", None) => when_done(session.reset_all()),
-            ("reset", Some(lang)) => later(session.reset(&lang).map(|reset| reset.map(|()| json!({})))),
+            ("reset", Some(lang)) => then(session.reset(&lang), |()| json!({})),
             ("tools", _) => Step::Done(json!({"tools": session.tools()})),
             ("set_tools", _) => {
-                session.set_tools(self.client.tools(name, required("tools", params.tools)?))?;
+                session.set_tools(self.client.tools(required("tools", params.tools)?))?;
                 Step::Done(json!({}))
             }
             ("call", _) => {
                 let call = session.call(&required("name", params.name)?, params.args.unwrap_or(json!({})));
-                later(call.map(|result| result.map(|value| json!({"value": value}))))
+                then(call, |value| json!({"value": value}))
             }
-            (_, lang) => Step::Done(json!({"text": session.instructions(&required("lang", lang)?, params.max_chars)?})),
+            ("copy", _) => then(
+                session.copy(
+                    &required("name", params.name)?,
+                    &required("from", params.from)?,
+                    &required("to", params.to)?,
+                ),
+                |()| json!({}),
+            ),
+            (_, None) => return Err(invalid("missing field `lang`")),
+            ("inspect", Some(lang)) => then(session.inspect(&lang), |variables| json!({"variables": variables})),
+            ("get", Some(lang)) => {
+                then(session.get(&lang, &required("name", params.name)?), |value| json!({"value": value}))
+            }
+            ("set", Some(lang)) => {
+                then(session.set(&lang, &required("name", params.name)?, required("value", params.value)?), |()| {
+                    json!({})
+                })
+            }
+            ("snapshot", Some(lang)) => {
+                let snapshot = session.snapshot_to_file(&lang, required("path", params.path)?);
+                then(snapshot, |snapshot| json!({"saved": snapshot.saved(), "skipped": snapshot.skipped()}))
+            }
+            ("restore", Some(lang)) => then(
+                session.restore_from_file(&lang, required("path", params.path)?, params.replace == Some(true)),
+                |restored| json!(restored),
+            ),
+            (_, Some(lang)) => Step::Done(json!({"text": session.instructions(&lang, params.max_chars)?})),
         })
     }
 
@@ -186,7 +234,8 @@ impl Server {
         let mut cell = Cell::new(params.lang, params.code)
             .typescript(is_set(params.typescript))
             .atomic(is_set(params.atomic))
-            .fresh(is_set(params.fresh));
+            .fresh(is_set(params.fresh))
+            .changes(is_set(params.changes));
         if let Some(ms) = params.timeout_ms {
             cell = cell.timeout(Duration::from_millis(ms));
         }

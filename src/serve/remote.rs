@@ -48,7 +48,7 @@ impl Client {
         Self { outbox, waiting: Arc::default() }
     }
 
-    async fn ask(&self, method: &str, session: &str, call: ToolCall) -> Answer {
+    async fn ask(&self, method: &str, mut call: ToolCall) -> Answer {
         let (answer, answered) = oneshot::channel();
         let asking = {
             let mut waiting = self.waiting.lock();
@@ -60,8 +60,8 @@ impl Client {
             waiting.requests.insert(id, answer);
             Asking { client: self, id, call_id: call.call_id }
         };
-        let mut params = json!({"session": session, "kernel": call.kernel, "cell": call.cell, "call_id": call.call_id, "name": call.name});
-        params["args"] = call.args;
+        let (args, mut params) = (call.args.take(), json!(call));
+        params["args"] = args;
         self.outbox.send(&json!({"jsonrpc": "2.0", "id": asking.id, "method": method, "params": params}));
         answered.await.unwrap_or_else(|_| Err(ToolError::new("the client's input ended before it answered")))
     }
@@ -83,15 +83,12 @@ impl Client {
         *self.waiting.lock() = Waiting { ended: true, ..Waiting::default() };
     }
 
-    pub fn tools(&self, session: &str, specs: Vec<ToolSpec>) -> Vec<Arc<dyn Tool>> {
-        specs
-            .into_iter()
-            .map(|spec| Arc::new(Remote { client: self.clone(), session: session.into(), spec }) as _)
-            .collect()
+    pub fn tools(&self, specs: Vec<ToolSpec>) -> Vec<Arc<dyn Tool>> {
+        specs.into_iter().map(|spec| Arc::new(Remote { client: self.clone(), spec }) as _).collect()
     }
 
-    pub async fn approve(self, session: String, call: ToolCall) -> Approval {
-        match self.ask("approve", &session, call).await {
+    pub async fn approve(self, call: ToolCall) -> Approval {
+        match self.ask("approve", call).await {
             Ok(answer) if answer["approved"] == true => Approval::Approved,
             Ok(answer) => Approval::Denied(answer["reason"].as_str().unwrap_or("no reason was given").into()),
             Err(error) => Approval::Denied(error.message),
@@ -107,7 +104,6 @@ fn tool_error(error: &Value) -> ToolError {
 
 struct Remote {
     client: Client,
-    session: String,
     spec: ToolSpec,
 }
 
@@ -118,6 +114,6 @@ impl Tool for Remote {
     }
 
     async fn call(&self, call: ToolCall) -> Result<ToolOutput, ToolError> {
-        Ok(self.client.ask("tool", &self.session, call).await?.into())
+        Ok(self.client.ask("tool", call).await?.into())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use evalcell::{Error, ErrorKind, Options, Session, ToolSpec};
+use evalcell::{Error, ErrorKind, ForkOptions, Options, Session, ToolSpec};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -18,6 +18,9 @@ const MAX_NAME_BYTES: usize = 1024;
 const MAX_OPTIONS_BYTES: usize = 16 << 20;
 const MAX_HELD: usize = 1024;
 
+/// The name, the session with the result for its request, and the way back.
+type Opened = (String, Result<(Session, Value), Error>, Responder);
+
 /// A request that waits for its session.
 pub struct Held {
     pub method: String,
@@ -30,8 +33,8 @@ pub struct Sessions {
     client: Client,
     pub open: BTreeMap<String, Session>,
     held: BTreeMap<String, Vec<Held>>,
-    /// Those that start MCP servers, which must not hold up the other sessions.
-    opening: JoinSet<(String, Result<Session, Error>, Responder)>,
+    /// Those that fork or start MCP servers, which must not hold up the other sessions.
+    opening: JoinSet<Opened>,
 }
 
 impl Sessions {
@@ -55,9 +58,9 @@ impl Sessions {
             .map_or(Ok(Vec::new()), from_json)
             .map_err(|error| invalid(format!("tools{error}")))?;
         let options: Options = from_json(self.settings.options(given).into())?;
-        let (client, session) = (self.client.clone(), name.to_owned());
-        let options = options.approver(move |call| client.clone().approve(session.clone(), call));
-        Ok(self.client.tools(name, specs).into_iter().fold(options, Options::tool))
+        let client = self.client.clone();
+        let options = options.name(name).approver(move |call| client.clone().approve(call));
+        Ok(self.client.tools(specs).into_iter().fold(options, Options::tool))
     }
 
     /// Gives the name, the options, and whether they name MCP servers.
@@ -69,10 +72,19 @@ impl Sessions {
         given.retain(|_, value| !value.is_null());
         let name = match given.remove("session") {
             None => DEFAULT.into(),
-            Some(Value::String(name)) if name.len() <= MAX_NAME_BYTES => name,
-            Some(_) => return Err(invalid(format!("session: a name is a string of at most {MAX_NAME_BYTES} bytes"))),
+            Some(Value::String(name)) => name,
+            Some(_) => return Err(invalid("session: a name is a string")),
         };
-        if self.open.contains_key(&name) {
+        self.check_free(&name)?;
+        let is_slow = given.contains_key("mcp_servers");
+        self.options(&name, given).map(|options| (name, options, is_slow))
+    }
+
+    fn check_free(&self, name: &str) -> Result<(), Error> {
+        if name.len() > MAX_NAME_BYTES {
+            return Err(invalid(format!("a session's name has at most {MAX_NAME_BYTES} bytes")));
+        }
+        if self.open.contains_key(name) || self.held.contains_key(name) {
             return Err(Error::new(
                 ErrorKind::SessionExists,
                 format!("the session `{name}` is open; close it first, or choose another name"),
@@ -81,8 +93,32 @@ impl Sessions {
         if self.open.len() + self.held.len() >= MAX_SESSIONS {
             return Err(Error::new(ErrorKind::TooMany, format!("{MAX_SESSIONS} sessions are open; close some")));
         }
-        let is_slow = given.contains_key("mcp_servers");
-        self.options(&name, given).map(|options| (name, options, is_slow))
+        Ok(())
+    }
+
+    pub async fn start_fork(&mut self, params: Option<&RawValue>, responder: Responder) {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Params {
+            session: Option<String>,
+            into: String,
+            cwd: Option<String>,
+        }
+        let started = async {
+            let Params { session, into, cwd } = read_params(params)?;
+            let parent = self.get(session.as_deref()).await?;
+            self.check_free(&into)?;
+            Ok((parent.fork(cwd.into_iter().fold(ForkOptions::new().name(&into), ForkOptions::cwd)), into))
+        };
+        match started.await {
+            Ok((fork, name)) => {
+                self.held.insert(name.clone(), Vec::new());
+                self.opening.spawn(async {
+                    (name, fork.await.map(|fork| (fork.session, json!({"skipped": fork.skipped}))), responder)
+                });
+            }
+            Err(error) => responder.refuse(&error),
+        }
     }
 
     pub async fn start_opening(&mut self, params: Option<&RawValue>, responder: Responder) {
@@ -92,7 +128,8 @@ impl Sessions {
         };
         self.held.insert(name.clone(), Vec::new());
         let registry = self.settings.registry.clone();
-        let opening = async move { (name, registry.open(options).await, responder) };
+        let opening =
+            async move { (name, registry.open(options).await.map(|session| (session, json!({}))), responder) };
         if is_slow {
             self.opening.spawn(opening);
         } else {
@@ -106,12 +143,12 @@ impl Sessions {
         Some(self.admit(opened))
     }
 
-    fn admit(&mut self, (name, opened, responder): (String, Result<Session, Error>, Responder)) -> Vec<Held> {
+    fn admit(&mut self, (name, opened, responder): Opened) -> Vec<Held> {
         let mut held = self.held.remove(&name).unwrap_or_default();
         match opened {
-            Ok(session) => {
+            Ok((session, result)) => {
                 self.open.insert(name, session);
-                responder.reply(Ok(json!({})));
+                responder.reply(Ok(result));
             }
             Err(error) => {
                 responder.refuse(&error);

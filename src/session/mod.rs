@@ -1,11 +1,14 @@
 //! A session: at most one live instance of each kernel, each behind a queue and a supervisor.
 
+mod chores;
 mod clock;
+mod fork;
 mod guard;
 mod memory;
 mod probe;
 mod queue;
 mod run;
+mod state;
 mod supervisor;
 mod tools;
 mod verdict;
@@ -18,6 +21,7 @@ use serde::Serialize;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+pub use self::fork::{Fork, ForkOptions};
 pub use self::probe::KernelInfo;
 use self::queue::Queue;
 pub use self::run::{Canceller, Run};
@@ -74,14 +78,12 @@ impl Session {
         options: Arc<Options>,
         seats: Seats,
         desk: Arc<Desk>,
-        toolbox: Toolbox,
+        toolbox: Arc<Toolbox>,
+        runtime: Handle,
     ) -> Self {
-        let lanes = Mutex::new(Lanes {
-            queues: vec![None; catalog.entries.len()],
-            toolbox: Arc::new(toolbox),
-            closed: CancellationToken::new(),
-        });
-        Self(Arc::new(Inner { catalog, options, seats, runtime: Handle::current(), desk, lanes }))
+        let lanes =
+            Mutex::new(Lanes { queues: vec![None; catalog.entries.len()], toolbox, closed: CancellationToken::new() });
+        Self(Arc::new(Inner { catalog, options, seats, runtime, desk, lanes }))
     }
 
     /// Queues a cell, at this call. Await the [`Run`] for the outcome; dropping it cancels the cell.
@@ -96,7 +98,7 @@ impl Session {
     }
 
     fn submit(&self, mut cell: Cell, reader: Option<Feed>) -> Result<Run, Error> {
-        let Inner { catalog, options, seats, runtime, desk, lanes } = &*self.0;
+        let catalog = &self.0.catalog;
         let (index, typescript) = catalog.resolve(&cell.lang)?;
         let entry = &catalog.entries[index];
         cell.typescript |= typescript;
@@ -104,20 +106,9 @@ impl Session {
             let message = format!("the {} kernel can't roll a cell back; run it without `atomic`", entry.name);
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let mut lanes = lanes.lock();
+        let mut lanes = self.0.lanes.lock();
         let toolbox = lanes.toolbox.clone();
-        if lanes.closed.is_cancelled() {
-            return Err(queue::closed());
-        }
-        let queue = lanes.queues[index].get_or_insert_with(|| {
-            let queue = Arc::new(Queue::new(&entry.name, options.max_source_bytes));
-            let _entered = runtime.enter();
-            runtime.spawn(
-                Supervisor::new(entry.clone(), options.clone(), seats.clone(), desk.clone(), queue.clone()).serve(),
-            );
-            queue
-        });
-        Ok(Run::queued(queue.push(cell, reader, toolbox)?, self.clone()))
+        Ok(Run::queued(self.0.queue(&mut lanes, index)?.push(cell, reader, toolbox)?, self.clone()))
     }
 
     /// Stops one kernel, at this call, and cancels its cells. The future waits until it is gone.
@@ -162,6 +153,24 @@ impl fmt::Debug for Session {
 }
 
 impl Inner {
+    /// The queue of one kernel, whose supervisor starts at the first request.
+    fn queue(&self, lanes: &mut Lanes, index: usize) -> Result<Arc<Queue>, Error> {
+        if lanes.closed.is_cancelled() {
+            return Err(queue::closed());
+        }
+        let queue = lanes.queues[index].get_or_insert_with(|| {
+            let entry = self.catalog.entries[index].clone();
+            let queue = Arc::new(Queue::new(&entry.name, self.options.max_source_bytes));
+            let _entered = self.runtime.enter();
+            self.runtime.spawn(
+                Supervisor::new(entry, self.options.clone(), self.seats.clone(), self.desk.clone(), queue.clone())
+                    .serve(),
+            );
+            queue
+        });
+        Ok(queue.clone())
+    }
+
     fn stop(&self, only: Option<usize>, close: bool) -> impl Future<Output = ()> + Send + use<> {
         let mut lanes = self.lanes.lock();
         if close {

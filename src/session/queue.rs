@@ -8,6 +8,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::field::Empty;
 
+use super::supervisor::Supervisor;
 use super::{RunningKernel, verdict};
 use crate::cell::Cell;
 use crate::error::{Error, ErrorKind};
@@ -15,10 +16,13 @@ use crate::kernel::About;
 use crate::outcome::{Outcome, State};
 use crate::output::Feed;
 use crate::tools::Toolbox;
+use futures_util::future::BoxFuture;
 
 const MAX_QUEUED: usize = 1024;
 
 pub(super) type Answer = Result<Outcome, Error>;
+
+pub(super) type Chore = Box<dyn for<'a> FnOnce(&'a mut Supervisor) -> BoxFuture<'a, ()> + Send>;
 
 pub(super) struct Queue {
     kernel: String,
@@ -29,7 +33,9 @@ pub(super) struct Queue {
 
 #[derive(Default)]
 struct Shared {
-    waiting: VecDeque<Request>,
+    waiting: VecDeque<Next>,
+    /// How many of those go before the stop that is pending.
+    ahead_of_stop: usize,
     last_numbered: u64,
     last_taken: u64,
     /// Fires at the next reset or close, for everything that came before it.
@@ -72,6 +78,8 @@ pub(super) struct Ticket {
 #[expect(clippy::large_enum_variant, reason = "a cell is the usual case")]
 pub(super) enum Next {
     Cell(Request),
+    /// With the token of the next reset or close.
+    Chore(Chore, CancellationToken),
     /// Stop the kernel, then fire `done`.
     Stop {
         done: CancellationToken,
@@ -88,20 +96,34 @@ impl Queue {
         Self { kernel: kernel.to_owned(), max_source_bytes, shared: Mutex::default(), wake: Notify::new() }
     }
 
+    fn room(&self) -> Result<parking_lot::MutexGuard<'_, Shared>, Error> {
+        let shared = self.shared.lock();
+        if shared.closed {
+            return Err(closed());
+        }
+        if shared.waiting.len() >= MAX_QUEUED {
+            let message =
+                format!("{MAX_QUEUED} requests are queued for {}; wait for some, or cancel them", self.kernel);
+            return Err(Error::new(ErrorKind::TooMany, message));
+        }
+        Ok(shared)
+    }
+
+    pub(super) fn push_chore(&self, chore: Chore) -> Result<(), Error> {
+        let mut shared = self.room()?;
+        let reset = shared.reset.clone();
+        shared.waiting.push_back(Next::Chore(chore, reset));
+        self.wake.notify_one();
+        Ok(())
+    }
+
     pub(super) fn push(
         self: &Arc<Self>,
         cell: Cell,
         reader: Option<Feed>,
         toolbox: Arc<Toolbox>,
     ) -> Result<Ticket, Error> {
-        let mut shared = self.shared.lock();
-        if shared.closed {
-            return Err(closed());
-        }
-        if shared.waiting.len() >= MAX_QUEUED {
-            let message = format!("{MAX_QUEUED} cells are queued for {}; wait for some, or cancel them", self.kernel);
-            return Err(Error::new(ErrorKind::TooMany, message));
-        }
+        let mut shared = self.room()?;
         shared.last_numbered += 1;
         let (number, cancel, reset) = (shared.last_numbered, CancellationToken::new(), shared.reset.clone());
         let (reply, answer) = oneshot::channel();
@@ -112,7 +134,7 @@ impl Queue {
             let _ = reply.send(Ok(verdict::too_long(&self.kernel, number, length, self.max_source_bytes)));
         } else {
             let span = tracing::info_span!("cell", kernel = self.kernel, cell = number, status = Empty, state = Empty);
-            shared.waiting.push_back(Request { cell, number, reader, toolbox, span, cancel, reset, reply });
+            shared.waiting.push_back(Next::Cell(Request { cell, number, reader, toolbox, span, cancel, reset, reply }));
             self.wake.notify_one();
         }
         Ok(ticket)
@@ -121,8 +143,10 @@ impl Queue {
     /// Answers the cells that were cancelled while they waited.
     pub(super) fn withdraw_cancelled(&self) {
         let mut shared = self.shared.lock();
-        while let Some(index) = shared.waiting.iter().position(|request| request.cancel.is_cancelled()) {
-            if let Some(request) = shared.waiting.remove(index) {
+        while let Some(index) =
+            shared.waiting.iter().position(|next| matches!(next, Next::Cell(request) if request.cancel.is_cancelled()))
+        {
+            if let Some(Next::Cell(request)) = shared.waiting.remove(index) {
                 let _ = request.reply.send(Ok(verdict::unrun(&self.kernel, request.number, false)));
             }
         }
@@ -133,8 +157,16 @@ impl Queue {
         let mut shared = self.shared.lock();
         shared.closed |= close;
         std::mem::take(&mut shared.reset).cancel();
-        for request in shared.waiting.drain(..) {
-            let _ = request.reply.send(Ok(verdict::unrun(&self.kernel, request.number, true)));
+        // A snapshot that was asked for just before a close is still taken, unless it would lack a cancelled cell.
+        if shared.stopping.is_none() || shared.ended {
+            shared.ahead_of_stop =
+                shared.waiting.iter().take_while(|next| matches!(next, Next::Chore(..)) && !shared.ended).count();
+        }
+        let kept = shared.ahead_of_stop;
+        for next in shared.waiting.drain(kept..) {
+            if let Next::Cell(request) = next {
+                let _ = request.reply.send(Ok(verdict::unrun(&self.kernel, request.number, true)));
+            }
         }
         self.wake.notify_one();
         let done = shared.stopping.get_or_insert_default().clone();
@@ -156,13 +188,17 @@ impl Queue {
         loop {
             {
                 let mut shared = self.shared.lock();
-                if let Some(done) = shared.stopping.take() {
+                let is_due = shared.ahead_of_stop == 0;
+                if let Some(done) = shared.stopping.take_if(|_| is_due) {
                     shared.news = News::default();
                     return Next::Stop { done, close: shared.closed };
                 }
-                if let Some(request) = shared.waiting.pop_front() {
-                    (shared.busy, shared.last_taken) = (true, request.number);
-                    return Next::Cell(request);
+                if let Some(next) = shared.waiting.pop_front() {
+                    shared.ahead_of_stop = shared.ahead_of_stop.saturating_sub(1);
+                    if let Next::Cell(request) = &next {
+                        (shared.busy, shared.last_taken) = (true, request.number);
+                    }
+                    return next;
                 }
             }
             self.wake.notified().await;

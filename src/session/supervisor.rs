@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
+use super::chores::assignment;
 use super::clock::{Clocks, End, Stop};
 use super::guard::{self, KILL_LIMIT, bounded, unpanicked};
 use super::memory::{IDLE_PERIOD, MemoryWatch};
@@ -19,7 +20,7 @@ use crate::error::{Error, ErrorKind};
 use crate::kernel::calls::Data;
 use crate::kernel::{Capability, Instance, Job};
 use crate::options::{Options, time_limit};
-use crate::outcome::{Outcome, Restarted, State, Status};
+use crate::outcome::{Changes, Outcome, Restarted, State, Status};
 use crate::output::Output;
 use crate::registry::Seats;
 use crate::tools::{Caller, Desk, Gate};
@@ -28,30 +29,46 @@ use tracing::Instrument;
 /// How long an idle kernel has to flush its files and run its exit handlers.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(1);
 
+/// How long a reset or close waits for a snapshot or the like that came before it.
+const CHORE_LIMIT: Duration = Duration::from_secs(10);
+
 pub(super) struct Supervisor {
-    entry: Entry,
-    options: Arc<Options>,
-    seats: Seats,
-    desk: Arc<Desk>,
-    queue: Arc<Queue>,
+    pub(super) entry: Entry,
+    pub(super) options: Arc<Options>,
+    pub(super) seats: Seats,
+    pub(super) desk: Arc<Desk>,
+    pub(super) queue: Arc<Queue>,
     /// Whether to keep a checkpoint ready at all times.
     checkpoints: bool,
-    output: Output,
-    live: Option<Live>,
+    pub(super) output: Output,
+    pub(super) live: Option<Live>,
+    /// The variables were lost, and nothing has run since.
+    pub(super) lost: bool,
 }
 
-struct Live {
-    instance: Box<dyn Instance>,
-    memory: MemoryWatch,
+pub(super) struct Live {
+    pub(super) instance: Box<dyn Instance>,
+    pub(super) memory: MemoryWatch,
     /// There is a checkpoint, and no cell has finished since it was made.
-    saved: bool,
+    pub(super) saved: bool,
     _seat: OwnedSemaphorePermit,
+}
+
+impl Live {
+    pub(super) fn new(instance: Box<dyn Instance>, options: &Options, seat: OwnedSemaphorePermit) -> Self {
+        Self {
+            memory: MemoryWatch::new(instance.memory_gauge(), options.max_memory_bytes),
+            instance,
+            saved: false,
+            _seat: seat,
+        }
+    }
 }
 
 impl Supervisor {
     pub(super) fn new(entry: Entry, options: Arc<Options>, seats: Seats, desk: Arc<Desk>, queue: Arc<Queue>) -> Self {
         let checkpoints = options.checkpoint && entry.kernel.capabilities().contains(&Capability::Checkpoint);
-        Self { output: Output::new(&options), entry, options, seats, desk, queue, checkpoints, live: None }
+        Self { output: Output::new(&options), entry, options, seats, desk, queue, checkpoints, live: None, lost: false }
     }
 
     pub(super) async fn serve(mut self) {
@@ -73,7 +90,15 @@ impl Supervisor {
                     self.queue.answer(request, answer);
                     self.renew_checkpoint().await;
                 }
+                Next::Chore(chore, reset) => {
+                    tokio::select! {
+                        () = chore(&mut self) => {}
+                        () = async { reset.cancelled().await; after(Some(CHORE_LIMIT)).await } => {}
+                    }
+                    self.renew_checkpoint().await;
+                }
                 Next::Stop { done, close } => {
+                    self.lost = false;
                     let _done = done.drop_guard();
                     self.shut_down().await;
                     self.output = Output::new(&self.options);
@@ -101,17 +126,24 @@ impl Supervisor {
                 self.shut_down().await;
                 let reason = format!("the kernel was stopped when it had been idle for {idle_ms} ms (idle_timeout_ms)");
                 self.queue.news(|news| news.loss = Some(reason));
+                self.lost = true;
                 break;
             };
-            if let Some(notes) = self.recover().await {
-                let first = format!("A checkpoint from the end of the last cell took over: {reason}.");
-                self.queue.news(|news| news.notes = [vec![first], notes].concat());
-                self.renew_checkpoint().await;
-            } else {
-                self.queue.news(|news| news.loss = Some(reason));
-            }
+            self.lose(reason).await;
         }
         self.queue.next().await
+    }
+
+    /// Deals with a death that no outcome tells of.
+    pub(super) async fn lose(&mut self, reason: String) {
+        if let Some(notes) = self.recover().await {
+            let first = format!("A checkpoint from the end of the last cell took over: {reason}.");
+            self.queue.news(|news| news.notes = [vec![first], notes].concat());
+            self.renew_checkpoint().await;
+        } else {
+            self.lost = true;
+            self.queue.news(|news| news.loss = Some(reason));
+        }
     }
 
     /// Runs a `fresh` cell under a supervisor of its own, which has no news to tell and makes no checkpoints.
@@ -132,7 +164,8 @@ impl Supervisor {
             () = request.cancel.cancelled() => return Ok(verdict::unrun(&self.entry.name, request.number, false)),
             ready = self.prepare(request.cell.atomic) => ready?,
         }
-        let Some(live) = &mut self.live else { return Err(super::queue::closed()) };
+        let names = if request.cell.changes { Some(self.mark().await?) } else { None };
+        let Some(live) = &mut self.live else { return Err(self.lost_error()) };
 
         let mut outcome = Outcome::blank(&self.entry.name, request.number);
         let news = self.queue.news(std::mem::take);
@@ -155,6 +188,7 @@ impl Supervisor {
             inputs: request.cell.inputs.take().map(|inputs| Arc::new(Data::new(inputs))),
             roster: request.toolbox.roster.clone(),
             host: gate.clone(),
+            chore: None,
         };
         let clocks = Clocks {
             timeout,
@@ -181,27 +215,46 @@ impl Supervisor {
         if let Some(live) = self.live.as_mut().filter(|_| request.cell.atomic) {
             let _ = bounded(Some(KILL_LIMIT), live.instance.discard_checkpoint()).await;
         }
+        self.lost = outcome.state == State::Lost;
         if request.cell.fresh && !request.reset.is_cancelled() {
             // What died was not the session's kernel.
             outcome.state = State::Kept;
         }
         self.output.end(&mut outcome).await;
         gate.report(&mut outcome).await;
+        if let Some(names) = names {
+            let changes = if outcome.state == State::Kept { self.changes().await.ok() } else { None };
+            if self.lost && !request.cell.fresh {
+                outcome.state = State::Lost;
+            }
+            let removed = names.into_iter().filter(|_| outcome.state == State::Lost).collect();
+            outcome.changes = Some(changes.unwrap_or(Changes { removed, ..Changes::default() }));
+        }
         verdict::record(&mut outcome, ending, &self.options);
         Ok(outcome)
     }
 
     /// Makes sure of a live kernel, and of the checkpoint that an atomic cell needs.
-    async fn prepare(&mut self, atomic: bool) -> Result<(), Error> {
+    pub(super) async fn prepare(&mut self, atomic: bool) -> Result<(), Error> {
         if self.live.is_none() {
             let seat = self.seats.take()?;
             // An abandoned thread of the last instance may still write to the old output.
             let last_words = std::mem::replace(&mut self.output, Output::new(&self.options)).take_background();
             let instance = guard::start(&self.entry, self.entry.launch(&self.options, self.output.clone())).await?;
             self.output.push(crate::Stream::Stdout, last_words.as_bytes());
-            self.queue.set_instance(Some(instance.about()));
-            let memory = MemoryWatch::new(instance.memory_gauge(), self.options.max_memory_bytes);
-            self.live = Some(Live { instance, memory, saved: false, _seat: seat });
+            let mut live = Live::new(instance, &self.options, seat);
+            if !self.options.globals.is_empty() && self.has_variables() {
+                let ending = self.run_chore(&mut live, assignment(self.options.globals.clone())).await;
+                if verdict::status(&ending) != Status::Ok {
+                    guard::kill(&mut *live.instance).await;
+                    return Err(Error::new(
+                        ErrorKind::StartFailed,
+                        "`globals` could not be defined within the limits; make them smaller",
+                    ));
+                }
+            }
+            self.queue.set_instance(Some(live.instance.about()));
+            self.live = Some(live);
             if !atomic {
                 self.renew_checkpoint().await;
             }
@@ -251,7 +304,7 @@ impl Supervisor {
         None
     }
 
-    async fn shut_down(&mut self) {
+    pub(super) async fn shut_down(&mut self) {
         if let Some(live) = &mut self.live {
             let _ = bounded(Some(SHUTDOWN_LIMIT), live.instance.shutdown()).await;
         }

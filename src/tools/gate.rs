@@ -249,6 +249,7 @@ impl Host for Gate {
         };
         let (kernel, call_id) = (self.caller.kernel.clone(), CALL_IDS.fetch_add(1, Relaxed));
         let call = ToolCall {
+            session: self.desk.options.name.clone(),
             kernel,
             cell: self.caller.cell,
             call_id,

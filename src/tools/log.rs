@@ -16,7 +16,7 @@ use crate::tool::ToolCall;
 
 const VERSION: u32 = 1;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct CallLog(Arc<File>);
 
 #[derive(Serialize)]

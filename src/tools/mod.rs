@@ -23,6 +23,7 @@ pub(crate) use self::ledger::Halt;
 use self::log::CallLog;
 #[cfg(feature = "mcp")]
 pub(crate) use self::mcp::Servers;
+pub(crate) use self::names::is_variable_name;
 pub(crate) use self::toolbox::Toolbox;
 use crate::error::Error;
 use crate::options::Options;
@@ -45,6 +46,17 @@ impl Desk {
             None => None,
         };
         Ok(Arc::new(Self { options, runtime: Handle::current(), lanes: RwLock::new(()), calls_used: 0.into(), log }))
+    }
+
+    /// A fork writes to the same log, and has lanes and budgets of its own.
+    pub(crate) fn for_fork(&self, options: Arc<Options>) -> Arc<Self> {
+        Arc::new(Self {
+            options,
+            runtime: self.runtime.clone(),
+            lanes: RwLock::new(()),
+            calls_used: 0.into(),
+            log: self.log.clone(),
+        })
     }
 }
 

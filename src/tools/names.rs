@@ -10,9 +10,10 @@ const PYTHON_BUILT_INS: &str = "_ Ellipsis NotImplemented BaseException BaseExce
     enumerate eval exec exit filter float format frozenset getattr globals hasattr hash help hex id input int \
     isinstance issubclass iter len license list locals map max memoryview min next object oct open ord pow print \
     property quit range repr reversed round set setattr slice sorted staticmethod str sum super tuple type vars zip";
-const JS_KEYWORDS: &str = "arguments case catch const debugger default delete do enum export extends false function \
-    implements instanceof interface let new null package private protected public static switch this throw true \
-    typeof var void";
+const JS_RESERVED: &str = "Infinity NaN await break case catch class const continue debugger default delete do else \
+    enum export extends false finally for function if import in instanceof new null return super switch this throw \
+    true try typeof undefined var void while with";
+const JS_KEYWORDS: &str = "arguments implements interface let package private protected public static";
 const JS_BUILT_INS: &str = "AbortController AbortSignal Array ArrayBuffer Atomics BigInt BigInt64Array BigUint64Array \
     Blob Boolean Buffer Bun DOMException DataView Date Event EventTarget FinalizationRegistry Float16Array Float32Array \
     Float64Array FormData Function Headers Infinity Int16Array Int32Array Int8Array Intl Iterator JSON Map Math NaN \
@@ -40,11 +41,25 @@ pub(super) fn is_python_keyword(name: &str) -> bool {
     is_among(PYTHON_KEYWORDS, name)
 }
 
+/// Whether a cell in `language` could assign to `name`.
+pub(crate) fn is_variable_name(name: &str, language: &str) -> bool {
+    let (plain, reserved) = if language == "python" {
+        (name.to_owned(), is_python_keyword(name) || is_among("__builtins__ __debug__", name))
+    } else {
+        (
+            name.replace('$', "_"),
+            is_among(JS_RESERVED, name) || name.starts_with("__evalcell") || is_among("__cell __proto__", name),
+        )
+    };
+    !name.is_empty() && !reserved && plain == identifier(&plain)
+}
+
 /// A bare function's name must be free in every language.
 pub(super) fn check_bare(role: &str, name: &str) -> Result<(), Error> {
     let is_class = name.starts_with(char::is_uppercase) && (name.ends_with("Error") || name.ends_with("Warning"));
-    let is_listed =
-        [PYTHON_KEYWORDS, PYTHON_BUILT_INS, JS_KEYWORDS, JS_BUILT_INS, OURS].iter().any(|words| is_among(words, name));
+    let is_listed = [PYTHON_KEYWORDS, PYTHON_BUILT_INS, JS_RESERVED, JS_KEYWORDS, JS_BUILT_INS, OURS]
+        .iter()
+        .any(|words| is_among(words, name));
     if is_listed || is_class || name.starts_with("__") {
         return Err(Error::invalid(format!("the {role} `{name}` has a name that is reserved or built in; rename it")));
     }

@@ -13,6 +13,28 @@
   }
   const boot = JSON.parse(Buffer.concat(chunks).toString());
   const builtIn = require;
+  // For the modules that load after cells have run, and may have taken these names.
+  const builtIns = {
+    Array,
+    ArrayBuffer,
+    BigInt,
+    Boolean,
+    Buffer,
+    Date,
+    Error,
+    JSON,
+    Map,
+    Number,
+    Object,
+    Reflect,
+    RegExp,
+    Set,
+    String,
+    Symbol,
+    Uint8Array,
+    WeakMap,
+  };
+  const [builtInNames, builtInValues] = [Object.keys(builtIns), Object.values(builtIns)];
   /** @type {Record<string, {exports: any}>} */
   const loaded = {};
   /** @param {string} name */
@@ -21,7 +43,12 @@
       /** @param {string} id */
       const find = (id) => (id[0] === '.' ? load(posix.join(name, '..', id.slice(0, -3))) : builtIn(id));
       loaded[name] = { exports: {} };
-      compileFunction(boot.modules[name], ['module', 'require'], { filename: `evalcell:${name}` })(loaded[name], find);
+      const [names, values] = /state|storage/.test(name) ? [builtInNames, builtInValues] : [[], []];
+      compileFunction(boot.modules[name], ['module', 'require', ...names], { filename: `evalcell:${name}` })(
+        loaded[name],
+        find,
+        ...values,
+      );
     }
     return loaded[name].exports;
   };

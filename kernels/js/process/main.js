@@ -33,8 +33,11 @@ function evaluate(source, file) {
   return script.runInThisContext({ displayErrors: false });
 }
 
-/** Gives cells `require`, and an `import` that resolves from the working folder. */
-function installModules() {
+/**
+ * Gives cells `require`, and an `import` that resolves from the working folder.
+ * @param {(specifier: string) => unknown} noting Stands in for `require`, and calls it.
+ */
+function installModules(noting) {
   const cwd = process.cwd();
   const filename = join(cwd, '[cell]');
   const module = /** @type {any} */ (new Module(filename));
@@ -45,7 +48,7 @@ function installModules() {
   module.exports = {};
   const require = Module.createRequire(filename);
   for (const [name, value] of Object.entries({
-    require,
+    require: Object.assign(noting, require),
     module,
     exports: module.exports,
     __dirname: cwd,
@@ -53,7 +56,7 @@ function installModules() {
   })) {
     Object.defineProperty(globalThis, name, { value, configurable: true, writable: true, enumerable: false });
   }
-  return { load, meta: { url: pathToFileURL(filename).href, dirname: cwd, filename } };
+  return { load, require, meta: { url: pathToFileURL(filename).href, dirname: cwd, filename } };
 }
 
 /** @param {import('./wire.js').Boot} boot */
@@ -69,6 +72,7 @@ function serve(boot) {
   const platform = process.versions.bun
     ? require('./bun.js').open(wire, () => cells.stop())
     : require('./node.js').open(wire, boot);
+  /** @type {ReturnType<typeof createCells>} */
   const cells = createCells({
     evaluate,
     inspect,
@@ -78,7 +82,8 @@ function serve(boot) {
     send: (call) => void wire.send(`{"call":${call}}`),
     maxValueBytes: boot.max_value_bytes,
     maxResultBytes: boot.max_result_bytes,
-    ...installModules(),
+    storage: () => require('./storage.js'),
+    ...installModules((specifier) => cells.fetchModule('require', specifier)),
   });
 
   // Between `process.exit` and the reply, handlers may catch its exception. A real exit would not run them.
@@ -112,6 +117,8 @@ function serve(boot) {
       const { id, op } = line;
       if (op === 'scripts') {
         cells.start(line.scripts, line.setup, (reply) => answer(id, reply));
+      } else if (op === 'chore') {
+        cells.chore(line.chore, (reply) => answer(id, reply));
       } else if (op) {
         cells.stop();
         answer(id, '{}');

@@ -25,6 +25,7 @@
     Symbol,
     TypeError,
     Uint8Array,
+    WeakMap,
     host,
     performance,
   };

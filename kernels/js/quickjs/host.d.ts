@@ -3,6 +3,8 @@ interface Host {
   maxValueBytes: number;
   maxResultBytes: number;
   call(json: string): string | undefined;
+  append(text: string): void;
+  read(): string;
   resolve(path: string): string;
   source(name: string): string;
   evaluate(source: string, file: string): any;

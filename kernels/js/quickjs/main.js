@@ -38,7 +38,17 @@ let whenSettled;
 
 const cells = createCells({
   evaluate: host.evaluate,
-  inspect: show,
+  inspect: (value, options) => (options ? require('./inspect.js').inspect(value, { ...options }) : show(value)),
+  storage: () => ({
+    classOf: (value) => (host.proxyTarget(value) ? 'Proxy' : host.classOf(value)),
+    append: (_, text) => host.append(text),
+    read: () => host.read(),
+    toBase64: (bytes) => /** @type {any} */ (bytes).toBase64(),
+    fromBase64: (text) => /** @type {any} */ (Uint8Array).fromBase64(text),
+  }),
+  require(specifier) {
+    throw new Error(`can't require '${specifier}': ${NO_MODULES}`);
+  },
   enter: (resume) => resume(),
   load: (specifier) => Promise.reject(new Error(`can't import '${specifier}': ${NO_MODULES}`)),
   meta: {},
@@ -62,6 +72,8 @@ module.exports = {
   /** @type {(file: string, names: string[], functions: string, body: string, setup: string) => void} */
   run: (file, names, functions, body, setup) =>
     cells.start({ file, names, functions, body }, setup ? parse(setup) : {}, host.reply),
+  /** @param {string} json */
+  chore: (json) => cells.chore(parse(json), host.reply),
   /** @param {string} json */
   answer: (json) => cells.answer(parse(json)),
   /** @param {number} timer */

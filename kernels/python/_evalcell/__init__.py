@@ -22,6 +22,9 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(name)
     module = type(sys)(f"{__name__}.{name}")
     vars(module)["__builtins__"] = private
+    if name == "rebuild":
+        # Pickles name its functions.
+        sys.modules[module.__name__] = module
     exec(compile(sources_by_name[name], f"<evalcell {name}>", "exec"), vars(module))
     globals()[name] = module
     return module

@@ -24,9 +24,10 @@ last_value: object = None
 
 def run(code: str, name: str, max_value_bytes: int) -> str:
     """Gives the JSON of the reply."""
-    global last_value
+    global flags, last_value
     sources.remember(name, code)
-    parts, shown = build(code, name)
+    parts, shown = build(code, name, flags)
+    flags |= parts[0].co_flags & FUTURE_FLAGS if parts else 0
     value = None
     if any(part.co_flags & CO_COROUTINE for part in parts):
         from . import aio
@@ -52,21 +53,19 @@ async def run_async(parts: list[CodeType]) -> object:
     return value
 
 
-def build(code: str, name: str) -> tuple[list[CodeType], bool]:
+def build(code: str, name: str, flags: int) -> tuple[list[CodeType], bool]:
     """The statements and then any last expression, and whether to show its value."""
-    global flags
-    tree = parse(code, name)
+    tree = parse(code, name, flags)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], Expr) else None
     parts = [compile(tree, name, "exec", flags, True)] if tree.body else []
-    carried = flags | (parts[0].co_flags & FUTURE_FLAGS if parts else 0)
     if last:
-        parts.append(compile(Expression(last.value), name, "eval", carried, True))
-    flags = carried
+        flags |= parts[0].co_flags & FUTURE_FLAGS if parts else 0
+        parts.append(compile(Expression(last.value), name, "eval", flags, True))
     after = sources.line(name, last.end_lineno).encode()[last.end_col_offset :] if last and ";" in code else b""
     return parts, not after.lstrip().startswith(b";")
 
 
-def parse(code: str, name: str) -> Any:
+def parse(code: str, name: str, flags: int) -> Any:
     try:
         return compile(code, name, "exec", flags | PyCF_ONLY_AST, True)
     except IndentationError:

@@ -22,10 +22,10 @@ def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -
     tools.install(pipes, config["max_result_bytes"])
     pipes.greet()
     while request := pipes.receive():
-        if request["op"] == "run":
+        if request["op"] in ("run", "chore"):
             pipes.answer(request["id"], run(pipes, request, config["max_value_bytes"]))
-        elif request["op"] == "checkpoint":
-            checkpoint(pipes, request["id"], adopted)
+        elif request["op"] in ("checkpoint", "fork"):
+            copy_process(pipes, request, adopted)
         else:
             interrupt.forget()
             pipes.answer(request["id"])
@@ -53,19 +53,24 @@ def default_to_fork(context: Any) -> None:
 
 
 def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
-    name, setup = f"<cell {request['cell']}>", request["setup"]
+    name, setup = f"<cell {request.get('cell')}>", request.get("setup", ())
     if "roster" in setup:
         tools.enrol(setup["roster"])
     if "inputs" in setup:
         cells.namespace["inputs"] = setup["inputs"]["value"]
     failure: BaseException | None = None
-    tools.running = True
+    tools.running = "code" in request
     try:
         # The user's code can run in all of this, through `__str__` or a replaced stream.
         try:
             interrupt.arm(pipes)
             imports.forget_folders()
-            reply = cells.run(request["code"], name, max_value_bytes)
+            if tools.running:
+                reply = cells.run(request["code"], name, max_value_bytes)
+            else:
+                from . import variables
+
+                reply = variables.perform(request["chore"])
         except BaseException as error:
             failure = error
             reply = describe(error, name)
@@ -103,12 +108,12 @@ def end_fork(failure: BaseException | None) -> None:
         _exit(status)
 
 
-def checkpoint(pipes: wire.Wire, request: int, adopted: bool) -> None:
+def copy_process(pipes: wire.Wire, request: dict[str, Any], adopted: bool) -> None:
     try:
         if not adopted:
             raise OSError("this Python has no ctypes, or the system has no subreapers")
         from . import standby
 
-        standby.checkpoint(pipes, request)
+        (standby.fork_session if request["op"] == "fork" else standby.checkpoint)(pipes, request)
     except Exception as error:
-        pipes.answer(request, f'{{"error":{{"name":"OSError","message":{wire.quote(str(error))}}}}}')
+        pipes.answer(request["id"], f'{{"error":{{"name":"OSError","message":{wire.quote(str(error))}}}}}')

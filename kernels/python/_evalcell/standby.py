@@ -1,39 +1,87 @@
-"""Checkpoints: a fork of the worker that waits until the host tells it to take over."""
+"""Copies of the worker: a standby that waits to take over, or the kernel of a forked session."""
 
 from __future__ import annotations
 
+import os
 import sys
 from _signal import SIG_BLOCK, SIG_SETMASK, SIGUSR1, pthread_sigmask, sigwait  # type: ignore[import-not-found]
-from os import _exit, close, fork, pipe, read, setpgid, waitpid, write
+from os import _exit, close, fork, getpid, pipe, read, setpgid, waitpid, write
 
-from . import streams, wire
+from . import keeper, streams, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
 
-def checkpoint(pipes: wire.Wire, request: int) -> None:
+class Heritage:
+    """What a fork would otherwise lose, or get wrong."""
+
+    def __init__(self) -> None:
+        self.threads = count_threads()
+        # `random` seeds itself anew in a fork.
+        self.generator = getattr(sys.modules.get("random"), "_inst", None)
+        self.seed = self.generator.getstate() if self.generator else None
+
+    def take_up(self, pipes: wire.Wire) -> None:
+        if self.generator:
+            self.generator.setstate(self.seed)
+        if self.threads:
+            streams.renew()
+        for module in filter(None, map(vars(sys.modules["_evalcell"]).get, ["aio", "calls"])):
+            module.after_fork()
+        pipes.take_over()
+        pipes.greet(self.threads)
+
+
+def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
     """Returns in the worker at once, and in the standby if it takes over."""
-    threads, random = count_threads(), sys.modules.get("random")
-    # `random` seeds itself anew in a fork.
-    generator = getattr(random, "_inst", None)
-    seed = generator.getstate() if generator else None
-    mask = pthread_sigmask(SIG_BLOCK, [SIGUSR1])
+    heritage, mask = Heritage(), pthread_sigmask(SIG_BLOCK, [SIGUSR1])
     try:
-        standby = fork_twice()
+        # A group of its own keeps it from signals that a cell sends to the worker's.
+        standby = fork_twice(lambda: setpgid(0, 0))
         if standby == 0:
             sigwait([SIGUSR1])
     finally:
         pthread_sigmask(SIG_SETMASK, mask)
     if standby:
         pipes.send(f'{{"standby":{standby}}}')
-        pipes.answer(request)
-        return
-    if generator:
-        generator.setstate(seed)
-    if threads:
-        streams.renew()
-    for module in filter(None, map(vars(sys.modules["_evalcell"]).get, ["aio", "calls"])):
-        module.after_fork()
-    pipes.take_over()
-    pipes.greet(threads)
+        pipes.answer(request["id"])
+    else:
+        heritage.take_up(pipes)
+
+
+def fork_session(pipes: wire.Wire, request: dict[str, Any]) -> None:
+    """Returns in this worker, and in the worker of the new kernel."""
+    heritage = Heritage()
+    ends: list[int] = []
+
+    def move_out() -> None:
+        os.setsid()
+        for end, copies in zip(ends, ([pipes.stdin], [pipes.stdout, 1], [pipes.stderr, 2])):
+            for copy in copies:
+                os.dup2(end, copy, inheritable=copy < 3)
+        if request["cwd"]:
+            os.chdir(request["cwd"])
+            os.environ["PWD"] = request["cwd"]
+
+    streams.flush()
+    try:
+        for name, mode in (("stdin", os.O_RDONLY), ("stdout", os.O_WRONLY), ("stderr", os.O_WRONLY)):
+            ends.append(os.open(f"{request['folder']}/{name}", mode))
+        leader = fork_twice(move_out)
+    finally:
+        for end in ends:
+            close(end)
+    if leader:
+        pipes.send(f'{{"forked":{leader}}}')
+        pipes.answer(request["id"])
+    else:
+        pipes.marker = request["marker"].encode()
+        pipes.reset()
+        keeper.fork_worker(pipes)
+        heritage.take_up(pipes)
 
 
 def count_threads() -> int:
@@ -42,13 +90,13 @@ def count_threads() -> int:
     return sum(not frame.f_code.co_filename.startswith("<evalcell ") for frame in frames)
 
 
-def fork_twice() -> int:
+def fork_twice(settle: Callable[[], None]) -> int:
     """Forks a child of the keeper. One of the worker would make a cell's `os.wait()` hang."""
     reader, writer = pipe()
     try:
         try:
             if (middle := quiet_fork()) == 0:
-                become_orphan(writer)
+                become_orphan(writer, settle)
                 return 0
         finally:
             close(writer)
@@ -64,15 +112,15 @@ def fork_twice() -> int:
     return int(pid)
 
 
-def become_orphan(writer: int) -> None:
-    standby = None
+def become_orphan(writer: int, settle: Callable[[], None]) -> None:
+    is_settled = False
     try:
-        # A group of its own keeps it from signals that a cell sends to the worker's.
-        setpgid(0, 0)
-        if standby := quiet_fork():
-            write(writer, b"%d" % standby)
+        if quiet_fork() == 0:
+            settle()
+            write(writer, b"%d" % getpid())
+            is_settled = True
     finally:
-        if standby != 0:
+        if not is_settled:
             _exit(0)
 
 

@@ -42,11 +42,28 @@ impl Child {
         };
         let (started, child) = oneshot::channel();
         // A thread can wait without reaping, and cleans up even after the runtime has gone.
-        std::thread::Builder::new()
-            .name("evalcell-child".into())
-            .stack_size(256 << 10)
-            .spawn(|| attend(command, started))?;
+        attendant().spawn(|| attend(command, started))?;
         Ok((child.await.map_err(io::Error::other)??, pipes))
+    }
+
+    /// Takes charge of a fork of one of `parent`'s processes.
+    #[cfg(target_os = "linux")]
+    pub(super) fn adopt(leader: i32, parent: &Family) -> io::Result<Self> {
+        use rustix::event::{PollFd, PollFlags, poll};
+        let family = Arc::new(
+            parent.offshoot(leader).ok_or_else(|| io::Error::other("its processes are out of the host's reach"))?,
+        );
+        let (report, exit) = watch::channel(None);
+        let child = Self { family: family.clone(), exit };
+        let process = rustix::process::pidfd_open(family.leader(), rustix::process::PidfdFlags::empty())?;
+        attendant().spawn(move || {
+            let watched = watchdog::watch(family.leader());
+            let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&process, PollFlags::IN)], None));
+            family.disband(false);
+            drop(watched);
+            report.send_replace(Some(Exit::new("its keeper ended")));
+        })?;
+        Ok(child)
     }
 
     /// Waits until the leader has ended, and the rest of the family has been killed.
@@ -84,6 +101,10 @@ fn isolate(command: &mut Command, control: Option<PipeReader>) {
     };
     // SAFETY: between fork and exec the closure makes only async-signal-safe system calls.
     unsafe { command.pre_exec(set_up) };
+}
+
+fn attendant() -> std::thread::Builder {
+    std::thread::Builder::new().name("evalcell-child".into()).stack_size(256 << 10)
 }
 
 fn attend(mut command: Command, started: oneshot::Sender<io::Result<Child>>) {

@@ -36,10 +36,14 @@ const PYTHON_MODULES: &[(&str, &str)] = python_modules![
     "main",
     "plain",
     "preview",
+    "rebuild",
+    "restore",
+    "snapshot",
     "sources",
     "standby",
     "streams",
     "tools",
+    "variables",
     "wire"
 ];
 const NODE_MODULES: &[(&str, &str)] = js::modules![
@@ -50,7 +54,12 @@ const NODE_MODULES: &[(&str, &str)] = js::modules![
     "process/inspector",
     "process/main",
     "process/node",
+    "process/storage",
     "process/streams",
+    "state/known",
+    "state/restore",
+    "state/save",
+    "state/variables",
     "process/wire"
 ];
 

@@ -15,6 +15,8 @@ const SWEEP_LIMIT: Duration = Duration::from_secs(5);
 
 pub(super) struct Family {
     leader: Pid,
+    /// Otherwise it is a fork, which another process reaps, and so is never signalled as a group.
+    is_our_child: bool,
     reaped: RwLock<bool>,
     pub(super) roles: Mutex<Roles>,
 }
@@ -40,7 +42,15 @@ impl Family {
     /// `None` for ids that a group kill would take to mean the host's group, or everything.
     pub(super) fn new(leader: i32) -> Option<Self> {
         let leader = Pid::from_raw(leader.max(0)).filter(|pid| !pid.is_init())?;
-        Some(Self { leader, reaped: RwLock::new(false), roles: Mutex::default() })
+        Some(Self { leader, is_our_child: true, reaped: RwLock::new(false), roles: Mutex::default() })
+    }
+
+    /// Checks that a process that a driver named descends from this leader, and leads a session of its own.
+    #[cfg(target_os = "linux")]
+    pub(super) fn offshoot(&self, leader: i32) -> Option<Self> {
+        let family = Self { is_our_child: false, ..Self::new(leader)? };
+        let mut elders = std::iter::successors(Some(family.leader), |&pid| system::parent(pid)).take(64).skip(1);
+        (family.holds(family.leader) && elders.any(|pid| pid == self.leader)).then_some(family)
     }
 
     pub(super) fn leader(&self) -> Pid {
@@ -77,6 +87,10 @@ impl Family {
     }
 
     pub(super) fn kill_leader(&self) {
+        if !self.is_our_child {
+            self.signal(self.leader, Signal::KILL);
+            return;
+        }
         let reaped = self.reaped.read();
         if !*reaped {
             let _ = kill_process_group(self.leader, Signal::KILL);
@@ -95,6 +109,14 @@ impl Family {
     pub(super) fn kill_working(&self) -> bool {
         let roles = self.roles.lock().clone();
         self.sweep(|pid| roles.is_working(pid)).into_iter().any(|pid| roles.worker != Some(pid))
+    }
+
+    /// Blocks until the elders have reaped all the others, or for `limit`.
+    pub(super) fn await_reaping(&self, limit: Duration) {
+        let (started, elders) = (Instant::now(), self.roles.lock().elders.clone());
+        while started.elapsed() < limit && self.members().any(|pid| !elders.contains(&pid)) {
+            std::thread::sleep(Duration::from_micros(200));
+        }
     }
 
     /// Kills the chosen members, again and again since they may fork. Gives those it first found alive.
@@ -118,7 +140,7 @@ impl Family {
             self.kill_leader();
         }
         self.sweep(|pid| pid != self.leader);
-        for orphan in self.members().filter(|&pid| pid != self.leader) {
+        for orphan in self.members().filter(|&pid| pid != self.leader || !self.is_our_child) {
             // Orphans are the host's to reap where it is process 1, as in a container.
             let _ = waitpid(Some(orphan), WaitOptions::NOHANG);
         }

@@ -1,5 +1,6 @@
 //! A live child kernel: runs cells over the wire, and notices its death.
 
+use std::borrow::Cow;
 use std::io::PipeWriter;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -148,6 +149,12 @@ impl Process {
         self.stop(id).await
     }
 
+    /// A fork has its parent's tools, which the host has not told it of.
+    #[cfg(target_os = "linux")]
+    pub(super) fn inherit(&mut self) {
+        self.briefing.doubt();
+    }
+
     async fn kill_working(&self) -> bool {
         let family = self.family().clone();
         crate::unblock(move || family.kill_working()).await
@@ -178,6 +185,13 @@ fn replace_standby(family: &Family, new: Option<Pid>) {
 #[async_trait]
 impl Instance for Process {
     async fn run(&mut self, job: Job) -> Result<Reply, Exit> {
+        if let Some(chore) = &job.chore {
+            let chore = match &self.notebook {
+                Some(notebook) => notebook.equip(chore, &job).await,
+                None => Cow::Borrowed(&**chore),
+            };
+            return self.exchange(Op::Chore { chore }, &job).await;
+        }
         let Some(notebook) = &mut self.notebook else {
             let setup = self.briefing.setup(&job);
             return self
@@ -215,8 +229,8 @@ impl Instance for Process {
         if roles.worker.is_some() && !roles.elders.is_empty() {
             // Children go first, so that their parents reap them: not every init does.
             self.kill_working().await;
-            self.drain();
-            let _ = timeout(EXIT_LIMIT, self.child.gone()).await;
+            let family = self.family().clone();
+            crate::unblock(move || family.await_reaping(EXIT_LIMIT)).await;
         }
         self.family().kill_leader();
         self.child.gone().await;
@@ -248,6 +262,13 @@ impl Instance for Process {
             }
             None => Ok(()),
         }
+    }
+
+    #[cfg(target_os = "linux")]
+    async fn fork(&mut self, launch: Launch, moves: bool) -> Result<Box<dyn Instance>, crate::Error> {
+        let failed =
+            |cause| crate::Error::new(crate::ErrorKind::StartFailed, format!("the fork did not start: {cause}"));
+        Ok(Box::new(self.forked(&launch, moves).await.map_err(failed)?))
     }
 
     async fn discard_checkpoint(&mut self) {

@@ -4,6 +4,8 @@ mod channel;
 mod child;
 mod driver;
 mod family;
+#[cfg(target_os = "linux")]
+mod fork;
 pub(crate) mod frame;
 mod instance;
 mod interrupt;
@@ -76,14 +78,17 @@ impl ProcessKernel {
             control: listener.as_ref().map(rustix::fs::fstat).transpose()?.map(|stat| stat.st_ino.to_string()),
             modules: self.driver.modules().iter().map(|&(name, source)| (name.into(), source.into())).collect(),
         };
-        // A value goes as text and as JSON, and an escape takes up to six bytes.
-        let max_message =
-            size(launch.max_value_bytes().max(boot.max_result_bytes).saturating_mul(12).saturating_add(4 << 20));
+
         let (child, pipes) = Child::spawn(command, listener).await?;
-        let mut channel = Channel::new(pipes, &boot.marker, max_message, launch.output.clone());
+        let mut channel = Channel::new(pipes, &boot.marker, max_message(launch), launch.output.clone());
         channel.send_line(&boot);
         Ok(Process::new(self.driver, child, channel, control, launch))
     }
+}
+
+/// A value goes as text and as JSON, and an escape takes up to six bytes.
+fn max_message(launch: &Launch) -> usize {
+    size(launch.max_value_bytes().max(launch.options.max_result_bytes).saturating_mul(12).saturating_add(32 << 20))
 }
 
 #[async_trait]
@@ -105,7 +110,9 @@ impl Kernel for ProcessKernel {
     fn capabilities(&self) -> Vec<Capability> {
         // A standby is an orphan, and only Linux lets the keeper adopt it.
         let forks = self.driver == Driver::Python && cfg!(target_os = "linux");
-        [Capability::Interrupt].into_iter().chain(forks.then_some(Capability::Checkpoint)).collect()
+        let mut all = vec![Capability::Interrupt, Capability::Variables];
+        all.extend([Capability::Checkpoint, Capability::Fork].into_iter().filter(|_| forks));
+        all
     }
 
     async fn start(&self, launch: Launch) -> Result<Box<dyn Instance>, Error> {

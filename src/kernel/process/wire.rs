@@ -52,6 +52,16 @@ pub(crate) enum Op<'a> {
     /// Answered once no cell is running, or ever will resume.
     Stop,
     Checkpoint,
+    /// A request about variables.
+    Chore {
+        chore: Cow<'a, serde_json::Value>,
+    },
+    /// The folder has the fork's three named pipes.
+    Fork {
+        folder: PathBuf,
+        marker: String,
+        cwd: Option<PathBuf>,
+    },
 }
 
 /// A message from a driver, on stdout.
@@ -64,6 +74,8 @@ pub(crate) enum Message {
     Call(Call),
     /// Python: this process waits to take over.
     Standby(i32),
+    /// Python: this process leads the fork's Unix session.
+    Forked(i32),
     /// Python's keeper: this process ended with this wait status.
     Exited(i32, i32),
     /// Node's worker thread: it has asked V8 to terminate the running code.

@@ -27,10 +27,20 @@ const HEADROOM: usize = 1 << 20;
 /// Headroom is granted until the heap is this far past the limit. Then the runtime is given up.
 const MAX_OVERDRAFT: usize = 16 << 20;
 
+pub(super) enum Work {
+    /// The setup is JSON, or empty.
+    Cell {
+        scripts: Scripts,
+        setup: String,
+    },
+    Chore {
+        json: String,
+        file: Option<std::path::PathBuf>,
+    },
+}
+
 pub(super) struct Run {
-    pub(super) scripts: Scripts,
-    /// As JSON, or empty.
-    pub(super) setup: String,
+    pub(super) work: Work,
     pub(super) host: Arc<dyn Host>,
     pub(super) reply: oneshot::Sender<Reply>,
 }
@@ -133,14 +143,21 @@ impl<'js> Engine<'_, 'js> {
         self.shared.halt.load(SeqCst) || self.heap.exhausted.get()
     }
 
-    fn run(&mut self, Run { scripts, setup, host, reply }: Run) {
+    fn run(&mut self, Run { work, host, reply }: Run) {
         self.mailbox.borrow_mut().host = Some(host);
         if self.heap.used().saturating_add(HEADROOM) < self.shared.limits.heap() {
             self.heap.ceiling.set(self.shared.limits.heap());
         }
         self.running = Some(reply);
-        if !self.halted() {
-            self.call("run", (scripts.file, scripts.names, scripts.functions, scripts.body, setup));
+        match work {
+            _ if self.halted() => {}
+            Work::Cell { scripts, setup } => {
+                self.call("run", (scripts.file, scripts.names, scripts.functions, scripts.body, setup))
+            }
+            Work::Chore { json, file } => {
+                self.mailbox.borrow_mut().file = file;
+                self.call("chore", (json,));
+            }
         }
     }
 
@@ -172,6 +189,7 @@ impl<'js> Engine<'_, 'js> {
 
     fn answer(&mut self, reply: Reply) {
         self.mailbox.borrow_mut().host = None;
+        self.mailbox.borrow_mut().file = None;
         if let Some(running) = self.running.take() {
             drop(running.send(reply));
         }

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use self::engine::{Command, Run};
+use self::engine::{Command, Run, Work};
 pub use self::worker::run_worker;
 use crate::error::{Error, ErrorKind};
 use crate::js::{Columns, Notebook};
@@ -101,7 +101,7 @@ impl Kernel for QuickJs {
     }
 
     fn capabilities(&self) -> Vec<Capability> {
-        vec![Capability::Interrupt]
+        vec![Capability::Interrupt, Capability::Variables]
     }
 
     async fn start(&self, launch: Launch) -> Result<Box<dyn Instance>, Error> {
@@ -151,6 +151,21 @@ impl Embedded {
         Ok(instance)
     }
 
+    async fn work(&mut self, job: &Job) -> Result<Work, Box<Reply>> {
+        if let Some(chore) = &job.chore {
+            let chore = self.notebook.equip(chore, job).await;
+            return Ok(Work::Chore { file: chore["file"].as_str().map(Into::into), json: chore.to_string() });
+        }
+        let scripts = self.notebook.compile(job).await?;
+        let setup = self.briefing.setup(job);
+        let setup = if setup.roster.is_none() && setup.inputs.is_none() {
+            String::new()
+        } else {
+            serde_json::to_string(&setup).unwrap_or_default()
+        };
+        Ok(Work::Cell { scripts, setup })
+    }
+
     /// If the thread has ended, the command is dropped, and its receiver hears of that.
     fn send(&self, command: Command) {
         drop(self.shared.commands.send(command));
@@ -170,18 +185,12 @@ fn gone() -> Exit {
 #[async_trait]
 impl Instance for Embedded {
     async fn run(&mut self, job: Job) -> Result<Reply, Exit> {
-        let scripts = match self.notebook.compile(&job).await {
-            Ok(scripts) => scripts,
+        let work = match self.work(&job).await {
+            Ok(work) => work,
             Err(reply) => return Ok(*reply),
         };
         let (reply, mut replied) = oneshot::channel();
-        let setup = self.briefing.setup(&job);
-        let setup = if setup.roster.is_none() && setup.inputs.is_none() {
-            String::new()
-        } else {
-            serde_json::to_string(&setup).unwrap_or_default()
-        };
-        self.send(Command::Run(Box::new(Run { scripts, setup, host: job.host.clone(), reply })));
+        self.send(Command::Run(Box::new(Run { work, host: job.host.clone(), reply })));
         let Some(reply) = job.interrupt.run_until_cancelled(&mut replied).await else {
             self.briefing.doubt();
             let (stop, stopped) = oneshot::channel();

@@ -31,7 +31,11 @@ const MODULES: &[(&str, &str)] = js::modules![
     "quickjs/main",
     "quickjs/table",
     "quickjs/timers",
-    "quickjs/url"
+    "quickjs/url",
+    "state/known",
+    "state/restore",
+    "state/save",
+    "state/variables"
 ];
 const BOOT: &str = include_str!("../../../kernels/js/quickjs/boot.js");
 const WRITE_BYTES: usize = 64 << 10;
@@ -43,6 +47,8 @@ pub(super) struct Mailbox {
     pub(super) reply: Option<String>,
     /// The running cell's gate.
     pub(super) host: Option<Arc<dyn Host>>,
+    /// The one file that the driver can reach, during a chore. No script ever names a path.
+    pub(super) file: Option<std::path::PathBuf>,
     /// Each has a larger twin in the engine's heap, so the memory limit bounds them.
     due: BTreeSet<(Instant, u64)>,
     timers: HashMap<u64, Instant>,
@@ -103,6 +109,13 @@ pub(super) fn boot<'js>(
     offer!("reply", move |json: String| replies.borrow_mut().reply = Some(json));
     offer!("arm", move |timer: u64, ms: u32| arms.borrow_mut().arm(timer, ms));
     offer!("disarm", move |timer: u64| disarms.borrow_mut().disarm(timer));
+    let [appends, reads] = [(); 2].map(|()| mailbox.clone());
+    offer!("append", move |text: rquickjs::String<'js>| {
+        let mut file =
+            std::fs::OpenOptions::new().append(true).open(appends.borrow().file.clone().unwrap_or_default())?;
+        Result::Ok(std::io::Write::write_all(&mut file, text.to_cstring()?.as_bytes())?)
+    });
+    offer!("read", move || Result::Ok(std::fs::read_to_string(reads.borrow().file.clone().unwrap_or_default())?));
     offer!("classOf", |value: Value<'js>| raw::class_name(&value));
     offer!("proxyTarget", |value: Value<'js>| value.as_proxy().map(rquickjs::Proxy::target).transpose());
     offer!("promiseState", |promise: Promise<'js>| promise_state(&promise));

@@ -69,21 +69,20 @@ pub async fn run_worker() -> io::Result<()> {
         };
         let Some(line) = line else { return Ok(()) };
         let Request { id, op } = serde_json::from_str(&line)?;
-        let Op::Run { cell, code, typescript, setup } = op else {
-            answer(id, Reply::default())?;
-            continue;
+        let job = match op {
+            Op::Run { cell, code, typescript, setup } => {
+                roster = setup.roster.unwrap_or(roster);
+                let (interrupt, inputs, roster, host) =
+                    (CancellationToken::new(), setup.inputs, roster.clone(), host.clone());
+                Job { cell, code: code.into(), typescript, interrupt, inputs, roster, host, chore: None }
+            }
+            Op::Chore { chore } => Job::chore(chore.into_owned(), host.clone()),
+            _ => {
+                answer(id, Reply::default())?;
+                continue;
+            }
         };
-        let interrupt = CancellationToken::new();
-        roster = setup.roster.unwrap_or(roster);
-        let mut run = instance.run(Job {
-            cell,
-            code: code.into(),
-            typescript,
-            interrupt: interrupt.clone(),
-            inputs: setup.inputs,
-            roster: roster.clone(),
-            host: host.clone(),
-        });
+        let (interrupt, mut run) = (job.interrupt.clone(), instance.run(job));
         let reply = tokio::select! {
             reply = &mut run => reply,
             // Only a stop, or the end, comes while a cell runs.

@@ -1,0 +1,132 @@
+"""Loads a snapshot's pickles. One that fails costs only the variables that lead to what failed."""
+
+from __future__ import annotations
+
+from . import cells, errors, imports, rebuild
+
+with imports.Standard():
+    import pickle
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# How many items each opcode takes from the stack, with None for all since the mark.
+MAKERS = {
+    "REDUCE": 2,
+    "NEWOBJ": 2,
+    "NEWOBJ_EX": 3,
+    "STACK_GLOBAL": 2,
+    "TUPLE1": 1,
+    "TUPLE2": 2,
+    "TUPLE3": 3,
+    "TUPLE": None,
+    "FROZENSET": None,
+}
+# These change the item beneath those.
+CHANGERS = {"BUILD": 1, "APPEND": 1, "SETITEM": 2, "APPENDS": None, "SETITEMS": None, "ADDITEMS": None}
+
+
+def load(names: list[str], path: str) -> list[dict[str, str]]:
+    """Gives the variables that were skipped."""
+    before = cells.namespace.copy()
+
+    def read(unpickler: Any) -> dict[str, object]:
+        loaded = {}
+        for name in names:
+            # At once, since a later object's `__hash__` or `__setstate__` may need it.
+            cells.namespace[name] = loaded[name] = unpickler.load()
+        return loaded
+
+    def undo(some: list[str]) -> None:
+        for name in some:
+            cells.namespace.pop(name, None)
+        cells.namespace.update({name: before[name] for name in some if name in before})
+
+    try:
+        with open(path, "rb") as file:
+            try:
+                read(Quick(file))
+            except Exception:
+                # Its memo is now out of step, so start again with the slow one.
+                undo(names)
+                file.seek(0)
+            else:
+                return []
+            careful = Careful(file)
+            loaded, broken = read(careful), careful.spread()
+    except BaseException:
+        undo(names)
+        raise
+    skipped = {name: broken[id(value)] for name, value in loaded.items() if id(value) in broken}
+    undo(list(skipped))
+    return [{"name": name, "reason": reason} for name, reason in skipped.items()]
+
+
+class NotFromMain:
+    def find_class(self, module: str, name: str) -> Any:
+        if module == "__main__":
+            raise ValueError(f"it refers to `{name}` by name, which may be something else now")
+        return super().find_class(module, name)  # type: ignore[misc]
+
+
+class Quick(NotFromMain, pickle.Unpickler):
+    pass
+
+
+class Careful(NotFromMain, pickle._Unpickler):
+    """Goes on past a failure, and keeps track of which objects hold which."""
+
+    dispatch = dict(pickle._Unpickler.dispatch)
+
+    def __init__(self, file: Any) -> None:
+        super().__init__(file)
+        self.broken: dict[int, str] = {}
+        self.holders: dict[int, list[int]] = {}
+        # Ids mean something only while their objects live.
+        self.alive: list[object] = []
+
+    def step(self: Any, act: Callable[[Any], None], count: int | None, makes: bool) -> None:
+        stack = self.metastack[-1] if count is None else self.stack
+        size = len(stack) - (count or 0)
+        parts = list(self.stack if count is None else stack[size:])
+        # A filler changes its first argument, and gives nothing.
+        filled = parts[1][0] if makes and count == 2 and any(parts[0] is each for each in rebuild.FILLERS) else None
+        try:
+            act(self)
+        except Exception as error:
+            if self.stack is not stack:
+                self.pop_mark()
+            stack[size:] = [object()] if makes else []
+            cause = next((self.broken[id(part)] for part in flat(parts) if id(part) in self.broken), None)
+            reason = cause or f"{type(error).__name__}: {errors.message(error)[:300]}"
+            self.broken[id(stack[-1] if filled is None else filled)] = reason
+        whole = stack[-1] if filled is None else filled
+        self.alive += (whole, parts)
+        for part in parts:
+            self.holders.setdefault(id(part), []).append(id(whole))
+
+    def spread(self) -> dict[int, str]:
+        """Why each object that is broken, or holds one that is, can't be used."""
+        pending = list(self.broken)
+        while pending:
+            part = pending.pop()
+            for holder in self.holders.get(part, ()):
+                if holder not in self.broken and holder != id(None):
+                    self.broken[holder] = self.broken[part]
+                    pending.append(holder)
+        return self.broken
+
+
+def flat(parts: list[Any]) -> list[Any]:
+    return [each for part in parts for each in (part if type(part) is tuple else [part])]
+
+
+def watch(opcode: str, count: int | None) -> None:
+    act = Careful.dispatch[getattr(pickle, opcode)[0]]
+    Careful.dispatch[getattr(pickle, opcode)[0]] = lambda self: Careful.step(self, act, count, opcode in MAKERS)
+
+
+for opcode, count in {**MAKERS, **CHANGERS}.items():
+    watch(opcode, count)

@@ -1,0 +1,213 @@
+"""Saves variables as one pickle each, with one memo, so that they share what they shared."""
+
+from __future__ import annotations
+
+import sys
+
+from . import errors, imports, plain, rebuild, sources
+
+with imports.Standard():
+    import copyreg
+    import functools
+    import marshal
+    import pickle
+    import types
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, BinaryIO
+
+# The host reads plain data from the pickles itself, but not that of subclasses. Small ones get a copy.
+MAX_COPY_CHARACTERS = 1 << 16
+FUNCTION_FIELDS = ("name", "qualname", "module", "doc", "defaults", "kwdefaults", "dict")
+CLASS_HEAD = ("__module__", "__doc__", "__slots__", "__orig_bases__")
+CACHE = type(functools.lru_cache(len))
+
+
+class Sink:
+    def __init__(self, file: BinaryIO, room: int) -> None:
+        self.file, self.room = file, room
+
+    def write(self, data: Any) -> None:
+        self.room -= memoryview(data).nbytes
+        if self.room < 0:
+            raise ValueError("it does not fit in max_snapshot_bytes")
+        self.file.write(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
+
+
+def save(variables: dict[str, Any], path: str, max_bytes: int) -> dict[str, Any]:
+    skipped: list[dict[str, str]] = []
+    while True:
+        failures, copies = len(skipped), {}
+        with open(path, "wb") as file:
+            sink = Sink(file, max_bytes)
+            pickler = Pickler(sink)
+            for name, value in list(variables.items()):
+                room, pickler.met_objects = sink.room, False
+                try:
+                    pickler.dump(value)
+                except Exception as error:
+                    if isinstance(error, OSError) and error.errno:
+                        raise
+                    skipped.append({"name": name, "reason": errors.message(error)[:300] or type(error).__name__})
+                    del variables[name]
+                    # The memo now names objects that were never written. This pass only finds other failures.
+                    sink.room, pickler = room, Pickler(sink)
+                else:
+                    if (pickler.met_objects or type(value).__module__ != "builtins") and (json := copy(value)):
+                        copies[name] = json
+        if failures == len(skipped):
+            return {"saved": list(variables), "skipped": skipped, "copies": copies}
+
+
+def copy(value: object) -> str | None:
+    try:
+        return plain.dumps(value, MAX_COPY_CHARACTERS)
+    except (plain.NotPlainError, plain.TooLargeError):
+        return None
+
+
+def is_importable(named: Any) -> bool:
+    found: Any = sys.modules.get(named.__module__) if named.__module__ != "__main__" else None
+    for part in named.__qualname__.split("."):
+        found = getattr(found, part, None)
+    return found is named
+
+
+class Pickler(pickle.Pickler):
+    def __init__(self, sink: Sink) -> None:
+        super().__init__(sink, 5)
+        self.met_objects = False
+        self.texts: dict[str, str] = {}
+        # `dataclasses` compares these by identity, so a copy would silently lose a class its fields.
+        fields = vars(sys.modules["dataclasses"]).items() if "dataclasses" in sys.modules else ()
+        self.sentinels = {id(value): name for name, value in fields if type(value).__module__ == "dataclasses"}
+
+    def reducer_override(self, value: Any) -> Any:
+        self.met_objects, kind = True, type(value)
+        if id(value) in self.sentinels:
+            return rebuild.attribute, ("dataclasses", self.sentinels[id(value)])
+        if issubclass(kind, type):
+            is_native = not value.__flags__ & (1 << 9)
+            return NotImplemented if is_native or is_importable(value) else reduce_class(value)
+        if kind is types.FunctionType:
+            return NotImplemented if is_importable(value) else reduce_function(value)
+        if kind is types.CodeType:
+            file = value.co_filename
+            if file in sources.entries and file not in self.texts:
+                self.texts[file] = "".join(sources.entries[file][2])
+            return rebuild.code, (rebuild.BYTECODE, marshal.dumps(value), self.texts.get(file), rebuild.locate(value))
+        if issubclass(kind, types.ModuleType):
+            return reduce_module(value)
+        return reduce_other(value, kind)
+
+
+def reduce_module(module: types.ModuleType) -> Any:
+    name = module.__name__
+    if sys.modules.get(name) is not module or (name != "__main__" and module.__spec__ is None):
+        raise ValueError(f"the module {name} can't be imported by its name")
+    # `import a.b` binds only `a`.
+    return rebuild.module, (
+        name,
+        [each for each in list(sys.modules) if each.startswith(name + ".") and "._" not in each],
+    )
+
+
+def reduce_function(function: Any) -> Any:
+    code, home = function.__code__, function.__globals__.get("__name__")
+    if errors.is_driver(code.co_filename):
+        raise ValueError("it is one of the session's tools")
+    own = {}
+    if getattr(sys.modules.get(home), "__dict__", None) is not function.__globals__:
+        used = {name for each in rebuild.nested(code) for name in each.co_names}
+        home, own = None, {name: value for name, value in function.__globals__.items() if name in used}
+    fields = {f"__{name}__": getattr(function, f"__{name}__") for name in FUNCTION_FIELDS}
+    # From 3.14 on, reading `__annotations__` would evaluate them.
+    lazy = "__annotate__" if getattr(function, "__annotate__", None) else "__annotations__"
+    fields[lazy] = getattr(function, lazy)
+    return rebuild.function, (code, home, function.__closure__), (own, fields), None, None, rebuild.fill_function
+
+
+def reduce_class(kind: Any) -> Any:
+    head = {name: vars(kind)[name] for name in CLASS_HEAD if name in vars(kind)}
+    if type(kind).__name__ == "_TypedDictMeta":
+        keys = {name: vars(kind)[name] for name in ("__required_keys__", "__optional_keys__", "__total__", "__doc__")}
+        return (
+            rebuild.typing_name,
+            (Named(type(kind).__module__, "TypedDict"), (kind.__name__, kind.__annotations__), {}),
+            (keys, {}),
+            None,
+            None,
+            rebuild.fill_class,
+        )
+    # The class makes these anew for itself.
+    made = (types.MemberDescriptorType, types.GetSetDescriptorType)
+    fields = {
+        name: value
+        for name, value in vars(kind).items()
+        if name not in head and name != "_abc_impl" and not (isinstance(value, made) and value.__objclass__ is kind)
+    }
+    members, extras = None, {}
+    if issubclass(type(kind), getattr(sys.modules.get("enum"), "EnumMeta", ())):
+        base = kind._member_type_
+        members = [
+            (name, each._value_, () if base is object else base.__getnewargs__(each))
+            for name, each in kind.__members__.items()
+        ]
+        extras = {
+            name: {key: value for key, value in vars(each).items() if not is_enums(key)}
+            for name, each in kind.__members__.items()
+        }
+        head.update({name: fields[name] for name in ("_boundary_",) if name in fields})
+        fields = {
+            name: value
+            for name, value in fields.items()
+            if name not in extras and (name == "_missing_" or not is_enums(name))
+        }
+    shape = (type(kind), kind.__name__, kind.__bases__, {**head, "__qualname__": kind.__qualname__}, members)
+    return rebuild.bare_class, shape, (fields, extras), None, None, rebuild.fill_class
+
+
+def is_enums(name: str) -> bool:
+    """Whether `enum` itself sets this attribute."""
+    is_sunder = name[:1] == name[-1:] == "_" and not name.startswith("__")
+    return is_sunder or name in ("__new__", "__new_member__", "__objclass__")
+
+
+class Named:
+    """Stands for a module's attribute that need not be importable under a name of its own."""
+
+    def __init__(self, *path: str) -> None:
+        self.path = path
+
+    def __reduce__(self) -> Any:
+        return rebuild.attribute, self.path
+
+
+def reduce_other(value: Any, kind: Any) -> Any:
+    if kind is types.CellType:
+        try:
+            return rebuild.cell, (), (value.cell_contents,), None, None, rebuild.fill_cell
+        except ValueError:
+            return rebuild.cell, ()
+    if kind is types.MappingProxyType:
+        return rebuild.mapping_proxy, (dict(value),)
+    if kind in (classmethod, staticmethod):
+        return kind, (value.__func__,)
+    if kind is property:
+        return kind, (value.fget, value.fset, value.fdel, value.__doc__)
+    if kind is functools.cached_property:
+        return kind, (value.func,), {"attrname": value.attrname}
+    if kind in copyreg.dispatch_table or getattr(kind, "__module__", None) not in ("__main__", "functools", "typing"):
+        return NotImplemented
+    if kind is CACHE and not is_importable(value):
+        return rebuild.cached, (value.__wrapped__, value.cache_parameters())
+    if kind.__name__ == "TypeVar" and value.__module__ == "__main__":
+        keywords = {name: getattr(value, f"__{name}__") for name in ("bound", "covariant", "contravariant")}
+        return rebuild.typing_name, (kind, (value.__name__, *value.__constraints__), keywords)
+    if kind.__name__ == "NewType" and value.__module__ == "__main__":
+        return rebuild.typing_name, (kind, (value.__name__, value.__supertype__), {})
+    reduced = value.__reduce_ex__(5)
+    if isinstance(reduced, str) and getattr(value, "__module__", None) == "__main__":
+        raise ValueError("it can only be pickled by its name")
+    return reduced

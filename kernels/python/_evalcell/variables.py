@@ -1,0 +1,118 @@
+"""Requests about the user's variables. Each gives the JSON of its reply."""
+
+from __future__ import annotations
+
+from _signal import ITIMER_REAL, SIGALRM, setitimer, signal  # type: ignore[import-not-found]
+from time import monotonic
+
+from . import cells, plain, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+PREVIEW_CHARACTERS = 1024
+# For one `repr`, and for all of them.
+PREVIEW_SECONDS, INSPECT_SECONDS = 0.5, 5
+NOT_THE_USERS = {"name", "doc", "package", "loader", "spec", "builtins", "annotations", "warningregistry"}
+NOT_THE_USERS = {f"__{name}__" for name in (*NOT_THE_USERS, "annotate", "conditional_annotations")}
+
+marked: dict[str, object] = {}
+
+
+class SlowError(BaseException):
+    pass
+
+
+def users() -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in list(cells.namespace.items())
+        if isinstance(name, str) and name not in NOT_THE_USERS
+    }
+
+
+def refusal(kind: str, message: str) -> str:
+    return f'{{"error":{{"name":"{kind}","message":{wire.quote(message)}}}}}'
+
+
+def perform(task: dict[str, Any]) -> str:
+    verb, before = task["verb"], marked.copy()
+    marked.clear()
+    data: object = None
+    if verb == "get":
+        return get(task["name"], task["file"], task["max_bytes"])
+    if verb == "set":
+        cells.namespace.update((name, data["value"]) for name, data in task["values"])
+    elif verb == "inspect":
+        data = inspect()
+    elif verb == "mark":
+        marked.update(users())
+        data = list(marked)
+    elif verb == "changes":
+        now = users()
+        rebound = [name for name in now.keys() & before.keys() if now[name] is not before[name]]
+        data = {
+            "added": list(now.keys() - before.keys()),
+            "rebound": rebound,
+            "removed": list(before.keys() - now.keys()),
+        }
+    elif verb == "snapshot":
+        from . import snapshot
+
+        data = snapshot.save(users(), task["file"], task["max_bytes"])
+    else:
+        from . import restore
+
+        data = restore.load(task["names"], task["file"])
+    return f'{{"data":{plain.dumps(data, 1 << 62)}}}'
+
+
+def get(name: str, file: str, max_bytes: int) -> str:
+    if name not in users():
+        return refusal("unknown_variable", f"there is no variable `{name}`; `inspect` lists them")
+    try:
+        json = plain.dumps(cells.namespace[name], max_bytes)
+    except plain.NotPlainError:
+        return refusal("not_transferable", f"`{name}` is not all plain data; convert it in a cell first")
+    except plain.TooLargeError:
+        return refusal("not_transferable", f"`{name}` has more than {max_bytes} bytes; pass it through a file")
+    with open(file, "w", encoding="utf-8", errors="evalcell") as out:
+        out.write(json)
+    return '{"data":true}'
+
+
+def inspect() -> list[dict[str, str]]:
+    from . import preview
+
+    def ring(*_: object) -> None:
+        if showing:
+            raise SlowError
+
+    found, showing, deadline = [], False, monotonic() + INSPECT_SECONDS
+    timer, handler = setitimer(ITIMER_REAL, 0), signal(SIGALRM, ring)
+    try:
+        for name, value in users().items():
+            try:
+                showing = True
+                # It rings again, for a `repr` that swallows it.
+                setitimer(ITIMER_REAL, PREVIEW_SECONDS if monotonic() < deadline else 0.005, 0.05)
+                text = preview.head_of_repr(value, PREVIEW_CHARACTERS)
+                showing = False
+            except BaseException as error:
+                showing = False
+                if isinstance(error, KeyboardInterrupt):
+                    raise
+                text = (
+                    "<its repr took too long>"
+                    if isinstance(error, SlowError)
+                    else f"<its repr raised {type(error).__name__}>"
+                )
+            found.append({"name": name, "type": type(value).__name__, "preview": text})
+    finally:
+        showing = False
+        setitimer(ITIMER_REAL, 0)
+        if handler is not None:
+            signal(SIGALRM, handler)
+        setitimer(ITIMER_REAL, *timer)
+    return found

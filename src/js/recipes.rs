@@ -1,0 +1,168 @@
+//! Finds the functions and classes of a cell that can be made again from their text alone.
+//!
+//! A driver knows a function only by its text. One that captures a local can't be made again, so a
+//! text that does so anywhere is ruled out everywhere.
+
+use std::collections::HashMap;
+
+use oxc::allocator::Allocator;
+use oxc::ast::AstKind;
+use oxc::ast::ast::{Class, ClassElement, Expression, PropertyKey, PropertyKind};
+use oxc::parser::Parser;
+use oxc::semantic::{AstNode, Semantic, SemanticBuilder};
+use oxc::span::{GetSpan, SourceType, Span};
+use serde::Serialize;
+
+use super::rewrite::Rewritten;
+use super::splice::Splice;
+
+/// Each level of nesting copies its text again.
+const MAX_DEPTH: usize = 6;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Recipe {
+    /// An arrow function that makes it, given a class's parent.
+    source: String,
+    form: &'static str,
+    /// Its instances have private fields.
+    hidden: bool,
+}
+
+/// By text. `None` rules a text out.
+pub(super) type Recipes = HashMap<String, Option<Recipe>>;
+
+pub(super) fn find(rewritten: &Rewritten) -> Recipes {
+    let allocator = Allocator::default();
+    let program = Parser::new(&allocator, &rewritten.text, SourceType::cjs()).parse().program;
+    let semantic = SemanticBuilder::new().with_build_nodes(true).build(&program).semantic;
+    let (captures, nodes) = (captures(&semantic, rewritten), semantic.nodes());
+    let mut recipes = Recipes::new();
+    let mut open: Vec<Span> = Vec::new();
+    for node in nodes.iter() {
+        let Some(span) = span_of(&semantic, node) else { continue };
+        open.truncate(open.partition_point(|outer| outer.end > span.start));
+        open.push(span);
+        if open.len() > 1 && open.len() <= 2 * MAX_DEPTH {
+            let inside = &captures[captures.partition_point(|(at, _)| *at < span.start)..];
+            let is_closed =
+                inside.iter().take_while(|(at, _)| *at < span.end).all(|(_, from)| span.contains_inclusive(*from));
+            let recipe = (is_closed && open.len() <= MAX_DEPTH).then(|| recipe(&semantic, node, span)).flatten();
+            merge(&mut recipes, span.source_text(&rewritten.text).to_owned(), recipe);
+        }
+    }
+    recipes
+}
+
+pub(super) fn merge(recipes: &mut Recipes, text: String, recipe: Option<Recipe>) {
+    let known = recipes.entry(text).or_insert_with(|| recipe.clone());
+    *known = recipe.filter(|_| known.is_some());
+}
+
+/// What `toString` gives of a function or class.
+fn span_of(semantic: &Semantic<'_>, node: &AstNode<'_>) -> Option<Span> {
+    match (node.kind(), semantic.nodes().parent_kind(node.id())) {
+        (AstKind::Function(_), AstKind::MethodDefinition(_)) => None,
+        (AstKind::Function(_), AstKind::ObjectProperty(property))
+            if property.method || property.kind != PropertyKind::Init =>
+        {
+            Some(property.span)
+        }
+        (kind @ (AstKind::Function(_) | AstKind::ArrowFunctionExpression(_) | AstKind::Class(_)), _) => {
+            Some(kind.span())
+        }
+        _ => None,
+    }
+}
+
+/// Each use of something that is not global, in order, with the place that provides it.
+fn captures(semantic: &Semantic<'_>, rewritten: &Rewritten) -> Vec<(u32, Span)> {
+    let (nodes, scoping, everywhere) = (semantic.nodes(), semantic.scoping(), Span::new(0, u32::MAX));
+    let provider = |node: &AstNode<'_>| {
+        nodes.ancestor_kinds(node.id()).find(|kind| matches!(kind, AstKind::Function(_) | AstKind::ClassBody(_)))
+    };
+    let uses = nodes.iter().filter_map(|node| {
+        let from = match node.kind() {
+            AstKind::IdentifierReference(name) => match scoping.get_reference(name.reference_id()).symbol_id() {
+                Some(symbol) => {
+                    let declaration = nodes.kind(scoping.symbol_declaration(symbol));
+                    let start = declaration.span().start as usize;
+                    let is_global = matches!(declaration, AstKind::Function(_))
+                        && rewritten.functions.binary_search_by_key(&start, |range| range.start).is_ok();
+                    (!is_global).then(|| scoping.symbol_span(symbol))?
+                }
+                None if name.name == "arguments" => provider(node)?.span(),
+                None if name.name == "eval"
+                    || nodes.ancestor_kinds(node.id()).any(|kind| matches!(kind, AstKind::WithStatement(_))) =>
+                {
+                    everywhere
+                }
+                None => return None,
+            },
+            AstKind::ThisExpression(_) | AstKind::NewTarget(_) => provider(node)?.span(),
+            AstKind::Super(_) | AstKind::PrivateIdentifier(_) => {
+                let home = nodes.ancestor_kinds(node.id()).find(|kind| {
+                    matches!(
+                        kind,
+                        AstKind::ClassBody(_)
+                            | AstKind::ObjectProperty(oxc::ast::ast::ObjectProperty { method: true, .. })
+                    )
+                });
+                if let Some(AstKind::ClassBody(body)) = home { body.span } else { everywhere }
+            }
+            _ => return None,
+        };
+        Some((node.kind().span().start, from))
+    });
+    let mut uses: Vec<_> = uses.collect();
+    uses.sort_by_key(|(at, _)| *at);
+    uses
+}
+
+fn recipe(semantic: &Semantic<'_>, node: &AstNode<'_>, span: Span) -> Option<Recipe> {
+    let mut splice = Splice::new(span.source_text(semantic.source_text()));
+    let mut cut = |part: Span, text| splice.replace(part.start - span.start, part.end - span.start, text);
+    let (form, hidden) = match (node.kind(), semantic.nodes().parent_kind(node.id())) {
+        (AstKind::Class(class), _) => ("class", strip(class, &mut cut)?),
+        (_, AstKind::ObjectProperty(property)) if property.span == span => {
+            is_inert(&property.key).then_some(("method", false))?
+        }
+        (AstKind::Function(function), _) if function.is_declaration() => {
+            // As an expression it would bind its own name, and miss a later definition.
+            cut(function.id.as_ref()?.span, "");
+            ("expression", false)
+        }
+        _ => ("expression", false),
+    };
+    let text = splice.finish("").0;
+    let strict = if semantic.scoping().scope_flags(node.scope_id()).is_strict_mode() { "'use strict';" } else { "" };
+    let text = if form == "method" { format!("{{{text}}}") } else { text };
+    Some(Recipe { source: format!("(__parent)=>{{{strict}return({text})}}"), form, hidden })
+}
+
+/// Cuts what defining the class would run. Says whether its instances have private members.
+fn strip(class: &Class<'_>, cut: &mut impl FnMut(Span, &'static str)) -> Option<bool> {
+    if let Some(heritage) = &class.heritage {
+        cut(heritage.expression.span(), " __parent ");
+    }
+    let mut hidden = false;
+    for element in &class.body.body {
+        let is_private = element.property_key().is_some_and(PropertyKey::is_private_identifier);
+        hidden |= is_private && !element.r#static();
+        match element {
+            _ if !element.property_key().is_none_or(is_inert) => return None,
+            ClassElement::PropertyDefinition(field) if field.r#static && is_private => return None,
+            ClassElement::PropertyDefinition(field) if field.r#static => cut(field.span, ";"),
+            ClassElement::StaticBlock(block) => cut(block.span, ";"),
+            _ => {}
+        }
+    }
+    Some(hidden)
+}
+
+/// Whether a key is the same whenever it is evaluated.
+fn is_inert(key: &PropertyKey<'_>) -> bool {
+    match key.as_expression() {
+        Some(Expression::StaticMemberExpression(member)) => member.object.is_specific_id("Symbol"),
+        computed => computed.is_none_or(Expression::is_literal),
+    }
+}
