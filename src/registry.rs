@@ -57,7 +57,8 @@ impl Registry {
         }
         let mut offers: Vec<_> = options.tools.drain(..).map(|tool| (None, tool)).collect();
         let options = Arc::new(options);
-        let (catalog, desk) = (Catalog::new(&self.registered, &options)?, Desk::open(options.clone()).await?);
+        let (catalog, desk) =
+            (Catalog::new(&self.registered, &options)?, Desk::open(options.clone(), self.servers.clone()).await?);
         offers.extend(self.servers.tools(&options).await?);
         let toolbox = Toolbox::new(offers, &options.finishers)?;
         Ok(Session::new(

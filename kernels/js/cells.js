@@ -347,6 +347,7 @@ function createCells(engine) {
     end,
     /** @param {import('./tools.js').Answer} answer */
     answer(answer) {
+      if (!tools.awaits(answer)) return;
       engine.enter(() => tools.take(answer));
       if (current?.reply) replyWhenIdle(current);
     },

@@ -164,11 +164,12 @@ function createTools(link) {
     /** @param {Answer} answer */
     take(answer) {
       const taker = takers[answer.answer];
-      if (!taker) return;
       delete takers[answer.answer];
       waiting--;
       taker(answer);
     },
+    /** @param {Answer} answer */
+    awaits: (answer) => answer.answer in takers,
     isIdle: () => waiting === 0,
     /** The calls in flight never settle, so nothing resumes from them. */
     drop() {

@@ -180,23 +180,13 @@ impl Settings {
     }
 }
 
-/// The servers of an agent's configuration. Keys that are for that agent alone are left out.
+/// The servers of an agent's configuration.
 fn mcp_servers(path: &Path) -> Result<Value, Failure> {
-    const FOREIGN: [&str; 7] =
-        ["alwaysAllow", "autoApprove", "description", "headers", "timeout", "transportType", "trust"];
     let fault = |cause: &dyn std::fmt::Display| Failure::new(format!("{}: {cause}", path.display()));
     let mut file: Value =
         serde_json::from_str(&source::read(path, false, source::MAX_BYTES)?).map_err(|cause| fault(&cause))?;
     let key = if file.get("mcpServers").is_some() { "mcpServers" } else { "servers" };
-    let mut servers = file
-        .get_mut(key)
-        .map(Value::take)
-        .filter(Value::is_object)
-        .ok_or_else(|| fault(&"it has no `mcpServers` object"))?;
-    for server in servers.as_object_mut().into_iter().flat_map(Map::values_mut).filter_map(Value::as_object_mut) {
-        server.retain(|key, value| !FOREIGN.contains(&&**key) && !value.is_null());
-    }
-    Ok(servers)
+    file.get_mut(key).map(Value::take).filter(Value::is_object).ok_or_else(|| fault(&"it has no `mcpServers` object"))
 }
 
 /// Tables merge, key by key. Anything else replaces.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::error::Error;
 
@@ -18,13 +19,24 @@ pub struct McpServer {
     args: Vec<String>,
     env: BTreeMap<String, String>,
     cwd: Option<PathBuf>,
-    #[serde(rename = "type")]
+    #[serde(rename = "type", alias = "transportType")]
     transport: Option<String>,
     url: Option<String>,
     pub(crate) disabled: bool,
     pub(crate) allow: Option<Vec<String>>,
     pub(crate) parallel: Vec<String>,
     pub(crate) approval: Vec<String>,
+    /// Keys that agents keep in the same object. Any other is refused, so that a mistyped `allow` allows nothing.
+    #[serde(rename = "autoApprove", alias = "alwaysAllow")]
+    _approved_there: IgnoredAny,
+    #[serde(rename = "timeout")]
+    _timeout_there: IgnoredAny,
+    #[serde(rename = "description")]
+    _description: IgnoredAny,
+    #[serde(rename = "headers")]
+    _headers: IgnoredAny,
+    #[serde(rename = "trust")]
+    _trusted_there: IgnoredAny,
 }
 
 /// What makes two definitions one server.

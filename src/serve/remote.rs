@@ -98,7 +98,7 @@ impl Client {
 
 fn tool_error(error: &Value) -> ToolError {
     let data = &error["data"];
-    let failure = ToolError::new(error["message"].as_str().unwrap_or("the tool failed"));
+    let failure = ToolError::new(error["message"].as_str().or(error.as_str()).unwrap_or("the tool failed"));
     failure.code(data["code"].clone()).refused(data["refused"] == true).fatal(data["fatal"] == true)
 }
 

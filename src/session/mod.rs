@@ -131,7 +131,11 @@ impl Session {
 
     /// As [`reset_all`](Self::reset_all), and refuses cells from now on.
     pub fn close(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.0.stop(None, true)
+        let (stopped, servers) = (self.0.stop(None, true), self.0.desk.servers.clone());
+        async move {
+            stopped.await;
+            servers.ended().await;
+        }
     }
 
     /// Every kernel that this session knows. Each is started on trial, to see that it works.

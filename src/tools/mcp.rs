@@ -17,6 +17,7 @@ use rmcp::service::{
 use rmcp::transport::async_rw::AsyncRwTransport;
 use serde_json::{Map, Value, json};
 use tokio::io::AsyncReadExt;
+use tokio_util::task::TaskTracker;
 
 use super::names::nearest;
 use super::toolbox::Offer;
@@ -34,10 +35,15 @@ const EXIT_LIMIT: Duration = Duration::from_millis(500);
 
 /// A registry's servers. Sessions that define one alike share it, until the last of them closes.
 #[derive(Clone, Default)]
-pub(crate) struct Servers(Arc<Mutex<HashMap<McpLaunch, Weak<Server>>>>);
+pub(crate) struct Servers {
+    shared: Arc<Mutex<HashMap<McpLaunch, Weak<Server>>>>,
+    /// The servers that are ending.
+    ending: TaskTracker,
+}
 
 struct Server {
     launch: McpLaunch,
+    ending: TaskTracker,
     /// Its stderr.
     output: Output,
     live: tokio::sync::Mutex<Option<Arc<Connection>>>,
@@ -46,6 +52,7 @@ struct Server {
 struct Connection {
     service: RunningService<RoleClient, ClientConfig>,
     child: Option<Child>,
+    ending: TaskTracker,
     /// As the server lists them.
     tools: Vec<Value>,
 }
@@ -61,12 +68,22 @@ impl Servers {
         Ok(futures_util::future::try_join_all(lists).await?.concat())
     }
 
+    /// Waits for the servers that no session uses any more to be gone.
+    pub(crate) async fn ended(&self) {
+        self.ending.close();
+        self.ending.wait().await;
+    }
+
     fn shared(&self, launch: McpLaunch) -> Arc<Server> {
-        let mut servers = self.0.lock();
+        let mut servers = self.shared.lock();
         servers.retain(|_, server| server.strong_count() > 0);
         servers.get(&launch).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let server =
-                Arc::new(Server { launch: launch.clone(), output: Output::new(&Options::new()), live: None.into() });
+            let server = Arc::new(Server {
+                launch: launch.clone(),
+                ending: self.ending.clone(),
+                output: Output::new(&Options::new()),
+                live: None.into(),
+            });
             servers.insert(launch, Arc::downgrade(&server));
             server
         })
@@ -170,7 +187,7 @@ impl Server {
             Ok((service, tools.iter().map(|tool| json!(tool)).collect()))
         };
         match connecting.await {
-            Ok((service, tools)) => Ok(Connection { service, child: Some(child), tools }),
+            Ok((service, tools)) => Ok(Connection { service, child: Some(child), ending: self.ending.clone(), tools }),
             Err((fault, true)) => Err((fault, true)),
             Err((fault, false)) => {
                 let exit = tokio::time::timeout(EXIT_LIMIT, async { (child.gone().await, reading.await).0 }).await;
@@ -182,9 +199,14 @@ impl Server {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        // Its input closes with the service. It may then tidy up, before the child's drop kills it.
+        // Its input closes with the service. It may then tidy up, before it is killed.
         if let (Some(child), Ok(runtime)) = (self.child.take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(async move { tokio::time::timeout(EXIT_LIMIT, child.gone()).await });
+            let ending = self.ending.token();
+            runtime.spawn(async move {
+                let _ = tokio::time::timeout(EXIT_LIMIT, child.gone()).await;
+                child.kill().await;
+                drop(ending);
+            });
         }
     }
 }

@@ -29,7 +29,6 @@ use crate::error::Error;
 use crate::options::Options;
 
 /// What all the calls of one session share.
-#[derive(Debug)]
 pub(crate) struct Desk {
     options: Arc<Options>,
     runtime: Handle,
@@ -37,15 +36,23 @@ pub(crate) struct Desk {
     lanes: RwLock<()>,
     calls_used: parking_lot::Mutex<u64>,
     log: Option<CallLog>,
+    pub(crate) servers: Servers,
 }
 
 impl Desk {
-    pub(crate) async fn open(options: Arc<Options>) -> Result<Arc<Self>, Error> {
+    pub(crate) async fn open(options: Arc<Options>, servers: Servers) -> Result<Arc<Self>, Error> {
         let log = match options.call_log.clone() {
             Some(path) => Some(CallLog::open(path).await?),
             None => None,
         };
-        Ok(Arc::new(Self { options, runtime: Handle::current(), lanes: RwLock::new(()), calls_used: 0.into(), log }))
+        Ok(Arc::new(Self {
+            options,
+            runtime: Handle::current(),
+            lanes: RwLock::new(()),
+            calls_used: 0.into(),
+            log,
+            servers,
+        }))
     }
 
     /// A fork writes to the same log, and has lanes and budgets of its own.
@@ -56,6 +63,7 @@ impl Desk {
             lanes: RwLock::new(()),
             calls_used: 0.into(),
             log: self.log.clone(),
+            servers: self.servers.clone(),
         })
     }
 }
@@ -66,6 +74,9 @@ pub(crate) struct Servers;
 
 #[cfg(not(feature = "mcp"))]
 impl Servers {
+    #[expect(clippy::unused_async, reason = "it stands in for one that waits")]
+    pub(crate) async fn ended(&self) {}
+
     #[expect(clippy::unused_async, reason = "it stands in for one that waits")]
     pub(crate) async fn tools(&self, options: &Options) -> Result<Vec<toolbox::Offer>, Error> {
         let refusal =

@@ -24,8 +24,8 @@ const JS_BUILT_INS: &str = "AbortController AbortSignal Array ArrayBuffer Atomic
     performance process queueMicrotask require setImmediate setInterval setTimeout structuredClone undefined unescape";
 const OURS: &str = "tools inputs display";
 
-/// Attributes of `tools` that no tool can take.
-pub(super) const FIXED: [&str; 3] = ["call", "aio", "meta"];
+/// Attributes of `tools` that no tool can take. With a `then`, JavaScript would take it for a promise.
+pub(super) const FIXED: [&str; 4] = ["call", "aio", "meta", "then"];
 
 /// `name` with `_` for each character that an identifier can't hold, a first digit among them.
 pub(super) fn identifier(name: &str) -> String {

@@ -52,5 +52,6 @@
     }
     return loaded[name].exports;
   };
-  load('process/main').serve(boot);
+  // After `-e` has ended, since it then puts its own `module` back.
+  process.nextTick(() => load('process/main').serve(boot));
 })();

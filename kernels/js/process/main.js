@@ -48,7 +48,7 @@ function installModules(noting) {
   module.exports = {};
   const require = Module.createRequire(filename);
   for (const [name, value] of Object.entries({
-    require: Object.assign(noting, require),
+    require: Object.assign(noting, require, { main: module }),
     module,
     exports: module.exports,
     __dirname: cwd,
@@ -56,7 +56,7 @@ function installModules(noting) {
   })) {
     Object.defineProperty(globalThis, name, { value, configurable: true, writable: true, enumerable: false });
   }
-  return { load, require, meta: { url: pathToFileURL(filename).href, dirname: cwd, filename } };
+  return { load, require, meta: { url: pathToFileURL(filename).href, dirname: cwd, filename, main: true } };
 }
 
 /** @param {import('./wire.js').Boot} boot */

@@ -13,7 +13,7 @@ function installStreams(isMuted) {
   /** @param {number} fd */
   function open(fd) {
     // Termination would leave `Writable`'s own bookkeeping stuck, so these methods keep none.
-    const stream = Object.assign(new Writable(), {
+    const stream = Object.assign(new Writable({ autoDestroy: false, emitClose: false }), {
       fd,
       _isStdio: true,
       /** @type {(data: unknown, encoding?: any, callback?: any) => boolean} */

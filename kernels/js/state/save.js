@@ -182,7 +182,7 @@ class Writer {
     this.added = [];
     try {
       const root = this.value(value);
-const nodes = [];
+      const nodes = [];
       // The list grows meanwhile, so that no depth needs recursion.
       for (const each of this.added) nodes.push(JSON.stringify(this.node(each)));
       const line = `{"root":${JSON.stringify(root)},"nodes":[${nodes.join(',')}]}\n`;

@@ -89,7 +89,7 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
 
 
 def describe(error: BaseException, name: str) -> str:
-    if isinstance(error, tools.Finished) or (isinstance(error, SystemExit) and error.code in (None, 0)):
+    if isinstance(error, SystemExit) and error.code in (None, 0):
         return "{}"
     from . import errors
 

@@ -6,6 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+MAX_INTEGER_BITS = 400_000
 BRACKETS: dict[type, tuple[str, str]] = {
     list: ("[", "]"),
     tuple: ("(", ")"),
@@ -17,6 +18,17 @@ BRACKETS: dict[type, tuple[str, str]] = {
 
 class FullError(Exception):
     pass
+
+
+def long_repr(whole: int) -> str:
+    """`repr` refuses past 4,300 digits, since its time is quadratic. A cell that got there has not failed."""
+    if whole.bit_length() > MAX_INTEGER_BITS:
+        return f"<an integer of {whole.bit_length()} bits>"
+    rest, parts = abs(whole), []
+    while rest:
+        rest, part = divmod(rest, 10**600)
+        parts.append(f"{part:0600}")
+    return "-" * (whole < 0) + "".join(reversed(parts)).lstrip("0")
 
 
 def head_of_repr(value: object, limit: int) -> str:
@@ -36,6 +48,8 @@ def head_of_repr(value: object, limit: int) -> str:
         kind = type(item)
         if kind in (str, bytes, bytearray):
             put(repr(item[: room + 1]))
+        elif kind is int and item.bit_length() > 2000:
+            put(long_repr(item))
         elif kind not in BRACKETS or not item:
             put(repr(item))
         elif id(item) in inside:

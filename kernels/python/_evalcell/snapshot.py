@@ -8,6 +8,7 @@ from . import errors, imports, plain, rebuild, sources
 
 with imports.Standard():
     import copyreg
+    import enum
     import functools
     import marshal
     import pickle
@@ -87,6 +88,9 @@ class Pickler(pickle.Pickler):
         self.met_objects, kind = True, type(value)
         if id(value) in self.sentinels:
             return rebuild.attribute, ("dataclasses", self.sentinels[id(value)])
+        if value is enum.EnumMeta:
+            # Its own name is newer than Python 3.9.
+            return rebuild.attribute, ("enum", "EnumMeta")
         if issubclass(kind, type):
             is_native = not value.__flags__ & (1 << 9)
             return NotImplemented if is_native or is_importable(value) else reduce_class(value)
@@ -148,7 +152,7 @@ def reduce_class(kind: Any) -> Any:
         if name not in head and name != "_abc_impl" and not (isinstance(value, made) and value.__objclass__ is kind)
     }
     members, extras = None, {}
-    if issubclass(type(kind), getattr(sys.modules.get("enum"), "EnumMeta", ())):
+    if issubclass(type(kind), enum.EnumMeta):
         base = kind._member_type_
         members = [
             (name, each._value_, () if base is object else base.__getnewargs__(each))
@@ -158,7 +162,8 @@ def reduce_class(kind: Any) -> Any:
             name: {key: value for key, value in vars(each).items() if not is_enums(key)}
             for name, each in kind.__members__.items()
         }
-        head.update({name: fields[name] for name in ("_boundary_",) if name in fields})
+        if fields.get("_boundary_"):
+            head["_boundary_"] = fields["_boundary_"].name
         fields = {
             name: value
             for name, value in fields.items()
@@ -190,6 +195,9 @@ def reduce_other(value: Any, kind: Any) -> Any:
             return rebuild.cell, (), (value.cell_contents,), None, None, rebuild.fill_cell
         except ValueError:
             return rebuild.cell, ()
+    if kind.__name__ == "_abc_data":
+        # From 3.14 on, a class's annotations hold its whole namespace. The class makes this part anew.
+        return type(None), ()
     if kind is types.MappingProxyType:
         return rebuild.mapping_proxy, (dict(value),)
     if kind in (classmethod, staticmethod):

@@ -33,10 +33,6 @@ class ToolError(Exception):
         self.kind, self.code, self.message = kind, code, message
 
 
-class Finished(BaseException):
-    """Unwinds a cell that has called a finisher."""
-
-
 def caller(via: str, name: str, aio: bool = False) -> Callable[..., Any]:
     def call(*args: object, **kwargs: object) -> Any:
         from . import calls
@@ -52,7 +48,8 @@ def finisher(name: str) -> Callable[..., None]:
         from . import calls
 
         calls.call("finisher", name, (args,), {})
-        raise Finished
+        # It passes `except Exception`, and ends a thread quietly.
+        raise SystemExit
 
     finish.__name__ = finish.__qualname__ = name
     return finish

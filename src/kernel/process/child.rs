@@ -72,6 +72,11 @@ impl Child {
         exit.unwrap_or_else(|| Exit::new("an unknown cause"))
     }
 
+    pub(crate) async fn kill(&self) {
+        self.family.kill_leader();
+        self.gone().await;
+    }
+
     #[cfg(feature = "mcp")]
     pub(crate) fn is_gone(&self) -> bool {
         self.exit.borrow().is_some()

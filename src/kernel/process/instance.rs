@@ -232,8 +232,7 @@ impl Instance for Process {
             let family = self.family().clone();
             crate::unblock(move || family.await_reaping(EXIT_LIMIT)).await;
         }
-        self.family().kill_leader();
-        self.child.gone().await;
+        self.child.kill().await;
         self.drain();
     }
 

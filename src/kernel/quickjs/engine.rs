@@ -170,6 +170,7 @@ impl<'js> Engine<'_, 'js> {
     fn settle(&mut self) {
         while !self.halted() {
             match self.ctx.drain_jobs() {
+                Err(error) if self.halted() => drop(error.into_value(&self.ctx)),
                 Err(error) => self.call("report", (error.into_value(&self.ctx),)),
                 Ok(()) if self.halted() => {}
                 Ok(()) => {
