@@ -26,6 +26,7 @@ mod mcp;
 mod misbehaving;
 mod orphans;
 mod serve;
+mod state;
 mod support;
 mod tools;
 
@@ -55,6 +56,7 @@ fn main() {
         misbehaving::all,
         orphans::all,
         serve::all,
+        state::all,
         tools::all,
     ];
     libtest_mimic::run(&Arguments::from_args(), modules.into_iter().flat_map(|all| all()).collect()).exit();

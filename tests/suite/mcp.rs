@@ -3,7 +3,7 @@
 use evalcell::{CallStatus, Cell, ErrorKind, McpServer, Options, Registry, Session, State, Status};
 use serde_json::{Value, json};
 
-use crate::common::{eventually, processes};
+use crate::common::processes;
 use crate::support::{Program, block_on, data, either, open, value};
 
 tests! {
@@ -84,8 +84,7 @@ fn sessions_share_a_server_until_the_last_closes(_: &str) {
         assert_eq!(value(&second, Cell::new("js", "tools.my_db.pid()")).await, shared);
         second.close().await;
         let shared: u32 = shared.as_str().unwrap().parse().unwrap();
-        let is_gone = move || processes().iter().all(|process| process.pid != shared);
-        tokio::task::spawn_blocking(move || eventually("the server has ended", is_gone)).await.unwrap();
+        assert!(processes().iter().all(|process| process.pid != shared));
     });
 }
 

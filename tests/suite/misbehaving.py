@@ -35,7 +35,7 @@ if fault != "nothing":
         os.write(1, marker + b"=" + b"x" * 10000)
     elif fault == "an endless message":
         frame(b"<x")
-        for _ in range(10000):
+        for _ in range(20000):
             frame(b"+" + b"x" * 4000)
     elif fault == "closed output":
         os.close(1)

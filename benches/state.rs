@@ -1,0 +1,109 @@
+//! What forks and snapshots cost. It needs Linux, and a Python with pandas.
+//!
+//! Run it with `cargo bench --bench state`. It exits with 1 if a target is missed.
+
+use std::fs;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use evalcell::{Cell, ForkOptions, Options, Registry, Session};
+
+const CYCLES: u64 = 2000;
+const ROUNDS: usize = 9;
+
+async fn python(session: &Session, code: &str) -> serde_json::Value {
+    let outcome = session.eval(Cell::new("python", code)).await.unwrap();
+    assert_eq!(outcome.error, None);
+    outcome.value.and_then(|value| value.json).unwrap_or_default()
+}
+
+async fn started(code: &str) -> Session {
+    let session = Registry::new().open(Options::new()).await.unwrap();
+    python(&session, code).await;
+    session
+}
+
+async fn forked(template: &Session) -> Session {
+    template.fork(ForkOptions::new()).await.unwrap().session
+}
+
+/// The host's descriptors, and the live processes that run the driver.
+fn resources() -> [usize; 2] {
+    let is_driver = |entry: &fs::DirEntry| {
+        fs::read_to_string(entry.path().join("cmdline")).is_ok_and(|line| line.contains("evalcell's Python"))
+    };
+    [fs::read_dir("/proc/self/fd").unwrap().count(), fs::read_dir("/proc").unwrap().flatten().filter(is_driver).count()]
+}
+
+async fn cycles() -> bool {
+    let template = started("n = 1").await;
+    let (before, clock) = (resources(), Instant::now());
+    for cycle in 0..CYCLES {
+        let fork = forked(&template).await;
+        assert_eq!(python(&fork, &format!("n += {cycle}; n")).await, cycle + 1);
+        fork.close().await;
+    }
+    let (each, after) = (clock.elapsed().as_secs_f64() * 1e3 / 2000.0, resources());
+    println!(
+        "{CYCLES} cycles of fork, cell and close: {each:.1} ms each; descriptors and processes {before:?} before, {after:?} after"
+    );
+    template.close().await;
+    before == after
+}
+
+async fn head_start() -> bool {
+    const FIRST: &str = "import pandas; pandas.isna(None)";
+    let (template, mut times) = (started(FIRST).await, [Vec::new(), Vec::new()]);
+    for is_fork in (0..2 * ROUNDS).map(|round| round % 2 == 1) {
+        let clock = Instant::now();
+        let session = if is_fork { forked(&template).await } else { started("").await };
+        assert_eq!(python(&session, FIRST).await, true);
+        times[usize::from(is_fork)].push(clock.elapsed());
+        session.close().await;
+    }
+    let [new, fork] = times.map(|mut times: Vec<Duration>| times.select_nth_unstable(ROUNDS / 2).1.as_secs_f64() * 1e3);
+    println!(
+        "First result with pandas: a new kernel {new:.0} ms, a fork {fork:.1} ms, which is {:.0} times sooner",
+        new / fork
+    );
+    template.close().await;
+    new / fork >= 30.0
+}
+
+/// The seconds that a snapshot of this many MB takes, and the extra memory of host and kernel over its size.
+async fn snapshot(megabytes: u32) -> (f64, f64) {
+    let session = started(&format!("rows = [str(n).ljust(1000) for n in range({megabytes} * 1000)]")).await;
+    let folders = ["/proc/self".to_owned(), format!("/proc/{}", session.running()[0].pid.unwrap())];
+    let bytes = |name| {
+        let kib = |folder| {
+            fs::read_to_string(format!("{folder}/status"))
+                .unwrap()
+                .lines()
+                .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<f64>().ok())
+        };
+        folders.iter().map(|folder| kib(folder).unwrap() * 1024.0).sum::<f64>()
+    };
+    for folder in &folders {
+        // This sets the peak back to the present size.
+        fs::write(format!("{folder}/clear_refs"), "5").unwrap();
+    }
+    let (before, clock) = (bytes("VmRSS:"), Instant::now());
+    assert_eq!(session.snapshot("python").await.unwrap().saved(), ["rows"]);
+    let (seconds, extra) = (clock.elapsed().as_secs_f64(), (bytes("VmHWM:") - before) / (f64::from(megabytes) * 1e6));
+    println!("A snapshot of {megabytes} MB: {seconds:.2} s, and {extra:.2} times its size in extra memory");
+    session.close().await;
+    (seconds, extra)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let (no_leak, is_soon) = (cycles().await, head_start().await);
+    let ((small, _), (large, extra)) = (snapshot(50).await, snapshot(250).await);
+    let met = no_leak && is_soon && extra < 1.5 && large / small < 7.5;
+    println!(
+        "Five times the size takes {:.1} times as long\n\nTargets: {}",
+        large / small,
+        if met { "met" } else { "MISSED" }
+    );
+    ExitCode::from(u8::from(!met))
+}
