@@ -9,12 +9,13 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::clock::{Clocks, End, Ending, Stop};
+use super::queue::Request;
 use super::supervisor::{Live, Supervisor};
 use crate::error::{Error, ErrorKind};
 use crate::kernel::calls::Data;
 use crate::kernel::{Capability, Job, Reply};
 use crate::options::time_limit;
-use crate::outcome::Changes;
+use crate::outcome::{Changes, Outcome, State};
 use crate::output::shorten;
 use crate::state::{Manifest, Restored, Skipped, Snapshot, Variable, plain_variables};
 use crate::tools::{Caller, Gate, is_variable_name};
@@ -195,13 +196,24 @@ impl Supervisor {
         Ok(Restored { restored, skipped })
     }
 
-    /// Has the kernel remember its variables for [`changes`](Self::changes), and gives their names.
+    /// Has the kernel remember its variables for [`report_changes`](Self::report_changes), and gives their names.
     pub(super) async fn mark(&mut self) -> Result<Vec<String>, Error> {
         self.has_variables().then_some(()).ok_or_else(|| self.unsupported())?;
         self.chore(json!({"verb": "mark"})).await
     }
 
-    pub(super) async fn changes(&mut self) -> Result<Changes, Error> {
-        self.chore(json!({"verb": "changes"})).await
+    pub(super) async fn report_changes(&mut self, before: Vec<String>, request: &Request, outcome: &mut Outcome) {
+        let mut changes = None;
+        if outcome.state == State::Kept {
+            changes =
+                request.reset.run_until_cancelled(self.chore(json!({"verb": "changes"}))).await.and_then(Result::ok);
+            if changes.is_none() && !request.cell.fresh && (self.lost || request.reset.is_cancelled()) {
+                outcome.state = State::Lost;
+            } else if changes.is_none() {
+                outcome.notes.push("The changes to the variables could not be read.".into());
+            }
+        }
+        let removed = before.into_iter().filter(|_| outcome.state == State::Lost).collect();
+        outcome.changes = Some(changes.unwrap_or(Changes { removed, ..Changes::default() }));
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use super::chores::assignment;
 use super::clock::{Clocks, End, Stop};
@@ -20,11 +21,10 @@ use crate::error::{Error, ErrorKind};
 use crate::kernel::calls::Data;
 use crate::kernel::{Capability, Instance, Job};
 use crate::options::{Options, time_limit};
-use crate::outcome::{Changes, Outcome, Restarted, State, Status};
+use crate::outcome::{Outcome, Restarted, State, Status, word};
 use crate::output::Output;
 use crate::registry::Seats;
 use crate::tools::{Caller, Desk, Gate};
-use tracing::Instrument;
 
 /// How long an idle kernel has to flush its files and run its exit handlers.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(1);
@@ -82,10 +82,7 @@ impl Supervisor {
                         self.eval(&mut request).instrument(span).await
                     };
                     if let Ok(outcome) = &answer {
-                        request
-                            .span
-                            .record("status", crate::outcome::word(outcome.status))
-                            .record("state", crate::outcome::word(outcome.state));
+                        request.span.record("status", word(outcome.status)).record("state", word(outcome.state));
                     }
                     self.queue.answer(request, answer);
                     self.renew_checkpoint().await;
@@ -164,7 +161,14 @@ impl Supervisor {
             () = request.cancel.cancelled() => return Ok(verdict::unrun(&self.entry.name, request.number, false)),
             ready = self.prepare(request.cell.atomic) => ready?,
         }
-        let names = if request.cell.changes { Some(self.mark().await?) } else { None };
+        let mut names = None;
+        if request.cell.changes {
+            // A timer that spins would hold this up, and a reset must not wait for that.
+            names = request.reset.run_until_cancelled(self.mark()).await.transpose()?;
+            if names.is_none() {
+                return Ok(verdict::unrun(&self.entry.name, request.number, true));
+            }
+        }
         let Some(live) = &mut self.live else { return Err(self.lost_error()) };
 
         let mut outcome = Outcome::blank(&self.entry.name, request.number);
@@ -223,12 +227,7 @@ impl Supervisor {
         self.output.end(&mut outcome).await;
         gate.report(&mut outcome).await;
         if let Some(names) = names {
-            let changes = if outcome.state == State::Kept { self.changes().await.ok() } else { None };
-            if self.lost && !request.cell.fresh {
-                outcome.state = State::Lost;
-            }
-            let removed = names.into_iter().filter(|_| outcome.state == State::Lost).collect();
-            outcome.changes = Some(changes.unwrap_or(Changes { removed, ..Changes::default() }));
+            self.report_changes(names, request, &mut outcome).await;
         }
         verdict::record(&mut outcome, ending, &self.options);
         Ok(outcome)
@@ -314,8 +313,8 @@ impl Supervisor {
     async fn kill(&mut self) {
         if let Some(mut live) = self.live.take() {
             guard::kill(&mut *live.instance).await;
-            self.queue.set_instance(None);
         }
+        self.queue.set_instance(None);
     }
 }
 

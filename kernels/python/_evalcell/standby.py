@@ -40,15 +40,11 @@ def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
     heritage, mask = Heritage(), pthread_sigmask(SIG_BLOCK, [SIGUSR1])
     try:
         # A group of its own keeps it from signals that a cell sends to the worker's.
-        standby = fork_twice(lambda: setpgid(0, 0))
-        if standby == 0:
+        if is_standby := fork_twice(lambda: setpgid(0, 0), pipes, request["id"], "standby"):
             sigwait([SIGUSR1])
     finally:
         pthread_sigmask(SIG_SETMASK, mask)
-    if standby:
-        pipes.send(f'{{"standby":{standby}}}')
-        pipes.answer(request["id"])
-    else:
+    if is_standby:
         heritage.take_up(pipes)
 
 
@@ -70,14 +66,11 @@ def fork_session(pipes: wire.Wire, request: dict[str, Any]) -> None:
     try:
         for name, mode in (("stdin", os.O_RDONLY), ("stdout", os.O_WRONLY), ("stderr", os.O_WRONLY)):
             ends.append(os.open(f"{request['folder']}/{name}", mode))
-        leader = fork_twice(move_out)
+        is_fork = fork_twice(move_out, pipes, request["id"], "forked")
     finally:
         for end in ends:
             close(end)
-    if leader:
-        pipes.send(f'{{"forked":{leader}}}')
-        pipes.answer(request["id"])
-    else:
+    if is_fork:
         pipes.marker = request["marker"].encode()
         pipes.reset()
         keeper.fork_worker(pipes)
@@ -90,26 +83,33 @@ def count_threads() -> int:
     return sum(not frame.f_code.co_filename.startswith("<evalcell ") for frame in frames)
 
 
-def fork_twice(settle: Callable[[], None]) -> int:
-    """Forks a child of the keeper. One of the worker would make a cell's `os.wait()` hang."""
+def fork_twice(settle: Callable[[], None], pipes: wire.Wire, request: int, role: str) -> bool:
+    """Forks a child of the keeper, since one of the worker would make a cell's `os.wait()` hang.
+
+    True in that child. The worker tells the host of it, and answers the request.
+    """
     reader, writer = pipe()
     try:
         try:
             if (middle := quiet_fork()) == 0:
                 become_orphan(writer, settle)
-                return 0
+                return True
         finally:
             close(writer)
         pid = read(reader, 32)
     finally:
         close(reader)
+    if pid:
+        pipes.send(f'{{"{role}":{int(pid)}}}')
+        pipes.answer(request)
     try:
+        # After the answer, since a large process is slow to exit.
         waitpid(middle, 0)
     except ChildProcessError:
         pass  # The user ignores SIGCHLD.
     if not pid:
         raise OSError("fork failed")
-    return int(pid)
+    return False
 
 
 def become_orphan(writer: int, settle: Callable[[], None]) -> None:
