@@ -128,7 +128,9 @@ impl Supervisor {
             variable.preview.truncate(variable.preview.floor_char_boundary(MAX_PREVIEW_BYTES - 3));
             variable.preview += "...";
         }
-        variables.iter_mut().for_each(|variable| shorten(&mut variable.type_name, MAX_PREVIEW_BYTES));
+        for variable in &mut variables {
+            shorten(&mut variable.type_name, MAX_PREVIEW_BYTES);
+        }
         variables.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(variables)
     }

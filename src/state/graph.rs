@@ -35,7 +35,7 @@ fn container(object: &Value, nodes: &mut Vec<Node>) -> Option<Node> {
         match field[2].as_str().unwrap_or("e") {
             flags if flags.contains('a') => return None,
             flags if flags.contains('e') && field[1][0] != "undefined" => {
-                items.extend([index(&field[0], nodes), index(&field[1], nodes)])
+                items.extend([index(&field[0], nodes), index(&field[1], nodes)]);
             }
             _ => {}
         }

@@ -143,7 +143,8 @@ impl Snapshot {
                 tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().ok_or_else(not_a_file)?)?;
             file.write_all(&self.bytes)?;
             file.as_file().sync_all()?;
-            Ok(drop(file.persist(path)?))
+            file.persist(path)?;
+            Ok(())
         };
         write().map_err(|cause| io_error("write", path, &cause))
     }

@@ -152,7 +152,7 @@ impl<'js> Engine<'_, 'js> {
         match work {
             _ if self.halted() => {}
             Work::Cell { scripts, setup } => {
-                self.call("run", (scripts.file, scripts.names, scripts.functions, scripts.body, setup))
+                self.call("run", (scripts.file, scripts.names, scripts.functions, scripts.body, setup));
             }
             Work::Chore { json, file } => {
                 self.mailbox.borrow_mut().file = file;
