@@ -50,6 +50,7 @@ fn chaos() {
                     session: session.clone(),
                     kernel,
                     runs: runs.clone(),
+                    recent: Vec::new(),
                     random: random.fork(),
                     tag: 0,
                     model: HashSet::from([0]),
@@ -109,6 +110,8 @@ struct Lane {
     session: Session,
     kernel: &'static str,
     runs: Runs,
+    /// The latest cells and outcomes, for a failure's message.
+    recent: Vec<String>,
     random: Rng,
     tag: u64,
     /// The values that `v` may have, with 0 for none.
@@ -121,7 +124,8 @@ struct Lane {
 impl Lane {
     async fn run(mut self, operations: u64) -> BTreeMap<String, u64> {
         for _ in 0..operations {
-            tokio::time::timeout(Duration::from_mins(1), self.operate()).await.expect("a request got no reply");
+            let answered = tokio::time::timeout(Duration::from_secs(40), self.operate()).await;
+            assert!(answered.is_ok(), "a request to {} got no reply, after {:?}", self.kernel, self.recent);
         }
         self.session.reset(self.kernel).await.unwrap();
         self.tally
@@ -129,6 +133,7 @@ impl Lane {
 
     fn start(&mut self, deed: Deed, timeout_ms: u64) -> (u64, Run) {
         self.tag += 1;
+        self.recall(format!("{} {deed:?} {timeout_ms} ms", self.tag));
         let (tag, python) = (self.tag, self.kernel == "python");
         let [in_python, in_js] = match deed {
             Deed::Return => ["", ""],
@@ -156,6 +161,11 @@ impl Lane {
         let code = code.replace("asyncio", "__import__('asyncio')").replace("KERNEL", &format!("'{}'", self.kernel));
         let atomic = python && self.random.u8(..8) == 0 && !self.shaken;
         (tag, self.session.eval(Cell::new(self.kernel, code).timeout(Duration::from_millis(timeout_ms)).atomic(atomic)))
+    }
+
+    fn recall(&mut self, event: String) {
+        self.recent.drain(..self.recent.len().saturating_sub(8));
+        self.recent.push(event);
     }
 
     async fn pause(&mut self) {
@@ -225,7 +235,12 @@ impl Lane {
             Deed::Crash => Status::Crashed,
             _ => Status::Ok,
         };
-        assert!(outcome.status == want || (shaken && outcome.status == Status::Crashed), "{deed:?}: {outcome:?}");
+        // Bun's interrupt is best effort, and may land on the next cell. The outcome must then say so.
+        let is_late = self.kernel == "bun" && outcome.error.as_ref().is_some_and(|error| error.name == "Interrupted");
+        assert!(
+            outcome.status == want || is_late || (shaken && outcome.status == Status::Crashed),
+            "{deed:?}: {outcome:?}"
+        );
         self.check(tag, &outcome);
         outcome.status
     }
@@ -248,6 +263,12 @@ impl Lane {
     }
 
     fn check(&mut self, tag: u64, outcome: &Outcome) {
+        self.recall(format!(
+            "{tag} {:?} {:?} {:?}",
+            outcome.status,
+            outcome.state,
+            outcome.error.as_ref().and_then(|error| error.traceback.as_ref())
+        ));
         self.check_calls(tag, outcome);
         *self.tally.entry(format!("{} {:?} {:?}", self.kernel, outcome.status, outcome.state)).or_default() += 1;
         let about = || format!("cell {tag} with v in {:?}: {:.1500}", self.model, format!("{outcome:?}"));

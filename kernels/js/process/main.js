@@ -12,6 +12,9 @@ const { openWire, writeAll } = require('./wire.js');
 
 const { Buffer, Number, SyntaxError, process, setImmediate } = globalThis;
 
+// A signal may come late, or from elsewhere. The host then has not stopped the cell, and waits for a reply.
+const INTERRUPTED = '{"error":{"name":"Interrupted","message":"a SIGINT stopped the cell"}}';
+
 /**
  * What Node and Bun each do in their own way.
  * @typedef {object} Platform
@@ -70,7 +73,7 @@ function serve(boot) {
   // `fork` and workers would run the driver again.
   process.execArgv = process.execArgv.slice(0, -3);
   const platform = process.versions.bun
-    ? require('./bun.js').open(wire, () => cells.stop())
+    ? require('./bun.js').open(wire, () => cells.end(INTERRUPTED))
     : require('./node.js').open(wire, boot);
   /** @type {ReturnType<typeof createCells>} */
   const cells = createCells({

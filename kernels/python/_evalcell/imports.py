@@ -70,11 +70,21 @@ class Hooked:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self.loader
+        for name, child in list(sys.modules.items()):
+            parent, _, attribute = name.rpartition(".")
+            if parent == module.__name__:
+                setattr(module, attribute, child)
         self.loader.exec_module(module)
         try:
             hooks[module.__name__](module)
         except AttributeError:
             return  # It is a user's module of that name.
+
+
+def mend_interrupted() -> None:
+    """A package whose import was interrupted leaves submodules that its next import would not bind."""
+    for parent in {name.rpartition(".")[0] for name in list(sys.modules)}.difference(sys.modules, [""]):
+        hooks.setdefault(parent, lambda _: None)
 
 
 def forget_folders() -> None:

@@ -28,6 +28,7 @@ def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -
             copy_process(pipes, request, adopted)
         else:
             interrupt.forget()
+            imports.mend_interrupted()
             pipes.answer(request["id"])
     if threading := sys.modules.get("threading"):
         # Exit handlers run and files are flushed, with no wait for threads that may never end.
