@@ -30,6 +30,8 @@ pub(super) struct Process {
     pub(super) control: Option<PipeWriter>,
     child: Child,
     ready: Ready,
+    /// A death is told to each that waits, since one who hears of it during a checkpoint does not act on it.
+    death: Option<Exit>,
     /// For the drivers that take rewritten JavaScript.
     notebook: Option<Notebook>,
     max_memory_bytes: u64,
@@ -58,6 +60,7 @@ impl Process {
             control,
             child,
             ready: Ready::default(),
+            death: None,
             notebook,
             max_memory_bytes,
             briefing: Briefing::new(),
@@ -89,6 +92,13 @@ impl Process {
 
     /// The next event that is not a death. Dropping the future loses nothing.
     pub(super) async fn next(&mut self) -> Result<Event, Exit> {
+        if let Some(exit) = &self.death {
+            return Err(exit.clone());
+        }
+        self.listen().await.inspect_err(|exit| self.death = Some(exit.clone()))
+    }
+
+    async fn listen(&mut self) -> Result<Event, Exit> {
         // A grandchild may hold the pipes open, so their end can't be waited for.
         let exit = tokio::select! {
             biased;
@@ -282,7 +292,7 @@ impl Instance for Process {
         let standby = self.family().roles.lock().standby;
         let standby =
             standby.filter(|&pid| self.family().signal(pid, Signal::USR1)).ok_or(Exit::new("the standby is gone"))?;
-        self.ready.pid = standby.as_raw_pid();
+        (self.ready.pid, self.death) = (standby.as_raw_pid(), None);
         self.handshake().await?;
         let mut notes = Vec::new();
         if let threads @ 1.. = self.ready.lost_threads {
