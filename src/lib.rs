@@ -21,6 +21,7 @@ mod options;
 mod outcome;
 mod output;
 mod registry;
+mod render;
 mod session;
 mod state;
 mod tool;
@@ -31,8 +32,6 @@ pub use async_trait::async_trait;
 
 pub use crate::cell::Cell;
 pub use crate::error::{Error, ErrorKind};
-#[doc(hidden)]
-pub use crate::kernel::quickjs::run_worker;
 pub use crate::kernel::{About, Capability, Exit, Instance, Job, Kernel, Launch, MemoryGauge, Reply};
 pub use crate::options::{KernelOptions, McpServer, Options};
 pub use crate::outcome::{
@@ -44,6 +43,14 @@ pub use crate::registry::Registry;
 pub use crate::session::{Canceller, Fork, ForkOptions, KernelInfo, Run, RunningKernel, Session};
 pub use crate::state::{Restored, Skipped, Snapshot, Variable};
 pub use crate::tool::{Approval, Tool, ToolCall, ToolError, ToolErrorKind, ToolOutput, ToolSpec};
+
+/// What the `evalcell` program shares with the library. It is no part of the stable API.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod __program {
+    pub use crate::kernel::quickjs::run_worker;
+    pub use crate::output::Bounded;
+}
 
 /// Runs blocking work off the runtime's threads.
 async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -2,6 +2,8 @@
 
 mod cli;
 mod conformance;
+mod mcp;
+mod named;
 mod serve;
 
 fn main() {

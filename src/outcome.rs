@@ -6,6 +6,9 @@ use std::path::PathBuf;
 use crate::tool::ToolErrorKind;
 use serde::{Deserialize, Deserializer, Serialize};
 
+/// One display in its several forms, by MIME type.
+pub(crate) type Bundle = serde_json::Map<String, serde_json::Value>;
+
 /// The result of one cell. It serialises to the JSON that `evalcell serve` sends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -36,7 +39,7 @@ pub struct Outcome {
     pub notes: Vec<String>,
     /// MIME bundles, as in Jupyter, with binary data in base64.
     #[serde(default)]
-    pub displays: Vec<serde_json::Map<String, serde_json::Value>>,
+    pub displays: Vec<Bundle>,
     /// Each tool call, in call order. Only the host writes this.
     pub calls: Vec<CallRecord>,
     /// The finisher that ended the cell.
@@ -49,6 +52,13 @@ pub struct Outcome {
     pub spill: Option<Spill>,
     /// The cell's running time, without the queue and the kernel's start.
     pub duration_ms: f64,
+}
+
+/// An `ok` outcome with nothing in it, of no kernel.
+impl Default for Outcome {
+    fn default() -> Self {
+        Self::blank("", 0)
+    }
 }
 
 impl Outcome {
@@ -295,4 +305,7 @@ pub struct Chunk {
     pub stream: Stream,
     /// Whole characters, but not always whole lines.
     pub text: String,
+    /// A display, in its place among the output. Its chunk has no text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub display: Option<Bundle>,
 }

@@ -8,6 +8,7 @@ const { createTools } = require('./tools.js');
 const { Error, Map, Promise, Set, String, Symbol, SyntaxError } = globalThis;
 const { defineProperty, getOwnPropertyDescriptor, getPrototypeOf } = Object;
 const { apply } = Reflect;
+const { isView } = ArrayBuffer;
 const { then } = Promise.prototype;
 const { slice } = String.prototype;
 const resolved = Promise.resolve.bind(Promise);
@@ -29,6 +30,8 @@ const MAX_CAUSES = 5;
  * @property {(error: any) => string | undefined} hint
  * @property {(task: () => void) => void} later Runs a task once the pending jobs have run.
  * @property {import('./tools.js').Link['send']} send
+ * @property {(bundle: string) => void} display Takes JSON, which is null for a bundle that is too large.
+ * @property {number} maxDisplayBytes
  * @property {number} maxValueBytes
  * @property {number} maxResultBytes
  *
@@ -148,6 +151,13 @@ function createCells(engine) {
     },
   });
 
+  /** @type {(value: unknown, options?: {raw?: boolean}) => void} */
+  const display = (value, options) => {
+    const { image, send } = require('./display.js');
+    send(engine, options?.raw ? value : (image(value) ?? { 'text/plain': engine.inspect(value) }));
+  };
+  defineProperty(global, 'display', { value: display, writable: true, configurable: true });
+
   /** The running cell never resumes, and makes no reply. */
   function stop() {
     if (current) [current.live, current.open, current.reply] = [false, false, undefined];
@@ -183,7 +193,13 @@ function createCells(engine) {
   function present(value) {
     if (value === undefined) return '{}';
     const json = toJson(value, engine.maxValueBytes);
-    const text = quote(apply(slice, engine.inspect(value), [0, engine.maxValueBytes + 2]));
+    const shown = apply(slice, engine.inspect(value), [0, engine.maxValueBytes + 2]);
+    if (isView(value)) {
+      const { image, send } = require('./display.js');
+      const bundle = image(value);
+      if (bundle) send(engine, { ...bundle, 'text/plain': shown });
+    }
+    const text = quote(shown);
     return typeof json === 'string'
       ? `{"value":{"text":${text},"json":${json}}}`
       : `{"value":{"text":${text}},"cut":${json === TOO_LARGE}}`;

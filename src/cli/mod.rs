@@ -1,10 +1,13 @@
 //! The command line.
 
-mod eval;
+pub mod backend;
+pub mod eval;
+pub mod images;
 mod kernels;
 pub mod settings;
 pub mod signals;
 pub mod source;
+pub mod terminal;
 
 use std::io::{self, Write};
 
@@ -35,6 +38,7 @@ enum Command {
     #[command(after_help = "Examples:
   evalcell eval 'const x = 40' 'x + 2'
   evalcell eval -f setup.py 'report()' --timeout 2m
+  evalcell eval --session work --lang python 'x = 41'; evalcell eval --session work --lang python 'x + 1'
   echo '[1, 2]' | evalcell eval --lang node --json
 
 Exit codes: 0 ok, 1 error, 2 could not run, 3 limit or crashed, 124 timeout, 130 cancelled.")]
@@ -49,6 +53,18 @@ Examples:
   echo '{"jsonrpc": "2.0", "id": 1, "method": "eval", "params": {"lang": "js", "code": "6 * 7"}}' |
     evalcell serve"#)]
     Serve(Flags),
+    /// Be an MCP server on standard input and output, for an agent
+    #[command(
+        after_help = r#"Here checkpoints are on, a cell has 10 minutes, and a kernel half of the machine's memory.
+
+Examples:
+  evalcell mcp
+  evalcell mcp --mcp-config servers.json    # their tools, behind one `eval`"#
+    )]
+    Mcp(Flags),
+    /// List the sessions of `eval --session`, or close one
+    #[command(after_help = "Examples:\n  evalcell sessions\n  evalcell sessions close work")]
+    Sessions(crate::named::Args),
     /// Check that the interpreters on this machine give the expected answers
     #[command(
         after_help = "Examples:\n  evalcell conformance\n  evalcell conformance --lang python --python /opt/python3.13/bin/python3"
@@ -57,6 +73,9 @@ Examples:
     /// The child process of --out-of-process
     #[command(hide = true)]
     Worker,
+    /// The server behind --session
+    #[command(hide = true)]
+    ServeNamed { folder: std::path::PathBuf, idle_ms: u64 },
 }
 
 /// Why a command stopped early.
@@ -107,10 +126,18 @@ fn run() -> Result<u8, Failure> {
             Command::Eval(args) => eval::run(args, matches.subcommand_matches("eval").unwrap_or(&matches)).await,
             Command::Kernels(args) => kernels::run(args).await,
             Command::Serve(flags) => crate::serve::run(flags.settings()?).await,
+            Command::Mcp(flags) => crate::mcp::run(flags).await,
+            Command::Sessions(args) => crate::named::run(args).await,
+            Command::ServeNamed { folder, idle_ms } => crate::named::serve(folder, idle_ms).await,
             Command::Conformance(args) => crate::conformance::run(args).await,
-            Command::Worker => Ok(evalcell::run_worker().await.map(|()| 0)?),
+            Command::Worker => Ok(evalcell::__program::run_worker().await.map(|()| 0)?),
         }
     });
     runtime.shutdown_background();
     result
+}
+
+/// A temporary folder that only this user can enter.
+pub fn private_folder(prefix: &str) -> io::Result<tempfile::TempDir> {
+    tempfile::Builder::new().prefix(prefix).permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700)).tempdir()
 }

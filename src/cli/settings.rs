@@ -122,17 +122,20 @@ pub struct Flags {
 }
 
 /// A registry, and the options that its sessions start from.
+#[derive(Clone)]
 pub struct Settings {
     pub registry: Registry,
     pub defaults: Map<String, Value>,
 }
 
 impl Flags {
-    pub fn settings(mut self) -> Result<Settings, Failure> {
+    pub fn settings(self) -> Result<Settings, Failure> {
+        Settings::new(json!({}), self.given()?)
+    }
+
+    /// The options that the file and the flags set.
+    pub fn given(mut self) -> Result<Map<String, Value>, Failure> {
         let mut options = Map::new();
-        if let Ok(program) = std::env::current_exe() {
-            options.insert("worker_command".into(), program.to_string_lossy().into());
-        }
         if let Some(path) = &self.config {
             let text = source::read(path, false, source::MAX_BYTES)?;
             layer(
@@ -157,17 +160,27 @@ impl Flags {
             }
         }
         layer(&mut options, given);
+        Ok(options)
+    }
+}
+
+impl Settings {
+    /// `usual` has a command's own defaults, which the `given` options override.
+    pub fn new(usual: Value, given: Map<String, Value>) -> Result<Self, Failure> {
+        let mut options: Map<_, _> = from_json(usual)?;
+        if let Ok(program) = std::env::current_exe() {
+            options.insert("worker_command".into(), program.to_string_lossy().into());
+        }
+        layer(&mut options, given);
         let mut registry = Registry::new();
         if let Some(count) = options.remove("max_kernels") {
             registry =
                 registry.max_kernels(from_json(count).map_err(|error| Failure::new(format!("max_kernels: {error}")))?);
         }
         drop(from_json::<Options>(options.clone().into())?);
-        Ok(Settings { registry, defaults: options })
+        Ok(Self { registry, defaults: options })
     }
-}
 
-impl Settings {
     /// The defaults, with `changes` on top.
     pub fn options(&self, changes: Map<String, Value>) -> Map<String, Value> {
         let mut options = self.defaults.clone();
@@ -190,7 +203,7 @@ fn mcp_servers(path: &Path) -> Result<Value, Failure> {
 }
 
 /// Tables merge, key by key. Anything else replaces.
-fn layer(base: &mut Map<String, Value>, top: Map<String, Value>) {
+pub fn layer(base: &mut Map<String, Value>, top: Map<String, Value>) {
     for (name, value) in top {
         match (base.entry(name).or_insert(Value::Null), value) {
             (Value::Object(base), Value::Object(top)) => layer(base, top),

@@ -4,7 +4,7 @@ use std::io;
 
 /// Holds at most `limit` bytes of a stream of text, in a small multiple of that much memory.
 #[derive(Clone, Debug)]
-pub(crate) struct Bounded {
+pub struct Bounded {
     limit: usize,
     head_limit: usize,
     head: String,
@@ -13,7 +13,8 @@ pub(crate) struct Bounded {
 }
 
 impl Bounded {
-    pub(crate) fn head_and_tail(limit: usize) -> Self {
+    /// Keeps half from each end.
+    pub fn head_and_tail(limit: usize) -> Self {
         Self { head_limit: limit / 2, ..Self::tail(limit) }
     }
 
@@ -27,7 +28,8 @@ impl Bounded {
         (self.total <= limit && self.total + more as u64 > limit).then(|| [&*self.head, &self.tail].concat())
     }
 
-    pub(crate) fn push(&mut self, mut text: &str) {
+    /// Adds text.
+    pub fn push(&mut self, mut text: &str) {
         let head_is_open = self.total == self.head.len() as u64;
         self.total += text.len() as u64;
         if head_is_open {
@@ -47,7 +49,7 @@ impl Bounded {
     }
 
     /// The text, with one line that marks a cut, and the number of bytes cut.
-    pub(crate) fn finish(self) -> (String, u64) {
+    pub fn finish(self) -> (String, u64) {
         let mut text = self.head;
         let tail = last(&self.tail, self.limit - text.len());
         let omitted = self.total - (text.len() + tail.len()) as u64;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::outcome::{Chunk, Stream};
+use crate::outcome::{Bundle, Chunk, Stream};
 
 /// Past this much unread output the kernel waits.
 const WAIT_BYTES: usize = 64 << 10;
@@ -24,7 +24,8 @@ struct Shared {
 
 #[derive(Debug, Default)]
 struct State {
-    chunks: VecDeque<Chunk>,
+    /// Each with what it counts for in `bytes`.
+    chunks: VecDeque<(Chunk, usize)>,
     bytes: usize,
     dropped: u64,
     hurried: bool,
@@ -75,14 +76,30 @@ impl Feed {
         }
         state.bytes += text.len();
         match state.chunks.back_mut() {
-            Some(last) if last.stream == stream && last.text.len() < WAIT_BYTES => last.text.push_str(text),
+            Some((last, bytes)) if last.stream == stream && last.display.is_none() && *bytes < WAIT_BYTES => {
+                last.text.push_str(text);
+                *bytes += text.len();
+            }
             _ => {
                 state.bytes += CHUNK_BYTES;
-                state.chunks.push_back(Chunk { stream, text: text.to_owned() });
+                state.chunks.push_back((Chunk { stream, text: text.to_owned(), display: None }, text.len()));
             }
         }
         drop(state);
         self.0.filled.notify_one();
+    }
+
+    /// `max_display_bytes` bounds these, so none is dropped.
+    pub(super) fn push_display(&self, bundle: &Bundle, bytes: usize) {
+        self.0.update(|state| {
+            if !state.closed {
+                state.bytes += bytes + CHUNK_BYTES;
+                state.chunks.push_back((
+                    Chunk { stream: Stream::Stdout, text: String::new(), display: Some(bundle.clone()) },
+                    bytes,
+                ));
+            }
+        });
     }
 
     pub(super) fn full(&self) -> Option<Full> {
@@ -126,8 +143,8 @@ impl Chunks {
         loop {
             {
                 let mut state = self.0.state.lock();
-                if let Some(chunk) = state.chunks.pop_front() {
-                    state.bytes -= chunk.text.len() + CHUNK_BYTES;
+                if let Some((chunk, bytes)) = state.chunks.pop_front() {
+                    state.bytes -= bytes + CHUNK_BYTES;
                     self.0.drained.notify_waiters();
                     return Some(chunk);
                 }

@@ -10,15 +10,18 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-pub(crate) use self::bounded::{Bounded, json_bytes, shorten};
+pub use self::bounded::Bounded;
+pub(crate) use self::bounded::{json_bytes, shorten};
 pub use self::feed::Chunks;
 pub(crate) use self::feed::{Feed, feed};
 pub(crate) use self::spill::save;
 use self::spill::{Folder, SpillFile};
 use crate::options::{Options, size};
-use crate::outcome::{Outcome, Spill, Stream};
+use crate::outcome::{Bundle, Outcome, Spill, Stream};
 
 const BACKGROUND_BYTES: usize = 16 << 10;
+/// A tiny bundle takes far more memory than its JSON, by which `max_display_bytes` counts.
+const MAX_DISPLAYS: usize = 100_000;
 const LAST_WORDS_BYTES: usize = 4 << 10;
 
 /// Takes a kernel's output. It goes to the running cell, or between cells to the background.
@@ -28,6 +31,7 @@ pub struct Output(Arc<Mutex<Capture>>);
 #[derive(Debug)]
 struct Capture {
     limits: [usize; 2],
+    max_display_bytes: u64,
     folder: Option<Folder>,
     decoders: [utf8::Decoder; 2],
     background: Bounded,
@@ -41,6 +45,9 @@ struct CellOutput {
     spills: [Option<SpillFile>; 2],
     reader: Option<Feed>,
     background: String,
+    displays: Vec<Bundle>,
+    display_room: u64,
+    dropped_displays: u64,
 }
 
 impl Output {
@@ -52,6 +59,7 @@ impl Output {
         });
         Self(Arc::new(Mutex::new(Capture {
             limits: [size(options.max_stdout_bytes), size(options.max_stderr_bytes)],
+            max_display_bytes: options.max_display_bytes,
             folder,
             decoders: Default::default(),
             background: Bounded::tail(BACKGROUND_BYTES),
@@ -68,6 +76,17 @@ impl Output {
     /// As [`write`](Self::write), for a kernel that runs on a thread of its own.
     pub fn blocking_write(&self, stream: Stream, bytes: &[u8]) {
         futures_executor::block_on(self.write(stream, bytes));
+    }
+
+    /// Adds a MIME bundle to the running cell's displays, and then waits for any slow reader.
+    pub async fn display(&self, bundle: Bundle) {
+        self.push_display(Some(bundle));
+        self.room().await;
+    }
+
+    /// `None` is a bundle that was too large for its kernel to send.
+    pub(crate) fn push_display(&self, bundle: Option<Bundle>) {
+        self.0.lock().record_display(bundle);
     }
 
     pub(crate) fn push(&self, stream: Stream, bytes: &[u8]) {
@@ -106,6 +125,9 @@ impl Output {
             spills: [None, None],
             reader,
             background,
+            displays: Vec::new(),
+            display_room: capture.max_display_bytes,
+            dropped_displays: 0,
         });
     }
 
@@ -122,7 +144,12 @@ impl Output {
         let [stdout, stderr] = cell.kept;
         (outcome.stdout, outcome.omitted.stdout) = stdout.finish();
         (outcome.stderr, outcome.omitted.stderr) = stderr.finish();
-        outcome.background = cell.background;
+        (outcome.background, outcome.displays) = (cell.background, cell.displays);
+        if let dropped @ 1.. = cell.dropped_displays {
+            outcome
+                .notes
+                .push(format!("The cell passed max_display_bytes, so its last displays ({dropped}) were dropped."));
+        }
         if let Some(dropped @ 1..) = cell.reader.map(Feed::close) {
             outcome.notes.push(format!(
                 "The last {dropped} bytes of output were not streamed: the reader was behind when the cell was stopped."
@@ -157,6 +184,24 @@ impl Capture {
         }
         if let Some(reader) = &cell.reader {
             reader.push(stream, text);
+        }
+    }
+
+    fn record_display(&mut self, bundle: Option<Bundle>) {
+        let Some(cell) = &mut self.cell else {
+            let text = bundle.as_ref().and_then(|bundle| bundle.get("text/plain")?.as_str());
+            return self.background.push(&format!("{}\n", text.unwrap_or("[a display, while no cell ran]")));
+        };
+        let fitting = bundle.filter(|_| cell.dropped_displays == 0 && cell.displays.len() < MAX_DISPLAYS);
+        match fitting.and_then(|bundle| Some((json_bytes(&bundle, cell.display_room)?, bundle))) {
+            Some((bytes, bundle)) => {
+                cell.display_room -= bytes;
+                if let Some(reader) = &cell.reader {
+                    reader.push_display(&bundle, size(bytes));
+                }
+                cell.displays.push(bundle);
+            }
+            None => cell.dropped_displays += 1,
         }
     }
 

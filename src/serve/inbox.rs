@@ -1,10 +1,11 @@
-//! Reads lines of bounded length, on a thread of its own.
+//! Reads lines of bounded length.
 
-use std::io::{BufRead, BufReader, Read};
+use rustix::io::Errno;
 
-use tokio::sync::mpsc;
+use super::link::End;
 
-pub const MAX_LINE_BYTES: u64 = 128 << 20;
+pub const MAX_LINE_BYTES: usize = 128 << 20;
+const READ_BYTES: usize = 64 << 10;
 
 pub enum Line {
     Whole(Vec<u8>),
@@ -12,22 +13,62 @@ pub enum Line {
     TooLong,
 }
 
-/// The channel closes at the end of the input.
-pub fn read_lines(input: impl Read + Send + 'static) -> mpsc::Receiver<Line> {
-    let (lines, inbox) = mpsc::channel(1);
-    std::thread::spawn(move || {
-        let mut input = BufReader::with_capacity(64 << 10, input);
-        std::iter::from_fn(|| next_line(&mut input)).try_for_each(|line| lines.blocking_send(line).ok())
-    });
-    inbox
+pub struct Inbox {
+    end: End,
+    buffer: Vec<u8>,
+    /// Where the next line begins, and how far it is known to go.
+    start: usize,
+    scanned: usize,
+    skipping: bool,
+    ended: bool,
 }
 
-fn next_line(input: &mut impl BufRead) -> Option<Line> {
-    let mut line = Vec::new();
-    let length = input.take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut line).ok().filter(|&length| length > 0)?;
-    if length as u64 <= MAX_LINE_BYTES || line.ends_with(b"\n") {
-        return Some(Line::Whole(line));
+impl Inbox {
+    pub fn new(end: End) -> Self {
+        Self { end, buffer: Vec::new(), start: 0, scanned: 0, skipping: false, ended: false }
     }
-    drop(line);
-    input.skip_until(b'\n').ok().map(|_| Line::TooLong)
+
+    /// `None` at the end of the input. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Option<Line> {
+        loop {
+            // A client that never pauses must not starve the cells.
+            tokio::task::coop::consume_budget().await;
+            if let Some(line) = self.take_line() {
+                return Some(line);
+            }
+            if self.ended {
+                return None;
+            }
+            self.make_room();
+            match self.end.read(&mut self.buffer) {
+                Ok(1..) | Err(Errno::INTR) => {}
+                Err(Errno::AGAIN) => self.end.descriptor.readable().await.ok()?.clear_ready(),
+                _ => {
+                    self.ended = true;
+                    self.buffer.push(b'\n');
+                }
+            }
+        }
+    }
+
+    fn take_line(&mut self) -> Option<Line> {
+        let Some(found) = memchr::memchr(b'\n', &self.buffer[self.scanned..]) else {
+            self.scanned = self.buffer.len();
+            return None;
+        };
+        let line = self.start..self.scanned + found;
+        (self.start, self.scanned) = (line.end + 1, line.end + 1);
+        let is_too_long = std::mem::take(&mut self.skipping) || line.len() > MAX_LINE_BYTES;
+        Some(if is_too_long { Line::TooLong } else { Line::Whole(self.buffer[line].to_vec()) })
+    }
+
+    fn make_room(&mut self) {
+        self.skipping |= self.buffer.len() - self.start > MAX_LINE_BYTES;
+        self.buffer.drain(..if self.skipping { self.buffer.len() } else { self.start });
+        (self.start, self.scanned) = (0, self.buffer.len());
+        if self.buffer.is_empty() {
+            self.buffer.shrink_to(READ_BYTES);
+        }
+        self.buffer.reserve(READ_BYTES);
+    }
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evalcell::{Canceller, Cell, Error, ErrorKind, Session, ToolSpec};
+use evalcell::{Canceller, Cell, Error, ErrorKind, Outcome, Session, ToolSpec};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use super::remote::Client;
 use super::rpc::{self, Fault, METHOD_NOT_FOUND, Responder, present, read_params};
 use super::sessions::{self, Sessions};
-use crate::cli::settings::invalid;
+use crate::cli::settings::{Settings, invalid};
 
 const METHODS: [&str; 19] = [
     "hello",
@@ -69,8 +69,16 @@ struct Eval {
     atomic: Option<bool>,
     fresh: Option<bool>,
     changes: Option<bool>,
+    render: Option<bool>,
     #[serde(default, deserialize_with = "present")]
     inputs: Option<Value>,
+}
+
+#[derive(Serialize)]
+struct Rendered {
+    #[serde(flatten)]
+    outcome: Outcome,
+    rendered: String,
 }
 
 /// The parameters of the other methods of a session. Each method takes those that it knows.
@@ -125,9 +133,9 @@ fn when_done(work: impl Future<Output = ()> + Send + 'static) -> Step {
 }
 
 impl Server {
-    pub fn new(sessions: Sessions, client: Client, template: Session) -> Self {
+    pub fn new(settings: Settings, client: Client, template: Session) -> Self {
         Self {
-            sessions,
+            sessions: Sessions::new(settings, client.clone()),
             client,
             template,
             cells: Arc::default(),
@@ -248,22 +256,26 @@ impl Server {
         } else {
             (session.eval(cell), None)
         };
+        let render = is_set(params.render);
         self.serial += 1;
         let (key, cells) =
             ((responder.id.as_ref().map(Value::to_string).unwrap_or_default(), self.serial), self.cells.clone());
         cells.lock().insert(key.clone(), run.canceller());
         self.tasks.spawn(async move {
             while let Some(chunk) = async { chunks.as_mut()?.next().await }.await {
-                rpc::notify(
-                    &responder.outbox,
-                    "output",
-                    &json!({"id": responder.id, "stream": chunk.stream, "text": chunk.text}),
-                );
-                responder.outbox.below(STREAM_BACKLOG_BYTES).await;
+                // A display waits for the outcome.
+                if chunk.display.is_none() {
+                    let output = json!({"id": responder.id, "stream": chunk.stream, "text": chunk.text});
+                    rpc::notify(&responder.outbox, "output", &output);
+                    responder.outbox.below(STREAM_BACKLOG_BYTES).await;
+                }
             }
             let outcome = run.await;
             cells.lock().remove(&key);
-            responder.reply(outcome.map_err(Fault::from));
+            match outcome {
+                Ok(outcome) if render => responder.reply(Ok(Rendered { rendered: outcome.render(), outcome })),
+                outcome => responder.reply(outcome.map_err(Fault::from)),
+            }
         });
     }
 

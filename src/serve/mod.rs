@@ -1,21 +1,24 @@
 //! `evalcell serve`: JSON-RPC on standard input and output.
 
 mod inbox;
+mod link;
 mod methods;
 mod outbox;
 mod remote;
 mod rpc;
 mod sessions;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use evalcell::Session;
 use serde_json::{Map, Value};
 
-use self::inbox::{Line, MAX_LINE_BYTES, read_lines};
+use self::inbox::MAX_LINE_BYTES;
+pub use self::inbox::{Inbox, Line};
+pub use self::link::End;
 use self::methods::Server;
-use self::outbox::Outbox;
+pub use self::outbox::Outbox;
 use self::remote::Client;
 use self::rpc::{Envelope, INVALID_REQUEST, PARSE_ERROR, Responder};
-use self::sessions::{Held, Sessions};
+use self::sessions::Held;
 use crate::cli::Failure;
 use crate::cli::settings::{Settings, invalid};
 use crate::cli::signals::Signals;
@@ -27,27 +30,34 @@ pub async fn run(settings: Settings) -> Result<u8, Failure> {
     // A bad default would fail every `open`, so say so now.
     let template = settings.open(Map::new()).await?;
     let mut signals = Signals::catch()?;
-    let outbox = Outbox::new(std::io::stdout());
-    let client = Client::new(outbox.clone());
-    let mut server = Server::new(Sessions::new(settings, client.clone()), client, template);
+    let (inbox, (output, writer)) = (Inbox::new(End::stdin()?), End::stdout()?);
+    let outbox = Outbox::new(output);
+    let mut server = Server::new(settings, Client::new(outbox.clone()), template);
     let code = tokio::select! {
         code = signals.next() => code,
-        () = converse(&mut server, &outbox) => 0,
+        () = converse(&mut server, inbox, &outbox) => 0,
     };
     server.close_all().await;
-    if code == 0 {
-        tokio::select! {
-            code = signals.next() => return Ok(code),
-            () = outbox.below(0) => {}
-        }
+    let written = async {
+        outbox.close().await;
+        let _ = tokio::task::spawn_blocking(|| writer.map(std::thread::JoinHandle::join)).await;
+    };
+    tokio::select! {
+        code = signals.next(), if code == 0 => Ok(code),
+        () = written, if code == 0 => Ok(0),
+        else => Ok(code),
     }
-    Ok(code)
+}
+
+/// Serves one client, whose default session is `session`. It stays open when the client goes.
+pub async fn attend(settings: Settings, session: Session, inbox: Inbox, outbox: &Outbox) {
+    let mut server = Server::new(settings, Client::new(outbox.clone()), session.clone());
+    server.sessions.open.insert(sessions::DEFAULT.into(), session);
+    converse(&mut server, inbox, outbox).await;
 }
 
 /// Serves until the input has ended and every request has its reply, or until the client has gone.
-async fn converse(server: &mut Server, outbox: &Outbox) {
-    let mut lines = read_lines(std::io::stdin());
-    watch_for_hang_up(outbox.clone());
+async fn converse(server: &mut Server, mut inbox: Inbox, outbox: &Outbox) {
     let requests = async {
         let mut reading = true;
         loop {
@@ -57,7 +67,7 @@ async fn converse(server: &mut Server, outbox: &Outbox) {
                         server.dispatch(&method, params.as_deref(), responder).await;
                     }
                 }
-                line = lines.recv(), if reading => if let Some(line) = line {
+                line = inbox.next(), if reading => if let Some(line) = line {
                     handle(server, outbox, line).await;
                     outbox.below(MAX_BACKLOG_BYTES).await;
                 } else {
@@ -71,21 +81,9 @@ async fn converse(server: &mut Server, outbox: &Outbox) {
     };
     tokio::select! {
         () = requests => {}
-        () = outbox.gone() => {}
+        // A cell with no timeout must not keep the server alive after its client has died.
+        () = outbox.deliver() => {}
     }
-}
-
-/// A cell with no timeout must not keep the server alive after its client has died.
-fn watch_for_hang_up(outbox: Outbox) {
-    std::thread::spawn(move || {
-        let stdout = std::io::stdout();
-        let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
-        if rustix::io::retry_on_intr(|| poll(&mut watched, None)).is_ok()
-            && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
-        {
-            outbox.give_up();
-        }
-    });
 }
 
 async fn handle(server: &mut Server, outbox: &Outbox, line: Line) {

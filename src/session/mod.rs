@@ -144,6 +144,14 @@ impl Session {
             .await
     }
 
+    /// The name of the kernel that `lang` means, as outcomes give it.
+    ///
+    /// # Errors
+    /// [`ErrorKind::UnknownKernel`].
+    pub fn kernel_name(&self, lang: &str) -> Result<&str, Error> {
+        Ok(&self.0.catalog.entries[self.0.catalog.resolve(lang)?.0].name)
+    }
+
     /// The kernels that are running now.
     pub fn running(&self) -> Vec<RunningKernel> {
         self.0.lanes.lock().queues.iter().flatten().filter_map(|queue| queue.running()).collect()

@@ -181,6 +181,7 @@ impl Supervisor {
             language: self.entry.kernel.language().to_owned(),
             timeout,
             memory: live.instance.memory_gauge(),
+            output: Some(self.output.clone()),
         };
         let gate = Gate::new(self.desk.clone(), request.toolbox.clone(), caller);
         tracing::trace!(target: "evalcell::source", code = request.cell.code);
@@ -224,8 +225,8 @@ impl Supervisor {
             // What died was not the session's kernel.
             outcome.state = State::Kept;
         }
-        self.output.end(&mut outcome).await;
         gate.report(&mut outcome).await;
+        self.output.end(&mut outcome).await;
         if let Some(names) = names {
             self.report_changes(names, request, &mut outcome).await;
         }

@@ -66,11 +66,9 @@ impl Admitted {
         let (status, value, mut error) = match self.perform(&gate).await {
             Ok(output) => {
                 let error = self.accept(&gate, &output.value).await.err();
-                let mut ledger = gate.ledger.lock();
-                output
-                    .displays
-                    .into_iter()
-                    .for_each(|bundle| ledger.display(bundle, gate.desk.options.max_display_bytes));
+                if let Some(cell) = &gate.caller.output {
+                    output.displays.into_iter().for_each(|bundle| cell.push_display(Some(bundle)));
+                }
                 (CallStatus::Ok, Some(output.value), error)
             }
             Err((status, error)) => (status, None, Some(error)),

@@ -18,7 +18,7 @@ use super::{Desk, helpers};
 use crate::kernel::MemoryGauge;
 use crate::kernel::calls::{Call, CallResult, Deliver, Host, Via, no_cell};
 use crate::outcome::{CallStatus, Finish, Outcome};
-use crate::output::json_bytes;
+use crate::output::{Output, json_bytes};
 use crate::tool::{ToolCall, ToolError, ToolErrorKind};
 
 static CALL_IDS: AtomicU64 = AtomicU64::new(1);
@@ -34,6 +34,7 @@ pub(crate) struct Caller {
     pub(crate) language: String,
     pub(crate) timeout: Option<Duration>,
     pub(crate) memory: Option<MemoryGauge>,
+    pub(crate) output: Option<Output>,
 }
 
 pub(crate) struct Gate {

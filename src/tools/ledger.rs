@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use serde_json::{Map, Value};
-
 use crate::outcome::{CallRecord, CallStatus, Finish, Outcome, milliseconds};
-use crate::output::{json_bytes, shorten};
+use crate::output::shorten;
 use crate::tool::ToolError;
 
 /// A loop of refused calls costs no budget, so it must not cost memory either.
@@ -60,9 +58,6 @@ pub(super) struct Ledger {
     pub(super) in_flight: Stopwatch,
     pub(super) approving: Stopwatch,
     pub(super) halt: Option<Halt>,
-    displays: Vec<Map<String, Value>>,
-    display_bytes: u64,
-    dropped_displays: usize,
     pub(super) log_fault: Option<String>,
 }
 
@@ -92,20 +87,9 @@ impl Ledger {
         Some(record)
     }
 
-    pub(super) fn display(&mut self, bundle: Map<String, Value>, limit: u64) {
-        match json_bytes(&bundle, limit - self.display_bytes).filter(|_| self.dropped_displays == 0) {
-            Some(bytes) => {
-                self.display_bytes += bytes;
-                self.displays.push(bundle);
-            }
-            None => self.dropped_displays += 1,
-        }
-    }
-
     /// Moves the record into `outcome`.
     pub(super) fn report(&mut self, outcome: &mut Outcome) {
         outcome.calls = std::mem::take(&mut self.records).into_values().collect();
-        outcome.displays.append(&mut self.displays);
         if let Some(Halt::Finished(finish)) = self.halt.take() {
             outcome.finish = Some(finish);
         }
@@ -114,11 +98,6 @@ impl Ledger {
                 "{} more calls were refused, and are not listed in `calls`.",
                 self.refusals - MAX_REFUSALS
             ));
-        }
-        if self.dropped_displays > 0 {
-            outcome
-                .notes
-                .push(format!("{} displays were dropped, since they passed max_display_bytes.", self.dropped_displays));
         }
         outcome.notes.extend(
             self.log_fault

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::common::{KERNELS, kill};
-use crate::support::{PROGRAM, Program};
+use crate::support::{PROGRAM, Program, Ran};
 
 tests! {
     quickjs_needs_no_interpreter,
@@ -25,12 +25,6 @@ tests! {
     a_failed_case_is_shown_and_fails_the_run,
 }
 
-struct Ran {
-    code: i32,
-    stdout: String,
-    stderr: String,
-}
-
 /// Runs the program in a new folder that has `files`. Its input is the one named `-`.
 fn run(args: &[&str], files: &[(&str, &[u8])]) -> Ran {
     let folder = tempfile::tempdir().unwrap();
@@ -38,12 +32,7 @@ fn run(args: &[&str], files: &[(&str, &[u8])]) -> Ran {
         std::fs::write(folder.path().join(name), bytes).unwrap();
     }
     let stdin = std::fs::File::open(folder.path().join("-")).map_or_else(|_| Stdio::null(), Stdio::from);
-    let ran = Command::new(PROGRAM).args(args).current_dir(&folder).stdin(stdin).output().unwrap();
-    Ran {
-        code: ran.status.code().unwrap(),
-        stdout: String::from_utf8(ran.stdout).unwrap(),
-        stderr: String::from_utf8(ran.stderr).unwrap(),
-    }
+    Ran::of(Command::new(PROGRAM).args(args).current_dir(&folder).stdin(stdin))
 }
 
 fn quickjs_needs_no_interpreter() {

@@ -24,7 +24,10 @@ mod javascript;
 mod library;
 mod mcp;
 mod misbehaving;
+mod named;
 mod orphans;
+mod python;
+mod render;
 mod serve;
 mod state;
 mod support;
@@ -54,7 +57,10 @@ fn main() {
         library::all,
         mcp::all,
         misbehaving::all,
+        named::all,
         orphans::all,
+        python::all,
+        render::all,
         serve::all,
         state::all,
         tools::all,

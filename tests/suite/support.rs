@@ -40,6 +40,21 @@ pub async fn spinning(session: &Session, kernel: &str) -> Run {
     run
 }
 
+/// What a command gave.
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        let ran = command.output().unwrap();
+        let [stdout, stderr] = [ran.stdout, ran.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { code: ran.status.code().unwrap(), stdout, stderr }
+    }
+}
+
 /// The program, running, with a pipe to each of its streams.
 pub struct Program {
     pub child: Child,

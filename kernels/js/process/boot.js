@@ -31,6 +31,7 @@
     Set,
     String,
     Symbol,
+    TypeError,
     Uint8Array,
     WeakMap,
   };
@@ -43,7 +44,7 @@
       /** @param {string} id */
       const find = (id) => (id[0] === '.' ? load(posix.join(name, '..', id.slice(0, -3))) : builtIn(id));
       loaded[name] = { exports: {} };
-      const [names, values] = /state|storage/.test(name) ? [builtInNames, builtInValues] : [[], []];
+      const [names, values] = /state|storage|display/.test(name) ? [builtInNames, builtInValues] : [[], []];
       compileFunction(boot.modules[name], ['module', 'require', ...names], { filename: `evalcell:${name}` })(
         loaded[name],
         find,

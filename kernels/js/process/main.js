@@ -83,6 +83,8 @@ function serve(boot) {
     hint: () => undefined,
     later: (task) => void setImmediate(task),
     send: (call) => void wire.send(`{"call":${call}}`),
+    display: (bundle) => wire.send(`{"display":${bundle}}`),
+    maxDisplayBytes: boot.max_display_bytes,
     maxValueBytes: boot.max_value_bytes,
     maxResultBytes: boot.max_result_bytes,
     storage: () => require('./storage.js'),

@@ -17,6 +17,7 @@ const never = new Int32Array(new SharedArrayBuffer(4));
  * @typedef {object} Boot
  * @property {string} marker
  * @property {number} frame_bytes
+ * @property {number} max_display_bytes
  * @property {number} max_value_bytes
  * @property {number} max_result_bytes
  * @property {string | null} control

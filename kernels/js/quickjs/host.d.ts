@@ -1,8 +1,10 @@
 /** The functions of `src/kernel/quickjs/natives.rs`. `boot.js` gives them to each module as `host`. */
 interface Host {
+  maxDisplayBytes: number;
   maxValueBytes: number;
   maxResultBytes: number;
   call(json: string): string | undefined;
+  display(json: string): void;
   append(text: string): void;
   read(): string;
   resolve(path: string): string;

@@ -58,6 +58,8 @@ const cells = createCells({
     const answer = host.call(call);
     return answer === undefined ? answer : parse(answer);
   },
+  display: host.display,
+  maxDisplayBytes: host.maxDisplayBytes,
   maxValueBytes: host.maxValueBytes,
   maxResultBytes: host.maxResultBytes,
 });

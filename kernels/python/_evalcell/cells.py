@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 CO_COROUTINE = 0x80
 FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL.compiler_flag
 
+PLAIN_TYPES = (int, str, float, bool, list, tuple, dict, set)
+
 namespace = vars(sys.modules["__main__"])
 flags = PyCF_ALLOW_TOP_LEVEL_AWAIT
 last_value: object = None
@@ -24,7 +26,34 @@ last_value: object = None
 
 def run(code: str, name: str, max_value_bytes: int) -> str:
     """Gives the JSON of the reply."""
-    global flags, last_value
+    global last_value
+    try:
+        value, reply = evaluate(code, name), "{}"
+        if value is not None:
+            # As a built-in it gives way to a user's own `_`. gettext puts one there too.
+            if vars(builtins).get("_", last_value) is last_value:
+                vars(builtins)["_"] = last_value = value
+            reply = present(value, max_value_bytes)
+    except (Exception, SystemExit):
+        try:
+            show_figures(None)
+        except Exception:
+            pass  # The cell's own error matters more.
+        raise
+    show_figures(value)
+    return reply
+
+
+def show_figures(value: object) -> None:
+    if "matplotlib.pyplot" in sys.modules:
+        from . import plots
+
+        plots.show_all(value)
+
+
+def evaluate(code: str, name: str) -> object:
+    """Gives the value to show, or None."""
+    global flags
     sources.remember(name, code)
     parts, shown = build(code, name, flags)
     flags |= parts[0].co_flags & FUTURE_FLAGS if parts else 0
@@ -36,12 +65,7 @@ def run(code: str, name: str, max_value_bytes: int) -> str:
     else:
         for part in parts:
             value = eval(part, namespace)
-    if value is None or not shown:
-        return "{}"
-    # As a built-in it gives way to a user's own `_`. gettext puts one there too.
-    if vars(builtins).get("_", last_value) is last_value:
-        vars(builtins)["_"] = last_value = value
-    return present(value, max_value_bytes)
+    return value if shown else None
 
 
 async def run_async(parts: list[CodeType]) -> object:
@@ -100,11 +124,17 @@ def move_up(located: object) -> None:
 
 def present(value: object, limit: int) -> str:
     try:
-        json = plain.dumps(value, limit)
+        rest = f',"json":{plain.dumps(value, limit)}}}'
     except (plain.NotPlainError, plain.TooLargeError) as fault:
-        cut = "true" if isinstance(fault, plain.TooLargeError) else "false"
+        rest = '},"cut":true' if isinstance(fault, plain.TooLargeError) else "}"
+    if rest[0] == ",":
+        text = repr(value)[: limit + 1]
     else:
-        return f'{{"value":{{"text":{wire.quote(repr(value)[: limit + 1])},"json":{json}}}}}'
-    from . import preview
+        from . import preview
 
-    return f'{{"value":{{"text":{wire.quote(preview.head_of_repr(value, limit))}}},"cut":{cut}}}'
+        text = preview.head_of_repr(value, limit)
+    if type(value) not in PLAIN_TYPES:
+        from . import display
+
+        display.show_value(value, text)
+    return f'{{"value":{{"text":{wire.quote(text)}{rest}}}'

@@ -7,10 +7,14 @@ from _signal import SIG_DFL, SIGCHLD, signal  # type: ignore[import-not-found]
 
 from . import libc, wire
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def fork_worker(pipes: wire.Wire) -> bool:
+def fork_worker(pipes: wire.Wire, prepare: Callable[[], None] = lambda: None) -> bool:
     """Returns in the worker alone, and says whether its keeper adopts orphans."""
     adopts = libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
     signal(SIGCHLD, SIG_DFL)
@@ -19,6 +23,7 @@ def fork_worker(pipes: wire.Wire) -> bool:
         os.setpgid(0, 0)
         return adopts
     try:
+        prepare()
         os.close(pipes.stdin)
         while True:
             pid, status = os.wait()

@@ -6,12 +6,15 @@ import os
 import sys
 from os import _exit
 
-from . import cells, imports, interrupt, keeper, streams, tools, wire
+from . import cells, imports, interrupt, keeper, notebook, streams, tools, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+# The driver's modules that are in use.
+loaded = vars(sys.modules["_evalcell"])
 
 
 def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -> None:
@@ -22,6 +25,8 @@ def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -
     tools.install(pipes, config["max_result_bytes"])
     pipes.greet()
     while request := pipes.receive():
+        if "branch" in loaded and request["op"] != "fork":
+            loaded["branch"].dismiss()
         if request["op"] in ("run", "chore"):
             pipes.answer(request["id"], run(pipes, request, config["max_value_bytes"]))
         elif request["op"] in ("checkpoint", "fork"):
@@ -43,6 +48,7 @@ def prepare(pipes: wire.Wire) -> None:
     if folder and path.split(os.pathsep)[0] != folder:
         os.environ["PATH"] = folder + os.pathsep + path
     streams.renew()
+    notebook.install()
     interrupt.wrap_system(pipes)
     if sys.platform == "linux":
         imports.after("multiprocessing.context", default_to_fork)
@@ -113,8 +119,13 @@ def copy_process(pipes: wire.Wire, request: dict[str, Any], adopted: bool) -> No
     try:
         if not adopted:
             raise OSError("this Python has no ctypes, or the system has no subreapers")
-        from . import standby
+        if request["op"] == "fork":
+            from . import branch
 
-        (standby.fork_session if request["op"] == "fork" else standby.checkpoint)(pipes, request)
+            branch.fork_session(pipes, request)
+        else:
+            from . import standby
+
+            standby.checkpoint(pipes, request)
     except Exception as error:
         pipes.answer(request["id"], f'{{"error":{{"name":"OSError","message":{wire.quote(str(error))}}}}}')

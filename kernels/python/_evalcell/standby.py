@@ -1,13 +1,12 @@
-"""Copies of the worker: a standby that waits to take over, or the kernel of a forked session."""
+"""Copies of the worker, and the standby: one that waits to take over."""
 
 from __future__ import annotations
 
-import os
 import sys
 from _signal import SIG_BLOCK, SIG_SETMASK, SIGUSR1, pthread_sigmask, sigwait  # type: ignore[import-not-found]
 from os import _exit, close, fork, getpid, pipe, read, setpgid, waitpid, write
 
-from . import keeper, streams, wire
+from . import streams, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,43 +36,19 @@ class Heritage:
 
 def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
     """Returns in the worker at once, and in the standby if it takes over."""
+
+    def announce(pid: int) -> None:
+        pipes.send(f'{{"standby":{pid}}}')
+        pipes.answer(request["id"])
+
     heritage, mask = Heritage(), pthread_sigmask(SIG_BLOCK, [SIGUSR1])
     try:
         # A group of its own keeps it from signals that a cell sends to the worker's.
-        if is_standby := fork_twice(lambda: setpgid(0, 0), pipes, request["id"], "standby"):
+        if is_standby := fork_twice(lambda: setpgid(0, 0), announce):
             sigwait([SIGUSR1])
     finally:
         pthread_sigmask(SIG_SETMASK, mask)
     if is_standby:
-        heritage.take_up(pipes)
-
-
-def fork_session(pipes: wire.Wire, request: dict[str, Any]) -> None:
-    """Returns in this worker, and in the worker of the new kernel."""
-    heritage = Heritage()
-    ends: list[int] = []
-
-    def move_out() -> None:
-        os.setsid()
-        for end, copies in zip(ends, ([pipes.stdin], [pipes.stdout, 1], [pipes.stderr, 2])):
-            for copy in copies:
-                os.dup2(end, copy, inheritable=copy < 3)
-        if request["cwd"]:
-            os.chdir(request["cwd"])
-            os.environ["PWD"] = request["cwd"]
-
-    streams.flush()
-    try:
-        for name, mode in (("stdin", os.O_RDONLY), ("stdout", os.O_WRONLY), ("stderr", os.O_WRONLY)):
-            ends.append(os.open(f"{request['folder']}/{name}", mode))
-        is_fork = fork_twice(move_out, pipes, request["id"], "forked")
-    finally:
-        for end in ends:
-            close(end)
-    if is_fork:
-        pipes.marker = request["marker"].encode()
-        pipes.reset()
-        keeper.fork_worker(pipes)
         heritage.take_up(pipes)
 
 
@@ -83,10 +58,10 @@ def count_threads() -> int:
     return sum(not frame.f_code.co_filename.startswith("<evalcell ") for frame in frames)
 
 
-def fork_twice(settle: Callable[[], None], pipes: wire.Wire, request: int, role: str) -> bool:
+def fork_twice(settle: Callable[[], object], announce: Callable[[int], None]) -> bool:
     """Forks a child of the keeper, since one of the worker would make a cell's `os.wait()` hang.
 
-    True in that child. The worker tells the host of it, and answers the request.
+    True in that child, which has run `settle`. The worker calls `announce` with its id.
     """
     reader, writer = pipe()
     try:
@@ -99,20 +74,20 @@ def fork_twice(settle: Callable[[], None], pipes: wire.Wire, request: int, role:
         pid = read(reader, 32)
     finally:
         close(reader)
-    if pid:
-        pipes.send(f'{{"{role}":{int(pid)}}}')
-        pipes.answer(request)
     try:
-        # After the answer, since a large process is slow to exit.
-        waitpid(middle, 0)
-    except ChildProcessError:
-        pass  # The user ignores SIGCHLD.
-    if not pid:
-        raise OSError("fork failed")
+        if not pid:
+            raise OSError("fork failed")
+        announce(int(pid))
+    finally:
+        try:
+            # Only now, since a large process is slow to exit.
+            waitpid(middle, 0)
+        except ChildProcessError:
+            pass  # The user ignores SIGCHLD.
     return False
 
 
-def become_orphan(writer: int, settle: Callable[[], None]) -> None:
+def become_orphan(writer: int, settle: Callable[[], object]) -> None:
     is_settled = False
     try:
         if quiet_fork() == 0:

@@ -173,6 +173,7 @@ impl Channel {
                 Piece::Text(text) => self.output.push(Stream::Stdout, text),
                 Piece::Message(json) => match serde_json::from_slice(&json) {
                     Ok(Message::Done(id, reply)) if id == self.id => self.reply = Some(reply),
+                    Ok(Message::Display(bundle)) => self.output.push_display(bundle),
                     Ok(message) => return Some(Event::Message(message)),
                     Err(error) => return Some(Event::Broken(format!("a message that can't be read: {error}"))),
                 },

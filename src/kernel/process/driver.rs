@@ -26,15 +26,19 @@ macro_rules! python_modules {
 const PYTHON_MODULES: &[(&str, &str)] = python_modules![
     "__init__",
     "aio",
+    "branch",
     "calls",
     "cells",
+    "display",
     "errors",
     "imports",
     "interrupt",
     "keeper",
     "libc",
     "main",
+    "notebook",
     "plain",
+    "plots",
     "preview",
     "rebuild",
     "restore",
@@ -48,6 +52,7 @@ const PYTHON_MODULES: &[(&str, &str)] = python_modules![
 ];
 const NODE_MODULES: &[(&str, &str)] = js::modules![
     "cells",
+    "display",
     "plain",
     "tools",
     "process/bun",

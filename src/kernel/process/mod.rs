@@ -74,6 +74,7 @@ impl ProcessKernel {
             frame_bytes: frame::FRAME_BYTES,
             max_value_bytes: launch.max_value_bytes(),
             max_result_bytes: launch.options.max_result_bytes,
+            max_display_bytes: launch.options.max_display_bytes,
             max_memory_bytes: launch.max_memory_bytes(),
             control: listener.as_ref().map(rustix::fs::fstat).transpose()?.map(|stat| stat.st_ino.to_string()),
             modules: self.driver.modules().iter().map(|&(name, source)| (name.into(), source.into())).collect(),
@@ -88,7 +89,9 @@ impl ProcessKernel {
 
 /// A value goes as text and as JSON, and an escape takes up to six bytes.
 fn max_message(launch: &Launch) -> usize {
-    size(launch.max_value_bytes().max(launch.options.max_result_bytes).saturating_mul(12).saturating_add(32 << 20))
+    let options = &launch.options;
+    let largest = options.max_value_bytes.max(options.max_result_bytes).max(options.max_display_bytes / 4);
+    size(largest.saturating_mul(12).saturating_add(32 << 20))
 }
 
 #[async_trait]

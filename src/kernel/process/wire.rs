@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::js::Scripts;
 use crate::kernel::Reply;
 use crate::kernel::calls::{Call, Setup};
+use crate::outcome::Bundle;
 
 pub(crate) const VERSION: u32 = 1;
 
@@ -19,6 +20,7 @@ pub(crate) struct Boot<'a> {
     pub(crate) frame_bytes: usize,
     pub(crate) max_value_bytes: u64,
     pub(crate) max_result_bytes: u64,
+    pub(crate) max_display_bytes: u64,
     pub(crate) max_memory_bytes: Option<u64>,
     /// The inode of the pipe on descriptor 3, which a wrapper command may not have passed on.
     pub(crate) control: Option<String>,
@@ -72,6 +74,8 @@ pub(crate) enum Message {
     Done(u64, Box<Reply>),
     /// It is answered by a line of `kernel::calls::answer`, unless its cell is stopped first.
     Call(Call),
+    /// Null stands for one that was too large to send.
+    Display(Option<Bundle>),
     /// Python: this process waits to take over.
     Standby(i32),
     /// Python: this process leads the fork's Unix session.

@@ -220,7 +220,7 @@ impl<'js> Engine<'_, 'js> {
         let message =
             format!("QuickJS needed more memory than max_memory_bytes, which is {limit}; it holds {used} bytes now");
         if self.running.is_none() {
-            (self.shared.write)(Stream::Stderr, format!("A timer was stopped: {message}\n").as_bytes());
+            self.shared.sink.write(Stream::Stderr, format!("A timer was stopped: {message}\n").as_bytes());
         }
         let hint = if spent {
             "All variables are gone, since none was freed: hold less at once, or raise max_memory_bytes."

@@ -3,6 +3,7 @@
 mod engine;
 mod natives;
 mod raw;
+#[cfg(feature = "cli")]
 mod worker;
 
 use std::sync::atomic::Ordering::SeqCst;
@@ -15,13 +16,15 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use self::engine::{Command, Run, Work};
+#[cfg(feature = "cli")]
 pub use self::worker::run_worker;
 use crate::error::{Error, ErrorKind};
 use crate::js::{Columns, Notebook};
 use crate::kernel::calls::Briefing;
 use crate::kernel::{About, Capability, Exit, Instance, Job, Kernel, Launch, Reply};
-use crate::options::size;
-use crate::outcome::Stream;
+use crate::options::{Options, size};
+use crate::outcome::{Bundle, Stream};
+use crate::output::Output;
 
 const DEFAULT_MEMORY_BYTES: u64 = 256 << 20;
 /// How long a killed engine gets to end before its thread is left to itself.
@@ -33,7 +36,23 @@ static ABANDONED: AtomicUsize = AtomicUsize::new(0);
 
 pub(crate) struct QuickJs;
 
-type Writer = Box<dyn Fn(Stream, &[u8]) + Send + Sync>;
+/// Where an engine's output goes. Both methods may block.
+trait Sink: Send + Sync {
+    fn write(&self, stream: Stream, bytes: &[u8]);
+    /// `None` is one that was too large.
+    fn display(&self, bundle: Option<Bundle>);
+}
+
+impl Sink for Output {
+    fn write(&self, stream: Stream, bytes: &[u8]) {
+        self.blocking_write(stream, bytes);
+    }
+
+    fn display(&self, bundle: Option<Bundle>) {
+        self.push_display(bundle);
+        futures_executor::block_on(self.room());
+    }
+}
 
 /// What an instance shares with its thread.
 struct Shared {
@@ -42,7 +61,7 @@ struct Shared {
     dead: AtomicBool,
     /// Counted in [`ABANDONED`] until the thread drops its share.
     abandoned: AtomicBool,
-    write: Writer,
+    sink: Box<dyn Sink>,
     commands: mpsc::Sender<Command>,
     limits: Limits,
 }
@@ -51,14 +70,16 @@ struct Shared {
 struct Limits {
     value: u64,
     result: u64,
+    display: u64,
     memory: Option<u64>,
 }
 
 impl Limits {
-    fn new(value: u64, result: u64, max_memory_bytes: Option<u64>) -> Self {
+    fn new(value: u64, result: u64, display: u64, max_memory_bytes: Option<u64>) -> Self {
         Self {
             value,
             result,
+            display,
             memory: Some(max_memory_bytes.unwrap_or(DEFAULT_MEMORY_BYTES)).filter(|&bytes| bytes > 0),
         }
     }
@@ -111,24 +132,18 @@ impl Kernel for QuickJs {
             );
             return Err(Error::new(ErrorKind::TooMany, message));
         }
-        let output = launch.output().clone();
-        let write = Box::new(move |stream, bytes: &[u8]| output.blocking_write(stream, bytes));
-        Ok(Box::new(
-            Embedded::start(
-                write,
-                Limits::new(launch.max_value_bytes(), launch.options.max_result_bytes, launch.max_memory_bytes()),
-            )
-            .await?,
-        ))
+        let Options { max_value_bytes, max_result_bytes, max_display_bytes, max_memory_bytes, .. } = *launch.options;
+        let limits = Limits::new(max_value_bytes, max_result_bytes, max_display_bytes, max_memory_bytes);
+        Ok(Box::new(Embedded::start(Box::new(launch.output), limits).await?))
     }
 }
 
 impl Embedded {
-    async fn start(write: Writer, limits: Limits) -> Result<Self, Error> {
+    async fn start(sink: Box<dyn Sink>, limits: Limits) -> Result<Self, Error> {
         let [halt, dead, abandoned] = <[AtomicBool; 3]>::default();
         let ((commands, inbox), (ready, started), ended) =
             (mpsc::channel(), oneshot::channel(), CancellationToken::new());
-        let shared = Arc::new(Shared { halt, dead, abandoned, write, commands, limits });
+        let shared = Arc::new(Shared { halt, dead, abandoned, sink, commands, limits });
         // It is made first, so that the thread ends even if this future is dropped.
         let instance = Self {
             shared: shared.clone(),

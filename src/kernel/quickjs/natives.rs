@@ -20,6 +20,7 @@ use crate::outcome::Stream;
 
 const MODULES: &[(&str, &str)] = js::modules![
     "cells",
+    "display",
     "plain",
     "tools",
     "quickjs/clone",
@@ -88,6 +89,9 @@ pub(super) fn boot<'js>(
     }
     host.set("maxValueBytes", shared.limits.value)?;
     host.set("maxResultBytes", shared.limits.result)?;
+    host.set("maxDisplayBytes", shared.limits.display)?;
+    let shown = shared.clone();
+    offer!("display", move |json: String| shown.sink.display(serde_json::from_str(&json).ok()));
     let (caller, heap, calls) = (shared.clone(), heap.clone(), mailbox.clone());
     offer!("call", move |json: String| {
         let memory = Some((heap.used() as u64, caller.limits.memory));
@@ -101,7 +105,7 @@ pub(super) fn boot<'js>(
     offer!("write", move |descriptor: u8, text: rquickjs::String<'js>| {
         let stream = if descriptor == 1 { Stream::Stdout } else { Stream::Stderr };
         for part in text.to_cstring()?.as_bytes().chunks(WRITE_BYTES).take_while(|_| !shared.is_dead()) {
-            (shared.write)(stream, part);
+            shared.sink.write(stream, part);
         }
         Result::Ok(())
     });

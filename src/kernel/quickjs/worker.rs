@@ -9,12 +9,12 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::engine::Command;
-use super::{Embedded, Limits};
+use super::{Embedded, Limits, Sink};
 use crate::kernel::calls::{ANSWER_START, Call, CallResult, Deliver, Host};
 use crate::kernel::process::frame;
 use crate::kernel::process::wire::{self, Boot, Message, Op, Ready, Request};
 use crate::kernel::{Instance, Job, Reply};
-use crate::outcome::Stream;
+use crate::outcome::{Bundle, Stream};
 use std::sync::Arc;
 
 /// Serves as a QuickJS kernel on the standard streams, until the input ends.
@@ -29,13 +29,10 @@ pub async fn run_worker() -> io::Result<()> {
         io::stdin().lock().lines().map_while(Result::ok).try_for_each(|line| sender.blocking_send(line))
     });
     let boot: Boot<'_> = serde_json::from_str(&lines.recv().await.unwrap_or_default())?;
-    let write = Box::new(|stream, bytes: &[u8]| {
-        drop(write_all(if stream == Stream::Stdout { stdout() } else { stderr() }, bytes));
-    });
+    let limits =
+        Limits::new(boot.max_value_bytes, boot.max_result_bytes, boot.max_display_bytes, boot.max_memory_bytes);
     let mut instance =
-        Embedded::start(write, Limits::new(boot.max_value_bytes, boot.max_result_bytes, boot.max_memory_bytes))
-            .await
-            .map_err(io::Error::other)?;
+        Embedded::start(Box::new(Forward(boot.marker.clone())), limits).await.map_err(io::Error::other)?;
     let pid = rustix::process::getpid().as_raw_pid();
     let ready = Ready {
         wire: wire::VERSION,
@@ -96,7 +93,7 @@ pub async fn run_worker() -> io::Result<()> {
     }
 }
 
-/// Sends calls to the real host, whose answers come as lines of their own. It has the marker.
+/// Sends output and calls to the real host, whose answers come as lines of their own. It has the marker.
 #[derive(Debug)]
 struct Forward(String);
 
@@ -106,7 +103,19 @@ impl Host for Forward {
     }
 }
 
+impl Sink for Forward {
+    fn write(&self, stream: Stream, bytes: &[u8]) {
+        drop(write_all(if stream == Stream::Stdout { stdout() } else { stderr() }, bytes));
+    }
+
+    fn display(&self, bundle: Option<Bundle>) {
+        drop(send(stdout(), &self.0, &Message::Display(bundle)));
+    }
+}
+
 fn send(to: BorrowedFd<'_>, marker: &str, message: &impl Serialize) -> io::Result<()> {
+    // Two threads send, and the parts of their messages must not mix.
+    let _turn = io::stdout().lock();
     frame::encode(marker, &serde_json::to_vec(message)?).try_for_each(|frame| write_all(to, &frame))
 }
 

@@ -1,0 +1,105 @@
+"""`display`, and the rich forms of values, as MIME bundles."""
+
+from __future__ import annotations
+
+import sys
+from os import getpid
+
+from . import imports, interrupt, plain, preview, streams, tools
+
+with imports.Standard():
+    from binascii import b2a_base64
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+FORMS = {
+    "_repr_html_": "text/html",
+    "_repr_markdown_": "text/markdown",
+    "_repr_latex_": "text/latex",
+    "_repr_svg_": "image/svg+xml",
+    "_repr_png_": "image/png",
+    "_repr_jpeg_": "image/jpeg",
+    "_repr_json_": "application/json",
+    "_repr_javascript_": "application/javascript",
+    "_repr_pdf_": "application/pdf",
+}
+SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
+
+pipes = tools.pipes
+
+
+def show(value: object, raw: bool) -> None:
+    if raw:
+        if not isinstance(value, dict):
+            raise TypeError("a raw display is a dict from MIME types to data")
+        send(value)
+    elif own := getattr(type(value), "_ipython_display_", None):
+        own(value)
+    else:
+        bundle = rich_forms(value)
+        # An image's bytes say nothing as text.
+        if not bundle or not isinstance(value, (bytes, bytearray)):
+            bundle.setdefault("text/plain", preview.head_of_repr(value, pipes.limits["max_value_bytes"]))
+        send(bundle)
+
+
+def show_value(value: object, text: str) -> None:
+    """The bundle of a cell's value has the value's own text, by which a front can tell it."""
+    if bundle := rich_forms(value):
+        send({**bundle, "text/plain": text})
+
+
+def rich_forms(value: Any) -> dict[str, object]:
+    if isinstance(value, (bytes, bytearray)):
+        return {kind: value for start, kind in SIGNATURES.items() if value.startswith(start)}
+    if isinstance(value, getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
+        from . import plots
+
+        return plots.picture(value)
+    given = form(value, "_repr_mimebundle_", include=None, exclude=None)
+    bundle = dict(given) if isinstance(given, dict) else {}
+    for method, kind in FORMS.items():
+        if kind not in bundle and (data := form(value, method)) is not None:
+            bundle[kind] = data
+    return bundle
+
+
+def form(value: object, method: str, **options: object) -> object:
+    # Asking the class skips classes themselves, and objects that claim to have every attribute.
+    if not hasattr(type(value), method):
+        return None
+    try:
+        data = getattr(value, method)(**options)
+        # It may come with metadata.
+        data = data[0] if isinstance(data, tuple) and len(data) == 2 else data
+        plain.dumps({k: encode(v) for k, v in data.items()} if options and data else encode(data), 1 << 62)
+    except NotImplementedError:
+        return None
+    except Exception as error:
+        # The other forms still serve, and the cell has not failed.
+        cause = "its result is not plain data" if isinstance(error, plain.NotPlainError) else repr(error)
+        print(f"{type(value).__name__}.{method} failed: {cause:.500}", file=streams.files[2])
+        return None
+    return data
+
+
+def encode(data: object) -> object:
+    return b2a_base64(data, newline=False).decode() if isinstance(data, (bytes, bytearray)) else data
+
+
+def send(bundle: dict[Any, Any]) -> None:
+    if getpid() != pipes.owner[0]:
+        # The frames of two processes would be mixed up.
+        print(bundle.get("text/plain", "<a display from a forked process>"))
+        return
+    try:
+        json = plain.dumps({kind: encode(data) for kind, data in bundle.items()}, pipes.limits["max_display_bytes"])
+    except plain.TooLargeError:
+        json = "null"
+    except plain.NotPlainError:
+        raise TypeError("a display's keys are MIME types, and its values text, bytes or plain data") from None
+    streams.flush()
+    with interrupt.Deferred(pipes):
+        pipes.send(f'{{"display":{json}}}')

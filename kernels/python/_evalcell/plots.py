@@ -1,0 +1,76 @@
+"""Turns matplotlib's figures into displays, with no window. It loads when the user imports pyplot."""
+
+from __future__ import annotations
+
+import sys
+from _io import BytesIO  # type: ignore[import-not-found,unused-ignore]
+from functools import wraps
+
+from . import display
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# Models' APIs refuse much larger images.
+MAX_PIXELS = 4096
+
+last_shown: Any = None
+
+
+def install(pyplot: Any) -> None:
+    @wraps(pyplot.show)
+    def show(*_args: object, **_kwargs: object) -> None:
+        show_all(None)
+
+    @wraps(save := pyplot.savefig)
+    def savefig(*args: object, **kwargs: object) -> Any:
+        # A call such as `tight_layout` opens a blank figure when none is open.
+        if last_shown and (not pyplot.get_fignums() or is_blank(pyplot.gcf())):
+            pyplot.close()
+            return last_shown.savefig(*args, **kwargs)
+        return save(*args, **kwargs)
+
+    @wraps(pyplot.Figure.show)
+    def show_one(figure: Any, *_args: object, **_kwargs: object) -> None:
+        show_and_close(figure, None)
+
+    pyplot.show, pyplot.savefig, pyplot.Figure.show = show, savefig, show_one
+
+
+def is_blank(figure: Any) -> bool:
+    # The first child is its background.
+    return len(figure.get_children()) < 2
+
+
+def picture(figure: Any) -> dict[str, object]:
+    if is_blank(figure):
+        return {}
+    file, dpi = BytesIO(), min(figure.dpi, MAX_PIXELS / max(figure.get_size_inches()))
+    figure.savefig(file, format="png", dpi=dpi, bbox_inches="tight")
+    return {"image/png": file.getvalue()}
+
+
+def show_all(value: object) -> None:
+    """`value` is the cell's, which has been displayed already."""
+    managers = sys.modules["matplotlib._pylab_helpers"].Gcf.get_all_fig_managers()
+    failure = None
+    for manager in sorted(managers, key=lambda manager: manager.num):
+        try:
+            show_and_close(manager.canvas.figure, value)
+        except Exception as error:
+            failure = failure or error
+    if failure:
+        raise failure
+
+
+def show_and_close(figure: Any, value: object) -> None:
+    global last_shown
+    try:
+        if figure is not value:
+            display.show(figure, False)
+    finally:
+        # One that can't be drawn would fail every later cell.
+        sys.modules["matplotlib.pyplot"].close(figure)
+    if not is_blank(figure):
+        last_shown = figure

@@ -1,0 +1,231 @@
+//! An outcome as text for a model: the fewest characters that tell the truth.
+
+mod terminal;
+mod traceback;
+
+use serde_json::Value;
+
+use crate::outcome::{Bundle, CallStatus, CellError, Outcome, State, Status};
+
+const MAX_CHARACTERS: usize = 30_000;
+/// For each part that a flood of output must not push out.
+const MAX_ERROR_CHARACTERS: usize = 3_000;
+const MAX_REMARK_CHARACTERS: usize = 1_500;
+
+impl Outcome {
+    /// Text for a model, of at most 30,000 characters, with no colour codes or overwritten lines.
+    ///
+    /// A value alone is just its text. A cut never removes the error, a loss of state or the tool calls.
+    /// An image is only named: pass it on from [`displays`](Self::displays).
+    pub fn render(&self) -> String {
+        let lost = self.restarted.as_ref().map(|restarted| {
+            cut(
+                &format!("[All earlier variables were lost before this cell: {}]", restarted.reason),
+                MAX_REMARK_CHARACTERS,
+            )
+        });
+        let after: Vec<_> = self.error.iter().map(|error| self.failure(error)).chain(self.remarks()).collect();
+        let fixed: usize = lost.iter().chain(&after).map(|part| length(part) + 1).sum();
+        let mut body = self.body();
+        if let (Some(value), true) = (body.last_mut().filter(|_| self.value.is_some()), !self.is_value_alone()) {
+            value.0 = "=> ";
+        }
+        body.retain(|(_, text)| !text.is_empty());
+        let labels: usize = body.iter().map(|(label, _)| label.len() + 1).sum();
+        let share = fair_share(body.iter().map(|(_, text)| length(text)), MAX_CHARACTERS - fixed - labels);
+        let body = body.iter().map(|(label, text)| format!("{label}{}", cut(text, share)));
+        let parts: Vec<_> = lost.into_iter().chain(body).chain(after).collect();
+        if parts.is_empty() { "(no output)".into() } else { parts.join("\n") }
+    }
+
+    fn is_value_alone(&self) -> bool {
+        [&self.background, &self.stdout, &self.stderr, &self.displayed()].iter().all(|text| text.is_empty())
+    }
+
+    /// The parts that may be cut, each with its label. The value is the last.
+    fn body(&self) -> Vec<(&'static str, String)> {
+        let value = self.value.as_ref().map_or("", |value| &value.text);
+        let stdout = if self.background.trim().is_empty() { "" } else { "[stdout]\n" };
+        let parts = [
+            ("[before this cell]\n", &*self.background),
+            (stdout, &self.stdout),
+            ("[stderr]\n", &self.stderr),
+            ("", &self.displayed()),
+            ("", value),
+        ];
+        parts.into_iter().map(|(label, text)| (label, terminal::as_seen(text))).collect()
+    }
+
+    fn displayed(&self) -> String {
+        let own = self.value_display();
+        let shown = self.displays.iter().enumerate().map(|(index, bundle)| describe(bundle, own == Some(index)));
+        shown.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Which of the [`displays`](Self::displays) holds the rich forms of the value, if any does.
+    pub fn value_display(&self) -> Option<usize> {
+        let value = self.value.as_ref()?;
+        self.displays.iter().rposition(|bundle| {
+            let text = bundle.get("text/plain").and_then(Value::as_str);
+            bundle.len() > 1
+                && text.is_some_and(|text| {
+                    text == value.text || (self.omitted.value > 0 && text.len() as u64 >= self.omitted.value)
+                })
+        })
+    }
+
+    fn failure(&self, error: &CellError) -> String {
+        let heading = terminal::as_seen(format!("{}: {}", error.name, error.message).trim_end_matches([':', ' ']));
+        let frames = traceback::fold(&terminal::as_seen(error.traceback.as_deref().unwrap_or_default()));
+        let mut lines = vec![cut(&frames, MAX_ERROR_CHARACTERS)];
+        if self.status != Status::Error || !lines[0].contains(heading.trim()) {
+            lines.push(cut(&heading, MAX_ERROR_CHARACTERS));
+        }
+        // The host's own hints begin with the state.
+        let hint = error.hint.as_deref().unwrap_or_default();
+        match self.state {
+            State::Lost if !hint.contains("gone") => lines.push("[All variables are gone.]".into()),
+            State::RolledBack => {
+                lines.push("[Rolled back: variables are as before this cell. Files keep its changes.]".into());
+            }
+            _ => {}
+        }
+        let hint = hint.replace("The variables are as they were before this cell.", "").replace(": see `calls`", "");
+        lines.push(cut(&terminal::as_seen(hint.trim()), MAX_REMARK_CHARACTERS));
+        lines.retain(|line| !line.is_empty());
+        lines.join("\n")
+    }
+
+    fn remarks(&self) -> impl Iterator<Item = String> {
+        let lost = (self.state == State::Lost && self.error.is_none()).then(|| "All variables are gone.".to_owned());
+        let finish = self.finish.as_ref().map(|finish| {
+            format!(
+                "Finished: {}({})",
+                finish.name,
+                finish.args.iter().map(Value::to_string).collect::<Vec<_>>().join(", ")
+            )
+        });
+        let files = self.spill.iter().flat_map(|spill| [("stdout", &spill.stdout), ("stderr", &spill.stderr)]);
+        let files = files.filter_map(|(name, path)| Some(format!("Full {name}: {}", path.as_ref()?.display())));
+        let remarks =
+            lost.into_iter().chain(finish).chain([self.notes.join(" ")]).chain(files).chain([self.call_summary()]);
+        remarks
+            .filter(|text| !text.is_empty())
+            .map(|text| format!("[{}]", cut(&terminal::as_seen(&text), MAX_REMARK_CHARACTERS)))
+    }
+
+    /// Which calls took effect, counted by tool.
+    fn call_summary(&self) -> String {
+        let fates = [
+            (CallStatus::Ok, "done"),
+            (CallStatus::Failed, "failed"),
+            (CallStatus::Unsettled, "effect unknown"),
+            (CallStatus::Refused, "not run"),
+        ];
+        let groups = fates.into_iter().filter_map(|(status, fate)| {
+            let mut counts = std::collections::BTreeMap::new();
+            for call in self.calls.iter().filter(|call| call.status == status) {
+                *counts.entry(&call.name).or_insert(0) += 1;
+            }
+            let names = counts
+                .iter()
+                .map(|(name, count)| if *count == 1 { (*name).clone() } else { format!("{name} x{count}") });
+            let names = cut(&names.collect::<Vec<_>>().join(", "), MAX_REMARK_CHARACTERS / 5).replace('\n', " ");
+            (!counts.is_empty()).then(|| format!("{fate}: {names}"))
+        });
+        let groups: Vec<_> = groups.collect();
+        if groups.is_empty() { String::new() } else { format!("Tool calls {}", groups.join("; ")) }
+    }
+}
+
+/// The most readable form of a display. The value's own needs no second text.
+fn describe(bundle: &Bundle, is_value: bool) -> String {
+    let text = |kind| bundle.get(kind).map(|data| data.as_str().map_or_else(|| data.to_string(), str::to_owned));
+    if let Some(kind) = bundle.keys().find(|kind| kind.starts_with("image/")) {
+        return format!("[{kind:.40}]");
+    }
+    // Such as `<IPython.core.display.HTML object>`.
+    let plain =
+        text("text/plain").filter(|text| !(text.starts_with('<') && text.contains(" object")) || bundle.len() == 1);
+    match plain {
+        Some(_) if is_value => String::new(),
+        Some(plain) => plain,
+        None => ["text/markdown", "text/latex", "application/json", "text/html"]
+            .into_iter()
+            .find_map(text)
+            .unwrap_or_else(|| format!("[{:.200}]", bundle.keys().map(String::as_str).collect::<Vec<_>>().join(", "))),
+    }
+}
+
+fn length(text: &str) -> usize {
+    text.chars().count()
+}
+
+/// The most that any one part may have, when short parts leave their room to long ones.
+fn fair_share(lengths: impl Iterator<Item = usize>, mut room: usize) -> usize {
+    let mut lengths: Vec<_> = lengths.collect();
+    lengths.sort_unstable();
+    for (index, &length) in lengths.iter().enumerate() {
+        let share = room / (lengths.len() - index);
+        if length > share {
+            return share;
+        }
+        room -= length;
+    }
+    usize::MAX
+}
+
+/// Keeps the head and the tail, within `limit` characters with the mark between them.
+fn cut(text: &str, limit: usize) -> String {
+    const MARK_CHARACTERS: usize = 48;
+    let length = length(text);
+    if length <= limit {
+        return text.into();
+    }
+    let half = limit.saturating_sub(MARK_CHARACTERS) / 2;
+    let offset = |count| text.char_indices().nth(count).map_or(text.len(), |(offset, _)| offset);
+    format!(
+        "{}\n[... {} characters cut ...]\n{}",
+        &text[..offset(half)],
+        length - 2 * half,
+        &text[offset(length - half)..]
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::outcome::{CallRecord, Finish, Restarted, Spill};
+
+    proptest! {
+        #![proptest_config(crate::seeded(48))]
+
+        #[test]
+        fn no_flood_pushes_out_the_error_the_loss_or_the_calls(sizes in prop::array::uniform8(prop_oneof![0..50usize, 0..40_000usize])) {
+            let [a, b, c, d, e, f, g, h] = sizes.map(|size| "é".repeat(size));
+            let call = |index| CallRecord { name: format!("send{index}"), status: CallStatus::Ok, kind: None, message: None, duration_ms: 0.0 };
+            let outcome = Outcome {
+                status: Status::Crashed,
+                state: State::Lost,
+                restarted: Some(Restarted { reason: a.clone() }),
+                background: a,
+                stdout: b,
+                stderr: c,
+                value: Some(crate::Value::new(d)),
+                error: Some(CellError { traceback: Some(e), hint: Some(f.clone()), ..CellError::new("KernelDied", format!("the cause {f}")) }),
+                notes: vec![g.clone()],
+                finish: Some(Finish { name: g, args: Vec::new() }),
+                spill: Some(Spill { stdout: Some(h.clone().into()), stderr: Some(h.into()) }),
+                calls: (0..=(sizes[0] % 300)).map(call).collect(),
+                ..Outcome::default()
+            };
+            let text = outcome.render();
+            prop_assert!(length(&text) <= MAX_CHARACTERS);
+            for needed in ["KernelDied: the cause", "were lost before", "are gone", "done: send0"] {
+                prop_assert!(text.contains(needed), "{}", needed);
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The two ends of a conversation, as descriptors that never block.
+//!
+//! A thread for each would cost two wake-ups a request, which is more than a small cell takes.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixStream;
+use std::thread::JoinHandle;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::net::{RecvFlags, SendFlags};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+pub struct End {
+    pub descriptor: AsyncFd<OwnedFd>,
+    is_socket: bool,
+}
+
+impl End {
+    #[allow(unsafe_code)]
+    fn new(descriptor: OwnedFd, is_socket: bool, interest: Interest) -> io::Result<Self> {
+        // SAFETY: an `OwnedFd` stays open, and the same, for as long as its owner lives.
+        Ok(Self { descriptor: unsafe { AsyncFd::register_with_interest(descriptor, interest) }?, is_socket })
+    }
+
+    /// The reading and the writing end of a socket.
+    pub fn both(socket: OwnedFd) -> io::Result<(Self, Self)> {
+        Ok((Self::new(socket.try_clone()?, true, Interest::READABLE)?, Self::new(socket, true, Interest::WRITABLE)?))
+    }
+
+    pub fn stdin() -> io::Result<Self> {
+        Ok(Self::standard(io::stdin(), Interest::READABLE)?.0)
+    }
+
+    /// With a thread, if there is one, that ends when the end has been dropped and all is written.
+    pub fn stdout() -> io::Result<(Self, Option<JoinHandle<()>>)> {
+        Self::standard(io::stdout(), Interest::WRITABLE)
+    }
+
+    /// Other programs share a standard stream's flags, so it can't simply be made non-blocking.
+    fn standard(stream: impl AsFd, interest: Interest) -> io::Result<(Self, Option<JoinHandle<()>>)> {
+        let file = File::from(stream.as_fd().try_clone_to_owned()?);
+        let kind = file.metadata()?.file_type();
+        if kind.is_socket() {
+            return Ok((Self::new(file.into(), true, interest)?, None));
+        }
+        let access = if interest.is_readable() { OFlags::RDONLY } else { OFlags::WRONLY };
+        let (path, flags) =
+            (format!("/proc/self/fd/{}", file.as_raw_fd()), access | OFlags::NONBLOCK | OFlags::CLOEXEC);
+        if let Some(Ok(own)) = kind.is_fifo().then(|| rustix::fs::open(path, flags, Mode::empty())) {
+            return Ok((Self::new(own, false, interest)?, None));
+        }
+        let (ours, theirs) = UnixStream::pair()?;
+        let thread =
+            std::thread::spawn(move || if interest.is_readable() { pump(file, theirs) } else { pump(theirs, file) });
+        Ok((Self::new(ours.into(), true, interest)?, Some(thread)))
+    }
+
+    /// Appends to the spare room of `buffer`.
+    pub fn read(&self, buffer: &mut Vec<u8>) -> rustix::io::Result<usize> {
+        let room = rustix::buffer::spare_capacity(buffer);
+        if self.is_socket {
+            Ok(rustix::net::recv(&self.descriptor, room, RecvFlags::DONTWAIT)?.0)
+        } else {
+            rustix::io::read(&self.descriptor, room)
+        }
+    }
+
+    pub fn write(&self, bytes: &[u8]) -> rustix::io::Result<usize> {
+        if self.is_socket {
+            rustix::net::send(&self.descriptor, bytes, SendFlags::DONTWAIT)
+        } else {
+            rustix::io::write(&self.descriptor, bytes)
+        }
+    }
+}
+
+fn pump(mut from: impl Read, mut to: impl Write) {
+    // A failure closes the socket, which is how the other side hears of it.
+    let _ = io::copy(&mut from, &mut to);
+}

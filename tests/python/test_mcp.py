@@ -1,0 +1,154 @@
+"""`evalcell mcp`, driven by the official SDK's client."""
+
+import asyncio
+import base64
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+# It waits for the test, so that no step depends on a clock.
+LONG = "import os, time\nprint('begun')\nwhile not os.path.exists('go'): time.sleep(0.01)\nprint('ended')\n7"
+
+
+def drive(program, job, *flags, mode="auto"):
+    async def run():
+        server = StdioServerParameters(command=program, args=["mcp", *flags], env=dict(os.environ))
+        async with Client(server, mode=mode) as client:
+
+            async def call(tool, failing=False, progress=None, **arguments):
+                result = await client.call_tool(tool, {"lang": "python", **arguments}, progress_callback=progress)
+                assert bool(result.is_error) == failing, result
+                assert result.structured_content is None
+                call.images = [base64.b64decode(block.data) for block in result.content[1:]]
+                return result.content[0].text
+
+            await asyncio.wait_for(job(client, call), 100)
+
+    asyncio.run(run())
+
+
+async def until_begun(call, text):
+    while "begun" not in text:
+        text += await call("wait", wait_ms=20)
+    return text
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_a_whole_job(program, mode):
+    Path("sales.csv").write_text("month,sales\n1,10\n2,30\n3,20\n")
+
+    async def job(client, call):
+        assert await call("eval", code="import pandas as pd\ndf = pd.read_csv('sales.csv')\ndf.shape") == "(3, 2)"
+        assert await call("eval", code="df.plot(x='month', y='sales', title='Sales');") == "[image/png]"
+        assert [image[:4] for image in call.images] == [b"\x89PNG"]
+        Path("plot.png").write_bytes(call.images[0])
+
+        mistyped = await call("eval", failing=True, code="df['sale'].sum()")
+        assert "KeyError: 'sale'" in mistyped
+        assert "df['sale'].sum()" in mistyped
+        assert len(mistyped) < 300
+
+        crashed = await call("eval", failing=True, code="df = None; import ctypes; ctypes.string_at(0)")
+        assert "SIGSEGV" in crashed
+        assert "Rolled back" in crashed
+        assert await call("eval", code="int(df.sales.sum())") == "60"
+
+        assert "Still running" in await until_begun(call, await call("eval", code=LONG, wait_ms=0))
+        assert "still running" in await call("inspect", failing=True)
+        Path("go").touch()
+        assert await call("wait") == "ended\n=> 7"
+        assert "No python cell" in await call("wait")
+        assert "df: DataFrame" in await call("inspect")
+        await call("reset")
+        assert await call("inspect") == "No variables."
+
+    drive(program, job, mode=mode)
+
+
+def test_progress_comes_and_a_cancelled_request_stops_its_cell(program):
+    async def job(client, call):
+        begun = asyncio.Event()
+
+        async def progress(done, total, message):
+            if message == "begun":
+                begun.set()
+
+        request = asyncio.ensure_future(call("eval", code="n = 1\n" + LONG, progress=progress))
+        await begun.wait()
+        request.cancel()
+        after = await call("eval", code="n + 1")
+        assert re.search(r"earlier cell.*Cancelled.*latest cell:\]\n2$", after, re.DOTALL)
+
+    drive(program, job)
+
+
+def test_a_cell_queues_behind_a_running_one_and_interrupt_stops_both(program):
+    async def job(client, call):
+        await until_begun(call, await call("eval", code=LONG, wait_ms=0))
+        assert "Queued" in await call("eval", lang="py", code="n = 1", wait_ms=0)
+        assert await call("eval", code="'n' in dir()", session="other") == "False"
+        assert "before it ran" in await call("interrupt", failing=True)
+        assert await call("eval", code="'n' in dir(), inputs", inputs={"a": 1}) == "(False, {'a': 1})"
+
+    drive(program, job)
+
+
+def test_a_flood_is_cut_and_its_file_is_named(program):
+    async def job(client, call):
+        text = await call("eval", code="for n in range(100000): print(n)")
+        assert len(text) <= 30000
+        assert Path(re.search(r"Full stdout: (.*)\]", text)[1]).read_text().split() == list(map(str, range(100000)))
+
+    drive(program, job)
+
+
+def test_a_mistake_is_a_result_that_names_the_cure(program):
+    async def job(client, call):
+        assert "quickjs" in await call("eval", failing=True, lang="cobol", code="1")
+        assert "`code`" in await call("eval", failing=True)
+        assert "unknown field `sandbox`" in await call("eval", failing=True, code="1", sandbox=None)
+
+    drive(program, job)
+
+
+def test_descriptions_name_the_present_kernels_and_a_gateways_tools(program):
+    server = {"command": sys.executable, "args": [str(Path(__file__).parents[1] / "suite/mcp_server.py")]}
+    Path("servers.json").write_text(json.dumps({"mcpServers": {"shop": server}}))
+
+    async def job(client, call):
+        tools = (await client.list_tools()).tools
+        assert [tool.name for tool in tools] == ["eval", "wait", "interrupt", "inspect", "reset"]
+        assert "bun" not in tools[0].model_dump_json()
+        assert "python" in tools[0].input_schema["properties"]["lang"]["enum"]
+        assert "tools.shop.add(" in tools[0].description
+        text = await call("eval", lang="js", code="await tools.shop.add({a: 40, b: 2})")
+        assert "42" in text
+        assert text.endswith("[Tool calls done: shop.add]")
+
+    drive(program, job, "--mcp-config", "servers.json", "--bun", "/nowhere/missing")
+
+
+def test_the_oldest_revision_is_served_and_the_end_of_input_stops_a_cell(program):
+    hello = {"protocolVersion": "2024-11-05", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    cells = ["import os; os.write(1, b'raw\\n')", "while True: pass"]
+    calls = [{"name": "eval", "arguments": {"lang": "python", "code": code, "wait_ms": 10**9}} for code in cells]
+    with subprocess.Popen([program, "mcp"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+
+        def send(**message):
+            print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
+
+        send(id=0, method="initialize", params=hello)
+        assert json.loads(server.stdout.readline())["result"]["protocolVersion"] == "2024-11-05"
+        send(method="notifications/initialized")
+        send(id=1, method="tools/call", params=calls[0])
+        assert json.loads(server.stdout.readline())["result"]["content"][0]["text"] == "raw\n=> 4"
+        send(id=2, method="tools/call", params=calls[1])
+        rest = server.communicate(timeout=60)[0]
+    assert server.returncode == 0
+    assert all(json.loads(line)["jsonrpc"] == "2.0" for line in rest.splitlines())

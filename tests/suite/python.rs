@@ -1,0 +1,23 @@
+//! The tests whose client is written in Python. Each runs one file of `tests/python` under pytest.
+
+use std::process::Command;
+
+use libtest_mimic::Trial;
+
+use crate::support::PROGRAM;
+
+const FILES: &[(&str, &str)] = &[("mcp", "python+pytest+mcp+pandas+matplotlib")];
+
+pub fn all() -> Vec<Trial> {
+    let trial = |&(name, needs): &(&'static str, &str)| {
+        crate::trial("python", name, Some(needs), move || {
+            let mut pytest = Command::new("python3");
+            pytest
+                .args(["-m", "pytest", "-q", &format!("tests/python/test_{name}.py")])
+                .env("EVALCELL_PROGRAM", PROGRAM);
+            let ran = pytest.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
+            assert!(ran.status.success(), "{}", String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()));
+        })
+    };
+    FILES.iter().map(trial).collect()
+}
