@@ -2,12 +2,16 @@
 //!
 //! Run it with `cargo bench --bench cells`. It exits with 1 if a target is missed.
 
+mod common;
+
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, ExitCode, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use evalcell::{Cell, KernelOptions, Options, Registry, Session, State, Status};
+
+use crate::common::{Samples, add};
 
 const STARTS: usize = 15;
 const ROUNDS: u64 = 20;
@@ -40,28 +44,6 @@ impl Bare {
 impl Drop for Bare {
     fn drop(&mut self) {
         self.0.wait().unwrap();
-    }
-}
-
-async fn add(session: &Session, kernel: &str, n: u64) {
-    let outcome = session.eval(Cell::new(kernel, format!("{n} + 1"))).await.unwrap();
-    assert_eq!(outcome.value.unwrap().json.unwrap(), n + 1);
-}
-
-#[derive(Default)]
-struct Samples(Vec<Duration>);
-
-impl Samples {
-    async fn time<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let started = Instant::now();
-        let done = work.await;
-        self.0.push(started.elapsed());
-        done
-    }
-
-    fn median_ms(&mut self) -> f64 {
-        self.0.sort();
-        self.0.get(self.0.len() / 2).map_or(f64::NAN, |time| time.as_secs_f64() * 1e3)
     }
 }
 
@@ -123,11 +105,7 @@ async fn lateness(session: &Session, kernel: &str) -> (f64, f64) {
 
 /// How many MiB the host's peak memory grows while a cell prints 1 GB.
 async fn flood_growth(session: &Session, kernel: &str) -> f64 {
-    let mib = |name| {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<f64>().ok()).unwrap()
-            / 1024.0
-    };
+    let mib = |name| common::status_bytes("self", name) / 1024.0 / 1024.0;
     let code = match kernel {
         "python" => "for _ in range(10000): print('x' * 100000, end='')",
         // It has no way to print without a line end.
@@ -144,6 +122,15 @@ async fn flood_growth(session: &Session, kernel: &str) -> f64 {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
+    if std::env::args().any(|arg| arg == "warm-quickjs") {
+        // For the comparison with the peers.
+        let (session, mut warm) = (Registry::new().open(Options::new()).await.unwrap(), Samples::default());
+        for n in 0..ROUNDS * CELLS {
+            warm.time(add(&session, "quickjs", n)).await;
+        }
+        println!("{}", warm.median_ms());
+        return ExitCode::SUCCESS;
+    }
     let mut kernels = Registry::new().open(Options::new()).await.unwrap().kernels().await;
     kernels.retain(|kernel| kernel.reason.as_ref().inspect(|reason| println!("skipped: {reason}")).is_none());
     // Both sides run the real interpreter, not a shim in front of it.
@@ -157,7 +144,7 @@ async fn main() -> ExitCode {
     );
     for kernel in &kernels {
         let ratio = costs(&kernel.name, kernel.path.as_deref(), &options).await;
-        met &= kernel.name != "python" || ratio <= 10.0;
+        met &= kernel.name == "quickjs" || ratio <= 2.5;
     }
     println!(
         "\n| Kernel | Answer after the deadline, ms | Longest | Host's growth for 1 GB of output, MiB |\n|---|--:|--:|--:|"
@@ -171,7 +158,7 @@ async fn main() -> ExitCode {
         met &= median <= 20.0 && growth < 16.0;
     }
     println!(
-        "\nTargets (warm Python within 10 times the pipe, answer within 20 ms, growth under 16 MiB): {}",
+        "\nTargets (a warm cell within 2.5 times the pipe, answer within 20 ms, growth under 16 MiB): {}",
         if met { "met" } else { "MISSED" }
     );
     ExitCode::from(u8::from(!met))

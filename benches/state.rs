@@ -2,6 +2,8 @@
 //!
 //! Run it with `cargo bench --bench state`. It exits with 1 if a target is missed.
 
+mod common;
+
 use std::fs;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -73,19 +75,11 @@ async fn head_start() -> bool {
 /// The seconds that a snapshot of this many MB takes, and the extra memory of host and kernel over its size.
 async fn snapshot(megabytes: u32) -> (f64, f64) {
     let session = started(&format!("rows = [str(n).ljust(1000) for n in range({megabytes} * 1000)]")).await;
-    let folders = ["/proc/self".to_owned(), format!("/proc/{}", session.running()[0].pid.unwrap())];
-    let bytes = |name| {
-        let kib = |folder| {
-            fs::read_to_string(format!("{folder}/status"))
-                .unwrap()
-                .lines()
-                .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<f64>().ok())
-        };
-        folders.iter().map(|folder| kib(folder).unwrap() * 1024.0).sum::<f64>()
-    };
-    for folder in &folders {
+    let processes = ["self".to_owned(), session.running()[0].pid.unwrap().to_string()];
+    let bytes = |name| processes.iter().map(|process| common::status_bytes(process, name)).sum::<f64>();
+    for process in &processes {
         // This sets the peak back to the present size.
-        fs::write(format!("{folder}/clear_refs"), "5").unwrap();
+        fs::write(format!("/proc/{process}/clear_refs"), "5").unwrap();
     }
     let (before, clock) = (bytes("VmRSS:"), Instant::now());
     assert_eq!(session.snapshot("python").await.unwrap().saved(), ["rows"]);

@@ -1,22 +1,20 @@
 // Runs rewritten cells, the same way in every engine. `src/js/rewrite.rs` makes their scripts.
 'use strict';
 
+const errors = require('./errors.js');
 const { TOO_LARGE, quote, toJson } = require('./plain.js');
 const { createTools } = require('./tools.js');
 
 // Taken now, so that a cell's patches and names can't reach them.
 const { Error, Map, Promise, Set, String, Symbol, SyntaxError } = globalThis;
-const { defineProperty, getOwnPropertyDescriptor, getPrototypeOf } = Object;
+const { defineProperty, getOwnPropertyDescriptor } = Object;
 const { apply } = Reflect;
+const { isSafeInteger } = Number;
 const { isView } = ArrayBuffer;
 const { then } = Promise.prototype;
 const { slice } = String.prototype;
 const resolved = Promise.resolve.bind(Promise);
 const global = /** @type {Record<string, unknown>} */ (globalThis);
-
-// The host cuts each text to 16 KiB. This only keeps a huge one off the wire.
-const MAX_ERROR_LENGTH = 1 << 16;
-const MAX_CAUSES = 5;
 
 /**
  * @typedef {object} Engine
@@ -59,30 +57,6 @@ const declared = new Set();
 
 /** Thrown to unwind a cell that has already ended. */
 const ENDED = new Error('the cell has ended');
-
-/** @param {string} text */
-function clip(text) {
-  const half = MAX_ERROR_LENGTH / 2;
-  return text.length <= MAX_ERROR_LENGTH ? text : apply(slice, text, [0, half]) + apply(slice, text, [-half]);
-}
-
-/**
- * The lines of a stack that are frames. The message above them may hold anything.
- * @param {any} error
- */
-function frames(error) {
-  /** @type {string} */
-  const stack = typeof error?.stack === 'string' ? error.stack : '';
-  const heading = typeof error?.message === 'string' && error.message ? stack.indexOf(`: ${error.message}\n`) : -1;
-  const lines = stack.slice(heading < 0 ? 0 : heading + error.message.length).split('\n');
-  const found = lines.filter((line) => line.startsWith('    at '));
-  // QuickJS begins with the constructors of an error's own classes, where nothing went wrong.
-  const makers = [];
-  for (let maker = error?.constructor; maker?.prototype instanceof Error; maker = getPrototypeOf(maker))
-    makers.push(`    at ${maker.name} (`);
-  while (makers.length && found[0]?.startsWith(makers.pop() ?? '')) found.shift();
-  return found.map((line) => `${line}\n`).join('');
-}
 
 /** @param {string[]} names */
 function checkNames(names) {
@@ -160,7 +134,10 @@ function createCells(engine) {
 
   /** The running cell never resumes, and makes no reply. */
   function stop() {
-    if (current) [current.live, current.open, current.reply] = [false, false, undefined];
+    if (current) {
+      current.live = current.open = false;
+      current.reply = undefined;
+    }
     tools.drop();
   }
 
@@ -192,6 +169,8 @@ function createCells(engine) {
   /** @param {unknown} value */
   function present(value) {
     if (value === undefined) return '{}';
+    // The most common value is not worth the inspector. Zero may be negative.
+    if (value !== 0 && isSafeInteger(value)) return `{"value":{"text":"${value}","json":${value}}}`;
     const json = toJson(value, engine.maxValueBytes);
     const shown = apply(slice, engine.inspect(value), [0, engine.maxValueBytes + 2]);
     if (isView(value)) {
@@ -205,37 +184,10 @@ function createCells(engine) {
       : `{"value":{"text":${text}},"cut":${json === TOO_LARGE}}`;
   }
 
-  /** @param {any} thrown */
-  function heading(thrown) {
-    if (typeof thrown?.message === 'string' && typeof thrown.name === 'string') {
-      // A subclass that sets no name is better known by its class.
-      const name = thrown.name === 'Error' && thrown instanceof Error ? thrown.constructor?.name : undefined;
-      return { name: typeof name === 'string' && name ? name : thrown.name, message: thrown.message };
-    }
-    return { name: 'Error', message: typeof thrown === 'string' ? thrown : engine.inspect(thrown) };
-  }
-
-  /** @type {(run: Run, thrown: any) => string} */
+  /** @type {(run: Run, thrown: unknown) => string} */
   function describe(run, thrown) {
-    let [name, message, stack, hint] = ['Error', 'the thrown value could not be described', '', ''];
-    try {
-      ({ name, message } = heading(thrown));
-      stack = frames(thrown);
-      for (
-        let cause = thrown?.cause, count = 0;
-        cause !== undefined && count < MAX_CAUSES;
-        cause = cause?.cause, count++
-      ) {
-        const about = heading(cause);
-        stack += `Caused by: ${about.name}: ${clip(about.message)}\n${frames(cause)}`;
-      }
-      hint = engine.hint(thrown) ?? '';
-    } catch {
-      // What was found so far will do.
-    }
     const at = run.blamed && run.blamed.error === thrown ? run.blamed.at : (run.lastAt ?? null);
-    const texts = `"name":${quote(clip(name))},"message":${quote(clip(message))},"traceback":${quote(clip(stack))}`;
-    return `{"error":{${texts},"hint":${hint ? quote(hint) : null}},"raised_at":${at}}`;
+    return errors.describe(engine, thrown, at);
   }
 
   /** @type {(run: Run, reply: () => string) => void} */
@@ -248,7 +200,8 @@ function createCells(engine) {
       json = describe(run, thrown);
     }
     if (!run.live) return;
-    [run.live, run.reply] = [false, json];
+    run.live = false;
+    run.reply = json;
     replyWhenIdle(run);
   }
 

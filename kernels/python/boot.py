@@ -13,6 +13,7 @@ def boot() -> None:
     user_path = [entry for entry in sys.path if entry]
     sys.path[:] = [entry for entry in user_path if entry.startswith(os.path.dirname(os.__file__))] + user_path
     from _json import make_scanner
+    from marshal import loads
 
     hooks = dict.fromkeys(["object_hook", "object_pairs_hook", "parse_constant"])
     scan = make_scanner(type("Decoder", (), dict(hooks, strict=True, parse_float=float, parse_int=int)))  # type: ignore[arg-type]
@@ -20,8 +21,18 @@ def boot() -> None:
     # These globals will be the user's, so nothing that runs later may be defined here.
     package = sys.modules["_evalcell"] = type(sys)("_evalcell")
     sources = config.pop("modules")
-    vars(package).update(__builtins__=dict(vars(builtins)), sources_by_name=sources)
-    exec(compile(sources["__init__"], "<evalcell __init__>", "exec"), vars(package))
+    cache = config["cache"] and f"{config['cache']}-{sys.implementation.name}-{sys.hexversion:x}-{sys.flags.optimize}"
+    try:
+        with open(cache or "", "rb") as file:
+            # Another user's file could hold any code.
+            compiled = loads(file.read()) if os.fstat(file.fileno()).st_uid == os.geteuid() else {}
+    except (OSError, EOFError, ValueError, TypeError):
+        compiled = {}
+    vars(package).update(__builtins__=dict(vars(builtins)), sources_by_name=sources, compiled=compiled)
+    code = loads(compiled["__init__"]) if compiled else compile(sources["__init__"], "<evalcell __init__>", "exec")
+    exec(code, vars(package))
+    if cache and not compiled:
+        package.bytecode.save(cache, sources)
     main = package.main
     sys.path[:] = ["", *user_path]
     main.serve(config, scan)

@@ -26,14 +26,6 @@ use crate::outcome::CellError;
 /// How much to keep of earlier cells, for the sake of their lines in tracebacks.
 const HISTORY_BYTES: usize = 16 << 20;
 
-/// Pairs each name with the source of that module in `kernels/js`.
-macro_rules! modules {
-    ($($name:literal),*) => {
-        &[$(($name, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/js/", $name, ".js")))),*]
-    };
-}
-pub(crate) use modules;
-
 /// A cell as an engine takes it. Both scripts go by one file name, and share lines and columns.
 #[derive(Serialize)]
 pub(crate) struct Scripts {

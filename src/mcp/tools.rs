@@ -205,7 +205,7 @@ async fn tell_progress(cell: &Watched, context: &Context) {
         progress.message = Some(cell.last_line()).filter(|line| !line.is_empty());
         let _ = context.peer.notify_progress(progress).await;
     }
-    std::future::pending().await
+    std::future::pending::<()>().await;
 }
 
 async fn inspect(session: &Session, lang: &str) -> Result<Reply, Error> {

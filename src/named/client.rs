@@ -41,12 +41,12 @@ pub async fn attach(name: &str, mut given: Map<String, Value>) -> Result<Attache
     let absolute = |path: &mut Value| {
         *path = path.as_str().map_or(path.clone(), |text| {
             json!(cwd.join(text).components().collect::<std::path::PathBuf>().to_string_lossy())
-        })
+        });
     };
     for (option, value) in &mut given {
         match (&**option, value) {
             ("sandbox", Value::Object(lists)) => {
-                lists.values_mut().filter_map(Value::as_array_mut).flatten().for_each(absolute)
+                lists.values_mut().filter_map(Value::as_array_mut).flatten().for_each(absolute);
             }
             (_, value) if PATHS.contains(&&**option) => absolute(value),
             _ => {}

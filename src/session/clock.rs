@@ -119,9 +119,29 @@ impl Clocks<'_> {
     async fn out_of_time(&self) -> Stop {
         tokio::select! {
             biased;
-            limit = passed(self.timeout, || self.gate.own_time()) => Stop::Timeout("timeout_ms", limit),
-            limit = passed(self.deadline, || self.gate.whole_time()) => Stop::Timeout("deadline_ms", limit),
+            late = self.passed() => late,
             () = async { self.cancel.cancelled().await; after(Some(CANCEL_DELAY)).await } => Stop::Cancel,
+        }
+    }
+
+    /// Waits until either clock has passed its limit. They can stop, but not outrun real time.
+    async fn passed(&self) -> Stop {
+        loop {
+            let clocks = [
+                ("timeout_ms", self.timeout, self.gate.own_time()),
+                ("deadline_ms", self.deadline, self.gate.whole_time()),
+            ];
+            let mut soonest = None;
+            for (option, limit, (time, is_stopped)) in clocks {
+                let Some(limit) = limit else { continue };
+                if time >= limit {
+                    return Stop::Timeout(option, limit);
+                }
+                let wait =
+                    limit.saturating_sub(time).max(if is_stopped { STOPPED_CLOCK_PERIOD } else { Duration::ZERO });
+                soonest = Some(soonest.map_or(wait, |other| wait.min(other)));
+            }
+            after(soonest).await;
         }
     }
 
@@ -131,21 +151,5 @@ impl Clocks<'_> {
             after(Some(FINISH_DELAY)).await;
         }
         stop
-    }
-}
-
-/// Waits until a clock that can stop has passed `limit`. It can't do so sooner than real time would.
-async fn passed(limit: Option<Duration>, read: impl Fn() -> (Duration, bool)) -> Duration {
-    loop {
-        let (time, is_stopped) = read();
-        match limit {
-            Some(limit) if time >= limit => return limit,
-            _ => {
-                after(limit.map(|limit| {
-                    limit.saturating_sub(time).max(if is_stopped { STOPPED_CLOCK_PERIOD } else { Duration::ZERO })
-                }))
-                .await;
-            }
-        }
     }
 }

@@ -8,7 +8,7 @@ interface Host {
   append(text: string): void;
   read(): string;
   resolve(path: string): string;
-  source(name: string): string;
+  load(name: string): any;
   evaluate(source: string, file: string): any;
   write(descriptor: number, text: string): void;
   reply(json: string): void;

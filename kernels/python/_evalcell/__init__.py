@@ -1,4 +1,4 @@
-"""The Python driver. Each module is compiled at its first use: import one as `from . import name`.
+"""The Python driver. Each module is loaded at its first use: import one as `from . import name`.
 
 The modules have a copy of the built-ins, which a cell's patches don't reach.
 """
@@ -6,13 +6,15 @@ The modules have a copy of the built-ins, which a cell's patches don't reach.
 from __future__ import annotations
 
 import sys
+from marshal import loads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# `boot.py` sets both.
+# `boot.py` sets these.
 sources_by_name: dict[str, str] = globals()["sources_by_name"]
+compiled: dict[str, bytes] = globals()["compiled"]
 private: dict[str, Any] = globals()["__builtins__"]
 package, standard_import = sys.modules[__name__], __import__
 
@@ -25,7 +27,8 @@ def __getattr__(name: str) -> Any:
     if name == "rebuild":
         # Pickles name its functions.
         sys.modules[module.__name__] = module
-    exec(compile(sources_by_name[name], f"<evalcell {name}>", "exec"), vars(module))
+    code = loads(compiled[name]) if compiled else compile(sources_by_name[name], f"<evalcell {name}>", "exec")
+    exec(code, vars(module))
     globals()[name] = module
     return module
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 CO_COROUTINE = 0x80
 FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL.compiler_flag
 
+STATEMENTS = {"import", "from", "for", "while", "if", "with", "def", "class", "del", "assert", "raise"}
 PLAIN_TYPES = (int, str, float, bool, list, tuple, dict, set)
 
 namespace = vars(sys.modules["__main__"])
@@ -58,7 +59,7 @@ def evaluate(code: str, name: str) -> object:
     parts, shown = build(code, name, flags)
     flags |= parts[0].co_flags & FUTURE_FLAGS if parts else 0
     value = None
-    if any(part.co_flags & CO_COROUTINE for part in parts):
+    if parts and (parts[0].co_flags | parts[-1].co_flags) & CO_COROUTINE:
         from . import aio
 
         value = aio.run(run_async(parts))
@@ -79,6 +80,12 @@ async def run_async(parts: list[CodeType]) -> object:
 
 def build(code: str, name: str, flags: int) -> tuple[list[CodeType], bool]:
     """The statements and then any last expression, and whether to show its value."""
+    if code[:1].isalnum() and "\n" not in code and "=" not in code and code.partition(" ")[0] not in STATEMENTS:
+        try:
+            # Most such cells are one expression, which needs no tree.
+            return [compile(code, name, "eval", flags, True)], True
+        except SyntaxError:
+            pass
     tree = parse(code, name, flags)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], Expr) else None
     parts = [compile(tree, name, "exec", flags, True)] if tree.body else []
@@ -123,6 +130,8 @@ def move_up(located: object) -> None:
 
 
 def present(value: object, limit: int) -> str:
+    if type(value) is int and value.bit_length() < 64:
+        return f'{{"value":{{"text":"{value}","json":{value}}}}}'
     try:
         rest = f',"json":{plain.dumps(value, limit)}}}'
     except (plain.NotPlainError, plain.TooLargeError) as fault:

@@ -29,6 +29,8 @@ def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -
             loaded["branch"].dismiss()
         if request["op"] in ("run", "chore"):
             pipes.answer(request["id"], run(pipes, request, config["max_value_bytes"]))
+            # After the answer, so that the caller does not wait for it.
+            streams.repair(pipes)
         elif request["op"] in ("checkpoint", "fork"):
             copy_process(pipes, request, adopted)
         else:
@@ -90,7 +92,6 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
     if not pipes.is_owner():
         end_fork(failure)
     failure = None
-    streams.repair(pipes)
     interrupt.install()
     return reply
 

@@ -60,7 +60,8 @@ def repair(pipes: wire.Wire) -> None:
 
 
 def flush() -> None:
-    for file in (getattr(sys, "stdout", None), getattr(sys, "stderr", None), files[1], files[2]):
+    out, err = getattr(sys, "stdout", None), getattr(sys, "stderr", None)
+    for file in (out, err) if out is files[1] and err is files[2] else (out, err, files[1], files[2]):
         try:
             file.flush()  # type: ignore[union-attr]
         except Exception:

@@ -135,6 +135,9 @@ class Wire:
         except UnicodeEncodeError:
             data = json.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
         with self.sending:
+            if len(data) <= self.room:
+                self.frame(self.stdout, b"=" + data)
+                return
             for start in range(0, len(data), self.room):
                 end = start + self.room
                 flag = (b"+", b">", b"<", b"=")[2 * (start == 0) + (end >= len(data))]

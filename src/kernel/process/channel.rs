@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::io::ErrorKind::{Interrupted, WouldBlock};
 
+use rustix::io::Errno;
 use serde::Serialize;
-use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
 use super::child::Pipes;
@@ -50,9 +50,20 @@ struct Source {
 
 impl Source {
     async fn read(&mut self) {
+        // A flood must leave the runtime's other tasks their turns.
+        tokio::task::coop::consume_budget().await;
         let buffer = self.decoder.buffer();
         buffer.reserve(READ_BYTES);
-        self.open = matches!(self.pipe.read_buf(buffer).await, Ok(1..));
+        self.open = self.pipe.readable().await.is_ok();
+        let _ = self.pipe.try_io(|| match rustix::io::read(&self.pipe, rustix::buffer::spare_capacity(buffer)) {
+            Ok(READ_BYTES..) | Err(Errno::INTR) => Ok(()),
+            // A short read has emptied the pipe, so another would only fail.
+            Ok(1..) | Err(Errno::AGAIN) => Err(WouldBlock.into()),
+            _ => {
+                self.open = false;
+                Ok(())
+            }
+        });
     }
 
     /// Reads what is there, whether or not the runtime has noticed it yet.

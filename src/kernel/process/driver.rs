@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, ErrorKind};
-use crate::js;
 use crate::kernel::Launch;
 use crate::options::Env;
 
@@ -23,10 +22,17 @@ macro_rules! python_modules {
     };
 }
 
+macro_rules! node_modules {
+    ($($name:literal),*) => {
+        &[$(($name, include_str!(concat!("../../../kernels/js/", $name, ".js")))),*]
+    };
+}
+
 const PYTHON_MODULES: &[(&str, &str)] = python_modules![
     "__init__",
     "aio",
     "branch",
+    "bytecode",
     "calls",
     "cells",
     "display",
@@ -50,9 +56,10 @@ const PYTHON_MODULES: &[(&str, &str)] = python_modules![
     "variables",
     "wire"
 ];
-const NODE_MODULES: &[(&str, &str)] = js::modules![
+const NODE_MODULES: &[(&str, &str)] = node_modules![
     "cells",
     "display",
+    "errors",
     "plain",
     "tools",
     "process/bun",
@@ -87,6 +94,17 @@ impl Driver {
             Self::Node | Self::Bun => NODE_MODULES,
             Self::QuickJs => &[],
         }
+    }
+
+    /// Where Python keeps the driver's bytecode. The name changes with the source.
+    pub(super) fn cache(self, launch: &Launch) -> Option<PathBuf> {
+        let folder = |name| {
+            variable(launch.env(), name).map(PathBuf::from).filter(|path| self == Self::Python && path.is_absolute())
+        };
+        let home = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")))?;
+        let mut digest = crc32fast::Hasher::new();
+        self.modules().iter().for_each(|(_, source)| digest.update(source.as_bytes()));
+        Some(home.join(format!("evalcell/driver-{:08x}", digest.finalize())))
     }
 
     /// The command that the options give, if any.

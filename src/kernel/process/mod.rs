@@ -77,6 +77,7 @@ impl ProcessKernel {
             max_display_bytes: launch.options.max_display_bytes,
             max_memory_bytes: launch.max_memory_bytes(),
             control: listener.as_ref().map(rustix::fs::fstat).transpose()?.map(|stat| stat.st_ino.to_string()),
+            cache: self.driver.cache(launch).and_then(|path| path.into_os_string().into_string().ok()),
             modules: self.driver.modules().iter().map(|&(name, source)| (name.into(), source.into())).collect(),
         };
 

@@ -24,6 +24,8 @@ pub(crate) struct Boot<'a> {
     pub(crate) max_memory_bytes: Option<u64>,
     /// The inode of the pipe on descriptor 3, which a wrapper command may not have passed on.
     pub(crate) control: Option<String>,
+    /// Python: the start of the path of the driver's cached bytecode.
+    pub(crate) cache: Option<String>,
     /// The driver's source, by module name.
     pub(crate) modules: BTreeMap<Cow<'a, str>, Cow<'a, str>>,
 }

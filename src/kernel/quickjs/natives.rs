@@ -14,31 +14,9 @@ use url::{Url, quirks};
 use super::engine::Command;
 use super::raw::Heap;
 use super::{Shared, raw};
-use crate::js;
 use crate::kernel::calls::{Call, Host, relay};
 use crate::outcome::Stream;
 
-const MODULES: &[(&str, &str)] = js::modules![
-    "cells",
-    "display",
-    "plain",
-    "tools",
-    "quickjs/clone",
-    "quickjs/console",
-    "quickjs/encoding",
-    "quickjs/format",
-    "quickjs/inspect",
-    "quickjs/layout",
-    "quickjs/main",
-    "quickjs/table",
-    "quickjs/timers",
-    "quickjs/url",
-    "state/known",
-    "state/restore",
-    "state/save",
-    "state/variables"
-];
-const BOOT: &str = include_str!("../../../kernels/js/quickjs/boot.js");
 const WRITE_BYTES: usize = 64 << 10;
 
 /// What the driver leaves for the engine's loop.
@@ -99,7 +77,7 @@ pub(super) fn boot<'js>(
         relay(calls.borrow().host.as_ref(), call, move |answer| drop(commands.send(Command::Answer(answer))))
     });
     offer!("resolve", |path: String| resolve(&path));
-    offer!("source", |name: String| MODULES.iter().find(|(known, _)| *known == name).map(|(_, source)| *source));
+    offer!("load", |ctx: Ctx<'js>, name: String| raw::load(&ctx, &name));
     offer!("evaluate", |ctx: Ctx<'js>, source: String, file: String| evaluate(&ctx, source, file));
     let shared = shared.clone();
     offer!("write", move |descriptor: u8, text: rquickjs::String<'js>| {
@@ -132,13 +110,12 @@ pub(super) fn boot<'js>(
     offer!("changeUrl", |href: String, part: String, value: String| change_url(&href, &part, &value)
         .as_ref()
         .map(url_parts));
-    evaluate(ctx, BOOT.into(), "evalcell:boot".into())?.get::<Function<'js>>()?.call((host,))
+    raw::load(ctx, "boot")?.call((host,))
 }
 
 /// The module that a `require` means. No two have one file name.
-fn resolve(path: &str) -> Option<&'static str> {
-    let file = path.strip_suffix(".js")?.rsplit('/').next();
-    MODULES.iter().map(|(name, _)| *name).find(|name| name.rsplit('/').next() == file)
+fn resolve(path: &str) -> Option<String> {
+    Some(path.strip_suffix(".js")?.rsplit('/').next()?.into())
 }
 
 fn evaluate<'js>(ctx: &Ctx<'js>, source: String, file: String) -> Result<Value<'js>> {

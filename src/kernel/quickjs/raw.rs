@@ -6,7 +6,7 @@ use std::ptr::{self, NonNull};
 use std::rc::Rc;
 
 use rquickjs::allocator::{Allocator, RustAllocator};
-use rquickjs::{Ctx, TypedArray, Value, qjs};
+use rquickjs::{Ctx, Function, Module, TypedArray, Value, qjs};
 
 /// QuickJS is least tested where an allocation fails, so small ones succeed for this long past
 /// the limit, while the interrupt stops the cell.
@@ -148,6 +148,14 @@ pub(super) fn class_name<'js>(value: &Value<'js>) -> Value<'js> {
         qjs::JS_FreeAtom(raw, atom);
         Value::from_raw(ctx.clone(), name)
     }
+}
+
+/// The function that wraps one of the driver's modules.
+pub(super) fn load<'js>(ctx: &Ctx<'js>, name: &str) -> rquickjs::Result<Function<'js>> {
+    const MODULES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/modules.rs"));
+    let (_, bytecode) = MODULES.iter().find(|(known, _)| *known == name).ok_or(rquickjs::Error::Unknown)?;
+    // SAFETY: the build script made these bytes with the same engine, and they are static.
+    unsafe { Module::load(ctx.clone(), bytecode) }?.eval()?.0.get("default")
 }
 
 pub(super) fn version() -> String {

@@ -1,0 +1,129 @@
+"""A Python client for each contestant. All have `run(code)`, which gives the value, and `printed`."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from deno import find_deno_bin
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import KernelManager
+from pydantic_monty import CollectString, Monty
+
+BARE = {
+    "python": "import json, sys\nfor line in sys.stdin: print(json.dumps(eval(json.loads(line))), flush=True)",
+    "node": """const fs = require('fs'), bytes = Buffer.alloc(65536)
+for (let n; (n = fs.readSync(0, bytes)); )
+  fs.writeSync(1, JSON.stringify((0, eval)(JSON.parse(bytes.toString('utf8', 0, n)))) + '\\n')""",
+}
+
+
+class Client:
+    printed = ""
+
+    def run(self, code: str) -> Any:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+
+class Piped(Client):
+    def __init__(self, command: list[str]) -> None:
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert self.process.stdin and self.process.stdout
+        self.input, self.output = self.process.stdin, self.process.stdout
+
+    def ask(self, message: object) -> Any:
+        self.input.write(json.dumps(message).encode() + b"\n")
+        self.input.flush()
+        return json.loads(self.output.readline())
+
+    def close(self) -> None:
+        self.process.communicate()
+
+
+class Bare(Piped):
+    """The least that could evaluate an expression in another process."""
+
+    def __init__(self, lang: str) -> None:
+        super().__init__([sys.executable, "-c", BARE[lang]] if lang == "python" else [lang, "-e", BARE[lang]])
+
+    def run(self, code: str) -> Any:
+        return self.ask(code)
+
+
+class Evalcell(Piped):
+    def __init__(self, program: Path, lang: str, **options: object) -> None:
+        super().__init__([str(program), "serve", "--python", sys.executable])
+        self.lang = lang
+        if options:
+            self.request("open", options)
+
+    def request(self, method: str, params: dict[str, Any]) -> Any:
+        reply = self.ask({"jsonrpc": "2.0", "id": 0, "method": method, "params": params})
+        while "method" in reply:
+            reply = self.ask({"jsonrpc": "2.0", "id": reply["id"], "result": reply["params"]["args"]["n"] + 1})
+        return reply["result"]
+
+    def run(self, code: str) -> Any:
+        outcome = self.request("eval", {"lang": self.lang, "code": code})
+        self.printed = outcome["stdout"]
+        return outcome["value"]["json"]
+
+
+class Jupyter(Client):
+    def __init__(self, name: str) -> None:
+        commands = {
+            "ipykernel": [sys.executable, "-m", "ipykernel_launcher", "-f"],
+            "deno": [str(find_deno_bin()), "jupyter", "--kernel", "--conn"],
+        }
+        self.manager = KernelManager()
+        self.manager._kernel_spec = KernelSpec(argv=[*commands[name], "{connection_file}"])
+        self.manager.start_kernel(stderr=subprocess.DEVNULL)
+        self.client = self.manager.blocking_client()
+        self.client.start_channels()
+        self.client.wait_for_ready(120)
+
+    def run(self, code: str) -> Any:
+        request, value, printed, is_idle = self.client.execute(code), None, [], False
+        # Deno may say that it is idle before it gives the value.
+        while value is None or not is_idle:
+            message = self.client.get_iopub_msg(timeout=60)
+            content = message["content"] if message["parent_header"].get("msg_id") == request else {}
+            if "data" in content:
+                # Deno colours its numbers.
+                value = int(content["data"]["text/plain"].replace("\x1b[33m", "").replace("\x1b[39m", ""))
+            printed.append(content.get("text", ""))
+            is_idle |= content.get("execution_state") == "idle"
+        self.client.get_shell_msg(timeout=60)
+        self.printed = "".join(printed)
+        return value
+
+    def close(self) -> None:
+        self.client.stop_channels()
+        self.manager.shutdown_kernel(now=True)
+
+
+class MontyPool(Client):
+    def __init__(self) -> None:
+        self.pool = Monty().__enter__()
+        self.checkout = self.pool.checkout()
+        self.session = self.checkout.__enter__()
+
+    def run(self, code: str) -> Any:
+        if "print" in code:
+            collected = CollectString()
+            value = self.session.feed_run(code, print_callback=collected)
+            self.printed = collected.output
+            return value
+        if "step" in code:
+            return self.session.feed_run(code, external_lookup={"step": lambda n: n + 1})
+        return self.session.feed_run(code)
+
+    def close(self) -> None:
+        self.checkout.__exit__(None, None, None)
+        self.pool.__exit__(None, None, None)
