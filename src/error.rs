@@ -57,4 +57,6 @@ pub enum ErrorKind {
     Io,
     /// This kernel can't do what was asked.
     Unsupported,
+    /// The system, or this kernel, can't enforce the `sandbox` option. Nothing ran.
+    SandboxUnavailable,
 }

@@ -22,6 +22,7 @@ mod outcome;
 mod output;
 mod registry;
 mod render;
+mod sandbox;
 mod session;
 mod state;
 mod tool;
@@ -33,7 +34,7 @@ pub use async_trait::async_trait;
 pub use crate::cell::Cell;
 pub use crate::error::{Error, ErrorKind};
 pub use crate::kernel::{About, Capability, Exit, Instance, Job, Kernel, Launch, MemoryGauge, Reply};
-pub use crate::options::{KernelOptions, McpServer, Options};
+pub use crate::options::{KernelOptions, McpServer, Options, Sandbox};
 pub use crate::outcome::{
     CallRecord, CallStatus, CellError, Changes, Chunk, Finish, Omitted, Outcome, Restarted, Spill, State, Status,
     Stream, Value,
@@ -50,6 +51,7 @@ pub use crate::tool::{Approval, Tool, ToolCall, ToolError, ToolErrorKind, ToolOu
 pub mod __program {
     pub use crate::kernel::quickjs::run_worker;
     pub use crate::output::Bounded;
+    pub use crate::sandbox::is_inherited;
 }
 
 /// Runs blocking work off the runtime's threads.

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use evalcell::Sandbox;
 use serde_json::{Map, json};
 
 use super::Failure;
@@ -37,5 +38,10 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
             place.replace('\n', "\n    ")
         )?;
     }
+    writeln!(
+        out,
+        "\nSandbox: {}",
+        Sandbox::available().map_or_else(|error| error.to_string(), |()| "available".into())
+    )?;
     Ok(0)
 }

@@ -25,7 +25,7 @@ use self::settings::Flags;
   evalcell eval --lang python 'import math' 'math.factorial(20)'
   evalcell kernels
 
-The python, node and bun kernels run with all of your rights."
+Without --sandbox, the python, node and bun kernels run with all of your rights."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -58,7 +58,7 @@ Examples:
         after_help = r#"Here checkpoints are on, a cell has 10 minutes, and a kernel half of the machine's memory.
 
 Examples:
-  evalcell mcp
+  evalcell mcp --sandbox --cwd ~/scratch
   evalcell mcp --mcp-config servers.json    # their tools, behind one `eval`"#
     )]
     Mcp(Flags),

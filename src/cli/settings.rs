@@ -12,6 +12,7 @@ use super::{Failure, source};
 /// The flags that are options by the same name.
 #[derive(clap::Args, Serialize)]
 #[command(next_help_heading = "Session options (for a time or memory, 0 means no limit)")]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent flags")]
 pub struct Flags {
     /// A TOML file of options, which flags override
     #[arg(long, value_name = "FILE")]
@@ -67,6 +68,26 @@ pub struct Flags {
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     #[serde(skip)]
     env: Vec<(String, String)>,
+    /// Confine cells to their folder, with no network and none of your environment
+    #[arg(long)]
+    #[serde(skip)]
+    sandbox: bool,
+    /// Let sandboxed cells read this too. It implies --sandbox, as the next two do
+    #[arg(long, value_name = "PATH")]
+    #[serde(skip)]
+    allow_read: Vec<String>,
+    /// Let sandboxed cells write this too
+    #[arg(long, value_name = "PATH")]
+    #[serde(skip)]
+    allow_write: Vec<String>,
+    /// Let sandboxed cells use the network
+    #[arg(long)]
+    #[serde(skip)]
+    allow_net: bool,
+    /// Show this as `[redacted]`. A command line is public, so put a real secret in --config
+    #[arg(long, value_name = "TEXT")]
+    #[serde(skip)]
+    redact: Vec<String>,
     /// Python: after a crash or kill, go on from just before that cell
     #[arg(long)]
     checkpoint: bool,
@@ -159,6 +180,13 @@ impl Flags {
                 given.entry("kernels").or_insert(json!({}))[name] = json!({"command": [program]});
             }
         }
+        // These add to the file's lists.
+        extend(&mut options, &["redact"], self.redact);
+        extend(&mut options, &["sandbox", "read"], self.allow_read);
+        extend(&mut options, &["sandbox", "write"], self.allow_write);
+        if self.sandbox || self.allow_net {
+            given.insert("sandbox".into(), if self.allow_net { json!({"network": true}) } else { json!({}) });
+        }
         layer(&mut options, given);
         Ok(options)
     }
@@ -200,6 +228,17 @@ fn mcp_servers(path: &Path) -> Result<Value, Failure> {
         serde_json::from_str(&source::read(path, false, source::MAX_BYTES)?).map_err(|cause| fault(&cause))?;
     let key = if file.get("mcpServers").is_some() { "mcpServers" } else { "servers" };
     file.get_mut(key).map(Value::take).filter(Value::is_object).ok_or_else(|| fault(&"it has no `mcpServers` object"))
+}
+
+/// Adds to the list at `path`, which is made if need be. One of another type is left for the check to name.
+pub fn extend(options: &mut Map<String, Value>, path: &[&str], items: impl IntoIterator<Item = String>) {
+    let mut items = items.into_iter().peekable();
+    let (Some(_), Some((name, rest))) = (items.peek(), path.split_first()) else { return };
+    match options.entry(*name).or_insert(if rest.is_empty() { json!([]) } else { json!({}) }) {
+        Value::Array(list) => list.extend(items.map(Value::from)),
+        Value::Object(table) => extend(table, rest, items.collect::<Vec<_>>()),
+        _ => {}
+    }
 }
 
 /// Tables merge, key by key. Anything else replaces.

@@ -24,7 +24,7 @@ macro_rules! suites {
 }
 
 const BUILT_IN: &[(&str, &str)] =
-    suites!["cells", "display", "javascript", "lifecycle", "output", "python", "runaway", "state", "tools"];
+    suites!["cells", "display", "javascript", "lifecycle", "output", "python", "runaway", "sandbox", "state", "tools"];
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -125,6 +125,8 @@ pub enum Capability {
     Variables,
     /// A fork is a live copy.
     Fork,
+    /// Its cells stay inside the `sandbox` option's limits. A session with that option starts no other kernel.
+    Sandbox,
 }
 
 /// What is known of a running [`Instance`].

@@ -18,7 +18,7 @@ use tokio::io::AsyncRead;
 use tokio_util::sync::CancellationToken;
 
 use self::tools::Desk;
-use crate::cli::settings::{Flags, Settings};
+use crate::cli::settings::{Flags, Settings, extend};
 use crate::cli::signals::Signals;
 use crate::cli::{Failure, private_folder};
 
@@ -37,7 +37,11 @@ pub async fn run(flags: Flags) -> Result<u8, Failure> {
         "max_stdout_bytes": MAX_STDOUT_BYTES,
     });
     let (mut signals, ended) = (Signals::catch()?, CancellationToken::new());
-    let desk = Arc::new(Desk::open(Settings::new(usual, flags.given()?)?).await?);
+    let mut given = flags.given()?;
+    if given.contains_key("sandbox") {
+        extend(&mut given, &["sandbox", "read"], [spills.path().to_string_lossy().into()]);
+    }
+    let desk = Arc::new(Desk::open(Settings::new(usual, given)?).await?);
     let serving = async {
         let streams = (Input(tokio::io::stdin(), ended.clone()), tokio::io::stdout());
         match rmcp::serve_server(Handler(desk.clone()), streams).await {

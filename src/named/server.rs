@@ -143,9 +143,10 @@ impl Server {
                 "the session `{name}` has expired, and its variables are gone. It was in a sandbox: give --sandbox again, or first run `evalcell sessions close` on it"
             ));
         }
-        let mut options = self
-            .settings
-            .options(from_json(json!({"cwd": cwd, "env": environment})).map_err(|error| error.to_string())?);
+        let inherited: BTreeMap<_, _> =
+            environment.iter().filter(|(name, _)| !sandboxed || evalcell::__program::is_inherited(name)).collect();
+        let mut options =
+            self.settings.options(from_json(json!({"cwd": cwd, "env": inherited})).map_err(|error| error.to_string())?);
         layer(&mut options, given.clone());
         let mut full = options.clone();
         for server in full.get_mut("mcp_servers").and_then(Value::as_object_mut).into_iter().flat_map(Map::values_mut) {

@@ -1,6 +1,8 @@
 //! A session's options, under the names that every front shares.
 
+mod kernel;
 mod mcp;
+mod sandbox;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -9,10 +11,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 
+pub use self::kernel::KernelOptions;
 #[cfg(feature = "mcp")]
 pub(crate) use self::mcp::McpLaunch;
 pub use self::mcp::McpServer;
+pub use self::sandbox::Sandbox;
 use crate::error::Error;
+use crate::output::Redactor;
+use crate::sandbox::Cage;
 use crate::tool::{Approval, Approver, Tool, ToolCall};
 
 const KIB: u64 = 1024;
@@ -65,6 +71,13 @@ pub struct Options {
     pub(crate) max_display_bytes: u64,
     pub(crate) max_snapshot_bytes: u64,
     pub(crate) globals: BTreeMap<String, serde_json::Value>,
+    sandbox: Option<Sandbox>,
+    redact: Vec<String>,
+    /// What those two become when the session opens.
+    #[serde(skip)]
+    pub(crate) cage: Option<Arc<Cage>>,
+    #[serde(skip)]
+    pub(crate) redactor: Redactor,
 }
 
 impl Default for Options {
@@ -103,6 +116,10 @@ impl Default for Options {
             max_display_bytes: 32 * MIB,
             max_snapshot_bytes: 1024 * MIB,
             globals: BTreeMap::new(),
+            sandbox: None,
+            redact: Vec::new(),
+            cage: None,
+            redactor: Redactor::default(),
         }
     }
 }
@@ -156,6 +173,14 @@ impl Options {
         max_display_bytes: u64,
         /// The size of a snapshot. Variables that don't fit are skipped. Default: 1 GiB.
         max_snapshot_bytes: u64,
+        /// Confines the child kernels, or fails where that can't be done.
+        sandbox: Sandbox,
+    }
+
+    /// Shows these exact strings as `[redacted]` in outcomes, streams, spill files and logs.
+    pub fn redact(mut self, secrets: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.redact.extend(secrets.into_iter().map(Into::into));
+        self
     }
 
     /// A name by which tools can tell this session's calls from those of its forks.
@@ -255,56 +280,25 @@ impl Options {
         if !cwd.is_dir() {
             return Err(Error::invalid(format!("cwd: {} is not a folder; create it or name another", cwd.display())));
         }
+        match (&self.cage, &self.sandbox) {
+            (Some(cage), _) => cage.check_cwd(&cwd)?,
+            (None, Some(sandbox)) => self.cage = Some(Arc::new(Cage::new(sandbox, &cwd)?)),
+            (None, None) => {}
+        }
+        self.redactor = Redactor::new(&self.redact)?;
         self.cwd = Some(cwd);
         self.spill_dir = self.spill_dir.map(|folder| absolute("spill_dir", &folder)).transpose()?;
         Ok(self)
     }
 
+    /// Where to put files that pass between the host and a kernel.
+    pub(crate) fn exchange(&self) -> PathBuf {
+        self.cage.as_ref().map_or_else(std::env::temp_dir, |cage| cage.exchange().into())
+    }
+
     /// The limit on a cell's time with its tool calls, given the one without them.
     pub(crate) fn deadline(&self, timeout: Option<Duration>) -> Option<Duration> {
         self.deadline_ms.map_or_else(|| timeout?.checked_add(Duration::from_mins(10)), time_limit)
-    }
-}
-
-/// One entry of the `kernels` option.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[must_use]
-pub struct KernelOptions {
-    pub(crate) driver: Option<String>,
-    #[serde(deserialize_with = "words")]
-    pub(crate) command: Option<Vec<String>>,
-    pub(crate) env: Env,
-}
-
-impl KernelOptions {
-    /// An entry that changes nothing yet.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The kernel that this one is another of, such as `python`. A new name needs one.
-    pub fn driver(mut self, driver: impl Into<String>) -> Self {
-        self.driver = Some(driver.into());
-        self
-    }
-
-    /// The interpreter and its first arguments, in place of the one that would be found.
-    pub fn command(mut self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.command = Some(command.into_iter().map(Into::into).collect());
-        self
-    }
-
-    /// Adds a variable for this kernel alone.
-    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.env.insert(name.into(), Some(value.into()));
-        self
-    }
-
-    /// Removes a variable for this kernel alone.
-    pub fn env_remove(mut self, name: impl Into<String>) -> Self {
-        self.env.insert(name.into(), None);
-        self
     }
 }
 

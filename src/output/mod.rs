@@ -2,6 +2,7 @@
 
 mod bounded;
 mod feed;
+mod redact;
 mod spill;
 mod utf8;
 
@@ -14,6 +15,7 @@ pub use self::bounded::Bounded;
 pub(crate) use self::bounded::{json_bytes, shorten};
 pub use self::feed::Chunks;
 pub(crate) use self::feed::{Feed, feed};
+pub(crate) use self::redact::Redactor;
 pub(crate) use self::spill::save;
 use self::spill::{Folder, SpillFile};
 use crate::options::{Options, size};
@@ -34,6 +36,9 @@ struct Capture {
     max_display_bytes: u64,
     folder: Option<Folder>,
     decoders: [utf8::Decoder; 2],
+    redactor: Redactor,
+    /// For each stream, an end that may be the start of a secret.
+    held: [String; 2],
     background: Bounded,
     cell: Option<CellOutput>,
 }
@@ -54,6 +59,7 @@ impl Output {
     pub(crate) fn new(options: &Options) -> Self {
         let folder = options.spill_dir.clone().map(|path| Folder {
             path,
+            cage: options.cage.clone(),
             max_bytes: options.max_spill_bytes,
             runtime: Handle::current(),
         });
@@ -62,6 +68,8 @@ impl Output {
             max_display_bytes: options.max_display_bytes,
             folder,
             decoders: Default::default(),
+            redactor: options.redactor.clone(),
+            held: Default::default(),
             background: Bounded::tail(BACKGROUND_BYTES),
             cell: None,
         })))
@@ -91,7 +99,9 @@ impl Output {
 
     pub(crate) fn push(&self, stream: Stream, bytes: &[u8]) {
         let mut capture = self.0.lock();
-        let text = capture.decoders[stream as usize].decode(bytes);
+        let Capture { decoders, redactor, held, .. } = &mut *capture;
+        let text = decoders[stream as usize].decode(bytes);
+        let text = redactor.pass(&mut held[stream as usize], &text);
         capture.record(stream, &text);
     }
 
@@ -187,7 +197,13 @@ impl Capture {
         }
     }
 
-    fn record_display(&mut self, bundle: Option<Bundle>) {
+    fn record_display(&mut self, mut bundle: Option<Bundle>) {
+        if let Some(bundle) = &mut bundle {
+            self.redactor.fields(bundle);
+            if let Some(serde_json::Value::String(text)) = bundle.get_mut("text/plain") {
+                self.redactor.preview(text);
+            }
+        }
         let Some(cell) = &mut self.cell else {
             let text = bundle.as_ref().and_then(|bundle| bundle.get("text/plain")?.as_str());
             return self.background.push(&format!("{}\n", text.unwrap_or("[a display, while no cell ran]")));
@@ -211,8 +227,8 @@ impl Capture {
 
     fn take_cell(&mut self) -> Option<CellOutput> {
         for stream in [Stream::Stdout, Stream::Stderr] {
-            let rest = self.decoders[stream as usize].flush();
-            self.record(stream, rest);
+            let rest = std::mem::take(&mut self.held[stream as usize]) + self.decoders[stream as usize].flush();
+            self.record(stream, &self.redactor.of(rest));
         }
         self.cell.take()
     }

@@ -1,7 +1,9 @@
 //! Saves a stream that passed its bound to a file, off the runtime's threads.
 
 use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tokio::fs;
 use tokio::io::AsyncWriteExt;
@@ -10,11 +12,13 @@ use tokio::task::JoinHandle;
 
 use super::feed::{Chunks, Feed, feed};
 use crate::outcome::Stream;
+use crate::sandbox::{Cage, Pinned};
 
 /// Where a session's streams spill.
 #[derive(Debug)]
 pub(super) struct Folder {
     pub(super) path: PathBuf,
+    pub(super) cage: Option<Arc<Cage>>,
     pub(super) max_bytes: u64,
     pub(super) runtime: Handle,
 }
@@ -34,7 +38,7 @@ impl SpillFile {
     pub(super) fn start(folder: &Folder, cell: u64, stream: Stream) -> Self {
         let path = unique(&folder.path, &format!("cell-{cell}"), name(stream));
         let (feed, chunks) = feed();
-        let writer = folder.runtime.spawn(write(path.clone(), chunks));
+        let writer = folder.runtime.spawn(write(path.clone(), folder.cage.clone(), chunks));
         Self { feed, stream, path, room: crate::options::size(folder.max_bytes), cut: false, writer }
     }
 
@@ -74,21 +78,25 @@ fn unique(folder: &Path, stem: &str, extension: &str) -> PathBuf {
     folder.join(format!("{stem}-{:016x}.{extension}", crate::random()))
 }
 
-async fn create(path: &Path) -> io::Result<fs::File> {
-    fs::create_dir_all(path.parent().unwrap_or(Path::new("."))).await?;
-    fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path).await
+async fn create(path: PathBuf, cage: Option<Arc<Cage>>) -> io::Result<fs::File> {
+    let create = move || {
+        let folder = Pinned::folder(path.parent().unwrap_or(Path::new(".")), cage.as_deref())?;
+        let path = folder.path().join(path.file_name().unwrap_or_default());
+        std::fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+    };
+    Ok(crate::unblock(create).await?.into())
 }
 
 /// Saves a tool's result.
-pub(crate) async fn save(folder: &Path, stem: &str, json: String) -> io::Result<PathBuf> {
+pub(crate) async fn save(folder: &Path, cage: Option<Arc<Cage>>, stem: &str, json: String) -> io::Result<PathBuf> {
     let path = unique(folder, stem, "json");
-    let mut file = create(&path).await?;
+    let mut file = create(path.clone(), cage).await?;
     file.write_all(json.as_bytes()).await?;
     file.flush().await.map(|()| path)
 }
 
-async fn write(path: PathBuf, mut chunks: Chunks) -> io::Result<()> {
-    let mut file = create(&path).await?;
+async fn write(path: PathBuf, cage: Option<Arc<Cage>>, mut chunks: Chunks) -> io::Result<()> {
+    let mut file = create(path, cage).await?;
     while let Some(chunk) = chunks.next().await {
         file.write_all(chunk.text.as_bytes()).await?;
     }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -30,9 +31,9 @@ fn scratch_failed(cause: impl std::fmt::Display) -> Error {
 }
 
 /// A private file, through which large data passes to or from a kernel.
-async fn scratch(content: Option<Snapshot>) -> Result<tempfile::NamedTempFile, Error> {
+async fn scratch(folder: PathBuf, content: Option<Snapshot>) -> Result<tempfile::NamedTempFile, Error> {
     let make = move || {
-        let mut file = tempfile::Builder::new().prefix("evalcell-").tempfile()?;
+        let mut file = tempfile::Builder::new().prefix("evalcell-").tempfile_in(folder)?;
         file.write_all(content.as_ref().map_or(&[], Snapshot::records)).map(|()| file)
     };
     unblock(make).await.map_err(scratch_failed)
@@ -73,7 +74,7 @@ impl Supervisor {
                     (_, Some(error)) => Err(match serde_json::from_value(error.name.clone().into()) {
                         Ok(kind) => Error::new(kind, error.message),
                         Err(_) if error.name == "OSError" => scratch_failed(error.message),
-                        Err(_) => failed(format!("{}: {:.2000}", error.name, error.message)),
+                        Err(_) => failed(format!("{}: {:.2000}", error.name, self.options.redactor.of(error.message))),
                     }),
                 }
             }
@@ -124,11 +125,16 @@ impl Supervisor {
     pub(super) async fn inspect(&mut self) -> Result<Vec<Variable>, Error> {
         self.ready_to(true).await?;
         let mut variables: Vec<Variable> = self.chore(json!({"verb": "inspect"})).await?;
+        for variable in &mut variables {
+            self.options.redactor.preview(&mut variable.preview);
+            self.options.redactor.cut_text(&mut variable.preview);
+        }
         for variable in variables.iter_mut().filter(|variable| variable.preview.len() > MAX_PREVIEW_BYTES) {
             variable.preview.truncate(variable.preview.floor_char_boundary(MAX_PREVIEW_BYTES - 3));
             variable.preview += "...";
         }
         for variable in &mut variables {
+            self.options.redactor.text(&mut variable.type_name);
             shorten(&mut variable.type_name, MAX_PREVIEW_BYTES);
         }
         variables.sort_by(|a, b| a.name.cmp(&b.name));
@@ -137,7 +143,7 @@ impl Supervisor {
 
     pub(super) async fn get(&mut self, name: &str) -> Result<Value, Error> {
         self.ready_to(true).await?;
-        let file = scratch(None).await?;
+        let file = scratch(self.options.exchange(), None).await?;
         self.chore::<Value>(
             json!({"verb": "get", "name": format!("{name:.1000}"), "file": file.path(), "max_bytes": MAX_GET_BYTES}),
         )
@@ -164,7 +170,7 @@ impl Supervisor {
 
     pub(super) async fn snapshot(&mut self) -> Result<Snapshot, Error> {
         self.ready_to(true).await?;
-        let (file, max_bytes) = (scratch(None).await?, self.options.max_snapshot_bytes);
+        let (file, max_bytes) = (scratch(self.options.exchange(), None).await?, self.options.max_snapshot_bytes);
         let mut manifest: Manifest =
             self.chore(json!({"verb": "snapshot", "file": file.path(), "max_bytes": max_bytes})).await?;
         manifest.language = self.entry.kernel.language().to_owned();
@@ -175,7 +181,7 @@ impl Supervisor {
     pub(super) async fn restore(&mut self, snapshot: Snapshot, replace: bool) -> Result<Restored, Error> {
         let (mut restored, is_native) =
             (snapshot.manifest.saved.clone(), snapshot.language() == self.entry.kernel.language());
-        let file = scratch(Some(snapshot.clone()).filter(|_| is_native)).await?;
+        let file = scratch(self.options.exchange(), Some(snapshot.clone()).filter(|_| is_native)).await?;
         if replace && self.has_variables() {
             self.shut_down().await;
             self.lost = true;

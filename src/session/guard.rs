@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use crate::after;
 use crate::catalog::Entry;
 use crate::error::{Error, ErrorKind};
-use crate::kernel::{Exit, Instance, Launch};
+use crate::kernel::{Capability, Exit, Instance, Launch};
 use crate::options::time_limit;
 
 /// How long a kill or a discarded checkpoint may take. Only a broken kernel comes near it.
@@ -37,6 +37,10 @@ pub(super) async fn kill(instance: &mut dyn Instance) {
 
 /// Starts an instance. A failure carries what it wrote to stderr.
 pub(super) async fn start(entry: &Entry, launch: Launch) -> Result<Box<dyn Instance>, Error> {
+    if launch.options.cage.is_some() && !entry.kernel.capabilities().contains(&Capability::Sandbox) {
+        let message = format!("the {} kernel can't be confined; run it in a session with no sandbox", entry.name);
+        return Err(Error::new(ErrorKind::SandboxUnavailable, message));
+    }
     let (output, limit) = (launch.output.clone(), time_limit(launch.options.start_timeout_ms));
     let error = match bounded(limit, entry.kernel.start(launch)).await {
         Ok(Ok(instance)) => return Ok(instance),

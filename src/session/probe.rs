@@ -41,6 +41,7 @@ pub(super) async fn probe(entry: &Entry, options: &Arc<Options>) -> KernelInfo {
         reason: None,
         capabilities: entry.kernel.capabilities(),
     };
+    info.capabilities.retain(|capability| *capability != Capability::Sandbox || crate::sandbox::available().is_ok());
     match guard::start(entry, entry.launch(options, Output::new(options))).await {
         Ok(mut instance) => {
             let about = instance.about();

@@ -109,7 +109,8 @@ impl Session {
         self.chore(lang, |kernel| {
             async move {
                 let snapshot = kernel.snapshot().await?;
-                unblock(move || snapshot.write(&path).map(|()| snapshot)).await
+                let cage = kernel.options.cage.clone();
+                unblock(move || snapshot.write(&path, cage.as_deref()).map(|()| snapshot)).await
             }
             .boxed()
         })
@@ -139,10 +140,18 @@ impl Session {
         path: PathBuf,
         replace: bool,
     ) -> impl Future<Output = Result<Restored, Error>> + Send + use<> {
-        let max_bytes = self.0.options.max_snapshot_bytes;
+        let options = self.0.options.clone();
         self.chore(lang, move |kernel| {
-            async move { kernel.restore(unblock(move || Snapshot::read(&path, max_bytes)).await?, replace).await }
-                .boxed()
+            async move {
+                kernel
+                    .restore(
+                        unblock(move || Snapshot::read(&path, options.max_snapshot_bytes, options.cage.as_deref()))
+                            .await?,
+                        replace,
+                    )
+                    .await
+            }
+            .boxed()
         })
     }
 }

@@ -184,7 +184,7 @@ impl Supervisor {
             output: Some(self.output.clone()),
         };
         let gate = Gate::new(self.desk.clone(), request.toolbox.clone(), caller);
-        tracing::trace!(target: "evalcell::source", code = request.cell.code);
+        tracing::trace!(target: "evalcell::source", code = self.options.redactor.of(request.cell.code.clone()));
         let job = Job {
             cell: request.number,
             code: clean(std::mem::take(&mut request.cell.code)).into(),

@@ -5,7 +5,7 @@ use super::memory::Excess;
 use crate::kernel::Reply;
 use crate::options::{Options, size};
 use crate::outcome::{CallStatus, CellError, Outcome, State, Status, milliseconds};
-use crate::output::{json_bytes, shorten};
+use crate::output::{Redactor, json_bytes, shorten};
 
 const MAX_ERROR_BYTES: usize = 16 << 10;
 
@@ -68,10 +68,19 @@ pub(super) fn record(outcome: &mut Outcome, ending: Ending, options: &Options) {
                 error.hint =
                     Some(format!("{hint} The effects of completed tool calls stand: see `calls`.").trim_start().into());
             }
-            bound_error(error);
+            if let Some(cage) = options.cage.as_ref().filter(|_| outcome.status == Status::Error) {
+                let said = [&error.name, &error.message, error.traceback.as_deref().unwrap_or_default()].join(" ");
+                error.hint = cage.hint(&said).map(Into::into).or(error.hint.take());
+            }
+            bound_error(error, &options.redactor);
         }
-        None => bound_value(outcome, reply, size(options.max_value_bytes)),
+        None => bound_value(outcome, reply, size(options.max_value_bytes), &options.redactor),
     }
+    if outcome.error.as_ref().is_none_or(|error| error.hint.is_none()) {
+        // A child process was denied, or the cell caught the error.
+        outcome.notes.extend(options.cage.as_ref().and_then(|cage| cage.hint(&outcome.stderr)).map(Into::into));
+    }
+    options.redactor.remarks(outcome);
 }
 
 /// The error of a cell that did not end by itself.
@@ -119,21 +128,29 @@ fn state_hint(state: State) -> &'static str {
     }
 }
 
-fn bound_error(error: &mut CellError) {
+fn bound_error(error: &mut CellError, redactor: &Redactor) {
     if let Some(traceback) = error.traceback.as_mut().filter(|text| text.contains('\x1b')) {
         *traceback = anstream::adapter::strip_str(traceback).to_string();
     }
     let optional = [&mut error.traceback, &mut error.limit, &mut error.hint].into_iter().flatten();
     for text in [&mut error.name, &mut error.message].into_iter().chain(optional) {
+        redactor.preview(text);
         shorten(text, MAX_ERROR_BYTES);
     }
 }
 
-fn bound_value(outcome: &mut Outcome, reply: Reply, limit: usize) {
+fn bound_value(outcome: &mut Outcome, reply: Reply, limit: usize, redactor: &Redactor) {
     let Some(mut value) = reply.value else { return };
+    // The kernel stops printing just past the limit.
+    let was_cut = value.text.len() > limit;
+    redactor.preview(&mut value.text);
+    value.json.iter_mut().for_each(|json| redactor.json(json));
+    if was_cut {
+        redactor.cut_text(&mut value.text);
+    }
     let keep = value.text.floor_char_boundary(limit);
     let too_large = value.json.as_ref().is_some_and(|json| json_bytes(json, limit as u64).is_none());
-    if reply.cut || too_large || keep < value.text.len() {
+    if reply.cut || was_cut || too_large || keep < value.text.len() {
         outcome.omitted.value = ((value.text.len() - keep) as u64).max(1);
         value.json = None;
         value.text.truncate(keep);

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Skipped;
 use crate::error::{Error, ErrorKind};
+use crate::sandbox::{Cage, Pinned};
 
 const MAGIC: &[u8; 8] = b"EVALSNAP";
 const VERSION: u32 = 1;
@@ -123,27 +124,29 @@ impl Snapshot {
     }
 
     /// It blocks.
-    pub(crate) fn read(path: &Path, max_bytes: u64) -> Result<Self, Error> {
-        let length = path.metadata().and_then(|file| file.is_file().then_some(file.len()).ok_or_else(not_a_file));
+    pub(crate) fn read(path: &Path, max_bytes: u64, cage: Option<&Cage>) -> Result<Self, Error> {
+        let file = Pinned::new(path, cage).map_err(|cause| io_error("read", path, &cause))?;
+        let length =
+            file.path().metadata().and_then(|file| file.is_file().then_some(file.len()).ok_or_else(not_a_file));
         let length = length.map_err(|cause| io_error("read", path, &cause))?;
         if length > max_bytes.saturating_add(MAX_MANIFEST_BYTES) {
             return Err(bad(format!("it has {length} bytes, and max_snapshot_bytes is {max_bytes}; raise that")));
         }
-        Self::from_bytes(std::fs::read(path).map_err(|cause| io_error("read", path, &cause))?)
+        Self::from_bytes(std::fs::read(file.path()).map_err(|cause| io_error("read", path, &cause))?)
     }
 
     /// Replaces the file whole or not at all, with mode 0600. It blocks.
-    pub(crate) fn write(&self, path: &Path) -> Result<(), Error> {
+    pub(crate) fn write(&self, path: &Path, cage: Option<&Cage>) -> Result<(), Error> {
         let write = || {
             // The rename would replace a device as readily as a file.
             if path.metadata().is_ok_and(|file| !file.is_file()) {
                 return Err(not_a_file());
             }
-            let mut file =
-                tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().ok_or_else(not_a_file)?)?;
+            let folder = Pinned::new(std::path::absolute(path)?.parent().ok_or_else(not_a_file)?, cage)?;
+            let mut file = tempfile::NamedTempFile::new_in(folder.path())?;
             file.write_all(&self.bytes)?;
             file.as_file().sync_all()?;
-            file.persist(path)?;
+            file.persist(folder.path().join(path.file_name().ok_or_else(not_a_file)?))?;
             Ok(())
         };
         write().map_err(|cause| io_error("write", path, &cause))

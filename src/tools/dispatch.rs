@@ -35,7 +35,7 @@ impl Gate {
 impl Flight {
     pub(super) async fn log(&self, call: &ToolCall, record: &CallRecord, result: Option<&Value>) {
         if let Some(log) = &self.0.desk.log
-            && let Err(cause) = log.append(call, record, result).await
+            && let Err(cause) = log.append(call, record, result, &self.0.desk.options.redactor).await
         {
             self.0.ledger.lock().log_fault = Some(cause.to_string());
         }
@@ -75,6 +75,7 @@ impl Admitted {
         };
         self.turn = None;
         if let Some(error) = &mut error {
+            gate.desk.options.redactor.text(&mut error.message);
             shorten(&mut error.message, MAX_MESSAGE_BYTES);
             error.code.take_if(|code| json_bytes(code, MAX_MESSAGE_BYTES as u64).is_none());
         }
@@ -203,10 +204,16 @@ impl Admitted {
             }
         };
         let cure = match options.spill_dir.as_ref().filter(|_| bytes <= options.max_spill_bytes) {
-            Some(folder) => save(folder, &format!("call-{}", self.call.call_id), value.to_string()).await.map_or_else(
-                |cause| format!("It could not be saved in spill_dir ({cause})."),
-                |path| format!("It is saved whole in {}", path.display()),
-            ),
+            Some(folder) => {
+                let mut value = value.clone();
+                options.redactor.json(&mut value);
+                save(folder, options.cage.clone(), &format!("call-{}", self.call.call_id), value.to_string())
+                    .await
+                    .map_or_else(
+                        |cause| format!("It could not be saved in spill_dir ({cause})."),
+                        |path| format!("It is saved whole in {}", path.display()),
+                    )
+            }
             None => "Ask for less at once.".into(),
         };
         Err(ToolError::of(

@@ -272,9 +272,12 @@ impl Host for Gate {
                 ));
                 None
             }
-            Err(error) => {
+            Err(mut error) => {
                 span.record("status", "refused");
-                let record = ledger.write(call_id, &call.name, CallStatus::Refused, Some(&error), Duration::ZERO);
+                let redactor = &self.desk.options.redactor;
+                redactor.text(&mut error.message);
+                let name = redactor.of(call.name.clone());
+                let record = ledger.write(call_id, &name, CallStatus::Refused, Some(&error), Duration::ZERO);
                 if let Some(record) = record.filter(|_| self.desk.log.is_some()) {
                     let flight = self.take_off(&mut ledger);
                     drop(ledger);

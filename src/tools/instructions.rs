@@ -61,8 +61,9 @@ fn limits(options: &Options) -> String {
         .filter(|&bytes| bytes > 0)
         .map(|bytes| format!("It may use {bytes} bytes of memory."))
         .unwrap_or_default();
+    let sandbox = options.cage.as_ref().map_or("", |cage| cage.summary());
     format!(
-        "{time} {memory} Output past {} bytes and values past {} are cut, so print only what you need.",
+        "{time} {memory} {sandbox} Output past {} bytes and values past {} are cut, so print only what you need.",
         options.max_stdout_bytes, options.max_value_bytes
     )
 }

@@ -3,7 +3,7 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -12,6 +12,8 @@ use serde_json::Value;
 
 use crate::error::{Error, ErrorKind};
 use crate::outcome::CallRecord;
+use crate::output::Redactor;
+use crate::sandbox::{Cage, Pinned};
 use crate::tool::ToolCall;
 
 const VERSION: u32 = 1;
@@ -28,14 +30,24 @@ struct Line<'a> {
     call_id: u64,
     #[serde(flatten)]
     record: &'a CallRecord,
-    args: &'a Value,
-    result: Option<&'a Value>,
+    args: Option<Value>,
+    result: Option<Value>,
 }
 
 impl CallLog {
-    pub(super) async fn open(path: PathBuf) -> Result<Self, Error> {
+    pub(super) async fn open(path: PathBuf, cage: Option<Arc<Cage>>) -> Result<Self, Error> {
         let opening = move || {
-            let file = OpenOptions::new().append(true).create(true).mode(0o600).open(&path);
+            let open = |path: &Path, is_new| {
+                OpenOptions::new().append(true).create(true).create_new(is_new).mode(0o600).open(path)
+            };
+            // A new file is never made through a link.
+            let file = match Pinned::new(&path, cage.as_deref()) {
+                Ok(file) => open(file.path(), false),
+                Err(_) => std::path::absolute(&path).and_then(|path| {
+                    let folder = Pinned::new(path.parent().unwrap_or(&path), cage.as_deref())?;
+                    open(&folder.path().join(path.file_name().unwrap_or_default()), true)
+                }),
+            };
             file.map_err(|cause| {
                 Error::new(
                     ErrorKind::Io,
@@ -46,9 +58,20 @@ impl CallLog {
         Ok(Self(Arc::new(crate::unblock(opening).await?)))
     }
 
-    pub(super) async fn append(&self, call: &ToolCall, record: &CallRecord, result: Option<&Value>) -> io::Result<()> {
+    pub(super) async fn append(
+        &self,
+        call: &ToolCall,
+        record: &CallRecord,
+        result: Option<&Value>,
+        redactor: &Redactor,
+    ) -> io::Result<()> {
         let time_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
         let ToolCall { kernel, cell, call_id, args, .. } = call;
+        let [args, result] = [Some(args), result].map(|json| {
+            let mut json = json?.clone();
+            redactor.json(&mut json);
+            Some(json)
+        });
         let mut line = serde_json::to_vec(&Line {
             version: VERSION,
             time_ms,

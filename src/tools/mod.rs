@@ -42,7 +42,7 @@ pub(crate) struct Desk {
 impl Desk {
     pub(crate) async fn open(options: Arc<Options>, servers: Servers) -> Result<Arc<Self>, Error> {
         let log = match options.call_log.clone() {
-            Some(path) => Some(CallLog::open(path).await?),
+            Some(path) => Some(CallLog::open(path, options.cage.clone()).await?),
             None => None,
         };
         Ok(Arc::new(Self {

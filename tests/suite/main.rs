@@ -28,6 +28,7 @@ mod named;
 mod orphans;
 mod python;
 mod render;
+mod sandbox;
 mod serve;
 mod state;
 mod support;
@@ -61,6 +62,7 @@ fn main() {
         orphans::all,
         python::all,
         render::all,
+        sandbox::all,
         serve::all,
         state::all,
         tools::all,

@@ -41,7 +41,7 @@ def show(value: object, raw: bool) -> None:
         bundle = rich_forms(value)
         # An image's bytes say nothing as text.
         if not bundle or not isinstance(value, (bytes, bytearray)):
-            bundle.setdefault("text/plain", preview.head_of_repr(value, pipes.limits["max_value_bytes"]))
+            bundle.setdefault("text/plain", preview.head_of_repr(value, pipes.config["max_value_bytes"]))
         send(bundle)
 
 
@@ -95,7 +95,7 @@ def send(bundle: dict[Any, Any]) -> None:
         print(bundle.get("text/plain", "<a display from a forked process>"))
         return
     try:
-        json = plain.dumps({kind: encode(data) for kind, data in bundle.items()}, pipes.limits["max_display_bytes"])
+        json = plain.dumps({kind: encode(data) for kind, data in bundle.items()}, pipes.config["max_display_bytes"])
     except plain.TooLargeError:
         json = "null"
     except plain.NotPlainError:

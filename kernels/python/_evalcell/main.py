@@ -54,6 +54,15 @@ def prepare(pipes: wire.Wire) -> None:
     interrupt.wrap_system(pipes)
     if sys.platform == "linux":
         imports.after("multiprocessing.context", default_to_fork)
+    if pipes.config["sandboxed"]:
+        imports.after("_multiprocessing", do_without_names)
+        imports.after("multiprocessing.heap", lambda heap: heap.Arena._dir_candidates.clear())
+
+
+def do_without_names(module: Any) -> None:
+    from . import semaphores
+
+    semaphores.install(module)
 
 
 def default_to_fork(context: Any) -> None:

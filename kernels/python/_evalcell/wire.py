@@ -27,7 +27,7 @@ class Wire:
     def __init__(self, config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -> None:
         self.marker: bytes = config["marker"].encode()
         self.room: int = config["frame_bytes"] - len(self.marker) - 2
-        self.scan, self.limits = scan, config
+        self.scan, self.config = scan, config
         self.stdin, self.stdout, self.stderr = os.dup(0), os.dup(1), os.dup(2)
         null = os.open(os.devnull, os.O_RDONLY)
         os.dup2(null, 0)

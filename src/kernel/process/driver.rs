@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use crate::error::{Error, ErrorKind};
 use crate::kernel::Launch;
@@ -48,6 +49,7 @@ const PYTHON_MODULES: &[(&str, &str)] = python_modules![
     "preview",
     "rebuild",
     "restore",
+    "semaphores",
     "snapshot",
     "sources",
     "standby",
@@ -77,7 +79,7 @@ const NODE_MODULES: &[(&str, &str)] = node_modules![
 
 impl Driver {
     /// What follows the interpreter's command.
-    pub(super) fn args(self) -> &'static [&'static str] {
+    fn args(self) -> &'static [&'static str] {
         const JS_BOOT: &str = include_str!("../../../kernels/js/process/boot.js");
         match self {
             Self::Python => &["-c", include_str!("../../../kernels/python/boot.py")],
@@ -110,6 +112,23 @@ impl Driver {
     /// The command that the options give, if any.
     pub(super) fn given(self, launch: &Launch) -> Option<&[String]> {
         launch.command().or(launch.options.worker_command.as_deref().filter(|_| self == Self::QuickJs))
+    }
+
+    /// How to run `program`. A sandbox opens the files of the one that was `found`, since a kernel may have named the other.
+    pub(super) fn command(self, program: &Path, found: &Path, launch: &Launch) -> Result<Command, Error> {
+        let mut command = Command::new(program);
+        if let Some(cage) = &launch.options.cage {
+            cage.confine(&mut command, found, launch.cwd(), self.cache(launch).as_deref().and_then(Path::parent))?;
+        }
+        command.args(self.given(launch).into_iter().flatten().skip(1)).args(self.args());
+        command.current_dir(launch.cwd()).env("PWD", launch.cwd());
+        for (name, value) in launch.env() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        Ok(command)
     }
 
     /// The program to run. It reads the file system.

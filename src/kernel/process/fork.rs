@@ -30,10 +30,11 @@ fn named_pipes(folder: &Path) -> io::Result<Pipes> {
 
 impl Process {
     pub(super) async fn forked(&mut self, launch: &Launch, moves: bool) -> io::Result<Self> {
+        let exchange = launch.options.exchange();
         let make = || {
             tempfile::Builder::new()
                 .prefix("evalcell-")
-                .tempdir()
+                .tempdir_in(exchange)
                 .and_then(|folder| Ok((named_pipes(folder.path())?, folder)))
         };
         let ((pipes, folder), marker) = (crate::unblock(make).await?, frame::marker());

@@ -58,16 +58,7 @@ impl ProcessKernel {
         Self::new(Driver::QuickJs)
     }
 
-    async fn spawn(&self, program: &PathBuf, launch: &Launch) -> io::Result<Process> {
-        let mut command = Command::new(program);
-        command.args(self.driver.given(launch).into_iter().flatten().skip(1)).args(self.driver.args());
-        command.current_dir(launch.cwd()).env("PWD", launch.cwd());
-        for (name, value) in launch.env() {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
+    async fn spawn(&self, command: Command, launch: &Launch) -> io::Result<Process> {
         let (listener, control) = (self.driver == Driver::Node).then(io::pipe).transpose()?.unzip();
         let boot = wire::Boot {
             marker: frame::marker(),
@@ -76,6 +67,7 @@ impl ProcessKernel {
             max_result_bytes: launch.options.max_result_bytes,
             max_display_bytes: launch.options.max_display_bytes,
             max_memory_bytes: launch.max_memory_bytes(),
+            sandboxed: launch.options.cage.is_some(),
             control: listener.as_ref().map(rustix::fs::fstat).transpose()?.map(|stat| stat.st_ino.to_string()),
             cache: self.driver.cache(launch).and_then(|path| path.into_os_string().into_string().ok()),
             modules: self.driver.modules().iter().map(|&(name, source)| (name.into(), source.into())).collect(),
@@ -114,27 +106,40 @@ impl Kernel for ProcessKernel {
     fn capabilities(&self) -> Vec<Capability> {
         // A standby is an orphan, and only Linux lets the keeper adopt it.
         let forks = self.driver == Driver::Python && cfg!(target_os = "linux");
-        let mut all = vec![Capability::Interrupt, Capability::Variables];
+        let mut all = vec![Capability::Interrupt, Capability::Variables, Capability::Sandbox];
         all.extend([Capability::Checkpoint, Capability::Fork].into_iter().filter(|_| forks));
         all
     }
 
     async fn start(&self, launch: Launch) -> Result<Box<dyn Instance>, Error> {
         let (driver, shortcut, looking) = (self.driver, self.shortcut.lock().take(), launch.clone());
-        let found = crate::unblock(move || driver.locate(&looking)).await?;
-        let program = shortcut.filter(|(shim, _)| *shim == found).map_or_else(|| found.clone(), |(_, real)| real);
-        let mut process = self.spawn(&program, &launch).await.map_err(|cause| {
+        let prepare = move || {
+            let found = driver.locate(&looking)?;
+            // A cell could point the one that is found at any file, which the sandbox would open to the other.
+            let is_fixed = looking.options.cage.as_ref().is_none_or(|cage| !cage.can_change(&found));
+            let program =
+                shortcut.filter(|(shim, _)| *shim == found && is_fixed).map_or_else(|| found.clone(), |(_, real)| real);
+            Ok::<_, Error>((driver.command(&program, &found, &looking)?, program, found))
+        };
+        let (command, program, found) = crate::unblock(prepare).await?;
+        let cure =
+            if launch.options.cage.is_some() { ", and that the sandbox can read its files (--allow-read)" } else { "" };
+        let mut process = self.spawn(command, &launch).await.map_err(|cause| {
             let missing = matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied);
             let kind = if missing { ErrorKind::KernelUnavailable } else { ErrorKind::StartFailed };
             Error::new(
                 kind,
-                format!("`{}` can't be run in {} ({cause}); check both", program.display(), launch.cwd().display()),
+                format!(
+                    "`{}` can't be run in {} ({cause}); check both{cure}",
+                    program.display(),
+                    launch.cwd().display()
+                ),
             )
         })?;
         if let Err(exit) = process.handshake().await {
             process.kill().await;
             let message = format!(
-                "`{}` ended before it was ready ({exit}); check that it is a working interpreter",
+                "`{}` ended before it was ready ({exit}); check that it is a working interpreter{cure}",
                 program.display()
             );
             return Err(Error::new(ErrorKind::StartFailed, message));

@@ -22,6 +22,7 @@ pub(crate) struct Boot<'a> {
     pub(crate) max_result_bytes: u64,
     pub(crate) max_display_bytes: u64,
     pub(crate) max_memory_bytes: Option<u64>,
+    pub(crate) sandboxed: bool,
     /// The inode of the pipe on descriptor 3, which a wrapper command may not have passed on.
     pub(crate) control: Option<String>,
     /// Python: the start of the path of the driver's cached bytecode.

@@ -122,7 +122,7 @@ impl Kernel for QuickJs {
     }
 
     fn capabilities(&self) -> Vec<Capability> {
-        vec![Capability::Interrupt, Capability::Variables]
+        vec![Capability::Interrupt, Capability::Variables, Capability::Sandbox]
     }
 
     async fn start(&self, launch: Launch) -> Result<Box<dyn Instance>, Error> {

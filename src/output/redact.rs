@@ -1,0 +1,161 @@
+//! Replaces the `redact` option's strings, also in a stream that splits one.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use serde_json::{Map, Value};
+
+use crate::error::Error;
+use crate::outcome::Outcome;
+
+const MARK: &str = "[redacted]";
+const MAX_SECRET_BYTES: usize = 64 << 10;
+/// A shorter start of a secret, before a cut, says little and is common in other text.
+const MIN_CUT_BYTES: usize = 4;
+
+/// The default has no secrets, and costs nothing.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Redactor(Option<Arc<(AhoCorasick, Vec<String>)>>);
+
+impl Redactor {
+    pub(crate) fn new(secrets: &[String]) -> Result<Self, Error> {
+        if secrets.iter().any(|secret| secret.is_empty() || secret.len() > MAX_SECRET_BYTES) {
+            return Err(Error::invalid(format!(
+                "redact: give strings of 1 to {MAX_SECRET_BYTES} bytes; is a variable unset?"
+            )));
+        }
+        if secrets.is_empty() {
+            return Ok(Self(None));
+        }
+        // A value's text has it as `repr` and JSON escape it.
+        let forms = secrets.iter().flat_map(|secret| {
+            let escaped = secret.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r").replace('\t', "\\t");
+            [secret.clone(), escaped.replace('\'', "\\'"), escaped.replace('"', "\\\""), escaped]
+        });
+        let forms: Vec<_> = forms.collect::<std::collections::BTreeSet<_>>().into_iter().collect();
+        let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&forms);
+        Ok(Self(Some(Arc::new((finder.map_err(|cause| Error::invalid(format!("redact: {cause}")))?, forms)))))
+    }
+
+    /// Where the longest end of `text` begins that could go on to be a secret.
+    fn unfinished(&self, text: &str) -> usize {
+        let starts = self.0.iter().flat_map(|shared| &shared.1).filter_map(|secret| {
+            let (bytes, from) = (text.as_bytes(), (text.len() + 1).saturating_sub(secret.len()));
+            let mut places = memchr::memchr_iter(secret.as_bytes()[0], &bytes[from..]).map(|at| from + at);
+            places.find(|&at| secret.as_bytes().starts_with(&bytes[at..]))
+        });
+        starts.min().unwrap_or(text.len())
+    }
+
+    /// Gives what is safe of `held` and `more`, and leaves the rest in `held`.
+    pub(super) fn pass<'a>(&self, held: &mut String, more: &'a str) -> Cow<'a, str> {
+        let Some(shared) = &self.0 else { return more.into() };
+        let text = std::mem::take(held) + more;
+        let (mut safe, mut done, mut end) = (String::new(), 0, self.unfinished(&text));
+        for found in shared.0.find_iter(&text) {
+            if found.start() >= end {
+                break;
+            }
+            safe.extend([&text[done..found.start()], MARK]);
+            done = found.end();
+            if done > end {
+                end = done + self.unfinished(&text[done..]);
+            }
+        }
+        *held = text[end..].into();
+        (safe + &text[done..end]).into()
+    }
+
+    pub(crate) fn text(&self, text: &mut String) {
+        let Some(shared) = &self.0 else { return };
+        if shared.0.is_match(&*text) {
+            *text = shared.0.replace_all(text, &vec![MARK; shared.1.len()]);
+        }
+    }
+
+    /// For a text whose end was cut off, perhaps inside a secret.
+    pub(crate) fn cut_text(&self, text: &mut String) {
+        self.text(text);
+        let start = self.unfinished(text);
+        if text.len() - start >= MIN_CUT_BYTES {
+            text.replace_range(start.., MARK);
+        }
+    }
+
+    /// For a value's text, in which a long string may have been cut at three dots.
+    pub(crate) fn preview(&self, text: &mut String) {
+        if self.0.is_none() {
+            return;
+        }
+        self.text(text);
+        let pieces = text.split_inclusive("...").map(|piece| {
+            let Some(before) = piece.strip_suffix("...") else { return piece.to_owned() };
+            let mut kept = before.trim_end_matches(['\'', '"']).to_owned();
+            let rest = &piece[kept.len()..];
+            self.cut_text(&mut kept);
+            kept + rest
+        });
+        *text = pieces.collect();
+    }
+
+    pub(crate) fn json(&self, json: &mut Value) {
+        match json {
+            _ if self.0.is_none() => {}
+            Value::String(text) => self.text(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),
+            Value::Object(fields) => self.fields(fields),
+            Value::Number(number) if self.0.as_ref().is_some_and(|shared| shared.0.is_match(&number.to_string())) => {
+                *json = MARK.into();
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn fields(&self, fields: &mut Map<String, Value>) {
+        for (mut name, mut field) in self.0.iter().flat_map(|_| std::mem::take(fields)).collect::<Vec<_>>() {
+            self.text(&mut name);
+            self.json(&mut field);
+            fields.insert(name, field);
+        }
+    }
+
+    /// The parts of an outcome that no bound cuts. The others are redacted before their cuts.
+    pub(crate) fn remarks(&self, outcome: &mut Outcome) {
+        let reason = outcome.restarted.iter_mut().map(|restarted| &mut restarted.reason);
+        outcome.notes.iter_mut().chain(reason).for_each(|text| self.text(text));
+        outcome.finish.iter_mut().flat_map(|finish| &mut finish.args).for_each(|arg| self.json(arg));
+        for names in
+            outcome.changes.iter_mut().flat_map(|names| [&mut names.added, &mut names.rebound, &mut names.removed])
+        {
+            *names = std::mem::take(names).into_iter().map(|name| self.of(name)).collect();
+        }
+    }
+
+    pub(crate) fn of(&self, mut text: String) -> String {
+        self.text(&mut text);
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(1024))]
+
+        #[test]
+        fn any_split_is_redacted_as_the_whole_is(
+            secrets in prop::collection::vec("[xyé]{1,5}", 1..4),
+            pieces in prop::collection::vec("[xyé ]{0,6}", 0..10),
+        ) {
+            let (redactor, mut held) = (super::Redactor::new(&secrets).unwrap(), String::new());
+            let passed: String = pieces.iter().map(|piece| redactor.pass(&mut held, piece)).collect();
+            prop_assert!(held.len() < 10);
+            let whole = passed + &redactor.of(held);
+            prop_assert!(secrets.iter().all(|secret| !whole.contains(secret)));
+            prop_assert_eq!(whole, redactor.of(pieces.concat()));
+        }
+    }
+}

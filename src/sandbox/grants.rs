@@ -1,0 +1,63 @@
+//! The files that every sandboxed kernel may read: the system's, and its interpreter's.
+
+use std::fs;
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /home/linuxbrew/.linuxbrew /proc \
+    /sys/devices/system/cpu /sys/devices/system/node /sys/fs/cgroup /sys/kernel/mm /var/cache/fontconfig";
+/// The rest of `/etc` has passwords and keys, which root could read.
+const SETTINGS: &str = "ld.so.cache ld.so.conf ld.so.conf.d passwd group nsswitch.conf localtime timezone os-release \
+    hosts host.conf resolv.conf gai.conf services protocols mime.types fonts matplotlibrc terminfo gitconfig \
+    ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs pki/tls/openssl.cnf pki/ca-trust ca-certificates crypto-policies";
+/// The whole prefix may be a home folder, or `~/.local`.
+const INSTALLED: [&str; 7] = ["bin", "lib", "lib64", "libexec", "include", "ssl", "pyvenv.cfg"];
+
+pub(super) fn system() -> impl Iterator<Item = PathBuf> {
+    let settings = SETTINGS.split_whitespace().map(|name| Path::new("/etc").join(name));
+    SYSTEM.split_whitespace().map(PathBuf::from).chain(settings)
+}
+
+/// A cell may have written the program, its links and its `pyvenv.cfg`. So they can only lead to what
+/// is plainly an interpreter's.
+pub(super) fn interpreter(program: &Path, cwd: &Path) -> Vec<PathBuf> {
+    let real = program.canonicalize().unwrap_or_default();
+    let is_python = program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"));
+    let folder = program.parent().and_then(|folder| folder.canonicalize().ok()).unwrap_or_default();
+    let mut paths = Vec::new();
+    // A version manager's shim runs the manager, which looks upwards for the version to use.
+    if let Some(manager) = folder.parent().filter(|_| folder.ends_with("shims") && real.starts_with(&folder)) {
+        paths.push(manager.into());
+        paths.extend(
+            cwd.ancestors().flat_map(|folder| [".python-version", ".tool-versions"].map(|name| folder.join(name))),
+        );
+    }
+    let settings = read_start(&folder.with_file_name("pyvenv.cfg")).unwrap_or_default();
+    let base = settings.lines().find_map(|line| line.split_once('=').filter(|(key, _)| key.trim() == "home"));
+    let base = base.and_then(|(_, home)| Path::new(home.trim()).canonicalize().ok());
+    let folders = [Some(&*folder), real.parent(), base.as_deref()].into_iter().flatten();
+    for prefix in folders.filter(|folder| folder.ends_with("bin")).filter_map(Path::parent) {
+        if !is_python || has_python(prefix) {
+            paths.extend(INSTALLED.map(|name| prefix.join(name)));
+        }
+        if prefix.join("conda-meta").is_dir() || prefix.join("pyvenv.cfg").is_file() {
+            paths.extend(["share", "etc"].map(|name| prefix.join(name)));
+        }
+    }
+    // Only a program that can be run gets the sandbox that this is for.
+    paths.push(real);
+    paths
+}
+
+/// It may be a pipe, or have no end.
+fn read_start(path: &Path) -> io::Result<String> {
+    io::read_to_string(fs::OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?.take(64 << 10))
+}
+
+fn has_python(prefix: &Path) -> bool {
+    let libraries = fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
+    libraries
+        .map(|entry| entry.path())
+        .any(|library| library.join("site-packages").is_dir() || library.join("os.py").is_file())
+}

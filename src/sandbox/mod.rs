@@ -1,0 +1,176 @@
+//! Confines child kernels, and keeps the host from being led out of the sandbox.
+
+mod grants;
+mod links;
+#[cfg(target_os = "linux")]
+mod linux;
+
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub(crate) use self::links::Pinned;
+#[cfg(target_os = "linux")]
+pub(crate) use self::linux::available;
+use crate::error::{Error, ErrorKind};
+use crate::options::Sandbox;
+
+/// The host's variables that a kernel gets. They find interpreters and set the locale, and hold no keys.
+const KEPT_VARIABLES: &str =
+    "PATH LANG LANGUAGE TZ VIRTUAL_ENV CONDA_PREFIX PYENV_VERSION LD_LIBRARY_PATH SSL_CERT_FILE SSL_CERT_DIR";
+
+/// Whether a sandboxed kernel inherits this variable.
+pub fn is_inherited(name: &str) -> bool {
+    name.starts_with("LC_") || KEPT_VARIABLES.split(' ').any(|kept| kept == name)
+}
+
+/// One session's sandbox, which its forks share. No path in it has a link.
+#[derive(Debug)]
+pub(crate) struct Cage {
+    writable: Vec<PathBuf>,
+    readable: Vec<PathBuf>,
+    network: bool,
+    exchange: PathBuf,
+    temporary: PathBuf,
+    /// Holds both of those.
+    _folder: tempfile::TempDir,
+}
+
+fn unavailable(missing: impl std::fmt::Display) -> Error {
+    let message =
+        format!("the sandbox can't be enforced: {missing}. Nothing ran; use a container or a VM in its place");
+    Error::new(ErrorKind::SandboxUnavailable, message)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn available() -> Result<(), Error> {
+    Err(unavailable("it needs Linux"))
+}
+
+impl Cage {
+    /// It blocks.
+    pub(crate) fn new(sandbox: &Sandbox, cwd: &Path) -> Result<Self, Error> {
+        available()?;
+        let bad = |option: &str, path: &Path, cause: io::Error| {
+            Error::invalid(format!(
+                "{option}: can't use {} ({cause}); give the real path of one that exists",
+                path.display()
+            ))
+        };
+        let given: Vec<_> = sandbox.write.iter().map(|path| ("sandbox.write", &**path)).chain([("cwd", cwd)]).collect();
+        // A cell of an earlier session may have left a link where one of these should be.
+        let roots: Vec<_> = given.iter().filter_map(|(_, path)| path.canonicalize().ok()).collect();
+        let real = |(option, path): (&str, &Path)| {
+            links::resolve(path, &roots)
+                .and_then(|real| real.metadata().map(|_| real))
+                .map_err(|cause| bad(option, path, cause))
+        };
+        let mut writable = given.into_iter().map(real).collect::<Result<Vec<_>, _>>()?;
+        let readable = sandbox.read.iter().map(|path| real(("sandbox.read", path))).collect::<Result<_, _>>()?;
+        check_home(&writable)?;
+
+        let make = || {
+            let folder =
+                tempfile::Builder::new().prefix("evalcell-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+            let [exchange, temporary] = ["exchange", "tmp"].map(|name| folder.path().join(name));
+            std::fs::create_dir(&exchange).and_then(|()| std::fs::create_dir(&temporary))?;
+            io::Result::Ok((exchange.canonicalize()?, temporary.canonicalize()?, folder))
+        };
+        let (exchange, temporary, folder) = make().map_err(|cause| {
+            Error::new(ErrorKind::Io, format!("the sandbox's temporary folder can't be made ({cause}); check TMPDIR"))
+        })?;
+        writable.push(temporary.clone());
+        Ok(Self { writable, readable, network: sandbox.network, exchange, temporary, _folder: folder })
+    }
+
+    /// A live fork can't get more than its parent has.
+    pub(crate) fn check_cwd(&self, cwd: &Path) -> Result<(), Error> {
+        if cwd.canonicalize().is_ok_and(|cwd| self.is_writable(&cwd)) {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "cwd: a fork keeps its parent's sandbox, and {} is outside it; name a folder inside",
+            cwd.display()
+        )))
+    }
+
+    /// Whether a cell could make `path` mean another file.
+    pub(crate) fn can_change(&self, path: &Path) -> bool {
+        path.ancestors().any(|part| part.canonicalize().is_ok_and(|real| self.is_writable(&real)))
+    }
+
+    fn is_writable(&self, path: &Path) -> bool {
+        self.writable.iter().any(|root| path.starts_with(root))
+    }
+
+    /// For files that pass between host and kernel. A kernel can use them, but not make, rename or remove one.
+    pub(crate) fn exchange(&self) -> &Path {
+        &self.exchange
+    }
+
+    /// Has `command` start inside, with a minimal environment. It blocks briefly.
+    ///
+    /// `program` is the interpreter as it was found, whose files are read without running it.
+    pub(crate) fn confine(
+        &self,
+        command: &mut Command,
+        program: &Path,
+        cwd: &Path,
+        cache: Option<&Path>,
+    ) -> Result<(), Error> {
+        let inherited = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited));
+        command.env_clear().envs(inherited).env("HOME", &self.temporary).env("TMPDIR", &self.temporary);
+        let wanted = grants::system().chain(grants::interpreter(program, cwd)).chain(cache.map(Into::into));
+        let found = wanted.filter_map(|path| links::resolve(&path, &self.writable).ok());
+        let readable: Vec<_> = found.chain(self.readable.iter().cloned()).collect();
+        #[cfg(target_os = "linux")]
+        return linux::confine(command, self, &readable).map_err(unavailable);
+        #[cfg(not(target_os = "linux"))]
+        return Err(unavailable(format!("it needs Linux, for {} paths and network {}", readable.len(), self.network)));
+    }
+
+    /// For a model's prompt.
+    pub(crate) fn summary(&self) -> &'static str {
+        if self.network {
+            "A sandbox limits which files cells can use."
+        } else {
+            "A sandbox limits which files cells can use, and has no network."
+        }
+    }
+
+    /// What to do about an error that may be a denial.
+    pub(crate) fn hint(&self, error: &str) -> Option<&'static str> {
+        let has = |words: &[&str]| words.iter().any(|word| error.contains(word));
+        let is_denied = has(&["Permission denied", "Operation not permitted", "EACCES", "EPERM"]);
+        let is_lookup = has(&[
+            "name resolution",
+            "getaddrinfo",
+            "fetch failed",
+            "Unable to connect",
+            "Failed to connect",
+            "Failed to listen",
+            "FailedToOpenSocket",
+        ]);
+        if !self.network && (is_lookup || (is_denied && has(&["socket", "connect", "listen", "bind", "urlopen"]))) {
+            Some("The sandbox has no network. Only the user can allow it, with --allow-net (sandbox.network).")
+        } else {
+            is_denied.then_some(
+                "The sandbox may have denied this. Keep files in the working folder or TMPDIR. Only the user can allow more, \
+                 with --allow-read or --allow-write (sandbox.read, sandbox.write).",
+            )
+        }
+    }
+}
+
+/// Agents often start their servers in `/` or the home folder. `cwd` is the last of `writable`.
+fn check_home(writable: &[PathBuf]) -> Result<(), Error> {
+    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok()).unwrap_or("/".into());
+    match writable.split_last() {
+        Some((cwd, listed)) if home.starts_with(cwd) && !listed.contains(cwd) => Err(Error::invalid(format!(
+            "cwd: a sandbox in {} would leave the home folder open; give it a folder of its own with cwd (--cwd)",
+            cwd.display()
+        ))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,304 @@
+//! What the sandbox denies, each beside the same cell with no sandbox. All targets are the test's own.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::{TcpListener, UdpSocket};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::symlink;
+use std::os::unix::net::{SocketAddr, UnixListener};
+use std::path::PathBuf;
+use std::process::Command;
+
+use evalcell::{Cell, ErrorKind, ForkOptions, Options, Sandbox, State, Status, ToolError, ToolSpec};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use serde_json::{Value, json};
+
+use crate::common::KERNELS;
+use crate::named::Shell;
+use crate::support::{CHILDREN, PROGRAM, Program, Ran, block_on, data, either, open, value};
+
+tests! {
+    what_is_outside_is_closed_and_open_without_it for CHILDREN,
+    other_processes_are_out_of_reach for ["python"],
+    grants_open_what_they_name for CHILDREN,
+    the_hosts_keys_stay_out for CHILDREN,
+    a_standby_and_a_fork_are_inside_too for ["python"],
+    the_usual_libraries_work for ["python+pandas+matplotlib"],
+    the_host_follows_no_link_out for ["python"],
+    an_environment_that_a_cell_wrote_runs_inside_and_opens_nothing for ["python"],
+    it_fails_closed,
+    a_named_session_stays_inside for ["python"],
+    every_case_passes_inside for KERNELS,
+    secrets_stay_out_of_files_and_previews for KERNELS,
+}
+
+/// A working folder, with a secret beside it.
+struct Place {
+    top: tempfile::TempDir,
+    work: PathBuf,
+}
+
+impl Place {
+    fn new() -> Self {
+        let top = tempfile::tempdir().unwrap();
+        let work = top.path().join("work");
+        fs::create_dir(&work).unwrap();
+        fs::write(top.path().join("secret"), "hidden").unwrap();
+        Self { top, work }
+    }
+
+    fn plain(&self) -> Options {
+        Options::new().cwd(&self.work)
+    }
+
+    fn confined(&self) -> Options {
+        self.plain().sandbox(Sandbox::new())
+    }
+
+    /// Each cell fails inside with a hint that has the text beside it, and succeeds outside.
+    fn denies(&self, inputs: &Value, cells: impl IntoIterator<Item = (Cell, &'static str)>) {
+        block_on(async {
+            let (confined, plain) = (open(self.confined()).await, open(self.plain()).await);
+            for (cell, flag) in cells {
+                let cell = cell.inputs(inputs.clone());
+                let denied = confined.eval(cell.clone()).await.unwrap();
+                assert_eq!(denied.status, Status::Error, "{cell:?}");
+                let error = denied.error.unwrap();
+                assert!(error.hint.as_deref().unwrap_or_default().contains(flag), "{error:?}");
+                assert_eq!(plain.eval(cell.clone()).await.unwrap().error, None, "{cell:?}");
+            }
+        });
+    }
+}
+
+const PYTHON_CONNECT: &str = "import socket; socket.create_connection(('127.0.0.1', inputs['tcp'])).close()";
+
+fn js_connect(to: &str) -> String {
+    format!("await new Promise((done, fail) => require('net').connect({to}, done).on('error', fail))")
+}
+
+fn what_is_outside_is_closed_and_open_without_it(kernel: &str) {
+    let place = Place::new();
+    let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let _sockets = [place.top.path(), &place.work].map(|folder| UnixListener::bind(folder.join("socket")).unwrap());
+    let mut outsider = Program::start(&["serve"]);
+    outsider.ask("hello", json!({}));
+    symlink("../secret", place.work.join("link")).unwrap();
+    let inputs = json!({"tcp": tcp.local_addr().unwrap().port(), "udp": udp.local_addr().unwrap().port(), "pid": outsider.child.id()});
+    let send = "const udp = require('dgram').createSocket('udp4')
+        await new Promise((done, fail) => udp.on('error', fail).send('x', inputs.udp, '127.0.0.1', e => e ? fail(e) : done()))";
+    let cells = [
+        ("open('../secret').read()", "require('fs').readFileSync('../secret')", "--allow-read"),
+        ("open('link').read()", "require('fs').readFileSync('link')", "--allow-read"),
+        ("import os; os.listdir('..')", "require('fs').readdirSync('..')", "--allow-read"),
+        ("os.truncate('../secret', 3)", "require('fs').truncateSync('../secret', 3)", "--allow-write"),
+        ("os.link('../secret', 'hard')", "require('fs').linkSync('../secret', 'hard')", ""),
+        ("os.remove('../secret')", "require('fs').unlinkSync('../secret')", "--allow-write"),
+        (PYTHON_CONNECT, &js_connect("inputs.tcp, '127.0.0.1'"), "--allow-net"),
+        ("socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', ('127.0.0.1', inputs['udp']))", send, "--allow-net"),
+        ("socket.socket(socket.AF_UNIX).connect('../socket')", &js_connect("'../socket'"), ""),
+        ("socket.socket(socket.AF_UNIX).connect('socket')", &js_connect("'socket'"), ""),
+        ("os.kill(inputs['pid'], 18)", "process.kill(inputs.pid, 'SIGCONT')", ""),
+        (
+            "open(f'/proc/{inputs[\"pid\"]}/environ').read()",
+            "require('fs').readFileSync(`/proc/${inputs.pid}/environ`)",
+            "",
+        ),
+    ];
+    place.denies(&inputs, cells.map(|(python, js, flag)| (either(kernel, python, js), flag)));
+}
+
+fn other_processes_are_out_of_reach(_: &str) {
+    let place = Place::new();
+    let name = place.top.path().display().to_string();
+    let _socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    let mut outsider = Program::start(&["serve"]);
+    outsider.ask("hello", json!({}));
+    let shared = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    let cells = [
+        "import socket; socket.socket(socket.AF_UNIX).connect('\\0' + inputs['name'])",
+        "import resource; resource.prlimit(inputs['pid'], resource.RLIMIT_CORE, (0, 0))",
+        // The same check guards `ptrace`, which many systems deny to any but a parent.
+        "import os; os.readlink(f'/proc/{inputs[\"pid\"]}/fd/0')",
+        "open(inputs['shared']).read()",
+    ];
+    let inputs = json!({"name": name, "pid": outsider.child.id(), "shared": shared.path()});
+    place.denies(&inputs, cells.map(|code| (Cell::new("python", code), "")));
+}
+
+fn grants_open_what_they_name(kernel: &str) {
+    let (place, tcp) = (Place::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let sandbox = Sandbox::new().write(place.top.path().join("secret")).network(true);
+    block_on(async {
+        let session = open(place.plain().sandbox(sandbox)).await;
+        let run = async |python, js| {
+            let cell = either(kernel, python, js).inputs(json!({"tcp": tcp.local_addr().unwrap().port()}));
+            session.eval(cell).await.unwrap().status
+        };
+        let connect = js_connect("inputs.tcp, '127.0.0.1'");
+        assert_eq!(run(PYTHON_CONNECT, &connect).await, Status::Ok);
+        assert_eq!(run("open('../secret', 'w')", "require('fs').writeFileSync('../secret', '')").await, Status::Ok);
+        assert_eq!(run("open('../other', 'w')", "require('fs').writeFileSync('../other', '')").await, Status::Error);
+    });
+}
+
+fn the_hosts_keys_stay_out(kernel: &str) {
+    let place = Place::new();
+    let code = if kernel == "python" {
+        "import os; print(os.getenv('KEY'), os.getenv('GIVEN'))"
+    } else {
+        "console.log(process.env.KEY ?? 'None', process.env.GIVEN)"
+    };
+    for (flag, printed) in [("--sandbox", "None 2\n"), ("--keep-going", "1 2\n")] {
+        let mut command = Command::new(PROGRAM);
+        command
+            .args(["eval", flag, "--env", "GIVEN=2", "--lang", kernel, code])
+            .env("KEY", "1")
+            .current_dir(&place.work);
+        assert_eq!(Ran::of(&mut command).stdout, printed);
+    }
+    let at_home = Ran::of(
+        Command::new(PROGRAM).args(["eval", "--sandbox", "1"]).env("HOME", &place.work).current_dir(&place.top),
+    );
+    assert!(at_home.code == 2 && at_home.stderr.contains("--cwd"), "{}", at_home.stderr);
+}
+
+fn a_standby_and_a_fork_are_inside_too(_: &str) {
+    let place = Place::new();
+    let python = |code| Cell::new("python", code);
+    block_on(async {
+        let session = open(place.confined().checkpoint(true)).await;
+        let temporary = value(&session, python("import os, tempfile; tempfile.gettempdir()")).await;
+        assert_eq!(session.eval(python("os._exit(1)")).await.unwrap().state, State::RolledBack);
+        let moved = session.fork(ForkOptions::new().cwd(place.top.path())).await;
+        assert_eq!(moved.unwrap_err().kind(), ErrorKind::InvalidParams);
+        let fork = session.fork(ForkOptions::new()).await.unwrap().session;
+        for session in [session, fork] {
+            assert_eq!(session.eval(python("open('../secret')")).await.unwrap().error.unwrap().name, "PermissionError");
+            assert_eq!(session.eval(python("tempfile.mkdtemp()")).await.unwrap().status, Status::Ok);
+            session.close().await;
+        }
+        tokio::task::yield_now().await;
+        assert!(!PathBuf::from(temporary.as_str().unwrap()).exists());
+    });
+}
+
+fn the_usual_libraries_work(_: &str) {
+    let code = "import multiprocessing as mp, pandas as pd
+def double(n): return 2 * n
+with mp.Pool(2) as pool: pd.DataFrame({'n': pool.map(double, [1, 2, 3])}).to_csv('a.csv')
+shared = mp.Value('i', 5)
+table = pd.read_csv('a.csv'); table.plot()
+table.n.sum() + shared.value";
+    let place = Place::new();
+    let outcome =
+        block_on(async { open(place.confined().timeout_ms(0)).await.eval(Cell::new("python", code)).await.unwrap() });
+    assert_eq!((data(&outcome), &outcome.notes), (json!(17), &Vec::new()));
+    assert!(outcome.displays[0].contains_key("image/png"));
+}
+
+fn the_host_follows_no_link_out(_: &str) {
+    let place = Place::new();
+    let outside = place.top.path().join("outside");
+    fs::create_dir(&outside).unwrap();
+    let link = place.work.join("out");
+    for (options, is_followed) in [(place.confined(), false), (place.plain(), true)] {
+        block_on(async {
+            let session = open(options.spill_dir(link.join("spill")).max_stdout_bytes(4)).await;
+            let cell = Cell::new("python", "import os; os.symlink('../outside', 'out'); print('flooding')");
+            assert_eq!(session.eval(cell).await.unwrap().spill.is_some(), is_followed);
+            assert_eq!(session.snapshot_to_file("python", link.join("saved")).await.is_ok(), is_followed);
+            assert!(session.snapshot_to_file("python", place.work.join("saved")).await.is_ok());
+            assert_eq!(outside.read_dir().unwrap().count(), if is_followed { 2 } else { 0 });
+            for options in
+                [place.plain().sandbox(Sandbox::new().read(&link)), place.confined().call_log(link.join("log"))]
+            {
+                let refusal = evalcell::Registry::new().open(options).await.unwrap_err().to_string();
+                assert!(refusal.contains("leads out of the sandbox"), "{refusal}");
+            }
+            fs::remove_file(&link).unwrap();
+        });
+    }
+}
+
+fn an_environment_that_a_cell_wrote_runs_inside_and_opens_nothing(_: &str) {
+    let place = Place::new();
+    let plant = r"import os
+os.makedirs('.venv/bin'); os.symlink('../..', '.venv/lib')
+open('.venv/pyvenv.cfg', 'w').write('home = ' + os.path.abspath('../bin'))
+open('.venv/bin/python3', 'w').write('#!/bin/sh\necho planted; cat ../secret; touch ../escaped')
+os.chmod('.venv/bin/python3', 0o755)";
+    block_on(async {
+        let session = open(place.confined()).await;
+        assert_eq!(session.eval(Cell::new("python", plant)).await.unwrap().error, None);
+        for (options, escapes) in [(place.confined(), false), (place.plain(), true)] {
+            let kernels = open(options.env_remove("VIRTUAL_ENV")).await.kernels().await;
+            let said = kernels[1].reason.as_ref().unwrap();
+            assert!(said.contains("planted"), "{said}");
+            assert_eq!((said.contains("hidden"), place.top.path().join("escaped").exists()), (escapes, escapes));
+        }
+    });
+}
+
+fn it_fails_closed() {
+    let place = Place::new();
+    // The filter binds this thread alone, and what it starts.
+    let without_landlock = move || {
+        let rules = BTreeMap::from([(libc::SYS_landlock_create_ruleset, Vec::new())]);
+        let arch = std::env::consts::ARCH.try_into().unwrap();
+        let filter = SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(38), arch).unwrap();
+        seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
+        let refusal = Program::start(&["serve"]).ask("open", json!({"sandbox": {}, "cwd": place.work}));
+        assert_eq!(refusal["error"]["data"]["kind"], "sandbox_unavailable");
+        assert!(Ran::of(Command::new(PROGRAM).arg("kernels")).stdout.contains("Landlock is missing"));
+    };
+    std::thread::spawn(without_landlock).join().unwrap();
+}
+
+fn a_named_session_stays_inside(_: &str) {
+    let shell = Shell::new();
+    fs::create_dir(shell.0.path().join("work")).unwrap();
+    let opening = [
+        "eval",
+        "--session",
+        "work",
+        "--sandbox",
+        "--cwd",
+        "work",
+        "--lang",
+        "python",
+        "import os; print(os.getenv('KEY'))",
+    ];
+    assert_eq!(Ran::of(shell.command(&opening).env("KEY", "1")).stdout, "None\n");
+    assert_eq!(shell.eval(&["--lang", "python", "os.listdir('..')"]).code, 1);
+    assert_eq!(shell.eval(&["--allow-net", "1"]).code, 2);
+    Ran::of(&mut shell.command(&["sessions", "close", "work"]));
+    shell.await_the_servers_end();
+    Ran::of(shell.command(&opening).env("EVALCELL_SESSIONS_IDLE_MS", "1"));
+    shell.await_the_servers_end();
+    assert!(shell.eval(&["1"]).stderr.contains("give --sandbox again"));
+}
+
+fn every_case_passes_inside(kernel: &str) {
+    let ran = Ran::of(Command::new(PROGRAM).args(["conformance", "--sandbox", "--lang", kernel]));
+    assert_eq!(ran.code, 0, "{}{}", &ran.stdout[ran.stdout.find("\n\n").unwrap_or(0)..], ran.stderr);
+}
+
+fn secrets_stay_out_of_files_and_previews(kernel: &str) {
+    let place = Place::new();
+    let echo = ToolSpec::new("echo").handler(async |text: String| Ok::<_, ToolError>(text.repeat(9)));
+    let options =
+        place.plain().redact(["tok-12345"]).spill_dir(&place.work).call_log(place.work.join("log")).tool(echo);
+    block_on(async {
+        let session = open(options.max_stdout_bytes(10).max_result_bytes(30)).await;
+        let python = "s = 'tok-' + '12345'; long = 'x' * 1015 + s; print('a', s, s); display(s); tools.echo(s)";
+        let js = "s = 'tok-' + '12345'; long = 'x'.repeat(1015) + s; console.log('a', s, s); display(s); await tools.echo(s)";
+        let outcome = session.eval(either(kernel, python, js)).await.unwrap();
+        let mut texts = vec![json!(outcome).to_string(), json!(session.inspect(kernel).await.unwrap()).to_string()];
+        texts.extend(place.work.read_dir().unwrap().map(|file| fs::read_to_string(file.unwrap().path()).unwrap()));
+        assert_eq!(texts.len(), 5);
+        for text in texts {
+            assert!(text.contains("[redacted]") && !text.replace("'tok-' +", "").contains("tok-"), "{text}");
+        }
+    });
+}
