@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::{Child, ChildStdout, Command, ExitCode, Stdio};
 use std::time::Duration;
 
-use evalcell::{Cell, KernelOptions, Options, Registry, Session, State, Status};
+use evalcell::{Cell, KernelOptions, Options, Registry, Sandbox, Session, State, Status};
 
 use crate::common::{Samples, add};
 
@@ -47,14 +47,16 @@ impl Drop for Bare {
     }
 }
 
+async fn started(kernel: &str, options: &Options) -> Session {
+    let session = Registry::new().open(options.clone()).await.unwrap();
+    add(&session, kernel, 0).await;
+    session
+}
+
 /// Prints a row of the first table, and gives the warm cell's ratio to the bare pipe.
 async fn costs(kernel: &str, program: Option<&Path>, options: &Options) -> f64 {
     let [mut cold, mut bare_cold, mut warm, mut bare_warm] = <[Samples; 4]>::default();
-    let start = async || {
-        let session = Registry::new().open(options.clone()).await.unwrap();
-        add(&session, kernel, 0).await;
-        session
-    };
+    let start = || started(kernel, options);
     let start_bare = |program| {
         let mut bare = Bare::start(kernel, program);
         bare.add(0);
@@ -120,6 +122,18 @@ async fn flood_growth(session: &Session, kernel: &str) -> f64 {
     mib("VmHWM:") - before
 }
 
+async fn sandbox_cost(kernel: &str, options: &Options) -> f64 {
+    let mut sides =
+        [options.clone(), options.clone().sandbox(Sandbox::new())].map(|options| (options, Samples::default()));
+    for _ in 0..4 * STARTS {
+        for (options, samples) in &mut sides {
+            samples.time(started(kernel, options)).await.close().await;
+        }
+    }
+    let [plain, confined] = sides.map(|(_, mut samples)| samples.median_ms());
+    confined - plain
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     if std::env::args().any(|arg| arg == "warm-quickjs") {
@@ -157,8 +171,14 @@ async fn main() -> ExitCode {
         println!("| {} | {median:.1} | {longest:.1} | {growth:.1} |", kernel.name);
         met &= median <= 20.0 && growth < 16.0;
     }
+    println!("\n| Kernel | A sandbox adds to a start, ms |\n|---|--:|");
+    for kernel in kernels.iter().filter(|kernel| kernel.path.is_some()) {
+        let added = sandbox_cost(&kernel.name, &options).await;
+        println!("| {} | {added:.1} |", kernel.name);
+        met &= added < 5.0;
+    }
     println!(
-        "\nTargets (a warm cell within 2.5 times the pipe, answer within 20 ms, growth under 16 MiB): {}",
+        "\nTargets (a sandbox under 5 ms, a warm cell within 2.5 times the pipe, answer within 20 ms, growth under 16 MiB): {}",
         if met { "met" } else { "MISSED" }
     );
     ExitCode::from(u8::from(!met))

@@ -49,9 +49,11 @@ pub use crate::tool::{Approval, Tool, ToolCall, ToolError, ToolErrorKind, ToolOu
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod __program {
+    pub use crate::js::is_unfinished;
     pub use crate::kernel::quickjs::run_worker;
     pub use crate::output::Bounded;
     pub use crate::sandbox::is_inherited;
+    pub use crate::session::completions;
 }
 
 /// Runs blocking work off the runtime's threads.

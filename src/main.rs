@@ -4,6 +4,8 @@ mod cli;
 mod conformance;
 mod mcp;
 mod named;
+mod notebook;
+mod repl;
 mod serve;
 
 fn main() {

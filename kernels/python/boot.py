@@ -17,7 +17,10 @@ def boot() -> None:
 
     hooks = dict.fromkeys(["object_hook", "object_pairs_hook", "parse_constant"])
     scan = make_scanner(type("Decoder", (), dict(hooks, strict=True, parse_float=float, parse_int=int)))  # type: ignore[arg-type]
-    config = scan(sys.stdin.buffer.readline().decode(), 0)[0]
+    line = b""
+    while not line.endswith(b"\n"):
+        line += os.read(0, 1 << 20) or sys.exit()
+    config = scan(line.decode(), 0)[0]
     # These globals will be the user's, so nothing that runs later may be defined here.
     package = sys.modules["_evalcell"] = type(sys)("_evalcell")
     sources = config.pop("modules")

@@ -43,6 +43,14 @@ enum Command {
 
 Exit codes: 0 ok, 1 error, 2 could not run, 3 limit or crashed, 124 timeout, 130 cancelled.")]
     Eval(eval::Args),
+    /// Run a notebook: an .ipynb file, Markdown with fenced cells, or a script with `# %%` cells
+    #[command(
+        after_help = "Examples:\n  evalcell run analysis.ipynb -o done.ipynb\n  evalcell run notes.md --keep-going"
+    )]
+    Run(crate::notebook::Args),
+    /// Type cells by hand, in any kernel
+    #[command(after_help = "Examples:\n  evalcell repl\n  evalcell repl --lang python")]
+    Repl(crate::repl::Args),
     /// List the kernels, and whether each can start
     #[command(after_help = "Examples:\n  evalcell kernels\n  evalcell kernels --json --python .venv/bin/python")]
     Kernels(kernels::Args),
@@ -70,6 +78,9 @@ Examples:
         after_help = "Examples:\n  evalcell conformance\n  evalcell conformance --lang python --python /opt/python3.13/bin/python3"
     )]
     Conformance(crate::conformance::Args),
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = "Examples:\n  source <(evalcell completions bash)\n  evalcell completions fish | source")]
+    Completions { shell: clap_complete::Shell },
     /// The child process of --out-of-process
     #[command(hide = true)]
     Worker,
@@ -124,6 +135,13 @@ fn run() -> Result<u8, Failure> {
     let result = runtime.block_on(async {
         match command {
             Command::Eval(args) => eval::run(args, matches.subcommand_matches("eval").unwrap_or(&matches)).await,
+            Command::Run(args) => crate::notebook::run(args).await,
+            Command::Repl(args) => crate::repl::run(args).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "evalcell", &mut script);
+                Ok(io::stdout().write_all(&script).map(|()| 0)?)
+            }
             Command::Kernels(args) => kernels::run(args).await,
             Command::Serve(flags) => crate::serve::run(flags.settings()?).await,
             Command::Mcp(flags) => crate::mcp::run(flags).await,

@@ -1,8 +1,8 @@
 //! Shows cells' output and outcomes on the standard streams.
 
-use std::io;
+use std::io::{self, IsTerminal};
 
-use evalcell::{Outcome, Skipped, Status, Stream};
+use evalcell::{Outcome, Skipped, Status, Stream, Variable};
 use tokio::io::{AsyncWriteExt, Stderr, Stdout};
 
 use super::images::Images;
@@ -17,8 +17,7 @@ pub enum Style {
 
 pub struct Terminal {
     pub style: Style,
-    /// Whether errors are red.
-    pub colour: bool,
+    colour: bool,
     images: Images,
     stdout: Stdout,
     stderr: Stderr,
@@ -29,7 +28,16 @@ pub struct Terminal {
 impl Terminal {
     pub fn new(style: Style) -> Self {
         let (stdout, stderr) = (tokio::io::stdout(), tokio::io::stderr());
-        Self { style, colour: false, images: Images::default(), stdout, stderr, mid_line: [false; 2] }
+        let is_plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || std::env::var_os("TERM").is_some_and(|name| name == "dumb");
+        Self {
+            style,
+            colour: io::stderr().is_terminal() && !is_plain,
+            images: Images::default(),
+            stdout,
+            stderr,
+            mid_line: [false; 2],
+        }
     }
 
     pub async fn write(&mut self, stream: Stream, text: &str) -> io::Result<()> {
@@ -80,6 +88,21 @@ impl Terminal {
         if self.style == Style::Live { self.show_ending(outcome).await } else { Ok(()) }
     }
 
+    /// Writes a line for a person, faintly if there is colour.
+    pub async fn aside(&mut self, text: &str) -> io::Result<()> {
+        self.line(Stream::Stderr, &if self.colour { format!("\x1b[2m{text}\x1b[0m") } else { text.into() }).await
+    }
+
+    /// Ends an unfinished line, which a prompt would overwrite.
+    pub async fn end_line(&mut self) -> io::Result<()> {
+        let stream = if self.mid_line[0] { Stream::Stdout } else { Stream::Stderr };
+        if self.mid_line.contains(&true) {
+            self.write(stream, "\n").await?;
+        }
+        self.mid_line = [false; 2];
+        Ok(())
+    }
+
     async fn show_ending(&mut self, outcome: &Outcome) -> io::Result<()> {
         if let Some(value) = &outcome.value {
             self.line(Stream::Stdout, &value.text).await?;
@@ -93,6 +116,13 @@ impl Terminal {
         }
         Ok(())
     }
+}
+
+/// One line, with at most `width` characters of the preview.
+pub fn variable(variable: &Variable, width: usize) -> String {
+    let preview = variable.preview.split_whitespace().collect::<Vec<_>>().join(" ");
+    let more = if preview.chars().count() > width { "..." } else { "" };
+    format!("{}: {} = {preview:.width$}{more}\n", variable.name, variable.type_name)
 }
 
 /// The loss of state, the error and the notes.

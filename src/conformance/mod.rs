@@ -23,8 +23,19 @@ macro_rules! suites {
     };
 }
 
-const BUILT_IN: &[(&str, &str)] =
-    suites!["cells", "display", "javascript", "lifecycle", "output", "python", "runaway", "sandbox", "state", "tools"];
+const BUILT_IN: &[(&str, &str)] = suites![
+    "cells",
+    "display",
+    "javascript",
+    "lifecycle",
+    "magics",
+    "output",
+    "python",
+    "runaway",
+    "sandbox",
+    "state",
+    "tools"
+];
 
 #[derive(clap::Args)]
 #[group(skip)]

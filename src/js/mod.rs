@@ -109,6 +109,22 @@ impl Notebook {
     }
 }
 
+/// Whether a cell fails to parse only because it stops too soon.
+#[cfg(feature = "cli")]
+pub async fn is_unfinished(code: &str) -> bool {
+    let source = code.to_owned();
+    let check = move || match parse::parse(&source, false) {
+        Err(Fault::Syntax { message, offset, .. }) => {
+            let rest = source.get(offset..).unwrap_or_default().trim();
+            rest.is_empty()
+                || message.contains("`EOF`")
+                || (message.starts_with("Unterminated") && (rest.starts_with(['`', '}']) || rest.starts_with("/*")))
+        }
+        _ => false,
+    };
+    effort::with_stack(code, check).await.unwrap_or(false)
+}
+
 /// Makes two scripts of a rewrite, each with blanks where the other has text.
 fn split(rewritten: &Rewritten, file: String, columns: Columns) -> Scripts {
     const STRICT: &str = "'use strict';";

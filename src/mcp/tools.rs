@@ -17,6 +17,7 @@ use tokio::sync::OnceCell;
 use super::cells::Watched;
 use super::reply::Reply;
 use crate::cli::settings::{Settings, from_json, invalid};
+use crate::cli::terminal;
 
 const DEFAULT: &str = "default";
 const WAIT_MS: u64 = 30_000;
@@ -209,11 +210,8 @@ async fn tell_progress(cell: &Watched, context: &Context) {
 }
 
 async fn inspect(session: &Session, lang: &str) -> Result<Reply, Error> {
-    let lines = session.inspect(lang).await?.into_iter().map(|variable| {
-        let preview = variable.preview.split_whitespace().collect::<Vec<_>>().join(" ");
-        let more = if preview.chars().count() > MAX_PREVIEW_CHARACTERS { "..." } else { "" };
-        format!("{}: {} = {preview:.MAX_PREVIEW_CHARACTERS$}{more}\n", variable.name, variable.type_name)
-    });
+    let variables = session.inspect(lang).await?;
+    let lines = variables.iter().map(|variable| terminal::variable(variable, MAX_PREVIEW_CHARACTERS));
     let mut listing = evalcell::Outcome::default();
     listing.stdout = lines.collect();
     Ok(Reply::text(if listing.stdout.is_empty() { "No variables.".into() } else { listing.render() }))

@@ -111,17 +111,19 @@ impl Cage {
 
     /// Has `command` start inside, with a minimal environment. It blocks briefly.
     ///
-    /// `program` is the interpreter as it was found, whose files are read without running it.
+    /// `programs` are the interpreter and its wrappers, whose files are found without running them.
     pub(crate) fn confine(
         &self,
         command: &mut Command,
-        program: &Path,
+        programs: &[PathBuf],
         cwd: &Path,
         cache: Option<&Path>,
     ) -> Result<(), Error> {
         let inherited = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited));
         command.env_clear().envs(inherited).env("HOME", &self.temporary).env("TMPDIR", &self.temporary);
-        let wanted = grants::system().chain(grants::interpreter(program, cwd)).chain(cache.map(Into::into));
+        let wanted = grants::system()
+            .chain(programs.iter().flat_map(|program| grants::interpreter(program, cwd)))
+            .chain(cache.map(Into::into));
         let found = wanted.filter_map(|path| links::resolve(&path, &self.writable).ok());
         let readable: Vec<_> = found.chain(self.readable.iter().cloned()).collect();
         #[cfg(target_os = "linux")]

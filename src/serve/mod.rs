@@ -17,6 +17,7 @@ pub use self::link::End;
 use self::methods::Server;
 pub use self::outbox::Outbox;
 use self::remote::Client;
+pub use self::rpc::mend_surrogates;
 use self::rpc::{Envelope, INVALID_REQUEST, PARSE_ERROR, Responder};
 use self::sessions::Held;
 use crate::cli::Failure;

@@ -141,6 +141,12 @@ impl Supervisor {
         Ok(variables)
     }
 
+    #[cfg(feature = "cli")]
+    pub(super) async fn complete(&mut self, path: Vec<String>) -> Result<Vec<String>, Error> {
+        self.ready_to(true).await?;
+        self.chore(json!({"verb": "complete", "path": path})).await
+    }
+
     pub(super) async fn get(&mut self, name: &str) -> Result<Value, Error> {
         self.ready_to(true).await?;
         let file = scratch(self.options.exchange(), None).await?;

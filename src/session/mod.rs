@@ -25,6 +25,8 @@ pub use self::fork::{Fork, ForkOptions};
 pub use self::probe::KernelInfo;
 use self::queue::Queue;
 pub use self::run::{Canceller, Run};
+#[cfg(feature = "cli")]
+pub use self::state::completions;
 use self::supervisor::Supervisor;
 use crate::catalog::Catalog;
 use crate::cell::Cell;
@@ -150,6 +152,14 @@ impl Session {
     /// [`ErrorKind::UnknownKernel`].
     pub fn kernel_name(&self, lang: &str) -> Result<&str, Error> {
         Ok(&self.0.catalog.entries[self.0.catalog.resolve(lang)?.0].name)
+    }
+
+    /// The language of that kernel's cells, such as `python` or `javascript`.
+    ///
+    /// # Errors
+    /// [`ErrorKind::UnknownKernel`].
+    pub fn language(&self, lang: &str) -> Result<&str, Error> {
+        Ok(self.0.catalog.entries[self.0.catalog.resolve(lang)?.0].kernel.language())
     }
 
     /// The kernels that are running now.

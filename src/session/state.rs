@@ -16,6 +16,15 @@ use crate::unblock;
 /// The result of a request that has been queued. Dropping it does not withdraw the request.
 pub(super) type Queued<T> = BoxFuture<'static, Result<T, Error>>;
 
+/// The names that can follow a dotted `path`, or with none, the global ones.
+///
+/// # Errors
+/// If there is no such path.
+#[cfg(feature = "cli")]
+pub async fn completions(session: &Session, lang: &str, path: Vec<String>) -> Result<Vec<String>, Error> {
+    session.chore(lang, |kernel| kernel.complete(path).boxed()).await
+}
+
 impl Session {
     pub(super) fn enqueue<T: Send + 'static>(
         &self,

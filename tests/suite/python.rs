@@ -6,7 +6,11 @@ use libtest_mimic::Trial;
 
 use crate::support::PROGRAM;
 
-const FILES: &[(&str, &str)] = &[("mcp", "python+pytest+mcp+pandas+matplotlib")];
+const FILES: &[(&str, &str)] = &[
+    ("mcp", "python+pytest+mcp+pandas+matplotlib"),
+    ("notebooks", "python+node+pytest+nbclient+ipykernel+pandas+matplotlib"),
+    ("repl", "python+node+bun+pytest+pexpect"),
+];
 
 pub fn all() -> Vec<Trial> {
     let trial = |&(name, needs): &(&'static str, &str)| {

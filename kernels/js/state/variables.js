@@ -73,6 +73,11 @@ async function perform(world, task) {
         return { name, type: typeof value, preview: '<printing it threw>' };
       }
     });
+  } else if (task.verb === 'complete') {
+    const found = [];
+    let holder = Object(/** @type {string[]} */ (task.path).reduce((value, name) => Object(value)[name], world.global));
+    for (; holder; holder = Object.getPrototypeOf(holder)) found.push(Object.getOwnPropertyNames(holder));
+    data = found.flat().filter((name) => !/^\d/.test(name));
   } else if (task.verb === 'mark') {
     data = names;
   } else if (task.verb === 'changes') {

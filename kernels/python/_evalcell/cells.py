@@ -6,8 +6,9 @@ import __future__
 import builtins
 import sys
 from _ast import AST, Expr, Expression, PyCF_ALLOW_TOP_LEVEL_AWAIT, PyCF_ONLY_AST
+from gc import disable, enable, isenabled
 
-from . import plain, sources, wire
+from . import notebook, plain, sources, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,20 +29,23 @@ last_value: object = None
 def run(code: str, name: str, max_value_bytes: int) -> str:
     """Gives the JSON of the reply."""
     global last_value
+    sources.remember(name, code)
     try:
-        value, reply = evaluate(code, name), "{}"
+        value, reply = execute(code, name, namespace), "{}"
         if value is not None:
             # As a built-in it gives way to a user's own `_`. gettext puts one there too.
             if vars(builtins).get("_", last_value) is last_value:
                 vars(builtins)["_"] = last_value = value
-            reply = present(value, max_value_bytes)
+            reply = (present_as_jupyter if notebook.is_jupyter else present)(value, max_value_bytes)
     except (Exception, SystemExit):
         try:
+            if notebook.is_jupyter:
+                present_as_jupyter(None, 0)
             show_figures(None)
         except Exception:
             pass  # The cell's own error matters more.
         raise
-    show_figures(value)
+    show_figures(None if notebook.is_jupyter else value)
     return reply
 
 
@@ -52,11 +56,18 @@ def show_figures(value: object) -> None:
         plots.show_all(value)
 
 
-def evaluate(code: str, name: str) -> object:
+def execute(code: str, name: str, scope: dict[str, Any]) -> object:
     """Gives the value to show, or None."""
     global flags
-    sources.remember(name, code)
-    parts, shown = build(code, name, flags)
+    # The collector would walk a long cell's tree again and again as it grows.
+    pauses = len(code) > 4096 and isenabled()
+    try:
+        if pauses:
+            disable()
+        parts, shown = build(code, name, flags)
+    finally:
+        if pauses:
+            enable()
     flags |= parts[0].co_flags & FUTURE_FLAGS if parts else 0
     value = None
     if parts and (parts[0].co_flags | parts[-1].co_flags) & CO_COROUTINE:
@@ -65,7 +76,7 @@ def evaluate(code: str, name: str) -> object:
         value = aio.run(run_async(parts))
     else:
         for part in parts:
-            value = eval(part, namespace)
+            value = eval(part, namespace, scope)
     return value if shown else None
 
 
@@ -86,13 +97,25 @@ def build(code: str, name: str, flags: int) -> tuple[list[CodeType], bool]:
             return [compile(code, name, "eval", flags, True)], True
         except SyntaxError:
             pass
-    tree = parse(code, name, flags)
+    try:
+        tree = parse(code, name, flags)
+    except SyntaxError:
+        if not any(mark in code for mark in "!%?"):
+            raise
+        tree = None
+    if tree is None:
+        from . import escapes
+
+        code = escapes.translate(code, name)
+        tree = parse(code, name, flags)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], Expr) else None
     parts = [compile(tree, name, "exec", flags, True)] if tree.body else []
     if last:
         flags |= parts[0].co_flags & FUTURE_FLAGS if parts else 0
         parts.append(compile(Expression(last.value), name, "eval", flags, True))
-    after = sources.line(name, last.end_lineno).encode()[last.end_col_offset :] if last and ";" in code else b""
+    after = b""
+    if last and ";" in code:
+        after = code.replace("\r", "\n").split("\n")[last.end_lineno - 1].encode()[last.end_col_offset :]
     return parts, not after.lstrip().startswith(b";")
 
 
@@ -147,3 +170,11 @@ def present(value: object, limit: int) -> str:
 
         display.show_value(value, text)
     return f'{{"value":{{"text":{wire.quote(text)}{rest}}}'
+
+
+def present_as_jupyter(value: object, limit: int) -> str:
+    from . import jupyter
+
+    text = None if value is None else jupyter.text_of(value, limit)
+    jupyter.show_result(value, text)
+    return f'{{"value":{{"text":{wire.quote(text or "")}}}}}'

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from os import getpid
 
-from . import imports, interrupt, plain, preview, streams, tools
+from . import imports, interrupt, notebook, plain, preview, streams, tools
 
 with imports.Standard():
     from binascii import b2a_base64
@@ -41,8 +41,16 @@ def show(value: object, raw: bool) -> None:
         bundle = rich_forms(value)
         # An image's bytes say nothing as text.
         if not bundle or not isinstance(value, (bytes, bytearray)):
-            bundle.setdefault("text/plain", preview.head_of_repr(value, pipes.config["max_value_bytes"]))
+            bundle.setdefault("text/plain", text_of(value))
         send(bundle)
+
+
+def text_of(value: object) -> str:
+    if notebook.is_jupyter:
+        from . import jupyter
+
+        return jupyter.text_of(value, pipes.config["max_value_bytes"])
+    return preview.head_of_repr(value, pipes.config["max_value_bytes"])
 
 
 def show_value(value: object, text: str) -> None:
@@ -101,5 +109,9 @@ def send(bundle: dict[Any, Any]) -> None:
     except plain.NotPlainError:
         raise TypeError("a display's keys are MIME types, and its values text, bytes or plain data") from None
     streams.flush()
+    if notebook.is_jupyter:
+        from . import jupyter
+
+        jupyter.turn_to(1)
     with interrupt.Deferred(pipes):
         pipes.send(f'{{"display":{json}}}')

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 MAX_CHARACTERS = 1 << 16
 HINTS = {
     "EOFError": "Standard input is empty in a cell: put the value in the code.",
-    "ModuleNotFoundError": "Install the package into the kernel's environment; the next cell can import it.",
+    "ModuleNotFoundError": "Install the package into the kernel's environment, as with `%pip install NAME`.",
+    "UsageError": "The magics are !command, %pip, %cd, %env, %time, %%time, %timeit, %%timeit, %run, %matplotlib, "
+    "%%writefile and name?.",
 }
 
 

@@ -21,8 +21,8 @@ def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -
     pipes = wire.Wire(config, scan)
     interrupt.install()
     adopted = keeper.fork_worker(pipes)
-    prepare(pipes)
     tools.install(pipes, config["max_result_bytes"])
+    prepare(pipes)
     pipes.greet()
     while request := pipes.receive():
         if "branch" in loaded and request["op"] != "fork":

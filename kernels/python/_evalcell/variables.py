@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from _signal import ITIMER_REAL, SIGALRM, setitimer, signal  # type: ignore[import-not-found]
 from time import monotonic
 
@@ -46,6 +47,8 @@ def perform(task: dict[str, Any]) -> str:
         cells.namespace.update((name, data["value"]) for name, data in task["values"])
     elif verb == "inspect":
         data = inspect()
+    elif verb == "complete":
+        data = complete(task["path"])
     elif verb == "mark":
         marked.update(users())
         data = list(marked)
@@ -66,6 +69,16 @@ def perform(task: dict[str, Any]) -> str:
 
         data = restore.load(task["names"], task["file"])
     return f'{{"data":{plain.dumps(data, 1 << 62)}}}'
+
+
+def complete(path: list[str]) -> list[str]:
+    names = {**vars(builtins), **cells.namespace}
+    if not path:
+        return [name for name in names if isinstance(name, str)]
+    value = names[path[0]]
+    for name in path[1:]:
+        value = getattr(value, name)
+    return dir(value)
 
 
 def get(name: str, file: str, max_bytes: int) -> str:

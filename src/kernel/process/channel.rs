@@ -3,18 +3,17 @@
 use std::collections::VecDeque;
 use std::io::ErrorKind::{Interrupted, WouldBlock};
 
-use rustix::io::Errno;
 use serde::Serialize;
 use tokio::net::unix::pipe;
 
 use super::child::Pipes;
 use super::frame::{Decoder, Piece};
+use super::source::{READ_BYTES, Source};
 use super::wire::{Message, Op, Request};
 use crate::kernel::Reply;
 use crate::outcome::Stream;
 use crate::output::Output;
 
-const READ_BYTES: usize = 64 << 10;
 /// More than a pipe holds, but finite: a process that left the Unix session may write for ever.
 const DRAIN_READS: usize = 32;
 
@@ -42,41 +41,9 @@ pub(super) struct Channel {
     fenced: bool,
 }
 
-struct Source {
-    pipe: pipe::Receiver,
-    decoder: Decoder,
-    open: bool,
-}
-
-impl Source {
-    async fn read(&mut self) {
-        // A flood must leave the runtime's other tasks their turns.
-        tokio::task::coop::consume_budget().await;
-        let buffer = self.decoder.buffer();
-        buffer.reserve(READ_BYTES);
-        self.open = self.pipe.readable().await.is_ok();
-        let _ = self.pipe.try_io(|| match rustix::io::read(&self.pipe, rustix::buffer::spare_capacity(buffer)) {
-            Ok(READ_BYTES..) | Err(Errno::INTR) => Ok(()),
-            // A short read has emptied the pipe, so another would only fail.
-            Ok(1..) | Err(Errno::AGAIN) => Err(WouldBlock.into()),
-            _ => {
-                self.open = false;
-                Ok(())
-            }
-        });
-    }
-
-    /// Reads what is there, whether or not the runtime has noticed it yet.
-    fn read_now(&mut self) -> bool {
-        let buffer = self.decoder.buffer();
-        buffer.reserve(READ_BYTES);
-        matches!(rustix::io::read(&self.pipe, rustix::buffer::spare_capacity(buffer)), Ok(1..))
-    }
-}
-
 impl Channel {
     pub(super) fn new(pipes: Pipes, marker: &str, max_message: usize, output: Output) -> Self {
-        let source = |pipe| Source { pipe, decoder: Decoder::new(marker, max_message), open: true };
+        let source = |pipe| Source::new(pipe, Decoder::new(marker, max_message));
         let (stdout, stderr) = (source(pipes.stdout), source(pipes.stderr));
         Self {
             stdin: Some(pipes.stdin),
@@ -146,11 +113,13 @@ impl Channel {
 
     /// Dropping the future loses nothing.
     pub(super) async fn next(&mut self) -> Event {
+        self.stdout.small_reads = 0;
+        self.stderr.small_reads = 0;
         loop {
             if let Some(event) = self.decode() {
                 return event;
             }
-            if !self.stdout.open {
+            if !self.stdout.is_open() {
                 return Event::Closed;
             }
             self.output.room().await;
@@ -163,8 +132,8 @@ impl Channel {
                         return Event::Sent;
                     }
                 }
-                () = self.stdout.read(), if self.reply.is_none() => {}
-                () = self.stderr.read(), if !self.fenced && self.stderr.open => {}
+                () = self.stdout.read(!self.fenced), if self.reply.is_none() => {}
+                () = self.stderr.read(self.reply.is_none()), if !self.fenced && self.stderr.is_open() => {}
                 else => {}
             }
         }
@@ -191,7 +160,7 @@ impl Channel {
                 Piece::Broken(fault) => return Some(Event::Broken(fault.into())),
             }
         }
-        if self.fenced || !self.stderr.open { self.stop_waiting().map(Event::Answer) } else { None }
+        if self.fenced || !self.stderr.is_open() { self.stop_waiting().map(Event::Answer) } else { None }
     }
 
     /// After a death: passes on the output that is left in the pipes, and shows each message.

@@ -38,10 +38,13 @@ const PYTHON_MODULES: &[(&str, &str)] = python_modules![
     "cells",
     "display",
     "errors",
+    "escapes",
     "imports",
     "interrupt",
+    "jupyter",
     "keeper",
     "libc",
+    "magics",
     "main",
     "notebook",
     "plain",
@@ -118,7 +121,12 @@ impl Driver {
     pub(super) fn command(self, program: &Path, found: &Path, launch: &Launch) -> Result<Command, Error> {
         let mut command = Command::new(program);
         if let Some(cage) = &launch.options.cage {
-            cage.confine(&mut command, found, launch.cwd(), self.cache(launch).as_deref().and_then(Path::parent))?;
+            // A wrapper such as `env` names the interpreter among its arguments.
+            let words = self.given(launch).into_iter().flatten().skip(1);
+            let mut programs: Vec<_> =
+                words.filter_map(|word| find_on_path(word, launch.env(), Some(launch.cwd()))).collect();
+            programs.push(found.into());
+            cage.confine(&mut command, &programs, launch.cwd(), self.cache(launch).as_deref().and_then(Path::parent))?;
         }
         command.args(self.given(launch).into_iter().flatten().skip(1)).args(self.args());
         command.current_dir(launch.cwd()).env("PWD", launch.cwd());

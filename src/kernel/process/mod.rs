@@ -9,6 +9,7 @@ mod fork;
 pub(crate) mod frame;
 mod instance;
 mod interrupt;
+mod source;
 mod system;
 mod watchdog;
 pub(crate) mod wire;

@@ -1,0 +1,140 @@
+//! One cell's outputs, in nbformat's shapes and in the order that they happened.
+
+use evalcell::{Chunk, Outcome, Status, Stream};
+use serde_json::{Map, Value, json};
+
+use super::document::lines_of;
+
+/// The type of the displays by which `kernels/python/_evalcell/jupyter.py` gives signs.
+const SIGN: &str = "application/x-evalcell-sign";
+/// What an output costs beside its text.
+const OUTPUT_BYTES: usize = 256;
+
+type Bundle = Map<String, Value>;
+
+enum Output {
+    Text(Stream, String),
+    Display(Bundle),
+    /// The place of the value or the error.
+    Result(Bundle),
+    Error(Value),
+}
+
+pub struct Outputs {
+    /// Its `execution_count`.
+    pub count: usize,
+    /// How many more bytes the notebook may take.
+    pub room: usize,
+    list: Vec<Output>,
+    clears_at_next: bool,
+    hides_value: bool,
+    dropped: usize,
+}
+
+/// Takes the sign out of a display, and says whether more than the value's text is left.
+pub fn unsign(bundle: &mut Bundle) -> bool {
+    bundle.shift_remove(SIGN).is_none() || bundle.len() > 1
+}
+
+impl Outputs {
+    pub fn new(count: usize, room: usize) -> Self {
+        Self { count, room, list: Vec::new(), clears_at_next: false, hides_value: false, dropped: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    pub fn add(&mut self, Chunk { stream, text, display, .. }: Chunk) {
+        let Some(mut bundle) = display else { return self.push(text.len(), Output::Text(stream, text)) };
+        let bytes = json!(bundle).to_string().len();
+        match bundle.shift_remove(SIGN).as_ref().and_then(Value::as_str) {
+            Some("clear") => self.list.clear(),
+            Some("clear later") => self.clears_at_next = true,
+            Some("no result") => self.hides_value = true,
+            Some(_) => self.push(bytes, Output::Result(bundle)),
+            None => self.push(bytes, Output::Display(bundle)),
+        }
+    }
+
+    fn push(&mut self, bytes: usize, output: Output) {
+        if std::mem::take(&mut self.clears_at_next) {
+            self.list.clear();
+        }
+        let Some(room) = self.room.checked_sub(bytes + OUTPUT_BYTES).filter(|_| self.dropped == 0) else {
+            self.dropped += bytes;
+            return;
+        };
+        match (self.list.last_mut(), output) {
+            (Some(Output::Text(last, text)), Output::Text(stream, more)) if *last == stream => {
+                self.room -= bytes;
+                *text += &more;
+            }
+            (_, output) => {
+                self.room = room;
+                self.list.push(output);
+            }
+        }
+    }
+
+    pub fn end(&mut self, outcome: &Outcome) {
+        let is_result = |output: &Output| matches!(output, Output::Result(_));
+        if !self.list.iter().any(is_result)
+            && let Some(own) = outcome.value_display().map(|index| &outcome.displays[index])
+            && let Some(at) =
+                self.list.iter().rposition(|output| matches!(output, Output::Display(bundle) if bundle == own))
+        {
+            self.list[at] = Output::Result(own.clone());
+        }
+        let place = self.list.iter().rposition(is_result);
+        if let Some(error) = &outcome.error {
+            let heading = format!("{}: {}", error.name, error.message);
+            let frames = error.traceback.iter().flat_map(|text| text.lines());
+            let traceback: Vec<_> = frames
+                .chain((outcome.status != Status::Error || error.traceback.is_none()).then_some(&*heading))
+                .collect();
+            let error = Output::Error(
+                json!({"ename": error.name, "evalue": error.message, "output_type": "error", "traceback": traceback}),
+            );
+            match place.filter(|&at| matches!(&self.list[at], Output::Result(bundle) if bundle.is_empty())) {
+                Some(at) => self.list[at] = error,
+                None => self.list.push(error),
+            }
+        } else if let Some(value) = outcome.value.as_ref().filter(|_| place.is_none() && !self.hides_value) {
+            self.list.push(Output::Result(Map::from_iter([("text/plain".into(), value.text.clone().into())])));
+        }
+        if !outcome.background.is_empty() {
+            self.list.insert(0, Output::Text(Stream::Stdout, outcome.background.clone()));
+        }
+        let dropped = (self.dropped > 0)
+            .then(|| format!("{} bytes of output were left out, since the notebook is full.", self.dropped));
+        let lost = outcome.restarted.iter().map(|restarted| format!("The variables were lost: {}", restarted.reason));
+        let notes = lost.chain(outcome.notes.iter().cloned()).chain(dropped);
+        self.list.extend(notes.map(|note| Output::Text(Stream::Stderr, note + "\n")));
+    }
+
+    pub fn into_json(self) -> Vec<Value> {
+        let convert = |output| match output {
+            Output::Text(stream, text) => json!({"name": stream, "output_type": "stream", "text": lines_of(&text)}),
+            Output::Display(bundle) => json!({"data": data(bundle), "metadata": {}, "output_type": "display_data"}),
+            Output::Result(bundle) => {
+                json!({"data": data(bundle), "execution_count": self.count, "metadata": {}, "output_type": "execute_result"})
+            }
+            Output::Error(error) => error,
+        };
+        self.list.into_iter().map(convert).collect()
+    }
+}
+
+/// The format has JSON only under JSON's own types, and text under all others.
+fn data(mut bundle: Bundle) -> Bundle {
+    bundle.sort_keys();
+    for (kind, data) in bundle
+        .iter_mut()
+        .filter(|(kind, _)| !(kind.starts_with("application/") && (kind.ends_with("/json") || kind.ends_with("+json"))))
+    {
+        let text = data.as_str().map_or_else(|| data.to_string(), Into::into);
+        *data = if kind.starts_with("text/") || kind == "image/svg+xml" { lines_of(&text) } else { text.into() };
+    }
+    bundle
+}
