@@ -49,8 +49,14 @@ impl Family {
     #[cfg(target_os = "linux")]
     pub(super) fn offshoot(&self, leader: i32) -> Option<Self> {
         let family = Self { is_our_child: false, ..Self::new(leader)? };
-        let mut elders = std::iter::successors(Some(family.leader), |&pid| system::parent(pid)).take(64).skip(1);
-        (family.holds(family.leader) && elders.any(|pid| pid == self.leader)).then_some(family)
+        let descends = || {
+            std::iter::successors(Some(family.leader), |&pid| system::parent(pid))
+                .take(64)
+                .skip(1)
+                .any(|pid| pid == self.leader)
+        };
+        // The process between them may be reaped during one walk, and is then out of the next one's way.
+        (family.holds(family.leader) && (descends() || descends())).then_some(family)
     }
 
     pub(super) fn leader(&self) -> Pid {
