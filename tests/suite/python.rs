@@ -7,6 +7,8 @@ use libtest_mimic::Trial;
 use crate::support::PROGRAM;
 
 const FILES: &[(&str, &str)] = &[
+    ("client", "python+pytest+numpy"),
+    ("ray", "python+pytest+ray"),
     ("mcp", "python+pytest+mcp+pandas+matplotlib"),
     ("notebooks", "python+node+pytest+nbclient+ipykernel+pandas+matplotlib"),
     ("repl", "python+node+bun+pytest+pexpect"),

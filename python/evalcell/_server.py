@@ -1,0 +1,217 @@
+"""The conversation with one server, which any number of sessions, threads and event loops can share."""
+
+from __future__ import annotations
+
+import copy
+import json
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from itertools import count
+from typing import Any
+
+from . import _tools
+from ._errors import Error, InvalidParamsError, ServerError, TooManyError
+from ._process import Process, Transport
+from ._results import Chunk
+
+MAX_LINE_BYTES = 128 << 20
+MAX_UNSENT_BYTES = 512 << 20
+# With this much unread a cell waits for its callback, unless that would hold up other requests.
+WAIT_CHARACTERS, DROP_CHARACTERS = 1 << 20, 64 << 20
+
+
+class Request:
+    """What has come for one request. The server's lock guards it."""
+
+    def __init__(self, number: int) -> None:
+        self.number, self.chunks, self.unread, self.dropped = number, deque[Chunk](), 0, 0
+        self.reply: dict[str, Any] | Error | None = None
+        self.is_abandoned = False
+        self.wakers: list[Callable[[], object]] = []
+
+    def wake(self) -> None:
+        while self.wakers:
+            self.wakers.pop()()
+
+
+class Server:
+    """A running `evalcell serve`, for sessions to share.
+
+    `command` starts it in another way, such as `["ssh", "host", "evalcell", "serve"]`. It has
+    `start_timeout` seconds to answer.
+    """
+
+    def __init__(self, command: Sequence[str | os.PathLike[str]] | None = None, *, start_timeout: float = 60) -> None:
+        self._begin(Process(command), start_timeout)
+
+    def _begin(self, transport: Transport, start_timeout: float) -> None:
+        self._transport, self._owner, self._numbers = transport, os.getpid(), count(1)
+        lock = threading.RLock()
+        self._changed, self._queued = threading.Condition(lock), threading.Condition(lock)
+        self._requests: dict[int, Request] = {}
+        self._unsent = bytearray()
+        self._toolboxes: dict[str, _tools.Toolbox] = {}
+        self._calls: dict[int, Future[None]] = {}
+        self._failure: Error | None = None
+        self._stopped = threading.Event()
+        # It closes with its last session.
+        self._is_private = False
+        hello = self._send("hello", {})
+        for work, args in ((self._read, (hello, time.monotonic() + start_timeout)), (self._write, ())):
+            threading.Thread(target=work, args=args, name="evalcell-server", daemon=True).start()
+
+    def close(self) -> None:
+        """Ends the server and its sessions."""
+        if self._owner == os.getpid():
+            self._fail(ServerError("the server has been closed"))
+            self._stopped.wait()
+
+    def __enter__(self) -> Server:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _send(self, method: str, params: dict[str, Any]) -> Request:
+        if self._owner != os.getpid():
+            raise ServerError("this server belongs to the process that started it; start another after a fork")
+        request = Request(next(self._numbers))
+        line = encode({"id": request.number, "method": method, "params": params})
+        with self._changed:
+            if len(self._unsent) > MAX_UNSENT_BYTES:
+                raise TooManyError("the server is not taking its requests; wait for some replies")
+            request.reply = copy.copy(self._failure)
+            if not request.reply:
+                self._requests[request.number] = request
+                self._post(line)
+                self._changed.notify_all()
+        return request
+
+    def _post(self, line: bytes) -> None:
+        with self._queued:
+            self._unsent += line
+            self._queued.notify()
+
+    def _take(self, request: Request, waker: Callable[[], object]) -> Chunk | dict[str, Any] | Error | None:
+        """The next chunk, or else the reply. With neither, `waker` is called when there is more."""
+        with self._changed:
+            if request.chunks:
+                request.unread -= len(request.chunks[0].text)
+                self._changed.notify_all()
+                return request.chunks.popleft()
+            if request.reply is None:
+                request.wakers.append(waker)
+            return request.reply
+
+    def _abandon(self, request: Request) -> None:
+        with self._changed:
+            request.is_abandoned, request.unread = True, 0
+            request.chunks.clear()
+            self._changed.notify_all()
+
+    def _write(self) -> None:
+        # On a thread of its own, no Ctrl-C cuts a line short, and no full pipe stops an event loop.
+        while True:
+            with self._queued:
+                self._queued.wait_for(lambda: self._unsent or self._failure)
+                data, self._unsent = bytes(self._unsent), bytearray()
+            if self._failure:
+                return
+            try:
+                self._transport.write(data)
+            except Error as error:
+                self._fail(error)
+
+    def _read(self, hello: Request, deadline: float) -> None:
+        unread = bytearray()
+        while True:
+            try:
+                data = self._transport.read()
+            except Error as error:
+                return self._fail(error)
+            if hello.reply is None and time.monotonic() > deadline:
+                self._fail(
+                    self._transport.failure("did not answer in time; check that its command is `evalcell serve`")
+                )
+            unread += b"" if self._failure else data
+            if b"\n" in data:
+                *lines, unread = unread.split(b"\n")
+                for line in lines:
+                    self._receive(line)
+            elif len(unread) > 8 * MAX_LINE_BYTES:
+                self._fail(self._transport.failure("sent a line with no end"))
+
+    def _receive(self, line: bytearray) -> None:
+        try:
+            message = json.loads(line)
+            method, params = message.get("method"), message.get("params")
+            if method in ("tool", "approve"):
+                given_up = self._calls[params["call_id"]] = Future()
+                threading.Thread(
+                    target=self._answer, args=(message, given_up), name="evalcell-tool", daemon=True
+                ).start()
+            elif method == "tool_cancelled":
+                self._calls[params["call_id"]].cancel()
+            elif method == "output":
+                self._add_chunk(self._requests[params["id"]], Chunk(params["stream"], params["text"]))
+            elif method is None:
+                with self._changed:
+                    request = self._requests.pop(message["id"])
+                    request.reply = message
+                    request.wake()
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return  # It is late, or is a wrapper's own output, such as a login banner.
+        except Exception as fault:
+            self._fail(self._transport.failure(f"could not be served ({fault!r})"))
+
+    def _add_chunk(self, request: Request, chunk: Chunk) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: request.unread < WAIT_CHARACTERS or len(self._requests) != 1)
+            if request.dropped or request.unread > DROP_CHARACTERS:
+                request.dropped += len(chunk.text)
+            elif not request.is_abandoned:
+                request.chunks.append(chunk)
+                request.unread += len(chunk.text)
+                request.wake()
+
+    def _answer(self, message: dict[str, Any], given_up: Future[None]) -> None:
+        params = message["params"]
+        toolbox = self._toolboxes.get(params["session"]) or _tools.Toolbox({}, None)
+        reply = toolbox.answer(message["method"], params, given_up)
+        self._calls.pop(params["call_id"], None)
+        try:
+            self._post(encode({"id": message["id"], **reply}))
+        except Exception as error:
+            self._post(encode({"id": message["id"], **_tools.failure(error)}))
+
+    def _fail(self, error: Error) -> None:
+        with self._changed:
+            if self._failure:
+                return
+            self._failure = error
+            while self._requests:
+                request = self._requests.popitem()[1]
+                request.reply = copy.copy(error)
+                request.wake()
+            self._changed.notify_all()
+            self._queued.notify()
+        for given_up in list(self._calls.values()):
+            given_up.cancel()
+        threading.Thread(target=self._stop, name="evalcell-server", daemon=True).start()
+
+    def _stop(self) -> None:
+        try:
+            self._transport.stop()
+        finally:
+            self._stopped.set()
+
+
+def encode(message: dict[str, Any]) -> bytes:
+    line = json.dumps({"jsonrpc": "2.0", **message}, allow_nan=False).encode()
+    if len(line) > MAX_LINE_BYTES:
+        raise InvalidParamsError(f"a message has at most {MAX_LINE_BYTES} bytes; pass large data through a file")
+    return line + b"\n"

@@ -1,0 +1,307 @@
+"""Every method of a session, written once, as coroutines."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import os
+import uuid
+import weakref
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from ._errors import Error, InvalidParamsError, NodeLostError, SessionExistsError, UnknownSessionError, from_reply
+from ._plain import plain
+from ._results import (
+    CellError,
+    Chunk,
+    KernelInfo,
+    Outcome,
+    Restarted,
+    Restored,
+    Saved,
+    Skipped,
+    ToolCall,
+    Variable,
+    read,
+    read_outcome,
+)
+from ._server import Request, Server
+from ._tools import Tool, Toolbox, as_tools
+
+# Tells a value that is not given from None.
+ABSENT: Any = object()
+
+
+class AsyncSession:
+    """A set of kernels whose variables last from cell to cell. Use it with `async with`, or await it.
+
+    `tools` are functions that cells can call, and `approver` gets each `ToolCall` that needs consent:
+    it gives True, or else False or a reason. The session uses `server`, or starts its own, with
+    `command` if that is given. The other arguments are those of `docs/options.md`.
+    """
+
+    name: str
+    skipped: list[Skipped]
+    """For a fork, the variables that it lacks."""
+
+    def __init__(
+        self,
+        *,
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+        approver: Callable[[ToolCall], Any] | None = None,
+        server: Server | None = None,
+        command: Sequence[str | os.PathLike[str]] | None = None,
+        name: str | None = None,
+        **options: Any,
+    ) -> None:
+        if server and command:
+            raise InvalidParamsError("give `server` or `command`, not both")
+        offered, toolbox = as_tools(tools), Toolbox({}, approver)
+        toolbox.add(offered)
+        params = plain({**options, "tools": [tool._spec for tool in offered]})
+        if not server:
+            server = Server(command)
+            server._is_private = True
+        self._join(server, name, toolbox)
+        self._opening = server._send("open", {**params, "session": self.name})
+
+    def _join(self, server: Server, name: str | None, toolbox: Toolbox) -> None:
+        self.name, self.skipped, self._server, self._toolbox = name or uuid.uuid4().hex, [], server, toolbox
+        if server._toolboxes.setdefault(self.name, toolbox) is not toolbox:
+            raise SessionExistsError(f"the session `{self.name}` is open; close it first, or choose another name")
+        self._running: set[Request] = set()
+        self._abandoned: list[Request] = []
+        self._leave = weakref.finalize(self, leave, server, self.name)
+        self._leave.atexit = False
+
+    def __await__(self) -> Generator[Any, None, AsyncSession]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> AsyncSession:
+        try:
+            await self._result(self._opening)
+        except BaseException:
+            self._leave()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _next(self, request: Request) -> Chunk | dict[str, Any] | Error:
+        loop = self._toolbox.loop = asyncio.get_running_loop()
+        news = asyncio.Event()
+
+        def wake() -> None:
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(news.set)
+
+        while (taken := self._server._take(request, wake)) is None:
+            await news.wait()
+            news.clear()
+        if isinstance(taken, Chunk):
+            # A flood must leave the loop's other tasks their turns.
+            await asyncio.sleep(0)
+        return taken
+
+    async def _call_back(self, callback: Callable[[Chunk], object], chunk: Chunk) -> None:
+        if inspect.isawaitable(result := callback(chunk)):
+            await result
+
+    async def _await_server(self) -> None:
+        await asyncio.to_thread(self._server.close)
+
+    async def _result(self, request: Request, on_output: Callable[[Chunk], object] | None = None) -> Any:
+        while isinstance(taken := await self._next(request), Chunk):
+            if on_output:
+                await self._call_back(on_output, taken)
+        if isinstance(taken, Error):
+            raise taken
+        if "error" in taken:
+            raise from_reply(taken["error"])
+        return taken["result"]
+
+    async def _start(self, method: str, params: dict[str, Any]) -> Request:
+        await self.__aenter__()
+        if not self._leave.alive:
+            raise UnknownSessionError("the session is closed; open a new one")
+        return self._server._send(method, {"session": self.name, **params})
+
+    async def _ask(self, method: str, **params: Any) -> Any:
+        return await self._result(await self._start(method, {name: plain(value) for name, value in params.items()}))
+
+    async def eval(
+        self,
+        code: str,
+        lang: str = "python",
+        *,
+        timeout_ms: int | None = None,
+        inputs: Any = ABSENT,
+        on_output: Callable[[Chunk], object] | None = None,
+        typescript: bool = False,
+        fresh: bool = False,
+        atomic: bool = False,
+        changes: bool = False,
+        render: bool = False,
+    ) -> Outcome:
+        """Runs a cell. `on_output` gets its output as it happens. Ctrl-C, or cancelling the task, cancels it."""
+        flags = {"typescript": typescript, "fresh": fresh, "atomic": atomic, "changes": changes, "render": render}
+        params = {"lang": lang, "code": code, "timeout_ms": timeout_ms, "stream": bool(on_output), **flags}
+        request = await self._start("eval", params if inputs is ABSENT else {**params, "inputs": plain(inputs)})
+        try:
+            self._running.add(request)
+            outcome = read_outcome(await self._result(request, on_output))
+        except NodeLostError as loss:
+            hint = "All variables are gone. The cell may have run, and was not run again. Go on in a new session."
+            error, text = CellError("KernelDied", str(loss), hint=hint), f"KernelDied: {loss}\n{hint}"
+            return Outcome(lang, 0, "crashed", "lost", error=error, rendered=text if render else None)
+        except BaseException:
+            self._server._abandon(request)
+            self._server._send("cancel", {"id": request.number})
+            self._abandoned = [*filter(may_have_news, self._abandoned), request][-1024:]
+            raise
+        finally:
+            self._running.discard(request)
+        if request.dropped:
+            outcome.notes.append(f"The last {request.dropped} characters were not streamed: `on_output` was too slow.")
+        if self._abandoned and not fresh:
+            self._add_news(outcome)
+        return outcome
+
+    def _add_news(self, outcome: Outcome) -> None:
+        """Tells what became of the variables in cells whose outcomes nobody saw."""
+        for request in list(self._abandoned):
+            result = request.reply.get("result") if isinstance(request.reply, dict) else None
+            if not result or result["kernel"] != outcome.kernel or result["cell"] > outcome.cell:
+                continue
+            self._abandoned.remove(request)
+            earlier, news = read_outcome(result), None
+            if earlier.state == "lost" and earlier.error:
+                earlier.restarted = Restarted(
+                    f"abandoned cell {earlier.cell} ended the kernel: {earlier.error.message}"
+                )
+            if earlier.restarted and not outcome.restarted:
+                outcome.restarted, news = (
+                    earlier.restarted,
+                    f"All earlier variables were lost: {earlier.restarted.reason}",
+                )
+            elif earlier.state == "rolled_back":
+                outcome.notes.append(news := f"Abandoned cell {earlier.cell} was rolled back.")
+            if news and outcome.rendered:
+                outcome.rendered = f"[{news}]\n{outcome.rendered}"
+
+    async def cancel(self) -> None:
+        """Cancels the running and queued cells, whose callers get their outcomes."""
+        for request in sorted(self._running, key=lambda request: -request.number):
+            await self._result(self._server._send("cancel", {"id": request.number}))
+
+    async def reset(self, lang: str | None = None) -> None:
+        """Discards the variables of one kernel, or of all."""
+        await self._ask("reset", lang=lang)
+        if lang is None:
+            self._abandoned = []
+
+    async def close(self) -> None:
+        """Ends the session's kernels, and the server if that was its own and no fork still uses it."""
+        if self._leave.detach():
+            try:
+                with suppress(Error):
+                    await self._result(self._server._send("close", {"session": self.name}))
+            finally:
+                is_last = forget(self._server, self.name)
+            if is_last:
+                await self._await_server()
+
+    async def hello(self) -> dict[str, Any]:
+        """The server's `version` and `methods`."""
+        return dict(await self._ask("hello"))
+
+    async def sessions(self) -> list[dict[str, Any]]:
+        """Each session of the server, with its `name` and running `kernels`."""
+        return list((await self._ask("sessions"))["sessions"])
+
+    async def kernels(self) -> list[KernelInfo]:
+        """Each kernel, started on trial."""
+        return [read(KernelInfo, kernel) for kernel in (await self._ask("kernels"))["kernels"]]
+
+    async def tools(self) -> list[dict[str, Any]]:
+        """The definitions of the tools that cells can call."""
+        return list((await self._ask("tools"))["tools"])
+
+    async def set_tools(self, tools: Iterable[Tool | Callable[..., Any]]) -> None:
+        """Replaces the tools for later cells."""
+        offered = as_tools(tools)
+        await self._ask("set_tools", tools=[tool._spec for tool in offered])
+        self._toolbox.add(offered)
+
+    async def call(self, name: str, args: Any = ABSENT) -> Any:
+        """Calls one tool with no cell, under the same rules. A failure raises `ToolError`."""
+        return (await self._ask("call", name=name, args={} if args is ABSENT else args))["value"]
+
+    async def instructions(self, lang: str = "python", *, max_chars: int | None = None) -> str:
+        """Text for a model's prompt: how to use the kernel, its limits, and the tools."""
+        return str((await self._ask("instructions", lang=lang, max_chars=max_chars))["text"])
+
+    async def inspect(self, lang: str = "python") -> list[Variable]:
+        """The user's variables, sorted."""
+        return [read(Variable, variable) for variable in (await self._ask("inspect", lang=lang))["variables"]]
+
+    async def get(self, name: str, lang: str = "python") -> Any:
+        """One variable, as plain data."""
+        return (await self._ask("get", name=name, lang=lang))["value"]
+
+    async def set(self, name: str, value: Any, lang: str = "python") -> None:
+        """Assigns plain data to a variable."""
+        await self._ask("set", name=name, value=value, lang=lang)
+
+    async def copy(self, name: str, from_lang: str, to_lang: str) -> None:
+        """Copies a variable of plain data from one kernel to another."""
+        await self._ask("copy", name=name, to=to_lang, **{"from": from_lang})
+
+    async def snapshot(self, path: str | os.PathLike[str], lang: str = "python") -> Saved:
+        """Saves the variables in a file on the server's machine."""
+        result = await self._ask("snapshot", path=path, lang=lang)
+        return Saved(result["saved"], read_skipped(result))
+
+    async def restore(self, path: str | os.PathLike[str], lang: str = "python", *, replace: bool = False) -> Restored:
+        """Brings a snapshot's variables back, which runs code from it. With `replace`, the others go."""
+        result = await self._ask("restore", path=path, lang=lang, replace=replace)
+        return Restored(result["restored"], read_skipped(result))
+
+    async def fork(self, *, name: str | None = None, cwd: str | os.PathLike[str] | None = None) -> AsyncSession:
+        """A new session on the same server, which begins with this one's variables, options and tools."""
+        fork = object.__new__(type(self))
+        fork._join(self._server, name, Toolbox(self._toolbox.functions, self._toolbox.approver))
+        try:
+            fork._opening = await self._start("fork", {"into": fork.name, "cwd": plain(cwd)})
+            fork.skipped = read_skipped(await fork._result(fork._opening))
+        except BaseException:
+            fork._leave()
+            raise
+        return fork
+
+
+def read_skipped(result: dict[str, Any]) -> list[Skipped]:
+    return [read(Skipped, each) for each in result["skipped"]]
+
+
+def may_have_news(request: Request) -> bool:
+    result = request.reply.get("result") if isinstance(request.reply, dict) else None
+    return request.reply is None or bool(result and (result["state"] != "kept" or result["restarted"]))
+
+
+def forget(server: Server, name: str) -> bool:
+    """Says whether that was the last session of a private server, which then ends."""
+    server._toolboxes.pop(name, None)
+    if is_last := server._is_private and not server._toolboxes and server._owner == os.getpid():
+        server._fail(UnknownSessionError("the session is closed; open a new one"))
+    return is_last
+
+
+def leave(server: Server, name: str) -> None:
+    """Closes a session without waiting, as when it is collected."""
+    with suppress(Error):
+        server._send("close", {"session": name})
+    forget(server, name)

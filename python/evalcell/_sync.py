@@ -1,0 +1,123 @@
+"""The blocking session. It runs the same coroutines, which never suspend here, so it needs no event loop."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import threading
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ._errors import Error
+from ._results import Chunk, Skipped, ToolCall
+from ._server import Request, Server
+from ._session import AsyncSession
+from ._tools import Tool
+
+if TYPE_CHECKING:
+    from typing_extensions import Concatenate, ParamSpec
+
+    P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Blocking(AsyncSession):
+    async def _next(self, request: Request) -> Chunk | dict[str, Any] | Error:
+        news = threading.Event()
+        while (taken := self._server._take(request, news.set)) is None:
+            news.wait()
+            news.clear()
+        return taken
+
+    async def _call_back(self, callback: Callable[[Chunk], object], chunk: Chunk) -> None:
+        if inspect.iscoroutine(result := callback(chunk)):
+            result.close()
+            raise TypeError("an async `on_output` needs an AsyncSession")
+
+    async def _await_server(self) -> None:
+        self._server.close()
+
+
+def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    raise AssertionError("a blocking session's coroutine suspended")
+
+
+def blocking(
+    method: Callable[Concatenate[AsyncSession, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Session, P], T]:
+    @functools.wraps(method)
+    def call(self: Session, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return finish(method(self._inner, *args, **kwargs))
+
+    return call
+
+
+class Session:
+    """A set of kernels whose variables last from cell to cell. Any thread can use it.
+
+    It takes the arguments of `AsyncSession`, and has the same methods, which block.
+    """
+
+    def __init__(
+        self,
+        *,
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+        approver: Callable[[ToolCall], Any] | None = None,
+        server: Server | None = None,
+        command: Sequence[str | os.PathLike[str]] | None = None,
+        name: str | None = None,
+        **options: Any,
+    ) -> None:
+        opening = Blocking(tools=tools, approver=approver, server=server, command=command, name=name, **options)
+        self._inner = finish(opening.__aenter__())
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _into_async(self) -> AsyncSession:
+        """The two differ only in how they wait. This one must not be used again."""
+        inner: AsyncSession = self._inner
+        inner.__class__ = AsyncSession
+        return inner
+
+    @property
+    def name(self) -> str:
+        """Its name on the server."""
+        return self._inner.name
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        """For a fork, the variables that it lacks."""
+        return self._inner.skipped
+
+    eval = blocking(AsyncSession.eval)
+    cancel = blocking(AsyncSession.cancel)
+    reset = blocking(AsyncSession.reset)
+    close = blocking(AsyncSession.close)
+    hello = blocking(AsyncSession.hello)
+    sessions = blocking(AsyncSession.sessions)
+    kernels = blocking(AsyncSession.kernels)
+    tools = blocking(AsyncSession.tools)
+    set_tools = blocking(AsyncSession.set_tools)
+    call = blocking(AsyncSession.call)
+    instructions = blocking(AsyncSession.instructions)
+    inspect = blocking(AsyncSession.inspect)
+    get = blocking(AsyncSession.get)
+    set = blocking(AsyncSession.set)
+    copy = blocking(AsyncSession.copy)
+    snapshot = blocking(AsyncSession.snapshot)
+    restore = blocking(AsyncSession.restore)
+
+    def fork(self, *, name: str | None = None, cwd: str | os.PathLike[str] | None = None) -> Session:
+        """A new session on the same server, which begins with this one's variables, options and tools."""
+        fork = object.__new__(Session)
+        fork._inner = finish(self._inner.fork(name=name, cwd=cwd))
+        return fork

@@ -1,0 +1,121 @@
+"""Python functions as tools, and how their calls are run."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import Future
+from functools import cache
+from typing import Any
+
+from . import _schemas
+from ._errors import InvalidParamsError, ToolError
+from ._plain import plain
+from ._results import ToolCall, read
+
+
+class Tool:
+    """A plain or async function, with more to say than its name, docstring and type hints do.
+
+    Calls of `parallel` tools may overlap, each call of one with `approval` waits for the session's
+    approver, and a `global_` one is also a bare function in cells.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        input_schema: dict[str, Any] | None = None,
+        output_schema: dict[str, Any] | None = None,
+        parallel: bool = False,
+        approval: bool = False,
+        global_: bool = False,
+    ) -> None:
+        inner = getattr(function, "func", function)
+        name = name or getattr(inner, "__name__", "<")
+        if not callable(function) or name.startswith("<"):
+            raise InvalidParamsError(f"{function!r} is not a function with a name; give Tool(function, name=...)")
+        try:
+            input_schema = _schemas.input_schema(function) if input_schema is None else input_schema
+        except (TypeError, ValueError, NameError) as fault:
+            raise InvalidParamsError(
+                f"the tool `{name}` has no schema: {fault}. Change its hints, or give Tool(function, input_schema=...)"
+            ) from None
+        self._function = function
+        self._spec = {
+            "name": name,
+            "description": description or inspect.getdoc(inner),
+            "input_schema": input_schema,
+            "output_schema": output_schema or _schemas.output_schema(function),
+            "parallel": parallel,
+            "approval": approval,
+            "global": global_,
+        }
+
+
+def as_tools(given: Iterable[Tool | Callable[..., Any]]) -> list[Tool]:
+    return [each if isinstance(each, Tool) else Tool(each) for each in given]
+
+
+@cache
+def spare_loop() -> asyncio.AbstractEventLoop:
+    """For the async tools of blocking sessions. It lasts, so that their clients and locks do."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="evalcell-loop", daemon=True).start()
+    return loop
+
+
+class Toolbox:
+    """One session's functions. It does not refer to the session, which can then be collected."""
+
+    def __init__(self, functions: dict[str, Callable[..., Any]], approver: Callable[[ToolCall], Any] | None) -> None:
+        self.functions, self.approver = functions, approver
+        self.loop: asyncio.AbstractEventLoop | None = None
+
+    def add(self, tools: list[Tool]) -> None:
+        # An earlier cell may still call one that has been taken away.
+        self.functions = {**self.functions, **{str(tool._spec["name"]): tool._function for tool in tools}}
+
+    def answer(self, method: str, params: dict[str, Any], given_up: Future[None]) -> dict[str, Any]:
+        """Runs a `tool` or `approve` request, and gives the reply's fields. It blocks, and never raises."""
+        try:
+            if method == "approve":
+                verdict = self.settle(self.approver(read(ToolCall, params)), given_up) if self.approver else False
+                reason = verdict if isinstance(verdict, str) else None if self.approver else "there is no approver"
+                return {"result": {"approved": verdict is True, "reason": reason}}
+            function, args = self.functions[params["name"]], params["args"]
+            result = function(**args) if isinstance(args, dict) else function(args)
+            return {"result": plain(self.settle(result, given_up))}
+        except ToolError as error:
+            data = {"code": error.code, "refused": error.refused, "fatal": error.fatal}
+            return {"error": {"code": -32000, "message": str(error), "data": data}}
+        except BaseException as error:
+            return failure(error)
+
+    def settle(self, result: Any, given_up: Future[None]) -> Any:
+        if not inspect.isawaitable(result):
+            return result
+        loop = self.loop if self.loop and not self.loop.is_closed() else spare_loop()
+        running = asyncio.run_coroutine_threadsafe(contained(result), loop)
+        given_up.add_done_callback(lambda _: running.cancel())
+        return running.result()
+
+
+async def contained(result: Awaitable[Any]) -> Any:
+    try:
+        return await result
+    except SystemExit as end:
+        # It would stop the loop.
+        raise RuntimeError(f"the tool exited with {end.code}") from None
+
+
+def failure(error: BaseException) -> dict[str, Any]:
+    try:
+        message = f"{type(error).__name__}: {error!s:.16000}"
+    except Exception:
+        message = type(error).__name__
+    return {"error": {"code": -32000, "message": message}}
