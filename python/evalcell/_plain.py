@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from ._errors import NotTransferableError
@@ -18,7 +19,7 @@ def plain(value: Any, depth: int = 0) -> Any:
         return value
     if isinstance(value, (list, tuple)) and depth < MAX_DEPTH:
         return [plain(item, depth + 1) for item in value]
-    if isinstance(value, dict) and depth < MAX_DEPTH and all(isinstance(key, str) for key in value):
+    if isinstance(value, Mapping) and depth < MAX_DEPTH and all(isinstance(key, str) for key in value):
         return {key: plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)

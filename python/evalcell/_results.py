@@ -108,6 +108,7 @@ class Outcome:
     error: CellError | None = None
     notes: list[str] = field(default_factory=list)
     displays: list[dict[str, Any]] = field(default_factory=list)
+    display_offsets: list[int] = field(default_factory=list)
     calls: list[CallRecord] = field(default_factory=list)
     finish: Finish | None = None
     changes: Changes | None = None

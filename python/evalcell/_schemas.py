@@ -6,6 +6,7 @@ import inspect
 import types
 import typing
 from collections import abc
+from functools import partial
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 SCALARS = {type(None): "null", bool: "boolean", int: "integer", float: "number", str: "string"}
@@ -43,7 +44,8 @@ def schema_of(hint: Any, inside: tuple[Any, ...] = ()) -> dict[str, Any]:
 
 def typed_dict(hint: Any, inside: tuple[Any, ...]) -> dict[str, Any]:
     properties, required = {}, set(hint.__required_keys__)
-    for name, inner in get_type_hints(hint, include_extras=True).items():
+    for name, annotation in hint.__annotations__.items():
+        inner = hint_of(hint, annotation)
         # With postponed annotations, the class itself has not seen these marks.
         mark = getattr(get_origin(inner), "_name", None)
         if mark in ("Required", "NotRequired"):
@@ -56,7 +58,8 @@ def typed_dict(hint: Any, inside: tuple[Any, ...]) -> dict[str, Any]:
 def hint_of(function: Any, annotation: Any) -> Any:
     """One at a time, so that a name which only a type checker can see costs only its own hint."""
     holder = types.SimpleNamespace(__annotations__={"hint": annotation})
-    names = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", vars(typing))
+    inner = inspect.unwrap(getattr(function, "func", function))
+    names = getattr(inner, "__globals__", None) or vars(inspect.getmodule(inner) or typing)
     try:
         return (
             Any if annotation is inspect.Parameter.empty else get_type_hints(holder, names, include_extras=True)["hint"]
@@ -67,14 +70,17 @@ def hint_of(function: Any, annotation: Any) -> Any:
 
 def input_schema(function: Any) -> dict[str, Any]:
     schema: dict[str, Any] = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
+    # What a `partial` has bound is the host's to say, not a cell's.
+    bound = function.keywords if isinstance(function, partial) else {}
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.POSITIONAL_ONLY:
             raise TypeError(f"`{name}` can't be given by name")
-        if parameter.kind is parameter.VAR_POSITIONAL:
+        if parameter.kind is parameter.VAR_POSITIONAL or name in bound:
             continue
         own = schema_of(hint_of(function, parameter.annotation))
         if parameter.kind is parameter.VAR_KEYWORD:
             schema["additionalProperties"] = own
+            schema["properties"].update(dict.fromkeys(bound, False))
         else:
             schema["properties"][name] = own
             schema["required"] += [name] * (parameter.default is parameter.empty)

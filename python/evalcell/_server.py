@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from itertools import count
+from queue import SimpleQueue
 from typing import Any
 
 from . import _tools
@@ -23,12 +24,14 @@ MAX_UNSENT_BYTES = 512 << 20
 # With this much unread a cell waits for its callback, unless that would hold up other requests.
 WAIT_CHARACTERS, DROP_CHARACTERS = 1 << 20, 64 << 20
 
+numbers = count(1)
+
 
 class Request:
     """What has come for one request. The server's lock guards it."""
 
-    def __init__(self, number: int) -> None:
-        self.number, self.chunks, self.unread, self.dropped = number, deque[Chunk](), 0, 0
+    def __init__(self) -> None:
+        self.number, self.chunks, self.unread, self.dropped = next(numbers), deque[Chunk](), 0, 0
         self.reply: dict[str, Any] | Error | None = None
         self.is_abandoned = False
         self.wakers: list[Callable[[], object]] = []
@@ -42,18 +45,19 @@ class Server:
     """A running `evalcell serve`, for sessions to share.
 
     `command` starts it in another way, such as `["ssh", "host", "evalcell", "serve"]`. It has
-    `start_timeout` seconds to answer.
+    `ready_timeout_ms` to answer.
     """
 
-    def __init__(self, command: Sequence[str | os.PathLike[str]] | None = None, *, start_timeout: float = 60) -> None:
-        self._begin(Process(command), start_timeout)
+    def __init__(
+        self, command: Sequence[str | os.PathLike[str]] | None = None, *, ready_timeout_ms: int = 60_000
+    ) -> None:
+        self._begin(Process(command), ready_timeout_ms / 1000)
 
-    def _begin(self, transport: Transport, start_timeout: float) -> None:
-        self._transport, self._owner, self._numbers = transport, os.getpid(), count(1)
-        lock = threading.RLock()
-        self._changed, self._queued = threading.Condition(lock), threading.Condition(lock)
+    def _begin(self, transport: Transport, seconds: float) -> None:
+        self._transport, self._owner = transport, os.getpid()
+        # Both are written in C. A Ctrl-C can leave a `Condition` or an `Event` broken.
+        self._lock, self._unsent, self._unsent_bytes = threading.RLock(), SimpleQueue[bytes](), 0
         self._requests: dict[int, Request] = {}
-        self._unsent = bytearray()
         self._toolboxes: dict[str, _tools.Toolbox] = {}
         self._calls: dict[int, Future[None]] = {}
         self._failure: Error | None = None
@@ -61,7 +65,7 @@ class Server:
         # It closes with its last session.
         self._is_private = False
         hello = self._send("hello", {})
-        for work, args in ((self._read, (hello, time.monotonic() + start_timeout)), (self._write, ())):
+        for work, args in ((self._read, (hello, time.monotonic() + seconds)), (self._write, ())):
             threading.Thread(target=work, args=args, name="evalcell-server", daemon=True).start()
 
     def close(self) -> None:
@@ -76,55 +80,52 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _send(self, method: str, params: dict[str, Any]) -> Request:
+    def _send(self, method: str, params: dict[str, Any], request: Request | None = None) -> Request:
         if self._owner != os.getpid():
             raise ServerError("this server belongs to the process that started it; start another after a fork")
-        request = Request(next(self._numbers))
+        request = request or Request()
         line = encode({"id": request.number, "method": method, "params": params})
-        with self._changed:
-            if len(self._unsent) > MAX_UNSENT_BYTES:
+        with self._lock:
+            if self._unsent_bytes > MAX_UNSENT_BYTES:
                 raise TooManyError("the server is not taking its requests; wait for some replies")
             request.reply = copy.copy(self._failure)
             if not request.reply:
                 self._requests[request.number] = request
                 self._post(line)
-                self._changed.notify_all()
         return request
 
     def _post(self, line: bytes) -> None:
-        with self._queued:
-            self._unsent += line
-            self._queued.notify()
+        with self._lock:
+            self._unsent_bytes += len(line)
+            self._unsent.put(line)
 
     def _take(self, request: Request, waker: Callable[[], object]) -> Chunk | dict[str, Any] | Error | None:
         """The next chunk, or else the reply. With neither, `waker` is called when there is more."""
-        with self._changed:
+        with self._lock:
             if request.chunks:
                 request.unread -= len(request.chunks[0].text)
-                self._changed.notify_all()
                 return request.chunks.popleft()
             if request.reply is None:
                 request.wakers.append(waker)
             return request.reply
 
     def _abandon(self, request: Request) -> None:
-        with self._changed:
+        with self._lock:
             request.is_abandoned, request.unread = True, 0
             request.chunks.clear()
-            self._changed.notify_all()
 
     def _write(self) -> None:
         # On a thread of its own, no Ctrl-C cuts a line short, and no full pipe stops an event loop.
         while True:
-            with self._queued:
-                self._queued.wait_for(lambda: self._unsent or self._failure)
-                data, self._unsent = bytes(self._unsent), bytearray()
+            data = b"".join([self._unsent.get() for _ in range(self._unsent.qsize() or 1)])
             if self._failure:
                 return
             try:
                 self._transport.write(data)
             except Error as error:
                 self._fail(error)
+            with self._lock:
+                self._unsent_bytes -= len(data)
 
     def _read(self, hello: Request, deadline: float) -> None:
         unread = bytearray()
@@ -159,7 +160,7 @@ class Server:
             elif method == "output":
                 self._add_chunk(self._requests[params["id"]], Chunk(params["stream"], params["text"]))
             elif method is None:
-                with self._changed:
+                with self._lock:
                     request = self._requests.pop(message["id"])
                     request.reply = message
                     request.wake()
@@ -169,8 +170,9 @@ class Server:
             self._fail(self._transport.failure(f"could not be served ({fault!r})"))
 
     def _add_chunk(self, request: Request, chunk: Chunk) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: request.unread < WAIT_CHARACTERS or len(self._requests) != 1)
+        while request.unread > WAIT_CHARACTERS and len(self._requests) == 1:
+            time.sleep(0.002)
+        with self._lock:
             if request.dropped or request.unread > DROP_CHARACTERS:
                 request.dropped += len(chunk.text)
             elif not request.is_abandoned:
@@ -189,7 +191,7 @@ class Server:
             self._post(encode({"id": message["id"], **_tools.failure(error)}))
 
     def _fail(self, error: Error) -> None:
-        with self._changed:
+        with self._lock:
             if self._failure:
                 return
             self._failure = error
@@ -197,8 +199,7 @@ class Server:
                 request = self._requests.popitem()[1]
                 request.reply = copy.copy(error)
                 request.wake()
-            self._changed.notify_all()
-            self._queued.notify()
+            self._unsent.put(b"")
         for given_up in list(self._calls.values()):
             given_up.cancel()
         threading.Thread(target=self._stop, name="evalcell-server", daemon=True).start()

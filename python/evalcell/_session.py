@@ -11,7 +11,15 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from ._errors import Error, InvalidParamsError, NodeLostError, SessionExistsError, UnknownSessionError, from_reply
+from ._errors import (
+    Error,
+    InvalidParamsError,
+    NodeLostError,
+    SessionExistsError,
+    UnknownSessionError,
+    UnsupportedError,
+    from_reply,
+)
 from ._plain import plain
 from ._results import (
     CellError,
@@ -123,11 +131,11 @@ class AsyncSession:
             raise from_reply(taken["error"])
         return taken["result"]
 
-    async def _start(self, method: str, params: dict[str, Any]) -> Request:
-        await self.__aenter__()
+    async def _start(self, method: str, params: dict[str, Any], request: Request | None = None) -> Request:
+        await self._result(self._opening)
         if not self._leave.alive:
             raise UnknownSessionError("the session is closed; open a new one")
-        return self._server._send(method, {"session": self.name, **params})
+        return self._server._send(method, {"session": self.name, **params}, request)
 
     async def _ask(self, method: str, **params: Any) -> Any:
         return await self._result(await self._start(method, {name: plain(value) for name, value in params.items()}))
@@ -149,9 +157,10 @@ class AsyncSession:
         """Runs a cell. `on_output` gets its output as it happens. Ctrl-C, or cancelling the task, cancels it."""
         flags = {"typescript": typescript, "fresh": fresh, "atomic": atomic, "changes": changes, "render": render}
         params = {"lang": lang, "code": code, "timeout_ms": timeout_ms, "stream": bool(on_output), **flags}
-        request = await self._start("eval", params if inputs is ABSENT else {**params, "inputs": plain(inputs)})
+        request, params = Request(), params if inputs is ABSENT else {**params, "inputs": plain(inputs)}
         try:
             self._running.add(request)
+            await self._start("eval", params, request)
             outcome = read_outcome(await self._result(request, on_output))
         except NodeLostError as loss:
             hint = "All variables are gone. The cell may have run, and was not run again. Go on in a new session."
@@ -232,9 +241,16 @@ class AsyncSession:
 
     async def set_tools(self, tools: Iterable[Tool | Callable[..., Any]]) -> None:
         """Replaces the tools for later cells."""
-        offered = as_tools(tools)
-        await self._ask("set_tools", tools=[tool._spec for tool in offered])
-        self._toolbox.add(offered)
+        offered, earlier = as_tools(tools), self._toolbox.functions
+        try:
+            self._toolbox.add(offered)
+            # A running cell keeps its definitions, such as that a name needs no approval.
+            if self._running and any(self._toolbox.functions[name] != old for name, old in earlier.items()):
+                raise UnsupportedError("a tool's name can't be given to another function while a cell runs")
+            await self._ask("set_tools", tools=[tool._spec for tool in offered])
+        except Error:
+            self._toolbox.functions = earlier
+            raise
 
     async def call(self, name: str, args: Any = ABSENT) -> Any:
         """Calls one tool with no cell, under the same rules. A failure raises `ToolError`."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-import threading
 from collections.abc import Callable, Coroutine, Iterable, Sequence
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._errors import Error
@@ -24,10 +24,9 @@ T = TypeVar("T")
 
 class Blocking(AsyncSession):
     async def _next(self, request: Request) -> Chunk | dict[str, Any] | Error:
-        news = threading.Event()
-        while (taken := self._server._take(request, news.set)) is None:
-            news.wait()
-            news.clear()
+        news = SimpleQueue[None]()
+        while (taken := self._server._take(request, lambda: news.put(None))) is None:
+            news.get()
         return taken
 
     async def _call_back(self, callback: Callable[[Chunk], object], chunk: Chunk) -> None:

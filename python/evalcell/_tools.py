@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import os
 import threading
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
@@ -62,8 +63,11 @@ def as_tools(given: Iterable[Tool | Callable[..., Any]]) -> list[Tool]:
 
 
 @cache
-def spare_loop() -> asyncio.AbstractEventLoop:
-    """For the async tools of blocking sessions. It lasts, so that their clients and locks do."""
+def spare_loop(_pid: int) -> asyncio.AbstractEventLoop:
+    """For the async tools of blocking sessions. It lasts, so that their clients and locks do.
+
+    A forked process has lost the thread, and so gets another.
+    """
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="evalcell-loop", daemon=True).start()
     return loop
@@ -99,7 +103,7 @@ class Toolbox:
     def settle(self, result: Any, given_up: Future[None]) -> Any:
         if not inspect.isawaitable(result):
             return result
-        loop = self.loop if self.loop and not self.loop.is_closed() else spare_loop()
+        loop = self.loop if self.loop and not self.loop.is_closed() else spare_loop(os.getpid())
         running = asyncio.run_coroutine_threadsafe(contained(result), loop)
         given_up.add_done_callback(lambda _: running.cancel())
         return running.result()
@@ -108,9 +112,9 @@ class Toolbox:
 async def contained(result: Awaitable[Any]) -> Any:
     try:
         return await result
-    except SystemExit as end:
+    except (SystemExit, KeyboardInterrupt) as end:
         # It would stop the loop.
-        raise RuntimeError(f"the tool exited with {end.code}") from None
+        raise RuntimeError(f"the tool raised {end!r}") from None
 
 
 def failure(error: BaseException) -> dict[str, Any]:

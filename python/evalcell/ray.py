@@ -100,12 +100,12 @@ class Pool:
         actors: int | None = None,
         actor_options: dict[str, Any] | None = None,
         command: Sequence[str] | None = None,
-        start_timeout: float = 300,
+        ready_timeout_ms: int = 300_000,
         **options: Any,
     ) -> None:
         if not ray.is_initialized():
             raise ServerError("Ray is not running here; call ray.init() first")
-        self._setup, self._command, self._timeout, self._options = setup, command, start_timeout, options
+        self._setup, self._command, self._timeout, self._options = setup, command, ready_timeout_ms / 1000, options
         nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]  # type: ignore[no-untyped-call,unused-ignore]
         places: list[Any] = ["SPREAD"] * (actors or 0) or [NodeAffinitySchedulingStrategy(node, True) for node in nodes]
         carrier, usual = ray.remote(_Carrier), {"num_cpus": 0, "max_restarts": -1, **(actor_options or {})}
@@ -118,8 +118,8 @@ class Pool:
         self._servers: dict[int, Server] = {}
         self._templates = [self._prepare(index) for index in range(len(self._actors))]
         try:
-            if wait(self._templates, start_timeout).not_done:
-                raise StartFailedError(f"the actors were not ready in {start_timeout} s; check the cluster's resources")
+            if wait(self._templates, self._timeout).not_done:
+                raise StartFailedError(f"the actors were not ready in {self._timeout} s; check the cluster's resources")
             for template in self._templates:
                 template.result()
         except BaseException:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import gc
+import linecache
 import os
 import pickle
 import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal, Optional, TypedDict
 
@@ -117,7 +120,7 @@ def test_a_tool_that_misbehaves_fails_that_call_alone():
     cycle = []
     cycle.append(cycle)
     results = [object(), float("nan"), {1: 2}, 2**64, cycle, "x" * (129 << 20)]
-    faults = [ValueError("no"), SystemExit(3), ToolError("no", code=object())]
+    faults = [ValueError("no"), KeyboardInterrupt(), SystemExit(3), ToolError("no", code=object())]
 
     async def fail(n: int):
         raise faults[n]
@@ -151,6 +154,41 @@ def test_ctrl_c_cancels_the_cell_and_a_loss_is_not_hidden():
             outcome = session.eval("'n' in dir()")
             assert (outcome.value.json, bool(outcome.restarted)) == (not is_lost, is_lost)
         assert session.eval(SPIN, on_output=lambda _: session.cancel()).status == "cancelled"
+
+
+def test_ctrl_c_at_any_line_of_the_client_leaves_the_session_usable():
+    def interrupt_at(line):
+        def trace(frame, event, _):
+            nonlocal line
+            # Python itself does not raise between the last line of a `with` and its exit.
+            if event == "line" and "with " not in linecache.getline(frame.f_code.co_filename, frame.f_lineno):
+                line -= 1
+                if line == 0:
+                    raise KeyboardInterrupt
+            return trace if "/evalcell/" in frame.f_code.co_filename else None
+
+        return trace
+
+    with Session() as session:
+        for line in range(1, 150):
+            sys.settrace(interrupt_at(line))
+            with suppress(KeyboardInterrupt):
+                session.eval("1", "js")
+            sys.settrace(None)
+            assert session.eval(f"{line}", "js").value.json == line
+
+
+def test_a_cell_cannot_reach_a_bound_keyword_or_a_tool_that_came_later():
+    def rows(user, **more):
+        return user
+
+    def swap():
+        session.set_tools([Tool(add, name="rows", approval=True)])
+
+    with Session(tools=[partial(rows, user="mine"), swap]) as session:
+        assert "bad arguments" in session.eval("tools.rows(user='other')").error.message
+        assert "while a cell runs" in session.eval("tools.swap()").error.message
+        assert session.eval("tools.rows(page=1)").value.json == "mine"
 
 
 def test_asyncio_streams_runs_tools_on_its_loop_and_cancels():
@@ -202,7 +240,7 @@ def test_a_server_that_is_missing_silent_or_dead_raises(program):
     for command, said in [(["/nowhere"], "can't be run"), ([program, "serve", "--cwd", "/nowhere"], "not a folder")]:
         with pytest.raises(evalcell.ServerError, match=said):
             Session(command=command)
-    with Server(["cat"], start_timeout=0.1) as silent, pytest.raises(evalcell.ServerError, match="did not answer"):
+    with Server(["cat"], ready_timeout_ms=100) as silent, pytest.raises(evalcell.ServerError, match="did not answer"):
         Session(server=silent)
     with Session(command=["sh", "-c", 'echo last words >&2; exec "$0" serve', program]) as session:
         process = session._inner._server._transport.process
