@@ -59,7 +59,8 @@ impl Registry {
         let options = Arc::new(options);
         let (catalog, desk) =
             (Catalog::new(&self.registered, &options)?, Desk::open(options.clone(), self.servers.clone()).await?);
-        offers.extend(self.servers.tools(&options).await?);
+        let redacted = |error: Error| Error::new(error.kind(), options.redactor.of(error.to_string()));
+        offers.extend(self.servers.tools(&options).await.map_err(redacted)?);
         let toolbox = Toolbox::new(offers, &options.finishers)?;
         Ok(Session::new(
             catalog,

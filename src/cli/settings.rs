@@ -210,7 +210,10 @@ impl Settings {
     }
 
     /// The defaults, with `changes` on top.
-    pub fn options(&self, changes: Map<String, Value>) -> Map<String, Value> {
+    pub fn options(&self, mut changes: Map<String, Value>) -> Map<String, Value> {
+        // A session's secrets add to the server's.
+        let secrets = self.defaults.get("redact").and_then(Value::as_array).into_iter().flatten();
+        extend(&mut changes, &["redact"], secrets.filter_map(Value::as_str).map(Into::into));
         let mut options = self.defaults.clone();
         layer(&mut options, changes);
         options

@@ -9,7 +9,7 @@ use crate::error::Error;
 /// What a session's child kernels may touch, beside `cwd`, a private `TMPDIR`, and the files of the
 /// system and the interpreter. `docs/security.md` says what it stops, and what it doesn't.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a table, such as {} or {network = true}")]
 #[must_use]
 pub struct Sandbox {
     pub(crate) read: Vec<PathBuf>,

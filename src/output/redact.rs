@@ -14,6 +14,8 @@ const MAX_SECRET_BYTES: usize = 64 << 10;
 /// A shorter start of a secret, before a cut, says little and is common in other text.
 const MIN_CUT_BYTES: usize = 4;
 
+const MIN_LINE_BYTES: usize = 8;
+
 /// The default has no secrets, and costs nothing.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Redactor(Option<Arc<(AhoCorasick, Vec<String>)>>);
@@ -28,10 +30,11 @@ impl Redactor {
         if secrets.is_empty() {
             return Ok(Self(None));
         }
-        // A value's text has it as `repr` and JSON escape it.
-        let forms = secrets.iter().flat_map(|secret| {
+        // A value's text may have each line in quotes of its own, and has it as `repr` and JSON escape it.
+        let lines = secrets.iter().flat_map(|secret| secret.lines().filter(|line| line.len() >= MIN_LINE_BYTES));
+        let forms = secrets.iter().map(String::as_str).chain(lines).flat_map(|secret| {
             let escaped = secret.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r").replace('\t', "\\t");
-            [secret.clone(), escaped.replace('\'', "\\'"), escaped.replace('"', "\\\""), escaped]
+            [secret.to_owned(), escaped.replace('\'', "\\'"), escaped.replace('"', "\\\""), escaped]
         });
         let forms: Vec<_> = forms.collect::<std::collections::BTreeSet<_>>().into_iter().collect();
         let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&forms);

@@ -19,33 +19,32 @@ pub(super) fn system() -> impl Iterator<Item = PathBuf> {
     SYSTEM.split_whitespace().map(PathBuf::from).chain(settings)
 }
 
-/// A cell may have written the program, its links and its `pyvenv.cfg`. So they can only lead to what
-/// is plainly an interpreter's.
-pub(super) fn interpreter(program: &Path, cwd: &Path) -> Vec<PathBuf> {
+/// A program that a cell may have planted, with its links and its `pyvenv.cfg`, leads only to a plain installation of Python.
+pub(super) fn interpreter(program: &Path, may_be_planted: bool, cwd: &Path) -> Vec<PathBuf> {
     let real = program.canonicalize().unwrap_or_default();
-    let is_python = program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"));
     let folder = program.parent().and_then(|folder| folder.canonicalize().ok()).unwrap_or_default();
+    let settings = read_start(&folder.with_file_name("pyvenv.cfg")).unwrap_or_default();
+    let base = settings.lines().find_map(|line| line.split_once('=').filter(|(key, _)| key.trim() == "home"));
+    let base = base.and_then(|(_, home)| Path::new(home.trim()).canonicalize().ok());
+    let folders = [Some(&*folder), real.parent(), base.as_deref()].into_iter().flatten();
+    let prefixes = folders.filter(|folder| folder.ends_with("bin")).filter_map(Path::parent);
     let mut paths = Vec::new();
+    for prefix in prefixes.filter(|prefix| !may_be_planted || has_standard_library(prefix)) {
+        paths.extend(INSTALLED.map(|name| prefix.join(name)));
+        if !may_be_planted && (prefix.join("conda-meta").is_dir() || prefix.join("pyvenv.cfg").is_file()) {
+            paths.extend(["share", "etc"].map(|name| prefix.join(name)));
+        }
+    }
+    if may_be_planted {
+        return paths;
+    }
     // A version manager's shim runs the manager, which looks upwards for the version to use.
-    if let Some(manager) = folder.parent().filter(|_| folder.ends_with("shims") && real.starts_with(&folder)) {
+    if let Some(manager) = folder.parent().filter(|_| folder.ends_with("shims")) {
         paths.push(manager.into());
         paths.extend(
             cwd.ancestors().flat_map(|folder| [".python-version", ".tool-versions"].map(|name| folder.join(name))),
         );
     }
-    let settings = read_start(&folder.with_file_name("pyvenv.cfg")).unwrap_or_default();
-    let base = settings.lines().find_map(|line| line.split_once('=').filter(|(key, _)| key.trim() == "home"));
-    let base = base.and_then(|(_, home)| Path::new(home.trim()).canonicalize().ok());
-    let folders = [Some(&*folder), real.parent(), base.as_deref()].into_iter().flatten();
-    for prefix in folders.filter(|folder| folder.ends_with("bin")).filter_map(Path::parent) {
-        if !is_python || has_python(prefix) {
-            paths.extend(INSTALLED.map(|name| prefix.join(name)));
-        }
-        if prefix.join("conda-meta").is_dir() || prefix.join("pyvenv.cfg").is_file() {
-            paths.extend(["share", "etc"].map(|name| prefix.join(name)));
-        }
-    }
-    // Only a program that can be run gets the sandbox that this is for.
     paths.push(real);
     paths
 }
@@ -55,9 +54,6 @@ fn read_start(path: &Path) -> io::Result<String> {
     io::read_to_string(fs::OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?.take(64 << 10))
 }
 
-fn has_python(prefix: &Path) -> bool {
-    let libraries = fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
-    libraries
-        .map(|entry| entry.path())
-        .any(|library| library.join("site-packages").is_dir() || library.join("os.py").is_file())
+fn has_standard_library(prefix: &Path) -> bool {
+    fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten().any(|entry| entry.path().join("os.py").is_file())
 }

@@ -123,7 +123,12 @@ fn call_filter(network: bool, sees_sockets: bool) -> Result<BpfProgram, Box<dyn 
     let argument = |index, test, value: i32| {
         SeccompCondition::new(index, SeccompCmpArgLen::Dword, test, value.unsigned_abs().into())
     };
-    let families = [(libc::AF_UNIX, sees_sockets), (libc::AF_INET, network), (libc::AF_INET6, network)];
+    let families = [
+        (libc::AF_UNIX, sees_sockets),
+        (libc::AF_INET, network),
+        (libc::AF_INET6, network),
+        (libc::AF_NETLINK, network),
+    ];
     let others = families
         .into_iter()
         .filter(|(_, is_allowed)| *is_allowed)
@@ -131,7 +136,13 @@ fn call_filter(network: bool, sees_sockets: bool) -> Result<BpfProgram, Box<dyn 
     let others = others.collect::<Result<Vec<_>, _>>()?;
     // A call with no rule is always denied.
     let mut denied: BTreeMap<_, _> = DENIED_CALLS.into_iter().map(|call| (call, Vec::new())).collect();
-    denied.insert(libc::SYS_socket, if others.is_empty() { Vec::new() } else { vec![SeccompRule::new(others)?] });
+    // Of netlink, only the part that lists addresses and routes.
+    let netlink =
+        vec![argument(0, SeccompCmpOp::Eq, libc::AF_NETLINK)?, argument(2, SeccompCmpOp::Ne, libc::NETLINK_ROUTE)?];
+    denied.insert(
+        libc::SYS_socket,
+        if others.is_empty() { Vec::new() } else { vec![SeccompRule::new(others)?, SeccompRule::new(netlink)?] },
+    );
     // A limit on its time would kill another process.
     denied.insert(
         libc::SYS_prlimit64,

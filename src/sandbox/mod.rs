@@ -20,6 +20,12 @@ use crate::options::Sandbox;
 const KEPT_VARIABLES: &str =
     "PATH LANG LANGUAGE TZ VIRTUAL_ENV CONDA_PREFIX PYENV_VERSION LD_LIBRARY_PATH SSL_CERT_FILE SSL_CERT_DIR";
 
+/// How Python, Node, Bun and common programs word a denial.
+const FILE_SIGNS: &str =
+    "denied: '|denied: b'|ermission denied, |: Permission denied|EACCES reading|unable to open database";
+const NETWORK_SIGNS: &str = "name resolution|getaddrinfo|resolve host|fetch failed|new connection|urlopen error|\
+    connect EACCES|bind EACCES|listen EACCES|typo in the url|to connect|Failed to listen|FailedToOpenSocket";
+
 /// Whether a sandboxed kernel inherits this variable.
 pub fn is_inherited(name: &str) -> bool {
     name.starts_with("LC_") || KEPT_VARIABLES.split(' ').any(|kept| kept == name)
@@ -96,7 +102,7 @@ impl Cage {
     }
 
     /// Whether a cell could make `path` mean another file.
-    pub(crate) fn can_change(&self, path: &Path) -> bool {
+    fn can_change(&self, path: &Path) -> bool {
         path.ancestors().any(|part| part.canonicalize().is_ok_and(|real| self.is_writable(&real)))
     }
 
@@ -122,7 +128,7 @@ impl Cage {
         let inherited = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited));
         command.env_clear().envs(inherited).env("HOME", &self.temporary).env("TMPDIR", &self.temporary);
         let wanted = grants::system()
-            .chain(programs.iter().flat_map(|program| grants::interpreter(program, cwd)))
+            .chain(programs.iter().flat_map(|program| grants::interpreter(program, self.can_change(program), cwd)))
             .chain(cache.map(Into::into));
         let found = wanted.filter_map(|path| links::resolve(&path, &self.writable).ok());
         let readable: Vec<_> = found.chain(self.readable.iter().cloned()).collect();
@@ -141,26 +147,20 @@ impl Cage {
         }
     }
 
-    /// What to do about an error that may be a denial.
-    pub(crate) fn hint(&self, error: &str) -> Option<&'static str> {
-        let has = |words: &[&str]| words.iter().any(|word| error.contains(word));
-        let is_denied = has(&["Permission denied", "Operation not permitted", "EACCES", "EPERM"]);
-        let is_lookup = has(&[
-            "name resolution",
-            "getaddrinfo",
-            "fetch failed",
-            "Unable to connect",
-            "Failed to connect",
-            "Failed to listen",
-            "FailedToOpenSocket",
-        ]);
-        if !self.network && (is_lookup || (is_denied && has(&["socket", "connect", "listen", "bind", "urlopen"]))) {
-            Some("The sandbox has no network. Only the user can allow it, with --allow-net (sandbox.network).")
-        } else {
-            is_denied.then_some(
+    /// What to do about an error that may be a denial. The system's words are all there is to go by.
+    pub(crate) fn hint(&self, message: &str, traceback: &str) -> Option<&'static str> {
+        let has = |phrases: &str| phrases.split('|').any(|phrase| message.contains(phrase));
+        let is_denied = has("Permission denied|Operation not permitted|EACCES|EPERM");
+        if has(FILE_SIGNS) {
+            Some(
                 "The sandbox may have denied this. Keep files in the working folder or TMPDIR. Only the user can allow more, \
                  with --allow-read or --allow-write (sandbox.read, sandbox.write).",
             )
+        } else if !self.network && (has(NETWORK_SIGNS) || (is_denied && traceback.contains("/socket.py"))) {
+            Some("The sandbox has no network. Only the user can allow it, with --allow-net (sandbox.network).")
+        } else {
+            is_denied
+                .then_some("The sandbox may have denied this: it keeps cells from other processes and their sockets.")
         }
     }
 }

@@ -180,8 +180,15 @@ impl Supervisor {
         let mut manifest: Manifest =
             self.chore(json!({"verb": "snapshot", "file": file.path(), "max_bytes": max_bytes})).await?;
         manifest.language = self.entry.kernel.language().to_owned();
-        manifest.skipped.sort();
+        self.tidy(&mut manifest.skipped);
         unblock(move || Snapshot::assemble(manifest, &mut File::open(&file)?, max_bytes)).await.map_err(scratch_failed)
+    }
+
+    fn tidy(&self, skipped: &mut [Skipped]) {
+        for each in &mut *skipped {
+            self.options.redactor.cut_text(&mut each.reason);
+        }
+        skipped.sort();
     }
 
     pub(super) async fn restore(&mut self, snapshot: Snapshot, replace: bool) -> Result<Restored, Error> {
@@ -204,7 +211,7 @@ impl Supervisor {
             self.chore::<()>(assignment(plain)).await?;
             skipped
         };
-        skipped.sort();
+        self.tidy(&mut skipped);
         restored.retain(|name| skipped.binary_search_by(|each| each.name.cmp(name)).is_err());
         restored.sort();
         Ok(Restored { restored, skipped })

@@ -46,7 +46,7 @@ pub(super) fn status(ending: &Ending) -> Status {
 pub(super) fn record(outcome: &mut Outcome, ending: Ending, options: &Options) {
     outcome.status = status(&ending);
     outcome.duration_ms = milliseconds(ending.took);
-    let imposed = imposed_error(&ending, outcome.state, options);
+    let imposed = imposed_error(&ending, outcome, options);
     let mut reply = match ending.end {
         End::Replied(reply) if !matches!(ending.stop, Some(Stop::Finish)) => reply,
         _ => Reply::default(),
@@ -69,8 +69,8 @@ pub(super) fn record(outcome: &mut Outcome, ending: Ending, options: &Options) {
                     Some(format!("{hint} The effects of completed tool calls stand: see `calls`.").trim_start().into());
             }
             if let Some(cage) = options.cage.as_ref().filter(|_| outcome.status == Status::Error) {
-                let said = [&error.name, &error.message, error.traceback.as_deref().unwrap_or_default()].join(" ");
-                error.hint = cage.hint(&said).map(Into::into).or(error.hint.take());
+                let hint = cage.hint(&error.message, error.traceback.as_deref().unwrap_or_default());
+                error.hint = hint.map(Into::into).or(error.hint.take());
             }
             bound_error(error, &options.redactor);
         }
@@ -78,13 +78,15 @@ pub(super) fn record(outcome: &mut Outcome, ending: Ending, options: &Options) {
     }
     if outcome.error.as_ref().is_none_or(|error| error.hint.is_none()) {
         // A child process was denied, or the cell caught the error.
-        outcome.notes.extend(options.cage.as_ref().and_then(|cage| cage.hint(&outcome.stderr)).map(Into::into));
+        outcome
+            .notes
+            .extend(options.cage.as_ref().and_then(|cage| cage.hint(&outcome.stderr, &outcome.stderr)).map(Into::into));
     }
     options.redactor.remarks(outcome);
 }
 
 /// The error of a cell that did not end by itself.
-fn imposed_error(ending: &Ending, state: State, options: &Options) -> Option<CellError> {
+fn imposed_error(ending: &Ending, outcome: &Outcome, options: &Options) -> Option<CellError> {
     let (mut error, advice) = match (&ending.stop, &ending.end) {
         (Some(Stop::Timeout(option, limit)), _) => {
             let error = CellError::new(
@@ -102,7 +104,8 @@ fn imposed_error(ending: &Ending, state: State, options: &Options) -> Option<Cel
             " Hold less at once, or raise max_memory_bytes.",
         ),
         (None, End::Died(exit)) => {
-            (CellError::new("KernelDied", format!("the kernel died ({exit})")), " See stderr for its last words.")
+            let advice = if outcome.stderr.is_empty() { "" } else { " See stderr for its last words." };
+            (CellError::new("KernelDied", format!("the kernel died ({exit})")), advice)
         }
         (Some(Stop::FatalTool(message)), _) => (CellError::new("ToolError", message), " The tool ended the cell."),
         (None | Some(Stop::Finish), _) => return None,
@@ -117,7 +120,7 @@ fn imposed_error(ending: &Ending, state: State, options: &Options) -> Option<Cel
             End::Replied(_) => {}
         }
     }
-    Some(error.hinted(format!("{}{advice}", state_hint(state))))
+    Some(error.hinted(format!("{}{advice}", state_hint(outcome.state))))
 }
 
 fn state_hint(state: State) -> &'static str {

@@ -26,6 +26,7 @@ tests! {
     the_usual_libraries_work for ["python+pandas+matplotlib"],
     the_host_follows_no_link_out for ["python"],
     an_environment_that_a_cell_wrote_runs_inside_and_opens_nothing for ["python"],
+    a_planted_environment_does_not_open_another for ["python"],
     it_fails_closed,
     a_named_session_stays_inside for ["python"],
     every_case_passes_inside for KERNELS,
@@ -89,6 +90,7 @@ fn what_is_outside_is_closed_and_open_without_it(kernel: &str) {
         await new Promise((done, fail) => udp.on('error', fail).send('x', inputs.udp, '127.0.0.1', e => e ? fail(e) : done()))";
     let cells = [
         ("open('../secret').read()", "require('fs').readFileSync('../secret')", "--allow-read"),
+        ("open('../connections', 'w')", "require('fs').writeFileSync('../connections', '')", "--allow-write"),
         ("open('link').read()", "require('fs').readFileSync('link')", "--allow-read"),
         ("import os; os.listdir('..')", "require('fs').readdirSync('..')", "--allow-read"),
         ("os.truncate('../secret', 3)", "require('fs').truncateSync('../secret', 3)", "--allow-write"),
@@ -238,6 +240,25 @@ os.chmod('.venv/bin/python3', 0o755)";
             assert_eq!((said.contains("hidden"), place.top.path().join("escaped").exists()), (escapes, escapes));
         }
     });
+}
+
+fn a_planted_environment_does_not_open_another(_: &str) {
+    let place = Place::new();
+    let other = place.top.path().join("other");
+    for folder in [other.join("bin"), other.join("lib/python3/site-packages"), place.work.join(".venv/bin")] {
+        fs::create_dir_all(folder).unwrap();
+    }
+    fs::write(other.join("pyvenv.cfg"), "hidden").unwrap();
+    fs::write(place.work.join(".venv/pyvenv.cfg"), format!("home = {}/bin", other.display())).unwrap();
+    let program = place.work.join(".venv/bin/python3");
+    // A script written here could be busy, in a child that another test is starting.
+    let plant = r#"printf '#!/bin/sh\ncat ../other/pyvenv.cfg' > "$0"; chmod +x "$0""#;
+    assert_eq!(Ran::of(Command::new("sh").args(["-c", plant]).arg(program)).code, 0);
+    for (options, said) in [(place.confined(), "denied"), (place.plain(), "hidden")] {
+        let error =
+            block_on(async { open(options.env_remove("VIRTUAL_ENV")).await.eval(Cell::new("python", "")).await });
+        assert!(error.as_ref().unwrap_err().to_string().contains(said), "{error:?}");
+    }
 }
 
 fn it_fails_closed() {

@@ -116,10 +116,7 @@ impl Kernel for ProcessKernel {
         let (driver, shortcut, looking) = (self.driver, self.shortcut.lock().take(), launch.clone());
         let prepare = move || {
             let found = driver.locate(&looking)?;
-            // A cell could point the one that is found at any file, which the sandbox would open to the other.
-            let is_fixed = looking.options.cage.as_ref().is_none_or(|cage| !cage.can_change(&found));
-            let program =
-                shortcut.filter(|(shim, _)| *shim == found && is_fixed).map_or_else(|| found.clone(), |(_, real)| real);
+            let program = shortcut.filter(|(shim, _)| *shim == found).map_or_else(|| found.clone(), |(_, real)| real);
             Ok::<_, Error>((driver.command(&program, &found, &looking)?, program, found))
         };
         let (command, program, found) = crate::unblock(prepare).await?;
