@@ -38,30 +38,17 @@ impl Cell {
         self
     }
 
-    /// Parses the cell as TypeScript even where it is valid JavaScript, as `f<T>(x)` is.
-    pub fn typescript(mut self, typescript: bool) -> Self {
-        self.typescript = typescript;
-        self
-    }
-
-    /// Rolls the kernel's memory back unless the cell ends as `ok`.
-    ///
-    /// It needs [`Capability::Checkpoint`](crate::Capability::Checkpoint).
-    pub fn atomic(mut self, atomic: bool) -> Self {
-        self.atomic = atomic;
-        self
-    }
-
-    /// Runs the cell in a new kernel that is then thrown away. The session's variables are untouched.
-    pub fn fresh(mut self, fresh: bool) -> Self {
-        self.fresh = fresh;
-        self
-    }
-
-    /// Has the outcome say which names the cell added, rebound and removed.
-    pub fn changes(mut self, changes: bool) -> Self {
-        self.changes = changes;
-        self
+    setters! {
+        /// Parses the cell as TypeScript even where it is valid JavaScript, as `f<T>(x)` is.
+        typescript: bool,
+        /// Rolls the kernel's memory back unless the cell ends as `ok`.
+        ///
+        /// It needs [`Capability::Checkpoint`](crate::Capability::Checkpoint).
+        atomic: bool,
+        /// Runs the cell in a new kernel that is then thrown away. The session's variables are untouched.
+        fresh: bool,
+        /// Has the outcome say which names the cell added, rebound and removed.
+        changes: bool,
     }
 
     /// Assigns data to the variable `inputs` before the cell, so that it need not be pasted into code.

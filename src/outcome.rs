@@ -40,6 +40,9 @@ pub struct Outcome {
     /// MIME bundles, as in Jupyter, with binary data in base64.
     #[serde(default)]
     pub displays: Vec<Bundle>,
+    /// For each display, how many bytes of standard output came before it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub display_offsets: Vec<u64>,
     /// Each tool call, in call order. Only the host writes this.
     pub calls: Vec<CallRecord>,
     /// The finisher that ended the cell.
@@ -78,6 +81,7 @@ impl Outcome {
             error: None,
             notes: Vec::new(),
             displays: Vec::new(),
+            display_offsets: Vec::new(),
             calls: Vec::new(),
             finish: None,
             changes: None,

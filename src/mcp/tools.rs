@@ -20,7 +20,7 @@ use crate::cli::settings::{Settings, from_json, invalid};
 use crate::cli::terminal;
 
 const DEFAULT: &str = "default";
-const WAIT_MS: u64 = 30_000;
+const WAIT: Duration = Duration::from_secs(30);
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
 const MAX_SESSIONS: usize = 64;
 const MAX_NAME_BYTES: usize = 100;
@@ -48,8 +48,9 @@ struct Arguments {
     lang: Option<String>,
     code: Option<String>,
     inputs: Option<Value>,
-    timeout_ms: Option<u64>,
-    wait_ms: Option<u64>,
+    /// To JSON Schema, 5000.0 is an integer too.
+    timeout_ms: Option<f64>,
+    wait_ms: Option<f64>,
 }
 
 impl Desk {
@@ -96,7 +97,7 @@ impl Desk {
         };
         let kernel = session.kernel_name(&lang)?;
         let pending = self.lanes.lock().entry((name, kernel.into())).or_default().clone();
-        let (earlier, wait) = (pending.lock().clone(), Duration::from_millis(wait_ms.unwrap_or(WAIT_MS)));
+        let (earlier, wait) = (pending.lock().clone(), time("wait_ms", wait_ms)?.unwrap_or(WAIT));
         let running = earlier.iter().find(|cell| !cell.ended.is_cancelled());
         match tool {
             "eval" if earlier.len() >= MAX_UNREPORTED => {
@@ -105,10 +106,8 @@ impl Desk {
             "eval" => {
                 let mut cell = Cell::new(lang, code.ok_or_else(|| invalid("missing field `code`"))?);
                 cell = inputs.into_iter().fold(cell, Cell::inputs);
-                let cell = Watched::start(
-                    &session,
-                    timeout_ms.map(Duration::from_millis).into_iter().fold(cell, Cell::timeout),
-                );
+                let cell =
+                    Watched::start(&session, time("timeout_ms", timeout_ms)?.into_iter().fold(cell, Cell::timeout));
                 pending.lock().push(cell.clone());
                 let reply = follow(&pending, std::slice::from_ref(&cell), wait, context).await;
                 if context.ct.is_cancelled() {
@@ -141,6 +140,11 @@ impl Desk {
         session.reset_all().await;
         Reply::text("Every kernel was reset. All variables are gone.")
     }
+}
+
+fn time(name: &str, ms: Option<f64>) -> Result<Option<Duration>, Error> {
+    ms.map(|ms| Duration::try_from_secs_f64(ms / 1000.0).map_err(|cause| invalid(format!("{name}: {cause}"))))
+        .transpose()
 }
 
 /// Waits for `cells`, and reports on the last and on the earlier ones that no other request will report.

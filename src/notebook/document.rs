@@ -76,10 +76,14 @@ impl Document {
             ));
         }
         let cells = json["cells"].as_array().ok_or("it is not a notebook: it has no list of `cells`")?;
-        let is_sound = |cell: &Value| cell["cell_type"].is_string() && source_of(cell).is_some();
+        // A later minor version may add types.
+        let is_known = |kind: &str| {
+            matches!(kind, "code" | "markdown" | "raw") || json["nbformat_minor"].as_u64() > Some(WITH_IDS)
+        };
+        let is_sound = |cell: &Value| cell["cell_type"].as_str().is_some_and(is_known) && source_of(cell).is_some();
         if let Some(index) = cells.iter().position(|cell| !is_sound(cell)) {
             return Err(format!(
-                "cell {} needs a `cell_type`, and a `source` that is text or a list of texts",
+                "cell {} needs a `cell_type` of code, markdown or raw, and a `source` that is text or a list of texts",
                 index + 1
             ));
         }

@@ -46,8 +46,9 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<u8, Failure> {
     let folder = std::path::absolute(&args.file)?.with_file_name("");
-    let text =
-        source::read(&args.file, language_of(&args.file) == Some("python"), MAX_FILE_BYTES)?.replace("\r\n", "\n");
+    let text = source::read(&args.file, language_of(&args.file) == Some("python"), MAX_FILE_BYTES)?
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
     let usual = json!({"timeout_ms": 0, "max_source_bytes": 16 << 20, "cwd": folder.to_string_lossy()});
     let as_jupyter = json!({"python": {"env": {"EVALCELL_AS_JUPYTER": "1"}}});
     let session =

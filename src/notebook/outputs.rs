@@ -1,22 +1,35 @@
 //! One cell's outputs, in nbformat's shapes and in the order that they happened.
 
 use evalcell::{Chunk, Outcome, Status, Stream};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::document::lines_of;
 
-/// The type of the displays by which `kernels/python/_evalcell/jupyter.py` gives signs.
+/// The type under which `kernels/python/_evalcell/jupyter.py` puts a [`Sign`] in a display.
 const SIGN: &str = "application/x-evalcell-sign";
 /// What an output costs beside its text.
 const OUTPUT_BYTES: usize = 256;
 
 type Bundle = Map<String, Value>;
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+#[expect(clippy::struct_excessive_bools, reason = "it is the driver's JSON")]
+struct Sign {
+    /// This is the value, or with no data the place of an error.
+    result: bool,
+    clear: bool,
+    clear_later: bool,
+    /// It replaces the last display of this cell that has its id.
+    update: bool,
+    id: Option<String>,
+    metadata: Bundle,
+}
+
 enum Output {
     Text(Stream, String),
-    Display(Bundle),
-    /// The place of the value or the error.
-    Result(Bundle),
+    Display(Bundle, Sign),
     Error(Value),
 }
 
@@ -27,18 +40,21 @@ pub struct Outputs {
     pub room: usize,
     list: Vec<Output>,
     clears_at_next: bool,
-    hides_value: bool,
     dropped: usize,
+}
+
+fn take_sign(bundle: &mut Bundle) -> Sign {
+    bundle.shift_remove(SIGN).and_then(|sign| serde_json::from_value(sign).ok()).unwrap_or_default()
 }
 
 /// Takes the sign out of a display, and says whether more than the value's text is left.
 pub fn unsign(bundle: &mut Bundle) -> bool {
-    bundle.shift_remove(SIGN).is_none() || bundle.len() > 1
+    usize::from(take_sign(bundle).result) < bundle.len()
 }
 
 impl Outputs {
     pub fn new(count: usize, room: usize) -> Self {
-        Self { count, room, list: Vec::new(), clears_at_next: false, hides_value: false, dropped: 0 }
+        Self { count, room, list: Vec::new(), clears_at_next: false, dropped: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -48,12 +64,16 @@ impl Outputs {
     pub fn add(&mut self, Chunk { stream, text, display, .. }: Chunk) {
         let Some(mut bundle) = display else { return self.push(text.len(), Output::Text(stream, text)) };
         let bytes = json!(bundle).to_string().len();
-        match bundle.shift_remove(SIGN).as_ref().and_then(Value::as_str) {
-            Some("clear") => self.list.clear(),
-            Some("clear later") => self.clears_at_next = true,
-            Some("no result") => self.hides_value = true,
-            Some(_) => self.push(bytes, Output::Result(bundle)),
-            None => self.push(bytes, Output::Display(bundle)),
+        let sign = take_sign(&mut bundle);
+        let earlier = self.list.iter_mut().rev().take_while(|_| sign.update).find_map(|output| match output {
+            Output::Display(earlier, Sign { id, .. }) if id.is_some() && *id == sign.id => Some(earlier),
+            _ => None,
+        });
+        match earlier {
+            Some(earlier) => *earlier = bundle,
+            None if sign.clear => self.list.clear(),
+            None if sign.clear_later => self.clears_at_next = true,
+            None => self.push(bytes, Output::Display(bundle, sign)),
         }
     }
 
@@ -78,15 +98,19 @@ impl Outputs {
     }
 
     pub fn end(&mut self, outcome: &Outcome) {
-        let is_result = |output: &Output| matches!(output, Output::Result(_));
-        if !self.list.iter().any(is_result)
-            && let Some(own) = outcome.value_display().map(|index| &outcome.displays[index])
-            && let Some(at) =
-                self.list.iter().rposition(|output| matches!(output, Output::Display(bundle) if bundle == own))
-        {
-            self.list[at] = Output::Result(own.clone());
-        }
-        let place = self.list.iter().rposition(is_result);
+        let result = || Sign { result: true, ..Sign::default() };
+        let marked =
+            self.list.iter().rposition(|output| matches!(output, Output::Display(_, Sign { result: true, .. })));
+        // The other kernels give no signs.
+        let own = outcome.value_display().map(|index| &outcome.displays[index]);
+        let place = marked.or_else(|| {
+            let at = self
+                .list
+                .iter()
+                .rposition(|output| matches!(output, Output::Display(bundle, _) if Some(bundle) == own))?;
+            self.list[at] = Output::Display(own?.clone(), result());
+            Some(at)
+        });
         if let Some(error) = &outcome.error {
             let heading = format!("{}: {}", error.name, error.message);
             let frames = error.traceback.iter().flat_map(|text| text.lines());
@@ -96,12 +120,13 @@ impl Outputs {
             let error = Output::Error(
                 json!({"ename": error.name, "evalue": error.message, "output_type": "error", "traceback": traceback}),
             );
-            match place.filter(|&at| matches!(&self.list[at], Output::Result(bundle) if bundle.is_empty())) {
+            match place.filter(|&at| matches!(&self.list[at], Output::Display(bundle, _) if bundle.is_empty())) {
                 Some(at) => self.list[at] = error,
                 None => self.list.push(error),
             }
-        } else if let Some(value) = outcome.value.as_ref().filter(|_| place.is_none() && !self.hides_value) {
-            self.list.push(Output::Result(Map::from_iter([("text/plain".into(), value.text.clone().into())])));
+        } else if let Some(value) = outcome.value.as_ref().filter(|_| place.is_none()) {
+            self.list
+                .push(Output::Display(Map::from_iter([("text/plain".into(), value.text.clone().into())]), result()));
         }
         if !outcome.background.is_empty() {
             self.list.insert(0, Output::Text(Stream::Stdout, outcome.background.clone()));
@@ -116,13 +141,19 @@ impl Outputs {
     pub fn into_json(self) -> Vec<Value> {
         let convert = |output| match output {
             Output::Text(stream, text) => json!({"name": stream, "output_type": "stream", "text": lines_of(&text)}),
-            Output::Display(bundle) => json!({"data": data(bundle), "metadata": {}, "output_type": "display_data"}),
-            Output::Result(bundle) => {
-                json!({"data": data(bundle), "execution_count": self.count, "metadata": {}, "output_type": "execute_result"})
+            Output::Display(bundle, Sign { result: true, metadata, .. }) => {
+                json!({"data": data(bundle), "execution_count": self.count, "metadata": metadata, "output_type": "execute_result"})
+            }
+            Output::Display(bundle, sign) => {
+                json!({"data": data(bundle), "metadata": sign.metadata, "output_type": "display_data"})
             }
             Output::Error(error) => error,
         };
-        self.list.into_iter().map(convert).collect()
+        self.list
+            .into_iter()
+            .filter(|output| !matches!(output, Output::Display(bundle, _) if bundle.is_empty()))
+            .map(convert)
+            .collect()
     }
 }
 

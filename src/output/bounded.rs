@@ -28,6 +28,10 @@ impl Bounded {
         (self.total <= limit && self.total + more as u64 > limit).then(|| [&*self.head, &self.tail].concat())
     }
 
+    pub(crate) fn total(&self) -> u64 {
+        self.total
+    }
+
     /// Adds text.
     pub fn push(&mut self, mut text: &str) {
         let head_is_open = self.total == self.head.len() as u64;

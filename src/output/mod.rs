@@ -50,7 +50,8 @@ struct CellOutput {
     spills: [Option<SpillFile>; 2],
     reader: Option<Feed>,
     background: String,
-    displays: Vec<Bundle>,
+    /// Each with the length of stdout before it.
+    displays: Vec<(Bundle, u64)>,
     display_room: u64,
     dropped_displays: u64,
 }
@@ -154,7 +155,8 @@ impl Output {
         let [stdout, stderr] = cell.kept;
         (outcome.stdout, outcome.omitted.stdout) = stdout.finish();
         (outcome.stderr, outcome.omitted.stderr) = stderr.finish();
-        (outcome.background, outcome.displays) = (cell.background, cell.displays);
+        outcome.background = cell.background;
+        (outcome.displays, outcome.display_offsets) = cell.displays.into_iter().unzip();
         if let dropped @ 1.. = cell.dropped_displays {
             outcome
                 .notes
@@ -215,7 +217,7 @@ impl Capture {
                 if let Some(reader) = &cell.reader {
                     reader.push_display(&bundle, size(bytes));
                 }
-                cell.displays.push(bundle);
+                cell.displays.push((bundle, cell.kept[0].total()));
             }
             None => cell.dropped_displays += 1,
         }

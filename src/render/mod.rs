@@ -5,6 +5,7 @@ mod traceback;
 
 use serde_json::Value;
 
+use crate::options::size;
 use crate::outcome::{Bundle, CallStatus, CellError, Outcome, State, Status};
 
 const MAX_CHARACTERS: usize = 30_000;
@@ -26,11 +27,7 @@ impl Outcome {
         });
         let after: Vec<_> = self.error.iter().map(|error| self.failure(error)).chain(self.remarks()).collect();
         let fixed: usize = lost.iter().chain(&after).map(|part| length(part) + 1).sum();
-        let mut body = self.body();
-        if let (Some(value), true) = (body.last_mut().filter(|_| self.value.is_some()), !self.is_value_alone()) {
-            value.0 = "=> ";
-        }
-        body.retain(|(_, text)| !text.is_empty());
+        let body = self.body();
         let labels: usize = body.iter().map(|(label, _)| label.len() + 1).sum();
         let share = fair_share(body.iter().map(|(_, text)| length(text)), MAX_CHARACTERS - fixed - labels);
         let body = body.iter().map(|(label, text)| format!("{label}{}", cut(text, share)));
@@ -38,28 +35,31 @@ impl Outcome {
         if parts.is_empty() { "(no output)".into() } else { parts.join("\n") }
     }
 
-    fn is_value_alone(&self) -> bool {
-        [&self.background, &self.stdout, &self.stderr, &self.displayed()].iter().all(|text| text.is_empty())
-    }
-
-    /// The parts that may be cut, each with its label. The value is the last.
+    /// The parts that may be cut, each with its label.
     fn body(&self) -> Vec<(&'static str, String)> {
-        let value = self.value.as_ref().map_or("", |value| &value.text);
-        let stdout = if self.background.trim().is_empty() { "" } else { "[stdout]\n" };
-        let parts = [
-            ("[before this cell]\n", &*self.background),
-            (stdout, &self.stdout),
-            ("[stderr]\n", &self.stderr),
-            ("", &self.displayed()),
-            ("", value),
-        ];
-        parts.into_iter().map(|(label, text)| (label, terminal::as_seen(text))).collect()
+        let label = if self.background.trim().is_empty() { "" } else { "[stdout]\n" };
+        let parts =
+            [("[before this cell]\n", &*self.background), (label, &self.with_displays()), ("[stderr]\n", &self.stderr)];
+        let mut parts: Vec<_> = parts.into_iter().map(|(label, text)| (label, terminal::as_seen(text))).collect();
+        parts.retain(|(_, text)| !text.is_empty());
+        let label = if parts.is_empty() { "" } else { "=> " };
+        parts.extend(self.value.iter().map(|value| (label, terminal::as_seen(&value.text))));
+        parts
     }
 
-    fn displayed(&self) -> String {
-        let own = self.value_display();
-        let shown = self.displays.iter().enumerate().map(|(index, bundle)| describe(bundle, own == Some(index)));
-        shown.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
+    /// Standard output, with the text of each display in its place, or else after it.
+    fn with_displays(&self) -> String {
+        let (own, mut text, mut done) = (self.value_display(), String::new(), 0);
+        for (index, bundle) in self.displays.iter().enumerate() {
+            let offset = self.display_offsets.get(index).filter(|_| self.omitted.stdout == 0);
+            let end = self.stdout.floor_char_boundary(offset.map_or(usize::MAX, |&offset| size(offset))).max(done);
+            text += &self.stdout[std::mem::replace(&mut done, end)..end];
+            let shown = describe(bundle, own == Some(index));
+            if !shown.is_empty() {
+                text.extend([if text.is_empty() || text.ends_with('\n') { "" } else { "\n" }, &shown, "\n"]);
+            }
+        }
+        text + &self.stdout[done..]
     }
 
     /// Which of the [`displays`](Self::displays) holds the rich forms of the value, if any does.
@@ -78,7 +78,7 @@ impl Outcome {
         let heading = terminal::as_seen(format!("{}: {}", error.name, error.message).trim_end_matches([':', ' ']));
         let frames = traceback::fold(&terminal::as_seen(error.traceback.as_deref().unwrap_or_default()));
         let mut lines = vec![cut(&frames, MAX_ERROR_CHARACTERS)];
-        if self.status != Status::Error || !lines[0].contains(heading.trim()) {
+        if self.status != Status::Error || !heading.lines().all(|line| lines[0].contains(line.trim())) {
             lines.push(cut(&heading, MAX_ERROR_CHARACTERS));
         }
         // The host's own hints begin with the state.

@@ -80,6 +80,7 @@ impl Repl {
             };
             let done = match typed? {
                 Typed::End => return Ok(0),
+                Typed::Cell(code) if matches!(code.trim(), "exit()" | "quit()" | ".exit") => return Ok(0),
                 Typed::Cell(code) if code.trim().is_empty() => Ok(()),
                 Typed::Cell(code) => match code
                     .trim()

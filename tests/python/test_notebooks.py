@@ -27,6 +27,7 @@ DATA = [
     "plt.plot([1]); 1 / 0",
     "",
     "np.linspace(0, 1, 30)",
+    "fig, axes = plt.subplots(); plt.figure(9); plt.plot([1]); plt.figure(fig); plt.plot([1, 2]);",
 ]
 PLAIN = [
     "type(1), len, {3, 1, 2}",
@@ -38,6 +39,9 @@ PLAIN = [
     "from IPython.display import HTML, Markdown, clear_output, display",
     "print(0); clear_output(); display(Markdown('*m*'))",
     "HTML('<i>h</i>')",
+    "from IPython.display import Image\nImage(b'\\x89PNG\\r\\n\\x1a\\n', width=100)",
+    "handle = display('a', display_id=True); print('b'); handle.update('c')",
+    "class Loud:\n    def __repr__(self): print('once'); return 'L'\n[Loud()]",
     "import asyncio\nawait asyncio.sleep(0, 'awaited')",
     "_",
     "raise ValueError('no')",
@@ -80,7 +84,9 @@ def essence(cell):
             found.append((output.ename, output.evalue))
         else:
             data = {kind: data[:8] if kind == "image/png" else data for kind, data in output.data.items()}
-            found.append((output.output_type, re.sub("at 0x[0-9a-f]+", "", str(sorted(data.items())))))
+            found.append(
+                (output.output_type, re.sub("at 0x[0-9a-f]+", "", str([sorted(data.items()), output.metadata])))
+            )
     return cell.get("execution_count"), found
 
 
@@ -167,7 +173,8 @@ def test_ctrl_c_still_writes_the_notebook(program):
 def test_text_files_mix_languages_and_convert_to_notebooks_that_do(program):
     Path("a.md").write_text("# T\n\n```python\n2 ** 3\n```\n\n```sh\nno\n```\n\n- item\n\n  ~~~js\n  1n + 1n\n  ~~~\n")
     Path("a.py").write_text("2 ** 3\n# %% [markdown]\n# Prose\n// %% [node]\nBigInt(process.pid > 0) + 1n\n")
-    for name in ("a.md", "a.py"):
+    Path("mac.py").write_bytes(Path("a.py").read_bytes().replace(b"\n", b"\r"))
+    for name in ("a.md", "a.py", "mac.py"):
         assert run(program, name).stdout == "8\n2n\n"
         run(program, name, "-o", "out.ipynb")
         assert valid("out.ipynb").cells[-1].outputs[0].data["text/plain"] == "2n"

@@ -9,6 +9,7 @@ tests! {
     figures_are_shown_once_and_closed for ["python+matplotlib"],
     savefig_in_a_later_cell_saves_the_plot for ["python+matplotlib"],
     a_figure_that_cannot_be_drawn_fails_one_cell for ["python+matplotlib"],
+    ipythons_own_shell_does_not_replace_main for ["python+IPython"],
     displays_are_streamed_in_their_place for KERNELS,
 }
 
@@ -60,6 +61,13 @@ fn a_figure_that_cannot_be_drawn_fails_one_cell(_: &str) {
         assert_eq!(bad.error.unwrap().name, "ValueError");
         assert_eq!(python(&session, "1").await.status, Status::Ok);
     });
+}
+
+fn ipythons_own_shell_does_not_replace_main(_: &str) {
+    let code = "import IPython, sys; IPython.InteractiveShell.instance(); vars(sys.modules['__main__']) is globals()";
+    let folder = tempfile::tempdir().unwrap();
+    let options = Options::new().env("IPYTHONDIR", folder.path().to_str().unwrap());
+    assert_eq!(data(&block_on(async { python(&open(options).await, code).await })), true);
 }
 
 fn displays_are_streamed_in_their_place(kernel: &str) {

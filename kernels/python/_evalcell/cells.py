@@ -30,6 +30,8 @@ def run(code: str, name: str, max_value_bytes: int) -> str:
     """Gives the JSON of the reply."""
     global last_value
     sources.remember(name, code)
+    # It goes by line numbers alone, and so would hide a later cell's warning.
+    namespace.pop("__warningregistry__", None)
     try:
         value, reply = execute(code, name, namespace), "{}"
         if value is not None:

@@ -30,19 +30,20 @@ SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 pipes = tools.pipes
 
 
-def show(value: object, raw: bool) -> None:
+def show(value: object, raw: bool, about: dict[str, Any]) -> None:
+    """`about` has what only a notebook file keeps: `metadata`, an `id`, and whether it is an `update`."""
     if raw:
         if not isinstance(value, dict):
             raise TypeError("a raw display is a dict from MIME types to data")
-        send(value)
+        send(value, about)
     elif own := getattr(type(value), "_ipython_display_", None):
         own(value)
     else:
-        bundle = rich_forms(value)
+        bundle = rich_forms(value, about.setdefault("metadata", {}))
         # An image's bytes say nothing as text.
         if not bundle or not isinstance(value, (bytes, bytearray)):
             bundle.setdefault("text/plain", text_of(value))
-        send(bundle)
+        send(bundle, about)
 
 
 def text_of(value: object) -> str:
@@ -55,63 +56,68 @@ def text_of(value: object) -> str:
 
 def show_value(value: object, text: str) -> None:
     """The bundle of a cell's value has the value's own text, by which a front can tell it."""
-    if bundle := rich_forms(value):
+    if bundle := rich_forms(value, {}):
         send({**bundle, "text/plain": text})
 
 
-def rich_forms(value: Any) -> dict[str, object]:
+def rich_forms(value: Any, metadata: dict[str, Any]) -> dict[str, object]:
     if isinstance(value, (bytes, bytearray)):
         return {kind: value for start, kind in SIGNATURES.items() if value.startswith(start)}
     if isinstance(value, getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
         from . import plots
 
         return plots.picture(value)
-    given = form(value, "_repr_mimebundle_", include=None, exclude=None)
-    bundle = dict(given) if isinstance(given, dict) else {}
+    given, more = form(value, "_repr_mimebundle_", include=None, exclude=None)
+    bundle = dict(given or {})
+    metadata.update(more or {})
     for method, kind in FORMS.items():
-        if kind not in bundle and (data := form(value, method)) is not None:
+        data, more = (None, None) if kind in bundle else form(value, method)
+        if data is not None:
             bundle[kind] = data
+            metadata.update({kind: more} if more else {})
     return bundle
 
 
-def form(value: object, method: str, **options: object) -> object:
+def form(value: object, method: str, **options: object) -> tuple[Any, Any]:
+    """Its data and its metadata."""
     # Asking the class skips classes themselves, and objects that claim to have every attribute.
     if not hasattr(type(value), method):
-        return None
+        return None, None
     try:
         data = getattr(value, method)(**options)
-        # It may come with metadata.
-        data = data[0] if isinstance(data, tuple) and len(data) == 2 else data
-        plain.dumps({k: encode(v) for k, v in data.items()} if options and data else encode(data), 1 << 62)
+        data, more = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
+        more = dict(more or {})
+        plain.dumps([{k: encode(v) for k, v in data.items()} if options and data else encode(data), more], 1 << 62)
     except NotImplementedError:
-        return None
+        return None, None
     except Exception as error:
         # The other forms still serve, and the cell has not failed.
         cause = "its result is not plain data" if isinstance(error, plain.NotPlainError) else repr(error)
         print(f"{type(value).__name__}.{method} failed: {cause:.500}", file=streams.files[2])
-        return None
-    return data
+        return None, None
+    return data, more
 
 
 def encode(data: object) -> object:
     return b2a_base64(data, newline=False).decode() if isinstance(data, (bytes, bytearray)) else data
 
 
-def send(bundle: dict[Any, Any]) -> None:
+def send(bundle: dict[Any, Any], about: dict[str, Any] | None = None) -> None:
     if getpid() != pipes.owner[0]:
         # The frames of two processes would be mixed up.
         print(bundle.get("text/plain", "<a display from a forked process>"))
         return
+    streams.flush()
+    if notebook.is_jupyter:
+        from . import jupyter
+
+        jupyter.turn_to(1)
+        bundle = {**bundle, jupyter.SIGN: about} if about else bundle
     try:
         json = plain.dumps({kind: encode(data) for kind, data in bundle.items()}, pipes.config["max_display_bytes"])
     except plain.TooLargeError:
         json = "null"
     except plain.NotPlainError:
         raise TypeError("a display's keys are MIME types, and its values text, bytes or plain data") from None
-    streams.flush()
-    if notebook.is_jupyter:
-        from . import jupyter
-
-        jupyter.turn_to(1)
     with interrupt.Deferred(pipes):
         pipes.send(f'{{"display":{json}}}')

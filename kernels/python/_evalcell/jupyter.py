@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# A display with this type is a sign to `src/notebook/outputs.rs`.
+# Under this type, a display has directions for `src/notebook/outputs.rs`.
 SIGN = "application/x-evalcell-sign"
 MAX_WAIT_SECONDS = 1
 
@@ -29,6 +29,7 @@ def turn_to(descriptor: int) -> None:
     """Two pipes have no order, so this waits until the host has read the one that was written last."""
     global last_descriptor
     if descriptor != last_descriptor:
+        streams.flush()
         pipe = display.pipes.stdout if descriptor == 2 else display.pipes.stderr
         deadline = monotonic() + MAX_WAIT_SECONDS
         while any(ioctl(pipe, FIONREAD, bytes(4))) and monotonic() < deadline:
@@ -44,29 +45,28 @@ class Ordered(TextIOWrapper):
 
 def text_of(value: object, limit: int) -> str:
     """IPython's own printer is used if it is installed: it writes `int` for a type, and wraps long lists."""
-    text = preview.head_of_repr(value, limit)
-    if type(value) in (int, float, str, bool) or len(text) > limit:
-        return text
+    if type(value) in (int, float, str, bool, bytes):
+        return preview.head_of_repr(value, limit)
     if not printers:
         try:
             from IPython.lib.pretty import pretty
         except Exception:
             pretty = None  # type: ignore[assignment]
         printers.append(pretty)
-    return printers[0](value) if printers[0] else text
+    return printers[0](value)[: limit + 1] if printers[0] else preview.head_of_repr(value, limit)
 
 
 def show_result(value: object, text: str | None) -> None:
     """Marks the place of the cell's value or error, which comes before its figures."""
-    own = getattr(type(value), "_ipython_display_", None)
-    forms = {} if text is None else {**display.rich_forms(value), "text/plain": text}
+    own, metadata = getattr(type(value), "_ipython_display_", None), dict[str, object]()
     if own:
         own(value)
-    display.send({SIGN: "no result"} if own else {**forms, SIGN: "result"})
+    forms = {} if own or text is None else {**display.rich_forms(value, metadata), "text/plain": text}
+    display.send(forms, {"result": True, "metadata": metadata})
 
 
 def clear_output(wait: bool = False) -> None:
-    display.send({SIGN: "clear later" if wait else "clear"})
+    display.send({}, {"clear": not wait, "clear_later": bool(wait)})
 
 
 def install() -> None:

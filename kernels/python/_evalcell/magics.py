@@ -11,6 +11,7 @@ from . import cells, imports, notebook, sources, streams
 with imports.Standard():
     import re
     import shlex
+    from shutil import which
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,7 +73,8 @@ def spawn(command: str | list[str], capture: bool = False) -> Any:
     streams.flush()
     # Jupyter shows a command's two streams as one.
     stdout, stderr = subprocess.PIPE if capture else None, subprocess.STDOUT if capture or notebook.is_jupyter else None
-    return subprocess.run(command, shell=isinstance(command, str), stdout=stdout, stderr=stderr)
+    words = [which("bash") or "/bin/sh", "-c", command] if isinstance(command, str) else command
+    return subprocess.run(words, stdout=stdout, stderr=stderr)
 
 
 def shell(use: Use) -> None:
@@ -89,7 +91,6 @@ def pip(use: Use) -> None:
     with imports.Standard():
         import site
         from importlib.util import find_spec
-        from shutil import which
     command = [sys.executable, "-m", "pip", *use.words()]
     # An environment that uv made has no pip.
     if not find_spec("pip") and (uv := which("uv")):
@@ -152,7 +153,7 @@ def repeated(use: Use) -> None:
     counts, text = {"n": 0, "r": 7}, use.text
     while option := re.match(r"-([nr]) ?(\d+)(?:\s+|$)", text):
         counts[option[1]], text = int(option[2]), text[option.end() :]
-    if re.match(r"-[a-z](\s+[\w(\['\"]|$)", text):
+    if re.match(r"-[tcpqo]+\d*(\s|$)", text):
         raise UsageError("%timeit has only the options -n and -r here")
     statement, setup = (dedent(use.body), text) if use.above else (text, "")
     timer = timeit.Timer(statement or "pass", setup or "pass", globals={**cells.namespace, **use.scope})

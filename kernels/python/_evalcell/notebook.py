@@ -15,12 +15,40 @@ if TYPE_CHECKING:
 is_jupyter = bool(os.environ.pop("EVALCELL_AS_JUPYTER", ""))
 
 
-def display(*values: object, raw: bool = False, **_jupyter_options: object) -> None:
+class Handle:
+    """What `display` gives for a `display_id`. Outside `evalcell run`, an update is one more display."""
+
+    def __init__(self, display_id: object) -> None:
+        self.display_id = f"{id(self)}" if display_id is True else str(display_id)
+
+    def display(self, value: object, **options: Any) -> None:
+        display(value, display_id=self.display_id, **options)
+
+    def update(self, value: object, **options: Any) -> None:
+        self.display(value, update=True, **options)
+
+
+def display(
+    *values: object,
+    raw: bool = False,
+    display_id: object = None,
+    update: bool = False,
+    metadata: Any = None,
+    **_: object,
+) -> Handle | None:
     """Adds each value to the cell's displays, in its rich forms. With `raw`, each is a MIME bundle."""
     from . import display
 
+    handle = Handle(display_id) if display_id else None
     for value in values:
-        display.show(value, raw)
+        display.show(
+            value, raw, {"id": handle and handle.display_id, "update": update, "metadata": dict(metadata or {})}
+        )
+    return handle
+
+
+def publish(data: object, metadata: object = None, **_: object) -> None:
+    display(data, raw=True, metadata=metadata)
 
 
 def clear_output(wait: bool = False) -> None:
@@ -41,8 +69,13 @@ def install() -> None:
     imports.after("matplotlib", lambda matplotlib: matplotlib.rcParams.update(backend="agg"))
     imports.after("matplotlib.pyplot", draw_inline)
     # With no shell of their own, IPython's would only print.
-    stand_ins = {"display": display, "clear_output": clear_output}
+    stand_ins = {"display": display, "clear_output": clear_output, "publish_display_data": publish}
     imports.after("IPython.core.display_functions", lambda module: vars(module).update(stand_ins))
+    # Some of its functions make a shell, which would replace `__main__`.
+    imports.after(
+        "IPython.core.interactiveshell",
+        lambda module: setattr(module.InteractiveShell, "init_sys_modules", lambda _: None),
+    )
     # Its default outside Jupyter drops the columns that don't fit in 80 characters.
     imports.after("pandas", lambda pandas: pandas.set_option("display.max_columns", 20))
     if is_jupyter:

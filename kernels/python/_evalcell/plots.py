@@ -33,9 +33,15 @@ def install(pyplot: Any) -> None:
 
     @wraps(pyplot.Figure.show)
     def show_one(figure: Any, *_args: object, **_kwargs: object) -> None:
-        show_and_close(figure, None)
+        # An open one is shown at the cell's end.
+        if not any(manager.canvas.figure is figure for manager in open_figures()):
+            show_and_close(figure, None)
 
     pyplot.show, pyplot.savefig, pyplot.Figure.show = show, savefig, show_one
+
+
+def open_figures() -> Any:
+    return sys.modules["matplotlib._pylab_helpers"].Gcf.get_all_fig_managers()
 
 
 def is_blank(figure: Any) -> bool:
@@ -53,9 +59,8 @@ def picture(figure: Any) -> dict[str, object]:
 
 def show_all(value: object) -> None:
     """`value` is the cell's, which has been displayed already."""
-    managers = sys.modules["matplotlib._pylab_helpers"].Gcf.get_all_fig_managers()
     failure = None
-    for manager in sorted(managers, key=lambda manager: manager.num):
+    for manager in open_figures():
         try:
             show_and_close(manager.canvas.figure, value)
         except Exception as error:
@@ -68,7 +73,7 @@ def show_and_close(figure: Any, value: object) -> None:
     global last_shown
     try:
         if figure is not value:
-            display.show(figure, False)
+            display.show(figure, False, {})
     finally:
         # One that can't be drawn would fail every later cell.
         sys.modules["matplotlib.pyplot"].close(figure)
