@@ -44,7 +44,7 @@ fn a_broken_reply_is_a_crash(kernel: &str) {
         ("an endless message", "too long"),
         ("closed output", "closed its output"),
     ] {
-        let outcome = run(kernel, fault, Options::new().max_result_bytes(1)).unwrap();
+        let outcome = run(kernel, fault, Options::new().max_result_bytes(1).max_display_bytes(1)).unwrap();
         assert_eq!((outcome.status, outcome.state), (Status::Crashed, State::Lost), "{fault}");
         assert!(outcome.error.as_ref().unwrap().message.contains(said), "{outcome:?}");
     }

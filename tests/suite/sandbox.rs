@@ -13,7 +13,7 @@ use evalcell::{Cell, ErrorKind, ForkOptions, Options, Sandbox, State, Status, To
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::{Value, json};
 
-use crate::common::KERNELS;
+use crate::common::{KERNELS, eventually};
 use crate::named::Shell;
 use crate::support::{CHILDREN, PROGRAM, Program, Ran, block_on, data, either, open, value};
 
@@ -168,7 +168,7 @@ fn the_hosts_keys_stay_out(kernel: &str) {
 fn a_standby_and_a_fork_are_inside_too(_: &str) {
     let place = Place::new();
     let python = |code| Cell::new("python", code);
-    block_on(async {
+    let temporary = block_on(async {
         let session = open(place.confined().checkpoint(true)).await;
         let temporary = value(&session, python("import os, tempfile; tempfile.gettempdir()")).await;
         assert_eq!(session.eval(python("os._exit(1)")).await.unwrap().state, State::RolledBack);
@@ -180,9 +180,9 @@ fn a_standby_and_a_fork_are_inside_too(_: &str) {
             assert_eq!(session.eval(python("tempfile.mkdtemp()")).await.unwrap().status, Status::Ok);
             session.close().await;
         }
-        tokio::task::yield_now().await;
-        assert!(!PathBuf::from(temporary.as_str().unwrap()).exists());
+        PathBuf::from(temporary.as_str().unwrap())
     });
+    eventually("the temporary folder goes", || !temporary.exists());
 }
 
 fn the_usual_libraries_work(_: &str) {
