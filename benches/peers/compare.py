@@ -99,7 +99,10 @@ def proportional_mib(pids: list[int]) -> float:
     """Of these processes and all of their descendants."""
     total = 0.0
     for pid in pids:
-        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+        try:
+            lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+        except (FileNotFoundError, ProcessLookupError):
+            continue  # It has just ended.
         total += next(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
         lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
         total += proportional_mib([int(child) for text in lists for child in text.split()])
