@@ -115,6 +115,15 @@ impl Redactor {
         }
     }
 
+    /// With no secrets, nothing is copied.
+    pub(crate) fn of_json<'a>(&self, json: &'a Value) -> Cow<'a, Value> {
+        let mut json = Cow::Borrowed(json);
+        if self.0.is_some() {
+            self.json(json.to_mut());
+        }
+        json
+    }
+
     pub(super) fn fields(&self, fields: &mut Map<String, Value>) {
         for (mut name, mut field) in self.0.iter().flat_map(|_| std::mem::take(fields)).collect::<Vec<_>>() {
             self.text(&mut name);

@@ -205,8 +205,7 @@ impl Admitted {
         };
         let cure = match options.spill_dir.as_ref().filter(|_| bytes <= options.max_spill_bytes) {
             Some(folder) => {
-                let mut value = value.clone();
-                options.redactor.json(&mut value);
+                let value = options.redactor.of_json(value);
                 save(folder, options.cage.clone(), &format!("call-{}", self.call.call_id), value.to_string())
                     .await
                     .map_or_else(

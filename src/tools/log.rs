@@ -1,5 +1,6 @@
 //! `call_log`: a JSON Lines file with each call's arguments and result. `docs/tools.md` has its format.
 
+use std::borrow::Cow;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -30,8 +31,8 @@ struct Line<'a> {
     call_id: u64,
     #[serde(flatten)]
     record: &'a CallRecord,
-    args: Option<Value>,
-    result: Option<Value>,
+    args: Cow<'a, Value>,
+    result: Option<Cow<'a, Value>>,
 }
 
 impl CallLog {
@@ -67,11 +68,7 @@ impl CallLog {
     ) -> io::Result<()> {
         let time_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
         let ToolCall { kernel, cell, call_id, args, .. } = call;
-        let [args, result] = [Some(args), result].map(|json| {
-            let mut json = json?.clone();
-            redactor.json(&mut json);
-            Some(json)
-        });
+        let (args, result) = (redactor.of_json(args), result.map(|result| redactor.of_json(result)));
         let mut line = serde_json::to_vec(&Line {
             version: VERSION,
             time_ms,

@@ -158,20 +158,22 @@ def present(value: object, limit: int) -> str:
     if type(value) is int and value.bit_length() < 64:
         return f'{{"value":{{"text":"{value}","json":{value}}}}}'
     try:
-        rest = f',"json":{plain.dumps(value, limit)}}}'
+        json, is_cut = plain.dumps(value, limit), False
     except (plain.NotPlainError, plain.TooLargeError) as fault:
-        rest = '},"cut":true' if isinstance(fault, plain.TooLargeError) else "}"
-    if rest[0] == ",":
-        text = repr(value)[: limit + 1]
-    else:
+        json, is_cut = None, isinstance(fault, plain.TooLargeError)
+    if json is None:
         from . import preview
 
         text = preview.head_of_repr(value, limit)
+    else:
+        text = repr(value)[: limit + 1]
     if type(value) not in PLAIN_TYPES:
         from . import display
 
         display.show_value(value, text)
-    return f'{{"value":{{"text":{wire.quote(text)}{rest}}}'
+    if json is None:
+        return f'{{"value":{{"text":{wire.quote(text)}}},"cut":{"true" if is_cut else "false"}}}'
+    return f'{{"value":{{"text":{wire.quote(text)},"json":{json}}}}}'
 
 
 def present_as_jupyter(value: object, limit: int) -> str:
