@@ -1,4 +1,4 @@
-//! Compiles the QuickJS driver to bytecode, since parsing it would be most of a kernel's start.
+//! Compiles the QuickJS driver to bytecode, and Python's native helper.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -11,8 +11,40 @@ const BUILT_INS: &str = "Array, ArrayBuffer, BigInt, Boolean, DOMException, Data
     Object, Promise, RangeError, Reflect, RegExp, Set, String, Symbol, TypeError, Uint8Array, WeakMap, performance, host";
 
 fn main() -> Result<(), Box<dyn Error>> {
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    compile_quickjs_driver(&out)?;
+    compile_native_helper(&out)
+}
+
+/// A shared library, as hexadecimal text for the wire. It is empty for a system that the helper does not know.
+fn compile_native_helper(out: &Path) -> Result<(), Box<dyn Error>> {
+    const FOLDER: &str = "kernels/python/native";
+    println!("cargo::rerun-if-changed={FOLDER}");
+    let mut text = String::new();
+    if env::var("CARGO_CFG_TARGET_OS")? == "linux" && env::var("CARGO_CFG_TARGET_ARCH")? == "x86_64" {
+        let library = out.join("native.so");
+        let mut compiler = cc::Build::new().opt_level(2).debug(false).try_get_compiler()?.to_command();
+        // It must load into any Python, so it links to no library. A shadow stack would not be copied.
+        compiler.args(["-shared", "-nostdlib", "-s", "-Wl,-z,now", "-fvisibility=hidden"]);
+        compiler.args(["-fno-stack-protector", "-fcf-protection=none"]);
+        compiler.args(
+            ["copy.c", "descriptors.c", "text.c", "threads.c", "waits.c"].map(|name| Path::new(FOLDER).join(name)),
+        );
+        let compiled = compiler.arg("-o").arg(&library).output()?;
+        if !compiled.status.success() {
+            return Err(String::from_utf8_lossy(&compiled.stderr).into());
+        }
+        for byte in fs::read(library)? {
+            text += &format!("{byte:02x}");
+        }
+    }
+    Ok(fs::write(out.join("native.hex"), text)?)
+}
+
+/// Parsing it would be most of a kernel's start.
+fn compile_quickjs_driver(out: &Path) -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=kernels/js");
-    let (out, context) = (PathBuf::from(env::var("OUT_DIR")?), Context::full(&Runtime::new()?)?);
+    let context = Context::full(&Runtime::new()?)?;
     let mut table = Vec::new();
     for folder in ["", "quickjs", "state"] {
         for entry in fs::read_dir(Path::new("kernels/js").join(folder))? {

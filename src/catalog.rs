@@ -36,7 +36,9 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(crate) fn launch(&self, options: &Arc<Options>, output: Output) -> Launch {
-        Launch { options: options.clone(), command: self.command.clone(), env: self.env.clone(), output }
+        let mut env = self.env.clone();
+        env.extend(options.private_env().into_iter().map(|(name, value)| (name, Some(value))));
+        Launch { options: options.clone(), command: self.command.clone(), env, output, is_private: false }
     }
 }
 

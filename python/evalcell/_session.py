@@ -286,12 +286,19 @@ class AsyncSession:
         result = await self._ask("restore", path=path, lang=lang, replace=replace)
         return Restored(result["restored"], read_skipped(result))
 
-    async def fork(self, *, name: str | None = None, cwd: str | os.PathLike[str] | None = None) -> AsyncSession:
-        """A new session on the same server, which begins with this one's variables, options and tools."""
+    async def fork(
+        self, *, name: str | None = None, cwd: str | os.PathLike[str] | None = None, private: bool = False
+    ) -> AsyncSession:
+        """A new session on the same server, which begins with this one's variables, options and tools.
+
+        A `private` one has its own `TMPDIR` and random state, and in a sandbox is confined to its `cwd`.
+        """
         fork = object.__new__(type(self))
         fork._join(self._server, name, Toolbox(self._toolbox.functions, self._toolbox.approver))
         try:
-            fork._opening = await self._start("fork", {"into": fork.name, "cwd": plain(cwd)})
+            # An older server would refuse the name.
+            privacy = {"private": True} if private else {}
+            fork._opening = await self._start("fork", {"into": fork.name, "cwd": plain(cwd), **privacy})
             fork.skipped = read_skipped(await fork._result(fork._opening))
         except BaseException:
             fork._leave()

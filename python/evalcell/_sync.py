@@ -115,8 +115,13 @@ class Session:
     snapshot = blocking(AsyncSession.snapshot)
     restore = blocking(AsyncSession.restore)
 
-    def fork(self, *, name: str | None = None, cwd: str | os.PathLike[str] | None = None) -> Session:
-        """A new session on the same server, which begins with this one's variables, options and tools."""
+    def fork(
+        self, *, name: str | None = None, cwd: str | os.PathLike[str] | None = None, private: bool = False
+    ) -> Session:
+        """A new session on the same server, which begins with this one's variables, options and tools.
+
+        A `private` one has its own `TMPDIR` and random state, and in a sandbox is confined to its `cwd`.
+        """
         fork = object.__new__(Session)
-        fork._inner = finish(self._inner.fork(name=name, cwd=cwd))
+        fork._inner = finish(self._inner.fork(name=name, cwd=cwd, private=private))
         return fork

@@ -7,6 +7,7 @@ and their tools and callbacks run in the process that made the pool.
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 import time
 import uuid
@@ -90,7 +91,8 @@ class Pool:
 
     `setup` fills a template: it is a Python cell, or a function that gets the `Session`. It runs again
     wherever Ray restarts an actor. With `actors`, Ray spreads that many in place of one a node, and
-    `actor_options` go to Ray. The other arguments are those of `Session`.
+    `actor_options` go to Ray. With `private`, each session has its own `TMPDIR` and random state. The
+    other arguments are those of `Session`.
     """
 
     def __init__(
@@ -101,11 +103,13 @@ class Pool:
         actor_options: dict[str, Any] | None = None,
         command: Sequence[str] | None = None,
         ready_timeout_ms: int = 300_000,
+        private: bool = False,
         **options: Any,
     ) -> None:
         if not ray.is_initialized():
             raise ServerError("Ray is not running here; call ray.init() first")
         self._setup, self._command, self._timeout, self._options = setup, command, ready_timeout_ms / 1000, options
+        self._private = private
         nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]  # type: ignore[no-untyped-call,unused-ignore]
         places: list[Any] = ["SPREAD"] * (actors or 0) or [NodeAffinitySchedulingStrategy(node, True) for node in nodes]
         carrier, usual = ray.remote(_Carrier), {"num_cpus": 0, "max_restarts": -1, **(actor_options or {})}
@@ -171,19 +175,25 @@ class Pool:
             if not wait(pending, deadline - time.monotonic(), FIRST_COMPLETED).done:
                 raise StartFailedError(f"no actor was ready in {self._timeout} s; check the cluster's resources")
 
-    def session(self) -> Session:
-        """A fork of the template on the actor that has the fewest. Close it when its work is done."""
+    def session(self, *, private: bool | None = None, cwd: str | os.PathLike[str] | None = None) -> Session:
+        """A fork of the template on the actor that has the fewest. Close it when its work is done.
+
+        The arguments are those of `Session.fork`. `private` defaults to the pool's, and `cwd` is on the node.
+        """
+        private = self._private if private is None else private
         template = None
         for _ in range(len(self._actors) + 1):
             template = self._least_used(template)
             # No cell has run yet, so it is safe to try again.
             with suppress(StateLostError):
-                return template.fork()
-        return self._least_used(template).fork()
+                return template.fork(private=private, cwd=cwd)
+        return self._least_used(template).fork(private=private, cwd=cwd)
 
-    async def async_session(self) -> AsyncSession:
+    async def async_session(
+        self, *, private: bool | None = None, cwd: str | os.PathLike[str] | None = None
+    ) -> AsyncSession:
         """As `session`, for asyncio."""
-        return (await asyncio.to_thread(self.session))._into_async()
+        return (await asyncio.to_thread(self.session, private=private, cwd=cwd))._into_async()
 
     def close(self) -> None:
         """Ends the actors, and every session on them."""

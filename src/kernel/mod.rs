@@ -18,6 +18,7 @@ use crate::error::Error;
 use crate::options::{Env, Options};
 use crate::outcome::{CellError, Value};
 use crate::output::Output;
+use crate::state::Skipped;
 use crate::tool::ToolError;
 
 /// A way to run cells in some language.
@@ -88,6 +89,24 @@ pub trait Instance: Send + 'static {
         Err("this kernel has no checkpoints".into())
     }
 
+    /// Whether a rollback has left another checkpoint of the same state.
+    #[doc(hidden)]
+    fn has_checkpoint(&self) -> bool {
+        false
+    }
+
+    /// Whether the state may have changed since the checkpoint with no request, as by a thread.
+    #[doc(hidden)]
+    async fn is_checkpoint_stale(&mut self) -> bool {
+        false
+    }
+
+    /// What a new fork lacks.
+    #[doc(hidden)]
+    fn take_fork_losses(&mut self) -> ForkLosses {
+        ForkLosses::default()
+    }
+
     /// Frees the checkpoint, if there is one.
     async fn discard_checkpoint(&mut self) {}
 
@@ -107,6 +126,14 @@ pub trait Instance: Send + 'static {
     async fn fork(&mut self, _launch: Launch, _moves: bool) -> Result<Box<dyn Instance>, Error> {
         Err(Error::new(crate::ErrorKind::Unsupported, "this kernel can't fork"))
     }
+}
+
+/// What did not come along into a live fork. It is no part of the stable API.
+#[derive(Debug, Default)]
+pub struct ForkLosses {
+    pub(crate) skipped: Vec<Skipped>,
+    /// For its first outcome.
+    pub(crate) notes: Vec<String>,
 }
 
 /// Gives the bytes that an instance and its child processes hold. It may block briefly.
@@ -148,6 +175,8 @@ pub struct Launch {
     pub(crate) command: Option<Vec<String>>,
     pub(crate) env: Env,
     pub(crate) output: Output,
+    /// It is for a private fork, as that is made.
+    pub(crate) is_private: bool,
 }
 
 impl Launch {

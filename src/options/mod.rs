@@ -18,7 +18,7 @@ pub use self::mcp::McpServer;
 pub use self::sandbox::Sandbox;
 use crate::error::Error;
 use crate::output::Redactor;
-use crate::sandbox::Cage;
+use crate::sandbox::{Cage, PrivateFolder};
 use crate::tool::{Approval, Approver, Tool, ToolCall};
 
 const KIB: u64 = 1024;
@@ -78,6 +78,9 @@ pub struct Options {
     pub(crate) cage: Option<Arc<Cage>>,
     #[serde(skip)]
     pub(crate) redactor: Redactor,
+    /// The `TMPDIR` of a private fork, and of its own forks.
+    #[serde(skip)]
+    private_folder: Option<Arc<PrivateFolder>>,
 }
 
 impl Default for Options {
@@ -120,6 +123,7 @@ impl Default for Options {
             redact: Vec::new(),
             cage: None,
             redactor: Redactor::default(),
+            private_folder: None,
         }
     }
 }
@@ -289,6 +293,24 @@ impl Options {
         self.cwd = Some(cwd);
         self.spill_dir = self.spill_dir.map(|folder| absolute("spill_dir", &folder)).transpose()?;
         Ok(self)
+    }
+
+    /// For a private fork, from settled options. One that `moves` is confined to its `cwd`. It blocks briefly.
+    pub(crate) fn made_private(mut self, moves: bool) -> Result<Self, Error> {
+        let folder = Arc::new(PrivateFolder::new(self.cage.clone())?);
+        if let Some(cage) = &self.cage {
+            self.cage = Some(Arc::new(cage.for_private_fork(folder.clone(), self.cwd.as_deref().filter(|_| moves))?));
+        }
+        self.private_folder = Some(folder);
+        Ok(self)
+    }
+
+    /// The variables that lead a private fork's kernels to its own folder.
+    pub(crate) fn private_env(&self) -> BTreeMap<String, String> {
+        let Some(folder) = &self.private_folder else { return BTreeMap::new() };
+        let is_home = self.cage.is_some() && !self.env.contains_key("HOME");
+        let names = ["TMPDIR"].into_iter().chain(is_home.then_some("HOME"));
+        names.map(|name| (name.to_owned(), folder.path().display().to_string())).collect()
     }
 
     /// Where to put files that pass between the host and a kernel.

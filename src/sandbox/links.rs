@@ -58,14 +58,14 @@ impl Pinned {
     pub(crate) fn new(path: &Path, cage: Option<&Cage>) -> io::Result<Self> {
         cage.map_or_else(
             || Ok(Self { path: path.into(), _handle: None }),
-            |cage| Self::real(&resolve(path, &cage.writable)?),
+            |cage| Self::real(&resolve(path, &cage.exposed)?),
         )
     }
 
     /// As [`new`](Self::new), and makes the folder if need be.
     pub(crate) fn folder(path: &Path, cage: Option<&Cage>) -> io::Result<Self> {
         let Some(cage) = cage else { return std::fs::create_dir_all(path).and_then(|()| Self::new(path, None)) };
-        let real = resolve(path, &cage.writable)?;
+        let real = resolve(path, &cage.exposed)?;
         let missing: Vec<_> = real.ancestors().take_while(|folder| !folder.exists()).collect();
         for (parent, name) in missing.into_iter().rev().filter_map(|folder| folder.parent().zip(folder.file_name())) {
             std::fs::create_dir_all(Self::real(parent)?.path.join(name))?;

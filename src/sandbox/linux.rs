@@ -18,7 +18,7 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
-use super::{Cage, links, unavailable};
+use super::{Cage, Narrowing, links, unavailable};
 use crate::error::Error;
 
 /// The first version of Landlock that can keep signals inside.
@@ -95,21 +95,48 @@ pub(super) fn confine(command: &mut Command, cage: &Cage, readable: &[PathBuf]) 
     Ok(())
 }
 
+/// The kinds of access that the rules decide on.
+fn handled_access(sees_sockets: bool) -> BitFlags<AccessFs> {
+    AccessFs::from_all(if sees_sockets { ABI::V9 } else { ABI::V6 })
+}
+
+fn grants<'a>(
+    cage: &'a Cage,
+    readable: &'a [PathBuf],
+    all: BitFlags<AccessFs>,
+) -> impl Iterator<Item = (&'a Path, BitFlags<AccessFs>)> {
+    let read = AccessFs::Execute | AccessFs::ReadFile | AccessFs::ReadDir;
+    let contents = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate;
+    // A socket that an outside process made in a writable folder stays closed too.
+    let write = all & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::IoctlDev | AccessFs::ResolveUnix);
+    let readable = readable.iter().map(move |path| (&**path, read));
+    let writable = cage.writable.iter().map(move |path| (&**path, write));
+    let usable = DEVICES.map(Path::new).into_iter().chain([cage.exchange()]).map(move |path| (path, contents));
+    readable.chain(writable).chain(usable)
+}
+
+/// The same rules as a new kernel's, for a live fork to add to those that it has.
+pub(super) fn narrowing(cage: &Cage, readable: &[PathBuf]) -> io::Result<Narrowing> {
+    let all = handled_access(landlock_version()? >= SOCKETS_VERSION);
+    Ok(Narrowing {
+        handled: all.bits(),
+        scoped: Scope::from_all(ABI::V6).bits(),
+        file_access: AccessFs::from_file(ABI::V6).bits(),
+        grants: grants(cage, readable, all)
+            .filter_map(|(path, access)| Some((path.to_str()?.into(), access.bits())))
+            .collect(),
+        writable: cage.writable.iter().filter_map(|path| Some(path.to_str()?.into())).collect(),
+    })
+}
+
 fn file_rules(cage: &Cage, readable: &[PathBuf], sees_sockets: bool) -> Result<OwnedFd, Box<dyn StdError>> {
-    let all = AccessFs::from_all(if sees_sockets { ABI::V9 } else { ABI::V6 });
+    let all = handled_access(sees_sockets);
     let mut rules = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(all)?
         .scope(Scope::from_all(ABI::V6))?
         .create()?;
-    let read = AccessFs::Execute | AccessFs::ReadFile | AccessFs::ReadDir;
-    let contents = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate;
-    // A socket that an outside process made in a writable folder stays closed too.
-    let write = all & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::IoctlDev | AccessFs::ResolveUnix);
-    let grants = readable.iter().map(|path| (&**path, read)).chain(cage.writable.iter().map(|path| (&**path, write)));
-    for (path, access) in
-        grants.chain(DEVICES.map(Path::new).into_iter().chain([cage.exchange()]).map(|path| (path, contents)))
-    {
+    for (path, access) in grants(cage, readable, all) {
         // What can't be opened is not granted.
         let Ok(handle) = links::open(path) else { continue };
         let is_folder = rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(&handle)?.st_mode).is_dir();

@@ -4,15 +4,18 @@ mod grants;
 mod links;
 #[cfg(target_os = "linux")]
 mod linux;
+mod private;
 
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 pub(crate) use self::links::Pinned;
 #[cfg(target_os = "linux")]
 pub(crate) use self::linux::available;
+pub(crate) use self::private::{Narrowing, PrivateFolder};
 use crate::error::{Error, ErrorKind};
 use crate::options::Sandbox;
 
@@ -31,16 +34,20 @@ pub fn is_inherited(name: &str) -> bool {
     name.starts_with("LC_") || KEPT_VARIABLES.split(' ').any(|kept| kept == name)
 }
 
-/// One session's sandbox, which its forks share. No path in it has a link.
-#[derive(Debug)]
+/// One session's sandbox, which its forks share unless they are private. No path in it has a link.
+#[derive(Clone, Debug)]
 pub(crate) struct Cage {
     writable: Vec<PathBuf>,
+    /// Where any cell may have planted a link or a program: those, and what a private fork's ancestors can write.
+    exposed: Vec<PathBuf>,
     readable: Vec<PathBuf>,
     network: bool,
     exchange: PathBuf,
     temporary: PathBuf,
     /// Holds both of those.
-    _folder: tempfile::TempDir,
+    _folder: Arc<tempfile::TempDir>,
+    /// A private fork's `temporary`.
+    private: Option<Arc<PrivateFolder>>,
 }
 
 fn unavailable(missing: impl std::fmt::Display) -> Error {
@@ -87,27 +94,28 @@ impl Cage {
             Error::new(ErrorKind::Io, format!("the sandbox's temporary folder can't be made ({cause}); check TMPDIR"))
         })?;
         writable.push(temporary.clone());
-        Ok(Self { writable, readable, network: sandbox.network, exchange, temporary, _folder: folder })
+        let exposed = writable.clone();
+        Ok(Self {
+            writable,
+            exposed,
+            readable,
+            network: sandbox.network,
+            exchange,
+            temporary,
+            _folder: Arc::new(folder),
+            private: None,
+        })
     }
 
     /// A live fork can't get more than its parent has.
     pub(crate) fn check_cwd(&self, cwd: &Path) -> Result<(), Error> {
-        if cwd.canonicalize().is_ok_and(|cwd| self.is_writable(&cwd)) {
+        if cwd.canonicalize().is_ok_and(|cwd| is_inside(&cwd, &self.writable)) {
             return Ok(());
         }
         Err(Error::invalid(format!(
             "cwd: a fork keeps its parent's sandbox, and {} is outside it; name a folder inside",
             cwd.display()
         )))
-    }
-
-    /// Whether a cell could make `path` mean another file.
-    fn can_change(&self, path: &Path) -> bool {
-        path.ancestors().any(|part| part.canonicalize().is_ok_and(|real| self.is_writable(&real)))
-    }
-
-    fn is_writable(&self, path: &Path) -> bool {
-        self.writable.iter().any(|root| path.starts_with(root))
     }
 
     /// For files that pass between host and kernel. A kernel can use them, but not make, rename or remove one.
@@ -127,15 +135,26 @@ impl Cage {
     ) -> Result<(), Error> {
         let inherited = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited));
         command.env_clear().envs(inherited).env("HOME", &self.temporary).env("TMPDIR", &self.temporary);
-        let wanted = grants::system()
-            .chain(programs.iter().flat_map(|program| grants::interpreter(program, self.can_change(program), cwd)))
-            .chain(cache.map(Into::into));
-        let found = wanted.filter_map(|path| links::resolve(&path, &self.writable).ok());
-        let readable: Vec<_> = found.chain(self.readable.iter().cloned()).collect();
+        let readable = self.readable_for(programs, cwd, cache);
         #[cfg(target_os = "linux")]
         return linux::confine(command, self, &readable).map_err(unavailable);
         #[cfg(not(target_os = "linux"))]
         return Err(unavailable(format!("it needs Linux, for {} paths and network {}", readable.len(), self.network)));
+    }
+
+    /// All that a kernel may read beside the writable folders.
+    fn readable_for(&self, programs: &[PathBuf], cwd: &Path, cache: Option<&Path>) -> Vec<PathBuf> {
+        let mut wanted: Vec<_> = grants::system().chain(cache.map(Into::into)).collect();
+        for program in programs {
+            let may_be_planted = can_change(program, &self.exposed);
+            wanted.extend(grants::interpreter(program, may_be_planted, cwd));
+            if may_be_planted && !can_change(program, &self.writable) {
+                // A private fork runs in its parent's environment, and reads no more of the folder around that.
+                wanted.extend(grants::environment(program).filter(|path| is_inside(path, &self.exposed)));
+            }
+        }
+        let found = wanted.into_iter().filter_map(|path| links::resolve(&path, &self.exposed).ok());
+        found.chain(self.readable.iter().cloned()).collect()
     }
 
     /// For a model's prompt.
@@ -163,6 +182,15 @@ impl Cage {
                 .then_some("The sandbox may have denied this: it keeps cells from other processes and their sockets.")
         }
     }
+}
+
+fn is_inside(path: &Path, roots: &[PathBuf]) -> bool {
+    roots.iter().any(|root| path.starts_with(root))
+}
+
+/// Whether a cell that writes to `roots` could make `path` mean another file.
+fn can_change(path: &Path, roots: &[PathBuf]) -> bool {
+    path.ancestors().any(|part| part.canonicalize().is_ok_and(|real| is_inside(&real, roots)))
 }
 
 /// Agents often start their servers in `/` or the home folder. `cwd` is the last of `writable`.

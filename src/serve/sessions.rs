@@ -103,12 +103,14 @@ impl Sessions {
             session: Option<String>,
             into: String,
             cwd: Option<String>,
+            private: Option<bool>,
         }
         let started = async {
-            let Params { session, into, cwd } = read_params(params)?;
+            let Params { session, into, cwd, private } = read_params(params)?;
             let parent = self.get(session.as_deref()).await?;
             self.check_free(&into)?;
-            Ok((parent.fork(cwd.into_iter().fold(ForkOptions::new().name(&into), ForkOptions::cwd)), into))
+            let options = ForkOptions::new().name(&into).private(private.unwrap_or(false));
+            Ok((parent.fork(cwd.into_iter().fold(options, ForkOptions::cwd)), into))
         };
         match started.await {
             Ok((fork, name)) => {

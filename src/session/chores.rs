@@ -117,7 +117,8 @@ impl Supervisor {
         if read && self.lost {
             return Err(self.lost_error());
         }
-        self.prepare(false).await?;
+        self.prepare().await?;
+        self.renew_checkpoint().await;
         self.lost = false;
         Ok(())
     }

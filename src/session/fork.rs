@@ -9,7 +9,7 @@ use super::Session;
 use super::guard::bounded;
 use super::supervisor::{Live, Supervisor};
 use crate::error::{Error, ErrorKind};
-use crate::kernel::{Capability, Launch};
+use crate::kernel::{Capability, ForkLosses, Launch};
 use crate::options::time_limit;
 use crate::output::Output;
 use crate::state::{Skipped, Snapshot};
@@ -20,6 +20,7 @@ use crate::state::{Skipped, Snapshot};
 pub struct ForkOptions {
     name: Option<String>,
     cwd: Option<PathBuf>,
+    private: bool,
 }
 
 impl ForkOptions {
@@ -37,6 +38,14 @@ impl ForkOptions {
     pub fn cwd(self, folder: impl Into<PathBuf>) -> Self {
         Self { cwd: Some(folder.into()), ..self }
     }
+
+    setters! {
+        /// Gives it a `TMPDIR` of its own, and new seeds for Python's `random` and NumPy's global generator.
+        ///
+        /// In a sandbox, with [`cwd`](Self::cwd), it can then write only to those two folders, and can't
+        /// read its parent's or its siblings'.
+        private: bool,
+    }
 }
 
 /// A new session that began as a copy of another.
@@ -45,7 +54,7 @@ impl ForkOptions {
 pub struct Fork {
     /// It has its own kernels, budgets and life.
     pub session: Session,
-    /// The variables that it lacks.
+    /// The variables and threads that it lacks.
     pub skipped: Vec<Skipped>,
 }
 
@@ -79,10 +88,16 @@ impl Supervisor {
     async fn graft(&mut self, branch: Branch) -> Result<Vec<Skipped>, Error> {
         let skipped = match branch {
             Branch::Nothing => Vec::new(),
-            Branch::Live(live, output) => {
+            Branch::Live(mut live, output) => {
+                let ForkLosses { mut skipped, notes } = live.instance.take_fork_losses();
+                for each in &mut skipped {
+                    self.options.redactor.text(&mut each.name);
+                }
+                self.queue.news(|news| news.notes = notes);
                 self.queue.set_instance(Some(live.instance.about()));
-                (self.live, self.output) = (Some(live), output);
-                Vec::new()
+                self.live = Some(live);
+                self.output = output;
+                skipped
             }
             Branch::Saved(snapshot) => {
                 [snapshot.skipped().to_vec(), self.restore(snapshot, false).await?.skipped].concat()
@@ -101,10 +116,12 @@ impl Session {
     /// # Errors
     /// [`ErrorKind::StateLost`] if a kernel's variables were lost, and the errors of a start.
     pub fn fork(&self, changes: ForkOptions) -> impl Future<Output = Result<Fork, Error>> + Send + use<> {
-        let moves = changes.cwd.is_some();
+        let (moves, is_private) = (changes.cwd.is_some(), changes.private);
         let mut options = (*self.0.options).clone();
         (options.name, options.cwd) = (changes.name.or(options.name), changes.cwd.or(options.cwd));
-        let started = options.settled().map(Arc::new).and_then(|options| {
+        let options =
+            options.settled().and_then(|options| if is_private { options.made_private(moves) } else { Ok(options) });
+        let started = options.map(Arc::new).and_then(|options| {
             let mut lanes = self.0.lanes.lock();
             if lanes.closed.is_cancelled() {
                 return Err(super::queue::closed());
@@ -121,7 +138,8 @@ impl Session {
             let _entered = self.0.runtime.enter();
             let used: Vec<_> = (0..lanes.queues.len()).filter(|&index| lanes.queues[index].is_some()).collect();
             let grafts = used.into_iter().map(|index| {
-                let launch = self.0.catalog.entries[index].launch(&options, Output::new(&options));
+                let launch =
+                    Launch { is_private, ..self.0.catalog.entries[index].launch(&options, Output::new(&options)) };
                 let branch = self.enqueue(&mut lanes, Ok(index), move |kernel| kernel.branch(launch, moves).boxed());
                 session.enqueue(&mut session.0.lanes.lock(), Ok(index), |kernel| {
                     async { kernel.graft(branch.await?).await }.boxed()

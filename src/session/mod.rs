@@ -1,5 +1,6 @@
 //! A session: at most one live instance of each kernel, each behind a queue and a supervisor.
 
+mod checkpoints;
 mod chores;
 mod clock;
 mod fork;

@@ -39,7 +39,7 @@ pub(super) struct Supervisor {
     pub(super) desk: Arc<Desk>,
     pub(super) queue: Arc<Queue>,
     /// Whether to keep a checkpoint ready at all times.
-    checkpoints: bool,
+    pub(super) checkpoints: bool,
     pub(super) output: Output,
     pub(super) live: Option<Live>,
     /// The variables were lost, and nothing has run since.
@@ -131,18 +131,6 @@ impl Supervisor {
         self.queue.next().await
     }
 
-    /// Deals with a death that no outcome tells of.
-    pub(super) async fn lose(&mut self, reason: String) {
-        if let Some(notes) = self.recover().await {
-            let first = format!("A checkpoint from the end of the last cell took over: {reason}.");
-            self.queue.news(|news| news.notes = [vec![first], notes].concat());
-            self.renew_checkpoint().await;
-        } else {
-            self.lost = true;
-            self.queue.news(|news| news.loss = Some(reason));
-        }
-    }
-
     /// Runs a `fresh` cell under a supervisor of its own, which has no news to tell and makes no checkpoints.
     async fn eval_apart(&mut self, request: &mut Request) -> Answer {
         let queue = Arc::new(Queue::new(&self.entry.name, 0));
@@ -159,7 +147,7 @@ impl Supervisor {
             biased;
             () = request.reset.cancelled() => return Ok(verdict::unrun(&self.entry.name, request.number, true)),
             () = request.cancel.cancelled() => return Ok(verdict::unrun(&self.entry.name, request.number, false)),
-            ready = self.prepare(request.cell.atomic) => ready?,
+            ready = self.prepare_for_cell(request.cell.atomic) => ready?,
         }
         let mut names = None;
         if request.cell.changes {
@@ -217,7 +205,8 @@ impl Supervisor {
             outcome.state = if notes.is_some() { State::RolledBack } else { State::Lost };
             outcome.notes.extend(notes.into_iter().flatten());
         }
-        if let Some(live) = self.live.as_mut().filter(|_| request.cell.atomic) {
+        if let Some(live) = self.live.as_mut().filter(|_| request.cell.atomic && !self.checkpoints) {
+            live.saved = false;
             let _ = bounded(Some(KILL_LIMIT), live.instance.discard_checkpoint()).await;
         }
         self.lost = outcome.state == State::Lost;
@@ -234,8 +223,8 @@ impl Supervisor {
         Ok(outcome)
     }
 
-    /// Makes sure of a live kernel, and of the checkpoint that an atomic cell needs.
-    pub(super) async fn prepare(&mut self, atomic: bool) -> Result<(), Error> {
+    /// Makes sure of a live kernel.
+    pub(super) async fn prepare(&mut self) -> Result<(), Error> {
         if self.live.is_none() {
             let seat = self.seats.take()?;
             // An abandoned thread of the last instance may still write to the old output.
@@ -255,53 +244,8 @@ impl Supervisor {
             }
             self.queue.set_instance(Some(live.instance.about()));
             self.live = Some(live);
-            if !atomic {
-                self.renew_checkpoint().await;
-            }
-        }
-        if atomic {
-            self.save().await.map_err(|reason| {
-                Error::new(
-                    ErrorKind::Unsupported,
-                    format!("no checkpoint could be made ({reason}), so the atomic cell did not run"),
-                )
-            })?;
         }
         Ok(())
-    }
-
-    async fn save(&mut self) -> Result<(), String> {
-        let Some(live) = &mut self.live else { return Ok(()) };
-        live.saved = false;
-        let limit = time_limit(self.options.start_timeout_ms);
-        bounded(limit, live.instance.checkpoint()).await.map_err(|exit| exit.to_string())??;
-        live.saved = true;
-        Ok(())
-    }
-
-    /// Runs after a reply, so that the caller does not wait for it.
-    async fn renew_checkpoint(&mut self) {
-        if !self.checkpoints || self.live.as_ref().is_none_or(|live| live.saved) {
-            return;
-        }
-        let reset = self.queue.reset_token();
-        if let Some(Err(reason)) = reset.run_until_cancelled(self.save()).await {
-            self.queue
-                .news(|news| news.notes.push(format!("No checkpoint could be made before this cell ({reason}).")));
-        }
-    }
-
-    /// Rolls back and gives the notes on that, or else kills the kernel.
-    async fn recover(&mut self) -> Option<Vec<String>> {
-        if let Some(live) = self.live.as_mut().filter(|live| live.saved) {
-            live.saved = false;
-            if let Ok(Ok(notes)) = bounded(Some(KILL_LIMIT), live.instance.rollback()).await {
-                self.queue.set_instance(Some(live.instance.about()));
-                return Some(notes);
-            }
-        }
-        self.kill().await;
-        None
     }
 
     pub(super) async fn shut_down(&mut self) {
@@ -311,7 +255,7 @@ impl Supervisor {
         self.kill().await;
     }
 
-    async fn kill(&mut self) {
+    pub(super) async fn kill(&mut self) {
         if let Some(mut live) = self.live.take() {
             guard::kill(&mut *live.instance).await;
         }

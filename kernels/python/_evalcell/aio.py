@@ -74,12 +74,3 @@ def in_task(frame: FrameType | None) -> bool:
             return True
         frame = frame.f_back
     return False
-
-
-def after_fork() -> None:
-    if loop and not loop.is_closed():
-        # Two live processes would take each other's wake-ups.
-        loop._close_self_pipe()  # type: ignore[attr-defined]
-        loop._make_self_pipe()  # type: ignore[attr-defined]
-        # Its threads are gone, and `asyncio.to_thread` would wait for them.
-        loop._default_executor = None  # type: ignore[attr-defined]

@@ -1,7 +1,7 @@
 """Makes the kernel of a forked session: a keeper and a worker, in a Unix session of their own.
 
-That takes three forks, which are slow in a large process. So a large one that has been forked makes
-the next pair ahead of time. The pair waits for its orders, and ends if their pipe closes first.
+Copying a large process is slow. So a large one that has been forked makes the next pair ahead of time.
+The pair waits for its orders, and ends if their pipe closes first.
 """
 
 from __future__ import annotations
@@ -10,33 +10,49 @@ import os
 from marshal import dumps, loads
 from os import _exit, close, pipe, read, write
 
-from . import keeper, standby, streams, wire
+from . import copies, descriptors, inherited, keeper, libraries, streams, threads, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 LARGE_BYTES = 48 << 20
+WHY_STOPPED = "This thread was busy, and might have used the parent's files or sockets. Start it again if it is needed."
 
 # The pipe to the waiting pair, and its keeper's id.
 spare: list[tuple[int, int]] = []
+inheritance: inherited.Inheritance | None = None
+# `copies.activity()` when those two were made.
+activity: object = None
 
 
 def fork_session(pipes: wire.Wire, request: dict[str, Any]) -> None:
     """Returns in this worker, and in the worker of each new kernel."""
+    # A narrower sandbox must be entered before the fork has threads, so a waiting pair is of no use.
+    sandbox = request.pop("sandbox")
+    if copies.activity() != activity:
+        dismiss()
+    elif sandbox:
+        dismiss_spare()
     streams.flush()
-    if not hand_over(pipes, request) and make_pair(pipes, request):
+    if not hand_over(pipes, request) and make_pair(pipes, request, sandbox):
         return
     try:
-        # A thread could change the variables while the pair waits.
-        if is_large() and not standby.count_threads():
-            make_pair(pipes, None)
+        if not sandbox and is_large() and is_at_rest():
+            make_pair(pipes, None, None)
     except OSError:
         return  # The next fork will say why.
 
 
 def dismiss() -> None:
     """Any other request may change the variables."""
+    global inheritance
+    inheritance = None
+    dismiss_spare()
+
+
+def dismiss_spare() -> None:
     if spare:
         close(spare.pop()[0])
 
@@ -46,12 +62,21 @@ def is_large() -> bool:
         return int(sizes.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") > LARGE_BYTES
 
 
+def is_at_rest() -> bool:
+    """Otherwise a waiting pair would soon be out of date."""
+    return copies.activity() == copies.activity() and all(
+        threads.place(top) in threads.WAITS for top in threads.frames().values()
+    )
+
+
 def hand_over(pipes: wire.Wire, request: dict[str, Any]) -> bool:
     if not spare:
         return False
     orders, pid = spare.pop()
+    # The helper's keeper reads only the first two parts.
+    exit_frame = wire.template(request["marker"].encode(), keeper.EXITED)
     try:
-        write(orders, dumps(request))
+        write(orders, b"\0".join([os.fsencode(request["folder"]), exit_frame, dumps(request)]))
     except BrokenPipeError:
         return False
     finally:
@@ -61,63 +86,165 @@ def hand_over(pipes: wire.Wire, request: dict[str, Any]) -> bool:
     return True
 
 
-def make_pair(pipes: wire.Wire, request: dict[str, Any] | None) -> bool:
+def read_orders(orders: bytes) -> dict[str, Any]:
+    request: dict[str, Any] = loads(orders.split(b"\0", 2)[2])
+    return request
+
+
+def make_pair(pipes: wire.Wire, request: dict[str, Any] | None, sandbox: dict[str, Any] | None) -> bool:
     """True in the new worker, once it has had its orders."""
-    heritage, (source, orders) = standby.Heritage(), pipe()
+    make = make_with_threads if copies.has_threads() and copies.has_helper() else make_without_threads
+    heritage = prepare()
+    writable = tuple(os.path.join(folder, "") for folder in sandbox["writable"]) if sandbox else ("/",)
 
     def announce(pid: int) -> None:
         spare.append((os.dup(orders), pid))
         if request:
             hand_over(pipes, request)
 
-    try:
-        is_copy = standby.fork_twice(os.setsid, announce)
-    except OSError:
-        close(source)
-        raise
-    finally:
-        close(orders)
-    if not is_copy:
+    with descriptors.Plan(pipes, lambda path: path.startswith(writable)) as plan:
+        rules = -1
+        if sandbox:
+            from . import landlock
+
+            rules = plan.hold(landlock.make_rules(sandbox))
+        source, orders = pipe()
+        plan.hold(orders)
+        try:
+            begun = make(pipes, plan, source, rules, announce)
+        except BaseException:
+            close(source)
+            raise
+    if not begun:
         close(source)
         return False
     try:
-        relayed, relay = pipe()
-
-        def keep() -> None:
-            # The keeper goes first, since the host removes the named pipes at the worker's greeting.
-            write(relay, move_in(pipes, source))
-            close(relay)
-
-        keeper.fork_worker(pipes, keep)
-        close(relay)
-        close(source)
-        if not move_in(pipes, relayed):
-            _exit(0)
-        heritage.take_up(pipes)
+        start(pipes, plan, heritage, *begun)
     except BaseException:
         _exit(1)
     return True
 
 
-def move_in(pipes: wire.Wire, source: int) -> bytes:
-    """Waits for the orders, and takes up their pipes, marker and folder."""
+def prepare() -> inherited.Inheritance:
+    """Writes out the buffered files, so that the fork begins with nothing of its parent's to flush."""
+    global inheritance, activity
+    now = copies.activity()
+    written = {each.number for each in descriptors.open_descriptors() if each.is_written}
+    if inheritance is None or now != activity:
+        inheritance, activity = inherited.Inheritance(bool(written)), now
+    inheritance.flush(written)
+    return inheritance
+
+
+def make_with_threads(
+    pipes: wire.Wire, plan: descriptors.Plan, source: int, rules: int, announce: Callable[[int], None]
+) -> tuple[dict[str, Any], Callable[[], dict[str, str]]] | None:
+    """In the new worker, gives its orders and a function that names the threads that it lacks."""
+    from . import native
+
+    frames, may_run = threads.frames(), []
+    if frames:
+        from . import harmless
+
+        may_run = [ident for ident, top in frames.items() if harmless.is_harmless(top)]
+    fields = {"orders": source, "wire": pipes.stdout, "rules": rules, "has_python_threads": bool(frames)}
+    # No thread may be halfway through a message.
+    with pipes.sending:
+        pid = native.fork(plan, may_run, **fields)
+        if not pid:
+            plan.give_up_held()  # The helper has closed them.
+            request = read_orders(native.orders())
+            pipes.marker = request["marker"].encode()
+    if pid:
+        announce(pid)
+        return None
+    for number, report in native.descriptor_reports().items():
+        if report.fate == native.CUT and number in plan.paths:
+            plan.cut[number] = plan.paths[number]
+    return request, lambda: threads.take_stock(WHY_STOPPED)[0]
+
+
+def make_without_threads(
+    pipes: wire.Wire, plan: descriptors.Plan, source: int, rules: int, announce: Callable[[int], None]
+) -> tuple[dict[str, Any], Callable[[], dict[str, str]]] | None:
+    """As `make_with_threads`."""
+    census = threads.Census()
+
+    def settle() -> None:
+        os.setsid()
+        census.drop_ended()
+        plan.apply()
+        if rules >= 0:
+            from . import landlock
+
+            landlock.enter(rules)
+
+    def keep() -> None:
+        for number in plan.found.keys() - plan.streams().keys() - {source, relay}:
+            os.closerange(number, number + 1)
+        # The keeper goes first, since the host removes the named pipes at the worker's greeting.
+        write(relay, move_in(pipes, plan, source))
+        close(relay)
+
+    census.check_fork_is_safe()
+    if not copies.fork_twice(pipes, settle, announce):
+        return None
+    try:
+        plan.__exit__()
+        relayed, relay = pipe()
+        keeper.fork_worker(pipes, keep)
+        close(relay)
+        close(source)
+        request = read_orders(move_in(pipes, plan, relayed))
+    except BaseException:
+        _exit(1)
+    return request, lambda: census.bury(f"Threads can't be copied here: {copies.helper_fault}.")
+
+
+def move_in(pipes: wire.Wire, plan: descriptors.Plan, source: int) -> bytes:
+    """Waits for the orders, and takes up their pipes and marker. It exits if there are none."""
     orders = b"".join(iter(lambda: read(source, 65536), b""))
     close(source)
-    if orders:
-        request = loads(orders)
-        streams_by_name = {"stdin": [pipes.stdin], "stdout": [pipes.stdout, 1], "stderr": [pipes.stderr, 2]}
-        for name, copies in streams_by_name.items():
-            end = os.open(
-                f"{request['folder']}/{name}", (os.O_RDONLY if name == "stdin" else os.O_WRONLY) | os.O_NONBLOCK
-            )
-            # Opened without that flag, a pipe whose host has gone would never open.
-            os.set_blocking(end, True)
-            for copy in copies:
-                os.dup2(end, copy, inheritable=copy < 3)
-            close(end)
-        if request["cwd"]:
-            os.chdir(request["cwd"])
-            os.environ["PWD"] = request["cwd"]
-        pipes.marker = request["marker"].encode()
-    pipes.reset()
+    if not orders:
+        _exit(0)
+    request = read_orders(orders)
+    for stream, name in enumerate(streams.NAMES):
+        end = os.open(f"{request['folder']}/{name}", (os.O_WRONLY if stream else os.O_RDONLY) | os.O_NONBLOCK)
+        # Opened without that flag, a pipe whose host has gone would never open.
+        os.set_blocking(end, True)
+        for number in (number for number, its in plan.streams().items() if its == stream):
+            os.dup2(end, number, inheritable=number < 3)
+        close(end)
+    pipes.marker = request["marker"].encode()
     return orders
+
+
+def start(
+    pipes: wire.Wire,
+    plan: descriptors.Plan,
+    heritage: inherited.Inheritance,
+    request: dict[str, Any],
+    count_losses: Callable[[], dict[str, str]],
+) -> None:
+    """In the new worker."""
+    heritage.take()
+    lost = count_losses()
+    if lost and not copies.helper_fault:
+        heritage.discard_appends()
+    libraries.after_fork(bool(lost))
+    if request["cwd"]:
+        os.chdir(request["cwd"])
+        os.environ["PWD"] = request["cwd"]
+    os.environ.update(request["env"])
+    if request["private"]:
+        libraries.make_private()
+    notes = []
+    if plan.cut:
+        notes.append(
+            f"These stayed with the parent of this fork, and are closed here: {copies.listed(plan.cut.values())}."
+        )
+    if plan.read_only:
+        notes.append(
+            f"These open files are the parent's to write, and read-only here: {copies.listed(plan.read_only)}."
+        )
+    copies.begin(pipes, lost, notes, copies.has_threads())

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 PR_SET_CHILD_SUBREAPER = 36
+# With the id and the wait status.
+EXITED = '{"exited":[%,%]}'
 
 
 def fork_worker(pipes: wire.Wire, prepare: Callable[[], None] = lambda: None) -> bool:
@@ -24,9 +26,8 @@ def fork_worker(pipes: wire.Wire, prepare: Callable[[], None] = lambda: None) ->
         return adopts
     try:
         prepare()
-        os.close(pipes.stdin)
+        # It keeps all three pipes open. A standby gets them from here if a cell has closed the worker's.
         while True:
-            pid, status = os.wait()
-            pipes.send(f'{{"exited":[{pid},{status}]}}')
+            pipes.send(EXITED.replace("%", "%d") % os.wait())
     finally:
         os._exit(0)

@@ -6,9 +6,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+MFD_CLOEXEC, SPLICE_F_NONBLOCK = 1, 2
+
 
 def function(name: str) -> Callable[..., int]:
-    """A C function of integers. Where it can't be had, one that returns -1."""
+    """A C function of integers and bytes. Where it can't be had, one that returns -1."""
     try:
         from _ctypes import call_function, dlopen, dlsym  # type: ignore[attr-defined,unused-ignore]
 
@@ -16,6 +18,19 @@ def function(name: str) -> Callable[..., int]:
     except (ImportError, OSError):
         return lambda *_: -1
     return lambda *args: call_function(address, args)  # type: ignore[return-value,unused-ignore]
+
+
+def descriptor(name: str, *args: object) -> int:
+    """Calls a function that opens a descriptor."""
+    number = function(name)(*args)
+    if number < 0:
+        raise OSError(f"`{name}` could not open a descriptor")
+    return number
+
+
+def memory_file() -> int:
+    """Some builds of Python lack `os.memfd_create`."""
+    return descriptor("memfd_create", b"evalcell", MFD_CLOEXEC)
 
 
 fflush = function("fflush")

@@ -24,22 +24,32 @@ def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -
     tools.install(pipes, config["max_result_bytes"])
     prepare(pipes)
     pipes.greet()
+    try:
+        answer_requests(pipes, adopted)
+    finally:
+        if "inherited" in loaded and loaded["inherited"].inheritances:
+            loaded["inherited"].exit_fork()
+    if threading := sys.modules.get("threading"):
+        # Exit handlers run and files are flushed, with no wait for threads that may never end.
+        vars(threading)["_shutdown"] = lambda: None
+
+
+def answer_requests(pipes: wire.Wire, adopted: bool) -> None:
     while request := pipes.receive():
         if "branch" in loaded and request["op"] != "fork":
             loaded["branch"].dismiss()
         if request["op"] in ("run", "chore"):
-            pipes.answer(request["id"], run(pipes, request, config["max_value_bytes"]))
+            pipes.answer(request["id"], run(pipes, request, pipes.config["max_value_bytes"]))
             # After the answer, so that the caller does not wait for it.
             streams.repair(pipes)
         elif request["op"] in ("checkpoint", "fork"):
             copy_process(pipes, request, adopted)
+        elif request["op"] == "is_stale":
+            pipes.answer(request["id"], f'{{"data":{"true" if loaded["standby"].is_stale() else "false"}}}')
         else:
             interrupt.forget()
             imports.mend_interrupted()
             pipes.answer(request["id"])
-    if threading := sys.modules.get("threading"):
-        # Exit handlers run and files are flushed, with no wait for threads that may never end.
-        vars(threading)["_shutdown"] = lambda: None
 
 
 def prepare(pipes: wire.Wire) -> None:
@@ -129,6 +139,9 @@ def copy_process(pipes: wire.Wire, request: dict[str, Any], adopted: bool) -> No
     try:
         if not adopted:
             raise OSError("this Python has no ctypes, or the system has no subreapers")
+        from . import copies
+
+        copies.offer_helper(request.pop("helper"))
         if request["op"] == "fork":
             from . import branch
 

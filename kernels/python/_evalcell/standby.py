@@ -1,110 +1,130 @@
-"""Copies of the worker, and the standby: one that waits to take over."""
+"""The standby: a copy of the worker that waits to take over."""
 
 from __future__ import annotations
 
-import sys
+import os
 from _signal import SIG_BLOCK, SIG_SETMASK, SIGUSR1, pthread_sigmask, sigwait  # type: ignore[import-not-found]
-from os import _exit, close, fork, getpid, pipe, read, setpgid, waitpid, write
+from time import clock_gettime_ns
 
-from . import streams, wire
+from . import copies, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
+# The clock that stamps files.
+CLOCK_REALTIME_COARSE = 5
+# Where SQLite and DuckDB put a change before it reaches the database's own file.
+JOURNALS = ("-journal", "-wal", ".wal")
 
-class Heritage:
-    """What a fork would otherwise lose, or get wrong."""
+# `copies.activity()` at the last checkpoint.
+activity: object = object()
 
-    def __init__(self) -> None:
-        self.threads = count_threads()
-        # `random` seeds itself anew in a fork.
-        self.generator = getattr(sys.modules.get("random"), "_inst", None)
-        self.seed = self.generator.getstate() if self.generator else None
 
-    def take_up(self, pipes: wire.Wire) -> None:
-        if self.generator:
-            self.generator.setstate(self.seed)
-        if self.threads:
-            streams.renew()
-        for module in filter(None, map(vars(sys.modules["_evalcell"]).get, ["aio", "calls"])):
-            module.after_fork()
-        pipes.take_over()
-        pipes.greet(self.threads)
+def is_stale() -> bool:
+    return copies.activity() != activity
 
 
 def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
     """Returns in the worker at once, and in the standby if it takes over."""
+    global activity
+    make = make_with_threads if copies.has_helper() else make_without_threads
+    activity = copies.activity()
+    may_go_stale = copies.has_threads() or is_stale()
+    if make(pipes):
+        activity = object()
+    else:
+        pipes.answer(request["id"], f'{{"data":{"true" if may_go_stale else "false"}}}')
 
-    def announce(pid: int) -> None:
-        pipes.send(f'{{"standby":{pid}}}')
-        pipes.answer(request["id"])
 
-    heritage, mask = Heritage(), pthread_sigmask(SIG_BLOCK, [SIGUSR1])
-    try:
+def make_with_threads(pipes: wire.Wire) -> bool:
+    """True in the standby."""
+    from . import native
+
+    made_at = clock_gettime_ns(CLOCK_REALTIME_COARSE)
+    # No thread may be halfway through a message.
+    with pipes.sending:
+        if native.checkpoint(pipes.stdout, wire.template(pipes.marker, '{"standby":%}')):
+            return False
+    from . import libraries, threads
+
+    pipes.discard_input()
+    lost, running = threads.take_stock("It was busy when the kernel died twice between cells.")
+    libraries.after_rollback(bool(lost))
+    notes = threads.loss_notes(lost)
+    if running:
+        notes.append(
+            f"Threads went back too, and run on ({copies.listed(running)}). "
+            "One that was at work may repeat what it did outside the process."
+        )
+    reports = native.descriptor_reports().values()
+    paths = [(os.fsdecode(report.path or b"a file"), report.fate) for report in reports]
+    notes += file_notes(
+        [path for path, _ in paths],
+        changed=[path for path, fate in paths if fate == native.CHANGED],
+        since=made_at,
+    )
+    if closed := [short(path) for path, fate in paths if fate == native.CUT]:
+        notes.append(f"The cell closed these for good, so open them again: {copies.listed(closed)}.")
+    copies.begin(pipes, lost, notes, copies.has_threads())
+    return True
+
+
+def make_without_threads(pipes: wire.Wire) -> bool:
+    """True in the standby. That has descriptors of its own, or it would hold open what a cell closes."""
+    from . import descriptors, threads
+
+    made_at = clock_gettime_ns(CLOCK_REALTIME_COARSE)
+    census = threads.Census()
+
+    def settle() -> None:
         # A group of its own keeps it from signals that a cell sends to the worker's.
-        if is_standby := fork_twice(lambda: setpgid(0, 0), announce):
-            sigwait([SIGUSR1])
+        os.setpgid(0, 0)
+        census.drop_ended()
+        plan.apply()
+
+    mask = pthread_sigmask(SIG_BLOCK, [SIGUSR1])
+    try:
+        with descriptors.Plan(pipes) as plan:
+            census.check_fork_is_safe()
+            is_standby = copies.fork_twice(pipes, settle, lambda pid: pipes.send(f'{{"standby":{pid}}}'))
+        if not is_standby:
+            return False
+        sigwait([SIGUSR1])
     finally:
         pthread_sigmask(SIG_SETMASK, mask)
-    if is_standby:
-        heritage.take_up(pipes)
+    from . import libraries
+
+    pipes.discard_input()
+    lost = census.bury(f"Threads can't be copied here: {copies.helper_fault}.")
+    libraries.after_rollback(bool(lost))
+    notes = threads.loss_notes(lost) + file_notes(list(plan.paths.values()), plan.catch_up(), made_at)
+    if plan.cut:
+        notes.append(f"These did not survive the rollback, so open them again: {copies.listed(plan.cut.values())}.")
+    copies.begin(pipes, lost, notes, False)
+    return True
 
 
-def count_threads() -> int:
-    """The user's: not this one, nor one that is all the driver's."""
-    frames = sys._current_frames().values()
-    return sum(not frame.f_code.co_filename.startswith("<evalcell ") for frame in frames)
+def file_notes(paths: list[str], changed: list[str], since: int) -> list[str]:
+    """`paths` were open at the checkpoint."""
+    for path in paths:
+        journals = {path + ending for ending in JOURNALS}.difference(paths)
+        if any(changed_at(journal) >= since for journal in journals):
+            changed.append(path)
+    if not changed:
+        return []
+    return [
+        f"These open files have changed since the checkpoint: {copies.listed(map(short, changed))}. "
+        "What has them open knows only their old contents, so open a database again before you use it."
+    ]
 
 
-def fork_twice(settle: Callable[[], object], announce: Callable[[int], None]) -> bool:
-    """Forks a child of the keeper, since one of the worker would make a cell's `os.wait()` hang.
-
-    True in that child, which has run `settle`. The worker calls `announce` with its id.
-    """
-    reader, writer = pipe()
+def changed_at(path: str) -> int:
     try:
-        try:
-            if (middle := quiet_fork()) == 0:
-                become_orphan(writer, settle)
-                return True
-        finally:
-            close(writer)
-        pid = read(reader, 32)
-    finally:
-        close(reader)
-    try:
-        if not pid:
-            raise OSError("fork failed")
-        announce(int(pid))
-    finally:
-        try:
-            # Only now, since a large process is slow to exit.
-            waitpid(middle, 0)
-        except ChildProcessError:
-            pass  # The user ignores SIGCHLD.
-    return False
+        return os.stat(path).st_ctime_ns
+    except OSError:
+        return 0
 
 
-def become_orphan(writer: int, settle: Callable[[], object]) -> None:
-    is_settled = False
-    try:
-        if quiet_fork() == 0:
-            settle()
-            write(writer, b"%d" % getpid())
-            is_settled = True
-    finally:
-        if not is_settled:
-            _exit(0)
-
-
-def quiet_fork() -> int:
-    """Python warns of a fork with threads. The host's note says what matters of that."""
-    filters = getattr(sys.modules.get("warnings"), "filters", [])
-    ignore = ("ignore", None, DeprecationWarning, None, 0)
-    filters.insert(0, ignore)
-    try:
-        return fork()
-    finally:
-        filters.remove(ignore)
+def short(path: str) -> str:
+    return path.removeprefix(os.environ.get("PWD", "") + "/")

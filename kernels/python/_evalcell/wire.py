@@ -20,7 +20,12 @@ if TYPE_CHECKING:
 
 VERSION = 1
 
-__all__ = ["Wire", "quote"]
+__all__ = ["Wire", "quote", "template"]
+
+
+def template(marker: bytes, json: str) -> bytes:
+    """A frame for the native helper to send, with a number in place of each `%`."""
+    return marker + b"=" + json.encode() + b"\n"
 
 
 class Wire:
@@ -45,16 +50,17 @@ class Wire:
         # The latest request was a stop.
         self.stopped = self.closed = False
 
-    def take_over(self) -> None:
-        """In a standby: drops what was meant for the worker, and the locks of its threads."""
-        self.reset()
+    def discard_input(self) -> None:
+        """In a standby: drops what was meant for the worker."""
+        self.unread.clear()
+        self.requests.clear()
         self.read_ready(lambda _: None)
 
-    def greet(self, lost_threads: int = 0) -> None:
-        """Tells the host that this process now serves the wire."""
+    def greet(self, copy: str = "{}") -> None:
+        """Tells the host that this process now serves the wire. A copy of a worker adds what it lacks."""
         self.owner = (getpid(), get_ident())
         about = f'"version":{quote(sys.version.split()[0])},"path":{quote(sys.executable or "")}'
-        self.send(f'{{"ready":{{"wire":{VERSION},"pid":{getpid()},{about},"lost_threads":{lost_threads}}}}}')
+        self.send(f'{{"ready":{{"wire":{VERSION},"pid":{getpid()},{about},"copy":{copy}}}}}')
 
     def is_owner(self) -> bool:
         """False in a cell's own threads and forks."""

@@ -26,7 +26,9 @@ pub(super) struct Family {
 pub(super) struct Roles {
     /// Runs the cells. Unknown if it is in a container or on another machine.
     pub(super) worker: Option<Pid>,
-    pub(super) standby: Option<Pid>,
+    standby: Option<Pid>,
+    /// Standbys that have been killed, and may not have ended yet.
+    retired: Vec<Pid>,
     /// The worker's ancestors: wrapper commands and Python's keeper.
     pub(super) elders: Vec<Pid>,
 }
@@ -34,7 +36,7 @@ pub(super) struct Roles {
 impl Roles {
     /// Whether the process runs, or was started by, a cell.
     fn is_working(&self, pid: Pid) -> bool {
-        self.standby != Some(pid) && !self.elders.contains(&pid)
+        self.standby != Some(pid) && !self.retired.contains(&pid) && !self.elders.contains(&pid)
     }
 }
 
@@ -84,7 +86,37 @@ impl Family {
         if worker != Some(self.leader) {
             elders.push(self.leader);
         }
-        *self.roles.lock() = Roles { worker, standby: None, elders };
+        let mut roles = self.roles.lock();
+        roles.worker = worker;
+        roles.elders = elders;
+    }
+
+    pub(super) fn standby(&self) -> Option<Pid> {
+        self.roles.lock().standby
+    }
+
+    /// Kills the standby, if there is one, and names the next.
+    pub(super) fn replace_standby(&self, new: Option<Pid>) {
+        let mut roles = self.roles.lock();
+        let Some(old) = std::mem::replace(&mut roles.standby, new) else { return };
+        roles.retired.retain(|&pid| self.holds(pid));
+        roles.retired.push(old);
+        drop(roles);
+        self.signal(old, Signal::KILL);
+    }
+
+    /// Tells the standby to take over, and gives its id.
+    pub(super) fn wake_standby(&self, signal: Signal) -> Option<Pid> {
+        let standby = self.roles.lock().standby.take()?;
+        self.roles.lock().worker = Some(standby);
+        self.signal(standby, signal).then_some(standby)
+    }
+
+    /// The keeper has reaped this process, so its id may be used again.
+    pub(super) fn forget(&self, pid: i32) {
+        let mut roles = self.roles.lock();
+        roles.standby.take_if(|standby| standby.as_raw_pid() == pid);
+        roles.retired.retain(|retired| retired.as_raw_pid() != pid);
     }
 
     pub(super) fn signal(&self, pid: Pid, signal: Signal) -> bool {

@@ -1,5 +1,6 @@
 //! Forks a live Python kernel into one with its own pipes, marker and Unix session.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
@@ -12,6 +13,9 @@ use super::instance::Process;
 use super::wire::{Message, Op};
 use super::{frame, max_message};
 use crate::kernel::{Instance, Launch};
+use crate::sandbox::Narrowing;
+
+const MAX_LOST_THREADS: usize = 4096;
 
 /// Named pipes reach the fork without any way to pass a descriptor.
 fn named_pipes(folder: &Path) -> io::Result<Pipes> {
@@ -38,8 +42,16 @@ impl Process {
                 .and_then(|folder| Ok((named_pipes(folder.path())?, folder)))
         };
         let ((pipes, folder), marker) = (crate::unblock(make).await?, frame::marker());
-        let cwd = moves.then(|| launch.cwd().into());
-        self.channel.request(Op::Fork { folder: folder.path().into(), marker: marker.clone(), cwd });
+        let order = Op::Fork {
+            folder: folder.path().into(),
+            marker: marker.clone(),
+            cwd: moves.then(|| launch.cwd().into()),
+            env: if launch.is_private { launch.options.private_env() } else { BTreeMap::new() },
+            private: launch.is_private,
+            sandbox: if launch.is_private && moves { self.narrowing(launch).await? } else { None },
+            helper: self.checkpoints.unsent_helper(),
+        };
+        self.channel.request(order);
         let mut leader = 0;
         let reply = loop {
             match self.next().await.map_err(io::Error::other)? {
@@ -64,6 +76,17 @@ impl Process {
             return Err(io::Error::other(exit));
         }
         fork.inherit();
+        let lost = &mut fork.ready.copy.lost_threads;
+        lost.truncate(MAX_LOST_THREADS);
+        let names = lost.iter().map(|thread| thread.name.clone());
+        fork.checkpoints.remember_lost(names.chain(self.checkpoints.lost_threads().iter().cloned()));
         Ok(fork)
+    }
+
+    /// The rules of a private fork's own sandbox, for the interpreter that is running.
+    async fn narrowing(&self, launch: &Launch) -> io::Result<Option<Narrowing>> {
+        let Some(cage) = launch.options.cage.clone() else { return Ok(None) };
+        let (programs, cwd) = (Vec::from_iter(self.ready.path.clone()), launch.cwd().to_owned());
+        crate::unblock(move || cage.narrowing(&programs, &cwd)).await.map(Some)
     }
 }

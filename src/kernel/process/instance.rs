@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rustix::process::{Pid, Signal};
+use rustix::process::Pid;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
@@ -16,10 +16,11 @@ use super::channel::{Channel, Event};
 use super::child::{Child, describe};
 use super::driver::Driver;
 use super::family::Family;
+use super::standby::Checkpoints;
 use super::wire::{self, Message, Op, Ready};
 use crate::js::{Columns, Notebook};
 use crate::kernel::calls::{Briefing, Host, relay};
-use crate::kernel::{About, Exit, Instance, Job, Launch, MemoryGauge, Reply};
+use crate::kernel::{About, Exit, ForkLosses, Instance, Job, Launch, MemoryGauge, Reply};
 
 /// How long a process that is about to exit gets to do so, for the sake of its status or its reaping.
 const EXIT_LIMIT: Duration = Duration::from_millis(200);
@@ -29,7 +30,8 @@ pub(super) struct Process {
     pub(super) channel: Channel,
     pub(super) control: Option<PipeWriter>,
     child: Child,
-    ready: Ready,
+    pub(super) ready: Ready,
+    pub(super) checkpoints: Checkpoints,
     /// A death is told to each that waits, since one who hears of it during a checkpoint does not act on it.
     death: Option<Exit>,
     /// For the drivers that take rewritten JavaScript.
@@ -60,6 +62,7 @@ impl Process {
             control,
             child,
             ready: Ready::default(),
+            checkpoints: Checkpoints::default(),
             death: None,
             notebook,
             max_memory_bytes,
@@ -137,7 +140,7 @@ impl Process {
     }
 
     /// Takes what is left in the pipes, and gives the worker's exit if its keeper told of it.
-    fn drain(&mut self) -> Option<Exit> {
+    pub(super) fn drain(&mut self) -> Option<Exit> {
         let mut exit = None;
         self.channel.drain(|message| exit = note(&self.child.family, self.ready.pid, &message).or(exit.take()));
         exit
@@ -156,7 +159,15 @@ impl Process {
             return answer;
         }
         self.briefing.doubt();
-        self.stop(id).await
+        let mut reply = self.stop(id).await?;
+        reply.notes.extend(self.checkpoints.advice());
+        Ok(reply)
+    }
+
+    /// A standby is taking over from a worker that has died.
+    pub(super) fn expect_worker(&mut self, worker: Pid) {
+        self.ready.pid = worker.as_raw_pid();
+        self.death = None;
     }
 
     /// A fork has its parent's tools, which the host has not told it of.
@@ -165,7 +176,7 @@ impl Process {
         self.briefing.doubt();
     }
 
-    async fn kill_working(&self) -> bool {
+    pub(super) async fn kill_working(&self) -> bool {
         let family = self.family().clone();
         crate::unblock(move || family.kill_working()).await
     }
@@ -178,23 +189,17 @@ fn note(family: &Family, worker: i32, message: &Message) -> Option<Exit> {
         Message::Exited(pid, status) if pid == worker || worker == 0 => {
             return Some(describe(ExitStatus::from_raw(status)));
         }
-        Message::Exited(pid, _) => drop(family.roles.lock().standby.take_if(|standby| standby.as_raw_pid() == pid)),
-        Message::Standby(pid) => replace_standby(family, family.member(pid)),
+        Message::Exited(pid, _) => family.forget(pid),
+        Message::Standby(pid) => family.replace_standby(family.member(pid)),
         _ => {}
     }
     None
 }
 
-fn replace_standby(family: &Family, new: Option<Pid>) {
-    let old = std::mem::replace(&mut family.roles.lock().standby, new);
-    if let Some(old) = old {
-        family.signal(old, Signal::KILL);
-    }
-}
-
 #[async_trait]
 impl Instance for Process {
     async fn run(&mut self, job: Job) -> Result<Reply, Exit> {
+        self.checkpoints.rollbacks_in_a_row = 0;
         if let Some(chore) = &job.chore {
             let chore = match &self.notebook {
                 Some(notebook) => notebook.equip(chore, &job).await,
@@ -234,7 +239,7 @@ impl Instance for Process {
     }
 
     async fn kill(&mut self) {
-        replace_standby(self.family(), None);
+        self.family().replace_standby(None);
         let roles = self.family().roles.lock().clone();
         if roles.worker.is_some() && !roles.elders.is_empty() {
             // Children go first, so that their parents reap them: not every init does.
@@ -262,15 +267,19 @@ impl Instance for Process {
     }
 
     async fn checkpoint(&mut self) -> Result<(), String> {
-        self.discard_checkpoint().await;
-        self.channel.request(Op::Checkpoint);
-        match self.answer().await.map_err(|exit| format!("the kernel died: {exit}"))?.error {
-            Some(error) => Err(error.message),
-            None if self.family().roles.lock().standby.is_none() => {
-                Err("its processes are out of the host's reach".into())
-            }
-            None => Ok(()),
-        }
+        self.make_standby().await
+    }
+
+    fn has_checkpoint(&self) -> bool {
+        self.family().standby().is_some()
+    }
+
+    async fn is_checkpoint_stale(&mut self) -> bool {
+        self.is_standby_stale().await
+    }
+
+    fn take_fork_losses(&mut self) -> ForkLosses {
+        ForkLosses { skipped: std::mem::take(&mut self.ready.copy.lost_threads), notes: self.ready.copy.take_notes() }
     }
 
     #[cfg(target_os = "linux")]
@@ -281,28 +290,12 @@ impl Instance for Process {
     }
 
     async fn discard_checkpoint(&mut self) {
-        replace_standby(self.family(), None);
+        self.family().replace_standby(None);
     }
 
     async fn rollback(&mut self) -> Result<Vec<String>, Exit> {
         (self.host, self.answers) = (None, mpsc::unbounded_channel());
         self.briefing.doubt();
-        let had_children = self.kill_working().await;
-        self.drain();
-        let standby = self.family().roles.lock().standby;
-        let standby =
-            standby.filter(|&pid| self.family().signal(pid, Signal::USR1)).ok_or(Exit::new("the standby is gone"))?;
-        (self.ready.pid, self.death) = (standby.as_raw_pid(), None);
-        self.handshake().await?;
-        let mut notes = Vec::new();
-        if let threads @ 1.. = self.ready.lost_threads {
-            notes.push(format!(
-                "Threads do not survive a rollback ({threads} lost): start them, and any thread pool, again."
-            ));
-        }
-        if had_children {
-            notes.push("The rollback ended the kernel's child processes.".into());
-        }
-        Ok(notes)
+        self.take_over().await
     }
 }

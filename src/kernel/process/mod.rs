@@ -10,6 +10,7 @@ pub(crate) mod frame;
 mod instance;
 mod interrupt;
 mod source;
+mod standby;
 mod system;
 mod watchdog;
 pub(crate) mod wire;

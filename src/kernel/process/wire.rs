@@ -10,8 +10,13 @@ use crate::js::Scripts;
 use crate::kernel::Reply;
 use crate::kernel::calls::{Call, Setup};
 use crate::outcome::Bundle;
+use crate::output::shorten;
+use crate::sandbox::Narrowing;
+use crate::state::Skipped;
 
 pub(crate) const VERSION: u32 = 1;
+const MAX_NOTES: usize = 8;
+const MAX_NOTE_BYTES: usize = 2048;
 
 /// The first line that a driver reads. It keeps the marker out of `argv` and the environment.
 #[derive(Serialize, Deserialize)]
@@ -56,7 +61,12 @@ pub(crate) enum Op<'a> {
     },
     /// Answered once no cell is running, or ever will resume.
     Stop,
-    Checkpoint,
+    /// The reply's data says whether memory can change between requests.
+    Checkpoint {
+        helper: Option<String>,
+    },
+    /// The reply's data says whether it may have, since the checkpoint.
+    IsStale,
     /// A request about variables.
     Chore {
         chore: Cow<'a, serde_json::Value>,
@@ -66,6 +76,11 @@ pub(crate) enum Op<'a> {
         folder: PathBuf,
         marker: String,
         cwd: Option<PathBuf>,
+        env: BTreeMap<String, String>,
+        private: bool,
+        #[serde(skip_deserializing)]
+        sandbox: Option<Narrowing>,
+        helper: Option<String>,
     },
 }
 
@@ -101,7 +116,25 @@ pub(crate) struct Ready {
     /// The driver listens on the control pipe.
     #[serde(default)]
     pub(crate) control: bool,
-    /// How many threads a standby did not bring along.
     #[serde(default)]
-    pub(crate) lost_threads: u32,
+    pub(crate) copy: CopyReport,
+}
+
+/// How a standby or a fork differs from the process that it is a copy of.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct CopyReport {
+    pub(crate) has_threads: bool,
+    pub(crate) lost_threads: Vec<Skipped>,
+    notes: Vec<String>,
+}
+
+impl CopyReport {
+    /// Within bounds, since they hold names that a cell chose.
+    pub(crate) fn take_notes(&mut self) -> Vec<String> {
+        let mut notes = std::mem::take(&mut self.notes);
+        notes.truncate(MAX_NOTES);
+        notes.iter_mut().for_each(|note| shorten(note, MAX_NOTE_BYTES));
+        notes
+    }
 }

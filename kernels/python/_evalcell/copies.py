@@ -1,0 +1,146 @@
+"""What a standby and a fork have in common: how the process is copied, and what the copy does first."""
+
+from __future__ import annotations
+
+import os
+import sys
+from os import _exit, close, fork, getpid, pipe, read, waitpid, write
+
+from . import streams, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+# How many names a note lists.
+MAX_NAMES = 8
+
+# The native helper as hexadecimal text, from when the host sends it until it is needed.
+helper_code = ""
+# Why the helper can't be used. It is empty once that is loaded.
+helper_fault = "there is no native helper for this system"
+
+
+def offer_helper(code: str | None) -> None:
+    global helper_code
+    if code and helper_fault:
+        helper_code = code
+
+
+def has_helper() -> bool:
+    global helper_code, helper_fault
+    if helper_code:
+        code, helper_code = bytes.fromhex(helper_code), ""
+        try:
+            from . import native
+
+            native.load(code)
+            helper_fault = ""
+        except Exception as error:
+            helper_fault = f"the native helper did not load: {error}"
+    return not helper_fault
+
+
+def has_threads() -> bool:
+    """Native ones count. The folder has a link for each thread, and two of its own."""
+    return os.stat("/proc/self/task").st_nlink > 3
+
+
+def activity() -> object:
+    """It stays equal from just before a copy for as long as nothing but requests can have changed memory."""
+    from _signal import NSIG, SIGINT, getsignal  # type: ignore[import-not-found]
+
+    if any(callable(getsignal(number)) for number in range(1, NSIG) if number != SIGINT):
+        return object()
+    if helper_fault:
+        return object() if has_threads() else None
+    from . import native
+
+    return native.activity()
+
+
+def listed(names: Iterable[str]) -> str:
+    unique = list(dict.fromkeys(names))
+    more = f" and {len(unique) - MAX_NAMES} more" if len(unique) > MAX_NAMES else ""
+    return ", ".join(unique[:MAX_NAMES]) + more
+
+
+def begin(pipes: wire.Wire, lost: dict[str, str], notes: list[str], has_own_threads: bool) -> None:
+    """Has a copy serve the wire. `lost` has the name of each thread that it lacks, with the reason."""
+    if lost:
+        # One of them may have held a stream's lock.
+        streams.renew()
+    from . import plain
+
+    report = {
+        "lost_threads": [{"name": name, "reason": reason} for name, reason in lost.items()],
+        "has_threads": has_own_threads,
+        "notes": notes,
+    }
+    pipes.greet(plain.dumps(report, 1 << 62))
+
+
+def fork_twice(pipes: wire.Wire, settle: Callable[[], object], announce: Callable[[int], None]) -> bool:
+    """The way without the helper. It forks a child of the keeper, since one of the worker would make a
+    cell's `os.wait()` hang. True in that child, which has run `settle`. The worker calls `announce` with its id.
+    """
+    # `random` seeds itself anew in a fork.
+    generator = getattr(sys.modules.get("random"), "_inst", None)
+    seed = generator and generator.getstate()
+    reader, writer = pipe()
+    try:
+        try:
+            if (middle := quiet_fork()) == 0:
+                become_orphan(writer, settle)
+                if generator:
+                    generator.setstate(seed)
+                forget_threads(pipes)
+                return True
+        finally:
+            close(writer)
+        said = read(reader, 4096)
+    finally:
+        close(reader)
+    try:
+        if not said.isdigit():
+            raise OSError(said.decode(errors="replace") or "fork failed")
+        announce(int(said))
+    finally:
+        try:
+            # Only now, since a large process is slow to exit.
+            waitpid(middle, 0)
+        except ChildProcessError:
+            pass  # The user ignores SIGCHLD.
+    return False
+
+
+def become_orphan(writer: int, settle: Callable[[], object]) -> None:
+    is_settled = False
+    try:
+        if quiet_fork() == 0:
+            settle()
+            write(writer, b"%d" % getpid())
+            is_settled = True
+    except OSError as error:
+        write(writer, str(error).encode(errors="replace"))
+    finally:
+        if not is_settled:
+            _exit(0)
+
+
+def quiet_fork() -> int:
+    """Python warns of a fork with threads. The copy's notes say what matters of that."""
+    filters = getattr(sys.modules.get("warnings"), "filters", [])
+    ignore = ("ignore", None, DeprecationWarning, None, 0)
+    filters.insert(0, ignore)
+    try:
+        return fork()
+    finally:
+        filters.remove(ignore)
+
+
+def forget_threads(pipes: wire.Wire) -> None:
+    """Drops the driver's locks, which threads that are gone may have held."""
+    pipes.reset()
+    if calls := vars(sys.modules["_evalcell"]).get("calls"):
+        calls.after_fork()

@@ -1,0 +1,293 @@
+"""Plans descriptors for a copy of the process that has no open file in common with the original.
+
+Two processes that shared one would move each other's position, take each other's events and data, and
+keep each other's ports and locks. The native helper follows the plan, or else `Plan.apply` does.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from stat import S_ISCHR, S_ISDIR, S_ISREG, S_ISSOCK
+
+from . import imports, libc, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+KEEP, REOPEN, REPLACE, CLOSE, STREAM = range(5)
+OPEN_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_SYNC | os.O_DIRECT | os.O_PATH
+EPOLL_CTL_ADD, EFD_SEMAPHORE = 1, 1
+MAX_COPIED_BYTES = 64 << 20
+
+
+class Descriptor:
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.status = os.fstat(number)
+        self.identity = (self.status.st_dev, self.status.st_ino)
+        self.path = os.readlink(f"/proc/self/fd/{number}")
+        with open(f"/proc/self/fdinfo/{number}", "rb") as file:
+            self.rows = [line.split() for line in file.read().splitlines() if line]
+        self.flags = int(self.field(b"flags:"), 8) & OPEN_FLAGS
+        self.is_written = S_ISREG(self.status.st_mode) and self.flags & os.O_ACCMODE != os.O_RDONLY
+
+    def field(self, name: bytes) -> bytes:
+        return next((row[1] for row in self.rows if row[0] == name), b"0")
+
+    def is_write_locked(self) -> bool:
+        return any(row[0] == b"lock:" and b"WRITE" in row for row in self.rows)
+
+
+def open_descriptors() -> list[Descriptor]:
+    found = []
+    for name in os.listdir("/proc/self/fd"):
+        try:
+            found.append(Descriptor(int(name)))
+        except OSError:
+            continue  # It was the listing's own, or a thread has closed it.
+    return found
+
+
+class Plan:
+    """Made in the original. It holds the copy's new objects until the `with` block ends.
+
+    A fork gives `may_write`, which is asked of each file that is open for writing. A standby has no such limits.
+    """
+
+    def __init__(self, pipes: wire.Wire, may_write: Callable[[str], bool] | None = None) -> None:
+        self.pipes, self.may_write = pipes, may_write
+        # An action and its value for each descriptor, and what to add to the new epoll objects.
+        self.changes: dict[int, tuple[int, int]] = {}
+        self.watches: list[tuple[int, int, bytes]] = []
+        # The names of what the copy won't have, of its files, and of those that it can no longer write.
+        self.cut: dict[int, str] = {}
+        self.paths: dict[int, str] = {}
+        self.read_only: list[str] = []
+
+    def __enter__(self) -> Plan:
+        self.found = {each.number: each for each in open_descriptors()}
+        try:
+            self.plan_streams()
+            for step in (self.plan_files, self.plan_pipes, self.plan_sockets, self.plan_events, self.plan_epolls):
+                step([each for each in self.found.values() if each.number not in self.changes])
+        except BaseException:
+            self.__exit__()
+            raise
+        for number in self.found.keys() - self.changes.keys():
+            self.cut.setdefault(number, self.found[number].path)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number in self.give_up_held():
+            os.close(number)
+
+    def give_up_held(self) -> list[int]:
+        held = [number for number, (action, _) in self.changes.items() if action == CLOSE]
+        for number in held:
+            del self.changes[number]
+        return held
+
+    def streams(self) -> dict[int, int]:
+        """The descriptors that lead to the host, each with the number of its standard stream."""
+        return {number: value for number, (action, value) in self.changes.items() if action == STREAM}
+
+    def hold(self, number: int) -> int:
+        """Takes charge of a descriptor that only the making of the copy needs."""
+        self.changes[number] = (CLOSE, 0)
+        return number
+
+    def replace(self, old: list[Descriptor], new: int) -> None:
+        os.set_blocking(new, not old[0].flags & os.O_NONBLOCK)
+        for each in old:
+            self.changes.setdefault(each.number, (REPLACE, new))
+
+    def plan_streams(self) -> None:
+        own = (self.pipes.stdin, self.pipes.stdout, self.pipes.stderr)
+        streams = {self.found[number].identity: stream for stream, number in enumerate(own)}
+        for each in self.found.values():
+            if each.number in (1, 2):
+                self.changes[each.number] = (STREAM, each.number)
+            elif each.identity in streams:
+                self.changes[each.number] = (STREAM, streams[each.identity])
+
+    def plan_files(self, descriptors: list[Descriptor]) -> None:
+        # The original is in the middle of changing these, as with a database and the journal beside it.
+        locked = tuple(each.path for each in descriptors if each.is_write_locked())
+        copies: dict[tuple[int, int], int] = {}
+        for each in descriptors:
+            mode, flags = each.status.st_mode, each.flags
+            if S_ISCHR(mode) or flags & os.O_PATH or each.path.endswith(("[signalfd]", "[pidfd]")):
+                self.changes[each.number] = (KEEP, 0)
+            elif S_ISDIR(mode) or S_ISREG(mode) and each.path.startswith("/"):
+                self.paths[each.number] = each.path
+                if self.may_write and each.is_written:
+                    has_name = each.status.st_nlink > 0
+                    if not has_name and each.status.st_size <= MAX_COPIED_BYTES:
+                        self.copy_file(each, copies)
+                        continue
+                    if not has_name or each.path.startswith(locked) or not self.may_write(each.path):
+                        flags &= ~os.O_ACCMODE
+                        self.read_only.append(each.path)
+                self.changes[each.number] = (REOPEN, flags)
+
+    def copy_file(self, old: Descriptor, copies: dict[tuple[int, int], int]) -> None:
+        """A file with no name is as private as memory."""
+        if old.identity not in copies:
+            copies[old.identity] = self.hold(libc.memory_file())
+            os.sendfile(copies[old.identity], old.number, 0, MAX_COPIED_BYTES)
+        new = self.hold(os.open(f"/proc/self/fd/{copies[old.identity]}", old.flags & ~os.O_DIRECT))
+        os.lseek(new, int(old.field(b"pos:")), os.SEEK_SET)
+        self.replace([old], new)
+
+    def plan_pipes(self, descriptors: list[Descriptor]) -> None:
+        """One with both ends here is made anew, with its contents."""
+        for ends in grouped(descriptors, lambda each: each.path.startswith("pipe:") and each.path):
+            readers = [each for each in ends if each.flags & os.O_ACCMODE == os.O_RDONLY]
+            writers = [each for each in ends if each not in readers]
+            if readers and writers:
+                reader, writer = map(self.hold, os.pipe())
+                libc.function("tee")(readers[0].number, writer, 1 << 20, libc.SPLICE_F_NONBLOCK)
+                self.replace(readers, reader)
+                self.replace(writers, writer)
+
+    def plan_sockets(self, descriptors: list[Descriptor]) -> None:
+        """A pair with both ends here is made anew, with its contents."""
+        sockets = grouped(descriptors, lambda each: S_ISSOCK(each.status.st_mode) and each.identity)
+        if not sockets:
+            return
+        with imports.Standard():
+            import socket
+        # For each end of a pair, by its inode: its descriptors, its type, and what it has yet to read.
+        ends: dict[int, tuple[list[Descriptor], int, bytes]] = {}
+        for same in sockets:
+            try:
+                # With this flag, making the object changes nothing.
+                probe = socket.socket(-1, socket.SOCK_STREAM | socket.SOCK_NONBLOCK, -1, same[0].number)
+            except OSError:
+                continue
+            try:
+                address = probe.getsockname()
+                name = f"{address[0]}:{address[1]}" if isinstance(address, tuple) else str(address)
+                self.cut.update((each.number, f"socket {name}".strip()) for each in same)
+                if address == "" and probe.getpeername() == "":
+                    kind = probe.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE)
+                    ends[same[0].status.st_ino] = (same, kind, b"")
+                    ends[same[0].status.st_ino] = (same, kind, probe.recv(65536, socket.MSG_PEEK | socket.MSG_DONTWAIT))
+            except OSError:
+                continue  # It has no peer, or nothing to read.
+            finally:
+                probe.detach()
+        # Only netlink would name an end's peer, and a sandbox has none. But the two are numbered in a row.
+        for inode in sorted(ends):
+            if inode in ends and inode + 1 in ends:
+                old = (ends.pop(inode), ends.pop(inode + 1))
+                new = [self.hold(end.detach()) for end in socket.socketpair(socket.AF_UNIX, old[0][1])]
+                for (same, _, unread), own, peer in zip(old, new, reversed(new)):
+                    if unread:
+                        os.write(peer, unread)
+                    self.replace(same, own)
+                    for each in same:
+                        del self.cut[each.number]
+
+    def plan_events(self, descriptors: list[Descriptor]) -> None:
+        for same in grouped(
+            descriptors, lambda each: each.path.endswith("[eventfd]") and (each.field(b"eventfd-id:"),)
+        ):
+            flags = os.O_CLOEXEC | (EFD_SEMAPHORE if int(same[0].field(b"eventfd-semaphore:")) else 0)
+            new = self.hold(libc.descriptor("eventfd", 0, flags))
+            os.write(new, int(same[0].field(b"eventfd-count:"), 16).to_bytes(8, sys.byteorder))
+            self.replace(same, new)
+
+    def plan_epolls(self, descriptors: list[Descriptor]) -> None:
+        epolls = [each for each in descriptors if each.path.endswith("[eventpoll]")]
+        originals = []
+        for each in epolls:
+            if each.number not in self.changes:
+                originals.append(each)
+                self.replace(duplicates(each, epolls), self.hold(libc.descriptor("epoll_create1", os.O_CLOEXEC)))
+        for each in originals:
+            # Each such row begins `tfd: 5 events: 19 data: 7f0c00000005`.
+            for row in each.rows:
+                if row[0] == b"tfd:" and int(row[1]) in self.changes:
+                    self.watches.append((each.number, int(row[1]), epoll_event(int(row[3], 16), int(row[5], 16))))
+
+    def apply(self) -> None:
+        """In a copy that has one thread, while the original waits."""
+        for number, (action, value) in self.changes.items():
+            try:
+                if action == REOPEN:
+                    reopen(number, value)
+                elif action == REPLACE:
+                    os.dup2(value, number, os.get_inheritable(number))
+            except OSError:
+                self.cut[number] = self.paths.pop(number, "a descriptor")
+        for number in self.cut:
+            cut(number, self.found[number].path.startswith(("socket:", "pipe:")))
+        for epoll, number, event in self.watches:
+            libc.function("epoll_ctl")(epoll, EPOLL_CTL_ADD, number, event)
+
+    def catch_up(self) -> list[str]:
+        """In a standby that takes over: names the files that have changed, and moves writers past the new end."""
+        changed = []
+        for number, path in self.paths.items():
+            old, new = self.found[number], os.fstat(number)
+            if S_ISREG(new.st_mode) and (new.st_mtime_ns, new.st_size) != (old.status.st_mtime_ns, old.status.st_size):
+                changed.append(path)
+                if old.is_written and os.lseek(number, 0, os.SEEK_CUR) == old.status.st_size:
+                    os.lseek(number, 0, os.SEEK_END)
+        return changed
+
+
+def grouped(descriptors: list[Descriptor], key: Callable[[Descriptor], object]) -> list[list[Descriptor]]:
+    """Those with a true key, by that key."""
+    groups: dict[object, list[Descriptor]] = {}
+    for each in descriptors:
+        if name := key(each):
+            groups.setdefault(name, []).append(each)
+    return list(groups.values())
+
+
+def duplicates(epoll: Descriptor, epolls: list[Descriptor]) -> list[Descriptor]:
+    """Epoll objects have no id. But duplicates share their flags, and this one means nothing to them."""
+    others = [each for each in epolls if each.flags == epoll.flags]
+    blocks = os.get_blocking(epoll.number)
+    os.set_blocking(epoll.number, not blocks)
+    try:
+        return [each for each in others if os.get_blocking(each.number) != blocks]
+    finally:
+        os.set_blocking(epoll.number, blocks)
+
+
+def epoll_event(events: int, data: int) -> bytes:
+    padding = bytes(0 if os.uname().machine == "x86_64" else 4)
+    return events.to_bytes(4, sys.byteorder) + padding + data.to_bytes(8, sys.byteorder)
+
+
+def move(source: int, number: int) -> None:
+    try:
+        os.dup2(source, number, os.get_inheritable(number))
+    finally:
+        os.close(source)
+
+
+def reopen(number: int, flags: int) -> None:
+    position = os.lseek(number, 0, os.SEEK_CUR)
+    move(os.open(f"/proc/self/fd/{number}", flags), number)
+    os.lseek(number, position, os.SEEK_SET)
+
+
+def cut(number: int, is_channel: bool) -> None:
+    """As the helper's `cut`."""
+    try:
+        if is_channel:
+            from _socket import socketpair
+
+            end, peer = socketpair()
+            peer.close()
+            move(end.detach(), number)
+        else:
+            move(os.open("/", os.O_PATH), number)
+    except OSError:
+        return  # A fork handler has closed it.

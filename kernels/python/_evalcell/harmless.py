@@ -1,0 +1,97 @@
+"""Tells which busy threads may run on in a fork: those that can reach nothing outside the process.
+
+Any other would write its parent's files, or call its servers, a second time. In doubt, a thread is not harmless.
+"""
+
+from __future__ import annotations
+
+import builtins
+import gc
+import sys
+
+from . import cells, imports, threads
+
+with imports.Standard():
+    from opcode import opmap
+    from types import CodeType, FrameType, FunctionType, ModuleType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+MAX_OBJECTS = 20_000
+# Packages whose functions and classes only compute and wait.
+INERT = {
+    *("builtins", "collections", "concurrent", "contextvars", "datetime", "decimal", "functools", "hashlib"),
+    *("heapq", "itertools", "math", "operator", "queue", "random", "thread", "threading", "time", "weakref"),
+}
+# Built-ins and attributes that can lead anywhere.
+DOORS = {"open", "eval", "exec", "getattr", "globals", "vars", "__import__", "__globals__", "__builtins__"}
+# Every `Thread` has these, for its last words.
+THREADS_OWN = {"_stderr", "_invoke_excepthook"}
+
+
+class HarmError(Exception):
+    pass
+
+
+def is_harmless(top: FrameType) -> bool:
+    pending: list[object] = list(threads.stack(top))
+    # It holds the objects, so that no id is used twice.
+    seen: dict[int, object] = {}
+    try:
+        while pending:
+            value = pending.pop()
+            if type(value) not in (int, float, str, bytes) and id(value) not in seen:
+                seen[id(value)] = value
+                pending += reached_from(value)
+            if len(seen) > MAX_OBJECTS:
+                return False
+    except Exception:
+        # Also a container that changed meanwhile.
+        return False
+    return True
+
+
+def check_package(module: object) -> None:
+    if str(module).partition(".")[0].lstrip("_") not in INERT:
+        raise HarmError
+
+
+def reached_from(value: object) -> Iterable[object]:
+    kind = type(value)
+    if isinstance(value, FrameType):
+        return [*value.f_locals.values(), *used_by(value.f_code, value.f_globals)]
+    if isinstance(value, FunctionType):
+        held = [value.__closure__, value.__defaults__, value.__kwdefaults__]
+        return [*held, *used_by(value.__code__, value.__globals__)]
+    if isinstance(value, ModuleType):
+        check_package(value.__name__)
+        return []
+    if isinstance(value, type):
+        if value.__module__ == "__main__":
+            return [*value.__bases__, *vars(value).values()]
+        check_package(value.__module__)
+        return []
+    if kind is type(len):
+        if getattr(value, "__name__", "") in DOORS:
+            raise HarmError
+        return [getattr(value, "__self__", None)]
+    if isinstance(value, getattr(sys.modules.get("threading"), "Thread", ())):
+        return [kind, *(item for name, item in vars(value).items() if name not in THREADS_OWN)]
+    return [kind, *gc.get_referents(value)]
+
+
+def used_by(code: CodeType, scope: dict[str, object]) -> Iterable[object]:
+    """The globals that a cell's code names."""
+    if scope is not cells.namespace:
+        check_package(scope.get("__name__"))
+        return
+    if DOORS.intersection(code.co_names) or opmap["IMPORT_NAME"] in code.co_code[::2]:
+        raise HarmError
+    # A fork prints to its own streams.
+    for name in set(code.co_names) - {"print"}:
+        yield scope.get(name, vars(builtins).get(name))
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from used_by(inner, scope)

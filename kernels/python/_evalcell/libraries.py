@@ -1,0 +1,71 @@
+"""Mends libraries that remember the process id, or child processes, in a copy of the process.
+
+Each step reads private attributes of a module that the user has loaded. One that fails costs only itself.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+SIGKILL = 9
+
+
+def mend(name: str, step: Callable[[Any], object]) -> None:
+    if module := sys.modules.get(name):
+        try:
+            step(module)
+        except Exception:
+            return
+
+
+def after_rollback(has_lost_threads: bool) -> None:
+    mend("multiprocessing.util", adopt_finalizers)
+    after_copy(has_lost_threads)
+
+
+def after_fork(has_lost_threads: bool) -> None:
+    # The parent will remove this folder.
+    mend("multiprocessing.process", lambda process: process.current_process()._config.pop("tempdir", None))
+    after_copy(has_lost_threads)
+
+
+def after_copy(has_lost_threads: bool) -> None:
+    mend("multiprocessing.process", forget_children)
+    # joblib would hand its next jobs to workers that are gone.
+    for package in ("joblib.externals.loky", "loky"):
+        mend(f"{package}.reusable_executor", lambda module: setattr(module, "_executor", None))
+    if has_lost_threads:
+        mend("logging", renew_locks)
+
+
+def adopt_finalizers(util: Any) -> None:
+    """They run only in the process that made them, and a pool's `terminate` is one."""
+    for finalizer in list(util._finalizer_registry.values()):
+        finalizer._pid = os.getpid()
+
+
+def forget_children(process: Any) -> None:
+    """Otherwise they would seem to run for ever, and their ids would be signalled at the exit."""
+    for child in list(process._children):
+        child._parent_pid = os.getpid()
+        if child._popen.returncode is None:
+            child._popen.returncode = -SIGKILL
+
+
+def renew_locks(logging: Any) -> None:
+    for handler in list(logging._at_fork_reinit_lock_weakset):
+        handler.createLock()
+    logging._lock = type(logging._lock)()
+
+
+def make_private() -> None:
+    """The fork has a new `TMPDIR`, and must not draw its siblings' random numbers."""
+    mend("tempfile", lambda tempfile: setattr(tempfile, "tempdir", None))
+    mend("random", lambda random: random.seed())
+    mend("numpy.random", lambda random: random.seed())

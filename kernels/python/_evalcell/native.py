@@ -1,0 +1,161 @@
+"""Loads and calls the native helper, which copies the process with its threads. See `../native/README.md`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from _thread import allocate_lock
+
+from . import imports, libc
+
+with imports.Standard():
+    import ctypes
+    from ctypes import POINTER, Structure, c_char, c_char_p, c_int, c_long, c_ulong, py_object
+    from functools import partial
+    from operator import methodcaller
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+    from .descriptors import Plan
+
+# What became of a thread, and of a descriptor.
+NO_THREAD, REVIVED, STOPPED, MISSED = range(4)
+ABSENT, INTACT, CHANGED, CUT = range(4)
+ORDERS_BYTES = 32 << 10
+
+library: ctypes.PyDLL
+
+
+class ThreadReport(Structure):
+    _fields_ = [("ident", c_ulong), ("old_tid", c_int), ("tid", c_int), ("fate", c_int), ("name", c_char * 16)]
+
+
+class DescriptorReport(Structure):
+    _fields_ = [("path", c_char_p), ("flags", c_int), ("fate", c_int)]
+
+
+class Change(Structure):
+    _fields_ = [("fd", c_int), ("action", c_int), ("value", c_int)]
+
+
+class Watch(Structure):
+    _fields_ = [("epoll", c_int), ("fd", c_int), ("event", c_char_p)]
+
+
+class ForkRequest(Structure):
+    _fields_ = [
+        ("changes", POINTER(Change)),
+        ("watches", POINTER(Watch)),
+        ("change_count", c_int),
+        ("watch_count", c_int),
+        ("harmless", POINTER(c_ulong)),
+        ("harmless_count", c_int),
+        ("has_cut_descriptors", c_int),
+        ("orders", c_int),
+        ("wire", c_int),
+        ("rules", c_int),
+        ("has_python_threads", c_int),
+    ]
+
+
+class Stop(BaseException):
+    """Raised in a thread to stop it. Making one never ends, so none of the thread's `finally` blocks runs."""
+
+    def __init__(self) -> None:
+        never = allocate_lock()
+        never.acquire()
+        never.acquire()
+
+
+def load(code: bytes) -> None:
+    """Loads it from memory, since a sandbox or a mount may forbid running a file. Raises `OSError`."""
+    global library
+    file = libc.memory_file()
+    try:
+        os.write(file, code)
+        # The loader remembers a library by its path, so this must be one that no user would give.
+        library = ctypes.PyDLL(f"/proc/self/fd/./././{file}")
+    finally:
+        os.close(file)
+    for function in (library.evalcell_prepare, library.evalcell_checkpoint, library.evalcell_fork):
+        function.restype = c_long
+    library.evalcell_activity.restype = c_long
+    library.evalcell_thread.restype = POINTER(ThreadReport)
+    library.evalcell_descriptor.restype = POINTER(DescriptorReport)
+    checked(library.evalcell_prepare(ctypes.pythonapi.PyThreadState_SetAsyncExc, py_object(Stop)))
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        raise OSError(-result, os.strerror(-result))
+    return result
+
+
+def activity() -> int:
+    """While it stays the same after a copy, no other thread has run."""
+    return int(library.evalcell_activity())
+
+
+def checkpoint(wire: int, announcement: bytes) -> int:
+    """Gives the standby's id, and in the standby 0 once it takes over."""
+    return copy(partial(library.evalcell_checkpoint, wire, announcement))
+
+
+def fork(plan: Plan, harmless: list[int], **fields: int) -> int:
+    """Gives the id of the new keeper, and in the new worker 0 once it has its orders."""
+    changes = [Change(fd, *change) for fd, change in plan.changes.items()]
+    request = ForkRequest(
+        changes=(Change * len(changes))(*changes),
+        watches=(Watch * len(plan.watches))(*(Watch(*watch) for watch in plan.watches)),
+        change_count=len(changes),
+        watch_count=len(plan.watches),
+        harmless=(c_ulong * len(harmless))(*harmless),
+        harmless_count=len(harmless),
+        has_cut_descriptors=bool(plan.cut),
+        **fields,
+    )
+    return copy(partial(library.evalcell_fork, ctypes.byref(request)))
+
+
+def copy(make: Callable[[], int]) -> int:
+    # The first true result ends the steps, so only the copy goes past `make`. No Python instruction
+    # runs between them, so no other thread can get the GIL before they are done.
+    steps = [make, *loop_repairs()]
+    return checked(next(filter(None, map(methodcaller("__call__"), steps)), 0))
+
+
+def loop_repairs() -> Iterator[Callable[[], Any]]:
+    """Up to Python 3.11, asyncio takes a thread's running loop to be gone once the process id changes."""
+    asyncio: Any = sys.modules.get("asyncio")
+    if sys.version_info >= (3, 12) or not hasattr(asyncio, "BaseEventLoop"):
+        return
+    from . import threads
+
+    for top in threads.frames().values():
+        for frame in threads.stack(top):
+            if frame.f_code is asyncio.BaseEventLoop.run_forever.__code__:
+                loop = frame.f_locals["self"]
+                yield partial(loop._ready.appendleft, asyncio.Handle(asyncio._set_running_loop, (loop,), loop))
+
+
+def orders() -> bytes:
+    return (c_char * ORDERS_BYTES).in_dll(library, "evalcell_orders").raw
+
+
+def reports(function: Callable[[int], Any]) -> Iterator[tuple[int, Any]]:
+    index = 0
+    while report := function(index):
+        if report.contents.fate:
+            yield index, report.contents
+        index += 1
+
+
+def thread_reports() -> list[ThreadReport]:
+    return [report for _, report in reports(library.evalcell_thread)]
+
+
+def descriptor_reports() -> dict[int, DescriptorReport]:
+    return dict(reports(library.evalcell_descriptor))

@@ -1,0 +1,229 @@
+// Records the descriptors, and in a copy repairs or replaces them before any thread can use one.
+
+#include "helper.h"
+
+#include <limits.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define MAX_DESCRIPTORS 65536
+#define OPEN_FLAGS (O_ACCMODE | O_APPEND | O_NONBLOCK | O_SYNC | O_DIRECT | O_PATH)
+
+enum fate { ABSENT, INTACT, CHANGED, CUT };
+
+// What became of a descriptor in a copy.
+struct report {
+  // Null if it has none.
+  const char *path;
+  int flags;
+  int fate;
+};
+
+struct descriptor {
+  struct report report;
+  bool closes_at_exec;
+  bool is_planned;
+  long mark;
+  long offset;
+  struct stat file;
+};
+
+// By number. Pages that are never touched cost nothing.
+static struct descriptor table[MAX_DESCRIPTORS];
+static int table_end;
+static char paths[4 << 20];
+static char *paths_end;
+
+static const char *record_path(int fd) {
+  char link[64];
+  if (paths + sizeof paths - paths_end <= PATH_MAX) return NULL;
+  fill(link, "/proc/self/fd/%", fd, 0);
+  char *path = paths_end;
+  long length = SYS(readlinkat, AT_FDCWD, link, path, PATH_MAX);
+  if (length <= 0) return NULL;
+  path[length] = 0;
+  paths_end += length + 1;
+  return path;
+}
+
+static bool is_channel(const struct descriptor *record) {
+  return S_ISSOCK(record->file.st_mode) || S_ISFIFO(record->file.st_mode);
+}
+
+static long record(int fd, int reader) {
+  if (fd == reader) return 0;
+  if (fd >= MAX_DESCRIPTORS) return -EMFILE;
+  struct descriptor *record = &table[fd];
+  if (SYS(fstat, fd, &record->file) < 0) return 0;
+  if (fd >= table_end) table_end = fd + 1;
+  record->report = (struct report){record_path(fd), (int)SYS(fcntl, fd, F_GETFL) & OPEN_FLAGS, INTACT};
+  record->closes_at_exec = SYS(fcntl, fd, F_GETFD) & FD_CLOEXEC;
+  record->is_planned = false;
+  record->offset = is_channel(record) ? -1 : SYS(lseek, fd, 0, SEEK_CUR);
+  // Inode numbers are reused, and all epoll and eventfd objects share one. So the open file itself gets
+  // a mark that a later one lacks: its signal is named, though as the one that it would send anyway.
+  record->mark = SYS(fcntl, fd, F_GETSIG);
+  if (record->mark == 0 && SYS(fcntl, fd, F_SETSIG, SIGIO) == 0) record->mark = SIGIO;
+  return 0;
+}
+
+long record_descriptors(void) {
+  for (int fd = 0; fd < table_end; fd++) table[fd].report.fate = ABSENT;
+  table_end = 0;
+  paths_end = paths;
+  return each_number("/proc/self/fd", record);
+}
+
+// For the helper's own, and those that it closes.
+void forget_descriptor(int fd) { table[fd].report.fate = ABSENT; }
+
+// Puts `source` in the place of `fd`.
+static void copy_to(long source, int fd) {
+  if (source == fd) {
+    SYS(fcntl, fd, F_SETFD, table[fd].closes_at_exec ? FD_CLOEXEC : 0);
+  } else {
+    SYS(dup3, source, fd, table[fd].closes_at_exec ? O_CLOEXEC : 0);
+  }
+}
+
+static void move_to(long source, int fd) {
+  copy_to(source, fd);
+  if (source != fd) SYS(close, source);
+}
+
+// The number must stay taken, or its owner would use the next file that gets it. A socket or pipe
+// looks as if its peer had closed it, which libraries recover from. Any use of another is an error.
+static void cut(int fd) {
+  int pair[2] = {0};
+  if (is_channel(&table[fd]) && SYS(socketpair, AF_UNIX, SOCK_STREAM, 0, pair) == 0) {
+    SYS(close, pair[1]);
+    move_to(pair[0], fd);
+  } else {
+    move_to(SYS(openat, AT_FDCWD, "/", O_PATH), fd);
+  }
+  table[fd].report.fate = CUT;
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b) {
+  return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+// Opens `path` in the place of `fd`, at the recorded offset, if it is the recorded file.
+static bool reopen(int fd, const char *path, int flags) {
+  struct descriptor *record = &table[fd];
+  struct stat file = {0};
+  if (!path || SYS(newfstatat, AT_FDCWD, path, &file, 0) < 0 || !is_same_file(&file, &record->file)) return false;
+  long opened = SYS(openat, AT_FDCWD, path, flags | O_NONBLOCK | O_NOCTTY);
+  if (opened < 0) return false;
+  SYS(fcntl, opened, F_SETFL, flags);
+  if (record->offset > 0) SYS(lseek, opened, record->offset, SEEK_SET);
+  move_to(opened, fd);
+  return true;
+}
+
+static void restore(int fd) {
+  struct descriptor *record = &table[fd];
+  const struct stat *then = &record->file;
+  struct stat now = {0};
+  bool is_open = SYS(fstat, fd, &now) == 0 && is_same_file(&now, then) && SYS(fcntl, fd, F_GETSIG) == record->mark;
+  if (!is_open) {
+    // The keeper has the pipes to the host too, under the same numbers.
+    char keepers[64];
+    fill(keepers, "/proc/%/fd/%", SYS(getppid), fd);
+    if (!reopen(fd, is_channel(record) ? keepers : record->report.path, record->report.flags)) {
+      cut(fd);
+      return;
+    }
+    SYS(fstat, fd, &now);
+  }
+  bool has_new_time = now.st_mtim.tv_sec != then->st_mtim.tv_sec || now.st_mtim.tv_nsec != then->st_mtim.tv_nsec;
+  bool is_changed = S_ISREG(now.st_mode) && (has_new_time || now.st_size != then->st_size || now.st_nlink < then->st_nlink);
+  if (is_changed) record->report.fate = CHANGED;
+  // A reader goes back with its buffer. A writer must not write over what the failed cell wrote.
+  bool has_written = is_changed && (record->report.flags & O_ACCMODE) != O_RDONLY;
+  if (record->offset >= 0 && !has_written) SYS(lseek, fd, record->offset, SEEK_SET);
+  if (is_channel(record)) SYS(fcntl, fd, F_SETFL, (SYS(fcntl, fd, F_GETFL) & ~O_NONBLOCK) | record->report.flags);
+  copy_to(fd, fd);
+}
+
+static void close_from(int first) {
+  const long close_range = 436;  // Old headers lack it. It has this number on every processor.
+  if (system_call(close_range, first, UINT_MAX, 0, 0, 0, 0) == 0) return;
+  struct rlimit limit = {0};
+  SYS(prlimit64, 0, RLIMIT_NOFILE, NULL, &limit);
+  for (rlim_t fd = (rlim_t)first; fd < limit.rlim_cur && fd < 1 << 20; fd++) SYS(close, fd);
+}
+
+// A standby shares the table with the worker, so the failed cell has opened and closed descriptors in it.
+void restore_descriptors(void) {
+  close_from(table_end);
+  for (int fd = 0; fd < table_end; fd++) {
+    if (table[fd].report.fate == ABSENT) SYS(close, fd);
+  }
+  for (int fd = 0; fd < table_end; fd++) {
+    if (table[fd].report.fate != ABSENT) restore(fd);
+  }
+}
+
+#define EACH(change, plan) \
+  for (const struct change *change = (plan)->changes; change < (plan)->changes + (plan)->change_count; change++)
+
+// A thread may have closed it since the plan was made.
+static bool is_recorded(int fd) { return fd < table_end && table[fd].report.fate != ABSENT; }
+
+// Leaves a fork with no open file in common with its parent. What the plan does not name is cut.
+void separate_descriptors(const struct plan *plan) {
+  EACH(change, plan) {
+    if (!is_recorded(change->fd)) continue;
+    char link[64];
+    fill(link, "/proc/self/fd/%", change->fd, 0);
+    table[change->fd].is_planned = change->action != REOPEN || reopen(change->fd, link, change->value);
+    if (change->action == REPLACE) copy_to(change->value, change->fd);
+  }
+  for (int fd = 0; fd < table_end; fd++) {
+    if (is_recorded(fd) && !table[fd].is_planned) cut(fd);
+  }
+  EACH(change, plan) {
+    if (change->action != CLOSE || !is_recorded(change->fd)) continue;
+    SYS(close, change->fd);
+    forget_descriptor(change->fd);
+  }
+  for (const struct watch *watch = plan->watches; watch < plan->watches + plan->watch_count; watch++) {
+    SYS(epoll_ctl, watch->epoll, EPOLL_CTL_ADD, watch->fd, watch->event);
+  }
+}
+
+// A keeper that held them would hide their closing from the other end.
+void close_users_descriptors(const struct plan *plan) {
+  for (int fd = 0; fd < table_end; fd++) table[fd].is_planned = false;
+  EACH(change, plan) {
+    if (change->action == STREAM && is_recorded(change->fd)) table[change->fd].is_planned = true;
+  }
+  for (int fd = 0; fd < table_end; fd++) {
+    if (is_recorded(fd) && !table[fd].is_planned) SYS(close, fd);
+  }
+}
+
+// Takes up the fork's three named pipes, in the place of the parent's.
+bool open_streams(const struct plan *plan, const char *folder) {
+  const char *names[] = {"stdin", "stdout", "stderr"};
+  long place = SYS(openat, AT_FDCWD, folder, O_PATH | O_CLOEXEC);
+  for (int stream = 0; stream < 3; stream++) {
+    // Without O_NONBLOCK, a pipe whose host has gone would never open.
+    long end = SYS(openat, place, names[stream], (stream ? O_WRONLY : O_RDONLY) | O_NONBLOCK);
+    if (end < 0) return false;
+    SYS(fcntl, end, F_SETFL, 0);
+    EACH(change, plan) {
+      if (change->action == STREAM && change->value == stream && is_recorded(change->fd)) copy_to(end, change->fd);
+    }
+    SYS(close, end);
+  }
+  SYS(close, place);
+  return true;
+}
+
+// In a copy, what became of each descriptor. It is null past the last.
+EXPORT const struct report *evalcell_descriptor(int fd) { return fd < table_end ? &table[fd].report : NULL; }

@@ -1,0 +1,100 @@
+// What the helper's files share. `README.md` explains the whole. A negative result is an error number.
+#pragma once
+
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stddef.h>
+#include <time.h>
+
+#include "x86_64.h"
+
+// `_evalcell/native.py` calls these, with the GIL held, and has the same structures.
+#define EXPORT __attribute__((visibility("default")))
+
+// SYS(read, fd, buffer, length), with up to six arguments.
+#define SYS(...) SYS_PADDED(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+#define SYS_PADDED(name, a, b, c, d, e, f, ...) \
+  system_call(SYS_##name, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+
+#define NANOSECONDS_PER_MS 1000000
+
+// text.c
+
+// Copies `format` with a number in place of each `%`, and gives the length.
+long fill(char *out, const char *format, long first, long second);
+// Reads a decimal or `0x` number, and moves past it and the character after it.
+long take_number(const char **text);
+// Reads a small file as a string, which is empty on any failure.
+void read_text(const char *path, char *out, long size);
+// Calls `visit` with each number in a folder of /proc, and the descriptor that reads it. It stops at an error.
+long each_number(const char *folder, long (*visit)(int number, int reader));
+
+// waits.c
+
+enum wait_kind { NO_WAIT, ON_LOCK, ON_CLOCK, ON_EPOLL, ON_DESCRIPTOR };
+
+struct wait {
+  enum wait_kind kind;
+  // It ends at a time, or with a child process, though nothing in this process acts.
+  bool ends_by_itself;
+  // Only the kernel knows how much of its time is left.
+  bool is_kept_by_kernel;
+  struct call call;
+};
+
+struct call blocked_call(int tid);
+struct wait interrupted_wait(ucontext_t *context, const struct call *blocked);
+long finish_wait(const struct wait *wait);
+
+// threads.c
+
+// Which threads a copy stops, since they would act a second time outside the process.
+struct selection {
+  // Python threads that may go on though they are busy, by their thread pointers.
+  const unsigned long *harmless;
+  int harmless_count;
+  // The copy lacks some of the sockets and pipes that a thread may be waiting on.
+  int has_cut_descriptors;
+};
+
+long pause_threads(void);
+bool are_all_waiting(void);
+void release_threads(void);
+long copy_process(long flags);
+// With no selection, all of them.
+void revive_threads(const struct selection *selection);
+
+// descriptors.c
+
+enum action { KEEP, REOPEN, REPLACE, CLOSE, STREAM };
+
+// What a fork does with one descriptor. `value` has the flags, the replacement, or the stream's number.
+struct change {
+  int fd;
+  int action;
+  int value;
+};
+
+// An entry for one of a fork's new epoll objects.
+struct watch {
+  int epoll;
+  int fd;
+  const void *event;
+};
+
+struct plan {
+  const struct change *changes;
+  const struct watch *watches;
+  int change_count;
+  int watch_count;
+};
+
+long record_descriptors(void);
+void forget_descriptor(int fd);
+void restore_descriptors(void);
+void separate_descriptors(const struct plan *plan);
+void close_users_descriptors(const struct plan *plan);
+bool open_streams(const struct plan *plan, const char *folder);

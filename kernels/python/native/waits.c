@@ -1,0 +1,95 @@
+// The system calls in which a thread waits, and how to go on with one that a signal has interrupted.
+
+#include "helper.h"
+
+#include <linux/futex.h>
+
+// The call that a thread is blocked in. An interrupted call's number is not in the signal's context.
+struct call blocked_call(int tid) {
+  char path[64];
+  char line[256];
+  fill(path, "/proc/self/task/%/syscall", tid, 0);
+  read_text(path, line, sizeof line);
+  struct call call = {0};
+  // Otherwise it says "running", or -1.
+  if (line[0] < '0' || line[0] > '9') return call;
+  const char *text = line;
+  call.number = take_number(&text);
+  for (int i = 0; i < 6; i++) call.args[i] = take_number(&text);
+  call.stack = take_number(&text);
+  call.next = take_number(&text);
+  return call;
+}
+
+static struct wait wait_of(struct call call) {
+  const long *args = call.args;
+  switch (call.number) {
+    case SYS_futex: {
+      long command = args[1] & FUTEX_CMD_MASK;
+      if (command != FUTEX_WAIT && command != FUTEX_WAIT_BITSET) break;
+      return (struct wait){ON_LOCK, args[3] != 0, args[3] != 0, call};
+    }
+    case SYS_nanosleep:
+      return (struct wait){ON_CLOCK, true, true, call};
+    case SYS_clock_nanosleep:
+      return (struct wait){ON_CLOCK, true, !(args[1] & TIMER_ABSTIME), call};
+#ifdef SYS_poll  // Newer processors lack these four.
+    case SYS_poll:
+      return (struct wait){ON_DESCRIPTOR, (int)args[2] >= 0, true, call};
+    case SYS_pause:
+      return (struct wait){ON_CLOCK, false, false, call};
+    case SYS_select:
+#endif
+    case SYS_pselect6:
+      // The kernel has written the time that is left into the argument, as for `ppoll`.
+      return (struct wait){(int)args[0] ? ON_DESCRIPTOR : ON_CLOCK, args[4] != 0, false, call};
+    case SYS_ppoll:
+      return (struct wait){ON_DESCRIPTOR, args[2] != 0, false, call};
+#ifdef SYS_epoll_wait
+    case SYS_epoll_wait:
+#endif
+    case SYS_epoll_pwait:
+      // Nothing knows the time that is left. Its callers expect EINTR, which even SIGSTOP causes.
+      if ((int)args[3] >= 0) break;
+      return (struct wait){ON_EPOLL, false, false, call};
+    case SYS_read:
+    case SYS_recvfrom:
+    case SYS_recvmsg:
+    case SYS_accept:
+    case SYS_accept4:
+      return (struct wait){ON_DESCRIPTOR, false, false, call};
+    case SYS_wait4:
+    case SYS_waitid:
+      return (struct wait){ON_DESCRIPTOR, true, false, call};
+  }
+  return (struct wait){.kind = NO_WAIT};
+}
+
+static bool is_same_place(const struct call *a, const struct call *b) {
+  return a->next == b->next && a->stack == b->stack && a->args[0] == b->args[0] && a->args[1] == b->args[1];
+}
+
+// The wait that the signal interrupted, if any. `blocked` is from just before the signal.
+struct wait interrupted_wait(ucontext_t *context, const struct call *blocked) {
+  struct call call = context_call(context);
+  if (is_wound_back(context)) {
+    call.next += CALL_BYTES;
+    struct wait wait = wait_of(call);
+    // It may have been about to begin, and then the kernel has kept nothing.
+    wait.is_kept_by_kernel = false;
+    return wait;
+  }
+  if (call.number != -EINTR || !is_same_place(&call, blocked)) return (struct wait){.kind = NO_WAIT};
+  call.number = blocked->number;
+  struct wait wait = wait_of(call);
+  // A copy of this thread can simply wait again, unless that would start a time limit afresh.
+  if (wait.kind != NO_WAIT && !wait.ends_by_itself) wind_back(context, &call);
+  return wait;
+}
+
+// Blocks as the thread would have, and gives the call's result.
+long finish_wait(const struct wait *wait) {
+  const long *args = wait->call.args;
+  if (wait->is_kept_by_kernel) return SYS(restart_syscall);
+  return system_call(wait->call.number, args[0], args[1], args[2], args[3], args[4], args[5]);
+}

@@ -1,0 +1,113 @@
+//! Python's checkpoints: a copy of the worker that waits, and takes over at a signal.
+
+use rustix::process::Signal;
+
+use super::instance::Process;
+use super::wire::Op;
+use crate::kernel::Exit;
+
+/// Empty where there is none. `kernels/python/native/README.md` says what it is for.
+const NATIVE_HELPER: &str = include_str!(concat!(env!("OUT_DIR"), "/native.hex"));
+const MAX_NAMED_THREADS: usize = 8;
+
+/// What the host knows of a kernel's standbys.
+#[derive(Default)]
+pub(super) struct Checkpoints {
+    has_sent_helper: bool,
+    /// The process has threads or signal handlers, which can change its memory between cells.
+    may_go_stale: bool,
+    /// Rollbacks since a cell last began. Only the first can be that cell's doing.
+    pub(super) rollbacks_in_a_row: u32,
+    /// The threads that rollbacks and forks have lost.
+    lost_threads: Vec<String>,
+}
+
+impl Checkpoints {
+    /// The driver keeps it, so it is sent once.
+    pub(super) fn unsent_helper(&mut self) -> Option<String> {
+        let was_sent = std::mem::replace(&mut self.has_sent_helper, true);
+        (!was_sent && !NATIVE_HELPER.is_empty()).then(|| NATIVE_HELPER.into())
+    }
+
+    pub(super) fn remember_lost(&mut self, names: impl IntoIterator<Item = String>) {
+        for name in names {
+            if self.lost_threads.len() < MAX_NAMED_THREADS && !self.lost_threads.contains(&name) {
+                self.lost_threads.push(name);
+            }
+        }
+    }
+
+    pub(super) fn lost_threads(&self) -> &[String] {
+        &self.lost_threads
+    }
+
+    /// For a cell that hung or crashed. A retry would meet the same missing thread.
+    pub(super) fn advice(&self) -> Option<String> {
+        let names = self.lost_threads.join(", ");
+        (!names.is_empty()).then(|| {
+            format!(
+                "An earlier rollback or fork lost threads ({names:.500}), which may be the cause. If so, `reset` the kernel."
+            )
+        })
+    }
+}
+
+impl Process {
+    /// The last standby stays until the new one is there, in case the worker dies meanwhile.
+    pub(super) async fn make_standby(&mut self) -> Result<(), String> {
+        let (old, helper) = (self.family().standby(), self.checkpoints.unsent_helper());
+        self.channel.request(Op::Checkpoint { helper });
+        let reply = self.answer().await.map_err(|exit| format!("the kernel died: {exit}"))?;
+        self.checkpoints.may_go_stale = reply.data == true;
+        let fault = match reply.error {
+            Some(error) => error.message,
+            None if self.family().standby().is_none_or(|new| Some(new) == old) => {
+                "its processes are out of the host's reach".into()
+            }
+            None => return Ok(()),
+        };
+        self.family().replace_standby(None);
+        Err(fault)
+    }
+
+    pub(super) async fn is_standby_stale(&mut self) -> bool {
+        if self.family().standby().is_none() {
+            return true;
+        }
+        if !self.checkpoints.may_go_stale {
+            return false;
+        }
+        self.channel.request(Op::IsStale);
+        !self.answer().await.is_ok_and(|reply| reply.data == false)
+    }
+
+    /// Has the standby take over, and gives notes on what did not come back as it was.
+    pub(super) async fn take_over(&mut self) -> Result<Vec<String>, Exit> {
+        let advice = self.checkpoints.advice();
+        let mut had_children = false;
+        // Threads come back, and so does one that kills the kernel, perhaps before the standby has greeted.
+        let mut has_threads = self.ready.copy.has_threads;
+        loop {
+            self.checkpoints.rollbacks_in_a_row += 1;
+            let signal = match self.checkpoints.rollbacks_in_a_row {
+                2 if has_threads => Signal::USR2,
+                3.. if has_threads => return Err(Exit::new("a thread keeps killing the kernel")),
+                _ => Signal::USR1,
+            };
+            had_children |= self.kill_working().await;
+            self.drain();
+            let worker = self.family().wake_standby(signal).ok_or(Exit::new("the standby is gone"))?;
+            self.expect_worker(worker);
+            if self.handshake().await.is_ok() {
+                break;
+            }
+            has_threads = true;
+        }
+        // Its own standby is from before it mended itself.
+        self.checkpoints.may_go_stale = true;
+        let copy = &mut self.ready.copy;
+        self.checkpoints.remember_lost(copy.lost_threads.drain(..).map(|thread| thread.name));
+        let children = had_children.then(|| "The rollback ended the kernel's child processes.".to_owned());
+        Ok(copy.take_notes().into_iter().chain(children).chain(advice).collect())
+    }
+}
