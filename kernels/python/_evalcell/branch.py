@@ -23,7 +23,7 @@ WHY_STOPPED = "This thread was busy, and might have used the parent's files or s
 # The pipe to the waiting pair, and its keeper's id.
 spare: list[tuple[int, int]] = []
 inheritance: inherited.Inheritance | None = None
-# `copies.activity()` when those two were made.
+# `python_activity()` when those two were made.
 activity: object = None
 
 
@@ -31,7 +31,7 @@ def fork_session(pipes: wire.Wire, request: dict[str, Any]) -> None:
     """Returns in this worker, and in the worker of each new kernel."""
     # A narrower sandbox must be entered before the fork has threads, so a waiting pair is of no use.
     sandbox = request.pop("sandbox")
-    if copies.activity() != activity:
+    if python_activity() != activity:
         dismiss()
     elif sandbox:
         dismiss_spare()
@@ -62,11 +62,14 @@ def is_large() -> bool:
         return int(sizes.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") > LARGE_BYTES
 
 
+def python_activity() -> object:
+    """It stays equal for as long as only requests can have changed the variables."""
+    return copies.activity() if threads.frames() else None
+
+
 def is_at_rest() -> bool:
     """Otherwise a waiting pair would soon be out of date."""
-    return copies.activity() == copies.activity() and all(
-        threads.place(top) in threads.WAITS for top in threads.frames().values()
-    )
+    return all(threads.place(top) in threads.WAITS for top in threads.frames().values())
 
 
 def hand_over(pipes: wire.Wire, request: dict[str, Any]) -> bool:
@@ -128,7 +131,7 @@ def make_pair(pipes: wire.Wire, request: dict[str, Any] | None, sandbox: dict[st
 def prepare() -> inherited.Inheritance:
     """Writes out the buffered files, so that the fork begins with nothing of its parent's to flush."""
     global inheritance, activity
-    now = copies.activity()
+    now = python_activity()
     written = {each.number for each in descriptors.open_descriptors() if each.is_written}
     if inheritance is None or now != activity:
         inheritance, activity = inherited.Inheritance(bool(written)), now
@@ -239,12 +242,8 @@ def start(
     if request["private"]:
         libraries.make_private()
     notes = []
-    if plan.cut:
-        notes.append(
-            f"These stayed with the parent of this fork, and are closed here: {copies.listed(plan.cut.values())}."
-        )
+    if closed := plan.losses():
+        notes.append(f"These stayed with the fork's parent, and are closed here: {copies.listed_files(closed)}.")
     if plan.read_only:
-        notes.append(
-            f"These open files are the parent's to write, and read-only here: {copies.listed(plan.read_only)}."
-        )
-    copies.begin(pipes, lost, notes, copies.has_threads())
+        notes.append(f"These open files are the parent's, and read-only here: {copies.listed_files(plan.read_only)}.")
+    copies.begin(pipes, lost, notes)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from os import _exit, close, fork, getpid, pipe, read, waitpid, write
+from os import _exit, close, environ, fork, getpid, pipe, read, stat, waitpid, write
 
 from . import streams, wire
 
@@ -43,7 +42,7 @@ def has_helper() -> bool:
 
 def has_threads() -> bool:
     """Native ones count. The folder has a link for each thread, and two of its own."""
-    return os.stat("/proc/self/task").st_nlink > 3
+    return stat("/proc/self/task").st_nlink > 3
 
 
 def activity() -> object:
@@ -65,7 +64,18 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(unique[:MAX_NAMES]) + more
 
 
-def begin(pipes: wire.Wire, lost: dict[str, str], notes: list[str], has_own_threads: bool) -> None:
+def listed_files(paths: Iterable[str]) -> str:
+    return listed(map(plain_name, paths))
+
+
+def plain_name(path: str) -> str:
+    """For a descriptor's link in /proc, such as `pipe:[23167]`."""
+    if not path.startswith("/") and path.endswith("]"):
+        return path.replace("anon_inode:[", "").rstrip("]").partition(":[")[0]
+    return path.removeprefix(environ.get("PWD", "") + "/")
+
+
+def begin(pipes: wire.Wire, lost: dict[str, str], notes: list[str]) -> None:
     """Has a copy serve the wire. `lost` has the name of each thread that it lacks, with the reason."""
     if lost:
         # One of them may have held a stream's lock.
@@ -74,7 +84,7 @@ def begin(pipes: wire.Wire, lost: dict[str, str], notes: list[str], has_own_thre
 
     report = {
         "lost_threads": [{"name": name, "reason": reason} for name, reason in lost.items()],
-        "has_threads": has_own_threads,
+        "has_threads": not helper_fault and has_threads(),
         "notes": notes,
     }
     pipes.greet(plain.dumps(report, 1 << 62))

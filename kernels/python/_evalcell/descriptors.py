@@ -31,6 +31,7 @@ class Descriptor:
         with open(f"/proc/self/fdinfo/{number}", "rb") as file:
             self.rows = [line.split() for line in file.read().splitlines() if line]
         self.flags = int(self.field(b"flags:"), 8) & OPEN_FLAGS
+        self.is_inheritable = os.get_inheritable(number)
         self.is_written = S_ISREG(self.status.st_mode) and self.flags & os.O_ACCMODE != os.O_RDONLY
 
     def field(self, name: bytes) -> bytes:
@@ -88,6 +89,11 @@ class Plan:
         for number in held:
             del self.changes[number]
         return held
+
+    def losses(self) -> list[str]:
+        """The names of what was cut. A pipe that is open across an exec has leaked in from the host's own parent."""
+        leaked = {each.number for each in self.found.values() if each.is_inheritable and each.path.startswith("pipe:")}
+        return [name for number, name in self.cut.items() if number not in leaked]
 
     def streams(self) -> dict[int, int]:
         """The descriptors that lead to the host, each with the number of its standard stream."""
@@ -210,7 +216,7 @@ class Plan:
         for each in originals:
             # Each such row begins `tfd: 5 events: 19 data: 7f0c00000005`.
             for row in each.rows:
-                if row[0] == b"tfd:" and int(row[1]) in self.changes:
+                if row[0] == b"tfd:":
                     self.watches.append((each.number, int(row[1]), epoll_event(int(row[3], 16), int(row[5], 16))))
 
     def apply(self) -> None:
@@ -226,7 +232,8 @@ class Plan:
         for number in self.cut:
             cut(number, self.found[number].path.startswith(("socket:", "pipe:")))
         for epoll, number, event in self.watches:
-            libc.function("epoll_ctl")(epoll, EPOLL_CTL_ADD, number, event)
+            if number not in self.cut:
+                libc.function("epoll_ctl")(epoll, EPOLL_CTL_ADD, number, event)
 
     def catch_up(self) -> list[str]:
         """In a standby that takes over: names the files that have changed, and moves writers past the new end."""

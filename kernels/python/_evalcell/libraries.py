@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 SIGKILL = 9
+# joblib's pool of processes.
+LOKY = ("joblib.externals.loky", "loky")
 
 
 def mend(name: str, step: Callable[[Any], object]) -> None:
@@ -37,8 +39,10 @@ def after_fork(has_lost_threads: bool) -> None:
 
 def after_copy(has_lost_threads: bool) -> None:
     mend("multiprocessing.process", forget_children)
+    for package in ("multiprocessing", *(f"{name}.backend" for name in LOKY)):
+        mend(f"{package}.resource_tracker", forget_tracker)
     # joblib would hand its next jobs to workers that are gone.
-    for package in ("joblib.externals.loky", "loky"):
+    for package in LOKY:
         mend(f"{package}.reusable_executor", lambda module: setattr(module, "_executor", None))
     if has_lost_threads:
         mend("logging", renew_locks)
@@ -48,6 +52,18 @@ def adopt_finalizers(util: Any) -> None:
     """They run only in the process that made them, and a pool's `terminate` is one."""
     for finalizer in list(util._finalizer_registry.values()):
         finalizer._pid = os.getpid()
+        if ".loky." in f".{getattr(finalizer._callback, '__module__', '')}":
+            # It would name a semaphore of the dead pool to a tracker that never knew it.
+            sys.modules["_multiprocessing"].sem_unlink(*finalizer._args)
+            finalizer.cancel()
+
+
+def forget_tracker(module: Any) -> None:
+    """It is a child process. Another then starts with no warning."""
+    tracker = module._resource_tracker
+    if tracker._fd is not None:
+        os.close(tracker._fd)
+    tracker._fd = tracker._pid = None
 
 
 def forget_children(process: Any) -> None:

@@ -27,6 +27,8 @@ def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -
     try:
         answer_requests(pipes, adopted)
     finally:
+        if "branch" in loaded:
+            loaded["branch"].dismiss()
         if "inherited" in loaded and loaded["inherited"].inheritances:
             loaded["inherited"].exit_fork()
     if threading := sys.modules.get("threading"):
@@ -42,10 +44,8 @@ def answer_requests(pipes: wire.Wire, adopted: bool) -> None:
             pipes.answer(request["id"], run(pipes, request, pipes.config["max_value_bytes"]))
             # After the answer, so that the caller does not wait for it.
             streams.repair(pipes)
-        elif request["op"] in ("checkpoint", "fork"):
+        elif request["op"] in ("checkpoint", "is_stale", "fork"):
             copy_process(pipes, request, adopted)
-        elif request["op"] == "is_stale":
-            pipes.answer(request["id"], f'{{"data":{"true" if loaded["standby"].is_stale() else "false"}}}')
         else:
             interrupt.forget()
             imports.mend_interrupted()
@@ -141,7 +141,7 @@ def copy_process(pipes: wire.Wire, request: dict[str, Any], adopted: bool) -> No
             raise OSError("this Python has no ctypes, or the system has no subreapers")
         from . import copies
 
-        copies.offer_helper(request.pop("helper"))
+        copies.offer_helper(request.pop("helper", None))
         if request["op"] == "fork":
             from . import branch
 
@@ -149,6 +149,6 @@ def copy_process(pipes: wire.Wire, request: dict[str, Any], adopted: bool) -> No
         else:
             from . import standby
 
-            standby.checkpoint(pipes, request)
+            (standby.checkpoint if request["op"] == "checkpoint" else standby.answer_if_stale)(pipes, request)
     except Exception as error:
         pipes.answer(request["id"], f'{{"error":{{"name":"OSError","message":{wire.quote(str(error))}}}}}')

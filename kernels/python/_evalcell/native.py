@@ -45,15 +45,17 @@ class Watch(Structure):
     _fields_ = [("epoll", c_int), ("fd", c_int), ("event", c_char_p)]
 
 
+class Selection(Structure):
+    _fields_ = [("harmless", POINTER(c_ulong)), ("harmless_count", c_int)]
+
+
 class ForkRequest(Structure):
     _fields_ = [
         ("changes", POINTER(Change)),
         ("watches", POINTER(Watch)),
         ("change_count", c_int),
         ("watch_count", c_int),
-        ("harmless", POINTER(c_ulong)),
-        ("harmless_count", c_int),
-        ("has_cut_descriptors", c_int),
+        ("selection", Selection),
         ("orders", c_int),
         ("wire", c_int),
         ("rules", c_int),
@@ -112,9 +114,7 @@ def fork(plan: Plan, harmless: list[int], **fields: int) -> int:
         watches=(Watch * len(plan.watches))(*(Watch(*watch) for watch in plan.watches)),
         change_count=len(changes),
         watch_count=len(plan.watches),
-        harmless=(c_ulong * len(harmless))(*harmless),
-        harmless_count=len(harmless),
-        has_cut_descriptors=bool(plan.cut),
+        selection=Selection((c_ulong * len(harmless))(*harmless), len(harmless)),
         **fields,
     )
     return copy(partial(library.evalcell_fork, ctypes.byref(request)))

@@ -10,7 +10,14 @@ from . import copies, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
+
+    from .descriptors import Plan
+    from .threads import Census
+
+    # Mends a standby that has taken over, and gives the threads that it lacks and the notes for the user.
+    Report = Callable[[], tuple[dict[str, str], list[str]]]
 
 # The clock that stamps files.
 CLOCK_REALTIME_COARSE = 5
@@ -21,8 +28,12 @@ JOURNALS = ("-journal", "-wal", ".wal")
 activity: object = object()
 
 
-def is_stale() -> bool:
-    return copies.activity() != activity
+def answer_if_stale(pipes: wire.Wire, request: dict[str, Any]) -> None:
+    answer(pipes, request, copies.activity() != activity)
+
+
+def answer(pipes: wire.Wire, request: dict[str, Any], truth: bool) -> None:
+    pipes.answer(request["id"], '{"data":true}' if truth else '{"data":false}')
 
 
 def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
@@ -30,31 +41,42 @@ def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
     global activity
     make = make_with_threads if copies.has_helper() else make_without_threads
     activity = copies.activity()
-    may_go_stale = copies.has_threads() or is_stale()
-    if make(pipes):
-        activity = object()
-    else:
-        pipes.answer(request["id"], f'{{"data":{"true" if may_go_stale else "false"}}}')
+    may_go_stale = copies.has_threads() or copies.activity() != activity
+    report = make(pipes)
+    if not report:
+        answer(pipes, request, may_go_stale)
+        return
+    activity = object()
+    pipes.discard_input()
+    try:
+        lost, notes = report()
+    except Exception as error:
+        # An earlier cell has broken a module that this needs. The variables are no less whole for that.
+        lost, notes = {}, [f"Threads and open files could not be checked after the rollback ({type(error).__name__})."]
+    copies.begin(pipes, lost, notes)
 
 
-def make_with_threads(pipes: wire.Wire) -> bool:
-    """True in the standby."""
+def make_with_threads(pipes: wire.Wire) -> Report | None:
+    """Gives None in the worker."""
     from . import native
 
     made_at = clock_gettime_ns(CLOCK_REALTIME_COARSE)
     # No thread may be halfway through a message.
     with pipes.sending:
         if native.checkpoint(pipes.stdout, wire.template(pipes.marker, '{"standby":%}')):
-            return False
-    from . import libraries, threads
+            return None
+    return lambda: report_with_threads(made_at)
 
-    pipes.discard_input()
-    lost, running = threads.take_stock("It was busy when the kernel died twice between cells.")
+
+def report_with_threads(made_at: int) -> tuple[dict[str, str], list[str]]:
+    from . import libraries, native, threads
+
+    lost, running = threads.take_stock("They were busy, and the kernel kept dying between cells.")
     libraries.after_rollback(bool(lost))
     notes = threads.loss_notes(lost)
     if running:
         notes.append(
-            f"Threads went back too, and run on ({copies.listed(running)}). "
+            f"Threads went back too, and run on ({copies.listed(sorted(running))}). "
             "One that was at work may repeat what it did outside the process."
         )
     reports = native.descriptor_reports().values()
@@ -64,14 +86,13 @@ def make_with_threads(pipes: wire.Wire) -> bool:
         changed=[path for path, fate in paths if fate == native.CHANGED],
         since=made_at,
     )
-    if closed := [short(path) for path, fate in paths if fate == native.CUT]:
-        notes.append(f"The cell closed these for good, so open them again: {copies.listed(closed)}.")
-    copies.begin(pipes, lost, notes, copies.has_threads())
-    return True
+    if closed := [path for path, fate in paths if fate == native.CUT]:
+        notes.append(f"The cell closed these for good, so open them again: {copies.listed_files(closed)}.")
+    return lost, notes
 
 
-def make_without_threads(pipes: wire.Wire) -> bool:
-    """True in the standby. That has descriptors of its own, or it would hold open what a cell closes."""
+def make_without_threads(pipes: wire.Wire) -> Report | None:
+    """Gives None in the worker. The standby has descriptors of its own, or it would hold open what a cell closes."""
     from . import descriptors, threads
 
     made_at = clock_gettime_ns(CLOCK_REALTIME_COARSE)
@@ -89,20 +110,22 @@ def make_without_threads(pipes: wire.Wire) -> bool:
             census.check_fork_is_safe()
             is_standby = copies.fork_twice(pipes, settle, lambda pid: pipes.send(f'{{"standby":{pid}}}'))
         if not is_standby:
-            return False
+            return None
         sigwait([SIGUSR1])
     finally:
         pthread_sigmask(SIG_SETMASK, mask)
-    from . import libraries
+    return lambda: report_without_threads(census, plan, made_at)
 
-    pipes.discard_input()
+
+def report_without_threads(census: Census, plan: Plan, made_at: int) -> tuple[dict[str, str], list[str]]:
+    from . import libraries, threads
+
     lost = census.bury(f"Threads can't be copied here: {copies.helper_fault}.")
     libraries.after_rollback(bool(lost))
     notes = threads.loss_notes(lost) + file_notes(list(plan.paths.values()), plan.catch_up(), made_at)
-    if plan.cut:
-        notes.append(f"These did not survive the rollback, so open them again: {copies.listed(plan.cut.values())}.")
-    copies.begin(pipes, lost, notes, False)
-    return True
+    if closed := plan.losses():
+        notes.append(f"These did not survive, so open them again: {copies.listed_files(closed)}.")
+    return lost, notes
 
 
 def file_notes(paths: list[str], changed: list[str], since: int) -> list[str]:
@@ -114,7 +137,7 @@ def file_notes(paths: list[str], changed: list[str], since: int) -> list[str]:
     if not changed:
         return []
     return [
-        f"These open files have changed since the checkpoint: {copies.listed(map(short, changed))}. "
+        f"These open files have changed since the checkpoint: {copies.listed_files(changed)}. "
         "What has them open knows only their old contents, so open a database again before you use it."
     ]
 
@@ -124,7 +147,3 @@ def changed_at(path: str) -> int:
         return os.stat(path).st_ctime_ns
     except OSError:
         return 0
-
-
-def short(path: str) -> str:
-    return path.removeprefix(os.environ.get("PWD", "") + "/")

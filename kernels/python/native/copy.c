@@ -94,10 +94,9 @@ static long pause_settled_threads(const struct fork_request *request) {
 
 // Reads the orders to their end, and takes up their pipes. Gives their length, and exits if there are none.
 static long move_in(const struct plan *plan, int source) {
+  const long room = sizeof evalcell_orders - 1;
   long length = 0;
-  for (long more; (more = SYS(read, source, evalcell_orders + length, sizeof evalcell_orders - 1 - length)) > 0;) {
-    length += more;
-  }
+  for (long more; (more = SYS(read, source, evalcell_orders + length, room - length)) > 0;) length += more;
   SYS(close, source);
   if (length == 0 || !open_streams(plan, evalcell_orders)) SYS(exit_group, 0);
   return length;
@@ -125,6 +124,7 @@ static void start_fork(const struct fork_request *request, int started) {
   if (!error) {
     forget_descriptor(started);
     forget_descriptor(request->orders);
+    if (request->rules >= 0) forget_descriptor(request->rules);
     separate_descriptors(&request->plan);
     error = SYS(pipe2, relay, O_CLOEXEC);
   }
@@ -132,6 +132,7 @@ static void start_fork(const struct fork_request *request, int started) {
   SYS(write, started, &error, sizeof error);
   if (error) SYS(exit_group, 0);
   SYS(close, started);
+  SYS(close, request->rules);
   SYS(prctl, PR_SET_CHILD_SUBREAPER, 1);
   // If a cell has made the process ignore SIGCHLD, no exit would be reported.
   long child_action[4] = {0};

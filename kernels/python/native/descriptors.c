@@ -26,6 +26,7 @@ struct descriptor {
   struct report report;
   bool closes_at_exec;
   bool is_planned;
+  bool lacks_watches;
   long mark;
   long offset;
   struct stat file;
@@ -62,6 +63,7 @@ static long record(int fd, int reader) {
   record->report = (struct report){record_path(fd), (int)SYS(fcntl, fd, F_GETFL) & OPEN_FLAGS, INTACT};
   record->closes_at_exec = SYS(fcntl, fd, F_GETFD) & FD_CLOEXEC;
   record->is_planned = false;
+  record->lacks_watches = false;
   record->offset = is_channel(record) ? -1 : SYS(lseek, fd, 0, SEEK_CUR);
   // Inode numbers are reused, and all epoll and eventfd objects share one. So the open file itself gets
   // a mark that a later one lacks: its signal is named, though as the one that it would send anyway.
@@ -79,6 +81,8 @@ long record_descriptors(void) {
 
 // For the helper's own, and those that it closes.
 void forget_descriptor(int fd) { table[fd].report.fate = ABSENT; }
+
+bool is_cut(long fd) { return fd >= 0 && fd < table_end && (table[fd].report.fate == CUT || table[fd].lacks_watches); }
 
 // Puts `source` in the place of `fd`.
 static void copy_to(long source, int fd) {
@@ -140,7 +144,8 @@ static void restore(int fd) {
     SYS(fstat, fd, &now);
   }
   bool has_new_time = now.st_mtim.tv_sec != then->st_mtim.tv_sec || now.st_mtim.tv_nsec != then->st_mtim.tv_nsec;
-  bool is_changed = S_ISREG(now.st_mode) && (has_new_time || now.st_size != then->st_size || now.st_nlink < then->st_nlink);
+  bool differs = has_new_time || now.st_size != then->st_size || now.st_nlink < then->st_nlink;
+  bool is_changed = S_ISREG(now.st_mode) && differs;
   if (is_changed) record->report.fate = CHANGED;
   // A reader goes back with its buffer. A writer must not write over what the failed cell wrote.
   bool has_written = is_changed && (record->report.flags & O_ACCMODE) != O_RDONLY;
@@ -192,7 +197,11 @@ void separate_descriptors(const struct plan *plan) {
     forget_descriptor(change->fd);
   }
   for (const struct watch *watch = plan->watches; watch < plan->watches + plan->watch_count; watch++) {
-    SYS(epoll_ctl, watch->epoll, EPOLL_CTL_ADD, watch->fd, watch->event);
+    if (!is_cut(watch->fd)) {
+      SYS(epoll_ctl, watch->epoll, EPOLL_CTL_ADD, watch->fd, watch->event);
+    } else if (is_recorded(watch->epoll)) {
+      table[watch->epoll].lacks_watches = true;
+    }
   }
 }
 

@@ -34,7 +34,7 @@ long each_number(const char *folder, long (*visit)(int number, int reader));
 
 // waits.c
 
-enum wait_kind { NO_WAIT, ON_LOCK, ON_CLOCK, ON_EPOLL, ON_DESCRIPTOR };
+enum wait_kind { NO_WAIT, ON_LOCK, ON_EPOLL, ON_DESCRIPTOR, ON_POLL, ON_SELECT, ON_OTHER };
 
 struct wait {
   enum wait_kind kind;
@@ -48,6 +48,7 @@ struct wait {
 struct call blocked_call(int tid);
 struct wait interrupted_wait(ucontext_t *context, const struct call *blocked);
 long finish_wait(const struct wait *wait);
+bool waits_on_cut_descriptor(const struct wait *wait);
 
 // threads.c
 
@@ -56,8 +57,6 @@ struct selection {
   // Python threads that may go on though they are busy, by their thread pointers.
   const unsigned long *harmless;
   int harmless_count;
-  // The copy lacks some of the sockets and pipes that a thread may be waiting on.
-  int has_cut_descriptors;
 };
 
 long pause_threads(void);
@@ -94,6 +93,8 @@ struct plan {
 
 long record_descriptors(void);
 void forget_descriptor(int fd);
+// In a copy: whether it was cut, or is an epoll object that watched one which was.
+bool is_cut(long fd);
 void restore_descriptors(void);
 void separate_descriptors(const struct plan *plan);
 void close_users_descriptors(const struct plan *plan);

@@ -292,21 +292,17 @@ static void revive(struct thread *thread) {
   thread->report.tid = (int)started;
 }
 
-// It waits for work, which only the copy itself can give it.
-static bool is_idle(const struct thread *thread, const struct selection *selection) {
-  const struct wait *wait = &thread->wait;
-  bool may_serve_outside = wait->kind >= ON_EPOLL && selection->has_cut_descriptors;
-  return wait->kind != NO_WAIT && !wait->ends_by_itself && !may_serve_outside;
-}
-
 static bool must_stop(const struct thread *thread, const struct selection *selection) {
-  if (is_idle(thread, selection)) return false;
+  const struct wait *wait = &thread->wait;
+  bool serves_outside = waits_on_cut_descriptor(wait);
+  // It waits for work, which only the copy itself can give it.
+  if (wait->kind != NO_WAIT && !wait->ends_by_itself && !serves_outside) return false;
   for (int i = 0; i < selection->harmless_count; i++) {
     if (selection->harmless[i] == thread->report.pointer) return false;
   }
   bool is_python = raise_in_thread(thread->report.pointer, stop_exception) > 0;
-  // A library's other threads are its pools and timers, which it can't do without.
-  return is_python || (thread->wait.kind == ON_DESCRIPTOR && selection->has_cut_descriptors);
+  // A library can't do without its pools and timers. Its event loop just hears no more of what was cut.
+  return is_python || (serves_outside && wait->kind != ON_EPOLL);
 }
 
 // A thread that is running, or waits for a lock, may be inside `malloc` or in line for the GIL. So it must

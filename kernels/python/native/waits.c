@@ -3,6 +3,7 @@
 #include "helper.h"
 
 #include <linux/futex.h>
+#include <poll.h>
 
 // The call that a thread is blocked in. An interrupted call's number is not in the signal's context.
 struct call blocked_call(int tid) {
@@ -30,21 +31,21 @@ static struct wait wait_of(struct call call) {
       return (struct wait){ON_LOCK, args[3] != 0, args[3] != 0, call};
     }
     case SYS_nanosleep:
-      return (struct wait){ON_CLOCK, true, true, call};
+      return (struct wait){ON_OTHER, true, true, call};
     case SYS_clock_nanosleep:
-      return (struct wait){ON_CLOCK, true, !(args[1] & TIMER_ABSTIME), call};
+      return (struct wait){ON_OTHER, true, !(args[1] & TIMER_ABSTIME), call};
 #ifdef SYS_poll  // Newer processors lack these four.
     case SYS_poll:
-      return (struct wait){ON_DESCRIPTOR, (int)args[2] >= 0, true, call};
+      return (struct wait){ON_POLL, (int)args[2] >= 0, true, call};
     case SYS_pause:
-      return (struct wait){ON_CLOCK, false, false, call};
+      return (struct wait){ON_OTHER, false, false, call};
     case SYS_select:
 #endif
     case SYS_pselect6:
       // The kernel has written the time that is left into the argument, as for `ppoll`.
-      return (struct wait){(int)args[0] ? ON_DESCRIPTOR : ON_CLOCK, args[4] != 0, false, call};
+      return (struct wait){ON_SELECT, args[4] != 0, false, call};
     case SYS_ppoll:
-      return (struct wait){ON_DESCRIPTOR, args[2] != 0, false, call};
+      return (struct wait){ON_POLL, args[2] != 0, false, call};
 #ifdef SYS_epoll_wait
     case SYS_epoll_wait:
 #endif
@@ -60,7 +61,7 @@ static struct wait wait_of(struct call call) {
       return (struct wait){ON_DESCRIPTOR, false, false, call};
     case SYS_wait4:
     case SYS_waitid:
-      return (struct wait){ON_DESCRIPTOR, true, false, call};
+      return (struct wait){ON_OTHER, true, false, call};
   }
   return (struct wait){.kind = NO_WAIT};
 }
@@ -92,4 +93,19 @@ long finish_wait(const struct wait *wait) {
   const long *args = wait->call.args;
   if (wait->is_kept_by_kernel) return SYS(restart_syscall);
   return system_call(wait->call.number, args[0], args[1], args[2], args[3], args[4], args[5]);
+}
+
+// In a copy: whether the wait is for a socket or pipe that only the original has.
+bool waits_on_cut_descriptor(const struct wait *wait) {
+  const long *args = wait->call.args;
+  if (wait->kind == ON_EPOLL || wait->kind == ON_DESCRIPTOR) return is_cut((int)args[0]);
+  for (unsigned i = 0; wait->kind == ON_POLL && i < (unsigned)args[1]; i++) {
+    if (is_cut(((const struct pollfd *)args[0])[i].fd)) return true;
+  }
+  for (int fd = 0; wait->kind == ON_SELECT && fd < (int)args[0]; fd++) {
+    for (int set = 1; set <= 3; set++) {
+      if (is_cut(fd) && args[set] && ((const unsigned long *)args[set])[fd / 64] >> (fd % 64) & 1) return true;
+    }
+  }
+  return false;
 }

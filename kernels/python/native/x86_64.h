@@ -25,7 +25,10 @@ static inline long system_call(long number, long a, long b, long c, long d, long
   register long r10 __asm__("r10") = d;
   register long r8 __asm__("r8") = e;
   register long r9 __asm__("r9") = f;
-  __asm__ volatile("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9) : "rcx", "r11", "memory");
+  __asm__ volatile("syscall"
+                   : "+a"(number)
+                   : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
+                   : "rcx", "r11", "memory");
   return number;
 }
 
@@ -72,7 +75,10 @@ __attribute__((noreturn)) static inline void resume_context(ucontext_t *context)
 // Reads a context as if it were just after a system call. `number` is then the call's result.
 static inline struct call context_call(const ucontext_t *context) {
   const greg_t *r = context->uc_mcontext.gregs;
-  return (struct call){r[REG_RAX], {r[REG_RDI], r[REG_RSI], r[REG_RDX], r[REG_R10], r[REG_R8], r[REG_R9]}, r[REG_RSP], r[REG_RIP]};
+  return (struct call){.number = r[REG_RAX],
+                       .args = {r[REG_RDI], r[REG_RSI], r[REG_RDX], r[REG_R10], r[REG_R8], r[REG_R9]},
+                       .stack = r[REG_RSP],
+                       .next = r[REG_RIP]};
 }
 
 // Whether a system call was interrupted, and wound back to be made again. The instruction leaves its end in rcx.
