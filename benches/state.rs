@@ -1,4 +1,4 @@
-//! What forks and snapshots cost. It needs Linux, and a Python with pandas.
+//! What checkpoints, forks and snapshots cost. It needs Linux, and a Python with pandas.
 //!
 //! Run it with `cargo bench --bench state`. It exits with 1 if a target is missed.
 
@@ -72,6 +72,37 @@ async fn head_start() -> bool {
     new / fork >= 30.0
 }
 
+/// A checkpoint's cost is what it adds to cells that come back to back.
+async fn idle_threads() -> bool {
+    const POOL: &str = "import concurrent.futures, threading
+pool, all_there = concurrent.futures.ThreadPoolExecutor(40), threading.Barrier(inputs + 1)
+for _ in range(inputs): pool.submit(all_there.wait)
+all_there.wait();";
+    let mut sessions = Vec::new();
+    for (checkpoint, threads) in [(false, 0), (true, 0), (true, 40)] {
+        let session = Registry::new().open(Options::new().checkpoint(checkpoint)).await.unwrap();
+        assert_eq!(session.eval(Cell::new("python", POOL).inputs(threads)).await.unwrap().error, None);
+        sessions.push((session, common::Samples::default()));
+    }
+    for _ in 0..ROUNDS {
+        for (session, samples) in &mut sessions {
+            for n in 0..100 {
+                samples.time(common::add(session, "python", n)).await;
+            }
+        }
+    }
+    let [cell, none, forty] = [0, 1, 2].map(|index| sessions[index].1.median_ms());
+    let (none, forty) = (none - cell, forty - cell);
+    println!(
+        "A checkpoint: {none:.2} ms, and with 40 idle threads {forty:.2} ms, which is {:.2} times as long",
+        forty / none
+    );
+    for (session, _) in sessions {
+        session.close().await;
+    }
+    forty / none <= 2.0
+}
+
 /// The seconds that a snapshot of this many MB takes, and the extra memory of host and kernel over its size.
 async fn snapshot(megabytes: u32) -> (f64, f64) {
     let session = started(&format!("rows = [str(n).ljust(1000) for n in range({megabytes} * 1000)]")).await;
@@ -91,9 +122,10 @@ async fn snapshot(megabytes: u32) -> (f64, f64) {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
+    let threads_are_cheap = idle_threads().await;
     let (no_leak, is_soon) = (cycles().await, head_start().await);
     let ((small, _), (large, extra)) = (snapshot(50).await, snapshot(250).await);
-    let met = no_leak && is_soon && extra < 1.5 && large / small < 7.5;
+    let met = threads_are_cheap && no_leak && is_soon && extra < 1.5 && large / small < 7.5;
     println!(
         "Five times the size takes {:.1} times as long\n\nTargets: {}",
         large / small,

@@ -1,4 +1,5 @@
-//! Throws random cells, tool calls, cancels, kills, resets and drops at concurrent sessions, against a model.
+//! Throws random cells, tool calls, cancels, kills, resets, drops and forks at concurrent sessions, against a model.
+//! Python's kernels have threads, a pool and open files.
 //!
 //! `EVALCELL_CHAOS_OPS` sets the number of operations, and `EVALCELL_CHAOS_SEED` the seed.
 
@@ -9,7 +10,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use evalcell::{CallStatus, Cell, Options, Outcome, Registry, Run, Session, State, Status, Tool, ToolSpec};
+use evalcell::{
+    CallStatus, Cell, ForkOptions, Options, Outcome, Registry, Run, Session, State, Status, Tool, ToolSpec,
+};
 use fastrand::Rng;
 use libtest_mimic::{Arguments, Trial};
 use parking_lot::Mutex;
@@ -18,6 +21,33 @@ use rustix::process::Signal;
 use self::common::{KERNELS, eventually, is_missing, kill, processes};
 
 const SESSIONS: u64 = 2;
+
+/// Gives a new Python kernel a pool, a thread that never rests, and a file to read from.
+const FURNISH: &str = "
+if 'kit' not in globals():
+    import concurrent.futures, os, tempfile, threading, time
+    ticks = 0
+    def tick():
+        global ticks
+        while True: ticks += 1; time.sleep(0.002)
+    threading.Thread(target=tick, daemon=True).start()
+    class Kit:
+        def __init__(self):
+            self.pool = concurrent.futures.ThreadPoolExecutor(2)
+            self.file = tempfile.TemporaryFile(buffering=0)
+            self.file.write(bytes(range(256)) * 99)
+            self.file.seek(0)
+            self.reads = 0
+        def read(self):
+            assert self.file.read(1)[0] == self.reads % 256
+            self.reads += 1
+        def check(self):
+            before = ticks
+            list(self.pool.map(lambda _: os.close(os.open('/', 0)), range(4)))
+            self.pool.submit(self.read).result()
+            while ticks == before: time.sleep(0.001)
+    kit = Kit()
+kit.check()";
 
 fn main() {
     let trial = Trial::test("random_operations_agree_with_the_model_and_leak_nothing", || {
@@ -102,6 +132,8 @@ enum Deed {
     Spin,
     Wait,
     Call,
+    /// Python uses its threads and files.
+    Work,
     Crash,
 }
 
@@ -151,7 +183,11 @@ impl Lane {
                 "print(tools.slow([KERNEL, v, 0])); print(*await asyncio.gather(*(tools.aio.wide([KERNEL, v, n]) for n in (1, 2))))",
                 "console.log(await tools.slow([KERNEL, v, 0])); console.log(...await Promise.all([1, 2].map(n => tools.wide([KERNEL, v, n]))))",
             ],
-            Deed::Crash => ["os.kill(os.getpid(), 9)", "process.kill(process.pid, 'SIGKILL'); for (;;) {}"],
+            Deed::Work => [FURNISH, ""],
+            Deed::Crash => [
+                "if 'kit' in globals(): kit.check(); extra = open('/dev/null')\nos.kill(os.getpid(), 9)",
+                "process.kill(process.pid, 'SIGKILL'); for (;;) {}",
+            ],
         };
         let code = if python {
             format!("import os; old = globals().get('v', 0); v = {tag}; print(f'<{tag}> saw {{old}};')\n{in_python}")
@@ -176,6 +212,7 @@ impl Lane {
         let any =
             self.random.choice([Deed::Return, Deed::Flood, Deed::Spin, Deed::Wait, Deed::Call, Deed::Call]).unwrap();
         match self.random.u8(..40) {
+            0..4 if self.kernel == "python" => self.work().await,
             0..14 => {
                 let deed =
                     self.random.choice([Deed::Return, Deed::Call, Deed::Raise, Deed::Flood, Deed::Wait]).unwrap();
@@ -209,6 +246,20 @@ impl Lane {
                 self.check(tag, &run.await.unwrap());
                 (self.model, self.shaken) = (HashSet::from([0]), false);
             }
+        }
+    }
+
+    async fn work(&mut self) {
+        if self.finish(Deed::Work).await == Status::Ok && self.random.bool() {
+            let fork = match self.session.fork(ForkOptions::new().private(self.random.bool())).await {
+                Ok(fork) => fork,
+                // Another lane's kernel may be lost, or be reset meanwhile.
+                Err(error) => return assert!(!error.to_string().contains("fork did not"), "{error}"),
+            };
+            let outcome = fork.session.eval(Cell::new("python", "kit.check(); v")).await.unwrap();
+            assert_eq!(outcome.value.as_ref().map(|value| &*value.text), Some(&*self.tag.to_string()), "{outcome:?}");
+            *self.tally.entry("python forks".into()).or_default() += 1;
+            fork.session.close().await;
         }
     }
 

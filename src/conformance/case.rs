@@ -19,6 +19,9 @@ pub struct Suite {
 pub struct Case {
     pub name: String,
     pub kernels: Option<Vec<String>>,
+    /// Python packages, without which it is skipped.
+    #[serde(default)]
+    pub needs: Vec<String>,
     #[serde(default)]
     pub options: Table,
     #[serde(default)]

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use serde_json::Map;
 
 use self::case::{Case, Suite};
-use self::trial::Subject;
+use self::trial::{Subject, Verdict};
 use crate::cli::settings::{Flags, Settings};
 use crate::cli::{Failure, source};
 
@@ -26,11 +26,14 @@ macro_rules! suites {
 const BUILT_IN: &[(&str, &str)] = suites![
     "cells",
     "display",
+    "fallback",
+    "fork",
     "javascript",
     "lifecycle",
     "magics",
     "output",
     "python",
+    "rollback",
     "runaway",
     "sandbox",
     "state",
@@ -75,7 +78,8 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
         for subject in &subjects {
             let word = match applies(subject).then(|| trial::run(case, subject, &settings)) {
                 None => "-",
-                Some(Ok(())) => {
+                Some(Ok(Verdict::Skipped)) => "skip",
+                Some(Ok(Verdict::Passed)) => {
                     passed += 1;
                     "ok"
                 }
@@ -93,7 +97,9 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     }
     writeln!(out, "\n{passed} passed, {} failed", faults.len())?;
     if passed + faults.len() == 0 {
-        return Err(Failure::new("no case ran; check --lang and --filter"));
+        return Err(Failure::new(
+            "no case ran; check --lang and --filter, and install the packages that the cases need",
+        ));
     }
     Ok(u8::from(!faults.is_empty()))
 }

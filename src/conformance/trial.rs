@@ -29,18 +29,27 @@ struct Trial<'a> {
     pids: Vec<u64>,
 }
 
-pub fn run(case: &Case, subject: &Subject, settings: &Settings) -> Result<(), String> {
+/// How a case that did not fail ended.
+pub enum Verdict {
+    Passed,
+    Skipped,
+}
+
+pub fn run(case: &Case, subject: &Subject, settings: &Settings) -> Result<Verdict, String> {
     let top = tempfile::tempdir().map_err(|cause| cause.to_string())?;
     let folder = top.path().join("work");
     let client =
         write_files(case, &folder).and_then(|()| Client::start()).map_err(|cause| format!("set-up: {cause}"))?;
     let mut trial = Trial { client, subject, settings, folder: folder.display().to_string(), pids: Vec::new() };
+    if !trial.has_packages(&case.needs)? {
+        return trial.client.finish().map(|()| Verdict::Skipped);
+    }
     let options = trial.params("open", &case.options);
     trial.client.ask("open", &options).map_err(|fault| format!("open: {fault}"))?;
     for (index, step) in case.steps.iter().enumerate() {
         trial.step(step).map_err(|fault| format!("step {}: {fault}", index + 1))?;
     }
-    trial.client.finish()
+    trial.client.finish().map(|()| Verdict::Passed)
 }
 
 fn write_files(case: &Case, folder: &Path) -> std::io::Result<()> {
@@ -75,6 +84,18 @@ impl Trial<'_> {
             params.entry("lang").or_insert(json!(self.subject.name));
         }
         params
+    }
+
+    /// It asks in another session, so that the case's own is untouched.
+    fn has_packages(&mut self, names: &[String]) -> Result<bool, String> {
+        if names.is_empty() {
+            return Ok(true);
+        }
+        let code = "import importlib.util; all(map(importlib.util.find_spec, inputs))";
+        let mut params = Table::from_iter([("session".into(), json!("packages"))]);
+        self.client.ask("open", &self.params("open", &params))?;
+        params.extend([("code".into(), json!(code)), ("inputs".into(), json!(names))]);
+        Ok(self.client.ask("eval", &self.params("eval", &params))?["value"]["json"] == true)
     }
 
     fn step(&mut self, step: &Step) -> Result<(), String> {

@@ -152,3 +152,36 @@ def test_the_oldest_revision_is_served_and_the_end_of_input_stops_a_cell(program
         rest = server.communicate(timeout=60)[0]
     assert server.returncode == 0
     assert all(json.loads(line)["jsonrpc"] == "2.0" for line in rest.splitlines())
+
+
+LOAD = """import ctypes, duckdb, polars as pl
+from sklearn.ensemble import HistGradientBoostingClassifier
+df = pl.read_csv('flowers.csv')
+db = duckdb.connect()
+db.sql("create table flowers as from 'flowers.csv'")
+X, y = df.drop('target').to_numpy(), df['target'].to_numpy()
+model = HistGradientBoostingClassifier(max_iter=20).fit(X, y)"""
+USE = """sizes = df.lazy().group_by('target').len().collect(engine='streaming')['len'].to_list()
+kinds = db.sql('select count(distinct target) from flowers').fetchall()[0][0]
+sizes, kinds, bool(model.score(X, y) > 0.9), bool(model.fit(X, y).score(X, y) > 0.9)"""
+
+
+def test_data_work_goes_on_after_each_kind_of_failure(program):
+    from sklearn.datasets import load_iris
+
+    load_iris(as_frame=True).frame.to_csv("flowers.csv", index=False)
+    failures = [
+        ("ctypes.string_at(0)", {}, "SIGSEGV"),
+        ("sum(range(10**14))", {"timeout_ms": 2000}, "Timeout"),
+        ("held = [b'm' * 10**7 for _ in range(500)]", {}, "max_memory_bytes"),
+    ]
+
+    async def job(client, call):
+        await call("eval", code=LOAD)
+        for code, limits, cause in failures:
+            failed = await call("eval", failing=True, code=f"{USE}\ndf = model = None; db.close()\n{code}", **limits)
+            assert cause in failed
+            assert "Rolled back" in failed
+            assert await call("eval", code=USE) == "([50, 50, 50], 3, True, True)"
+
+    drive(program, job, "--sandbox", "--max-memory-bytes", "1000000000")

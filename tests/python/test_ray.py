@@ -88,6 +88,14 @@ def rollouts(remove_node):
 
     with pytest.raises(StartFailedError, match="ZeroDivisionError"):
         Pool("1 / 0", actors=1)
+    look = "[random.random(), tempfile.gettempdir(), os.environ['OMP_NUM_THREADS']]"
+    with Pool("import os, random, tempfile", actors=1, private=True, env={"OMP_NUM_THREADS": "3"}) as pool:
+        seen = []
+        for private in (None, None, False, False):
+            with pool.session(private=private) as session:
+                seen.append(session.eval(look).value.json)
+        assert [len(set(column)) for column in zip(*seen)] == [3, 3, 1]
+        assert seen[0][2] == "3"
     with Pool(SETUP, tools=[double], cwd=os.getcwd()) as pool, ThreadPoolExecutor(6) as threads:
         results = threads.map(rollout, range(ROLLOUTS // 2))
         assert stuck.wait(200)

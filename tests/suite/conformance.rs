@@ -27,7 +27,9 @@ pub fn all() -> Vec<Trial> {
             for kernel in named.as_array().unwrap().iter().map(|kernel| kernel.as_str().unwrap()) {
                 let mut command = Command::new(PROGRAM);
                 command.args(["conformance", "--lang", kernel, "--filter", name]).arg(&file);
-                trials.push(crate::trial(&module, name, Some(kernel), move || {
+                let packages = case["needs"].as_array().into_iter().flatten().map(|name| name.as_str().unwrap());
+                let needs = [kernel].into_iter().chain(packages).collect::<Vec<_>>().join("+");
+                trials.push(crate::trial(&module, name, Some(&needs), move || {
                     let ran = command.output().unwrap();
                     assert!(
                         ran.status.success(),

@@ -9,7 +9,7 @@ use crate::support::PROGRAM;
 const FILES: &[(&str, &str)] = &[
     ("client", "python+pytest+numpy"),
     ("ray", "python+pytest+ray"),
-    ("mcp", "python+pytest+mcp+pandas+matplotlib"),
+    ("mcp", "python+pytest+mcp+pandas+matplotlib+polars+duckdb+sklearn"),
     ("notebooks", "python+node+pytest+nbclient+ipykernel+pandas+matplotlib"),
     ("repl", "python+node+bun+pytest+pexpect"),
 ];

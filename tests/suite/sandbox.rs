@@ -23,6 +23,7 @@ tests! {
     grants_open_what_they_name for CHILDREN,
     the_hosts_keys_stay_out for CHILDREN,
     a_standby_and_a_fork_are_inside_too for ["python"],
+    a_private_fork_is_kept_to_its_own_folders for ["python"],
     the_usual_libraries_work for ["python+pandas+matplotlib"],
     the_host_follows_no_link_out for ["python"],
     an_environment_that_a_cell_wrote_runs_inside_and_opens_nothing for ["python"],
@@ -183,6 +184,55 @@ fn a_standby_and_a_fork_are_inside_too(_: &str) {
         PathBuf::from(temporary.as_str().unwrap())
     });
     eventually("the temporary folder goes", || !temporary.exists());
+}
+
+fn a_private_fork_is_kept_to_its_own_folders(_: &str) {
+    const SETUP: &str = "import os, tempfile
+from concurrent.futures import ThreadPoolExecutor
+def can(action, *args):
+    try: action(*args)
+    except OSError: return False
+    return True
+def reach(paths): return [[can(os.listdir, path), can(open, path + '/new', 'w')] for path in paths]";
+    let python = |code: &str| Cell::new("python", code);
+    // With a thread, the native helper makes the fork.
+    for on_thread in [
+        "run = lambda job, *args: job(*args)",
+        "pool = ThreadPoolExecutor(1); run = lambda *job: pool.submit(*job).result(); run(int)",
+    ] {
+        let place = Place::new();
+        let temporary = block_on(async {
+            let parent = open(place.confined().checkpoint(true)).await;
+            let code =
+                format!("{SETUP}\n{on_thread}\nlog = open('log', 'wb', 0); os.mkdir('a'); os.mkdir('b'); os.getpid()");
+            let parents_pid = value(&parent, python(&code)).await;
+            let private = |name| parent.fork(ForkOptions::new().private(true).cwd(place.work.join(name)));
+            let (fork, sibling) = (private("a").await.unwrap().session, private("b").await.unwrap().session);
+            let mut folders = vec![json!("."), json!(".."), json!("../b")];
+            for session in [&fork, &sibling, &parent] {
+                folders.push(value(session, python("tempfile.gettempdir()")).await);
+            }
+            let expected = json!([true, false, false, true, false, false].map(|can| [can, can]));
+            let reach = |code| python(code).inputs(json!(folders));
+            assert_eq!(value(&fork, reach("run(reach, inputs)")).await, expected);
+            let harm = python("[can(log.write, b'x'), can(os.kill, inputs, 0)]").inputs(parents_pid);
+            assert_eq!(value(&fork, harm).await, json!([false, false]));
+            assert_eq!(fork.eval(python("os.abort()")).await.unwrap().state, State::RolledBack);
+            assert_eq!(value(&fork, reach("run(reach, inputs)")).await, expected);
+            // The folders and the limits are the session's, and outlast its kernel and its parent.
+            parent.close().await;
+            drop(parent);
+            fork.reset("python").await.unwrap();
+            fork.eval(python(SETUP)).await.unwrap();
+            assert_eq!(value(&fork, reach("reach(inputs)")).await, expected);
+            let away = fork.fork(ForkOptions::new().cwd(place.work.join("b"))).await;
+            assert_eq!(away.unwrap_err().kind(), ErrorKind::InvalidParams);
+            fork.close().await;
+            sibling.close().await;
+            PathBuf::from(folders[3].as_str().unwrap())
+        });
+        eventually("the temporary folder goes", || !temporary.exists());
+    }
 }
 
 fn the_usual_libraries_work(_: &str) {
