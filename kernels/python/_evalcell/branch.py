@@ -48,6 +48,8 @@ def fork_session(pipes: wire.Wire, request: dict[str, Any]) -> None:
 def dismiss() -> None:
     """Any other request may change the variables."""
     global inheritance
+    if inheritance and inheritance not in inherited.inheritances:
+        inheritance.release()
     inheritance = None
     dismiss_spare()
 
@@ -134,6 +136,7 @@ def prepare() -> inherited.Inheritance:
     now = python_activity()
     written = {each.number for each in descriptors.open_descriptors() if each.is_written}
     if inheritance is None or now != activity:
+        dismiss()
         inheritance, activity = inherited.Inheritance(bool(written)), now
     inheritance.flush(written)
     return inheritance
@@ -149,7 +152,7 @@ def make_with_threads(
     if frames:
         from . import harmless
 
-        may_run = [ident for ident, top in frames.items() if harmless.is_harmless(top)]
+        may_run = harmless.among(frames)
     fields = {"orders": source, "wire": pipes.stdout, "rules": rules, "has_python_threads": bool(frames)}
     # No thread may be halfway through a message.
     with pipes.sending:

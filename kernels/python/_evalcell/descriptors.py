@@ -10,7 +10,7 @@ import os
 import sys
 from stat import S_ISCHR, S_ISDIR, S_ISREG, S_ISSOCK
 
-from . import imports, libc, wire
+from . import imports, libc, mappings, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,6 +62,8 @@ class Plan:
         # An action and its value for each descriptor, and what to add to the new epoll objects.
         self.changes: dict[int, tuple[int, int]] = {}
         self.watches: list[tuple[int, int, bytes]] = []
+        # Where shared memory is to be replaced: its address and size, and a descriptor or -1, with an offset.
+        self.remaps: list[tuple[int, int, int, int]] = []
         # The names of what the copy won't have, of its files, and of those that it can no longer write.
         self.cut: dict[int, str] = {}
         self.paths: dict[int, str] = {}
@@ -120,8 +122,9 @@ class Plan:
 
     def plan_files(self, descriptors: list[Descriptor]) -> None:
         # The original is in the middle of changing these, as with a database and the journal beside it.
-        locked = tuple(each.path for each in descriptors if each.is_write_locked())
-        copies: dict[tuple[int, int], int] = {}
+        locked = tuple(each.path.removesuffix("-shm") for each in descriptors if each.is_write_locked())
+        # Of files with no name, by their inodes and last paths.
+        copies: dict[tuple[int, str], int] = {}
         for each in descriptors:
             mode, flags = each.status.st_mode, each.flags
             if S_ISCHR(mode) or flags & os.O_PATH or each.path.endswith(("[signalfd]", "[pidfd]")):
@@ -137,13 +140,32 @@ class Plan:
                         flags &= ~os.O_ACCMODE
                         self.read_only.append(each.path)
                 self.changes[each.number] = (REOPEN, flags)
+        for shared in mappings.writable() if self.may_write else []:
+            is_parents = shared.path.startswith(locked) or not (self.may_write and self.may_write(shared.path))
+            if shared.is_memory or not shared.has_name or is_parents:
+                self.copy_mapping(shared, copies.get((shared.inode, shared.path)))
 
-    def copy_file(self, old: Descriptor, copies: dict[tuple[int, int], int]) -> None:
+    def copy_mapping(self, old: mappings.Mapping, copy: int | None) -> None:
+        """`copy` is that of its file, if there is one."""
+        if copy is not None:
+            self.remaps.append((old.start, old.size, copy, old.offset))
+        elif old.size <= MAX_COPIED_BYTES:
+            copy = self.hold(libc.memory_file())
+            os.ftruncate(copy, old.size)
+            # Where a plain read past the file's end would crash, this only stops short.
+            os.write(copy, old.view())
+            self.remaps.append((old.start, old.size, copy, 0))
+        else:
+            self.remaps.append((old.start, old.size, -1, 0))
+            self.read_only.append("shared memory" if old.is_memory else old.path)
+
+    def copy_file(self, old: Descriptor, copies: dict[tuple[int, str], int]) -> None:
         """A file with no name is as private as memory."""
-        if old.identity not in copies:
-            copies[old.identity] = self.hold(libc.memory_file())
-            os.sendfile(copies[old.identity], old.number, 0, MAX_COPIED_BYTES)
-        new = self.hold(os.open(f"/proc/self/fd/{copies[old.identity]}", old.flags & ~os.O_DIRECT))
+        key = (old.status.st_ino, old.path.removesuffix(" (deleted)"))
+        if key not in copies:
+            copies[key] = self.hold(libc.memory_file())
+            os.sendfile(copies[key], old.number, 0, MAX_COPIED_BYTES)
+        new = self.hold(os.open(f"/proc/self/fd/{copies[key]}", old.flags & ~os.O_DIRECT))
         os.lseek(new, int(old.field(b"pos:")), os.SEEK_SET)
         self.replace([old], new)
 
@@ -231,6 +253,8 @@ class Plan:
                 self.cut[number] = self.paths.pop(number, "a descriptor")
         for number in self.cut:
             cut(number, self.found[number].path.startswith(("socket:", "pipe:")))
+        for remap in self.remaps:
+            mappings.remap(*remap)
         for epoll, number, event in self.watches:
             if number not in self.cut:
                 libc.function("epoll_ctl")(epoll, EPOLL_CTL_ADD, number, event)

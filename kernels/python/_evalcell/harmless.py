@@ -27,30 +27,41 @@ INERT = {
 }
 # Built-ins and attributes that can lead anywhere.
 DOORS = {"open", "eval", "exec", "getattr", "globals", "vars", "__import__", "__globals__", "__builtins__"}
-# Every `Thread` has these, for its last words.
-THREADS_OWN = {"_stderr", "_invoke_excepthook"}
+# Every `Thread` has these, for its start and its end.
+THREADS_OWN = {"_stderr", "_invoke_excepthook", "_started", "_tstate_lock"}
 
 
 class HarmError(Exception):
     pass
 
 
-def is_harmless(top: FrameType) -> bool:
+def among(frames: dict[int, FrameType]) -> list[int]:
+    reaches = {ident: reach(top) for ident, top in frames.items()}
+    harmless = {ident: objects for ident, objects in reaches.items() if objects is not None}
+    if len(harmless) == len(reaches):
+        return list(harmless)
+    # One of the others may come along because it is idle, and must then get no work from a busy one.
+    return [ident for ident, objects in harmless.items() if not any(map(can_wake_a_thread, objects))]
+
+
+def can_wake_a_thread(value: object) -> bool:
+    return type(value).__name__ in ("lock", "RLock", "SimpleQueue")
+
+
+def reach(top: FrameType) -> list[object] | None:
+    """All the objects that a thread can use, or None if they lead outside."""
     pending: list[object] = list(threads.stack(top))
-    # It holds the objects, so that no id is used twice.
     seen: dict[int, object] = {}
     try:
-        while pending:
+        while pending and len(seen) <= MAX_OBJECTS:
             value = pending.pop()
             if type(value) not in (int, float, str, bytes) and id(value) not in seen:
                 seen[id(value)] = value
                 pending += reached_from(value)
-            if len(seen) > MAX_OBJECTS:
-                return False
     except Exception:
         # Also a container that changed meanwhile.
-        return False
-    return True
+        return None
+    return None if pending else list(seen.values())
 
 
 def check_package(module: object) -> None:

@@ -39,10 +39,17 @@ class Inheritance:
         # A reference keeps an object's finalizer from running.
         self.held = list(compress(objects, map(mortal.__contains__, kind_ids)))
         self.files = [each for each in self.held if buffer_of(each)]
+        self.objects = objects
         self.variables = {name: id(value) for name, value in list(cells.namespace.items())}
         if has_written_files:
             # A native object, such as a database connection, does not show that it has a finalizer.
-            self.held = [objects, list(cells.namespace.values())]
+            self.objects += cells.namespace.values()
+        else:
+            self.objects.clear()
+
+    def release(self) -> None:
+        """In the parent. The list of all objects holds itself, and would keep them until the collector ran."""
+        self.objects.clear()
 
     def flush(self, numbers: set[int]) -> None:
         """In the parent, for those of its descriptors that are files. A pipe might never take the bytes."""

@@ -27,8 +27,8 @@ def mend(name: str, step: Callable[[Any], object]) -> None:
 
 
 def after_rollback(has_lost_threads: bool) -> None:
-    mend("multiprocessing.util", adopt_finalizers)
     after_copy(has_lost_threads)
+    mend("multiprocessing.util", adopt_finalizers)
 
 
 def after_fork(has_lost_threads: bool) -> None:
@@ -38,6 +38,7 @@ def after_fork(has_lost_threads: bool) -> None:
 
 
 def after_copy(has_lost_threads: bool) -> None:
+    mend("multiprocessing.pool", close_process_pools)
     mend("multiprocessing.process", forget_children)
     for package in ("multiprocessing", *(f"{name}.backend" for name in LOKY)):
         mend(f"{package}.resource_tracker", forget_tracker)
@@ -66,6 +67,15 @@ def forget_tracker(module: Any) -> None:
     tracker._fd = tracker._pid = None
 
 
+def close_process_pools(pools: Any) -> None:
+    """A worker that is gone holds the queue's lock, so using such a pool, or ending it, would hang."""
+    for finalizer in list(sys.modules["multiprocessing.util"]._finalizer_registry.values()):
+        pool = getattr(finalizer, "_weakref", None) and finalizer._weakref()
+        if isinstance(pool, pools.Pool) and not isinstance(pool, pools.ThreadPool):
+            pool._state = pool._worker_handler._state = pools.TERMINATE
+            finalizer.cancel()
+
+
 def forget_children(process: Any) -> None:
     """Otherwise they would seem to run for ever, and their ids would be signalled at the exit."""
     for child in list(process._children):
@@ -85,3 +95,4 @@ def make_private() -> None:
     mend("tempfile", lambda tempfile: setattr(tempfile, "tempdir", None))
     mend("random", lambda random: random.seed())
     mend("numpy.random", lambda random: random.seed())
+    mend("polars", lambda polars: polars.set_random_seed(int.from_bytes(os.urandom(8), "little")))

@@ -45,6 +45,10 @@ class Watch(Structure):
     _fields_ = [("epoll", c_int), ("fd", c_int), ("event", c_char_p)]
 
 
+class Remap(Structure):
+    _fields_ = [("start", c_long), ("size", c_long), ("fd", c_long), ("offset", c_long)]
+
+
 class Selection(Structure):
     _fields_ = [("harmless", POINTER(c_ulong)), ("harmless_count", c_int)]
 
@@ -53,8 +57,10 @@ class ForkRequest(Structure):
     _fields_ = [
         ("changes", POINTER(Change)),
         ("watches", POINTER(Watch)),
-        ("change_count", c_int),
-        ("watch_count", c_int),
+        ("remaps", POINTER(Remap)),
+        ("change_count", c_long),
+        ("watch_count", c_long),
+        ("remap_count", c_long),
         ("selection", Selection),
         ("orders", c_int),
         ("wire", c_int),
@@ -112,6 +118,8 @@ def fork(plan: Plan, harmless: list[int], **fields: int) -> int:
     request = ForkRequest(
         changes=(Change * len(changes))(*changes),
         watches=(Watch * len(plan.watches))(*(Watch(*watch) for watch in plan.watches)),
+        remaps=(Remap * len(plan.remaps))(*(Remap(*remap) for remap in plan.remaps)),
+        remap_count=len(plan.remaps),
         change_count=len(changes),
         watch_count=len(plan.watches),
         selection=Selection((c_ulong * len(harmless))(*harmless), len(harmless)),

@@ -6,7 +6,7 @@ import os
 from _signal import SIG_BLOCK, SIG_SETMASK, SIGUSR1, pthread_sigmask, sigwait  # type: ignore[import-not-found]
 from time import clock_gettime_ns
 
-from . import copies, wire
+from . import copies, mappings, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
     make = make_with_threads if copies.has_helper() else make_without_threads
     activity = copies.activity()
     may_go_stale = copies.has_threads() or copies.activity() != activity
+    shared = mappings.Saved()
     report = make(pipes)
     if not report:
         answer(pipes, request, may_go_stale)
@@ -49,7 +50,10 @@ def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
     activity = object()
     pipes.discard_input()
     try:
+        shared.restore()
         lost, notes = report()
+        if shared.unsaved:
+            notes.append(f"What the cell wrote to these mappings stays: {copies.listed_files(shared.unsaved)}.")
     except Exception as error:
         # An earlier cell has broken a module that this needs. The variables are no less whole for that.
         lost, notes = {}, [f"Threads and open files could not be checked after the rollback ({type(error).__name__})."]

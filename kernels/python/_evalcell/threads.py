@@ -28,7 +28,9 @@ stopped: set[int] = set()
 def frames() -> dict[int, FrameType]:
     """The top frame of each other thread that runs Python."""
     found = sys._current_frames()
-    return {ident: frame for ident, frame in found.items() if ident != get_ident() and ident not in stopped}
+    # It would make a cycle, which would hold the callers' locals until the collector ran.
+    del found[get_ident()]
+    return {ident: frame for ident, frame in found.items() if ident not in stopped}
 
 
 def stack(frame: FrameType | None) -> Iterator[FrameType]:
@@ -86,6 +88,7 @@ class PythonThread:
             while not executor._threads and not executor._work_queue.empty():
                 if waiting := executor._work_queue.get_nowait():
                     waiting.future.cancel()
+                    waiting.future.set_running_or_notify_cancel()
             self.job.set_exception(RuntimeError("its thread did not come along into this copy of the kernel"))
 
 
@@ -129,6 +132,8 @@ def take_stock(why_stopped: str) -> tuple[dict[str, str], list[str]]:
         for each in gone:
             each.end()
         lost.update(named(gone, libraries, reason))
+    if any(report.name.startswith(b"ZMQ") for report in reports):
+        lost["zmq (native)"] = "ZeroMQ's contexts stop working when the process id changes, so make new ones."
     tids = {report.ident: report.tid for report in reports if report.fate == native.REVIVED}
     for ident, tid in {**tids, get_ident(): get_native_id()}.items():
         if ident in threads:

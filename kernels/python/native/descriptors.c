@@ -4,7 +4,8 @@
 
 #include <limits.h>
 #include <sys/epoll.h>
-#include <sys/resource.h>
+#include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -27,6 +28,8 @@ struct descriptor {
   bool closes_at_exec;
   bool is_planned;
   bool lacks_watches;
+  // The file has a POSIX lock, perhaps this process's.
+  bool is_locked;
   long mark;
   long offset;
   struct stat file;
@@ -54,6 +57,12 @@ static bool is_channel(const struct descriptor *record) {
   return S_ISSOCK(record->file.st_mode) || S_ISFIFO(record->file.st_mode);
 }
 
+// The question is asked as by a stranger, to whom the process's own locks show too.
+static bool is_locked(int fd) {
+  struct flock lock = {.l_type = F_WRLCK};
+  return SYS(fcntl, fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
 static long record(int fd, int reader) {
   if (fd == reader) return 0;
   if (fd >= MAX_DESCRIPTORS) return -EMFILE;
@@ -62,6 +71,7 @@ static long record(int fd, int reader) {
   if (fd >= table_end) table_end = fd + 1;
   record->report = (struct report){record_path(fd), (int)SYS(fcntl, fd, F_GETFL) & OPEN_FLAGS, INTACT};
   record->closes_at_exec = SYS(fcntl, fd, F_GETFD) & FD_CLOEXEC;
+  record->is_locked = S_ISREG(record->file.st_mode) && is_locked(fd);
   record->is_planned = false;
   record->lacks_watches = false;
   record->offset = is_channel(record) ? -1 : SYS(lseek, fd, 0, SEEK_CUR);
@@ -78,6 +88,8 @@ long record_descriptors(void) {
   paths_end = paths;
   return each_number("/proc/self/fd", record);
 }
+
+static bool is_recorded(int fd) { return fd < table_end && table[fd].report.fate != ABSENT; }
 
 // For the helper's own, and those that it closes.
 void forget_descriptor(int fd) { table[fd].report.fate = ABSENT; }
@@ -146,6 +158,7 @@ static void restore(int fd) {
   bool has_new_time = now.st_mtim.tv_sec != then->st_mtim.tv_sec || now.st_mtim.tv_nsec != then->st_mtim.tv_nsec;
   bool differs = has_new_time || now.st_size != then->st_size || now.st_nlink < then->st_nlink;
   bool is_changed = S_ISREG(now.st_mode) && differs;
+  if (S_ISREG(now.st_mode) && !record->is_locked) SYS(fcntl, fd, F_SETLK, &(struct flock){.l_type = F_UNLCK});
   if (is_changed) record->report.fate = CHANGED;
   // A reader goes back with its buffer. A writer must not write over what the failed cell wrote.
   bool has_written = is_changed && (record->report.flags & O_ACCMODE) != O_RDONLY;
@@ -154,34 +167,38 @@ static void restore(int fd) {
   copy_to(fd, fd);
 }
 
-static void close_from(int first) {
-  const long close_range = 436;  // Old headers lack it. It has this number on every processor.
-  if (system_call(close_range, first, UINT_MAX, 0, 0, 0, 0) == 0) return;
-  struct rlimit limit = {0};
-  SYS(prlimit64, 0, RLIMIT_NOFILE, NULL, &limit);
-  for (rlim_t fd = (rlim_t)first; fd < limit.rlim_cur && fd < 1 << 20; fd++) SYS(close, fd);
+static long close_if_new(int fd, int reader) {
+  struct stat file = {0};
+  if (fd == reader || is_recorded(fd) || SYS(fstat, fd, &file) < 0) return 0;
+  for (int old = 0; old < table_end && S_ISREG(file.st_mode); old++) {
+    if (is_recorded(old) && table[old].is_locked && is_same_file(&file, &table[old].file)) {
+      // Closing any descriptor of a file would free all of the process's POSIX locks on it.
+      SYS(flock, fd, LOCK_UN);
+      return 0;
+    }
+  }
+  SYS(close, fd);
+  return 0;
 }
 
 // A standby shares the table with the worker, so the failed cell has opened and closed descriptors in it.
 void restore_descriptors(void) {
-  close_from(table_end);
-  for (int fd = 0; fd < table_end; fd++) {
-    if (table[fd].report.fate == ABSENT) SYS(close, fd);
+  // The cell may have used up the numbers, and the listing takes one.
+  for (int fd = 0; each_number("/proc/self/fd", close_if_new) == -EMFILE && fd < MAX_DESCRIPTORS; fd++) {
+    close_if_new(fd, -1);
   }
   for (int fd = 0; fd < table_end; fd++) {
-    if (table[fd].report.fate != ABSENT) restore(fd);
+    if (is_recorded(fd)) restore(fd);
   }
 }
 
 #define EACH(change, plan) \
   for (const struct change *change = (plan)->changes; change < (plan)->changes + (plan)->change_count; change++)
 
-// A thread may have closed it since the plan was made.
-static bool is_recorded(int fd) { return fd < table_end && table[fd].report.fate != ABSENT; }
-
 // Leaves a fork with no open file in common with its parent. What the plan does not name is cut.
 void separate_descriptors(const struct plan *plan) {
   EACH(change, plan) {
+    // A thread may have closed it since the plan was made.
     if (!is_recorded(change->fd)) continue;
     char link[64];
     fill(link, "/proc/self/fd/%", change->fd, 0);
@@ -190,6 +207,13 @@ void separate_descriptors(const struct plan *plan) {
   }
   for (int fd = 0; fd < table_end; fd++) {
     if (is_recorded(fd) && !table[fd].is_planned) cut(fd);
+  }
+  for (const struct remap *remap = plan->remaps; remap < plan->remaps + plan->remap_count; remap++) {
+    if (remap->fd < 0) {
+      SYS(mprotect, remap->start, remap->size, PROT_READ);
+    } else {
+      SYS(mmap, remap->start, remap->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, remap->fd, remap->offset);
+    }
   }
   EACH(change, plan) {
     if (change->action != CLOSE || !is_recorded(change->fd)) continue;

@@ -43,6 +43,8 @@ struct wait {
   // Only the kernel knows how much of its time is left.
   bool is_kept_by_kernel;
   struct call call;
+  // The bytes that a write or a whole read had moved when it was interrupted.
+  long done;
 };
 
 struct call blocked_call(int tid);
@@ -84,11 +86,21 @@ struct watch {
   const void *event;
 };
 
+// Shared memory that a fork maps from a file of its own, or with an `fd` of -1 makes read-only.
+struct remap {
+  long start;
+  long size;
+  long fd;
+  long offset;
+};
+
 struct plan {
   const struct change *changes;
   const struct watch *watches;
-  int change_count;
-  int watch_count;
+  const struct remap *remaps;
+  long change_count;
+  long watch_count;
+  long remap_count;
 };
 
 long record_descriptors(void);

@@ -4,6 +4,7 @@
 
 #include <linux/futex.h>
 #include <poll.h>
+#include <sys/socket.h>
 
 // The call that a thread is blocked in. An interrupted call's number is not in the signal's context.
 struct call blocked_call(int tid) {
@@ -28,46 +29,52 @@ static struct wait wait_of(struct call call) {
     case SYS_futex: {
       long command = args[1] & FUTEX_CMD_MASK;
       if (command != FUTEX_WAIT && command != FUTEX_WAIT_BITSET) break;
-      return (struct wait){ON_LOCK, args[3] != 0, args[3] != 0, call};
+      return (struct wait){ON_LOCK, args[3] != 0, args[3] != 0, call, 0};
     }
     case SYS_nanosleep:
-      return (struct wait){ON_OTHER, true, true, call};
+      return (struct wait){ON_OTHER, true, true, call, 0};
     case SYS_clock_nanosleep:
-      return (struct wait){ON_OTHER, true, !(args[1] & TIMER_ABSTIME), call};
+      return (struct wait){ON_OTHER, true, !(args[1] & TIMER_ABSTIME), call, 0};
 #ifdef SYS_poll  // Newer processors lack these four.
     case SYS_poll:
-      return (struct wait){ON_POLL, (int)args[2] >= 0, true, call};
+      return (struct wait){ON_POLL, (int)args[2] >= 0, true, call, 0};
     case SYS_pause:
-      return (struct wait){ON_OTHER, false, false, call};
+      return (struct wait){ON_OTHER, false, false, call, 0};
     case SYS_select:
 #endif
     case SYS_pselect6:
       // The kernel has written the time that is left into the argument, as for `ppoll`.
-      return (struct wait){ON_SELECT, args[4] != 0, false, call};
+      return (struct wait){ON_SELECT, args[4] != 0, false, call, 0};
     case SYS_ppoll:
-      return (struct wait){ON_POLL, args[2] != 0, false, call};
+      return (struct wait){ON_POLL, args[2] != 0, false, call, 0};
 #ifdef SYS_epoll_wait
     case SYS_epoll_wait:
 #endif
     case SYS_epoll_pwait:
       // Nothing knows the time that is left. Its callers expect EINTR, which even SIGSTOP causes.
       if ((int)args[3] >= 0) break;
-      return (struct wait){ON_EPOLL, false, false, call};
+      return (struct wait){ON_EPOLL, false, false, call, 0};
     case SYS_read:
     case SYS_recvfrom:
     case SYS_recvmsg:
     case SYS_accept:
     case SYS_accept4:
-      return (struct wait){ON_DESCRIPTOR, false, false, call};
+      return (struct wait){ON_DESCRIPTOR, false, false, call, 0};
     case SYS_wait4:
     case SYS_waitid:
-      return (struct wait){ON_OTHER, true, false, call};
+      return (struct wait){ON_OTHER, true, false, call, 0};
   }
   return (struct wait){.kind = NO_WAIT};
 }
 
 static bool is_same_place(const struct call *a, const struct call *b) {
   return a->next == b->next && a->stack == b->stack && a->args[0] == b->args[0] && a->args[1] == b->args[1];
+}
+
+// Such a call returns early at a signal if it has moved some bytes, which not every caller expects.
+static bool moves_all_or_blocks(const struct call *call) {
+  return call->number == SYS_write || call->number == SYS_sendto ||
+         (call->number == SYS_recvfrom && (call->args[3] & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL);
 }
 
 // The wait that the signal interrupted, if any. `blocked` is from just before the signal.
@@ -80,8 +87,13 @@ struct wait interrupted_wait(ucontext_t *context, const struct call *blocked) {
     wait.is_kept_by_kernel = false;
     return wait;
   }
-  if (call.number != -EINTR || !is_same_place(&call, blocked)) return (struct wait){.kind = NO_WAIT};
+  if (!is_same_place(&call, blocked)) return (struct wait){.kind = NO_WAIT};
+  long result = call.number;
   call.number = blocked->number;
+  if (moves_all_or_blocks(&call) && result > 0 && result < call.args[2]) {
+    return (struct wait){ON_DESCRIPTOR, true, false, call, result};
+  }
+  if (result != -EINTR) return (struct wait){.kind = NO_WAIT};
   struct wait wait = wait_of(call);
   // A copy of this thread can simply wait again, unless that would start a time limit afresh.
   if (wait.kind != NO_WAIT && !wait.ends_by_itself) wind_back(context, &call);
@@ -92,7 +104,9 @@ struct wait interrupted_wait(ucontext_t *context, const struct call *blocked) {
 long finish_wait(const struct wait *wait) {
   const long *args = wait->call.args;
   if (wait->is_kept_by_kernel) return SYS(restart_syscall);
-  return system_call(wait->call.number, args[0], args[1], args[2], args[3], args[4], args[5]);
+  long done = wait->done;
+  long result = system_call(wait->call.number, args[0], args[1] + done, args[2] - done, args[3], args[4], args[5]);
+  return done && result < 0 ? done : done + result;
 }
 
 // In a copy: whether the wait is for a socket or pipe that only the original has.

@@ -52,6 +52,7 @@ const PYTHON_MODULES: &[(&str, &str)] = python_modules![
     "libraries",
     "magics",
     "main",
+    "mappings",
     "native",
     "notebook",
     "plain",

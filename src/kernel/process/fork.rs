@@ -76,6 +76,7 @@ impl Process {
             return Err(io::Error::other(exit));
         }
         fork.inherit();
+        fork.checkpoints.is_copy = true;
         let lost = &mut fork.ready.copy.lost_threads;
         lost.truncate(MAX_LOST_THREADS);
         let names = lost.iter().map(|thread| thread.name.clone());

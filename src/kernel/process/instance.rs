@@ -156,8 +156,10 @@ impl Process {
         };
         self.host = None;
         if let Some(answer) = answer {
+            self.checkpoints.hangs_in_a_row = 0;
             return answer;
         }
+        self.checkpoints.hangs_in_a_row = self.checkpoints.hangs_in_a_row.saturating_add(1);
         self.briefing.doubt();
         let mut reply = self.stop(id).await?;
         reply.notes.extend(self.checkpoints.advice());

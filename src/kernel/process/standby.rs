@@ -18,6 +18,10 @@ pub(super) struct Checkpoints {
     may_go_stale: bool,
     /// Rollbacks since a cell last began. Only the first can be that cell's doing.
     pub(super) rollbacks_in_a_row: u32,
+    /// The process is a standby that took over, or a fork.
+    pub(super) is_copy: bool,
+    /// Cells that had to be stopped since one last ended by itself.
+    pub(super) hangs_in_a_row: u32,
     /// The threads that rollbacks and forks have lost.
     lost_threads: Vec<String>,
 }
@@ -43,11 +47,16 @@ impl Checkpoints {
 
     /// For a cell that hung or crashed. A retry would meet the same missing thread.
     pub(super) fn advice(&self) -> Option<String> {
-        let names = self.lost_threads.join(", ");
-        (!names.is_empty()).then(|| {
-            format!(
+        if !self.lost_threads.is_empty() {
+            let names = self.lost_threads.join(", ");
+            return Some(format!(
                 "An earlier rollback or fork lost threads ({names:.500}), which may be the cause. If so, `reset` the kernel."
-            )
+            ));
+        }
+        // A library may also depend on the process id, or on a child process.
+        (self.is_copy && self.hangs_in_a_row > 1).then(|| {
+            "If this worked before the last rollback or fork, a library did not survive that: `reset` the kernel."
+                .into()
         })
     }
 }
@@ -105,6 +114,7 @@ impl Process {
         }
         // Its own standby is from before it mended itself.
         self.checkpoints.may_go_stale = true;
+        self.checkpoints.is_copy = true;
         let copy = &mut self.ready.copy;
         self.checkpoints.remember_lost(copy.lost_threads.drain(..).map(|thread| thread.name));
         let children = had_children.then(|| "The rollback ended the kernel's child processes.".to_owned());

@@ -1,0 +1,78 @@
+"""Shared memory, which a copy of the process would otherwise have in common with the original.
+
+`multiprocessing` keeps its locks there, and so every user of tqdm has some.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import imports
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+PROT_READ, PROT_WRITE, MAP_SHARED, MAP_FIXED = 1, 2, 1, 0x10
+# The names of anonymous memory, of semaphores and of `multiprocessing`'s heap.
+MEMORY_NAMES = ("zero", "sem.", "semaphore-", "pym-", "memfd:evalcell")
+# Each checkpoint copies this much at most.
+MAX_SAVED_BYTES = 4 << 20
+
+
+class Mapping:
+    def __init__(self, line: bytes) -> None:
+        span, _, offset, _, inode, path = line.split(None, 5)
+        self.start, end = (int(address, 16) for address in span.split(b"-"))
+        self.size, self.offset, self.inode = end - self.start, int(offset, 16), int(inode)
+        self.path = os.fsdecode(path).removesuffix(" (deleted)")
+        self.has_name = not path.endswith(b" (deleted)")
+        name = os.path.basename(self.path)
+        self.is_memory = name.startswith(MEMORY_NAMES[1:3] if self.has_name else MEMORY_NAMES)
+
+    def view(self) -> Any:
+        with imports.Standard():
+            from ctypes import c_char
+        return memoryview((c_char * self.size).from_address(self.start)).cast("B")
+
+
+def writable() -> list[Mapping]:
+    """Those of devices are left out."""
+    with open("/proc/self/maps", "rb") as maps:
+        found = [Mapping(line) for line in maps.read().splitlines() if b" rw-s " in line and b" /" in line]
+    return [each for each in found if each.is_memory or not each.path.startswith("/dev/") or "/shm/" in each.path]
+
+
+def remap(start: int, size: int, file: int, offset: int) -> None:
+    """As the helper does in a fork: puts `file` there, or with -1 makes the memory read-only."""
+    with imports.Standard():
+        from ctypes import CDLL, c_long
+    if file < 0:
+        CDLL(None).mprotect(c_long(start), c_long(size), PROT_READ)
+    else:
+        CDLL(None).mmap(
+            c_long(start), c_long(size), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, c_long(offset)
+        )
+
+
+class Saved:
+    """The contents at a checkpoint. A rollback ends the child processes, so no other process has them then."""
+
+    def __init__(self) -> None:
+        self.contents: list[tuple[Mapping, bytes]] = []
+        # What a rollback leaves as the cell made it.
+        self.unsaved: list[str] = []
+        room = MAX_SAVED_BYTES
+        # Reading the list takes longer than a small checkpoint, and Python gets such memory only from these.
+        is_possible = "mmap" in sys.modules or "_multiprocessing" in sys.modules
+        for each in sorted(writable(), key=lambda each: each.size) if is_possible else []:
+            if each.is_memory and each.size <= room:
+                room -= each.size
+                self.contents.append((each, bytes(each.view())))
+            else:
+                self.unsaved.append("shared memory" if each.is_memory else each.path)
+
+    def restore(self) -> None:
+        for each, content in self.contents:
+            each.view()[:] = content
