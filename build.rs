@@ -23,16 +23,19 @@ fn compile_native_helper(out: &Path) -> Result<(), Box<dyn Error>> {
     let mut text = String::new();
     if env::var("CARGO_CFG_TARGET_OS")? == "linux" && env::var("CARGO_CFG_TARGET_ARCH")? == "x86_64" {
         let library = out.join("native.so");
-        let mut compiler = cc::Build::new().opt_level(2).debug(false).try_get_compiler()?.to_command();
-        // It must load into any Python, so it links to no library. A shadow stack would not be copied.
-        compiler.args(["-shared", "-nostdlib", "-s", "-Wl,-z,now", "-fvisibility=hidden"]);
-        compiler.args(["-fno-stack-protector", "-fcf-protection=none"]);
-        compiler.args(
+        let mut build = cc::Build::new();
+        build.opt_level(2).debug(false).flag("-fvisibility=hidden");
+        // The helper calls no library, and a copied thread gets no shadow stack.
+        build.flag("-fno-stack-protector").flag("-fcf-protection=none");
+        build.files(
             ["copy.c", "descriptors.c", "text.c", "threads.c", "waits.c"].map(|name| Path::new(FOLDER).join(name)),
         );
-        let compiled = compiler.arg("-o").arg(&library).output()?;
-        if !compiled.status.success() {
-            return Err(String::from_utf8_lossy(&compiled.stderr).into());
+        let mut linker = build.try_get_compiler()?.to_command();
+        // It must load into any Python, so it names no library.
+        linker.args(["-shared", "-nostdlib", "-s", "-Wl,-z,now"]).args(build.try_compile_intermediates()?);
+        let ran = linker.arg("-o").arg(&library).output()?;
+        if !ran.status.success() {
+            return Err(String::from_utf8_lossy(&ran.stderr).into());
         }
         for byte in fs::read(library)? {
             text += &format!("{byte:02x}");

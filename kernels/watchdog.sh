@@ -1,3 +1,4 @@
+# shellcheck shell=sh disable=SC2086
 # evalcell's watchdog: keeps a list of Unix sessions, and kills them when its input closes.
 trap '' HUP INT TERM
 list=' '
@@ -17,6 +18,14 @@ for _ in 1 2 3 4 5; do
       case $list in *" $4 "*) kill -9 "${stat%% *}" ;; esac
     done
   else
-    for id in $list; do pkill -9 -s "$id" || pkill -9 -g "$id"; done
+    # macOS shows no process's session. So take the leader's group, and the descendants that lead no session.
+    for id in $(ps -A -o pid= -o ppid= -o pgid= -o stat= | awk -v list="$list" '
+      { parent[$1] = $2; group[$1] = $3; leads[$1] = $4 ~ /s/ }
+      END {
+        for (id in parent) {
+          for (up = id; up + 0 > 1 && !index(list, " " group[up] " ") && !leads[up] && steps[id]++ < 99;) up = parent[up]
+          if (id + 0 > 1 && up + 0 > 1 && index(list, " " group[up] " ")) print id
+        }
+      }'); do kill -9 "$id"; done
   fi
 done

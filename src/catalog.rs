@@ -77,7 +77,24 @@ impl Catalog {
             entry.env.extend(changes.env.clone());
             catalog.put(entry);
         }
+        if let Some(names) = &options.enabled_kernels {
+            catalog.keep_only(names)?;
+        }
         Ok(catalog)
+    }
+
+    fn keep_only(&mut self, names: &[String]) -> Result<(), Error> {
+        if names.is_empty() {
+            return Err(Error::invalid(format!("enabled_kernels: no cell could run; name some of {}", self.names())));
+        }
+        let mut enabled = Vec::new();
+        for name in names {
+            let (index, _) =
+                self.resolve(name.trim()).map_err(|error| Error::invalid(format!("enabled_kernels: {error}")))?;
+            enabled.push(self.entries[index].name.clone());
+        }
+        self.entries.retain(|entry| enabled.contains(&entry.name));
+        Ok(())
     }
 
     fn put(&mut self, entry: Entry) {
@@ -100,10 +117,15 @@ impl Catalog {
         let name = lang.to_lowercase();
         let meant = || if name == SYSTEM_JS { self.system_js() } else { unalias(&name) };
         let Some(index) = self.position(&name).or_else(|| self.position(meant())) else {
-            let aliases = ALIASES.map(|(alias, _)| alias).join(", ");
+            let aliases = ALIASES.into_iter().chain([(SYSTEM_JS, "node"), (SYSTEM_JS, "bun")]);
+            let mut aliases: Vec<_> =
+                aliases.filter(|(_, kernel)| self.position(kernel).is_some()).map(|(alias, _)| alias).collect();
+            aliases.dedup();
+            let aliases = if aliases.is_empty() { String::new() } else { format!(" (or {})", aliases.join(", ")) };
+            let fault = if self.options.enabled_kernels.is_some() { "enabled kernel" } else { "kernel" };
             return Err(Error::new(
                 ErrorKind::UnknownKernel,
-                format!("no kernel is named `{lang:.80}`; use one of {} (or {aliases}, {SYSTEM_JS})", self.names()),
+                format!("no {fault} is named `{lang:.80}`; use one of {}{aliases}", self.names()),
             ));
         };
         Ok((index, TYPESCRIPT.contains(&&*name)))

@@ -25,6 +25,7 @@ mod render;
 mod sandbox;
 mod session;
 mod state;
+mod system;
 mod tool;
 mod tools;
 

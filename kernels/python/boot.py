@@ -12,11 +12,20 @@ def boot() -> None:
     # The user's files must not stand in for standard modules while the driver loads.
     user_path = [entry for entry in sys.path if entry]
     sys.path[:] = [entry for entry in user_path if entry.startswith(os.path.dirname(os.__file__))] + user_path
-    from _json import make_scanner
     from marshal import loads
 
-    hooks = dict.fromkeys(["object_hook", "object_pairs_hook", "parse_constant"])
-    scan = make_scanner(type("Decoder", (), dict(hooks, strict=True, parse_float=float, parse_int=int)))  # type: ignore[arg-type]
+    try:
+        # `json` is slow to import. Its scanner's hooks vary by version, and none is wanted.
+        from _json import make_scanner
+
+        settings = {"strict": True, "parse_float": float, "parse_int": int, "__getattr__": lambda *_: None}
+        scan = make_scanner(type("Decoder", (), settings)())
+        if scan('{"a":[1]}', 0) != ({"a": [1]}, 9):
+            raise ValueError
+    except Exception:
+        from json import JSONDecoder
+
+        scan = JSONDecoder().raw_decode  # type: ignore[assignment]
     line = b""
     while not line.endswith(b"\n"):
         line += os.read(0, 1 << 20) or sys.exit()

@@ -61,6 +61,9 @@ pub struct Flags {
     /// How many kernels may run at once [default: 1024]
     #[arg(long, value_name = "COUNT")]
     max_kernels: Option<u64>,
+    /// Start and list only these kernels [default: all]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    enabled_kernels: Option<Vec<String>>,
     /// The kernels' working folder
     #[arg(long, value_name = "DIR")]
     cwd: Option<String>,
@@ -72,7 +75,7 @@ pub struct Flags {
     #[arg(long)]
     #[serde(skip)]
     sandbox: bool,
-    /// Let sandboxed cells read this too. It implies --sandbox, as the next two do
+    /// Let sandboxed cells read this too. It implies --sandbox, as the next three do
     #[arg(long, value_name = "PATH")]
     #[serde(skip)]
     allow_read: Vec<String>,
@@ -84,6 +87,10 @@ pub struct Flags {
     #[arg(long)]
     #[serde(skip)]
     allow_net: bool,
+    /// Let sandboxed Python cells use `%pip install NAME`, with no network of their own
+    #[arg(long)]
+    #[serde(skip)]
+    allow_install: bool,
     /// Show this as `[redacted]`. A command line is public, so put a real secret in --config
     #[arg(long, value_name = "TEXT")]
     #[serde(skip)]
@@ -184,8 +191,13 @@ impl Flags {
         extend(&mut options, &["redact"], self.redact);
         extend(&mut options, &["sandbox", "read"], self.allow_read);
         extend(&mut options, &["sandbox", "write"], self.allow_write);
-        if self.sandbox || self.allow_net {
-            given.insert("sandbox".into(), if self.allow_net { json!({"network": true}) } else { json!({}) });
+        if self.sandbox {
+            given.insert("sandbox".into(), json!({}));
+        }
+        for (name, is_allowed) in [("network", self.allow_net), ("install", self.allow_install)] {
+            if is_allowed {
+                given.entry("sandbox").or_insert(json!({}))[name] = true.into();
+            }
         }
         layer(&mut options, given);
         Ok(options)

@@ -11,6 +11,7 @@ pub type Table = Map<String, Value>;
 #[serde(deny_unknown_fields)]
 pub struct Suite {
     pub kernels: Option<Vec<String>>,
+    pub platform: Option<String>,
     pub case: Vec<Case>,
 }
 
@@ -19,6 +20,8 @@ pub struct Suite {
 pub struct Case {
     pub name: String,
     pub kernels: Option<Vec<String>>,
+    /// `linux`, or `linux-x86_64`. It is skipped on any other.
+    pub platform: Option<String>,
     /// Python packages, without which it is skipped.
     #[serde(default)]
     pub needs: Vec<String>,

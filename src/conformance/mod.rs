@@ -117,12 +117,16 @@ fn load(files: &[PathBuf]) -> Result<Vec<(String, Case)>, Failure> {
     let mut cases = Vec::new();
     for (name, text) in texts {
         let suite: Suite = toml::from_str(&text).map_err(|error| Failure::new(format!("{name}: {error}")))?;
-        cases.extend(
-            suite
-                .case
-                .into_iter()
-                .map(|case| (name.clone(), Case { kernels: case.kernels.or(suite.kernels.clone()), ..case })),
-        );
+        cases.extend(suite.case.into_iter().map(|case| {
+            (
+                name.clone(),
+                Case {
+                    kernels: case.kernels.or(suite.kernels.clone()),
+                    platform: case.platform.or(suite.platform.clone()),
+                    ..case
+                },
+            )
+        }));
     }
     Ok(cases)
 }

@@ -36,6 +36,10 @@ pub enum Verdict {
 }
 
 pub fn run(case: &Case, subject: &Subject, settings: &Settings) -> Result<Verdict, String> {
+    let platform = format!("{}-{}", std::env::consts::OS, std::env::consts::ARCH);
+    if case.platform.as_ref().is_some_and(|wanted| !platform.starts_with(wanted)) {
+        return Ok(Verdict::Skipped);
+    }
     let top = tempfile::tempdir().map_err(|cause| cause.to_string())?;
     let folder = top.path().join("work");
     let client =

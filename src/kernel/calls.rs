@@ -41,6 +41,8 @@ pub(crate) enum Via {
     /// `tools.meta.name`: a helper.
     Meta,
     Finisher,
+    /// Python's `%pip install`, for the wheels.
+    Download,
 }
 
 impl Call {

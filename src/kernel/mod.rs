@@ -176,6 +176,7 @@ pub struct Launch {
     pub(crate) env: Env,
     pub(crate) output: Output,
     /// It is for a private fork, as that is made.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has live forks"))]
     pub(crate) is_private: bool,
 }
 
@@ -310,12 +311,22 @@ impl Reply {
 #[derive(Clone, Debug)]
 pub struct Exit {
     cause: String,
+    is_success: bool,
 }
 
 impl Exit {
     /// `cause` is a short phrase, such as `exit code 3` or `SIGSEGV`.
     pub fn new(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into() }
+        Self { cause: cause.into(), is_success: false }
+    }
+
+    pub(crate) fn with_success(self, is_success: bool) -> Self {
+        Self { is_success, ..self }
+    }
+
+    /// Whether a process ended by itself with the exit code 0.
+    pub(crate) fn is_success(&self) -> bool {
+        self.is_success
     }
 }
 

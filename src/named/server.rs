@@ -143,8 +143,11 @@ impl Server {
                 "the session `{name}` has expired, and its variables are gone. It was in a sandbox: give --sandbox again, or first run `evalcell sessions close` on it"
             ));
         }
-        let inherited: BTreeMap<_, _> =
-            environment.iter().filter(|(name, _)| !sandboxed || evalcell::__program::is_inherited(name)).collect();
+        let network = given.get("sandbox").is_some_and(|sandbox| sandbox["network"] == true);
+        let inherited: BTreeMap<_, _> = environment
+            .iter()
+            .filter(|(name, _)| !sandboxed || evalcell::__program::is_inherited(name, network))
+            .collect();
         let mut options =
             self.settings.options(from_json(json!({"cwd": cwd, "env": inherited})).map_err(|error| error.to_string())?);
         layer(&mut options, given.clone());

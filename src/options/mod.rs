@@ -5,6 +5,7 @@ mod mcp;
 mod sandbox;
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,6 +52,7 @@ pub struct Options {
     pub(crate) cwd: Option<PathBuf>,
     pub(crate) env: Env,
     pub(crate) kernels: BTreeMap<String, KernelOptions>,
+    pub(crate) enabled_kernels: Option<Vec<String>>,
     pub(crate) checkpoint: bool,
     pub(crate) out_of_process: bool,
     #[serde(deserialize_with = "words")]
@@ -102,6 +104,7 @@ impl Default for Options {
             cwd: None,
             env: Env::new(),
             kernels: BTreeMap::new(),
+            enabled_kernels: None,
             checkpoint: false,
             out_of_process: false,
             worker_command: None,
@@ -262,6 +265,12 @@ impl Options {
         self
     }
 
+    /// Only these kernels can start, or are listed. Aliases such as `js` count. Default: all.
+    pub fn enabled_kernels(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.enabled_kernels = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
     /// The `evalcell` program that `out_of_process` runs. Default: the one on `PATH`.
     pub fn worker_command(mut self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.worker_command = Some(command.into_iter().map(Into::into).collect());
@@ -322,6 +331,11 @@ impl Options {
     pub(crate) fn deadline(&self, timeout: Option<Duration>) -> Option<Duration> {
         self.deadline_ms.map_or_else(|| timeout?.checked_add(Duration::from_mins(10)), time_limit)
     }
+}
+
+/// A variable as the kernel will see it.
+pub(crate) fn variable(env: &Env, name: &str) -> Option<OsString> {
+    env.get(name).map_or_else(|| std::env::var_os(name), |value| value.clone().map(OsString::from))
 }
 
 /// A time option as a limit, where 0 is none.

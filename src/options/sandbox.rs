@@ -15,6 +15,7 @@ pub struct Sandbox {
     pub(crate) read: Vec<PathBuf>,
     pub(crate) write: Vec<PathBuf>,
     pub(crate) network: bool,
+    pub(crate) install: bool,
 }
 
 impl Sandbox {
@@ -38,6 +39,8 @@ impl Sandbox {
     setters! {
         /// Lets cells use TCP and UDP, to any host.
         network: bool,
+        /// Lets `%pip install NAME` work with no network: the host downloads the wheels.
+        install: bool,
     }
 
     /// Whether this system can enforce a sandbox.

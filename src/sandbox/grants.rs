@@ -10,22 +10,23 @@ const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /
 /// The rest of `/etc` has passwords and keys, which root could read.
 const SETTINGS: &str = "ld.so.cache ld.so.conf ld.so.conf.d passwd group nsswitch.conf localtime timezone os-release \
     hosts host.conf resolv.conf gai.conf services protocols mime.types fonts matplotlibrc terminfo gitconfig \
-    ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs pki/tls/openssl.cnf pki/ca-trust ca-certificates crypto-policies";
+    ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs pki/tls/openssl.cnf pki/ca-trust ca-certificates crypto-policies \
+    debian_version lsb-release redhat-release fedora-release arch-release alpine-release system-release";
 /// The whole prefix may be a home folder, or `~/.local`.
 const INSTALLED: [&str; 7] = ["bin", "lib", "lib64", "libexec", "include", "ssl", "pyvenv.cfg"];
 
 pub(super) fn system() -> impl Iterator<Item = PathBuf> {
     let settings = SETTINGS.split_whitespace().map(|name| Path::new("/etc").join(name));
-    SYSTEM.split_whitespace().map(PathBuf::from).chain(settings)
+    // Debian's Python keeps its `sitecustomize` there.
+    let pythons = (9..20).map(|minor| format!("/etc/python3.{minor}").into()).chain(["/etc/python3".into()]);
+    SYSTEM.split_whitespace().map(PathBuf::from).chain(settings).chain(pythons)
 }
 
 /// A program that a cell may have planted, with its links and its `pyvenv.cfg`, leads only to a plain installation of Python.
 pub(super) fn interpreter(program: &Path, may_be_planted: bool, cwd: &Path) -> Vec<PathBuf> {
     let real = program.canonicalize().unwrap_or_default();
     let folder = program.parent().and_then(|folder| folder.canonicalize().ok()).unwrap_or_default();
-    let settings = read_start(&folder.with_file_name("pyvenv.cfg")).unwrap_or_default();
-    let base = settings.lines().find_map(|line| line.split_once('=').filter(|(key, _)| key.trim() == "home"));
-    let base = base.and_then(|(_, home)| Path::new(home.trim()).canonicalize().ok());
+    let base = home_of(program);
     let folders = [Some(&*folder), real.parent(), base.as_deref()].into_iter().flatten();
     let prefixes = folders.filter(|folder| folder.ends_with("bin")).filter_map(Path::parent);
     let mut paths = Vec::new();
@@ -49,6 +50,13 @@ pub(super) fn interpreter(program: &Path, may_be_planted: bool, cwd: &Path) -> V
     paths
 }
 
+/// The folder of the interpreter that made `program`'s virtual environment.
+pub(super) fn home_of(program: &Path) -> Option<PathBuf> {
+    let settings = read_start(&program.parent()?.canonicalize().ok()?.with_file_name("pyvenv.cfg")).ok()?;
+    let (_, home) = settings.lines().find_map(|line| line.split_once('=').filter(|(key, _)| key.trim() == "home"))?;
+    Path::new(home.trim()).canonicalize().ok()
+}
+
 /// The files of the virtual environment that `program` is in.
 pub(super) fn environment(program: &Path) -> impl Iterator<Item = PathBuf> {
     let folder =
@@ -61,6 +69,7 @@ fn read_start(path: &Path) -> io::Result<String> {
     io::read_to_string(fs::OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?.take(64 << 10))
 }
 
-fn has_standard_library(prefix: &Path) -> bool {
-    fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten().any(|entry| entry.path().join("os.py").is_file())
+pub(super) fn has_standard_library(prefix: &Path) -> bool {
+    let folders = ["lib", "lib64"].into_iter().flat_map(|name| fs::read_dir(prefix.join(name)));
+    folders.flatten().flatten().any(|entry| entry.path().join("os.py").is_file())
 }

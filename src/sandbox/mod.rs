@@ -1,10 +1,17 @@
 //! Confines child kernels, and keeps the host from being led out of the sandbox.
 
+mod environment;
 mod grants;
+mod hints;
+mod installer;
 mod links;
 #[cfg(target_os = "linux")]
 mod linux;
 mod private;
+#[cfg(target_os = "linux")]
+mod seccomp;
+#[cfg(target_os = "linux")]
+mod signals;
 
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -12,27 +19,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
+#[cfg(feature = "cli")]
+pub use self::environment::is_inherited;
+pub(crate) use self::installer::{DOWNLOAD_FAILED, Installer, RUN_PIP};
 pub(crate) use self::links::Pinned;
 #[cfg(target_os = "linux")]
-pub(crate) use self::linux::available;
+use self::linux::landlock_version;
 pub(crate) use self::private::{Narrowing, PrivateFolder};
 use crate::error::{Error, ErrorKind};
-use crate::options::Sandbox;
-
-/// The host's variables that a kernel gets. They find interpreters and set the locale, and hold no keys.
-const KEPT_VARIABLES: &str =
-    "PATH LANG LANGUAGE TZ VIRTUAL_ENV CONDA_PREFIX PYENV_VERSION LD_LIBRARY_PATH SSL_CERT_FILE SSL_CERT_DIR";
-
-/// How Python, Node, Bun and common programs word a denial.
-const FILE_SIGNS: &str =
-    "denied: '|denied: b'|ermission denied, |: Permission denied|EACCES reading|unable to open database";
-const NETWORK_SIGNS: &str = "name resolution|getaddrinfo|resolve host|fetch failed|new connection|urlopen error|\
-    connect EACCES|bind EACCES|listen EACCES|typo in the url|to connect|Failed to listen|FailedToOpenSocket";
-
-/// Whether a sandboxed kernel inherits this variable.
-pub fn is_inherited(name: &str) -> bool {
-    name.starts_with("LC_") || KEPT_VARIABLES.split(' ').any(|kept| kept == name)
-}
+use crate::options::{Env, Sandbox};
 
 /// One session's sandbox, which its forks share unless they are private. No path in it has a link.
 #[derive(Clone, Debug)]
@@ -42,6 +37,9 @@ pub(crate) struct Cage {
     exposed: Vec<PathBuf>,
     readable: Vec<PathBuf>,
     network: bool,
+    /// The version of Landlock in use.
+    landlock: u32,
+    installer: Option<Arc<Installer>>,
     exchange: PathBuf,
     temporary: PathBuf,
     /// Holds both of those.
@@ -51,20 +49,25 @@ pub(crate) struct Cage {
 }
 
 fn unavailable(missing: impl std::fmt::Display) -> Error {
-    let message =
-        format!("the sandbox can't be enforced: {missing}. Nothing ran; use a container or a VM in its place");
+    let message = format!(
+        "the sandbox can't be enforced: {missing}. Nothing ran; use a container or a VM in its place, or only QuickJS (--enabled-kernels js)"
+    );
     Error::new(ErrorKind::SandboxUnavailable, message)
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn available() -> Result<(), Error> {
+fn landlock_version() -> Result<u32, Error> {
     Err(unavailable("it needs Linux"))
+}
+
+pub(crate) fn available() -> Result<(), Error> {
+    landlock_version().map(drop)
 }
 
 impl Cage {
     /// It blocks.
     pub(crate) fn new(sandbox: &Sandbox, cwd: &Path) -> Result<Self, Error> {
-        available()?;
+        let landlock = landlock_version()?;
         let bad = |option: &str, path: &Path, cause: io::Error| {
             Error::invalid(format!(
                 "{option}: can't use {} ({cause}); give the real path of one that exists",
@@ -88,9 +91,10 @@ impl Cage {
                 tempfile::Builder::new().prefix("evalcell-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
             let [exchange, temporary] = ["exchange", "tmp"].map(|name| folder.path().join(name));
             std::fs::create_dir(&exchange).and_then(|()| std::fs::create_dir(&temporary))?;
-            io::Result::Ok((exchange.canonicalize()?, temporary.canonicalize()?, folder))
+            let installer = sandbox.install.then(|| Installer::new(folder.path())).transpose()?;
+            io::Result::Ok((exchange.canonicalize()?, temporary.canonicalize()?, installer.map(Arc::new), folder))
         };
-        let (exchange, temporary, folder) = make().map_err(|cause| {
+        let (exchange, temporary, installer, folder) = make().map_err(|cause| {
             Error::new(ErrorKind::Io, format!("the sandbox's temporary folder can't be made ({cause}); check TMPDIR"))
         })?;
         writable.push(temporary.clone());
@@ -100,6 +104,8 @@ impl Cage {
             exposed,
             readable,
             network: sandbox.network,
+            landlock,
+            installer,
             exchange,
             temporary,
             _folder: Arc::new(folder),
@@ -118,6 +124,10 @@ impl Cage {
         )))
     }
 
+    pub(crate) fn installs(&self) -> bool {
+        self.installer.is_some()
+    }
+
     /// For files that pass between host and kernel. A kernel can use them, but not make, rename or remove one.
     pub(crate) fn exchange(&self) -> &Path {
         &self.exchange
@@ -132,10 +142,16 @@ impl Cage {
         programs: &[PathBuf],
         cwd: &Path,
         cache: Option<&Path>,
+        env: &Env,
     ) -> Result<(), Error> {
-        let inherited = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited));
+        let inherited = std::env::vars_os()
+            .filter(|(name, _)| name.to_str().is_some_and(|name| environment::is_inherited(name, self.network)));
         command.env_clear().envs(inherited).env("HOME", &self.temporary).env("TMPDIR", &self.temporary);
-        let readable = self.readable_for(programs, cwd, cache);
+        if !self.network {
+            // pip would try for ten seconds before it says what is wrong.
+            command.env("PIP_RETRIES", "0");
+        }
+        let readable = self.readable_for(programs, cwd, cache, env);
         #[cfg(target_os = "linux")]
         return linux::confine(command, self, &readable).map_err(unavailable);
         #[cfg(not(target_os = "linux"))]
@@ -143,8 +159,13 @@ impl Cage {
     }
 
     /// All that a kernel may read beside the writable folders.
-    fn readable_for(&self, programs: &[PathBuf], cwd: &Path, cache: Option<&Path>) -> Vec<PathBuf> {
+    fn readable_for(&self, programs: &[PathBuf], cwd: &Path, cache: Option<&Path>, env: &Env) -> Vec<PathBuf> {
         let mut wanted: Vec<_> = grants::system().chain(cache.map(Into::into)).collect();
+        wanted.extend(self.installer.iter().map(|installer| installer.wheels().into()));
+        if self.network {
+            // A cell could put a link to anything in the place of one that it can change.
+            wanted.extend(environment::network_files(env).filter(|path| !can_change(path, &self.exposed)));
+        }
         for program in programs {
             let may_be_planted = can_change(program, &self.exposed);
             wanted.extend(grants::interpreter(program, may_be_planted, cwd));
@@ -155,32 +176,6 @@ impl Cage {
         }
         let found = wanted.into_iter().filter_map(|path| links::resolve(&path, &self.exposed).ok());
         found.chain(self.readable.iter().cloned()).collect()
-    }
-
-    /// For a model's prompt.
-    pub(crate) fn summary(&self) -> &'static str {
-        if self.network {
-            "A sandbox limits which files cells can use."
-        } else {
-            "A sandbox limits which files cells can use, and has no network."
-        }
-    }
-
-    /// What to do about an error that may be a denial. The system's words are all there is to go by.
-    pub(crate) fn hint(&self, message: &str, traceback: &str) -> Option<&'static str> {
-        let has = |phrases: &str| phrases.split('|').any(|phrase| message.contains(phrase));
-        let is_denied = has("Permission denied|Operation not permitted|EACCES|EPERM");
-        if has(FILE_SIGNS) {
-            Some(
-                "The sandbox may have denied this. Keep files in the working folder or TMPDIR. Only the user can allow more, \
-                 with --allow-read or --allow-write (sandbox.read, sandbox.write).",
-            )
-        } else if !self.network && (has(NETWORK_SIGNS) || (is_denied && traceback.contains("/socket.py"))) {
-            Some("The sandbox has no network. Only the user can allow it, with --allow-net (sandbox.network).")
-        } else {
-            is_denied
-                .then_some("The sandbox may have denied this: it keeps cells from other processes and their sockets.")
-        }
     }
 }
 

@@ -80,7 +80,7 @@ impl Cage {
 
     /// `programs` are as for [`confine`](Self::confine). It blocks briefly.
     #[cfg(target_os = "linux")]
-    pub(crate) fn narrowing(&self, programs: &[PathBuf], cwd: &Path) -> io::Result<Narrowing> {
-        super::linux::narrowing(self, &self.readable_for(programs, cwd, None))
+    pub(crate) fn narrowing(&self, programs: &[PathBuf], cwd: &Path, env: &crate::options::Env) -> Narrowing {
+        super::linux::narrowing(self, &self.readable_for(programs, cwd, None, env))
     }
 }

@@ -28,6 +28,7 @@ impl End {
 
     /// The reading and the writing end of a socket.
     pub fn both(socket: OwnedFd) -> io::Result<(Self, Self)> {
+        rustix::io::ioctl_fionbio(&socket, true)?;
         Ok((Self::new(socket.try_clone()?, true, Interest::READABLE)?, Self::new(socket, true, Interest::WRITABLE)?))
     }
 
@@ -44,7 +45,8 @@ impl End {
     fn standard(stream: impl AsFd, interest: Interest) -> io::Result<(Self, Option<JoinHandle<()>>)> {
         let file = File::from(stream.as_fd().try_clone_to_owned()?);
         let kind = file.metadata()?.file_type();
-        if kind.is_socket() {
+        // macOS blocks on a full socket in spite of `MSG_DONTWAIT`.
+        if kind.is_socket() && cfg!(target_os = "linux") {
             return Ok((Self::new(file.into(), true, interest)?, None));
         }
         let access = if interest.is_readable() { OFlags::RDONLY } else { OFlags::WRONLY };
@@ -54,6 +56,7 @@ impl End {
             return Ok((Self::new(own, false, interest)?, None));
         }
         let (ours, theirs) = UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
         let thread =
             std::thread::spawn(move || if interest.is_readable() { pump(file, theirs) } else { pump(theirs, file) });
         Ok((Self::new(ours.into(), true, interest)?, Some(thread)))

@@ -167,6 +167,7 @@ impl Supervisor {
             kernel: Some(self.entry.name.clone()),
             cell: Some(request.number),
             language: self.entry.kernel.language().to_owned(),
+            interpreter: live.instance.about().path,
             timeout,
             memory: live.instance.memory_gauge(),
             output: Some(self.output.clone()),

@@ -1,6 +1,7 @@
 //! The gate for one cell's calls: admits or refuses each, and keeps the clocks that calls stop.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -32,6 +33,8 @@ pub(crate) struct Caller {
     pub(crate) kernel: Option<String>,
     pub(crate) cell: Option<u64>,
     pub(crate) language: String,
+    /// The kernel's interpreter, for which packages are downloaded.
+    pub(crate) interpreter: Option<PathBuf>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) memory: Option<MemoryGauge>,
     pub(crate) output: Option<Output>,
@@ -228,6 +231,8 @@ impl Host for Gate {
             return Some(Err(no_cell()));
         } else if call.via == Via::Finisher {
             return Some(self.finish(call));
+        } else if call.via == Via::Download {
+            return self.download(call.args, deliver).err().map(Err);
         } else if entry.is_none()
             && call.via != Via::Name
             && let Some(result) = helpers::answer(&self, &call)

@@ -1,6 +1,7 @@
 //! The host's side of tool calls: one gate that no cell can get around, and its ledger.
 
 mod dispatch;
+mod download;
 mod gate;
 mod helpers;
 mod instructions;

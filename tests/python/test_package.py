@@ -1,18 +1,35 @@
 """The wheel, in a new environment outside the checkout."""
 
+import asyncio
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+from mcp import Client, StdioServerParameters
+
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_wheel_gives_the_program_and_the_client(tmp_path):
-    # The profile of the tests, whose build is at hand.
-    subprocess.run([sys.executable, "-m", "maturin", "build", "--profile", "dev", "-o", tmp_path], cwd=ROOT, check=True)
-    subprocess.run([sys.executable, "-m", "venv", "new"], check=True)
-    subprocess.run(["new/bin/pip", "install", "--no-index", *Path().glob("*.whl")], check=True)
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """`EVALCELL_WHEEL` can name one that `scripts/dist` has built."""
+    folder = tmp_path_factory.mktemp("wheel")
+    if not (wheel := os.environ.get("EVALCELL_WHEEL")):
+        # The profile of the tests, whose build is at hand.
+        subprocess.run(
+            [sys.executable, "-m", "maturin", "build", "--profile", "dev", "-o", folder], cwd=ROOT, check=True
+        )
+        [wheel] = folder.glob("*.whl")
+    subprocess.run([sys.executable, "-m", "venv", folder / "new"], check=True)
+    subprocess.run([folder / "new/bin/pip", "install", "--no-index", wheel], check=True)
+    return folder / "new"
+
+
+def test_the_wheel_gives_the_program_and_the_client(installed):
+    Path("new").symlink_to(installed)
     example = (ROOT / "README.md").read_text().split("```python\n")[1].split("```")[0]
     bare = {"PATH": os.defpath}
     subprocess.run(["new/bin/python", "-c", example], env=bare, check=True)
@@ -20,3 +37,42 @@ def test_the_wheel_gives_the_program_and_the_client(tmp_path):
     assert list(Path("new").glob("lib/*/site-packages/evalcell/py.typed"))
     without_ray = subprocess.run(["new/bin/python", "-c", "import evalcell.ray"], env=bare, capture_output=True)
     assert b"evalcell[ray]" in without_ray.stderr
+
+
+def run_configuration(installed, number, job):
+    """Starts the server as the README's configuration of that number does, in an empty folder."""
+    text = (ROOT / "README.md").read_text().split("```json\n")[number].split("```")[0]
+    server = json.loads(text.replace("/path/to/project", os.getcwd()))["mcpServers"]["evalcell"]
+    env = {name: value for name, value in os.environ.items() if name not in ("VIRTUAL_ENV", "CONDA_PREFIX")}
+    env["PATH"] = f"{installed}/bin:{os.defpath}"
+
+    async def run():
+        async with Client(StdioServerParameters(**server, env=env)) as client:
+            await asyncio.wait_for(job(client), 600)
+
+    asyncio.run(run())
+
+
+def test_a_model_installs_packages_and_gets_a_plot(installed):
+    async def job(client):
+        async def cell(code):
+            return await client.call_tool("eval", {"lang": "python", "code": code, "wait_ms": 500_000})
+
+        assert "%pip install" in (await cell("import pandas")).content[0].text
+        result = await cell("%pip install pandas matplotlib")
+        assert not result.is_error, result
+        result = await cell("import pandas as pd\npd.Series([1, 3, 2]).plot();")
+        assert not result.is_error, result
+        assert result.content[-1].mime_type == "image/png"
+
+    run_configuration(installed, 1, job)
+
+
+def test_a_server_can_offer_quickjs_alone(installed):
+    async def job(client):
+        tool = next(tool for tool in (await client.list_tools()).tools if tool.name == "eval")
+        assert "python" not in json.dumps([tool.description, tool.input_schema])
+        assert (await client.call_tool("eval", {"lang": "js", "code": "6 * 7"})).content[0].text == "42"
+        assert (await client.call_tool("eval", {"lang": "python", "code": "1"})).is_error
+
+    run_configuration(installed, 2, job)

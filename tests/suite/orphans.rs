@@ -1,5 +1,9 @@
 //! However a kernel or its host ends, nothing of its Unix session is left.
 
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
 use evalcell::{Cell, Options};
 use rustix::process::Signal;
 use serde_json::json;
@@ -13,6 +17,7 @@ tests! {
     nothing_is_left_after_the_runtime_has_gone for CHILDREN,
     nothing_is_left_after_a_signal_to_a_busy_host for ["quickjs", "python", "node", "bun"],
     the_server_leaves_when_its_client_has_gone,
+    the_watchdog_finds_other_groups_with_no_proc,
 }
 
 /// Starts a grandchild in a process group of its own, and gives the kernel's process id.
@@ -93,4 +98,22 @@ fn the_server_leaves_when_its_client_has_gone() {
     server.ask("eval", json!({"lang": "js", "code": "console.log(); for (;;) {}", "timeout_ms": 0, "stream": true}));
     server.stdout = None;
     assert_eq!(server.exit_code(), Some(0));
+}
+
+/// As on macOS.
+fn the_watchdog_finds_other_groups_with_no_proc() {
+    let script = include_str!("../../kernels/watchdog.sh").replace("-d /proc/self", "-d /proc/none");
+    let mut leader = Command::new("bash");
+    leader.args(["-c", "set -m; sleep 600 & echo $!; wait"]).process_group(0).stdout(Stdio::piped());
+    let (mut leader, mut bystander) = (leader.spawn().unwrap(), Command::new("sleep").arg("600").spawn().unwrap());
+    let child: u32 = BufReader::new(leader.stdout.take().unwrap()).lines().next().unwrap().unwrap().parse().unwrap();
+    let mut watchdog =
+        Command::new("sh").args(["-c", &script]).stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    writeln!(watchdog.stdin.take().unwrap(), "add {}", leader.id()).unwrap();
+    watchdog.wait().unwrap();
+    assert!(!leader.wait().unwrap().success());
+    eventually("the child has ended", || processes().iter().all(|process| process.pid != child || process.is_zombie));
+    assert_eq!(bystander.try_wait().unwrap(), None);
+    bystander.kill().unwrap();
+    bystander.wait().unwrap();
 }

@@ -8,6 +8,7 @@ use crate::support::PROGRAM;
 
 const FILES: &[(&str, &str)] = &[
     ("client", "python+pytest+numpy"),
+    ("install", "python+pytest+pip"),
     ("ray", "python+pytest+ray"),
     ("mcp", "python+pytest+mcp+pandas+matplotlib+polars+duckdb+sklearn"),
     ("notebooks", "python+node+pytest+nbclient+ipykernel+pandas+matplotlib"),

@@ -6,6 +6,7 @@ use std::net::{TcpListener, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::{SocketAddr, UnixListener};
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -20,6 +21,8 @@ use crate::support::{CHILDREN, PROGRAM, Program, Ran, block_on, data, either, op
 tests! {
     what_is_outside_is_closed_and_open_without_it for CHILDREN,
     other_processes_are_out_of_reach for ["python"],
+    a_readable_file_is_not_truncated for ["python"],
+    a_descriptor_signals_no_outsider for ["python"],
     grants_open_what_they_name for CHILDREN,
     the_hosts_keys_stay_out for CHILDREN,
     a_standby_and_a_fork_are_inside_too for ["python"],
@@ -28,6 +31,9 @@ tests! {
     the_host_follows_no_link_out for ["python"],
     an_environment_that_a_cell_wrote_runs_inside_and_opens_nothing for ["python"],
     a_planted_environment_does_not_open_another for ["python"],
+    a_virtual_environment_can_be_made for ["python"],
+    the_network_brings_its_settings for ["python"],
+    older_versions_of_landlock_deny_the_same for ["python+node+bun"],
     it_fails_closed,
     a_named_session_stays_inside for ["python"],
     every_case_passes_inside for KERNELS,
@@ -124,9 +130,94 @@ fn other_processes_are_out_of_reach(_: &str) {
         // The same check guards `ptrace`, which many systems deny to any but a parent.
         "import os; os.readlink(f'/proc/{inputs[\"pid\"]}/fd/0')",
         "open(inputs['shared']).read()",
+        "os.killpg(os.getpgid(inputs['pid']), 0)",
+        "import ctypes; assert ctypes.CDLL(None).sigqueue(inputs['pid'], 0, 0) == 0",
+        "import ctypes; assert ctypes.CDLL(None).tgkill(inputs['pid'], inputs['pid'], 0) == 0",
+        "c = ctypes.CDLL(None); assert c.syscall(424, c.syscall(434, inputs['pid'], 0), 0, 0, 0) == 0",
     ];
     let inputs = json!({"name": name, "pid": outsider.child.id(), "shared": shared.path()});
     place.denies(&inputs, cells.map(|code| (Cell::new("python", code), "")));
+}
+
+fn a_readable_file_is_not_truncated(_: &str) {
+    let place = Place::new();
+    let secret = place.top.path().join("secret");
+    block_on(async {
+        let session = open(place.plain().sandbox(Sandbox::new().read(&secret))).await;
+        for code in ["os.truncate(p, 0)", "os.open(p, os.O_RDONLY | os.O_TRUNC)", "os.open(p, 3 | os.O_TRUNC)"] {
+            let denied =
+                session.eval(Cell::new("python", format!("import os; p = '../secret'; {code}"))).await.unwrap();
+            assert_eq!(denied.error.unwrap().name, "PermissionError", "{code}");
+        }
+    });
+    assert_eq!(fs::read_to_string(secret).unwrap(), "hidden");
+}
+
+fn a_descriptor_signals_no_outsider(_: &str) {
+    const CODE: &str = "import fcntl, os, socket, struct
+owners = [lambda s: fcntl.fcntl(s, fcntl.F_SETOWN, inputs), lambda s: fcntl.fcntl(s, 15, struct.pack('ii', 1, inputs)),
+          lambda s: fcntl.ioctl(s, 0x8901, struct.pack('i', inputs))]
+for own in owners:
+    a, b = socket.socketpair()
+    try: own(a)
+    except PermissionError: continue
+    fcntl.fcntl(a, fcntl.F_SETFL, os.O_ASYNC); b.send(b'x')";
+    let place = Place::new();
+    for (options, survives) in [(place.confined(), true), (place.plain(), false)] {
+        let mut outsider = Command::new("sleep").arg("600").spawn().unwrap();
+        let cell = Cell::new("python", CODE).inputs(outsider.id());
+        assert_eq!(block_on(async { open(options).await.eval(cell).await.unwrap().error }), None);
+        outsider.kill().unwrap();
+        // The first fatal signal is the one that it dies of.
+        assert_eq!(outsider.wait().unwrap().signal(), Some(if survives { libc::SIGKILL } else { libc::SIGIO }));
+    }
+}
+
+fn a_virtual_environment_can_be_made(_: &str) {
+    let code = "import subprocess, sys; subprocess.run([sys.executable, '-m', 'venv', 'new'], check=True)
+subprocess.check_output(['new/bin/pip', 'list'], text=True).split()[4]";
+    let place = Place::new();
+    let listed =
+        block_on(async { value(&open(place.confined().timeout_ms(0)).await, Cell::new("python", code)).await });
+    assert_eq!(listed, "pip");
+}
+
+fn the_network_brings_its_settings(_: &str) {
+    let place = Place::new();
+    let code =
+        "import os; print(os.getenv('https_proxy'), os.path.exists(p := os.getenv('PIP_CERT', '')) and open(p).read())";
+    for (flag, printed) in [("--sandbox", "None False\n"), ("--allow-net", "proxy hidden\n")] {
+        let mut command = Command::new(PROGRAM);
+        command.args(["eval", flag, "--lang", "python", code]).current_dir(&place.work);
+        command.env("https_proxy", "proxy").env("PIP_CERT", place.top.path().join("secret"));
+        assert_eq!(Ran::of(&mut command).stdout, printed);
+    }
+}
+
+/// Each version is the last of its kind: without renames, without truncation, without signals, without sockets.
+fn older_versions_of_landlock_deny_the_same(_: &str) {
+    let tests = [
+        "sandbox::what_is_outside_is_closed",
+        "sandbox::other_processes_are_out_of_reach",
+        "sandbox::a_readable_file",
+        "sandbox::a_descriptor_signals",
+        "sandbox::a_private_fork",
+        "conformance::sandbox::a cell can signal",
+        "conformance::sandbox::a multiprocessing manager",
+        "conformance::rollback::closing a listener",
+    ];
+    for version in ["1", "2", "5", "8"] {
+        for test in tests {
+            let ran =
+                Ran::of(Command::new(std::env::current_exe().unwrap()).arg(test).env("EVALCELL_MAX_LANDLOCK", version));
+            assert!(
+                ran.code == 0 && !ran.stdout.contains(" 0 passed"),
+                "Landlock {version}: {}{}",
+                ran.stdout,
+                ran.stderr
+            );
+        }
+    }
 }
 
 fn grants_open_what_they_name(kernel: &str) {

@@ -5,7 +5,7 @@ const Module = require('node:module');
 const { join } = require('node:path');
 const { pathToFileURL } = require('node:url');
 const { inspect } = require('node:util');
-const { Script } = require('node:vm');
+const { Script, constants } = require('node:vm');
 const { ENDED, createCells } = require('../cells.js');
 const { installStreams } = require('./streams.js');
 const { openWire, writeAll } = require('./wire.js');
@@ -36,6 +36,20 @@ function evaluate(source, file) {
   return script.runInThisContext({ displayErrors: false });
 }
 
+/** @type {(module: any) => (specifier: string, options?: ImportCallOptions) => Promise<unknown>} */
+function importer(module) {
+  const source = '(specifier, options) => import(specifier, options)';
+  if (typeof module._compile !== 'function') {
+    // The public way, which warns that it is experimental.
+    const options = { filename: module.filename, importModuleDynamically: constants.USE_MAIN_CONTEXT_DEFAULT_LOADER };
+    return new Script(source, options).runInThisContext();
+  }
+  module._compile(`module.exports = ${source}`, module.filename);
+  const load = module.exports;
+  module.exports = {};
+  return load;
+}
+
 /**
  * Gives cells `require`, and an `import` that resolves from the working folder.
  * @param {(specifier: string) => unknown} noting Stands in for `require`, and calls it.
@@ -45,11 +59,9 @@ function installModules(noting) {
   const filename = join(cwd, '[cell]');
   const module = /** @type {any} */ (new Module(filename));
   module.filename = filename;
-  module.paths = /** @type {any} */ (Module)._nodeModulePaths(cwd);
-  module._compile('module.exports = (specifier, options) => import(specifier, options)', filename);
-  const load = module.exports;
-  module.exports = {};
   const require = Module.createRequire(filename);
+  module.paths = require.resolve.paths('package');
+  const load = importer(module);
   for (const [name, value] of Object.entries({
     require: Object.assign(noting, require, { main: module }),
     module,

@@ -40,7 +40,7 @@ function leaveAsyncContexts() {
   const listeners = process.rawListeners('uncaughtException');
   process.removeAllListeners('uncaughtException').on('uncaughtException', () => {});
   try {
-    /** @type {any} */ (process)._fatalException(ENDED);
+    /** @type {any} */ (process)._fatalException?.(ENDED);
   } finally {
     process.removeAllListeners('uncaughtException');
     for (const listener of listeners) process.on('uncaughtException', /** @type {() => void} */ (listener));

@@ -17,6 +17,8 @@ sources_by_name: dict[str, str] = globals()["sources_by_name"]
 compiled: dict[str, bytes] = globals()["compiled"]
 private: dict[str, Any] = globals()["__builtins__"]
 package, standard_import = sys.modules[__name__], __import__
+# The private modules load much sooner. If one lacks a name that the driver imports, the public one serves.
+PUBLIC_TWINS = {"_ast": "ast", "_codecs": "codecs", "_signal": "signal", "_socket": "socket"}
 
 
 def __getattr__(name: str) -> Any:
@@ -34,7 +36,18 @@ def __getattr__(name: str) -> Any:
 
 
 def import_hook(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
-    return package if level else standard_import(name, globals, locals, fromlist)
+    if level:
+        return package
+    if name in PUBLIC_TWINS:
+        try:
+            module = standard_import(name)
+            if all(hasattr(module, each) for each in fromlist):
+                return module
+        except ImportError:
+            pass
+        with package.imports.Standard():
+            return standard_import(PUBLIC_TWINS[name])
+    return standard_import(name, globals, locals, fromlist)
 
 
 private["__import__"] = import_hook

@@ -95,14 +95,14 @@ def fork_twice(pipes: wire.Wire, settle: Callable[[], object], announce: Callabl
     cell's `os.wait()` hang. True in that child, which has run `settle`. The worker calls `announce` with its id.
     """
     # `random` seeds itself anew in a fork.
-    generator = getattr(sys.modules.get("random"), "_inst", None)
-    seed = generator and generator.getstate()
+    generator = sys.modules.get("random")
+    seed = generator.getstate() if generator and hasattr(generator, "getstate") else None
     reader, writer = pipe()
     try:
         try:
             if (middle := quiet_fork()) == 0:
                 become_orphan(writer, settle)
-                if generator:
+                if generator and seed:
                     generator.setstate(seed)
                 forget_threads(pipes)
                 return True

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 LIBRARY = os.path.dirname(os.__file__)
 LIBRARY_PATH = [entry for entry in dict.fromkeys(sys.path) if entry.startswith(LIBRARY)]
-hooks: dict[str, Callable[[Any], None]] = {}
+hooks: dict[str, Callable[[Any], object]] = {}
 
 
 class Standard:
@@ -40,7 +40,7 @@ class Standard:
         sys.modules.update(self.hidden)
 
 
-def after(name: str, hook: Callable[[Any], None]) -> None:
+def after(name: str, hook: Callable[[Any], object]) -> None:
     """Calls `hook` with a module once anyone has imported it, so that the driver need not."""
     if name in sys.modules:
         hook(sys.modules[name])

@@ -18,7 +18,7 @@ EXITED = '{"exited":[%,%]}'
 
 def fork_worker(pipes: wire.Wire, prepare: Callable[[], None] = lambda: None) -> bool:
     """Returns in the worker alone, and says whether its keeper adopts orphans."""
-    adopts = libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+    adopts = libc.function("prctl")(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
     signal(SIGCHLD, SIG_DFL)
     if os.fork() == 0:
         # A cell that signals its own group must not hit the keeper.

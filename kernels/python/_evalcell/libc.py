@@ -15,9 +15,18 @@ def function(name: str) -> Callable[..., int]:
         from _ctypes import call_function, dlopen, dlsym  # type: ignore[attr-defined,unused-ignore]
 
         address = dlsym(dlopen(None), name)  # type: ignore[arg-type,unused-ignore]
-    except (ImportError, OSError):
-        return lambda *_: -1
+    except Exception:
+        return public_function(name)
     return lambda *args: call_function(address, args)  # type: ignore[return-value,unused-ignore]
+
+
+def public_function(name: str) -> Callable[..., int]:
+    try:
+        from ctypes import CDLL
+
+        return CDLL(None)[name]
+    except (ImportError, OSError, AttributeError):
+        return lambda *_: -1
 
 
 def descriptor(name: str, *args: object) -> int:
@@ -34,4 +43,3 @@ def memory_file() -> int:
 
 
 fflush = function("fflush")
-prctl = function("prctl")

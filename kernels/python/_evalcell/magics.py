@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from . import cells, imports, notebook, sources, streams
+from . import cells, imports, notebook, sources, streams, tools
 
 with imports.Standard():
     import re
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # `{{` and `$$` stand for themselves.
 FIELD = re.compile(r"\{\{|\}\}|\$\$|\{([^{}]+)\}|\$([^\W\d][\w.]*)")
+PIP_INSTALL = re.compile(r"(?:(?:python3?|\{sys\.executable\}) -m )?pip3? (install [^|&;`]+)")
 UNITS = (("s", 1.0), ("ms", 1e-3), ("μs", 1e-6), ("ns", 1e-9))
 
 
@@ -67,17 +68,21 @@ def run(magic: str, *parts: Any) -> object:
     return BY_NAME[magic](Use(sys._getframe(1).f_locals, *parts))
 
 
-def spawn(command: str | list[str], capture: bool = False) -> Any:
+def spawn(command: str | list[str], capture: bool = False, **options: Any) -> Any:
     with imports.Standard():
         import subprocess
     streams.flush()
     # Jupyter shows a command's two streams as one.
     stdout, stderr = subprocess.PIPE if capture else None, subprocess.STDOUT if capture or notebook.is_jupyter else None
     words = [which("bash") or "/bin/sh", "-c", command] if isinstance(command, str) else command
-    return subprocess.run(words, stdout=stdout, stderr=stderr)
+    return subprocess.run(words, stdout=stdout, stderr=stderr, **options)
 
 
 def shell(use: Use) -> None:
+    if tools.pipes.config["installs"] and (command := PIP_INSTALL.fullmatch(use.text.strip())):
+        # Only the host has the network, and this is how most people write it.
+        pip(Use(use.scope, command[1]))
+        return
     status = spawn(use.filled()).returncode
     if status and not notebook.is_jupyter:
         print(f"The command ended with status {status}.", file=sys.stderr)
@@ -88,19 +93,9 @@ def shell_lines(use: Use) -> Lines:
 
 
 def pip(use: Use) -> None:
-    with imports.Standard():
-        import site
-        from importlib.util import find_spec
-    command = [sys.executable, "-m", "pip", *use.words()]
-    # An environment that uv made has no pip.
-    if not find_spec("pip") and (uv := which("uv")):
-        command = [uv, "pip", *use.words(), "--python", sys.executable]
-    status = spawn(command).returncode
-    imports.forget_folders()
-    # An editable package, or the user's own folder, is found through what only a start reads.
-    for folder in site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE):
-        if os.path.isdir(folder):
-            site.addsitedir(folder)
+    from . import packages
+
+    status = packages.pip(use.words(), spawn)
     if status and not notebook.is_jupyter:
         raise RuntimeError(f"pip failed with status {status}; its output says why")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 from os import _exit
@@ -20,7 +21,8 @@ loaded = vars(sys.modules["_evalcell"])
 def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -> None:
     pipes = wire.Wire(config, scan)
     interrupt.install()
-    adopted = keeper.fork_worker(pipes)
+    # Elsewhere nothing needs a keeper, and on macOS a fork with no exec can crash in the system's frameworks.
+    adopted = sys.platform == "linux" and keeper.fork_worker(pipes)
     tools.install(pipes, config["max_result_bytes"])
     prepare(pipes)
     pipes.greet()
@@ -60,13 +62,28 @@ def prepare(pipes: wire.Wire) -> None:
     if folder and path.split(os.pathsep)[0] != folder:
         os.environ["PATH"] = folder + os.pathsep + path
     streams.renew()
+    atexit.register(flush_beside_threads)
     notebook.install()
     interrupt.wrap_system(pipes)
     if sys.platform == "linux":
-        imports.after("multiprocessing.context", default_to_fork)
+        imports.after("multiprocessing", default_to_fork)
     if pipes.config["sandboxed"]:
         imports.after("_multiprocessing", do_without_names)
         imports.after("multiprocessing.heap", lambda heap: heap.Arena._dir_candidates.clear())
+        # Its workers would each find no semaphores, and warn of it.
+        imports.after("joblib", lambda _: os.environ.setdefault("JOBLIB_MULTIPROCESSING", "0"))
+    if pipes.config["installs"]:
+        from . import packages
+
+        packages.use_environment(os.getcwd())
+
+
+def flush_beside_threads() -> None:
+    """A live thread can keep the variables from being freed at the exit, and so their files from being flushed."""
+    if len(sys._current_frames()) > 1:
+        from . import buffers
+
+        buffers.flush_all()
 
 
 def do_without_names(module: Any) -> None:
@@ -75,9 +92,14 @@ def do_without_names(module: Any) -> None:
     semaphores.install(module)
 
 
-def default_to_fork(context: Any) -> None:
+def default_to_fork(multiprocessing: Any) -> None:
     """Other start methods import `__main__` anew, and so can't find a cell's functions."""
-    context._default_context._default_context = context._concrete_contexts["fork"]
+    default = getattr(multiprocessing.context, "_default_context", None)
+    if hasattr(default, "_default_context"):
+        # Unlike the public way, this leaves a cell free to choose another.
+        vars(default)["_default_context"] = multiprocessing.get_context("fork")
+    else:
+        multiprocessing.set_start_method("fork")
 
 
 def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import sys
-from _json import encode_basestring as quote
+
+from . import wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+quote = wire.quote
 
 MAX_DEPTH = 100
 INFINITY = float("inf")

@@ -1,6 +1,11 @@
-"""Lets `multiprocessing` work in a sandbox, where /dev/shm is closed since every process shares it."""
+"""Lets `multiprocessing` and joblib work in a sandbox, where /dev/shm is closed since every process shares it.
+
+A semaphore then lives in anonymous memory, or if another program must find it, in a file in `TMPDIR`.
+"""
 
 from __future__ import annotations
+
+import os
 
 from . import imports, libc
 
@@ -8,28 +13,83 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+BYTES = 64
+# Gives the address of the semaphore at `path`, in a worker that has no driver. The mapping lasts as long as that.
+ATTACH = """(lambda ctypes, mmap, file: (
+    memory := ctypes.c_char.from_buffer(mmap.mmap(file.fileno(), 0)),
+    file.close(),
+    vars(mmap).setdefault("semaphores", []).append(memory),
+    ctypes.addressof(memory),
+)[-1])(__import__("ctypes"), __import__("mmap"), open(path, "r+b"))"""
+
 sem_init = libc.function("sem_init")
 
 
+class Handle(int):
+    """An address, which pickles as the same semaphore's address in the process that loads it."""
+
+    path = ""
+
+    def __reduce__(self) -> Any:
+        return eval, (ATTACH, {"path": self.path})
+
+
+class Name(str):
+    """It pickles as None, so that a worker uses the handle and does not look in /dev/shm."""
+
+    def __reduce__(self) -> Any:
+        return type(None), ()
+
+
 def install(module: Any) -> None:
-    named = module.SemLock
+    named, unlink_named = module.SemLock, module.sem_unlink
+    paths: dict[str, str] = {}
 
     class SemLock(named):  # type: ignore[misc,valid-type]
+        handle = name = None
+
         def __new__(cls, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> Any:
             try:
                 return named(kind, value, maxvalue, name, unlink)
             except PermissionError:
-                # Only a fork can share a semaphore that has no name.
-                if not unlink:
-                    raise
+                pass
             with imports.Standard():
                 from ctypes import addressof, byref, c_char
-                from mmap import mmap
-            memory = c_char.from_buffer(mmap(-1, 64))
+            mapping, path = shared_memory(has_name=not unlink)
+            memory = c_char.from_buffer(mapping)
             if sem_init(byref(memory), 1, value):
                 raise OSError("a semaphore could not be made")
             lock = cls._rebuild(addressof(memory), kind, maxvalue, None)
-            lock.memory = memory
+            lock.memory, lock.handle = memory, Handle(addressof(memory))
+            if path:
+                paths[name] = lock.handle.path = path
+                lock.name = Name(name)
             return lock
 
-    module.SemLock = SemLock
+        @classmethod
+        def _rebuild(cls, *state: Any) -> Any:
+            lock = super()._rebuild(*state)
+            lock.handle, lock.name = named.handle.__get__(lock), named.name.__get__(lock)
+            return lock
+
+    def sem_unlink(name: str) -> None:
+        if name in paths:
+            os.unlink(paths.pop(name))
+        else:
+            unlink_named(name)
+
+    module.SemLock, module.sem_unlink = SemLock, sem_unlink
+
+
+def shared_memory(has_name: bool) -> tuple[Any, str]:
+    with imports.Standard():
+        from mmap import mmap
+        from tempfile import mkstemp
+    if not has_name:
+        return mmap(-1, BYTES), ""
+    file, path = mkstemp(prefix="semaphore-")
+    try:
+        os.write(file, bytes(BYTES))
+        return mmap(file, BYTES), path
+    finally:
+        os.close(file)

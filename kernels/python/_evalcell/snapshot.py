@@ -123,13 +123,28 @@ def reduce_function(function: Any) -> Any:
         raise ValueError("it is one of the session's tools")
     own = {}
     if getattr(sys.modules.get(home), "__dict__", None) is not function.__globals__:
-        used = {name for each in rebuild.nested(code) for name in each.co_names}
+        used = names_in(code)
         home, own = None, {name: value for name, value in function.__globals__.items() if name in used}
     fields = {f"__{name}__": getattr(function, f"__{name}__") for name in FUNCTION_FIELDS}
     # From 3.14 on, reading `__annotations__` would evaluate them.
     lazy = "__annotate__" if getattr(function, "__annotate__", None) else "__annotations__"
     fields[lazy] = getattr(function, lazy)
-    return rebuild.function, (code, home, function.__closure__), (own, fields), None, None, rebuild.fill_function
+    return rebuild.function, (code, home, closure_of(function)), (own, fields), None, None, rebuild.fill_function
+
+
+def closure_of(function: Any) -> Any:
+    """From 3.14 on, a class's annotations hold its whole namespace. Only what they name is saved."""
+    code = function.__code__
+    if "__classdict__" not in code.co_freevars:
+        return function.__closure__
+    cells = dict(zip(code.co_freevars, function.__closure__))
+    used = {*names_in(code), *code.co_freevars}
+    namespace = {name: value for name, value in cells["__classdict__"].cell_contents.items() if name in used}
+    return tuple({**cells, "__classdict__": types.CellType(namespace)}.values())
+
+
+def names_in(code: types.CodeType) -> set[str]:
+    return {name for each in rebuild.nested(code) for name in each.co_names}
 
 
 def reduce_class(kind: Any) -> Any:
@@ -146,10 +161,12 @@ def reduce_class(kind: Any) -> Any:
         )
     # The class makes these anew for itself.
     made = (types.MemberDescriptorType, types.GetSetDescriptorType)
+    # From 3.15 on, all classes share those for `__dict__` and `__weakref__`.
+    owners = (kind, object)
     fields = {
         name: value
         for name, value in vars(kind).items()
-        if name not in head and name != "_abc_impl" and not (isinstance(value, made) and value.__objclass__ is kind)
+        if name not in head and name != "_abc_impl" and not (isinstance(value, made) and value.__objclass__ in owners)
     }
     members, extras = None, {}
     if issubclass(type(kind), enum.EnumMeta):
@@ -195,9 +212,6 @@ def reduce_other(value: Any, kind: Any) -> Any:
             return rebuild.cell, (), (value.cell_contents,), None, None, rebuild.fill_cell
         except ValueError:
             return rebuild.cell, ()
-    if kind.__name__ == "_abc_data":
-        # From 3.14 on, a class's annotations hold its whole namespace. The class makes this part anew.
-        return type(None), ()
     if kind is types.MappingProxyType:
         return rebuild.mapping_proxy, (dict(value),)
     if kind in (classmethod, staticmethod):

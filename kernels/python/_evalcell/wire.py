@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import sys
-from _json import encode_basestring as quote
 from _thread import allocate_lock, get_ident
 from os import getpid, read, set_blocking, write
 
@@ -17,6 +16,13 @@ if TYPE_CHECKING:
     from _thread import LockType
     from collections.abc import Callable
     from typing import Any
+
+try:
+    from _json import encode_basestring as quote
+except ImportError:
+    from json import JSONEncoder
+
+    quote = JSONEncoder(ensure_ascii=False).encode
 
 VERSION = 1
 

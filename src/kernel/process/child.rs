@@ -146,4 +146,5 @@ pub(super) fn describe(status: ExitStatus) -> Exit {
             .find(|part| part.starts_with("SIG"))
             .map_or_else(|| status.to_string(), str::to_owned),
     })
+    .with_success(status.success())
 }

@@ -1,12 +1,11 @@
 //! What differs between the child kernels: how each is found, started and interrupted.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::error::{Error, ErrorKind};
 use crate::kernel::Launch;
-use crate::options::Env;
+use crate::options::{Env, variable};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Driver {
@@ -33,6 +32,7 @@ const PYTHON_MODULES: &[(&str, &str)] = python_modules![
     "__init__",
     "aio",
     "branch",
+    "buffers",
     "bytecode",
     "calls",
     "cells",
@@ -55,6 +55,7 @@ const PYTHON_MODULES: &[(&str, &str)] = python_modules![
     "mappings",
     "native",
     "notebook",
+    "packages",
     "plain",
     "plots",
     "preview",
@@ -126,6 +127,11 @@ impl Driver {
         launch.command().or(launch.options.worker_command.as_deref().filter(|_| self == Self::QuickJs))
     }
 
+    /// Whether the options or the environment name the interpreter, so that it is not searched for.
+    pub(super) fn is_fixed(self, launch: &Launch) -> bool {
+        self.given(launch).is_some() || variable(launch.env(), "VIRTUAL_ENV").is_some_and(|folder| !folder.is_empty())
+    }
+
     /// How to run `program`. A sandbox opens the files of the one that was `found`, since a kernel may have named the other.
     pub(super) fn command(self, program: &Path, found: &Path, launch: &Launch) -> Result<Command, Error> {
         let mut command = Command::new(program);
@@ -135,7 +141,8 @@ impl Driver {
             let mut programs: Vec<_> =
                 words.filter_map(|word| find_on_path(word, launch.env(), Some(launch.cwd()))).collect();
             programs.push(found.into());
-            cage.confine(&mut command, &programs, launch.cwd(), self.cache(launch).as_deref().and_then(Path::parent))?;
+            let cache = self.cache(launch);
+            cage.confine(&mut command, &programs, launch.cwd(), cache.as_deref().and_then(Path::parent), launch.env())?;
         }
         command.args(self.given(launch).into_iter().flatten().skip(1)).args(self.args());
         command.current_dir(launch.cwd()).env("PWD", launch.cwd());
@@ -174,11 +181,6 @@ fn python_environment(launch: &Launch) -> Option<PathBuf> {
     folders
         .flat_map(|folder| ["bin/python3", "bin/python"].map(|program| launch.cwd().join(&folder).join(program)))
         .find(|path| path.is_file())
-}
-
-/// A variable as the kernel will see it.
-fn variable(env: &Env, name: &str) -> Option<OsString> {
-    env.get(name).map_or_else(|| std::env::var_os(name), |value| value.clone().map(OsString::from))
 }
 
 pub(crate) fn find_on_path(program: &str, env: &Env, cwd: Option<&Path>) -> Option<PathBuf> {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, RwLock};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
 
-use super::system;
+use crate::system;
 
 /// How long to wait for killed processes. One in an uninterruptible call ends when that does.
 const SWEEP_LIMIT: Duration = Duration::from_secs(5);

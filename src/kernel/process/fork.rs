@@ -48,7 +48,7 @@ impl Process {
             cwd: moves.then(|| launch.cwd().into()),
             env: if launch.is_private { launch.options.private_env() } else { BTreeMap::new() },
             private: launch.is_private,
-            sandbox: if launch.is_private && moves { self.narrowing(launch).await? } else { None },
+            sandbox: if launch.is_private && moves { self.narrowing(launch).await } else { None },
             helper: self.checkpoints.unsent_helper(),
         };
         self.channel.request(order);
@@ -85,9 +85,9 @@ impl Process {
     }
 
     /// The rules of a private fork's own sandbox, for the interpreter that is running.
-    async fn narrowing(&self, launch: &Launch) -> io::Result<Option<Narrowing>> {
-        let Some(cage) = launch.options.cage.clone() else { return Ok(None) };
-        let (programs, cwd) = (Vec::from_iter(self.ready.path.clone()), launch.cwd().to_owned());
-        crate::unblock(move || cage.narrowing(&programs, &cwd)).await.map(Some)
+    async fn narrowing(&self, launch: &Launch) -> Option<Narrowing> {
+        let cage = launch.options.cage.clone()?;
+        let (programs, launch) = (Vec::from_iter(self.ready.path.clone()), launch.clone());
+        Some(crate::unblock(move || cage.narrowing(&programs, launch.cwd(), launch.env())).await)
     }
 }

@@ -11,7 +11,6 @@ mod instance;
 mod interrupt;
 mod source;
 mod standby;
-mod system;
 mod watchdog;
 pub(crate) mod wire;
 
@@ -23,9 +22,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use self::channel::Channel;
-pub(crate) use self::child::Child;
-#[cfg(feature = "mcp")]
-pub(crate) use self::child::Pipes;
+pub(crate) use self::child::{Child, Pipes};
 use self::driver::Driver;
 pub(crate) use self::driver::find_on_path;
 use self::instance::Process;
@@ -69,6 +66,8 @@ impl ProcessKernel {
             max_result_bytes: launch.options.max_result_bytes,
             max_display_bytes: launch.options.max_display_bytes,
             max_memory_bytes: launch.max_memory_bytes(),
+            installs: launch.options.cage.as_ref().is_some_and(|cage| cage.installs()),
+            is_interpreter_fixed: self.driver.is_fixed(launch),
             sandboxed: launch.options.cage.is_some(),
             control: listener.as_ref().map(rustix::fs::fstat).transpose()?.map(|stat| stat.st_ino.to_string()),
             cache: self.driver.cache(launch).and_then(|path| path.into_os_string().into_string().ok()),

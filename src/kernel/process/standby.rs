@@ -41,6 +41,7 @@ impl Checkpoints {
         }
     }
 
+    #[cfg(target_os = "linux")]
     pub(super) fn lost_threads(&self) -> &[String] {
         &self.lost_threads
     }

@@ -28,6 +28,10 @@ pub(crate) struct Boot<'a> {
     pub(crate) max_display_bytes: u64,
     pub(crate) max_memory_bytes: Option<u64>,
     pub(crate) sandboxed: bool,
+    /// Python: the host downloads packages for `%pip`.
+    pub(crate) installs: bool,
+    /// Python: a `.venv` that appears in the working folder won't take this interpreter's place.
+    pub(crate) is_interpreter_fixed: bool,
     /// The inode of the pipe on descriptor 3, which a wrapper command may not have passed on.
     pub(crate) control: Option<String>,
     /// Python: the start of the path of the driver's cached bytecode.
@@ -134,7 +138,9 @@ impl CopyReport {
     pub(crate) fn take_notes(&mut self) -> Vec<String> {
         let mut notes = std::mem::take(&mut self.notes);
         notes.truncate(MAX_NOTES);
-        notes.iter_mut().for_each(|note| shorten(note, MAX_NOTE_BYTES));
+        for note in &mut notes {
+            shorten(note, MAX_NOTE_BYTES);
+        }
         notes
     }
 }

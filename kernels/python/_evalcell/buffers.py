@@ -1,0 +1,52 @@
+"""Finds the process's buffered files, and flushes them."""
+
+from __future__ import annotations
+
+import gc
+import io
+from itertools import chain, filterfalse, starmap
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+BUFFERED = (io.BufferedWriter, io.BufferedRandom)
+
+
+def tracked_objects(with_frozen: bool) -> list[Any]:
+    if with_frozen:
+        gc.unfreeze()
+    # A tuple that another thread is building must get no second reference. No thread runs during this call.
+    objects = list(filterfalse(tuple.__instancecheck__, chain.from_iterable(starmap(gc.get_objects, [()]))))
+    if with_frozen:
+        gc.freeze()
+    return objects
+
+
+def buffer_of(file: Any) -> Any:
+    """The buffer of a file that writes straight to a descriptor, or None. Flushing any other could run any code."""
+    try:
+        buffer = file.buffer if issubclass(type(file), io.TextIOWrapper) else file
+        return buffer if type(buffer) in BUFFERED and type(buffer.raw) is io.FileIO else None
+    except ValueError:
+        return None  # It has been detached.
+
+
+def number_of(file: Any) -> int:
+    try:
+        return int(file.fileno())
+    except ValueError:
+        return -1  # It has been closed.
+
+
+def flush(files: list[Any]) -> None:
+    for file in files:
+        try:
+            file.flush()
+        except (OSError, ValueError):
+            continue  # Its next use will raise that again.
+
+
+def flush_all() -> None:
+    """Frozen ones are left out."""
+    flush([each for each in tracked_objects(False) if buffer_of(each)])

@@ -1,0 +1,50 @@
+//! Processes, from libproc. The memory gauge asks a hundred times a second, which is too often for `ps`.
+#![allow(unsafe_code)]
+
+use std::mem::MaybeUninit;
+
+use super::Pid;
+
+pub(crate) fn processes() -> Vec<Pid> {
+    // SAFETY: with no buffer, the call only gives a count.
+    let count = unsafe { libc::proc_listallpids(std::ptr::null_mut(), 0) };
+    // More may start meanwhile.
+    let mut ids = vec![0; usize::try_from(count).unwrap_or(0) + 256];
+    let bytes = size_of_val(&*ids).try_into().unwrap_or(0);
+    // SAFETY: the call writes at most `bytes` to the buffer, which has that many.
+    unsafe { libc::proc_listallpids(ids.as_mut_ptr().cast(), bytes) };
+    ids.into_iter().filter_map(|id: i32| Pid::from_raw(id.max(0))).collect()
+}
+
+fn about(process: Pid) -> Option<libc::proc_bsdinfo> {
+    let mut info = MaybeUninit::<libc::proc_bsdinfo>::zeroed();
+    let bytes = size_of_val(&info).try_into().ok()?;
+    // SAFETY: the call writes at most `bytes` to the structure, which has only integers and starts as zeros.
+    unsafe {
+        let written =
+            libc::proc_pidinfo(process.as_raw_pid(), libc::PROC_PIDTBSDINFO, 0, info.as_mut_ptr().cast(), bytes);
+        (written == bytes).then(|| info.assume_init())
+    }
+}
+
+pub(crate) fn is_alive(process: Pid) -> bool {
+    about(process).is_some_and(|info| info.pbi_status != libc::SZOMB)
+}
+
+pub(crate) fn parent(process: Pid) -> Option<Pid> {
+    Pid::from_raw(about(process)?.pbi_ppid.try_into().ok()?)
+}
+
+/// The footprint, which has compressed pages and not those that files back.
+pub(crate) fn resident_bytes(process: Pid) -> u64 {
+    let mut usage = MaybeUninit::<libc::rusage_info_v0>::zeroed();
+    // SAFETY: the structure is the one that this flavour writes, has only integers, and starts as zeros.
+    unsafe {
+        libc::proc_pid_rusage(process.as_raw_pid(), libc::RUSAGE_INFO_V0, usage.as_mut_ptr().cast());
+        usage.assume_init().ri_phys_footprint
+    }
+}
+
+pub(crate) fn proportional_bytes(_: Pid) -> Option<u64> {
+    None
+}

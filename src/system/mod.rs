@@ -1,0 +1,29 @@
+//! What the system says about processes.
+
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+#[cfg_attr(not(any(target_os = "linux", target_os = "macos")), path = "ps.rs")]
+mod source;
+
+use rustix::process::Pid;
+
+pub(crate) use self::source::{is_alive, parent, processes, proportional_bytes, resident_bytes};
+
+#[cfg(not(target_os = "macos"))]
+fn pid(text: &str) -> Option<Pid> {
+    Pid::from_raw(text.trim().parse::<i32>().ok()?.max(0))
+}
+
+#[allow(unsafe_code)]
+pub(crate) fn session_of(process: Pid) -> Option<Pid> {
+    // SAFETY: the call takes and returns plain integers. rustix's `getsid` can't stand in, as it
+    // assumes a result that is not 0, which is what kernel threads have.
+    Pid::from_raw(unsafe { libc::getsid(process.as_raw_pid()) }.max(0))
+}
+
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+pub(crate) fn group_of(process: Pid) -> Option<Pid> {
+    // SAFETY: as for `session_of`.
+    Pid::from_raw(unsafe { libc::getpgid(process.as_raw_pid()) }.max(0))
+}
