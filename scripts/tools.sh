@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Installs into .tools/ what is not there yet.
 
 python_tools() {
@@ -14,5 +15,20 @@ node_tools() {
     cp scripts/package.json .tools/npm/
     npm install --prefix .tools/npm --no-package-lock --no-audit --no-fund --loglevel error
     cp scripts/package.json .tools/npm/installed
+  fi
+}
+
+# Installs packages from conda-forge into .tools/NAME, for programs that have no package of their makers elsewhere.
+conda_tools() {
+  local prefix="$PWD/.tools/$1" installer
+  shift
+  if [ "$*" != "$(cat "$prefix/installed" 2>/dev/null)" ]; then
+    if ! installer=$(type -P micromamba || type -P mamba || type -P conda); then
+      echo "$0 needs micromamba, mamba or conda on PATH, to install: $*" >&2
+      return 1
+    fi
+    rm -rf "$prefix"
+    "$installer" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@"
+    echo "$*" >"$prefix/installed"
   fi
 }
