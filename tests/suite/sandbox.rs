@@ -6,7 +6,7 @@ use std::net::{TcpListener, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::{SocketAddr, UnixListener};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -123,6 +123,7 @@ fn other_processes_are_out_of_reach(_: &str) {
     let _socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
     let mut outsider = Program::start(&["serve"]);
     outsider.ask("hello", json!({}));
+    let group = Program { child: Command::new("sleep").arg("600").process_group(0).spawn().unwrap(), stdout: None };
     let shared = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
     let cells = [
         "import socket; socket.socket(socket.AF_UNIX).connect('\\0' + inputs['name'])",
@@ -130,12 +131,12 @@ fn other_processes_are_out_of_reach(_: &str) {
         // The same check guards `ptrace`, which many systems deny to any but a parent.
         "import os; os.readlink(f'/proc/{inputs[\"pid\"]}/fd/0')",
         "open(inputs['shared']).read()",
-        "os.killpg(os.getpgid(inputs['pid']), 0)",
+        "os.killpg(inputs['group'], 0)",
         "import ctypes; assert ctypes.CDLL(None).sigqueue(inputs['pid'], 0, 0) == 0",
         "import ctypes; assert ctypes.CDLL(None).tgkill(inputs['pid'], inputs['pid'], 0) == 0",
         "c = ctypes.CDLL(None); assert c.syscall(424, c.syscall(434, inputs['pid'], 0), 0, 0, 0) == 0",
     ];
-    let inputs = json!({"name": name, "pid": outsider.child.id(), "shared": shared.path()});
+    let inputs = json!({"name": name, "pid": outsider.child.id(), "group": group.child.id(), "shared": shared.path()});
     place.denies(&inputs, cells.map(|code| (Cell::new("python", code), "")));
 }
 

@@ -28,8 +28,9 @@ class Mapping:
         self.size, self.offset, self.inode = end - self.start, int(offset, 16), int(inode)
         self.path = os.fsdecode(path).removesuffix(" (deleted)")
         self.has_name = not path.endswith(b" (deleted)")
+        # Other programs may have what still has a name, unless it is one of a sandbox's semaphores.
         name = os.path.basename(self.path)
-        self.is_memory = name.startswith(MEMORY_NAMES[1:3] if self.has_name else MEMORY_NAMES)
+        self.is_memory = name.startswith("semaphore-" if self.has_name else MEMORY_NAMES)
 
     def view(self) -> Any:
         with imports.Standard():

@@ -45,32 +45,31 @@ def install(module: Any) -> None:
     named, unlink_named = module.SemLock, module.sem_unlink
     paths: dict[str, str] = {}
 
-    class SemLock(named):  # type: ignore[misc,valid-type]
-        handle = name = None
+    # A subclass of the real one would crash on Python 3.9, whose `_rebuild` makes no room for attributes.
+    class SemLock:
+        SEM_VALUE_MAX, _rebuild = named.SEM_VALUE_MAX, named._rebuild
 
         def __new__(cls, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> Any:
             try:
                 return named(kind, value, maxvalue, name, unlink)
             except PermissionError:
-                pass
+                return super().__new__(cls)
+
+        def __init__(self, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> None:
             with imports.Standard():
                 from ctypes import addressof, byref, c_char
             mapping, path = shared_memory(has_name=not unlink)
-            memory = c_char.from_buffer(mapping)
-            if sem_init(byref(memory), 1, value):
+            self.memory = c_char.from_buffer(mapping)
+            if sem_init(byref(self.memory), 1, value):
                 raise OSError("a semaphore could not be made")
-            lock = cls._rebuild(addressof(memory), kind, maxvalue, None)
-            lock.memory, lock.handle = memory, Handle(addressof(memory))
+            self.real = named._rebuild(addressof(self.memory), kind, maxvalue, None)
+            self.handle = Handle(addressof(self.memory))
+            self.name = Name(name) if path else None
             if path:
-                paths[name] = lock.handle.path = path
-                lock.name = Name(name)
-            return lock
+                self.handle.path = paths[name] = path
 
-        @classmethod
-        def _rebuild(cls, *state: Any) -> Any:
-            lock = super()._rebuild(*state)
-            lock.handle, lock.name = named.handle.__get__(lock), named.name.__get__(lock)
-            return lock
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self.real, name)
 
     def sem_unlink(name: str) -> None:
         if name in paths:

@@ -29,8 +29,10 @@ pub(crate) struct Boot<'a> {
     pub(crate) max_memory_bytes: Option<u64>,
     pub(crate) sandboxed: bool,
     /// Python: the host downloads packages for `%pip`.
+    #[serde(default)]
     pub(crate) installs: bool,
     /// Python: a `.venv` that appears in the working folder won't take this interpreter's place.
+    #[serde(default)]
     pub(crate) is_interpreter_fixed: bool,
     /// The inode of the pipe on descriptor 3, which a wrapper command may not have passed on.
     pub(crate) control: Option<String>,
