@@ -22,6 +22,14 @@ if TYPE_CHECKING:
 MAX_COPY_CHARACTERS = 1 << 16
 FUNCTION_FIELDS = ("name", "qualname", "module", "doc", "defaults", "kwdefaults", "dict")
 CLASS_HEAD = ("__module__", "__doc__", "__slots__", "__orig_bases__")
+TYPED_DICT_FIELDS = (
+    "__required_keys__",
+    "__optional_keys__",
+    "__readonly_keys__",
+    "__mutable_keys__",
+    "__total__",
+    "__doc__",
+)
 CACHE = type(functools.lru_cache(len))
 
 
@@ -129,6 +137,8 @@ def reduce_function(function: Any) -> Any:
     # From 3.14 on, reading `__annotations__` would evaluate them.
     lazy = "__annotate__" if getattr(function, "__annotate__", None) else "__annotations__"
     fields[lazy] = getattr(function, lazy)
+    if parameters := getattr(function, "__type_params__", ()):
+        fields["__type_params__"] = parameters
     return rebuild.function, (code, home, closure_of(function)), (own, fields), None, None, rebuild.fill_function
 
 
@@ -150,10 +160,12 @@ def names_in(code: types.CodeType) -> set[str]:
 def reduce_class(kind: Any) -> Any:
     head = {name: vars(kind)[name] for name in CLASS_HEAD if name in vars(kind)}
     if type(kind).__name__ == "_TypedDictMeta":
-        keys = {name: vars(kind)[name] for name in ("__required_keys__", "__optional_keys__", "__total__", "__doc__")}
+        keys = {name: vars(kind)[name] for name in TYPED_DICT_FIELDS if name in vars(kind)}
+        # They are set afterwards, since they may name the class itself.
+        keys["__annotations__"] = kind.__annotations__
         return (
             rebuild.typing_name,
-            (Named(type(kind).__module__, "TypedDict"), (kind.__name__, kind.__annotations__), {}),
+            (Named(type(kind).__module__, "TypedDict"), (kind.__name__, {}), {}),
             (keys, {}),
             None,
             None,
@@ -220,16 +232,36 @@ def reduce_other(value: Any, kind: Any) -> Any:
         return kind, (value.fget, value.fset, value.fdel, value.__doc__)
     if kind is functools.cached_property:
         return kind, (value.func,), {"attrname": value.attrname}
+    if getattr(kind, "__module__", None) in ("typing", "annotationlib") and (reduced := reduce_type_hint(value, kind)):
+        return reduced
     if kind in copyreg.dispatch_table or getattr(kind, "__module__", None) not in ("__main__", "functools", "typing"):
         return NotImplemented
     if kind is CACHE and not is_importable(value):
         return rebuild.cached, (value.__wrapped__, value.cache_parameters())
-    if kind.__name__ == "TypeVar" and value.__module__ == "__main__":
-        keywords = {name: getattr(value, f"__{name}__") for name in ("bound", "covariant", "contravariant")}
-        return rebuild.typing_name, (kind, (value.__name__, *value.__constraints__), keywords)
-    if kind.__name__ == "NewType" and value.__module__ == "__main__":
-        return rebuild.typing_name, (kind, (value.__name__, value.__supertype__), {})
     reduced = value.__reduce_ex__(5)
     if isinstance(reduced, str) and getattr(value, "__module__", None) == "__main__":
         raise ValueError("it can only be pickled by its name")
     return reduced
+
+
+def reduce_type_hint(value: Any, kind: Any) -> Any:
+    """For those that `pickle` would look up by name, or that hold the namespace that they were made in."""
+    name = getattr(value, "__name__", "")
+    if kind.__name__ == "ForwardRef":
+        return rebuild.typing_name, (Named("typing", "ForwardRef"), (value.__forward_arg__,), {})
+    is_named = kind.__name__ in ("TypeVar", "ParamSpec", "TypeVarTuple", "NewType", "TypeAliasType")
+    if not is_named or (
+        value.__module__ != "__main__" and getattr(sys.modules.get(value.__module__), name, None) is value
+    ):
+        return None
+    if kind.__name__ == "NewType":
+        return rebuild.typing_name, (kind, (name, value.__supertype__), {})
+    if kind.__name__ == "TypeAliasType":
+        return rebuild.typing_name, (kind, (name, value.__value__), {"type_params": value.__type_params__})
+    settings = {
+        key: getattr(value, f"__{key}__", None) for key in ("bound", "covariant", "contravariant", "infer_variance")
+    }
+    keywords = {key: setting for key, setting in settings.items() if setting}
+    if hasattr(value, "has_default") and value.has_default():
+        keywords["default"] = value.__default__
+    return rebuild.typing_name, (kind, (name, *getattr(value, "__constraints__", ())), keywords)
