@@ -45,6 +45,8 @@ impl Entry {
 #[derive(Clone)]
 pub(crate) struct Catalog {
     pub(crate) entries: Vec<Entry>,
+    /// The names of those that `enabled_kernels` leaves out.
+    disabled: Vec<String>,
     options: Arc<Options>,
     /// Chosen once, so that the name means one kernel for the session's whole life.
     system_js: OnceLock<&'static str>,
@@ -57,7 +59,8 @@ impl Catalog {
             let kernel = custom.or_else(|| built_in(name, options))?;
             Some(Entry { name: name.to_owned(), kernel, command: None, env: options.env.clone() })
         };
-        let mut catalog = Self { entries: Vec::new(), options: options.clone(), system_js: OnceLock::new() };
+        let mut catalog =
+            Self { entries: Vec::new(), disabled: Vec::new(), options: options.clone(), system_js: OnceLock::new() };
         for entry in BUILT_IN.into_iter().chain(registered.iter().map(|(name, _)| &**name)).filter_map(make) {
             catalog.put(entry);
         }
@@ -93,8 +96,15 @@ impl Catalog {
                 self.resolve(name.trim()).map_err(|error| Error::invalid(format!("enabled_kernels: {error}")))?;
             enabled.push(self.entries[index].name.clone());
         }
-        self.entries.retain(|entry| enabled.contains(&entry.name));
+        self.disabled =
+            self.entries.extract_if(.., |entry| !enabled.contains(&entry.name)).map(|entry| entry.name).collect();
         Ok(())
+    }
+
+    pub(crate) fn is_disabled(&self, lang: &str) -> bool {
+        let name = lang.to_lowercase();
+        let meant = if name == SYSTEM_JS { "node" } else { unalias(&name) };
+        self.disabled.iter().any(|disabled| *disabled == name || disabled == meant)
     }
 
     fn put(&mut self, entry: Entry) {
@@ -122,7 +132,7 @@ impl Catalog {
                 aliases.filter(|(_, kernel)| self.position(kernel).is_some()).map(|(alias, _)| alias).collect();
             aliases.dedup();
             let aliases = if aliases.is_empty() { String::new() } else { format!(" (or {})", aliases.join(", ")) };
-            let fault = if self.options.enabled_kernels.is_some() { "enabled kernel" } else { "kernel" };
+            let fault = if self.is_disabled(lang) { "enabled kernel" } else { "kernel" };
             return Err(Error::new(
                 ErrorKind::UnknownKernel,
                 format!("no {fault} is named `{lang:.80}`; use one of {}{aliases}", self.names()),

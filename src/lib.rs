@@ -52,9 +52,10 @@ pub use crate::tool::{Approval, Tool, ToolCall, ToolError, ToolErrorKind, ToolOu
 pub mod __program {
     pub use crate::js::is_unfinished;
     pub use crate::kernel::quickjs::run_worker;
+    pub use crate::options::on_behalf_of;
     pub use crate::output::Bounded;
     pub use crate::sandbox::is_inherited;
-    pub use crate::session::completions;
+    pub use crate::session::{completions, is_disabled};
 }
 
 /// Runs blocking work off the runtime's threads.

@@ -91,6 +91,8 @@ fn start(home: &Home) -> std::io::Result<Child> {
     keep_descriptors();
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("serve-named").arg(&home.path).arg(idle_ms.to_string()).env_clear().current_dir("/");
+    // `/tmp` may not be writable.
+    command.envs(std::env::var_os("TMPDIR").map(|folder| ("TMPDIR", folder)));
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
 }
 

@@ -160,7 +160,9 @@ impl Server {
                 *server = base.into();
             }
         }
-        let session = self.settings.open(full).await.map_err(|error| error.to_string())?;
+        let full = from_json(self.settings.options(full).into()).map_err(|error| error.to_string())?;
+        let opening = self.settings.registry.open(evalcell::__program::on_behalf_of(full, environment));
+        let session = opening.await.map_err(|error| error.to_string())?;
         Ok(Named { session, options })
     }
 

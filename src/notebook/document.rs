@@ -34,7 +34,9 @@ pub struct Code {
 
 impl Document {
     pub fn read(path: &Path, text: &str, session: &Session) -> Result<Self, String> {
-        let is_kernel = |name: &str| session.kernel_name(name).is_ok();
+        // A disabled kernel's block is a cell that fails, and not prose.
+        let is_kernel =
+            |name: &str| session.kernel_name(name).is_ok() || evalcell::__program::is_disabled(session, name);
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         let pieces = match (&*extension, language_of(path)) {
             ("ipynb", _) => return Self::from_json(text),

@@ -80,6 +80,9 @@ pub struct Options {
     pub(crate) cage: Option<Arc<Cage>>,
     #[serde(skip)]
     pub(crate) redactor: Redactor,
+    /// The environment of the command that a server opened the session for, in place of the server's own.
+    #[serde(skip)]
+    callers_env: Env,
     /// The `TMPDIR` of a private fork, and of its own forks.
     #[serde(skip)]
     private_folder: Option<Arc<PrivateFolder>>,
@@ -126,6 +129,7 @@ impl Default for Options {
             redact: Vec::new(),
             cage: None,
             redactor: Redactor::default(),
+            callers_env: Env::new(),
             private_folder: None,
         }
     }
@@ -322,6 +326,12 @@ impl Options {
         names.map(|name| (name.to_owned(), folder.path().display().to_string())).collect()
     }
 
+    /// What the installer finds its settings by. A `HOME` in `env` is for cells, and may be theirs to write.
+    pub(crate) fn installer_env(&self) -> Env {
+        let given = self.env.iter().filter(|(name, _)| *name != "HOME");
+        self.callers_env.iter().chain(given).map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+
     /// Where to put files that pass between the host and a kernel.
     pub(crate) fn exchange(&self) -> PathBuf {
         self.cage.as_ref().map_or_else(std::env::temp_dir, |cage| cage.exchange().into())
@@ -330,6 +340,15 @@ impl Options {
     /// The limit on a cell's time with its tool calls, given the one without them.
     pub(crate) fn deadline(&self, timeout: Option<Duration>) -> Option<Duration> {
         self.deadline_ms.map_or_else(|| timeout?.checked_add(Duration::from_mins(10)), time_limit)
+    }
+}
+
+/// Has the installer use the settings of a command that is not this process.
+#[cfg(feature = "cli")]
+pub fn on_behalf_of(options: Options, environment: &BTreeMap<String, String>) -> Options {
+    Options {
+        callers_env: environment.iter().map(|(name, value)| (name.clone(), Some(value.clone()))).collect(),
+        ..options
     }
 }
 

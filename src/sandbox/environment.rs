@@ -1,7 +1,8 @@
 //! The host's variables that a sandboxed kernel gets, and the files that they name.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::grants;
 use crate::options::{Env, variable};
 
 /// They find interpreters and set the locale, and hold no keys.
@@ -29,7 +30,25 @@ pub(super) fn is_about_network(name: &str) -> bool {
 pub(super) fn network_files(env: &Env) -> impl Iterator<Item = PathBuf> {
     let values = PLACES.split_whitespace().filter_map(|name| variable(env, name)?.into_string().ok());
     let words = values.flat_map(|value| value.split_whitespace().chain([&*value]).map(place).collect::<Vec<_>>());
-    words.filter(|path| path.is_absolute()).chain(SYSTEM_SETTINGS.map(PathBuf::from))
+    let settings =
+        SYSTEM_SETTINGS.map(Path::new).into_iter().flat_map(|file| named_in(file).into_iter().chain([file.into()]));
+    words.filter(|path| path.is_absolute()).chain(settings)
+}
+
+/// The certificates and local indexes that a file of pip's settings names.
+pub(super) fn named_in(file: &Path) -> Vec<PathBuf> {
+    const KEYS: [&str; 5] = ["cert", "client-cert", "find-links", "index-url", "extra-index-url"];
+    let (text, mut is_wanted, mut found) = (grants::read_start(file).unwrap_or_default(), false, Vec::new());
+    for mut line in text.lines() {
+        // An indented line goes on with the value above.
+        if !line.starts_with([' ', '\t']) {
+            let (key, value) = line.split_once(['=', ':']).unwrap_or_default();
+            is_wanted = KEYS.contains(&&*key.trim().replace('_', "-"));
+            line = value;
+        }
+        found.extend(line.split_whitespace().map(place).filter(|path| is_wanted && path.is_absolute()));
+    }
+    found
 }
 
 fn place(word: &str) -> PathBuf {

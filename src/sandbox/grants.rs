@@ -58,14 +58,14 @@ pub(super) fn home_of(program: &Path) -> Option<PathBuf> {
 }
 
 /// The files of the virtual environment that `program` is in.
-pub(super) fn environment(program: &Path) -> impl Iterator<Item = PathBuf> {
+pub(super) fn environment(program: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let folder =
         program.parent().and_then(|folder| folder.canonicalize().ok()).filter(|folder| folder.ends_with("bin"));
     folder.into_iter().flat_map(|folder| INSTALLED.map(|name| folder.with_file_name(name)))
 }
 
 /// It may be a pipe, or have no end.
-fn read_start(path: &Path) -> io::Result<String> {
+pub(super) fn read_start(path: &Path) -> io::Result<String> {
     io::read_to_string(fs::OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?.take(64 << 10))
 }
 

@@ -16,18 +16,20 @@ const TRUNCATION: &str = "Before Linux 6.2, the sandbox lets only an open file b
     That needs a writable folder, which only the user can allow, with --allow-write (sandbox.write).";
 const RENAME: &str = "Before Linux 5.19, the sandbox can't rename or link a file into another folder. Copy it, as \
     `shutil.move` and `mv` do.";
-const SHARED_MEMORY: &str = "The sandbox closes /dev/shm. Share data through a file in TMPDIR, or ask the user for \
-    --allow-write /dev/shm (sandbox.write).";
+const SHARED_MEMORY: &str = "The sandbox closes /dev/shm. Start pools in a cell itself and share data through files, \
+    or ask the user for --allow-write /dev/shm (sandbox.write).";
 const TERMINAL: &str = "The sandbox has no pseudo-terminals, and no flag allows them. Use pipes.";
 const NETWORK: &str = "The sandbox has no network. Only the user can allow it, with --allow-net (sandbox.network).";
 const UNIX_SOCKET: &str = "Before Linux 7.1 the sandbox has no Unix sockets, and no flag allows them. Use pipes, socket \
     pairs, or `multiprocessing`'s Pool, Queue and Value.";
-const PROCESSES: &str = "The sandbox may have denied this: it keeps cells from other processes and their sockets, and no \
-    flag allows those.";
+const PROCESSES: &str = "The sandbox may have denied this: it keeps cells from other processes, their sockets, \
+    and root's rights, and no flag allows those.";
 const NO_INSTALLS: &str = "The sandbox can't install packages. Only the user can allow that, with --allow-install \
     (sandbox.install).";
 const OWN_INSTALLS: &str = "`%pip install NAME` needs a virtual environment in a writable folder. With --allow-install \
     (sandbox.install), which only the user can give, it makes one.";
+const INSTALLERS_FILES: &str = "The installer may need a file that the sandbox can't read. Only the user can allow it, with \
+    --allow-read (sandbox.read).";
 const INSTALL_BY_MAGIC: &str = "In this sandbox, install packages with `%pip install NAME`.";
 
 impl Cage {
@@ -46,7 +48,7 @@ impl Cage {
     pub(crate) fn hint(&self, message: &str, traceback: &str) -> Option<&'static str> {
         let has = |phrases: &str| phrases.split('|').any(|phrase| message.contains(phrase));
         if has(DOWNLOAD_FAILED) {
-            return None;
+            return has(DENIAL_SIGNS).then_some(INSTALLERS_FILES);
         }
         if has(PIP_SIGNS) || has("No module named") {
             return match (self.installs(), self.network) {
@@ -67,7 +69,12 @@ impl Cage {
         let hints = [
             (self.landlock < 2 && has("Invalid cross-device link|EXDEV"), RENAME),
             (self.landlock < 3 && is_denied && traceback.contains("truncate"), TRUNCATION),
-            (is_denied && (has("/dev/shm") || traceback.contains("/shared_memory.py")), SHARED_MEMORY),
+            (
+                is_denied
+                    && (has("/dev/shm")
+                        || ["/shared_memory.py", "SemLock("].iter().any(|sign| traceback.contains(sign))),
+                SHARED_MEMORY,
+            ),
             (has("out of pty devices") || (is_denied && (has("/dev/ptmx") || traceback.contains("openpty"))), TERMINAL),
             (is_unix_socket, UNIX_SOCKET),
             (has(FILE_SIGNS), FILES),

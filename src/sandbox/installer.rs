@@ -14,7 +14,7 @@ use crate::options::{Env, variable};
 
 /// How each of the installer's errors begins.
 pub(crate) const DOWNLOAD_FAILED: &str = "the packages could not be downloaded";
-pub(crate) const RUN_PIP: &str = include_str!("../../kernels/python/run_pip.py");
+const RUN_PIP: &str = include_str!("../../kernels/python/_evalcell/run_pip.py");
 const MAX_REQUIREMENTS: usize = 100;
 const MAX_REQUIREMENT_BYTES: usize = 200;
 const FLAGS: [&str; 6] =
@@ -24,6 +24,8 @@ const ARCHIVES: [&str; 11] = [".whl", ".zip", ".tar", ".gz", ".tgz", ".bz2", ".t
 
 #[derive(Debug)]
 pub(crate) struct Installer {
+    /// The `cwd` of the session that was opened, whose `.venv` its forks use too.
+    project: PathBuf,
     wheels: PathBuf,
     temporary: PathBuf,
     /// Held during a download, since a session and its forks share the folder.
@@ -31,9 +33,13 @@ pub(crate) struct Installer {
 }
 
 impl Installer {
-    pub(super) fn new(place: &Path) -> io::Result<Self> {
+    pub(super) fn new(place: &Path, project: PathBuf) -> io::Result<Self> {
         let make = |name| std::fs::create_dir(place.join(name)).and_then(|()| place.join(name).canonicalize());
-        Ok(Self { wheels: make("wheels")?, temporary: make("installer")?, turn: Mutex::new(()) })
+        Ok(Self { project, wheels: make("wheels")?, temporary: make("installer")?, turn: Mutex::new(()) })
+    }
+
+    pub(crate) fn project(&self) -> &Path {
+        &self.project
     }
 
     pub(crate) fn wheels(&self) -> &Path {
@@ -65,18 +71,22 @@ impl Cage {
         let python = self
             .base_interpreter(python)
             .ok_or("the kernel's Python is not an installation that cells can't change")?;
-        let home = std::env::home_dir().unwrap_or_default();
+        let home = variable(env, "HOME").map(PathBuf::from).or_else(std::env::home_dir).unwrap_or_default();
         let config = variable(env, "XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
         let named = ["PIP_CONFIG_FILE", "PIP_CLIENT_CERT", "NETRC"].map(|name| (name, variable(env, name)));
-        let mut settings = vec![config.join("pip"), home.join(".pip"), home.join(".netrc")];
+        let mut settings = vec![config.join("pip/pip.conf"), home.join(".pip/pip.conf"), home.join(".netrc")];
         settings.extend(named.iter().filter_map(|(_, path)| path.clone().map(PathBuf::from)));
         settings.extend(python.ancestors().nth(2).map(|prefix| prefix.join("pip.conf")));
+        settings.retain(|path| !can_change(path, &self.exposed));
+        settings.extend(settings.iter().flat_map(|file| environment::named_in(file)).collect::<Vec<_>>());
+        settings.extend(self.readable.iter().cloned());
         settings.retain(|path| !can_change(path, &self.exposed));
         let cage = Self {
             writable: vec![installer.wheels.clone(), installer.temporary.clone()],
             readable: settings.iter().filter_map(|path| path.canonicalize().ok()).collect(),
             network: true,
             temporary: installer.temporary.clone(),
+            installer: None,
             ..self.clone()
         };
 

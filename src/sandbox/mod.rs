@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 #[cfg(feature = "cli")]
 pub use self::environment::is_inherited;
-pub(crate) use self::installer::{DOWNLOAD_FAILED, Installer, RUN_PIP};
+pub(crate) use self::installer::{DOWNLOAD_FAILED, Installer};
 pub(crate) use self::links::Pinned;
 #[cfg(target_os = "linux")]
 use self::linux::landlock_version;
@@ -91,7 +91,10 @@ impl Cage {
                 tempfile::Builder::new().prefix("evalcell-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
             let [exchange, temporary] = ["exchange", "tmp"].map(|name| folder.path().join(name));
             std::fs::create_dir(&exchange).and_then(|()| std::fs::create_dir(&temporary))?;
-            let installer = sandbox.install.then(|| Installer::new(folder.path())).transpose()?;
+            let installer = sandbox
+                .install
+                .then(|| Installer::new(folder.path(), writable.last().cloned().unwrap_or_default()))
+                .transpose()?;
             io::Result::Ok((exchange.canonicalize()?, temporary.canonicalize()?, installer.map(Arc::new), folder))
         };
         let (exchange, temporary, installer, folder) = make().map_err(|cause| {
@@ -161,7 +164,13 @@ impl Cage {
     /// All that a kernel may read beside the writable folders.
     fn readable_for(&self, programs: &[PathBuf], cwd: &Path, cache: Option<&Path>, env: &Env) -> Vec<PathBuf> {
         let mut wanted: Vec<_> = grants::system().chain(cache.map(Into::into)).collect();
-        wanted.extend(self.installer.iter().map(|installer| installer.wheels().into()));
+        if let Some(installer) = &self.installer {
+            wanted.push(installer.wheels().into());
+            // For a private fork, which can't read the folder around it.
+            let shared = grants::environment(&installer.project().join(".venv/bin/python"));
+            let is_parents = !is_inside(installer.project(), &self.writable);
+            wanted.extend(shared.filter(|path| is_parents && path.starts_with(installer.project())));
+        }
         if self.network {
             // A cell could put a link to anything in the place of one that it can change.
             wanted.extend(environment::network_files(env).filter(|path| !can_change(path, &self.exposed)));

@@ -169,6 +169,12 @@ impl Session {
     }
 }
 
+/// Whether `lang` names a kernel that `enabled_kernels` leaves out.
+#[cfg(feature = "cli")]
+pub fn is_disabled(session: &Session, lang: &str) -> bool {
+    session.0.catalog.is_disabled(lang)
+}
+
 impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Session").field("running", &self.running()).finish_non_exhaustive()

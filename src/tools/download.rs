@@ -10,7 +10,7 @@ use crate::kernel::calls::{Deliver, no_cell};
 use crate::kernel::process::{Child, Pipes};
 use crate::options::time_limit;
 use crate::output::shorten;
-use crate::sandbox::{DOWNLOAD_FAILED, RUN_PIP};
+use crate::sandbox::DOWNLOAD_FAILED;
 use crate::tool::ToolError;
 
 const MAX_DOWNLOADS: u64 = 20;
@@ -57,14 +57,14 @@ impl Gate {
         let python = self.caller.interpreter.clone().ok_or("the kernel did not name its Python")?;
         let command = {
             let (cage, options) = (cage.clone(), options.clone());
-            crate::unblock(move || cage.download_command(&python, &requirements, &options.env)).await?
+            crate::unblock(move || cage.download_command(&python, &requirements, &options.installer_env())).await?
         };
         let (child, Pipes { stdout, stderr, .. }) =
             Child::spawn(command, None).await.map_err(|cause| cause.to_string())?;
         let (exit, stdout, stderr) = tokio::join!(child.gone(), text_of(stdout), text_of(stderr));
         if exit.is_success() {
             return Ok(
-                json!({"wheels": installer.wheels().to_str(), "cwd": options.cwd.as_ref().and_then(|cwd| cwd.to_str()), "run_pip": RUN_PIP}),
+                json!({"wheels": installer.wheels().to_str(), "cwd": options.cwd.as_ref().and_then(|cwd| cwd.to_str())}),
             );
         }
         let mut said = options.redactor.of(stdout + &stderr);

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -72,7 +73,9 @@ def test_packages_go_to_a_new_environment_and_last(index, python):
         assert value(session, "import tree, leaf; [keep, leaf.version]") == [1, 1]
         assert "/work/.venv/" in value(session, "leaf.__file__")
         assert "tree" in session.eval("%pip list").stdout
-        value(session, "!pip install --upgrade leaf")
+        assert session.eval("!python -c 'import tree; print(tree.version)'").stdout == "1\n"
+        value(session, "%pip uninstall -y tree")
+        value(session, "!pip install --upgrade leaf 2>&1 | tail -1")
         session.reset()
         assert value(session, "import leaf; leaf.version") == 2
         refused = session.eval(f"import urllib.request; urllib.request.urlopen('{index.url}')")
@@ -120,3 +123,27 @@ def test_a_cancel_ends_the_download_and_keeps_the_variables(index):
         canceller.join()
         assert (stopped.status, stopped.state) == ("cancelled", "kept")
         assert value(session, "%pip install leaf\nkeep") == 1
+
+
+def test_forks_and_other_sessions_get_what_was_installed(index):
+    Path("work/own").mkdir()
+    with open_session(index) as session, open_session(index) as other, ThreadPoolExecutor() as threads:
+        value(session, "1")
+        with session.fork() as earlier:
+            list(threads.map(lambda each: value(each, "%pip install tree"), [session, other]))
+            assert value(earlier, "import leaf; leaf.version") == 2
+        with session.fork(private=True, cwd="work/own") as private:
+            assert value(private, "import tree; tree.version") == 1
+            private.reset()
+            assert value(private, "import leaf; leaf.version") == 2
+
+
+def test_a_named_session_uses_the_settings_file_of_its_command(index, program):
+    Path("pip").mkdir()
+    Path("pip/pip.conf").write_text(f"[global]\nno-index = yes\nfind-links =\n  {Path('index/leaf').resolve()}\n")
+    env = {"PATH": os.defpath, "XDG_CONFIG_HOME": os.getcwd(), "EVALCELL_SESSIONS_DIR": os.path.abspath("sessions")}
+    env["EVALCELL_SESSIONS_IDLE_MS"] = "5000"
+    flags = ["--session", "a", "--allow-install", "--cwd", "work", "--python", BASE, "--lang", "python"]
+    said = subprocess.check_output([program, "eval", *flags, "%pip install leaf"], env=env, text=True)
+    subprocess.run([program, "sessions", "close", "a"], env=env, check=True)
+    assert "leaf-2" in said

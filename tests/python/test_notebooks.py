@@ -196,3 +196,10 @@ def test_pip_installs_into_the_kernels_own_environment(program):
     cells = ["import tiny", "%pip install -q --no-index tiny-1-py3-none-any.whl", "import tiny; tiny.__file__"]
     command = [program, "eval", "--keep-going", "--lang", "python", "--python", "own/bin/python", *cells]
     assert "/own/lib/" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def test_a_disabled_kernels_block_is_not_passed_over(program):
+    Path("both.md").write_text("```js\n1\n```\n\n```python\n2\n```\n")
+    ran = subprocess.run([program, "run", "both.md", "--enabled-kernels", "js"], capture_output=True, text=True)
+    assert ran.returncode != 0
+    assert "no enabled kernel is named `python`" in ran.stderr

@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 
 # `{{` and `$$` stand for themselves.
 FIELD = re.compile(r"\{\{|\}\}|\$\$|\{([^{}]+)\}|\$([^\W\d][\w.]*)")
-PIP_INSTALL = re.compile(r"(?:(?:python3?|\{sys\.executable\}) -m )?pip3? (install [^|&;`]+)")
+# With the usual ways to quieten it.
+PIP_INSTALL = re.compile(
+    r"(?:(?:python3?|\{sys\.executable\}) -m )?pip3? ((?:-q+ )?install [^|&;`]+?)"
+    r"(?:\s+[12&]?>\s*(?:/dev/null|&1))*(?:\s*\|\s*tail[-\w ]*)?"
+)
 UNITS = (("s", 1.0), ("ms", 1e-3), ("μs", 1e-6), ("ns", 1e-9))
 
 
@@ -79,7 +83,7 @@ def spawn(command: str | list[str], capture: bool = False, **options: Any) -> An
 
 
 def shell(use: Use) -> None:
-    if tools.pipes.config["installs"] and (command := PIP_INSTALL.fullmatch(use.text.strip())):
+    if tools.pipes.config["project"] and (command := PIP_INSTALL.fullmatch(use.text.strip())):
         # Only the host has the network, and this is how most people write it.
         pip(Use(use.scope, command[1]))
         return

@@ -23,6 +23,7 @@ def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -
     interrupt.install()
     # Elsewhere nothing needs a keeper, and on macOS a fork with no exec can crash in the system's frameworks.
     adopted = sys.platform == "linux" and keeper.fork_worker(pipes)
+    config["cwd"] = os.getcwd()
     tools.install(pipes, config["max_result_bytes"])
     prepare(pipes)
     pipes.greet()
@@ -72,10 +73,6 @@ def prepare(pipes: wire.Wire) -> None:
         imports.after("multiprocessing.heap", lambda heap: heap.Arena._dir_candidates.clear())
         # Its workers would each find no semaphores, and warn of it.
         imports.after("joblib", lambda _: os.environ.setdefault("JOBLIB_MULTIPROCESSING", "0"))
-    if pipes.config["installs"]:
-        from . import packages
-
-        packages.use_environment(os.getcwd())
 
 
 def flush_beside_threads() -> None:
@@ -115,6 +112,10 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
         try:
             interrupt.arm(pipes)
             imports.forget_folders()
+            if pipes.config["project"]:
+                from . import packages
+
+                packages.find_environments()
             if tools.running:
                 reply = cells.run(request["code"], name, max_value_bytes)
             else:

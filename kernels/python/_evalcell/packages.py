@@ -13,7 +13,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 # They only change how the downloaded wheels are installed.
-OFFLINE_FLAGS = {"-q", "-qq", "-qqq", "--quiet", "-U", "--upgrade", "-qU", "-Uq"}
+OFFLINE_FLAGS = {"-q", "-qq", "-qqq", "--quiet", "-U", "--upgrade", "-qU", "-Uq", "--no-cache-dir"}
+RUN_PIP: str = vars(sys.modules["_evalcell"])["sources_by_name"]["run_pip"]
+
+# The folders whose `.venv` is to be used once it is there: the session's first, and this kernel's.
+awaited = list(dict.fromkeys([tools.pipes.config["project"], tools.pipes.config["cwd"]]))
 
 
 def packages_of(environment: str) -> str:
@@ -21,15 +25,25 @@ def packages_of(environment: str) -> str:
     return os.path.join(environment, "lib", os.path.basename(imports.LIBRARY), "site-packages")
 
 
-def use_environment(cwd: str) -> None:
-    """Puts what was installed into `cwd`'s `.venv` ahead of the interpreter's own packages."""
-    folder = packages_of(os.path.join(cwd, ".venv"))
-    if os.path.isdir(folder) and folder not in sys.path:
-        with imports.Standard():
-            import site
-        others = [index for index, entry in enumerate(sys.path) if entry.endswith("-packages")]
-        sys.path.insert(min(others, default=len(sys.path)), folder)
-        site.addsitedir(folder)
+def find_environments() -> None:
+    """Before each cell, since a parent, a fork or another session may have installed something."""
+    for folder in [folder for folder in awaited if os.path.isdir(packages_of(f"{folder}/.venv"))]:
+        awaited.remove(folder)
+        use_environment(f"{folder}/.venv")
+
+
+def use_environment(environment: str) -> None:
+    """Puts its packages ahead of the interpreter's own, here and for child processes."""
+    folder, programs = packages_of(environment), os.path.join(environment, "bin")
+    if folder in sys.path:
+        return
+    with imports.Standard():
+        import site
+    others = [index for index, entry in enumerate(sys.path) if entry.endswith("-packages")]
+    sys.path.insert(min(others, default=len(sys.path)), folder)
+    site.addsitedir(folder)
+    os.environ["PATH"] = programs + os.pathsep + os.environ.get("PATH", os.defpath)
+    sys.executable = os.path.join(programs, "python")
 
 
 def is_own_environment_writable() -> bool:
@@ -42,41 +56,47 @@ def is_own_environment_writable() -> bool:
     return sys.prefix != sys.base_prefix
 
 
-def make_environment(cwd: str, spawn: Callable[..., Any]) -> str:
-    """Gives the Python of `cwd`'s `.venv`."""
-    environment = os.path.join(cwd, ".venv")
+def make_environment(environment: str, spawn: Callable[..., Any]) -> None:
     if not os.path.exists(os.path.join(environment, "pyvenv.cfg")):
-        # The next kernel may start in it, and must still find the system's packages if this one has them.
-        flags = ["--system-site-packages"] if sys.prefix == sys.base_prefix else []
-        spawn([sys.executable, "-I", "-m", "venv", "--without-pip", *flags, environment])
+        # It must have the packages that this kernel has, since child processes and the next kernel run in it.
+        is_virtual = sys.prefix != sys.base_prefix
+        flags = [] if is_virtual else ["--system-site-packages"]
+        spawn([sys.executable, "-I", "-m", "venv", "--without-pip", *flags, environment], cwd="/")
+        # Otherwise the next kernel's sandbox could not read them.
+        if is_virtual and tools.pipes.config["is_interpreter_fixed"]:
+            with open(os.path.join(packages_of(environment), "evalcell.pth"), "w") as link:
+                print(packages_of(sys.prefix), file=link)
     if not os.path.isdir(packages_of(environment)):
         raise RuntimeError(f"{environment} is no environment of this kernel's Python; remove it, and install again")
-    return os.path.join(environment, "bin", "python")
+    use_environment(environment)
 
 
 def install_through_host(words: list[str], spawn: Callable[..., Any]) -> int:
     from . import calls
 
+    with imports.Standard():
+        import fcntl
     requirements = [word for word in words if word not in OFFLINE_FLAGS]
     try:
         download = calls.call("download", "", (requirements,), {})
     except tools.ToolError as error:
         raise RuntimeError(error.message) from None
-    python, env = sys.executable, {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
-    if not is_own_environment_writable():
-        python = make_environment(download["cwd"], spawn)
-        own = packages_of(os.path.join(download["cwd"], ".venv"))
-        if sys.prefix != sys.base_prefix and tools.pipes.config["is_interpreter_fixed"]:
-            # What this kernel's read-only environment has counts as installed, since the next will have it too.
-            env["PYTHONPATH"] = os.pathsep.join([own, packages_of(sys.prefix)])
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
     env.update(PIP_CONFIG_FILE=os.devnull, PIP_DISABLE_PIP_VERSION_CHECK="1", PIP_ROOT_USER_ACTION="ignore")
-    offline = ["--no-index", "--find-links", download["wheels"], "--no-warn-script-location"]
-    # Away from the working folder, whose files could stand in for pip's modules.
-    ran = spawn([python, "-c", download["run_pip"], "install", *offline, *words], True, cwd=download["wheels"], env=env)
+    arguments = ["install", "--no-index", "--find-links", download["wheels"], "--no-warn-script-location", *words]
+    project = os.open(download["cwd"], os.O_RDONLY)
+    try:
+        # pip takes no lock, and another session may be installing here.
+        fcntl.flock(project, fcntl.LOCK_EX)
+        if not is_own_environment_writable():
+            make_environment(os.path.join(download["cwd"], ".venv"), spawn)
+        # Away from the working folder, whose files could stand in for pip's modules.
+        ran = spawn([sys.executable, "-c", RUN_PIP, *arguments], True, cwd=download["wheels"], env=env)
+    finally:
+        os.close(project)
     said = ran.stdout.decode(errors="replace").splitlines(keepends=True)
     # Its lines about each wheel are of no use unless it failed.
     print(*(said if ran.returncode else said[-1:]), sep="", end="")
-    use_environment(download["cwd"])
     return int(ran.returncode)
 
 
@@ -85,27 +105,28 @@ def run_in_kernel(words: list[str], spawn: Callable[..., Any]) -> int:
         from importlib.util import find_spec
         from shutil import which
     command = [sys.executable, "-m", "pip", *words]
-    # An environment that uv made has no pip.
-    if not find_spec("pip") and (uv := which("uv")):
+    if tools.pipes.config["project"]:
+        command = [sys.executable, "-c", RUN_PIP, *words]
+    elif not find_spec("pip") and (uv := which("uv")):
+        # An environment that uv made has no pip.
         command = [uv, "pip", *words, "--python", sys.executable]
-    env = dict(os.environ)
-    if tools.pipes.config["installs"]:
-        # `%pip list` must see what was installed through the host.
-        env["PYTHONPATH"] = os.pathsep.join(entry for entry in sys.path if entry.endswith("-packages"))
-    return int(spawn(command, env=env).returncode)
+    return int(spawn(command).returncode)
 
 
 def pip(words: list[str], spawn: Callable[..., Any]) -> int:
     """Gives pip's exit status."""
     with imports.Standard():
         import site
-    if tools.pipes.config["installs"] and words[:1] == ["install"]:
-        status = install_through_host(words[1:], spawn)
+    verb = next((word for word in words if word not in OFFLINE_FLAGS), None)
+    if tools.pipes.config["project"] and verb == "install":
+        words.remove(verb)
+        status = install_through_host(words, spawn)
     else:
         status = run_in_kernel(words, spawn)
     imports.forget_folders()
     # An editable package, or the user's own folder, is found through what only a start reads.
-    for folder in site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE):
+    folders = site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
+    for folder in dict.fromkeys([*folders, packages_of(os.path.dirname(os.path.dirname(sys.executable)))]):
         if os.path.isdir(folder):
             site.addsitedir(folder)
     return status

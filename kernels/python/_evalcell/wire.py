@@ -44,6 +44,8 @@ class Wire:
         os.dup2(null, 0)
         os.close(null)
         self.owner = (0, 0)
+        # As it is before any cell or installation changes it.
+        self.executable = sys.executable or ""
         self.reset()
 
     def reset(self) -> None:
@@ -65,7 +67,7 @@ class Wire:
     def greet(self, copy: str = "{}") -> None:
         """Tells the host that this process now serves the wire. A copy of a worker adds what it lacks."""
         self.owner = (getpid(), get_ident())
-        about = f'"version":{quote(sys.version.split()[0])},"path":{quote(sys.executable or "")}'
+        about = f'"version":{quote(sys.version.split()[0])},"path":{quote(self.executable)}'
         self.send(f'{{"ready":{{"wire":{VERSION},"pid":{getpid()},{about},"copy":{copy}}}}}')
 
     def is_owner(self) -> bool:

@@ -61,6 +61,7 @@ const PYTHON_MODULES: &[(&str, &str)] = python_modules![
     "preview",
     "rebuild",
     "restore",
+    "run_pip",
     "semaphores",
     "snapshot",
     "sources",

@@ -66,7 +66,11 @@ impl ProcessKernel {
             max_result_bytes: launch.options.max_result_bytes,
             max_display_bytes: launch.options.max_display_bytes,
             max_memory_bytes: launch.max_memory_bytes(),
-            installs: launch.options.cage.as_ref().is_some_and(|cage| cage.installs()),
+            project: launch
+                .options
+                .cage
+                .as_ref()
+                .and_then(|cage| Some(cage.installer()?.project().display().to_string())),
             is_interpreter_fixed: self.driver.is_fixed(launch),
             sandboxed: launch.options.cage.is_some(),
             control: listener.as_ref().map(rustix::fs::fstat).transpose()?.map(|stat| stat.st_ino.to_string()),

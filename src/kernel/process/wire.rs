@@ -28,9 +28,8 @@ pub(crate) struct Boot<'a> {
     pub(crate) max_display_bytes: u64,
     pub(crate) max_memory_bytes: Option<u64>,
     pub(crate) sandboxed: bool,
-    /// Python: the host downloads packages for `%pip`.
-    #[serde(default)]
-    pub(crate) installs: bool,
+    /// Python, if the host downloads packages for `%pip`: the folder whose `.venv` a session's forks share.
+    pub(crate) project: Option<String>,
     /// Python: a `.venv` that appears in the working folder won't take this interpreter's place.
     #[serde(default)]
     pub(crate) is_interpreter_fixed: bool,

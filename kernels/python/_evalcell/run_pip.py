@@ -1,4 +1,4 @@
-"""Runs pip with this program's arguments, also in an environment that has none of its own."""
+"""A program for `python -c`, and no module. It runs pip, also in an environment that has none of its own."""
 
 import glob
 import os
