@@ -33,11 +33,8 @@ class Inheritance:
         self.frozen = gc.get_freeze_count()
         objects = buffers.tracked_objects(self.frozen > frozen_by_us)
         self.frozen += len(objects)
-        kinds = list(map(type, objects))
-        kind_ids = list(map(id, kinds))
-        mortal = {number for number, kind in dict(zip(kind_ids, kinds)).items() if has_finalizer(kind)}
         # A reference keeps an object's finalizer from running.
-        self.held = list(compress(objects, map(mortal.__contains__, kind_ids)))
+        self.held = with_finalizers(objects)
         self.files = [each for each in self.held if buffers.buffer_of(each)]
         self.objects = objects
         self.variables = {name: id(value) for name, value in list(cells.namespace.items())}
@@ -82,6 +79,16 @@ class Inheritance:
                     buffers.flush([file])
                     os.dup2(real, number, inheritable)
                     os.close(real)
+
+
+def with_finalizers(objects: list[Any]) -> list[Any]:
+    kinds = list(map(type, objects))
+    try:
+        wanted = set(filter(has_finalizer, set(kinds)))
+    except TypeError:
+        # A metaclass can make its classes unhashable.
+        return list(compress(objects, map(has_finalizer, kinds)))
+    return list(compress(objects, map(wanted.__contains__, kinds)))
 
 
 def has_finalizer(kind: type) -> bool:
