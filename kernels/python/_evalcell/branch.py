@@ -174,7 +174,7 @@ def make_without_threads(
     pipes: wire.Wire, plan: descriptors.Plan, source: int, rules: int, announce: Callable[[int], None]
 ) -> tuple[dict[str, Any], Callable[[], dict[str, str]]] | None:
     """As `make_with_threads`."""
-    census = threads.Census()
+    census, restore_random = threads.Census(), copies.save_random()
 
     def settle() -> None:
         os.setsid()
@@ -199,6 +199,7 @@ def make_without_threads(
         plan.__exit__()
         relayed, relay = pipe()
         keeper.fork_worker(pipes, keep)
+        restore_random()
         close(relay)
         close(source)
         request = read_orders(move_in(pipes, plan, relayed))

@@ -90,20 +90,24 @@ def begin(pipes: wire.Wire, lost: dict[str, str], notes: list[str]) -> None:
     pipes.greet(plain.dumps(report, 1 << 62))
 
 
+def save_random() -> Callable[[], object]:
+    """`random` seeds itself anew at each `os.fork`. The copy calls what this gives, after the last of those."""
+    random = sys.modules.get("random")
+    if not (random and hasattr(random, "getstate")):
+        return lambda: None
+    state = random.getstate()
+    return lambda: random.setstate(state)
+
+
 def fork_twice(pipes: wire.Wire, settle: Callable[[], object], announce: Callable[[int], None]) -> bool:
     """The way without the helper. It forks a child of the keeper, since one of the worker would make a
     cell's `os.wait()` hang. True in that child, which has run `settle`. The worker calls `announce` with its id.
     """
-    # `random` seeds itself anew in a fork.
-    generator = sys.modules.get("random")
-    seed = generator.getstate() if generator and hasattr(generator, "getstate") else None
     reader, writer = pipe()
     try:
         try:
             if (middle := quiet_fork()) == 0:
                 become_orphan(writer, settle)
-                if generator and seed:
-                    generator.setstate(seed)
                 forget_threads(pipes)
                 return True
         finally:

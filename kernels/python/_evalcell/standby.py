@@ -100,7 +100,7 @@ def make_without_threads(pipes: wire.Wire) -> Report | None:
     from . import descriptors, threads
 
     made_at = clock_gettime_ns(CLOCK_REALTIME_COARSE)
-    census = threads.Census()
+    census, restore_random = threads.Census(), copies.save_random()
 
     def settle() -> None:
         # A group of its own keeps it from signals that a cell sends to the worker's.
@@ -115,6 +115,7 @@ def make_without_threads(pipes: wire.Wire) -> Report | None:
             is_standby = copies.fork_twice(pipes, settle, lambda pid: pipes.send(f'{{"standby":{pid}}}'))
         if not is_standby:
             return None
+        restore_random()
         sigwait([SIGUSR1])
     finally:
         pthread_sigmask(SIG_SETMASK, mask)
