@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -82,21 +83,21 @@ def rollouts(remove_node):
             assert (first.status, second.value.json[0]) == ("ok", 1000 + 2 * number)
             return first.status, second.value.json[1] + (" later" if removed.is_set() else "")
 
+    def pool_on_both_nodes():
+        # An actor's node is only a preference, which Ray may pass over just after another actor has ended there.
+        for _ in range(5):
+            pool = Pool(SETUP, tools=[double], cwd=os.getcwd())
+            if {template.result().get("node") for template in pool._templates} == {"stays", "goes"}:
+                return pool
+            pool.close()
+            time.sleep(3)
+        pytest.fail("Ray never put an actor on each node")
+
     async def one_more():
         async with await pool.async_session() as session:
             return (await session.eval("[base, node]")).value.json
 
-    with pytest.raises(StartFailedError, match="ZeroDivisionError"):
-        Pool("1 / 0", actors=1)
-    look = "[random.random(), tempfile.gettempdir(), os.environ['OMP_NUM_THREADS']]"
-    with Pool("import os, random, tempfile", actors=1, private=True, env={"OMP_NUM_THREADS": "3"}) as pool:
-        seen = []
-        for private in (None, None, False, False):
-            with pool.session(private=private) as session:
-                seen.append(session.eval(look).value.json)
-        assert [len(set(column)) for column in zip(*seen)] == [3, 3, 1]
-        assert seen[0][2] == "3"
-    with Pool(SETUP, tools=[double], cwd=os.getcwd()) as pool, ThreadPoolExecutor(6) as threads:
+    with pool_on_both_nodes() as pool, ThreadPoolExecutor(6) as threads:
         results = threads.map(rollout, range(ROLLOUTS // 2))
         assert stuck.wait(200)
         more = threads.map(rollout, range(ROLLOUTS // 2, ROLLOUTS - 20))
@@ -114,6 +115,18 @@ def rollouts(remove_node):
     assert fates["goes"] and fates["stays"] and fates["lost"] <= 6
     assert all(ran[number] == 1 or (ran[number] == 0 and status != "ok") for number, (status, _) in enumerate(results))
     assert not Path("again").exists()
+
+    # These come last, so that their actors' ends can't affect where the rollouts' actors go.
+    with pytest.raises(StartFailedError, match="ZeroDivisionError"):
+        Pool("1 / 0", actors=1)
+    look = "[random.random(), tempfile.gettempdir(), os.environ['OMP_NUM_THREADS']]"
+    with Pool("import os, random, tempfile", actors=1, private=True, env={"OMP_NUM_THREADS": "3"}) as pool:
+        seen = []
+        for private in (None, None, False, False):
+            with pool.session(private=private) as session:
+                seen.append(session.eval(look).value.json)
+        assert [len(set(column)) for column in zip(*seen)] == [3, 3, 1]
+        assert seen[0][2] == "3"
 
 
 if __name__ == "__main__":
