@@ -12,49 +12,42 @@ macro_rules! setters {
     )*};
 }
 
-mod catalog;
-mod cell;
-mod error;
-mod js;
+mod api;
+mod calls;
 mod kernel;
-mod options;
-mod outcome;
+mod lang;
 mod output;
-mod registry;
+mod process;
 mod render;
-mod sandbox;
 mod session;
-mod state;
-mod system;
-mod tool;
-mod tools;
+mod snapshot;
 
 /// The attribute that an implementation of [`Kernel`] or [`Instance`] needs.
 pub use async_trait::async_trait;
 
-pub use crate::cell::Cell;
-pub use crate::error::{Error, ErrorKind};
-pub use crate::kernel::{About, Capability, Exit, Instance, Job, Kernel, Launch, MemoryGauge, Reply};
-pub use crate::options::{KernelOptions, McpServer, Options, Sandbox};
-pub use crate::outcome::{
+pub use crate::api::cell::Cell;
+pub use crate::api::error::{Error, ErrorKind};
+pub use crate::api::options::{KernelOptions, McpServer, Options, Sandbox};
+pub use crate::api::outcome::{
     CallRecord, CallStatus, CellError, Changes, Chunk, Finish, Omitted, Outcome, Restarted, Spill, State, Status,
     Stream, Value,
 };
+pub use crate::api::tool::{Approval, Tool, ToolCall, ToolError, ToolErrorKind, ToolOutput, ToolSpec};
+pub use crate::kernel::{About, Capability, Exit, Instance, Job, Kernel, Launch, MemoryGauge, Reply};
 pub use crate::output::{Chunks, Output};
-pub use crate::registry::Registry;
+pub use crate::session::registry::Registry;
 pub use crate::session::{Canceller, Fork, ForkOptions, KernelInfo, Run, RunningKernel, Session};
-pub use crate::state::{Restored, Skipped, Snapshot, Variable};
-pub use crate::tool::{Approval, Tool, ToolCall, ToolError, ToolErrorKind, ToolOutput, ToolSpec};
+pub use crate::snapshot::{Restored, Skipped, Snapshot, Variable};
 
 /// What the `evalcell` program shares with the library. It is no part of the stable API.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod __program {
-    pub use crate::js::is_unfinished;
-    pub use crate::kernel::quickjs::run_worker;
-    pub use crate::options::on_behalf_of;
+    pub use crate::api::options::on_behalf_of;
+    pub use crate::lang::javascript::compile::is_unfinished;
+    pub use crate::lang::javascript::quickjs::run_worker;
     pub use crate::output::Bounded;
-    pub use crate::sandbox::is_inherited;
+    pub use crate::process::sandbox::is_inherited;
     pub use crate::session::{completions, is_disabled};
 }
 

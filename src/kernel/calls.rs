@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::tool::{ToolError, ToolErrorKind};
+use crate::api::tool::{ToolError, ToolErrorKind};
 
 pub(crate) type CallResult = Result<Value, ToolError>;
 pub(crate) type Deliver = Box<dyn FnOnce(CallResult) + Send>;

@@ -1,8 +1,7 @@
 //! The seam between the supervisor and a language: start, run a cell, take an interrupt, die.
 
 pub(crate) mod calls;
-pub(crate) mod process;
-pub(crate) mod quickjs;
+pub(crate) mod driver;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,12 +13,12 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use self::calls::{Call, Data, Host, Roster};
-use crate::error::Error;
-use crate::options::{Env, Options};
-use crate::outcome::{CellError, Value};
+use crate::api::error::Error;
+use crate::api::options::{Env, Options};
+use crate::api::outcome::{CellError, Value};
+use crate::api::tool::ToolError;
 use crate::output::Output;
-use crate::state::Skipped;
-use crate::tool::ToolError;
+use crate::snapshot::Skipped;
 
 /// A way to run cells in some language.
 ///

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::outcome::{Bundle, Chunk, Stream};
+use crate::api::outcome::{Bundle, Chunk, Stream};
 
 /// Past this much unread output the kernel waits.
 const WAIT_BYTES: usize = 64 << 10;

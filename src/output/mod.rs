@@ -18,8 +18,8 @@ pub(crate) use self::feed::{Feed, feed};
 pub(crate) use self::redact::Redactor;
 pub(crate) use self::spill::save;
 use self::spill::{Folder, SpillFile};
-use crate::options::{Options, size};
-use crate::outcome::{Bundle, Outcome, Spill, Stream};
+use crate::api::options::{Options, size};
+use crate::api::outcome::{Bundle, Outcome, Spill, Stream};
 
 const BACKGROUND_BYTES: usize = 16 << 10;
 /// A tiny bundle takes far more memory than its JSON, by which `max_display_bytes` counts.

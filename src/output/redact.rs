@@ -6,8 +6,8 @@ use std::sync::Arc;
 use aho_corasick::{AhoCorasick, MatchKind};
 use serde_json::{Map, Value};
 
-use crate::error::Error;
-use crate::outcome::Outcome;
+use crate::api::error::Error;
+use crate::api::outcome::Outcome;
 
 const MARK: &str = "[redacted]";
 const MAX_SECRET_BYTES: usize = 64 << 10;

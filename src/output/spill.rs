@@ -11,8 +11,8 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use super::feed::{Chunks, Feed, feed};
-use crate::outcome::Stream;
-use crate::sandbox::{Cage, Pinned};
+use crate::api::outcome::Stream;
+use crate::process::sandbox::{Cage, Pinned};
 
 /// Where a session's streams spill.
 #[derive(Debug)]
@@ -39,7 +39,7 @@ impl SpillFile {
         let path = unique(&folder.path, &format!("cell-{cell}"), name(stream));
         let (feed, chunks) = feed();
         let writer = folder.runtime.spawn(write(path.clone(), folder.cage.clone(), chunks));
-        Self { feed, stream, path, room: crate::options::size(folder.max_bytes), cut: false, writer }
+        Self { feed, stream, path, room: crate::api::options::size(folder.max_bytes), cut: false, writer }
     }
 
     pub(super) fn push(&mut self, text: &str) {

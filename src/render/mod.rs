@@ -5,8 +5,8 @@ mod traceback;
 
 use serde_json::Value;
 
-use crate::options::size;
-use crate::outcome::{Bundle, CallStatus, CellError, Outcome, State, Status};
+use crate::api::options::size;
+use crate::api::outcome::{Bundle, CallStatus, CellError, Outcome, State, Status};
 
 const MAX_CHARACTERS: usize = 30_000;
 /// For each part that a flood of output must not push out.
@@ -197,7 +197,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::outcome::{CallRecord, Finish, Restarted, Spill};
+    use crate::api::outcome::{CallRecord, Finish, Restarted, Spill};
 
     proptest! {
         #![proptest_config(crate::seeded(48))]

@@ -4,9 +4,9 @@ use futures_util::FutureExt;
 
 use super::guard::{KILL_LIMIT, bounded, unpanicked};
 use super::supervisor::Supervisor;
-use crate::error::{Error, ErrorKind};
+use crate::api::error::{Error, ErrorKind};
+use crate::api::options::time_limit;
 use crate::kernel::Exit;
-use crate::options::time_limit;
 
 /// A kernel that dies more often than this as it is readied for one cell is left to fail in that cell.
 const MAX_DEATHS_BEFORE_A_CELL: usize = 3;

@@ -7,9 +7,9 @@ use tokio_util::sync::CancellationToken;
 use super::guard::unpanicked;
 use super::memory::{BUSY_PERIOD, Excess, MemoryWatch};
 use crate::after;
+use crate::calls::{Gate, Halt};
 use crate::kernel::{Exit, Instance, Job, Reply};
 use crate::output::Output;
-use crate::tools::{Gate, Halt};
 
 /// Most races live at a cell's edges, so a cancelled cell gets a moment to end by itself.
 const CANCEL_DELAY: Duration = Duration::from_millis(3);

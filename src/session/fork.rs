@@ -8,11 +8,11 @@ use futures_util::FutureExt;
 use super::Session;
 use super::guard::bounded;
 use super::supervisor::{Live, Supervisor};
-use crate::error::{Error, ErrorKind};
+use crate::api::error::{Error, ErrorKind};
+use crate::api::options::time_limit;
 use crate::kernel::{Capability, ForkLosses, Launch};
-use crate::options::time_limit;
 use crate::output::Output;
-use crate::state::{Skipped, Snapshot};
+use crate::snapshot::{Skipped, Snapshot};
 
 /// How a fork differs from its parent. It inherits the rest of the options, and the tools.
 #[derive(Clone, Debug, Default)]

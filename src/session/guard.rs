@@ -6,10 +6,10 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use crate::after;
-use crate::catalog::Entry;
-use crate::error::{Error, ErrorKind};
+use crate::api::error::{Error, ErrorKind};
+use crate::api::options::time_limit;
 use crate::kernel::{Capability, Exit, Instance, Launch};
-use crate::options::time_limit;
+use crate::session::catalog::Entry;
 
 /// How long a kill or a discarded checkpoint may take. Only a broken kernel comes near it.
 pub(super) const KILL_LIMIT: Duration = Duration::from_secs(10);

@@ -1,5 +1,6 @@
 //! A session: at most one live instance of each kernel, each behind a queue and a supervisor.
 
+pub(crate) mod catalog;
 mod checkpoints;
 mod chores;
 mod clock;
@@ -8,6 +9,7 @@ mod guard;
 mod memory;
 mod probe;
 mod queue;
+pub(crate) mod registry;
 mod run;
 mod state;
 mod supervisor;
@@ -29,14 +31,14 @@ pub use self::run::{Canceller, Run};
 #[cfg(feature = "cli")]
 pub use self::state::completions;
 use self::supervisor::Supervisor;
-use crate::catalog::Catalog;
-use crate::cell::Cell;
-use crate::error::{Error, ErrorKind};
+use crate::api::cell::Cell;
+use crate::api::error::{Error, ErrorKind};
+use crate::api::options::Options;
+use crate::calls::{Desk, Toolbox};
 use crate::kernel::Capability;
-use crate::options::Options;
 use crate::output::{Chunks, Feed, feed};
-use crate::registry::Seats;
-use crate::tools::{Desk, Toolbox};
+use crate::session::catalog::Catalog;
+use crate::session::registry::Seats;
 
 /// A set of kernels whose variables last from cell to cell.
 ///

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::guard;
-use crate::catalog::Entry;
+use crate::api::options::Options;
 use crate::kernel::Capability;
-use crate::options::Options;
 use crate::output::Output;
+use crate::session::catalog::Entry;
 
 /// A kernel that a session knows, and whether it can start.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -41,7 +41,8 @@ pub(super) async fn probe(entry: &Entry, options: &Arc<Options>) -> KernelInfo {
         reason: None,
         capabilities: entry.kernel.capabilities(),
     };
-    info.capabilities.retain(|capability| *capability != Capability::Sandbox || crate::sandbox::available().is_ok());
+    info.capabilities
+        .retain(|capability| *capability != Capability::Sandbox || crate::process::sandbox::available().is_ok());
     match guard::start(entry, entry.launch(options, Output::new(options))).await {
         Ok(mut instance) => {
             let about = instance.about();

@@ -10,12 +10,12 @@ use tracing::field::Empty;
 
 use super::supervisor::Supervisor;
 use super::{RunningKernel, verdict};
-use crate::cell::Cell;
-use crate::error::{Error, ErrorKind};
+use crate::api::cell::Cell;
+use crate::api::error::{Error, ErrorKind};
+use crate::api::outcome::{Outcome, State};
+use crate::calls::Toolbox;
 use crate::kernel::About;
-use crate::outcome::{Outcome, State};
 use crate::output::Feed;
-use crate::tools::Toolbox;
 use futures_util::future::BoxFuture;
 
 const MAX_QUEUED: usize = 1024;

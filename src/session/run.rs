@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::Session;
 use super::queue::{self, Queue, Ticket};
-use crate::error::Error;
-use crate::outcome::Outcome;
+use crate::api::error::Error;
+use crate::api::outcome::Outcome;
 
 /// A queued or running cell. Await it for the [`Outcome`], or an [`Error`] if it could not run.
 ///

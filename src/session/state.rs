@@ -9,8 +9,8 @@ use tokio::sync::oneshot;
 
 use super::supervisor::Supervisor;
 use super::{Lanes, Session};
-use crate::error::{Error, ErrorKind};
-use crate::state::{Restored, Snapshot, Variable};
+use crate::api::error::{Error, ErrorKind};
+use crate::snapshot::{Restored, Snapshot, Variable};
 use crate::unblock;
 
 /// The result of a request that has been queued. Dropping it does not withdraw the request.

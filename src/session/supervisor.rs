@@ -15,16 +15,16 @@ use super::memory::{IDLE_PERIOD, MemoryWatch};
 use super::queue::{Answer, Next, Queue, Request};
 use super::verdict;
 use crate::after;
-use crate::catalog::Entry;
-use crate::cell::clean;
-use crate::error::{Error, ErrorKind};
+use crate::api::cell::clean;
+use crate::api::error::{Error, ErrorKind};
+use crate::api::options::{Options, time_limit};
+use crate::api::outcome::{Outcome, Restarted, State, Status, word};
+use crate::calls::{Caller, Desk, Gate};
 use crate::kernel::calls::Data;
 use crate::kernel::{Capability, Instance, Job};
-use crate::options::{Options, time_limit};
-use crate::outcome::{Outcome, Restarted, State, Status, word};
 use crate::output::Output;
-use crate::registry::Seats;
-use crate::tools::{Caller, Desk, Gate};
+use crate::session::catalog::Entry;
+use crate::session::registry::Seats;
 
 /// How long an idle kernel has to flush its files and run its exit handlers.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(1);

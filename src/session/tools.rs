@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Session, queue};
-use crate::error::Error;
+use crate::api::error::Error;
+use crate::api::tool::{Tool, ToolError, ToolSpec};
+use crate::calls::{Caller, Gate, Toolbox, instructions};
 use crate::kernel::calls::{self, Call};
-use crate::tool::{Tool, ToolError, ToolSpec};
-use crate::tools::{Caller, Gate, Toolbox, instructions};
 
 impl Session {
     fn toolbox(&self) -> Arc<Toolbox> {

@@ -2,9 +2,9 @@
 
 use super::clock::{End, Ending, Stop};
 use super::memory::Excess;
+use crate::api::options::{Options, size};
+use crate::api::outcome::{CallStatus, CellError, Outcome, State, Status, milliseconds};
 use crate::kernel::Reply;
-use crate::options::{Options, size};
-use crate::outcome::{CallStatus, CellError, Outcome, State, Status, milliseconds};
 use crate::output::{Redactor, json_bytes, shorten};
 
 const MAX_ERROR_BYTES: usize = 16 << 10;

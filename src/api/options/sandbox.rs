@@ -1,0 +1,53 @@
+//! The `sandbox` option.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use crate::api::error::Error;
+
+/// What a session's child kernels may touch, beside `cwd`, a private `TMPDIR`, and the files of the
+/// system and the interpreter. `docs/security.md` says what it stops, and what it doesn't.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, such as {} or {network = true}")]
+#[must_use]
+pub struct Sandbox {
+    pub(crate) read: Vec<PathBuf>,
+    pub(crate) write: Vec<PathBuf>,
+    pub(crate) network: bool,
+    pub(crate) install: bool,
+}
+
+impl Sandbox {
+    /// One that grants nothing more.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Lets cells read a file, or a folder and all that is in it.
+    pub fn read(mut self, path: impl Into<PathBuf>) -> Self {
+        self.read.push(path.into());
+        self
+    }
+
+    /// As [`read`](Self::read), for writing too.
+    pub fn write(mut self, path: impl Into<PathBuf>) -> Self {
+        self.write.push(path.into());
+        self
+    }
+
+    setters! {
+        /// Lets cells use TCP and UDP, to any host.
+        network: bool,
+        /// Lets `%pip install NAME` work with no network: the host downloads the wheels.
+        install: bool,
+    }
+
+    /// Whether this system can enforce a sandbox.
+    ///
+    /// # Errors
+    /// [`SandboxUnavailable`](crate::ErrorKind::SandboxUnavailable), which names what is missing.
+    pub fn available() -> Result<(), Error> {
+        crate::process::sandbox::available()
+    }
+}

@@ -1,0 +1,83 @@
+//! Where a command's cells run: in a session of its own, or in a named one.
+
+use std::path::Path;
+
+use evalcell::{Cell, Outcome, Session, Skipped};
+use serde::Serialize;
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use crate::commands::Failure;
+use crate::config::from_json;
+use crate::console::terminal::{Style, Terminal};
+use crate::named::Attached;
+
+/// A cell, as the parameters of `eval`.
+#[derive(Serialize)]
+pub struct Input {
+    pub lang: String,
+    pub code: String,
+    pub typescript: bool,
+}
+
+impl Input {
+    pub fn new(lang: &str, code: String) -> Self {
+        Self { lang: lang.into(), code, typescript: false }
+    }
+}
+
+pub enum Backend {
+    Own(Session),
+    Named(Box<Attached>),
+}
+
+impl Backend {
+    /// Passes the output to a live terminal as it happens.
+    pub async fn eval(
+        &mut self,
+        input: Input,
+        terminal: &mut Terminal,
+        cancel: &CancellationToken,
+    ) -> Result<Outcome, Failure> {
+        let session = match self {
+            Self::Own(session) => session,
+            Self::Named(attached) => return attached.eval(input, terminal, cancel).await,
+        };
+        let (run, chunks) = session.stream(Cell::new(input.lang, input.code).typescript(input.typescript));
+        // A dropped stream lets the cell run on.
+        let (mut chunks, canceller) = ((terminal.style == Style::Live).then_some(chunks), run.canceller());
+        let shown = async {
+            while let Some(chunk) = async { chunks.as_mut()?.next().await }.await {
+                terminal.write(chunk.stream, &chunk.text).await?;
+            }
+            Ok(run.await?)
+        };
+        crate::console::signals::cancellable(cancel, || canceller.cancel(), shown).await
+    }
+
+    pub async fn restore(&mut self, lang: &str, path: &Path) -> Result<Vec<Skipped>, Failure> {
+        match self {
+            Self::Own(session) => Ok(session.restore_from_file(lang, path.into(), false).await?.skipped),
+            Self::Named(attached) => skipped(attached, "restore", lang, path).await,
+        }
+    }
+
+    pub async fn snapshot(&mut self, lang: &str, path: &Path) -> Result<Vec<Skipped>, Failure> {
+        match self {
+            Self::Own(session) => Ok(session.snapshot_to_file(lang, path.into()).await?.skipped().to_vec()),
+            Self::Named(attached) => skipped(attached, "snapshot", lang, path).await,
+        }
+    }
+
+    /// A named session stays open.
+    pub async fn leave(self) {
+        if let Self::Own(session) = self {
+            session.close().await;
+        }
+    }
+}
+
+async fn skipped(attached: &mut Attached, method: &str, lang: &str, path: &Path) -> Result<Vec<Skipped>, Failure> {
+    let params = json!({"lang": lang, "path": std::path::absolute(path)?.to_string_lossy()});
+    Ok(from_json(attached.ask(method, params).await?["skipped"].take())?)
+}

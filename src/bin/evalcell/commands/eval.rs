@@ -1,0 +1,160 @@
+//! `evalcell eval`.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use clap::ArgMatches;
+use evalcell::Status;
+use serde_json::{Map, Value, json};
+use tokio_util::sync::CancellationToken;
+
+use crate::backend::{Backend, Input};
+use crate::commands::Failure;
+use crate::config::{Flags, Settings};
+use crate::console::signals::{INTERRUPTED, Signals};
+use crate::console::terminal::{Style, Terminal};
+use crate::named;
+use crate::text_file;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Cells. With none, and no file, standard input is the cell
+    #[arg(allow_negative_numbers = true)]
+    code: Vec<String>,
+    /// A file to run as one cell, in its place among the others; - is standard input
+    #[arg(short, long)]
+    file: Vec<PathBuf>,
+    /// js, ts, python, node, bun or another kernel [default: by the file's extension, else js]
+    #[arg(short, long)]
+    lang: Option<String>,
+    /// Print each cell's outcome as one line of JSON, in place of its output
+    #[arg(long)]
+    json: bool,
+    /// Print each cell's outcome as bounded text for a model, in place of its output
+    #[arg(long, conflicts_with = "json")]
+    render: bool,
+    /// Run in the session of this name, whose variables last from command to command
+    #[arg(short, long, value_name = "NAME")]
+    session: Option<String>,
+    /// Go on after a cell fails. The exit code is the first failure's
+    #[arg(long)]
+    keep_going: bool,
+    /// Bring back the variables of a snapshot first. This runs code from the file
+    #[arg(long, value_name = "FILE")]
+    restore: Option<PathBuf>,
+    /// Save the variables at the end, also after a cell that failed
+    #[arg(long, value_name = "FILE")]
+    snapshot: Option<PathBuf>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub async fn run(mut args: Args, matches: &ArgMatches) -> Result<u8, Failure> {
+    let (code, files) = (std::mem::take(&mut args.code), std::mem::take(&mut args.file));
+    let given = args.flags.given()?;
+    // UTF-16 takes up to twice the bytes.
+    let max_bytes =
+        given.get("max_source_bytes").and_then(Value::as_u64).unwrap_or(0).saturating_mul(2).max(text_file::MAX_BYTES);
+    let usual =
+        args.lang.as_deref().or_else(|| files.iter().find_map(|file| language_of(file))).unwrap_or("js").to_owned();
+    let cells = gather(code, files, (args.lang.as_deref(), &usual), matches, max_bytes)?;
+    let mut backend = match &args.session {
+        Some(name) => Backend::Named(Box::new(named::attach(name, given).await?)),
+        None => Backend::Own(Settings::new(json!({}), given)?.open(Map::new()).await?),
+    };
+    let style = if args.json {
+        Style::Json
+    } else if args.render {
+        Style::Rendered
+    } else {
+        Style::Live
+    };
+    let (mut signals, mut terminal) = (Signals::catch()?, Terminal::new(style));
+    let result = async {
+        if let Some(path) = args.restore {
+            terminal.tell("restored", &backend.restore(&usual, &path).await?).await?;
+        }
+        let mut code = 0;
+        for cell in cells {
+            let last = run_cell(&mut backend, cell, &mut terminal, &mut signals).await?;
+            code = if code == 0 || last == INTERRUPTED { last } else { code };
+            if last == INTERRUPTED || (last != 0 && !args.keep_going) {
+                break;
+            }
+        }
+        let Some(path) = args.snapshot else { return Ok(code) };
+        // A cell's own failure says more than that the state is gone.
+        let failed = |failure| Failure { code: if code == 0 { 2 } else { code }, ..failure };
+        terminal.tell("saved", &backend.snapshot(&usual, &path).await.map_err(failed)?).await?;
+        Ok(code)
+    }
+    .await;
+    backend.leave().await;
+    result
+}
+
+/// Runs and shows one cell, and gives its exit code. The first Ctrl-C cancels it. A second does not wait for that.
+pub async fn run_cell(
+    backend: &mut Backend,
+    cell: Input,
+    terminal: &mut Terminal,
+    signals: &mut Signals,
+) -> Result<u8, Failure> {
+    let cancel = CancellationToken::new();
+    let shown = async {
+        let outcome = backend.eval(cell, terminal, &cancel).await?;
+        terminal.show(&outcome).await?;
+        Ok::<_, Failure>(exit_code(outcome.status))
+    };
+    let code = signals.guard(&cancel, shown).await?;
+    Ok(if cancel.is_cancelled() { INTERRUPTED } else { code })
+}
+
+pub fn exit_code(status: Status) -> u8 {
+    match status {
+        Status::Ok => 0,
+        Status::Error => 1,
+        Status::Timeout => 124,
+        Status::Cancelled => INTERRUPTED,
+        _ => 3,
+    }
+}
+
+/// The cells in the order of the command line. All are read before any runs.
+fn gather(
+    code: Vec<String>,
+    mut files: Vec<PathBuf>,
+    (lang, usual): (Option<&str>, &str),
+    matches: &ArgMatches,
+    max_bytes: u64,
+) -> Result<Vec<Input>, Failure> {
+    if code.is_empty() && files.is_empty() {
+        if std::io::stdin().is_terminal() {
+            eprintln!("Type one cell, and end it with Ctrl-D.");
+        }
+        files.push("-".into());
+    }
+    let places = |id| matches.indices_of(id).into_iter().flatten().chain([0]);
+    let mut cells: Vec<_> = places("code").zip(code.into_iter().map(|code| Input::new(usual, code))).collect();
+    for (place, file) in places("file").zip(&files) {
+        let own = language_of(file);
+        let lang = lang.or(own).unwrap_or(usual);
+        let python = own == Some("python") || lang.to_lowercase().starts_with("py");
+        cells.push((
+            place,
+            Input { typescript: own == Some("ts"), ..Input::new(lang, text_file::read(file, python, max_bytes)?) },
+        ));
+    }
+    cells.sort_by_key(|(place, _)| *place);
+    Ok(cells.into_iter().map(|(_, cell)| cell).collect())
+}
+
+pub fn language_of(file: &Path) -> Option<&'static str> {
+    match &*file.extension()?.to_str()?.to_lowercase() {
+        "py" | "pyw" => Some("python"),
+        "js" | "mjs" | "cjs" => Some("js"),
+        "ts" | "mts" | "cts" => Some("ts"),
+        _ => None,
+    }
+}

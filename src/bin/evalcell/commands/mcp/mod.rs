@@ -1,0 +1,130 @@
+//! `evalcell mcp`: sessions as the tools of an MCP server, on standard input and output.
+
+mod cells;
+mod listing;
+mod reply;
+mod tools;
+
+use std::sync::Arc;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams,
+    ServerCapabilities,
+};
+use rmcp::service::{RequestContext, ServerInitializeError};
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde_json::json;
+use tokio::io::AsyncRead;
+use tokio_util::sync::CancellationToken;
+
+use self::tools::Desk;
+use crate::commands::{Failure, private_folder};
+use crate::config::{Flags, Settings, extend};
+use crate::console::signals::Signals;
+
+/// What a rendering can show whole. More is spilled, so that the model can still reach it.
+const MAX_STDOUT_BYTES: u64 = 24_000;
+
+struct Handler(Arc<Desk>);
+
+pub async fn run(flags: Flags) -> Result<u8, Failure> {
+    let spills = private_folder("evalcell-spill-")?;
+    let usual = json!({
+        "checkpoint": true,
+        "spill_dir": spills.path().to_string_lossy(),
+        "timeout_ms": 600_000,
+        "max_memory_bytes": machine_memory().map(|bytes| bytes / 2),
+        "max_stdout_bytes": MAX_STDOUT_BYTES,
+    });
+    let (mut signals, ended) = (Signals::catch()?, CancellationToken::new());
+    let mut given = flags.given()?;
+    if given.contains_key("sandbox") {
+        extend(&mut given, &["sandbox", "read"], [spills.path().to_string_lossy().into()]);
+    }
+    let desk = Arc::new(Desk::open(Settings::new(usual, given)?).await?);
+    let serving = async {
+        let streams = (Input(tokio::io::stdin(), ended.clone()), tokio::io::stdout());
+        match rmcp::serve_server(Handler(desk.clone()), streams).await {
+            Ok(service) => service.waiting().await.map(|_| 0).map_err(|cause| Failure::new(cause.to_string())),
+            Err(ServerInitializeError::ConnectionClosed(_)) => Ok(0),
+            Err(cause) => Err(Failure::new(format!("{cause:.500}; `evalcell mcp` is for an MCP client to run"))),
+        }
+    };
+    let closing = async {
+        // That is how a client says to stop. Requests in flight are then answered as cancelled.
+        ended.cancelled().await;
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        desk.close().await;
+        std::future::pending().await
+    };
+    let result = tokio::select! {
+        result = serving => result,
+        result = closing => result,
+        code = signals.next() => Ok(code),
+    };
+    desk.close().await;
+    result
+}
+
+/// Standard input, with a token that fires at its end.
+struct Input(tokio::io::Stdin, CancellationToken);
+
+impl AsyncRead for Input {
+    fn poll_read(
+        mut self: std::pin::Pin<&mut Self>,
+        context: &mut std::task::Context<'_>,
+        buffer: &mut tokio::io::ReadBuf<'_>,
+    ) -> std::task::Poll<std::io::Result<()>> {
+        let (before, polled) = (buffer.filled().len(), std::pin::Pin::new(&mut self.0).poll_read(context, buffer));
+        if polled.is_ready() && buffer.filled().len() == before {
+            self.1.cancel();
+        }
+        polled
+    }
+}
+
+/// The memory of the machine, or of the container if that has less.
+fn machine_memory() -> Option<u64> {
+    #[cfg(target_os = "linux")]
+    {
+        let system = rustix::system::sysinfo();
+        let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+        let limits = limits.into_iter().filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok());
+        limits.chain([(system.totalram as u64).saturating_mul(system.mem_unit.into())]).min()
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        let said = std::process::Command::new("/usr/sbin/sysctl").args(["-n", "hw.memsize"]).output().ok()?.stdout;
+        String::from_utf8(said).ok()?.trim().parse().ok()
+    }
+}
+
+impl ServerHandler for Handler {
+    fn get_info(&self) -> rmcp::model::ServerConfig {
+        rmcp::model::ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("evalcell", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let tools = serde_json::from_value(self.0.listing().await.clone());
+        Ok(ListToolsResult::with_all_items(tools.map_err(|cause| ErrorData::internal_error(cause.to_string(), None))?))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        if !listing::NAMES.contains(&&*request.name) {
+            let message = format!("there is no tool `{:.80}`; use one of {}", request.name, listing::NAMES.join(", "));
+            return Err(ErrorData::invalid_params(message, None));
+        }
+        // A model can mend a mistake that comes as a result, but may never see a protocol error.
+        let reply = self.0.call(&request.name, request.arguments.unwrap_or_default(), &context).await;
+        Ok(reply.unwrap_or_else(|error| reply::Reply::error(error.to_string())).into_result().into())
+    }
+}

@@ -1,0 +1,159 @@
+//! The command line.
+
+mod conformance;
+pub mod eval;
+mod kernels;
+mod mcp;
+mod repl;
+mod run;
+
+use std::io::{self, Write};
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::config::Flags;
+
+/// Persistent, notebook-like code cells for AI agents, in QuickJS, Python, Node and Bun.
+#[derive(Parser)]
+#[command(
+    version,
+    max_term_width = 100,
+    after_help = "Examples:
+  evalcell eval 'const x = 40' 'x + 2'
+  evalcell eval --lang python 'import math' 'math.factorial(20)'
+  evalcell kernels
+
+Without --sandbox, the python, node and bun kernels run with all of your rights."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run cells in one session, and print their output and values
+    #[command(after_help = "Examples:
+  evalcell eval 'const x = 40' 'x + 2'
+  evalcell eval -f setup.py 'report()' --timeout 2m
+  evalcell eval --session work --lang python 'x = 41'; evalcell eval --session work --lang python 'x + 1'
+  echo '[1, 2]' | evalcell eval --lang node --json
+
+Exit codes: 0 ok, 1 error, 2 could not run, 3 limit or crashed, 124 timeout, 130 cancelled.")]
+    Eval(eval::Args),
+    /// Run a notebook: an .ipynb file, Markdown with fenced cells, or a script with `# %%` cells
+    #[command(
+        after_help = "Examples:\n  evalcell run analysis.ipynb -o done.ipynb\n  evalcell run notes.md --keep-going"
+    )]
+    Run(run::Args),
+    /// Type cells by hand, in any kernel
+    #[command(after_help = "Examples:\n  evalcell repl\n  evalcell repl --lang python")]
+    Repl(repl::Args),
+    /// List the kernels, and whether each can start
+    #[command(after_help = "Examples:\n  evalcell kernels\n  evalcell kernels --json --python .venv/bin/python")]
+    Kernels(kernels::Args),
+    /// Answer JSON-RPC requests on standard input, one a line
+    #[command(after_help = r#"The options are every session's defaults.
+
+Examples:
+  echo '{"jsonrpc": "2.0", "id": 1, "method": "eval", "params": {"lang": "js", "code": "6 * 7"}}' |
+    evalcell serve"#)]
+    Serve(Flags),
+    /// Be an MCP server on standard input and output, for an agent
+    #[command(
+        after_help = r#"Here checkpoints are on, a cell has 10 minutes, and a kernel half of the machine's memory.
+
+Examples:
+  evalcell mcp --sandbox --cwd ~/scratch
+  evalcell mcp --mcp-config servers.json    # their tools, behind one `eval`"#
+    )]
+    Mcp(Flags),
+    /// List the sessions of `eval --session`, or close one
+    #[command(after_help = "Examples:\n  evalcell sessions\n  evalcell sessions close work")]
+    Sessions(crate::named::Args),
+    /// Check that the interpreters on this machine give the expected answers
+    #[command(
+        after_help = "Examples:\n  evalcell conformance\n  evalcell conformance --lang python --python /opt/python3.13/bin/python3"
+    )]
+    Conformance(conformance::Args),
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = "Examples:\n  source <(evalcell completions bash)\n  evalcell completions fish | source")]
+    Completions { shell: clap_complete::Shell },
+    /// The child process of --out-of-process
+    #[command(hide = true)]
+    Worker,
+    /// The server behind --session
+    #[command(hide = true)]
+    ServeNamed { folder: std::path::PathBuf, idle_ms: u64 },
+}
+
+/// Why a command stopped early.
+pub struct Failure {
+    pub code: u8,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { code: 2, message: message.into() }
+    }
+}
+
+impl From<evalcell::Error> for Failure {
+    fn from(error: evalcell::Error) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        // The reader has all that it wants, as `head` does.
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Self { code: 0, message: String::new() }
+        } else {
+            Self::new(error.to_string())
+        }
+    }
+}
+
+/// Gives the exit code.
+pub fn main() -> u8 {
+    run().unwrap_or_else(|Failure { code, message }| {
+        if !message.is_empty() {
+            let _ = writeln!(io::stderr(), "evalcell: {message}");
+        }
+        code
+    })
+}
+
+fn run() -> Result<u8, Failure> {
+    let matches = Cli::command().get_matches();
+    let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Eval(args) => eval::run(args, matches.subcommand_matches("eval").unwrap_or(&matches)).await,
+            Command::Run(args) => run::run(args).await,
+            Command::Repl(args) => repl::run(args).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "evalcell", &mut script);
+                Ok(io::stdout().write_all(&script).map(|()| 0)?)
+            }
+            Command::Kernels(args) => kernels::run(args).await,
+            Command::Serve(flags) => crate::rpc::run(flags.settings()?).await,
+            Command::Mcp(flags) => mcp::run(flags).await,
+            Command::Sessions(args) => crate::named::run(args).await,
+            Command::ServeNamed { folder, idle_ms } => crate::named::serve(folder, idle_ms).await,
+            Command::Conformance(args) => conformance::run(args).await,
+            Command::Worker => Ok(evalcell::__program::run_worker().await.map(|()| 0)?),
+        }
+    });
+    runtime.shutdown_background();
+    result
+}
+
+/// A temporary folder that only this user can enter.
+pub fn private_folder(prefix: &str) -> io::Result<tempfile::TempDir> {
+    tempfile::Builder::new().prefix(prefix).permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700)).tempdir()
+}

@@ -1,0 +1,176 @@
+//! A command's side of a named session: finds or starts the server, and sends it cells.
+
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use evalcell::{Chunk, Options, Outcome};
+use serde_json::{Map, Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::home::Home;
+use super::{Attach, Hello, Welcome};
+use crate::backend::Input;
+use crate::commands::Failure;
+use crate::config::from_json;
+use crate::console::signals::cancellable;
+use crate::console::terminal::{Style, Terminal};
+use crate::rpc::{End, Inbox, Line, Outbox};
+
+const START_LIMIT: Duration = Duration::from_secs(20);
+const IDLE_MS: u64 = 3_600_000;
+const PATHS: [&str; 3] = ["cwd", "spill_dir", "call_log"];
+
+pub struct Connection {
+    inbox: Inbox,
+    outbox: Outbox,
+}
+
+pub struct Attached {
+    connection: Connection,
+    /// It is for this command's cells, whatever the session's is.
+    timeout_ms: Option<Value>,
+    /// A loss that no outcome has told of yet.
+    expired: bool,
+    last_id: u64,
+}
+
+pub async fn attach(name: &str, mut given: Map<String, Value>) -> Result<Attached, Failure> {
+    drop(from_json::<Options>(given.clone().into())?);
+    let cwd = std::env::current_dir()?;
+    let absolute = |path: &mut Value| {
+        *path = path.as_str().map_or(path.clone(), |text| {
+            json!(cwd.join(text).components().collect::<std::path::PathBuf>().to_string_lossy())
+        });
+    };
+    for (option, value) in &mut given {
+        match (&**option, value) {
+            ("sandbox", Value::Object(lists)) => {
+                lists.values_mut().filter_map(Value::as_array_mut).flatten().for_each(absolute);
+            }
+            (_, value) if PATHS.contains(&&**option) => absolute(value),
+            _ => {}
+        }
+    }
+    let environment =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let (timeout_ms, cwd) = (given.get("timeout_ms").cloned(), cwd.to_string_lossy().into());
+    let (welcome, connection) =
+        greet(&Hello::Attach(Attach { name: name.into(), given, cwd, environment: environment.collect() })).await?;
+    Ok(Attached { connection, timeout_ms, expired: welcome["expired"] == true, last_id: 0 })
+}
+
+pub(super) async fn greet(hello: &Hello) -> Result<(Value, Connection), Failure> {
+    let (home, started, mut server) = (Home::find()?, Instant::now(), None::<Child>);
+    while started.elapsed() < START_LIMIT {
+        if let Ok(stream) = UnixStream::connect(home.socket()) {
+            let (input, output) = End::both(stream.into())?;
+            let mut connection = Connection { inbox: Inbox::new(input), outbox: Outbox::new(output) };
+            connection.outbox.send(hello);
+            // With no answer, the server was just leaving.
+            if let Some(welcome) = connection.receive().await {
+                return Ok((from_json::<Welcome>(welcome)?.map_err(Failure::new)?, connection));
+            }
+        }
+        match server.as_mut().map(Child::try_wait).transpose()? {
+            Some(None) => {}
+            Some(Some(status)) if !status.success() => break,
+            // None was started yet, or another held the lock.
+            _ => server = Some(start(&home)?),
+        }
+        tokio::time::sleep(Duration::from_millis(3).max(started.elapsed() / 10)).await;
+    }
+    Err(Failure::new(format!(
+        "the server of named sessions did not start in {}; check that folder, or set EVALCELL_SESSIONS_DIR",
+        home.path.display()
+    )))
+}
+
+fn start(home: &Home) -> std::io::Result<Child> {
+    let idle_ms = std::env::var("EVALCELL_SESSIONS_IDLE_MS").ok().and_then(|ms| ms.parse().ok()).unwrap_or(IDLE_MS);
+    keep_descriptors();
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg("serve-named").arg(&home.path).arg(idle_ms.to_string()).env_clear().current_dir("/");
+    // `/tmp` may not be writable.
+    command.envs(std::env::var_os("TMPDIR").map(|folder| ("TMPDIR", folder)));
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+}
+
+/// A caller that waits for the end of a pipe that it passed in would wait for the server too.
+#[allow(unsafe_code)]
+fn keep_descriptors() {
+    let numbers = std::fs::read_dir("/dev/fd")
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    for number in numbers.filter(|&number: &i32| number > 2) {
+        // SAFETY: the call takes plain integers, and only sets a flag.
+        unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) };
+    }
+}
+
+impl Connection {
+    async fn receive(&mut self) -> Option<Value> {
+        let line = tokio::select! {
+            biased;
+            line = self.inbox.next() => line,
+            () = self.outbox.deliver() => self.inbox.next().await,
+        };
+        let Line::Whole(line) = line? else { return None };
+        serde_json::from_slice(&line).ok()
+    }
+}
+
+impl Attached {
+    fn send(&mut self, method: &str, params: Value) -> u64 {
+        self.last_id += 1;
+        let mut request = json!({"jsonrpc": "2.0", "id": self.last_id, "method": method});
+        request["params"] = params;
+        self.connection.outbox.send(&request);
+        self.last_id
+    }
+
+    async fn result(&mut self, mut terminal: Option<&mut Terminal>) -> Result<Value, Failure> {
+        let gone =
+            || Failure { code: 3, message: "the server of named sessions ended, and the variables are gone".into() };
+        loop {
+            let mut message = self.connection.receive().await.ok_or_else(gone)?;
+            match (message["method"].as_str(), &mut terminal) {
+                (Some("output"), Some(terminal)) => {
+                    let chunk: Chunk = from_json(message["params"].take())?;
+                    terminal.write(chunk.stream, &chunk.text).await?;
+                }
+                _ if message["id"] != self.last_id => {}
+                _ => {
+                    return message["error"]["message"]
+                        .as_str()
+                        .map(Failure::new)
+                        .map_or_else(|| Ok(message["result"].take()), Err);
+                }
+            }
+        }
+    }
+
+    pub async fn ask(&mut self, method: &str, params: Value) -> Result<Value, Failure> {
+        self.send(method, params);
+        self.result(None).await
+    }
+
+    pub async fn eval(
+        &mut self,
+        input: Input,
+        terminal: &mut Terminal,
+        cancel: &CancellationToken,
+    ) -> Result<Outcome, Failure> {
+        let mut params = json!(input);
+        (params["stream"], params["timeout_ms"]) = (json!(terminal.style == Style::Live), json!(self.timeout_ms));
+        let (id, outbox) = (self.send("eval", params), self.connection.outbox.clone());
+        let stop = || outbox.send(&json!({"jsonrpc": "2.0", "method": "cancel", "params": {"id": id}}));
+        let mut outcome = cancellable(cancel, stop, self.result(Some(terminal))).await?;
+        if std::mem::take(&mut self.expired) {
+            outcome["restarted"] =
+                json!({"reason": "the session had expired, so its state is gone and it was opened anew"});
+        }
+        Ok(from_json(outcome)?)
+    }
+}

@@ -1,0 +1,149 @@
+//! A session's tools, checked and ready: their schemas compiled, and their names resolved.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use jsonschema::Validator;
+use serde_json::Value;
+
+use super::names::{FIXED, check_bare, identifier, nearest};
+use crate::api::error::Error;
+use crate::api::tool::{Tool, ToolError, ToolErrorKind, ToolSpec};
+use crate::kernel::calls::Roster;
+
+const MAX_NAME_BYTES: usize = 256;
+const MAX_FAULTS: usize = 5;
+
+/// A tool, and the MCP server under whose name it goes.
+pub(crate) type Offer = (Option<String>, Arc<dyn Tool>);
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    pub(super) spec: ToolSpec,
+    pub(super) tool: Arc<dyn Tool>,
+    server: Option<String>,
+    validator: Option<Validator>,
+    /// Its path under `tools`, unless it can only be called by name.
+    pub(super) attribute: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Toolbox {
+    pub(super) entries: Vec<Arc<Entry>>,
+    by_name: HashMap<String, usize>,
+    by_attribute: HashMap<String, usize>,
+    pub(crate) roster: Arc<Roster>,
+}
+
+impl Toolbox {
+    pub(crate) fn new(offers: Vec<Offer>, finishers: &[String]) -> Result<Self, Error> {
+        let mut entries = offers.into_iter().map(Entry::new).collect::<Result<Vec<_>, _>>()?;
+        let mut toolbox = Self::default();
+        let mut claims = BTreeMap::<_, Vec<_>>::new();
+        for (index, entry) in entries.iter_mut().enumerate() {
+            if toolbox.by_name.insert(entry.spec.name.clone(), index).is_some() {
+                return Err(Error::invalid(format!("two tools are named `{}`; rename one", entry.spec.name)));
+            }
+            claims.entry(entry.attribute.take()).or_default().push(index);
+        }
+        for (path, claimants) in claims.into_iter().filter_map(|(path, claimants)| Some((path?, claimants))) {
+            // Of `a-b` and `a_b`, the one that is spelled so. Of `a-b` and `a.b`, neither.
+            if let Some(&index) =
+                claimants.iter().find(|&&index| claimants.len() == 1 || entries[index].spec.name == path)
+            {
+                entries[index].attribute = Some(path.clone());
+                toolbox.by_attribute.insert(path, index);
+            }
+        }
+        toolbox.roster = Arc::new(roster(&entries, finishers)?);
+        toolbox.entries = entries.into_iter().map(Arc::new).collect();
+        Ok(toolbox)
+    }
+
+    /// The MCP servers' tools, which outlast a change of the others.
+    pub(crate) fn served(&self) -> impl Iterator<Item = Offer> {
+        self.entries
+            .iter()
+            .filter(|entry| entry.server.is_some())
+            .map(|entry| (entry.server.clone(), entry.tool.clone()))
+    }
+
+    pub(crate) fn specs(&self) -> Vec<ToolSpec> {
+        self.entries.iter().map(|entry| entry.spec.clone()).collect()
+    }
+
+    /// Finds a tool by its name or its attribute, the one that the caller used first.
+    pub(super) fn find(&self, name: &str, is_attribute: bool) -> Option<&Arc<Entry>> {
+        let (named, attribute) = (self.by_name.get(name), self.by_attribute.get(name));
+        if is_attribute { attribute.or(named) } else { named.or(attribute) }.map(|&index| &self.entries[index])
+    }
+
+    pub(super) fn unknown(&self, name: &str) -> ToolError {
+        let near = nearest(name, self.entries.iter().map(|entry| &*entry.spec.name));
+        let cure = if near.is_empty() {
+            "this session has no tools".into()
+        } else {
+            format!("the nearest are {}; tools.search(text) finds more", near.join(", "))
+        };
+        ToolError::of(ToolErrorKind::UnknownTool, format!("no tool is named `{name:.200}`; {cure}"))
+    }
+}
+
+fn roster(entries: &[Entry], finishers: &[String]) -> Result<Roster, Error> {
+    let globals: Vec<_> = entries
+        .iter()
+        .filter(|entry| entry.spec.global)
+        .map(|entry| (identifier(&entry.spec.name), entry.spec.name.clone()))
+        .collect();
+    let mut taken = BTreeSet::new();
+    for (role, name) in
+        globals.iter().map(|(name, _)| ("global tool", name)).chain(finishers.iter().map(|name| ("finisher", name)))
+    {
+        check_bare(role, name)?;
+        if name.is_empty() || *name != identifier(name) || !taken.insert(name) {
+            return Err(Error::invalid(format!(
+                "the {role} `{name}` must be an identifier that no other global tool or finisher has"
+            )));
+        }
+    }
+    let attributes = entries.iter().filter_map(|entry| entry.attribute.clone()).collect();
+    Ok(Roster { attributes, globals, finishers: finishers.to_vec() })
+}
+
+impl Entry {
+    fn new((server, tool): Offer) -> Result<Self, Error> {
+        let mut spec = tool.spec();
+        if spec.name.is_empty() || spec.name.len() > MAX_NAME_BYTES {
+            return Err(Error::invalid(format!(
+                "a tool's name has 1 to {MAX_NAME_BYTES} bytes, and `{:.80}` does not",
+                spec.name
+            )));
+        }
+        let path: Vec<_> = server.iter().chain([&spec.name]).map(|part| identifier(part)).collect();
+        if let Some(server) = &server {
+            spec.name = format!("{server}.{}", spec.name);
+        }
+        let compile = |field, schema: &Option<Value>| {
+            let built = schema.as_ref().map(|schema| jsonschema::options().offline().build(schema)).transpose();
+            built.map_err(|cause| {
+                let (name, cause) = (&spec.name, cause.to_string());
+                Error::invalid(format!("the {field} of `{name}` can't be used: {cause:.500}; give a JSON Schema whose every `$ref` is inside it"))
+            })
+        };
+        compile("output_schema", &spec.output_schema)?;
+        let validator = compile("input_schema", &spec.input_schema)?;
+        Ok(Self { attribute: (!FIXED.contains(&&*path[0])).then(|| path.join(".")), spec, tool, server, validator })
+    }
+
+    /// What is wrong with `args`, if anything.
+    pub(super) fn faults(&self, args: &Value) -> Option<String> {
+        let validator = self.validator.as_ref().filter(|validator| !validator.is_valid(args))?;
+        let faults = validator.iter_errors(args).take(MAX_FAULTS).map(|fault| {
+            let (place, is_short) =
+                (fault.instance_path().to_string(), crate::output::json_bytes(fault.instance(), 80).is_some());
+            let text = if is_short { fault.to_string() } else { fault.masked().to_string() };
+            if place.is_empty() { format!("{text:.300}") } else { format!("{place:.100}: {text:.300}") }
+        });
+        Some(faults.collect::<Vec<_>>().join("; "))
+    }
+}

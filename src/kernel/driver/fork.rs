@@ -1,0 +1,93 @@
+//! Forks a live Python kernel into one with its own pipes, marker and Unix session.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+use rustix::fs::{CWD, FileType, Mode, mknodat};
+use tokio::net::unix::pipe::OpenOptions;
+
+use super::channel::{Channel, Event};
+use super::instance::Process;
+use super::wire::{Message, Op};
+use super::{frame, max_message};
+use crate::kernel::{Instance, Launch};
+use crate::process::child::{Child, Pipes};
+use crate::process::sandbox::Narrowing;
+
+const MAX_LOST_THREADS: usize = 4096;
+
+/// Named pipes reach the fork without any way to pass a descriptor.
+fn named_pipes(folder: &Path) -> io::Result<Pipes> {
+    let [stdin, stdout, stderr] = ["stdin", "stdout", "stderr"].map(|name| folder.join(name));
+    for path in [&stdin, &stdout, &stderr] {
+        mknodat(CWD, path, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?;
+    }
+    let open = OpenOptions::new();
+    // Opening for writing alone would fail, with no reader yet.
+    Ok(Pipes {
+        stdin: open.clone().read_write(true).open_sender(stdin)?,
+        stdout: open.open_receiver(stdout)?,
+        stderr: open.open_receiver(stderr)?,
+    })
+}
+
+impl Process {
+    pub(super) async fn forked(&mut self, launch: &Launch, moves: bool) -> io::Result<Self> {
+        let exchange = launch.options.exchange();
+        let make = || {
+            tempfile::Builder::new()
+                .prefix("evalcell-")
+                .tempdir_in(exchange)
+                .and_then(|folder| Ok((named_pipes(folder.path())?, folder)))
+        };
+        let ((pipes, folder), marker) = (crate::unblock(make).await?, frame::marker());
+        let order = Op::Fork {
+            folder: folder.path().into(),
+            marker: marker.clone(),
+            cwd: moves.then(|| launch.cwd().into()),
+            env: if launch.is_private { launch.options.private_env() } else { BTreeMap::new() },
+            private: launch.is_private,
+            sandbox: if launch.is_private && moves { self.narrowing(launch).await } else { None },
+            helper: self.checkpoints.unsent_helper(),
+        };
+        self.channel.request(order);
+        let mut leader = 0;
+        let reply = loop {
+            match self.next().await.map_err(io::Error::other)? {
+                Event::Message(Message::Forked(pid)) => leader = pid,
+                Event::Answer(reply) => break reply,
+                _ => {}
+            }
+        };
+        if let Some(error) = reply.error {
+            return Err(io::Error::other(error.message));
+        }
+        let child = Child::adopt(leader, self.family())?;
+        let mut fork = Self::new(
+            self.driver,
+            child,
+            Channel::new(pipes, &marker, max_message(launch), launch.output.clone()),
+            None,
+            launch,
+        );
+        if let Err(exit) = fork.handshake().await {
+            fork.kill().await;
+            return Err(io::Error::other(exit));
+        }
+        fork.inherit();
+        fork.checkpoints.is_copy = true;
+        let lost = &mut fork.ready.copy.lost_threads;
+        lost.truncate(MAX_LOST_THREADS);
+        let names = lost.iter().map(|thread| thread.name.clone());
+        fork.checkpoints.remember_lost(names.chain(self.checkpoints.lost_threads().iter().cloned()));
+        Ok(fork)
+    }
+
+    /// The rules of a private fork's own sandbox, for the interpreter that is running.
+    async fn narrowing(&self, launch: &Launch) -> Option<Narrowing> {
+        let cage = launch.options.cage.clone()?;
+        let (programs, launch) = (Vec::from_iter(self.ready.path.clone()), launch.clone());
+        Some(crate::unblock(move || cage.narrowing(&programs, launch.cwd(), launch.env())).await)
+    }
+}

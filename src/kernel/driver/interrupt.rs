@@ -1,0 +1,101 @@
+//! Stops the running cell of a child kernel.
+//!
+//! Each way ends with the answer to a `stop` request that was sent after the last use of force,
+//! so that no force is left in flight to hit the next cell.
+
+use std::io::Write;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use tokio::time::{Instant, timeout_at};
+
+use super::channel::Event;
+use super::description::Driver;
+use super::instance::Process;
+use super::wire::{Message, Op};
+use crate::kernel::{Exit, Reply};
+
+/// An event loop that is only waiting answers at once, and needs no force.
+const FIRST_PATIENCE: Duration = Duration::from_millis(3);
+const PATIENCE: Duration = Duration::from_millis(50);
+
+impl Process {
+    /// Stops the cell of request `run`. Gives its reply, if it made one.
+    pub(super) async fn stop(&mut self, run: u64) -> Result<Reply, Exit> {
+        let mut reply = self.channel.stop_waiting();
+        if matches!(self.driver, Driver::Node | Driver::Bun) {
+            self.stop_event_loop().await?;
+            return Ok(Reply::default());
+        }
+        self.channel.request(Op::Stop);
+        let mut to_signal = self.driver == Driver::Python;
+        loop {
+            // A driver that is signalled before it has begun the cell looks for the request.
+            if to_signal && self.channel.all_sent() {
+                to_signal = false;
+                self.signal_worker();
+                self.signal_children().await;
+            }
+            match self.next().await? {
+                Event::Answer(_) => return Ok(reply.map_or_else(Reply::default, |reply| *reply)),
+                Event::Message(Message::Done(id, done)) if id == run => reply = Some(done),
+                _ => {}
+            }
+        }
+    }
+
+    async fn stop_event_loop(&mut self) -> Result<(), Exit> {
+        let (mut patience, mut terminating, mut children_signalled) = (FIRST_PATIENCE, false, false);
+        loop {
+            if patience == FIRST_PATIENCE || self.channel.all_sent() {
+                // Node terminates whatever runs next, which may be the code that reads a request.
+                self.channel.break_line();
+                self.channel.request(Op::Stop);
+            }
+            let deadline = Instant::now() + std::mem::replace(&mut patience, PATIENCE);
+            let forced = loop {
+                match timeout_at(deadline, self.next()).await.ok().transpose()? {
+                    Some(Event::Answer(_)) if !terminating => {
+                        if !children_signalled {
+                            self.signal_children().await;
+                        }
+                        return Ok(());
+                    }
+                    Some(Event::Message(Message::Terminating)) => break true,
+                    Some(Event::Message(Message::Terminated)) => {
+                        terminating = false;
+                        self.channel.stop_waiting();
+                        break false;
+                    }
+                    Some(_) => {}
+                    None if terminating => break false,
+                    None if self.driver == Driver::Bun => {
+                        self.signal_worker();
+                        break true;
+                    }
+                    None => {
+                        terminating = self.control.as_mut().is_some_and(|control| control.write_all(b"!").is_ok());
+                        break !terminating;
+                    }
+                }
+            };
+            // Only now, or a cell that waits for a child would go on when the child ends.
+            if forced {
+                children_signalled = true;
+                self.signal_children().await;
+            }
+        }
+    }
+
+    fn signal_worker(&self) {
+        let worker = self.family().roles.lock().worker;
+        if let Some(worker) = worker {
+            self.family().signal(worker, Signal::INT);
+        }
+    }
+
+    async fn signal_children(&self) {
+        let family = self.family().clone();
+        crate::unblock(move || family.interrupt_children()).await;
+    }
+}

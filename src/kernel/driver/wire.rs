@@ -1,0 +1,147 @@
+//! The messages between the host and a driver. `ARCHITECTURE.md` describes the exchange.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::outcome::Bundle;
+use crate::kernel::Reply;
+use crate::kernel::calls::{Call, Setup};
+use crate::lang::javascript::compile::Scripts;
+use crate::output::shorten;
+use crate::process::sandbox::Narrowing;
+use crate::snapshot::Skipped;
+
+pub(crate) const VERSION: u32 = 1;
+const MAX_NOTES: usize = 8;
+const MAX_NOTE_BYTES: usize = 2048;
+
+/// The first line that a driver reads. It keeps the marker out of `argv` and the environment.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Boot<'a> {
+    pub(crate) marker: String,
+    pub(crate) frame_bytes: usize,
+    pub(crate) max_value_bytes: u64,
+    pub(crate) max_result_bytes: u64,
+    pub(crate) max_display_bytes: u64,
+    pub(crate) max_memory_bytes: Option<u64>,
+    pub(crate) sandboxed: bool,
+    /// Python, if the host downloads packages for `%pip`: the folder whose `.venv` a session's forks share.
+    pub(crate) project: Option<String>,
+    /// Python: a `.venv` that appears in the working folder won't take this interpreter's place.
+    #[serde(default)]
+    pub(crate) is_interpreter_fixed: bool,
+    /// The inode of the pipe on descriptor 3, which a wrapper command may not have passed on.
+    pub(crate) control: Option<String>,
+    /// Python: the start of the path of the driver's cached bytecode.
+    pub(crate) cache: Option<String>,
+    /// The driver's source, by module name.
+    pub(crate) modules: BTreeMap<Cow<'a, str>, Cow<'a, str>>,
+}
+
+/// A line from the host. Each is answered by a fence and a [`Message::Done`] with its `id`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Request<'a> {
+    pub(crate) id: u64,
+    #[serde(flatten)]
+    pub(crate) op: Op<'a>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+pub(crate) enum Op<'a> {
+    Run {
+        cell: u64,
+        code: Cow<'a, str>,
+        typescript: bool,
+        setup: Setup,
+    },
+    /// A JavaScript cell that the host has rewritten.
+    #[serde(skip_deserializing)]
+    Scripts {
+        scripts: &'a Scripts,
+        setup: Setup,
+    },
+    /// Answered once no cell is running, or ever will resume.
+    Stop,
+    /// The reply's data says whether memory can change between requests.
+    Checkpoint {
+        helper: Option<String>,
+    },
+    /// The reply's data says whether it may have, since the checkpoint.
+    IsStale,
+    /// A request about variables.
+    Chore {
+        chore: Cow<'a, serde_json::Value>,
+    },
+    /// The folder has the fork's three named pipes.
+    Fork {
+        folder: PathBuf,
+        marker: String,
+        cwd: Option<PathBuf>,
+        env: BTreeMap<String, String>,
+        private: bool,
+        #[serde(skip_deserializing)]
+        sandbox: Option<Narrowing>,
+        helper: Option<String>,
+    },
+}
+
+/// A message from a driver, on stdout.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Message {
+    Ready(Ready),
+    Done(u64, Box<Reply>),
+    /// It is answered by a line of `kernel::calls::answer`, unless its cell is stopped first.
+    Call(Call),
+    /// Null stands for one that was too large to send.
+    Display(Option<Bundle>),
+    /// Python: this process waits to take over.
+    Standby(i32),
+    /// Python: this process leads the fork's Unix session.
+    Forked(i32),
+    /// Python's keeper: this process ended with this wait status.
+    Exited(i32, i32),
+    /// Node's worker thread: it has asked V8 to terminate the running code.
+    Terminating,
+    /// Node's worker thread: V8 has done so.
+    Terminated,
+}
+
+/// The handshake, also sent by a standby that has taken over.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Ready {
+    pub(crate) wire: u32,
+    pub(crate) pid: i32,
+    pub(crate) version: Option<String>,
+    pub(crate) path: Option<PathBuf>,
+    /// The driver listens on the control pipe.
+    #[serde(default)]
+    pub(crate) control: bool,
+    #[serde(default)]
+    pub(crate) copy: CopyReport,
+}
+
+/// How a standby or a fork differs from the process that it is a copy of.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct CopyReport {
+    pub(crate) has_threads: bool,
+    pub(crate) lost_threads: Vec<Skipped>,
+    notes: Vec<String>,
+}
+
+impl CopyReport {
+    /// Within bounds, since they hold names that a cell chose.
+    pub(crate) fn take_notes(&mut self) -> Vec<String> {
+        let mut notes = std::mem::take(&mut self.notes);
+        notes.truncate(MAX_NOTES);
+        for note in &mut notes {
+            shorten(note, MAX_NOTE_BYTES);
+        }
+        notes
+    }
+}

@@ -1,0 +1,169 @@
+//! One rewrite for every JavaScript engine, and the way back from an engine's stack to the cell.
+
+mod imports;
+mod limits;
+mod parse;
+mod position;
+mod recipes;
+mod rewrite;
+mod splice;
+mod trace;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use self::parse::{Fault, Parsed};
+pub(crate) use self::position::Columns;
+use self::position::Place;
+use self::rewrite::Rewritten;
+use self::trace::Record;
+use crate::api::outcome::CellError;
+use crate::kernel::{Job, Reply};
+
+/// How much to keep of earlier cells, for the sake of their lines in tracebacks.
+const HISTORY_BYTES: usize = 16 << 20;
+
+/// A cell as an engine takes it. Both scripts go by one file name, and share lines and columns.
+#[derive(Serialize)]
+pub(crate) struct Scripts {
+    pub(crate) file: String,
+    /// The global properties to make.
+    pub(crate) names: Vec<String>,
+    /// The top-level function declarations, if any.
+    pub(crate) functions: String,
+    /// An expression: the async function that runs the rest.
+    pub(crate) body: String,
+}
+
+/// The host's side of one JavaScript instance.
+pub(crate) struct Notebook {
+    columns: Columns,
+    history: BTreeMap<u64, Record>,
+    held: usize,
+}
+
+impl Notebook {
+    pub(crate) fn new(columns: Columns) -> Self {
+        Self { columns, history: BTreeMap::new(), held: 0 }
+    }
+
+    /// Rewrites a cell, or gives the reply of one that can't run or was interrupted meanwhile.
+    pub(crate) async fn compile(&mut self, job: &Job) -> Result<Scripts, Box<Reply>> {
+        let (source, typescript, columns) = (job.code.clone(), job.typescript, self.columns);
+        let file = format!("<cell {}>", job.cell);
+        let work = move || match parse::parse(&source, typescript) {
+            Ok(Parsed { rewritten, earlier }) => {
+                Ok((split(&rewritten, file, columns), Record::new(source, rewritten, earlier)))
+            }
+            Err(fault) => Err(Box::new(refusal(fault, &source, &file))),
+        };
+        let parsed =
+            job.interrupt.run_until_cancelled(limits::with_stack(&job.code, work)).await.ok_or_else(Box::default)?;
+        let (scripts, record) = parsed.map_err(|cause| Box::new(too_much(cause)))??;
+        self.remember(job.cell, record);
+        Ok(scripts)
+    }
+
+    fn remember(&mut self, cell: u64, record: Record) {
+        if let Some(last) = self.history.last_entry().filter(|last| !last.get().has_functions()) {
+            self.held -= last.remove().bytes();
+        }
+        while self.held > HISTORY_BYTES
+            && let Some((_, oldest)) = self.history.pop_first()
+        {
+            self.held -= oldest.bytes();
+        }
+        self.held += record.bytes();
+        self.history.insert(cell, record);
+    }
+
+    /// Adds to a snapshot's request which functions can be made again, and how.
+    pub(crate) async fn equip<'a>(&self, chore: &'a Value, job: &Job) -> Cow<'a, Value> {
+        if chore["verb"] != "snapshot" {
+            return Cow::Borrowed(chore);
+        }
+        let mut all = recipes::Recipes::new();
+        for record in self.history.values().filter(|record| record.has_functions() && !job.is_interrupted()) {
+            let rewritten = record.rewritten.clone();
+            for (text, recipe) in
+                limits::with_stack(&record.rewritten.text, move || recipes::find(&rewritten)).await.unwrap_or_default()
+            {
+                recipes::merge(&mut all, text, recipe);
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        let mut chore = chore.clone();
+        chore["recipes"] =
+            all.into_iter().filter_map(|(text, recipe)| Some(serde_json::json!([text, recipe?]))).collect();
+        Cow::Owned(chore)
+    }
+
+    /// Turns the engine's stack in `reply` into a traceback, a line and a column.
+    pub(crate) fn explain(&self, cell: u64, reply: &mut Reply) {
+        if let Some(error) = &mut reply.error {
+            trace::explain(error, cell, reply.raised_at.take(), &self.history, self.columns);
+        }
+    }
+}
+
+/// Whether a cell fails to parse only because it stops too soon.
+#[cfg(feature = "cli")]
+pub async fn is_unfinished(code: &str) -> bool {
+    let source = code.to_owned();
+    let check = move || match parse::parse(&source, false) {
+        Err(Fault::Syntax { message, offset, .. }) => {
+            let rest = source.get(offset..).unwrap_or_default().trim();
+            rest.is_empty()
+                || message.contains("`EOF`")
+                || (message.starts_with("Unterminated") && (rest.starts_with(['`', '}']) || rest.starts_with("/*")))
+        }
+        _ => false,
+    };
+    limits::with_stack(code, check).await.unwrap_or(false)
+}
+
+/// Makes two scripts of a rewrite, each with blanks where the other has text.
+fn split(rewritten: &Rewritten, file: String, columns: Columns) -> Scripts {
+    const STRICT: &str = "'use strict';";
+    let Rewritten { text, .. } = rewritten;
+    let (mut functions, mut body, mut done) = (String::new(), String::with_capacity(text.len()), 0);
+    for range in &rewritten.functions {
+        body += &text[done..range.start];
+        columns.blank(&text[done..range.start], &mut functions);
+        functions += &text[range.clone()];
+        columns.blank(&text[range.clone()], &mut body);
+        done = range.end;
+    }
+    body += &text[done..];
+    if rewritten.strict && !functions.is_empty() {
+        // It takes the place of the wrapper's head, which is longer.
+        functions.replace_range(..STRICT.len(), STRICT);
+    }
+    Scripts { file, names: rewritten.names.clone(), functions, body }
+}
+
+fn refusal(fault: Fault, source: &str, file: &str) -> Reply {
+    let Fault::Syntax { message, help, offset } = fault else {
+        return too_much("the cell is nested too deeply to parse".into());
+    };
+    let place = Place::new(source, offset);
+    let traceback =
+        format!("SyntaxError: {message}\n    at {file}:{}:{}\n        {}\n", place.line, place.column, place.excerpt());
+    let error = CellError::new("SyntaxError", message);
+    Reply::error(CellError {
+        traceback: Some(traceback),
+        line: Some(place.line),
+        column: Some(place.column),
+        hint: help,
+        ..error
+    })
+}
+
+fn too_much(cause: String) -> Reply {
+    Reply::limit(
+        CellError::limit_exceeded(None, cause).hinted("None of it ran. Split the cell, or pass data as a JSON string."),
+    )
+}

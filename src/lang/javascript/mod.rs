@@ -1,0 +1,5 @@
+//! JavaScript.
+
+pub(crate) mod compile;
+pub(crate) mod quickjs;
+pub(crate) mod records;

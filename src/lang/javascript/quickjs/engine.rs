@@ -1,0 +1,236 @@
+//! The thread of one QuickJS runtime: its event loop, and how it is halted.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Instant;
+
+use rquickjs::function::IntoArgs;
+use rquickjs::{CatchResultExt, Context, Ctx, Function, Object, Runtime, Value};
+use tokio::sync::oneshot;
+
+use super::Shared;
+use super::natives::{self, Mailbox};
+use super::raw::{Counting, Heap};
+use crate::api::outcome::{CellError, Stream};
+use crate::kernel::Reply;
+use crate::kernel::calls::Host;
+use crate::lang::javascript::compile::Scripts;
+
+pub(super) const THREAD_STACK: usize = 8 << 20;
+/// About 10,000 frames. The rest of the thread's stack is for host functions.
+const STACK_LIMIT: usize = 6 << 20;
+/// After the limit is hit, the next cell needs this much to run at all, and so to free memory.
+const HEADROOM: usize = 1 << 20;
+/// Headroom is granted until the heap is this far past the limit. Then the runtime is given up.
+const MAX_OVERDRAFT: usize = 16 << 20;
+
+pub(super) enum Work {
+    /// The setup is JSON, or empty.
+    Cell {
+        scripts: Scripts,
+        setup: String,
+    },
+    Chore {
+        json: String,
+        file: Option<std::path::PathBuf>,
+    },
+}
+
+pub(super) struct Run {
+    pub(super) work: Work,
+    pub(super) host: Arc<dyn Host>,
+    pub(super) reply: oneshot::Sender<Reply>,
+}
+
+pub(super) enum Command {
+    Run(Box<Run>),
+    /// The JSON of a tool call's result.
+    Answer(String),
+    /// Wakes a dead engine, so that it ends.
+    End,
+    /// Follows each setting of [`Shared::halt`]. Answered once the cell can never resume.
+    Stop(oneshot::Sender<()>),
+}
+
+/// Runs until it is told to end. `ready` hears of the start.
+pub(super) fn serve(shared: &Arc<Shared>, commands: &Receiver<Command>, ready: oneshot::Sender<Result<(), String>>) {
+    let heap = Heap::new();
+    let context = match new_context(shared, &heap) {
+        Ok(context) => context,
+        Err(error) => return drop(ready.send(Err(error.to_string()))),
+    };
+    context.with(|ctx| {
+        let (_attached, mailbox) = (heap.attach(&ctx), Rc::default());
+        match natives::boot(&ctx, shared, &heap, &mailbox).catch(&ctx) {
+            Ok(driver) => {
+                drop(driver.get::<_, Function<'_>>("track").map(|track| ctx.store_userdata(track).is_ok()));
+                heap.ceiling.set(shared.limits.heap());
+                drop(ready.send(Ok(())));
+                Engine { ctx, driver, shared, heap: &heap, mailbox, running: None }.serve(commands);
+            }
+            Err(error) => drop(ready.send(Err(error.to_string()))),
+        }
+    });
+}
+
+fn new_context(shared: &Arc<Shared>, heap: &Rc<Heap>) -> rquickjs::Result<Context> {
+    #[expect(clippy::needless_pass_by_value, reason = "rquickjs sets the signature")]
+    fn track<'js>(ctx: Ctx<'js>, promise: Value<'js>, reason: Value<'js>, handled: bool) {
+        let track = ctx.userdata::<Function<'js>>().map(|track| track.clone());
+        if let Some(track) = track {
+            drop(track.call::<_, ()>((promise, reason, handled)).catch(&ctx));
+        }
+    }
+    let runtime = Runtime::new_with_alloc(Counting(heap.clone()))?;
+    runtime.set_max_stack_size(STACK_LIMIT);
+    runtime.set_host_promise_rejection_tracker(Some(Box::new(track)));
+    let (shared, heap) = (shared.clone(), heap.clone());
+    runtime.set_interrupt_handler(Some(Box::new(move || {
+        let halt = shared.halt.load(SeqCst) || heap.exhausted.get();
+        if halt {
+            // Promise executors and async generators catch the interrupt. With no stack, no call can follow.
+            heap.set_stack_limit(1);
+        }
+        halt
+    })));
+    Context::full(&runtime)
+}
+
+struct Engine<'a, 'js> {
+    ctx: Ctx<'js>,
+    driver: Object<'js>,
+    shared: &'a Shared,
+    heap: &'a Heap,
+    mailbox: Rc<RefCell<Mailbox>>,
+    running: Option<oneshot::Sender<Reply>>,
+}
+
+impl<'js> Engine<'_, 'js> {
+    fn serve(&mut self, commands: &Receiver<Command>) {
+        while !self.shared.is_dead() {
+            let timer = self.mailbox.borrow().next_timer().filter(|_| !self.halted());
+            let command = match timer {
+                Some((due, _)) => commands.recv_timeout(due.saturating_duration_since(Instant::now())),
+                None => commands.recv().map_err(RecvTimeoutError::from),
+            };
+            match (command, timer) {
+                (Ok(Command::Run(run)), _) => self.run(*run),
+                (Ok(Command::Answer(answer)), _) if !self.halted() => self.call("answer", (answer,)),
+                (Ok(Command::Stop(stopped)), _) => {
+                    self.shared.halt.store(self.shared.is_dead(), SeqCst);
+                    self.forget_cell();
+                    self.answer(Reply::default());
+                    let _ = stopped.send(());
+                }
+                (Err(RecvTimeoutError::Timeout), Some((_, timer))) if !self.halted() => {
+                    self.mailbox.borrow_mut().disarm(timer);
+                    self.call("fire", (timer,));
+                }
+                (Ok(Command::Answer(_)) | Err(RecvTimeoutError::Timeout), _) => {}
+                (Ok(Command::End) | Err(RecvTimeoutError::Disconnected), _) => return,
+            }
+            self.settle();
+            if self.heap.exhausted.get() && !self.recover_memory() {
+                return;
+            }
+        }
+    }
+
+    fn halted(&self) -> bool {
+        self.shared.halt.load(SeqCst) || self.heap.exhausted.get()
+    }
+
+    fn run(&mut self, Run { work, host, reply }: Run) {
+        self.mailbox.borrow_mut().host = Some(host);
+        if self.heap.used().saturating_add(HEADROOM) < self.shared.limits.heap() {
+            self.heap.ceiling.set(self.shared.limits.heap());
+        }
+        self.running = Some(reply);
+        match work {
+            _ if self.halted() => {}
+            Work::Cell { scripts, setup } => {
+                self.call("run", (scripts.file, scripts.names, scripts.functions, scripts.body, setup));
+            }
+            Work::Chore { json, file } => {
+                self.mailbox.borrow_mut().file = file;
+                self.call("chore", (json,));
+            }
+        }
+    }
+
+    /// The driver catches a cell's own errors, so a failure here is a halt.
+    fn call(&self, entry: &str, args: impl IntoArgs<'js>) {
+        drop(self.driver.get::<_, Function<'js>>(entry).and_then(|entry| entry.call::<_, ()>(args)).catch(&self.ctx));
+    }
+
+    /// Runs the pending jobs, and then passes on the reply if the cell has made it.
+    fn settle(&mut self) {
+        while !self.halted() {
+            match self.ctx.drain_jobs() {
+                Err(error) if self.halted() => drop(error.into_value(&self.ctx)),
+                Err(error) => self.call("report", (error.into_value(&self.ctx),)),
+                Ok(()) if self.halted() => {}
+                Ok(()) => {
+                    self.call("settled", ());
+                    break;
+                }
+            }
+        }
+        let json = self.mailbox.borrow_mut().reply.take();
+        if let Some(json) = json.filter(|_| !self.halted()) {
+            let broken = |error: serde_json::Error| {
+                Reply::error(CellError::new("InternalError", format!("the reply can't be read: {error}")))
+            };
+            self.answer(serde_json::from_str(&json).unwrap_or_else(broken));
+        }
+    }
+
+    fn answer(&mut self, reply: Reply) {
+        self.mailbox.borrow_mut().host = None;
+        self.mailbox.borrow_mut().file = None;
+        if let Some(running) = self.running.take() {
+            drop(running.send(reply));
+        }
+    }
+
+    /// Empties the job queue without running any of it, and closes the cell's gate.
+    fn forget_cell(&self) {
+        self.heap.set_stack_limit(1);
+        while let Err(error) = self.ctx.drain_jobs() {
+            drop(error.into_value(&self.ctx));
+        }
+        self.heap.set_stack_limit(STACK_LIMIT);
+        self.call("stop", ());
+        self.mailbox.borrow_mut().reply = None;
+    }
+
+    /// Ends the cell or timer that hit the memory limit. Says whether the runtime can go on.
+    fn recover_memory(&mut self) -> bool {
+        let limit = self.shared.limits.heap();
+        self.heap.ceiling.set(usize::MAX);
+        self.heap.exhausted.set(false);
+        self.forget_cell();
+        self.ctx.run_gc();
+        let used = self.heap.used();
+        self.heap.ceiling.set(limit.max(used + HEADROOM));
+        let spent = used > limit.saturating_add(MAX_OVERDRAFT);
+        let message =
+            format!("QuickJS needed more memory than max_memory_bytes, which is {limit}; it holds {used} bytes now");
+        if self.running.is_none() {
+            self.shared.sink.write(Stream::Stderr, format!("A timer was stopped: {message}\n").as_bytes());
+        }
+        let hint = if spent {
+            "All variables are gone, since none was freed: hold less at once, or raise max_memory_bytes."
+        } else {
+            "The variables are kept: set large ones to null, or raise max_memory_bytes."
+        };
+        self.answer(Reply {
+            spent,
+            ..Reply::limit(CellError::limit_exceeded(Some("max_memory_bytes"), message).hinted(hint))
+        });
+        !spent
+    }
+}

@@ -1,0 +1,150 @@
+//! Starts a kernel's first process, and sees it and its Unix session to the end.
+
+use std::io::{self, PipeReader};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitStatus};
+use std::sync::Arc;
+
+use rustix::io::Errno;
+use rustix::process::{WaitId, WaitIdOptions, waitid};
+use tokio::net::unix::pipe;
+use tokio::sync::{oneshot, watch};
+
+use super::family::Family;
+use super::watchdog;
+use crate::kernel::Exit;
+
+const CONTROL_FD: i32 = 3;
+
+pub(crate) struct Pipes {
+    pub(crate) stdin: pipe::Sender,
+    pub(crate) stdout: pipe::Receiver,
+    pub(crate) stderr: pipe::Receiver,
+}
+
+/// Dropping it kills the whole family.
+pub(crate) struct Child {
+    pub(crate) family: Arc<Family>,
+    exit: watch::Receiver<Option<Exit>>,
+}
+
+impl Child {
+    /// Runs `command` as the leader of a new Unix session, with `control` on descriptor 3.
+    pub(crate) async fn spawn(mut command: Command, control: Option<PipeReader>) -> io::Result<(Self, Pipes)> {
+        let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        command.stdin(stdin.0).stdout(stdout.1).stderr(stderr.1);
+        isolate(&mut command, control);
+        let pipes = Pipes {
+            stdin: pipe::Sender::from_owned_fd(stdin.1.into())?,
+            stdout: pipe::Receiver::from_owned_fd(stdout.0.into())?,
+            stderr: pipe::Receiver::from_owned_fd(stderr.0.into())?,
+        };
+        let (started, child) = oneshot::channel();
+        // A thread can wait without reaping, and cleans up even after the runtime has gone.
+        attendant().spawn(|| attend(command, started))?;
+        Ok((child.await.map_err(io::Error::other)??, pipes))
+    }
+
+    /// Takes charge of a fork of one of `parent`'s processes.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn adopt(leader: i32, parent: &Family) -> io::Result<Self> {
+        use rustix::event::{PollFd, PollFlags, poll};
+        let family = Arc::new(
+            parent.offshoot(leader).ok_or_else(|| io::Error::other("its processes are out of the host's reach"))?,
+        );
+        let (report, exit) = watch::channel(None);
+        let child = Self { family: family.clone(), exit };
+        let process = rustix::process::pidfd_open(family.leader(), rustix::process::PidfdFlags::empty())?;
+        attendant().spawn(move || {
+            let watched = watchdog::watch(family.leader());
+            let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&process, PollFlags::IN)], None));
+            family.disband(false);
+            drop(watched);
+            report.send_replace(Some(Exit::new("its keeper ended")));
+        })?;
+        Ok(child)
+    }
+
+    /// Waits until the leader has ended, and the rest of the family has been killed.
+    pub(crate) async fn gone(&self) -> Exit {
+        let exit = self.exit.clone().wait_for(Option::is_some).await.ok().and_then(|exit| exit.clone());
+        exit.unwrap_or_else(|| Exit::new("an unknown cause"))
+    }
+
+    pub(crate) async fn kill(&self) {
+        self.family.kill_leader();
+        self.gone().await;
+    }
+
+    #[cfg(feature = "mcp")]
+    pub(crate) fn is_gone(&self) -> bool {
+        self.exit.borrow().is_some()
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.family.kill_leader();
+    }
+}
+
+#[allow(unsafe_code)]
+fn isolate(command: &mut Command, control: Option<PipeReader>) {
+    let set_up = move || {
+        rustix::process::setsid()?;
+        if let Some(control) = &control {
+            // SAFETY: both calls take plain integers, in a child that is about to exec. The second
+            // is for a pipe that is already on that number, where the first does nothing.
+            if unsafe {
+                libc::dup2(control.as_raw_fd(), CONTROL_FD) < 0 || libc::fcntl(CONTROL_FD, libc::F_SETFD, 0) < 0
+            } {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        Ok(())
+    };
+    // SAFETY: between fork and exec the closure makes only async-signal-safe system calls.
+    unsafe { command.pre_exec(set_up) };
+}
+
+fn attendant() -> std::thread::Builder {
+    std::thread::Builder::new().name("evalcell-child".into()).stack_size(256 << 10)
+}
+
+fn attend(mut command: Command, started: oneshot::Sender<io::Result<Child>>) {
+    let spawned = command.spawn().and_then(|process| {
+        let family = i32::try_from(process.id()).ok().and_then(Family::new).ok_or(io::ErrorKind::InvalidData)?;
+        Ok((process, Arc::new(family)))
+    });
+    // The command holds the child's ends of the pipes.
+    drop(command);
+    let (mut process, family) = match spawned {
+        Ok(spawned) => spawned,
+        Err(error) => return drop(started.send(Err(error))),
+    };
+    // Without a shell there is no watchdog. An idle kernel still ends when its input closes.
+    let watched = watchdog::watch(family.leader());
+    let (report, exit) = watch::channel(None);
+    drop(started.send(Ok(Child { family: family.clone(), exit })));
+    let wait = || waitid(WaitId::Pid(family.leader()), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+    let waited = std::iter::repeat_with(wait).find(|result| !matches!(result, Err(Errno::INTR)));
+    // It fails if the host ignores SIGCHLD, or reaps every child itself.
+    family.disband(matches!(waited, Some(Ok(_))));
+    drop(watched);
+    report.send_replace(process.wait().ok().map(describe));
+}
+
+/// `exit code 3`, or `SIGSEGV`.
+pub(crate) fn describe(status: ExitStatus) -> Exit {
+    Exit::new(match status.code() {
+        Some(code) => format!("exit code {code}"),
+        // The standard library has the names, but only in its text: `signal: 11 (SIGSEGV)`.
+        None => status
+            .to_string()
+            .split(['(', ')'])
+            .find(|part| part.starts_with("SIG"))
+            .map_or_else(|| status.to_string(), str::to_owned),
+    })
+    .with_success(status.success())
+}

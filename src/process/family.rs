@@ -1,0 +1,214 @@
+//! The processes of one kernel: the members of the Unix session that its first process leads.
+//!
+//! Every signal goes through here. The leader stays unreaped until the session is empty, so its
+//! id can't pass to a stranger, and nothing is signalled once it has been reaped.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, RwLock};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
+
+use crate::process::system;
+
+/// How long to wait for killed processes. One in an uninterruptible call ends when that does.
+const SWEEP_LIMIT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Family {
+    leader: Pid,
+    /// Otherwise it is a fork, which another process reaps, and so is never signalled as a group.
+    is_our_child: bool,
+    reaped: RwLock<bool>,
+    pub(crate) roles: Mutex<Roles>,
+}
+
+/// The members that are not a cell's children.
+#[derive(Clone, Default)]
+pub(crate) struct Roles {
+    /// Runs the cells. Unknown if it is in a container or on another machine.
+    pub(crate) worker: Option<Pid>,
+    standby: Option<Pid>,
+    /// Standbys that have been killed, and may not have ended yet.
+    retired: Vec<Pid>,
+    /// The worker's ancestors: wrapper commands and Python's keeper.
+    pub(crate) elders: Vec<Pid>,
+}
+
+impl Roles {
+    /// Whether the process runs, or was started by, a cell.
+    fn is_working(&self, pid: Pid) -> bool {
+        self.standby != Some(pid) && !self.retired.contains(&pid) && !self.elders.contains(&pid)
+    }
+}
+
+impl Family {
+    /// `None` for ids that a group kill would take to mean the host's group, or everything.
+    pub(crate) fn new(leader: i32) -> Option<Self> {
+        let leader = Pid::from_raw(leader.max(0)).filter(|pid| !pid.is_init())?;
+        Some(Self { leader, is_our_child: true, reaped: RwLock::new(false), roles: Mutex::default() })
+    }
+
+    /// Checks that a process that a driver named descends from this leader, and leads a session of its own.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn offshoot(&self, leader: i32) -> Option<Self> {
+        let family = Self { is_our_child: false, ..Self::new(leader)? };
+        let descends = || {
+            std::iter::successors(Some(family.leader), |&pid| system::parent(pid))
+                .take(64)
+                .skip(1)
+                .any(|pid| pid == self.leader)
+        };
+        // The process between them may be reaped during one walk, and is then out of the next one's way.
+        (family.holds(family.leader) && (descends() || descends())).then_some(family)
+    }
+
+    pub(crate) fn leader(&self) -> Pid {
+        self.leader
+    }
+
+    /// Checks a process id that a driver gave.
+    pub(crate) fn member(&self, pid: i32) -> Option<Pid> {
+        Pid::from_raw(pid.max(0)).filter(|&pid| self.holds(pid))
+    }
+
+    fn holds(&self, pid: Pid) -> bool {
+        !pid.is_init() && system::session_of(pid) == Some(self.leader)
+    }
+
+    fn members(&self) -> impl Iterator<Item = Pid> {
+        system::processes().into_iter().filter(|&pid| self.holds(pid))
+    }
+
+    /// Names the worker, from its handshake.
+    pub(crate) fn adopt(&self, pid: i32) {
+        let worker = self.member(pid);
+        let line = std::iter::successors(worker, |&pid| system::parent(pid).filter(|&parent| self.holds(parent)));
+        let mut elders: Vec<_> = line.skip(1).collect();
+        if worker != Some(self.leader) {
+            elders.push(self.leader);
+        }
+        let mut roles = self.roles.lock();
+        roles.worker = worker;
+        roles.elders = elders;
+    }
+
+    pub(crate) fn standby(&self) -> Option<Pid> {
+        self.roles.lock().standby
+    }
+
+    /// Kills the standby, if there is one, and names the next.
+    pub(crate) fn replace_standby(&self, new: Option<Pid>) {
+        let mut roles = self.roles.lock();
+        let Some(old) = std::mem::replace(&mut roles.standby, new) else { return };
+        roles.retired.retain(|&pid| self.holds(pid));
+        roles.retired.push(old);
+        drop(roles);
+        self.signal(old, Signal::KILL);
+    }
+
+    /// Tells the standby to take over, and gives its id.
+    pub(crate) fn wake_standby(&self, signal: Signal) -> Option<Pid> {
+        let standby = self.roles.lock().standby.take()?;
+        self.roles.lock().worker = Some(standby);
+        self.signal(standby, signal).then_some(standby)
+    }
+
+    /// The keeper has reaped this process, so its id may be used again.
+    pub(crate) fn forget(&self, pid: i32) {
+        let mut roles = self.roles.lock();
+        roles.standby.take_if(|standby| standby.as_raw_pid() == pid);
+        roles.retired.retain(|retired| retired.as_raw_pid() != pid);
+    }
+
+    pub(crate) fn signal(&self, pid: Pid, signal: Signal) -> bool {
+        let reaped = self.reaped.read();
+        !*reaped && self.holds(pid) && kill_process(pid, signal).is_ok()
+    }
+
+    pub(crate) fn kill_leader(&self) {
+        if !self.is_our_child {
+            self.signal(self.leader, Signal::KILL);
+            return;
+        }
+        let reaped = self.reaped.read();
+        if !*reaped {
+            let _ = kill_process_group(self.leader, Signal::KILL);
+        }
+    }
+
+    /// Sends the cells' child processes what Ctrl-C would. It blocks briefly.
+    pub(crate) fn interrupt_children(&self) {
+        let roles = self.roles.lock().clone();
+        for pid in self.members().filter(|&pid| roles.is_working(pid) && roles.worker != Some(pid)) {
+            self.signal(pid, Signal::INT);
+        }
+    }
+
+    /// Kills the worker and its children, and says whether it had any. It blocks until they end.
+    pub(crate) fn kill_working(&self) -> bool {
+        let roles = self.roles.lock().clone();
+        self.sweep(|pid| roles.is_working(pid)).into_iter().any(|pid| roles.worker != Some(pid))
+    }
+
+    /// Blocks until the elders have reaped all the others, or for `limit`.
+    pub(crate) fn await_reaping(&self, limit: Duration) {
+        let (started, elders) = (Instant::now(), self.roles.lock().elders.clone());
+        while started.elapsed() < limit && self.members().any(|pid| !elders.contains(&pid)) {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+
+    /// Kills the chosen members, again and again since they may fork. Gives those it first found alive.
+    fn sweep(&self, chosen: impl Fn(Pid) -> bool) -> Vec<Pid> {
+        let (started, mut first) = (Instant::now(), None);
+        loop {
+            let found = self.members().filter(|&pid| chosen(pid));
+            // A zombie is signalled too: other threads of it may live.
+            let alive: Vec<_> = found.filter(|&pid| system::is_alive(pid) & self.signal(pid, Signal::KILL)).collect();
+            if alive.is_empty() || started.elapsed() > SWEEP_LIMIT {
+                return first.unwrap_or(alive);
+            }
+            first.get_or_insert(alive);
+            std::thread::sleep((started.elapsed() / 4).clamp(Duration::from_micros(200), Duration::from_millis(20)));
+        }
+    }
+
+    /// After the leader's exit: kills the rest. The caller may then reap the leader.
+    pub(crate) fn disband(&self, leader_is_unreaped: bool) {
+        if leader_is_unreaped {
+            self.kill_leader();
+        }
+        self.sweep(|pid| pid != self.leader);
+        for orphan in self.members().filter(|&pid| pid != self.leader || !self.is_our_child) {
+            // Orphans are the host's to reap where it is process 1, as in a container.
+            let _ = waitpid(Some(orphan), WaitOptions::NOHANG);
+        }
+        *self.reaped.write() = true;
+    }
+
+    /// The memory that the worker and its children hold. It blocks briefly.
+    pub(crate) fn memory(&self, limit: u64) -> u64 {
+        let roles = self.roles.lock().clone();
+        let working = self.members().filter(|&pid| roles.is_working(pid));
+        let sizes: Vec<_> = working.map(|pid| (pid, system::resident_bytes(pid))).collect();
+        let sum = sizes.iter().map(|(_, bytes)| bytes).sum();
+        if sum <= limit || sizes.len() == 1 {
+            return sum;
+        }
+        // Forked children share pages, which the sum counts twice. The exact figure is slow to read.
+        let share = |pid| system::proportional_bytes(pid).unwrap_or_else(|| system::resident_bytes(pid));
+        let shares = || sizes.iter().map(|&(pid, _)| share(pid)).sum::<u64>();
+        // A process that ends during a pass leaves its share to those read after it, so an excess is checked.
+        let shares = std::iter::repeat_with(shares).take(2).find(|&bytes| bytes <= limit).unwrap_or_else(shares);
+        sizes.iter().map(|&(_, bytes)| bytes).fold(shares, u64::max)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn ids_that_would_reach_strangers_lead_no_family() {
+        for id in [-1, 0, 1] {
+            assert!(super::Family::new(id).is_none());
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! Child processes: how they start, what confines them, and how they end.
+
+pub(crate) mod child;
+pub(crate) mod family;
+pub(crate) mod sandbox;
+mod system;
+mod watchdog;
+
+pub(crate) use self::child::{Child, Pipes};

@@ -1,0 +1,163 @@
+//! The snapshot file: a header, a manifest and the kernel's own records. `docs/state.md` has the format.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Skipped;
+use crate::api::error::{Error, ErrorKind};
+use crate::process::sandbox::{Cage, Pinned};
+
+const MAGIC: &[u8; 8] = b"EVALSNAP";
+const VERSION: u32 = 1;
+/// The magic, the version and the checksum of all that follows.
+const HEADER_BYTES: usize = 16;
+/// Room for the manifest, beside `max_snapshot_bytes` of records.
+const MAX_MANIFEST_BYTES: u64 = 256 << 20;
+
+/// A kernel's variables, as bytes that a host can store as it likes. Clones share the bytes.
+///
+/// **Restoring a snapshot runs code from it.** The checksum finds damage, not tampering.
+#[derive(Clone)]
+pub struct Snapshot {
+    bytes: Arc<Vec<u8>>,
+    pub(crate) manifest: Arc<Manifest>,
+    records_at: usize,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    #[serde(default)]
+    pub(crate) language: String,
+    /// In the order of the records.
+    pub(crate) saved: Vec<String>,
+    pub(crate) skipped: Vec<Skipped>,
+    /// The JSON of plain values that the host could not read from their records.
+    #[serde(default)]
+    pub(crate) copies: BTreeMap<String, String>,
+}
+
+fn bad(fault: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::BadSnapshot, format!("the snapshot can't be used: {fault}. Nothing was changed"))
+}
+
+fn io_error(verb: &str, path: &Path, cause: &io::Error) -> Error {
+    Error::new(ErrorKind::Io, format!("can't {verb} the snapshot {} ({cause}); check the path", path.display()))
+}
+
+fn not_a_file() -> io::Error {
+    io::Error::other("it is not a regular file")
+}
+
+impl Snapshot {
+    /// Takes the records from the file that a kernel wrote. It blocks.
+    pub(crate) fn assemble(manifest: Manifest, records: &mut File, max_bytes: u64) -> io::Result<Self> {
+        let json = serde_json::to_vec(&manifest)?;
+        let mut bytes =
+            [&MAGIC[..], &VERSION.to_le_bytes(), &[0; 4], &(json.len() as u64).to_le_bytes(), &json].concat();
+        let (records_at, length) = (bytes.len(), records.metadata()?.len());
+        if length > max_bytes || json.len() as u64 > MAX_MANIFEST_BYTES {
+            return Err(io::Error::other("the kernel wrote more than max_snapshot_bytes"));
+        }
+        bytes.reserve_exact(crate::api::options::size(length));
+        records.take(length).read_to_end(&mut bytes)?;
+        let checksum = crc32fast::hash(&bytes[HEADER_BYTES..]);
+        bytes[HEADER_BYTES - 4..HEADER_BYTES].copy_from_slice(&checksum.to_le_bytes());
+        Ok(Self { bytes: Arc::new(bytes), manifest: Arc::new(manifest), records_at })
+    }
+
+    /// Checks bytes that [`as_bytes`](Self::as_bytes) gave, or that a snapshot file holds.
+    ///
+    /// # Errors
+    /// [`ErrorKind::BadSnapshot`] if they are damaged, cut short, or from a newer release.
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Error> {
+        let rest = bytes.strip_prefix(MAGIC).ok_or_else(|| bad("it is not one that evalcell made"))?;
+        let damaged = || bad("it is damaged or cut short; use another copy");
+        let (version, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
+        let version = u32::from_le_bytes(*version);
+        if version > VERSION {
+            return Err(bad(format!(
+                "its format is version {version}, and this release reads up to {VERSION}; upgrade evalcell"
+            )));
+        }
+        let (checksum, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
+        let (length, after) = rest
+            .split_first_chunk()
+            .filter(|_| version > 0 && crc32fast::hash(rest) == u32::from_le_bytes(*checksum))
+            .ok_or_else(damaged)?;
+        let (json, records) =
+            after.split_at_checked(crate::api::options::size(u64::from_le_bytes(*length))).ok_or_else(damaged)?;
+        let (manifest, records_at) =
+            (serde_json::from_slice(json).map_err(|_| damaged())?, bytes.len() - records.len());
+        Ok(Self { bytes: Arc::new(bytes), manifest: Arc::new(manifest), records_at })
+    }
+
+    /// The whole snapshot, as in a file.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The language in which it restores whole.
+    pub fn language(&self) -> &str {
+        &self.manifest.language
+    }
+
+    /// The names that it holds, sorted.
+    pub fn saved(&self) -> Vec<&str> {
+        let mut names: Vec<_> = self.manifest.saved.iter().map(String::as_str).collect();
+        names.sort_unstable();
+        names
+    }
+
+    /// The variables that could not be saved, sorted.
+    pub fn skipped(&self) -> &[Skipped] {
+        &self.manifest.skipped
+    }
+
+    pub(crate) fn records(&self) -> &[u8] {
+        &self.bytes[self.records_at..]
+    }
+
+    /// It blocks.
+    pub(crate) fn read(path: &Path, max_bytes: u64, cage: Option<&Cage>) -> Result<Self, Error> {
+        let file = Pinned::new(path, cage).map_err(|cause| io_error("read", path, &cause))?;
+        let length =
+            file.path().metadata().and_then(|file| file.is_file().then_some(file.len()).ok_or_else(not_a_file));
+        let length = length.map_err(|cause| io_error("read", path, &cause))?;
+        if length > max_bytes.saturating_add(MAX_MANIFEST_BYTES) {
+            return Err(bad(format!("it has {length} bytes, and max_snapshot_bytes is {max_bytes}; raise that")));
+        }
+        Self::from_bytes(std::fs::read(file.path()).map_err(|cause| io_error("read", path, &cause))?)
+    }
+
+    /// Replaces the file whole or not at all, with mode 0600. It blocks.
+    pub(crate) fn write(&self, path: &Path, cage: Option<&Cage>) -> Result<(), Error> {
+        let write = || {
+            // The rename would replace a device as readily as a file.
+            if path.metadata().is_ok_and(|file| !file.is_file()) {
+                return Err(not_a_file());
+            }
+            let folder = Pinned::new(std::path::absolute(path)?.parent().ok_or_else(not_a_file)?, cage)?;
+            let mut file = tempfile::NamedTempFile::new_in(folder.path())?;
+            file.write_all(&self.bytes)?;
+            file.as_file().sync_all()?;
+            file.persist(folder.path().join(path.file_name().ok_or_else(not_a_file)?))?;
+            Ok(())
+        };
+        write().map_err(|cause| io_error("write", path, &cause))
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot")
+            .field("language", &self.language())
+            .field("saved", &self.saved())
+            .finish_non_exhaustive()
+    }
+}
