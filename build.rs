@@ -1,8 +1,8 @@
-//! Compiles the QuickJS driver to bytecode, and Python's native helper.
+//! Lists the drivers' modules, and compiles the QuickJS driver to bytecode, and Python's native helper.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{env, fs, io};
 
 use rquickjs::{CatchResultExt, Context, Module, Runtime, WriteOptions};
 
@@ -12,8 +12,51 @@ const BUILT_INS: &str = "Array, ArrayBuffer, BigInt, Boolean, DOMException, Data
 
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
+    list_drivers(&out)?;
     compile_quickjs_driver(&out)?;
     compile_native_helper(&out)
+}
+
+/// The files in `folder` and below that have this extension, sorted.
+fn sources(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
+    println!("cargo::rerun-if-changed={}", folder.display());
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            // Python's caches would have this run again after each import.
+            found.extend(if path.ends_with("__pycache__") { Vec::new() } else { sources(&path, extension)? });
+        } else if path.extension().is_some_and(|own| own == extension) {
+            found.push(path);
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+/// Writes a Rust slice of each module's name and source.
+fn list_modules(file: &Path, modules: impl Iterator<Item = (String, PathBuf)>) -> io::Result<()> {
+    let entry = |(name, path): (String, PathBuf)| {
+        format!("({name:?}, include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/{}\")))", path.display())
+    };
+    fs::write(file, format!("&[{}]", modules.map(entry).collect::<Vec<_>>().join(", ")))
+}
+
+fn list_drivers(out: &Path) -> io::Result<()> {
+    // The folders are for readers: a module goes by its file's name alone.
+    let root = Path::new("kernels/python/_evalcell");
+    let python =
+        sources(root, "py")?.into_iter().filter(|path| !path.ends_with("__init__.py") || path.parent() == Some(root));
+    let named = python.map(|path| (path.file_stem().unwrap_or_default().display().to_string(), path));
+    list_modules(&out.join("python_modules.rs"), named)?;
+
+    let root = Path::new("kernels/js");
+    let node = sources(root, "js")?
+        .into_iter()
+        .filter(|path| !path.starts_with(root.join("quickjs")) && !path.ends_with("boot.js"));
+    let named =
+        node.map(|path| (path.strip_prefix(root).unwrap_or(&path).with_extension("").display().to_string(), path));
+    list_modules(&out.join("node_modules.rs"), named)
 }
 
 /// A shared library, as hexadecimal text for the wire. It is empty for a system that the helper does not know.

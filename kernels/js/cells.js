@@ -1,4 +1,4 @@
-// Runs rewritten cells, the same way in every engine. `src/js/rewrite.rs` makes their scripts.
+// Runs rewritten cells, the same way in every engine. `src/lang/javascript/compile/rewrite.rs` makes their scripts.
 'use strict';
 
 const errors = require('./errors.js');
@@ -220,7 +220,7 @@ function createCells(engine) {
      * An `await` that never returns once the cell has been stopped.
      * @type {(at: number, awaited: unknown) => Promise<unknown>}
      */
-    const gate = (at, awaited) =>
+    const wait = (at, awaited) =>
       new Promise((resolve, reject) => {
         apply(then, resolved(awaited), [
           (/** @type {unknown} */ value) => run.live && engine.enter(() => resolve(value)),
@@ -231,14 +231,14 @@ function createCells(engine) {
     /** @type {(at: number, iterable: any) => AsyncIterable<unknown>} */
     const each = (at, iterable) => {
       const inner = iterable?.[Symbol.asyncIterator]?.() ?? awaitEach(iterable);
-      const gated = { next: () => gate(at, inner.next()), return: () => gate(at, inner.return?.() ?? { done: true }) };
-      return { [Symbol.asyncIterator]: () => /** @type {AsyncIterator<unknown>} */ (gated) };
+      const stoppable = { next: () => wait(at, inner.next()), return: () => wait(at, inner.return?.() ?? { done: true }) };
+      return { [Symbol.asyncIterator]: () => /** @type {AsyncIterator<unknown>} */ (stoppable) };
     };
 
     return {
       blame,
       each,
-      gate,
+      wait,
       caught() {
         if (!run.live) throw ENDED;
       },
@@ -276,7 +276,7 @@ function createCells(engine) {
   }
 
   /** @type {(task: object, done: Run['done']) => void} */
-  function chore(task, done) {
+  function variables(task, done) {
     /** @type {Run} */
     const run = (current = { live: true, open: false, done });
     const { evaluate, inspect } = engine;
@@ -310,7 +310,7 @@ function createCells(engine) {
 
   return {
     start,
-    chore,
+    variables,
     fetchModule,
     stop,
     end,

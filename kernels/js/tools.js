@@ -11,10 +11,10 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
 const HELPERS = ['list', 'search', 'describe', 'budget'];
 
 /**
- * @typedef {{value: any, bigs: [(string | number)[], string][]}} Data
+ * @typedef {{value: any, integer_mark?: string}} Data
  * @typedef {{answer: number, data?: Data, error?: {kind: string, message: string, code: unknown}}} Answer
- * @typedef {{attributes: string[], globals: [string, string][], finishers: string[]}} Roster
- * @typedef {{roster?: Roster, inputs?: Data}} Setup
+ * @typedef {{attributes: string[], globals: [string, string][], finishers: string[]}} ToolNames
+ * @typedef {{tool_names?: ToolNames, inputs?: Data}} Setup
  *
  * @typedef {object} Link
  * @property {(json: string) => Answer | undefined} send Gives the answer, if it is ready at once.
@@ -37,19 +37,17 @@ const define = (holder, name, value, enumerable = false) =>
   void defineProperty(holder, name, { value, enumerable, writable: true, configurable: true });
 
 /**
- * Puts back the integers that JSON rounded.
+ * Puts back the integers that came as marked strings, since JSON would have rounded them.
  * @param {Data} data
+ * @returns {any}
  */
-function revive(data) {
-  for (const [path, digits] of data.bigs) {
-    /** @type {any} */
-    let holder = data;
-    /** @type {string | number} */
-    let key = 'value';
-    for (const step of path) [holder, key] = [holder[key], step];
-    holder[key] = BigInt(digits);
+function revive({ value, integer_mark: mark }) {
+  if (!mark) return value;
+  if (typeof value === 'string') return value.startsWith(mark) ? BigInt(value.slice(mark.length)) : value;
+  if (typeof value === 'object' && value !== null) {
+    for (const key of keys(value)) value[key] = revive({ value: value[key], integer_mark: mark });
   }
-  return data.value;
+  return value;
 }
 
 /** @param {Link} link */
@@ -138,8 +136,8 @@ function createTools(link) {
       return link.finish();
     };
 
-  /** @param {Roster} roster */
-  function enrol({ attributes, globals, finishers }) {
+  /** @param {ToolNames} names */
+  function defineNames({ attributes, globals, finishers }) {
     for (const name of keys(root)) Reflect.deleteProperty(root, name);
     for (const path of attributes) {
       const [first, second] = path.split('.');
@@ -157,8 +155,8 @@ function createTools(link) {
 
   return {
     /** @param {Setup} setup */
-    prepare({ roster, inputs }) {
-      if (roster) enrol(roster);
+    prepare({ tool_names: names, inputs }) {
+      if (names) defineNames(names);
       if (inputs) global.inputs = revive(inputs);
     },
     /** @param {Answer} answer */

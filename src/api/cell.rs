@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::json::RawJson;
+
 /// Source text for one kernel.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -14,7 +16,7 @@ pub struct Cell {
     pub(crate) atomic: bool,
     pub(crate) fresh: bool,
     pub(crate) changes: bool,
-    pub(crate) inputs: Option<serde_json::Value>,
+    pub(crate) inputs: Option<RawJson>,
 }
 
 impl Cell {
@@ -52,8 +54,13 @@ impl Cell {
     }
 
     /// Assigns data to the variable `inputs` before the cell, so that it need not be pasted into code.
-    pub fn inputs(mut self, inputs: impl Into<serde_json::Value>) -> Self {
-        self.inputs = Some(inputs.into());
+    pub fn inputs(self, inputs: impl Into<serde_json::Value>) -> Self {
+        self.raw_inputs(RawJson::from(&inputs.into()))
+    }
+
+    /// As [`inputs`](Self::inputs), for data that is JSON text.
+    pub fn raw_inputs(mut self, inputs: RawJson) -> Self {
+        self.inputs = Some(inputs);
         self
     }
 }

@@ -1,4 +1,6 @@
-//! Why a request could not run. A cell that ran and failed is an [`Outcome`](crate::Outcome).
+//! Why a request could not run, or an instance died. A cell that ran and failed is an [`Outcome`](crate::Outcome).
+
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -60,3 +62,34 @@ pub enum ErrorKind {
     /// The system, or this kernel, can't enforce the `sandbox` option. Nothing ran.
     SandboxUnavailable,
 }
+
+/// The death of an instance.
+#[derive(Clone, Debug)]
+pub struct Exit {
+    cause: String,
+    is_success: bool,
+}
+
+impl Exit {
+    /// `cause` is a short phrase, such as `exit code 3` or `SIGSEGV`.
+    pub fn new(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), is_success: false }
+    }
+
+    pub(crate) fn with_success(self, is_success: bool) -> Self {
+        Self { is_success, ..self }
+    }
+
+    /// Whether a process ended by itself with the exit code 0.
+    pub(crate) fn is_success(&self) -> bool {
+        self.is_success
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for Exit {}

@@ -1,7 +1,23 @@
 //! The plain types of the public API. They import nothing else of ours.
 
+/// Builder methods that set the field of their name.
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, $name: $type) -> Self {
+            self.$name = $name.into();
+            self
+        }
+    )*};
+}
+
 pub(crate) mod cell;
+pub(crate) mod chunk;
 pub(crate) mod error;
+pub(crate) mod json;
+pub(crate) mod language;
 pub(crate) mod options;
 pub(crate) mod outcome;
+pub(crate) mod raw_outcome;
 pub(crate) mod tool;
+pub(crate) mod variables;

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use crate::api::tool::ToolErrorKind;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
-/// One display in its several forms, by MIME type.
-pub(crate) type Bundle = serde_json::Map<String, serde_json::Value>;
+use super::chunk::Bundle;
+use super::json::present;
+use super::tool::ToolErrorKind;
 
 /// The result of one cell. It serialises to the JSON that `evalcell serve` sends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -156,11 +156,6 @@ impl Value {
     }
 }
 
-/// Keeps a `null` that is there apart from a key that is not.
-pub(crate) fn present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<serde_json::Value>, D::Error> {
-    serde_json::Value::deserialize(from).map(Some)
-}
-
 /// Byte counts of what the bounds cut.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -288,28 +283,4 @@ pub(crate) fn word(value: impl Serialize) -> impl tracing::Value {
 /// A time as outcomes give it, to the microsecond.
 pub(crate) fn milliseconds(time: std::time::Duration) -> f64 {
     (time.as_secs_f64() * 1e6).round() / 1e3
-}
-
-/// One of a cell's two output streams.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Stream {
-    /// Descriptor 1.
-    Stdout,
-    /// Descriptor 2.
-    Stderr,
-}
-
-/// A piece of a cell's output, as it happens.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Chunk {
-    /// Where the cell wrote it.
-    pub stream: Stream,
-    /// Whole characters, but not always whole lines.
-    pub text: String,
-    /// A display, in its place among the output. Its chunk has no text.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub display: Option<Bundle>,
 }

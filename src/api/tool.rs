@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
+use super::json::RawJson;
+
 /// Something that cells can call. [`ToolSpec::handler`] makes one of a closure.
 #[async_trait]
 pub trait Tool: Send + Sync + 'static {
@@ -29,6 +31,13 @@ pub trait Tool: Send + Sync + 'static {
     fn diagnostics(&self) -> Option<String> {
         None
     }
+
+    /// Whether it reads only [`ToolCall::raw_args`], as one that passes them on does.
+    ///
+    /// `args` is then left null, for the approver too, which saves parsing them.
+    fn takes_raw_args(&self) -> bool {
+        false
+    }
 }
 
 #[async_trait]
@@ -43,6 +52,10 @@ impl<T: Tool + ?Sized> Tool for Arc<T> {
 
     fn diagnostics(&self) -> Option<String> {
         T::diagnostics(self)
+    }
+
+    fn takes_raw_args(&self) -> bool {
+        T::takes_raw_args(self)
     }
 }
 
@@ -164,10 +177,17 @@ pub struct ToolCall {
     /// Plain data: `{}` if the cell gave none.
     pub args: Value,
     #[serde(skip)]
+    pub(crate) raw_args: RawJson,
+    #[serde(skip)]
     pub(crate) cancel: CancellationToken,
 }
 
 impl ToolCall {
+    /// The arguments as the cell sent them.
+    pub fn raw_args(&self) -> &RawJson {
+        &self.raw_args
+    }
+
     /// Waits until the host no longer waits for this call. It can be moved to another task.
     pub fn cancelled(&self) -> impl Future<Output = ()> + Send + use<> {
         self.cancel.clone().cancelled_owned()
@@ -187,11 +207,19 @@ pub struct ToolOutput {
     pub value: Value,
     /// MIME bundles that go to the outcome, and never through the cell.
     pub displays: Vec<Map<String, Value>>,
+    pub(crate) raw: Option<RawJson>,
+}
+
+impl ToolOutput {
+    /// A result that is JSON text. The cell gets it in place of `value`, which is null.
+    pub fn raw(json: RawJson) -> Self {
+        Self { raw: Some(json), ..Value::Null.into() }
+    }
 }
 
 impl From<Value> for ToolOutput {
     fn from(value: Value) -> Self {
-        Self { value, displays: Vec::new() }
+        Self { value, displays: Vec::new(), raw: None }
     }
 }
 
@@ -297,9 +325,3 @@ pub enum Approval {
 pub(crate) struct Approver(
     pub(crate) Arc<dyn Fn(ToolCall) -> futures_util::future::BoxFuture<'static, Approval> + Send + Sync>,
 );
-
-impl fmt::Debug for Approver {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Approver")
-    }
-}

@@ -3,46 +3,48 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::Reservation;
 use super::gate::{EFFECTS_STAND, Gate};
 use super::ledger::{Halt, Ledger};
 use super::toolbox::Entry;
+use crate::api::json::RawJson;
 use crate::api::options::time_limit;
 use crate::api::outcome::{CallRecord, CallStatus, word};
 use crate::api::tool::{Approval, ToolCall, ToolError, ToolErrorKind, ToolOutput};
 use crate::kernel::calls::Deliver;
-use crate::output::{json_bytes, save, shorten};
+use crate::output::{Display, json_bytes, shorten};
+use crate::runtime::{LARGE_BYTES, offload, unblock};
 
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
 /// How long to wait for a cancelled tool's last poll, in case it blocks its thread.
 const LAST_POLL_LIMIT: Duration = Duration::from_millis(50);
 
 /// While it lives, a call is in flight: the cell's clock is stopped, and its outcome waits.
-pub(super) struct Flight(Arc<Gate>);
+pub(super) struct InFlight(Arc<Gate>);
 
 impl Gate {
-    pub(super) fn take_off(self: &Arc<Self>, ledger: &mut Ledger) -> Flight {
+    pub(super) fn begin_call(self: &Arc<Self>, ledger: &mut Ledger) -> InFlight {
         ledger.in_flight.enter();
-        Flight(self.clone())
+        InFlight(self.clone())
     }
 }
 
-impl Flight {
-    pub(super) async fn log(&self, call: &ToolCall, record: &CallRecord, result: Option<&Value>) {
-        if let Some(log) = &self.0.desk.log
-            && let Err(cause) = log.append(call, record, result, &self.0.desk.options.redactor).await
+impl InFlight {
+    pub(super) async fn log(&self, call: &ToolCall, record: CallRecord, result: Option<RawJson>) {
+        if let Some(log) = &self.0.dispatcher.log
+            && let Err(cause) = log.append(call, record, result, self.0.dispatcher.config.redactor.clone()).await
         {
             self.0.ledger.lock().log_fault = Some(cause.to_string());
         }
     }
 }
 
-impl Drop for Flight {
+impl Drop for InFlight {
     fn drop(&mut self) {
         self.0.ledger.lock().in_flight.leave();
         self.0.changed.notify_waiters();
@@ -50,12 +52,13 @@ impl Drop for Flight {
 }
 
 pub(super) struct Admitted {
-    pub(super) flight: Flight,
+    pub(super) flight: InFlight,
     pub(super) entry: Arc<Entry>,
     pub(super) call: ToolCall,
     /// Closes when the call before this one has its lane.
     pub(super) after: Option<oneshot::Receiver<()>>,
     pub(super) turn: Option<oneshot::Sender<()>>,
+    pub(super) _reservation: Reservation,
 }
 
 type Failure = (CallStatus, ToolError);
@@ -65,17 +68,15 @@ impl Admitted {
         let (gate, started) = (self.flight.0.clone(), Instant::now());
         let (status, value, mut error) = match self.perform(&gate).await {
             Ok(output) => {
-                let error = self.accept(&gate, &output.value).await.err();
-                if let Some(cell) = &gate.caller.output {
-                    output.displays.into_iter().for_each(|bundle| cell.push_display(Some(bundle)));
-                }
-                (CallStatus::Ok, Some(output.value), error)
+                let value = take_output(&gate, output).await;
+                let error = self.accept(&gate, &value).await.err();
+                (CallStatus::Ok, Some(value), error)
             }
             Err((status, error)) => (status, None, Some(error)),
         };
         self.turn = None;
         if let Some(error) = &mut error {
-            gate.desk.options.redactor.text(&mut error.message);
+            gate.dispatcher.config.redactor.text(&mut error.message);
             shorten(&mut error.message, MAX_MESSAGE_BYTES);
             error.code.take_if(|code| json_bytes(code, MAX_MESSAGE_BYTES as u64).is_none());
         }
@@ -84,28 +85,32 @@ impl Admitted {
             let mut ledger = gate.ledger.lock();
             if status == CallStatus::Refused {
                 ledger.calls_used -= 1;
-                *gate.desk.calls_used.lock() -= 1;
+                *gate.dispatcher.calls_used.lock() -= 1;
             }
             ledger.write(self.call.call_id, &self.call.name, status, error.as_ref(), started.elapsed())
         };
         if let Some(record) = record {
-            self.flight.log(&self.call, &record, value.as_ref()).await;
+            self.flight.log(&self.call, record, value.clone()).await;
         }
         match error {
             _ if gate.closed.is_cancelled() => {}
             // The cell must not get to catch it.
             Some(error) if error.fatal && gate.caller.cell.is_some() => {}
             Some(error) => deliver(Err(error)),
-            None => deliver(Ok(value.unwrap_or_default())),
+            None => {
+                let value = value.unwrap_or_default();
+                offload(value.len(), move || deliver(Ok(value))).await;
+            }
         }
     }
 
     async fn perform(&mut self, gate: &Gate) -> Result<ToolOutput, Failure> {
         let unrun = |kind, message: String| (CallStatus::Refused, ToolError::of(kind, message));
-        let lanes = async {
+        let ready = async {
             if let Some(after) = self.after.take() {
                 let _ = after.await;
             }
+            self.check_large_args(gate).await?;
             if self.entry.spec.approval {
                 // Others may pass a parallel call while it waits for a person.
                 self.turn.take_if(|_| self.entry.spec.parallel);
@@ -114,24 +119,25 @@ impl Admitted {
                 })?;
             }
             let slot = gate.slots.acquire().await;
-            let lanes = &gate.desk.lanes;
-            Ok(if self.entry.spec.parallel {
-                (slot, Some(lanes.read().await), None)
+            let lock = &gate.dispatcher.serial_lock;
+            let guards = if self.entry.spec.parallel {
+                (slot, Some(lock.read().await), None)
             } else {
-                (slot, None, Some(lanes.write().await))
-            })
+                (slot, None, Some(lock.write().await))
+            };
+            // Only now, so that no more calls are trees at once than can run.
+            Ok((self.parsed_call().await, guards))
         };
-        let lanes = gate
+        let ready = gate
             .closed
-            .run_until_cancelled(lanes)
+            .run_until_cancelled(ready)
             .await
             .filter(|_| !gate.closed.is_cancelled() && !matches!(gate.halt(), Some(Halt::Fatal(_))));
-        let _lanes = lanes
+        let (call, _guards) = ready
             .ok_or_else(|| unrun(ToolErrorKind::Denied, "the cell ended before the call was dispatched".into()))??;
 
-        let args = if gate.desk.log.is_some() { self.call.args.clone() } else { self.call.args.take() };
-        let call = ToolCall { args, ..self.call.clone() };
-        let (tool, turn, timeout_ms) = (self.entry.tool.clone(), self.turn.take(), gate.desk.options.call_timeout_ms);
+        let (tool, turn, timeout_ms) =
+            (self.entry.tool.clone(), self.turn.take(), gate.dispatcher.config.options.call_timeout_ms);
         let running = apart(&self.call.cancel, time_limit(timeout_ms), async move {
             let mut running = tool.call(call);
             // The next call starts once this one has.
@@ -166,6 +172,27 @@ impl Admitted {
         }
     }
 
+    async fn check_large_args(&self, gate: &Gate) -> Result<(), Failure> {
+        if self.call.raw_args.len() < LARGE_BYTES {
+            return Ok(());
+        }
+        let entry = self.entry.clone();
+        let args = self.call.raw_args.clone();
+        match unblock(move || entry.faults(&args)).await {
+            Some(faults) => Err((CallStatus::Refused, gate.bad_args(&self.entry, &faults))),
+            None => Ok(()),
+        }
+    }
+
+    /// The call as its tool and its approver take it.
+    async fn parsed_call(&self) -> ToolCall {
+        let call = self.call.clone();
+        if self.entry.tool.takes_raw_args() {
+            return call;
+        }
+        offload(call.raw_args.len(), move || ToolCall { args: call.raw_args.to_value(), ..call }).await
+    }
+
     async fn approve(&self, gate: &Gate) -> Result<(), String> {
         struct Waiting<'a>(&'a Gate);
         impl Drop for Waiting<'_> {
@@ -173,10 +200,16 @@ impl Admitted {
                 self.0.ledger.lock().approving.leave();
             }
         }
-        let approver =
-            gate.desk.options.approver.clone().ok_or("it needs approval, and this session has no approver")?;
+        let approver = gate
+            .dispatcher
+            .config
+            .options
+            .approver
+            .clone()
+            .ok_or("it needs approval, and this session has no approver")?;
         gate.ledger.lock().approving.enter();
-        let (_waiting, call) = (Waiting(gate), self.call.clone());
+        let _waiting = Waiting(gate);
+        let call = self.parsed_call().await;
         match apart(&self.call.cancel, None, async move { approver.0(call).await }).await {
             Some(Ok(Approval::Approved)) => Ok(()),
             Some(Ok(Approval::Denied(reason))) => Err(reason),
@@ -186,8 +219,10 @@ impl Admitted {
     }
 
     /// Counts a result against the limits. One that does not fit is never cut: it is spilled, if it can be.
-    async fn accept(&self, gate: &Gate, value: &Value) -> Result<(), ToolError> {
-        let (options, bytes) = (&gate.desk.options, json_bytes(value, u64::MAX).unwrap_or(u64::MAX));
+    async fn accept(&self, gate: &Gate, value: &RawJson) -> Result<(), ToolError> {
+        let config = &gate.dispatcher.config;
+        let options = &config.options;
+        let bytes = value.len() as u64;
         let (kind, limit) = {
             let mut ledger = gate.ledger.lock();
             if bytes > options.max_result_bytes {
@@ -203,15 +238,15 @@ impl Admitted {
                 return Ok(());
             }
         };
-        let cure = match options.spill_dir.as_ref().filter(|_| bytes <= options.max_spill_bytes) {
+        let cure = match config.spill_folder().filter(|folder| bytes <= folder.max_bytes) {
             Some(folder) => {
-                let value = options.redactor.of_json(value);
-                save(folder, options.cage.clone(), &format!("call-{}", self.call.call_id), value.to_string())
-                    .await
-                    .map_or_else(
-                        |cause| format!("It could not be saved in spill_dir ({cause})."),
-                        |path| format!("It is saved whole in {}", path.display()),
-                    )
+                let redactor = config.redactor.clone();
+                let value = value.clone();
+                let redacted = unblock(move || redactor.json(&value)).await;
+                match folder.save(self.call.call_id, redacted.as_str()).await {
+                    Ok(path) => format!("It is saved whole in {}", path.display()),
+                    Err(cause) => format!("It could not be saved in spill_dir ({cause})."),
+                }
             }
             None => "Ask for less at once.".into(),
         };
@@ -220,6 +255,19 @@ impl Admitted {
             format!("`{}` ran, but its result has {bytes} bytes, and {limit}. {EFFECTS_STAND} {cure}", self.call.name),
         ))
     }
+}
+
+/// Gives the result as text, and sends the displays to the cell's outcome.
+async fn take_output(gate: &Gate, output: ToolOutput) -> RawJson {
+    let bytes = json_bytes(&(&output.value, &output.displays), LARGE_BYTES as u64);
+    let cell = gate.caller.output.clone();
+    let take = move || {
+        if let Some(cell) = cell {
+            output.displays.iter().for_each(|bundle| cell.push_display(Display::new(RawJson::of(bundle))));
+        }
+        output.raw.unwrap_or_else(|| RawJson::from(&output.value))
+    };
+    if bytes.is_some() { take() } else { unblock(take).await }
 }
 
 /// Runs a host's own code as a task apart, so that its panic is caught and it can't hold the gate.
@@ -243,7 +291,7 @@ async fn apart<T: Send + 'static>(
         biased;
         done = &mut task => return done.transpose(),
         () = cancel.cancelled() => {}
-        () = crate::after(limit) => cancel.cancel(),
+        () = crate::runtime::after(limit) => cancel.cancel(),
     }
     tokio::time::timeout(LAST_POLL_LIMIT, task).await.ok()?.transpose()
 }

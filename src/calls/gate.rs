@@ -13,14 +13,18 @@ use tracing::Span;
 
 use super::dispatch::Admitted;
 use super::ledger::{Halt, Ledger};
-use super::signature::signature;
 use super::toolbox::{Entry, Toolbox};
-use super::{Desk, helpers};
-use crate::api::outcome::{CallStatus, Finish, Outcome};
+use super::{Dispatcher, Reservation, helpers};
+use crate::api::json::RawJson;
+use crate::api::language::Language;
+use crate::api::outcome::CallStatus;
+use crate::api::raw_outcome::RawOutcome;
 use crate::api::tool::{ToolCall, ToolError, ToolErrorKind};
 use crate::kernel::MemoryGauge;
 use crate::kernel::calls::{Call, CallResult, Deliver, Host, Via, no_cell};
-use crate::output::{Output, json_bytes};
+use crate::lang::Download;
+use crate::output::Output;
+use crate::runtime::LARGE_BYTES;
 
 static CALL_IDS: AtomicU64 = AtomicU64::new(1);
 
@@ -28,20 +32,26 @@ static CALL_IDS: AtomicU64 = AtomicU64::new(1);
 pub(super) const EFFECTS_STAND: &str = "The effects of completed calls stand.";
 
 /// Who makes the calls. The default is the host itself.
-#[derive(Default)]
 pub(crate) struct Caller {
     pub(crate) kernel: Option<String>,
     pub(crate) cell: Option<u64>,
-    pub(crate) language: String,
-    /// The kernel's interpreter, for which packages are downloaded.
-    pub(crate) interpreter: Option<PathBuf>,
+    pub(crate) language: Language,
+    /// How to download packages, and for which interpreter, if the sandbox allows that.
+    pub(crate) installer: Option<(Download, PathBuf)>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) memory: Option<MemoryGauge>,
     pub(crate) output: Option<Output>,
 }
 
+impl Default for Caller {
+    fn default() -> Self {
+        let language = crate::lang::find("typescript").clone();
+        Self { kernel: None, cell: None, language, installer: None, timeout: None, memory: None, output: None }
+    }
+}
+
 pub(crate) struct Gate {
-    pub(super) desk: Arc<Desk>,
+    pub(super) dispatcher: Arc<Dispatcher>,
     pub(super) toolbox: Arc<Toolbox>,
     pub(super) caller: Caller,
     pub(super) ledger: Mutex<Ledger>,
@@ -65,20 +75,20 @@ impl fmt::Debug for Gate {
 }
 
 impl Gate {
-    pub(crate) fn new(desk: Arc<Desk>, toolbox: Arc<Toolbox>, caller: Caller) -> Arc<Self> {
-        let slots =
-            Semaphore::new(crate::api::options::size(desk.options.max_concurrent_calls).min(Semaphore::MAX_PERMITS));
-        let (ledger, closed, changed, memory, turn) = Default::default();
+    pub(crate) fn new(dispatcher: Arc<Dispatcher>, toolbox: Arc<Toolbox>, caller: Caller) -> Arc<Self> {
+        let slots = Semaphore::new(
+            crate::api::options::size(dispatcher.config.options.max_concurrent_calls).min(Semaphore::MAX_PERMITS),
+        );
         Arc::new(Self {
-            desk,
+            dispatcher,
             toolbox,
             caller,
-            ledger,
+            ledger: Mutex::default(),
             slots,
-            closed,
-            changed,
-            memory,
-            turn,
+            closed: CancellationToken::new(),
+            changed: Notify::new(),
+            memory: Mutex::new(None),
+            turn: Mutex::new(None),
             started: Instant::now(),
             span: Span::current(),
         })
@@ -127,7 +137,7 @@ impl Gate {
     }
 
     /// Closes the gate, and gives `outcome` the ledger, in which each call has then settled.
-    pub(crate) async fn report(&self, outcome: &mut Outcome) {
+    pub(crate) async fn report(&self, outcome: &mut RawOutcome) {
         self.close();
         self.idle().await;
         self.ledger.lock().report(outcome);
@@ -139,35 +149,32 @@ impl Gate {
         self.changed.notify_waiters();
     }
 
-    pub(super) fn signature(&self, entry: &Entry) -> String {
-        signature(entry, self.caller.language == "python")
-    }
-
     pub(super) fn bad_args(&self, entry: &Entry, faults: &str) -> ToolError {
         let message = format!(
             "bad arguments for `{}`: {faults}. Its signature is {:.4000}",
             entry.spec.name,
-            self.signature(entry)
+            entry.signature(&self.caller.language)
         );
         ToolError::of(ToolErrorKind::InvalidArgs, message)
     }
 
-    /// The checks that cost nothing.
+    /// The checks that cost nothing. Large arguments meet their schema later, on another thread.
     fn check(&self, entry: &Entry, call: &Call) -> Result<(), ToolError> {
-        let limit = self.desk.options.max_result_bytes;
-        if call.fault == Some(ToolErrorKind::TooLarge) || json_bytes(&call.args, limit).is_none() {
+        let limit = self.dispatcher.config.options.max_result_bytes;
+        if call.fault == Some(ToolErrorKind::TooLarge) || call.args.len() as u64 > limit {
             let message = format!(
                 "the arguments have more than max_result_bytes, which is {limit}, so the call did not run. Send less at once. {EFFECTS_STAND}"
             );
             return Err(ToolError::of(ToolErrorKind::TooLarge, message));
         }
         let not_plain = call.fault.map(|_| "a call takes one argument of plain data: null, booleans, finite numbers, strings, and lists and objects of those".into());
-        not_plain.or_else(|| entry.faults(&call.args)).map_or(Ok(()), |faults| Err(self.bad_args(entry, &faults)))
+        let faults = not_plain.or_else(|| (call.args.len() < LARGE_BYTES).then(|| entry.faults(&call.args))?);
+        faults.map_or(Ok(()), |faults| Err(self.bad_args(entry, &faults)))
     }
 
     /// Takes one call from the budgets.
-    fn charge(&self, ledger: &mut Ledger) -> Result<(), ToolError> {
-        let (options, mut in_session) = (&self.desk.options, self.desk.calls_used.lock());
+    fn charge(&self, ledger: &mut Ledger, bytes: usize) -> Result<Reservation, ToolError> {
+        let (options, mut in_session) = (&self.dispatcher.config.options, self.dispatcher.calls_used.lock());
         let budgets = [
             (
                 *in_session,
@@ -202,25 +209,31 @@ impl Gate {
             );
             return Err(ToolError::of(ToolErrorKind::OverBudget, message));
         }
+        let reservation = self.dispatcher.pending.reserve_for_call(bytes).ok_or_else(|| {
+            let limit = options.max_pending_bytes;
+            let message = format!(
+                "the calls in flight hold max_pending_bytes, which is {limit}, so this call did not run. Make fewer at once. {EFFECTS_STAND}"
+            );
+            ToolError::of(ToolErrorKind::OverBudget, message)
+        })?;
         *in_session += 1;
         ledger.calls_used += 1;
-        Ok(())
+        Ok(reservation)
     }
 
     fn finish(&self, call: Call) -> CallResult {
-        if let Some(kind) = call.fault {
-            let limit = self.desk.options.max_result_bytes;
+        let limit = self.dispatcher.config.options.max_result_bytes;
+        if let Some(kind) = call.fault.or((call.args.len() as u64 > limit).then_some(ToolErrorKind::TooLarge)) {
             return Err(ToolError::of(
                 kind,
                 format!("the arguments of a finisher are plain data, of at most max_result_bytes, which is {limit}"),
             ));
         }
-        let (true, serde_json::Value::Array(args)) = (self.toolbox.roster.finishers.contains(&call.name), call.args)
-        else {
+        if !self.toolbox.tool_names.finishers.contains(&call.name) || !call.args.as_str().starts_with('[') {
             return Err(self.toolbox.unknown(&call.name));
-        };
-        self.set_halt(Halt::Finished(Finish { name: call.name, args }));
-        Ok(serde_json::Value::Null)
+        }
+        self.set_halt(Halt::Finished(call.name, call.args));
+        Ok(RawJson::default())
     }
 }
 
@@ -233,7 +246,7 @@ impl Host for Gate {
         } else if call.via == Via::Finisher {
             return Some(self.finish(call));
         } else if call.via == Via::Download {
-            return self.download(call.args, deliver).err().map(Err);
+            return self.download(&call.args, deliver).err().map(Err);
         } else if entry.is_none()
             && call.via != Via::Name
             && let Some(result) = helpers::answer(&self, &call)
@@ -252,42 +265,43 @@ impl Host for Gate {
         let admitted = if ledger.halt.is_some() {
             Err(no_cell())
         } else {
-            checked.and_then(|entry| self.charge(&mut ledger).map(|()| entry))
+            checked.and_then(|entry| Ok((entry, self.charge(&mut ledger, call.args.len())?)))
         };
         let (kernel, call_id) = (self.caller.kernel.clone(), CALL_IDS.fetch_add(1, Relaxed));
         let call = ToolCall {
-            session: self.desk.options.name.clone(),
+            session: self.dispatcher.config.options.name.clone(),
             kernel,
             cell: self.caller.cell,
             call_id,
             name,
-            args: call.args,
+            args: serde_json::Value::Null,
+            raw_args: call.args,
             cancel: self.closed.child_token(),
         };
         let span =
             tracing::info_span!(parent: &self.span, "call", name = call.name, call_id, status = tracing::field::Empty);
         match admitted {
-            Ok(entry) => {
+            Ok((entry, reservation)) => {
                 let (turn, next) = oneshot::channel();
                 let after = self.turn.lock().replace(next);
-                let flight = self.take_off(&mut ledger);
+                let flight = self.begin_call(&mut ledger);
                 drop(ledger);
-                self.desk.runtime.spawn(tracing::Instrument::instrument(
-                    Admitted { flight, entry, call, after, turn: Some(turn) }.run(deliver),
+                self.dispatcher.runtime.spawn(tracing::Instrument::instrument(
+                    Admitted { flight, entry, call, after, turn: Some(turn), _reservation: reservation }.run(deliver),
                     span,
                 ));
                 None
             }
             Err(mut error) => {
                 span.record("status", "refused");
-                let redactor = &self.desk.options.redactor;
+                let redactor = &self.dispatcher.config.redactor;
                 redactor.text(&mut error.message);
                 let name = redactor.of(call.name.clone());
                 let record = ledger.write(call_id, &name, CallStatus::Refused, Some(&error), Duration::ZERO);
-                if let Some(record) = record.filter(|_| self.desk.log.is_some()) {
-                    let flight = self.take_off(&mut ledger);
+                if let Some(record) = record.filter(|_| self.dispatcher.log.is_some()) {
+                    let flight = self.begin_call(&mut ledger);
                     drop(ledger);
-                    self.desk.runtime.spawn(async move { flight.log(&call, &record, None).await });
+                    self.dispatcher.runtime.spawn(async move { flight.log(&call, record, None).await });
                 }
                 Some(Err(error))
             }

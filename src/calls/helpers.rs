@@ -6,14 +6,17 @@ use serde_json::{Value, json};
 
 use super::gate::Gate;
 use super::toolbox::Entry;
+use crate::api::json::RawJson;
 use crate::api::tool::{ToolError, ToolErrorKind};
 use crate::kernel::calls::{Call, CallResult};
+use crate::runtime::LARGE_BYTES;
 
 /// A reading of memory takes a pass over the system's processes, so a loop of calls shares one.
 const READING_LIFE: Duration = Duration::from_millis(10);
 
 /// `None` if the call is not to a helper.
 pub(super) fn answer(gate: &Gate, call: &Call) -> Option<CallResult> {
+    let args = if call.args.len() < LARGE_BYTES { call.args.to_value() } else { Value::Null };
     let text = |parameter| {
         let wrong = || {
             ToolError::of(
@@ -21,21 +24,22 @@ pub(super) fn answer(gate: &Gate, call: &Call) -> Option<CallResult> {
                 format!("the signature is tools.{}({parameter}), with a string", call.name),
             )
         };
-        call.args.as_str().or(call.args[parameter].as_str()).ok_or_else(wrong)
+        args.as_str().or(args[parameter].as_str()).ok_or_else(wrong)
     };
     let entries = gate.toolbox.entries.iter().map(|entry| &**entry);
-    Some(match &*call.name {
+    let result = match &*call.name {
         "list" => Ok(entries.map(summary).collect()),
         "search" => text("text").map(|text| search(entries, text)),
         "describe" => text("name").and_then(|name| {
             let entry = gate.toolbox.find(name, false).ok_or_else(|| gate.toolbox.unknown(name))?;
             let mut whole = json!(entry.spec);
-            whole["signature"] = gate.signature(entry).into();
+            whole["signature"] = entry.signature(&gate.caller.language).into();
             Ok(whole)
         }),
         "budget" => Ok(budget(gate, call.memory)),
         _ => return None,
-    })
+    };
+    Some(result.map(|value| RawJson::from(&value)))
 }
 
 fn summary(entry: &Entry) -> Value {
@@ -58,7 +62,7 @@ fn search<'a>(entries: impl Iterator<Item = &'a Entry>, text: &str) -> Value {
 }
 
 fn budget(gate: &Gate, own_memory: Option<(u64, Option<u64>)>) -> Value {
-    let options = &gate.desk.options;
+    let options = &gate.dispatcher.config.options;
     let (memory, memory_limit) = own_memory.unwrap_or_else(|| {
         let mut reading = gate.memory.lock();
         reading.take_if(|(at, _)| at.elapsed() > READING_LIFE);
@@ -69,7 +73,7 @@ fn budget(gate: &Gate, own_memory: Option<(u64, Option<u64>)>) -> Value {
     let time = gate.own_time().0;
     let ledger = gate.ledger.lock();
     let left_in_session =
-        options.max_session_calls.map_or(u64::MAX, |limit| limit.saturating_sub(*gate.desk.calls_used.lock()));
+        options.max_session_calls.map_or(u64::MAX, |limit| limit.saturating_sub(*gate.dispatcher.calls_used.lock()));
     json!({
         "calls": {"used": ledger.calls_used, "limit": options.max_calls.min(ledger.calls_used.saturating_add(left_in_session))},
         "result_bytes": {"used": ledger.result_bytes, "limit": options.max_total_result_bytes},

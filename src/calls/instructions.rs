@@ -1,56 +1,128 @@
 //! Text for a model's prompt: how to use one kernel, its limits, and the session's tools.
 
-use super::names::identifier;
-use super::signature::{parameter_notes, signature};
 use super::toolbox::{Entry, Toolbox};
-use crate::api::options::Options;
-use crate::kernel::Kernel;
+use crate::api::language::{Language, identifier};
+use crate::config::Config;
+use crate::lang::parameter_notes;
 
-/// The fullest text that has at most `max_chars` characters. What gives way first is detail on tools.
-pub(crate) fn instructions(
-    name: &str,
-    kernel: &dyn Kernel,
-    toolbox: &Toolbox,
-    options: &Options,
-    max_chars: Option<usize>,
-) -> String {
-    let (language, count) = (kernel.language(), toolbox.entries.len());
-    let python = language == "python";
-    let intro = format!(
-        "Cells are {language}, run by the `{name}` kernel. Variables last from cell to cell, and the last expression is the value."
-    );
-    let usage = [intro.clone(), kernel.instructions(), limits(options), finishers(toolbox)].join(" ");
-    let usage = usage.split_whitespace().collect::<Vec<_>>().join(" ");
-    let brief = format!("{intro} {}", finishers(toolbox)).trim_end().to_owned();
-    let fits = |text: &String| max_chars.is_none_or(|most| text.chars().count() <= most);
-    let cut = |text: String| text.chars().take(max_chars.unwrap_or(usize::MAX)).collect();
-    if count == 0 {
-        return Some(usage).filter(fits).unwrap_or_else(|| cut(brief));
-    }
-
-    let wait = if python { "" } else { "await " };
-    let finding = format!(
-        "Find tools with `{wait}tools.search(text)`, and see how to call one with `{wait}tools.describe(name)`."
-    );
-    let guide = format!("{usage}\n\n{}", calling(python, options));
-    let listing = |line: &dyn Fn(&Entry) -> String, gap| {
-        toolbox.entries.iter().map(|entry| line(entry)).collect::<Vec<_>>().join(gap)
-    };
-    let names = listing(&|entry| entry.spec.name.clone(), ", ");
-    let last_resort = format!("There are {count} tools, each called as `{wait}tools.call(name, args)`. {finding}");
-    let texts = [
-        format!("{guide}\n\n{}", listing(&|entry| in_full(entry, python), "\n")),
-        format!("{guide} {finding}\n\n{}", listing(&|entry| signature(entry, python), "\n")),
-        format!("{guide} {finding}\n\nTools: {names}"),
-        format!("{brief}\n{last_resort}\nTools: {names}"),
-        format!("{guide}\n{last_resort}"),
-        format!("{brief}\n{last_resort}"),
-        last_resort,
-    ];
-    texts.into_iter().find(fits).unwrap_or_else(|| cut(format!("Find the {count} tools with tools.search(text).")))
+/// The parts of [`Session::instructions`](crate::Session::instructions), for a prompt that covers several kernels.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Instructions {
+    /// What this kernel's cells can and can't do.
+    pub kernel: String,
+    /// The limits and the finishers, which are the same for each kernel of the session.
+    pub session: String,
+    /// How to call the tools, and their signatures. It is empty if there are none.
+    pub tools: String,
 }
 
-fn limits(options: &Options) -> String {
+/// What the text is made from.
+pub(crate) struct Prompt<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) kernel: &'a dyn crate::Kernel,
+    pub(crate) language: &'a Language,
+    pub(crate) toolbox: &'a Toolbox,
+    pub(crate) config: &'a Config,
+}
+
+impl Prompt<'_> {
+    /// The fullest text that has at most `max_chars` characters. What gives way first is detail on tools.
+    pub(crate) fn text(&self, max_chars: Option<usize>) -> String {
+        let intro = format!(
+            "Cells are {}, run by the `{}` kernel. Variables last from cell to cell, and the last expression is the value.",
+            self.kernel.language(),
+            self.name
+        );
+        let usage = one_line(&format!("{intro} {} {}", self.kernel.instructions(), self.session()));
+        let brief = one_line(&format!("{intro} {}", finishers(self.toolbox)));
+        let count = self.toolbox.entries.len();
+        if count == 0 {
+            return first_fitting([usage, brief], max_chars);
+        }
+        let [in_full, signatures, names, searching] = self.tools();
+        let last_resort = self.last_resort();
+        let texts = [
+            format!("{usage}\n\n{in_full}"),
+            format!("{usage}\n\n{signatures}"),
+            format!("{usage}\n\n{names}"),
+            format!("{brief}\n{last_resort}\nTools: {}", self.names()),
+            format!("{usage}\n\n{searching}"),
+            format!("{brief}\n{last_resort}"),
+            last_resort,
+            if self.language.helper_prefix.is_some() {
+                format!("Find the {count} tools with tools.search(text).")
+            } else {
+                brief
+            },
+        ];
+        first_fitting(texts, max_chars)
+    }
+
+    pub(crate) fn parts(&self, max_tool_chars: Option<usize>) -> Instructions {
+        let has_tools = !self.toolbox.entries.is_empty();
+        Instructions {
+            kernel: one_line(&self.kernel.instructions()),
+            session: self.session(),
+            tools: if has_tools { first_fitting(self.tools(), max_tool_chars) } else { String::new() },
+        }
+    }
+
+    fn session(&self) -> String {
+        one_line(&format!("{} {}", limits(self.config), finishers(self.toolbox)))
+    }
+
+    /// The text on tools, from the fullest to the shortest.
+    fn tools(&self) -> [String; 4] {
+        let guide = format!(
+            "{} Loop and filter inside the cell, and return only the answer. Arguments and results are plain data. A failed call raises \
+             `ToolError`, with a `kind`. A cell may make {} calls, whose time does not count against it.",
+            self.language.tool_usage, self.config.options.max_calls
+        );
+        let finding = self.finding();
+        [
+            format!("{guide}\n\n{}", self.listing(|entry| in_full(entry, self.language), "\n")),
+            format!("{guide}{finding}\n\n{}", self.listing(|entry| entry.signature(self.language), "\n")),
+            format!("{guide}{finding}\n\nTools: {}", self.names()),
+            format!("{guide}\n{}", self.last_resort()),
+        ]
+    }
+
+    fn listing(&self, line: impl Fn(&Entry) -> String, gap: &str) -> String {
+        self.toolbox.entries.iter().map(|entry| line(entry)).collect::<Vec<_>>().join(gap)
+    }
+
+    fn names(&self) -> String {
+        self.listing(|entry| entry.spec.name.clone(), ", ")
+    }
+
+    fn finding(&self) -> String {
+        let Some(wait) = self.language.helper_prefix else { return String::new() };
+        format!(
+            " Find tools with `{wait}tools.search(text)`, and see how to call one with `{wait}tools.describe(name)`."
+        )
+    }
+
+    fn last_resort(&self) -> String {
+        let count = self.toolbox.entries.len();
+        let how = self.language.helper_prefix.map(|wait| format!(", each called as `{wait}tools.call(name, args)`"));
+        format!("There are {count} tools{}.{}", how.unwrap_or_default(), self.finding())
+    }
+}
+
+fn one_line(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// If none fits, the last is cut.
+fn first_fitting<const N: usize>(texts: [String; N], max_chars: Option<usize>) -> String {
+    let most = max_chars.unwrap_or(usize::MAX);
+    let text = texts.iter().find(|text| text.chars().count() <= most).unwrap_or(&texts[N - 1]);
+    text.chars().take(most).collect()
+}
+
+fn limits(config: &Config) -> String {
+    let options = &config.options;
     let time = if options.timeout_ms == 0 {
         String::new()
     } else {
@@ -61,7 +133,7 @@ fn limits(options: &Options) -> String {
         .filter(|&bytes| bytes > 0)
         .map(|bytes| format!("It may use {bytes} bytes of memory."))
         .unwrap_or_default();
-    let sandbox = options.cage.as_ref().map_or("", |cage| cage.summary());
+    let sandbox = config.sandbox.as_ref().map_or("", |sandbox| sandbox.summary());
     format!(
         "{time} {memory} {sandbox} Output past {} bytes and values past {} are cut, so print only what you need.",
         options.max_stdout_bytes, options.max_value_bytes
@@ -69,7 +141,7 @@ fn limits(options: &Options) -> String {
 }
 
 fn finishers(toolbox: &Toolbox) -> String {
-    let calls: Vec<_> = toolbox.roster.finishers.iter().map(|name| format!("`{name}(...)`")).collect();
+    let calls: Vec<_> = toolbox.tool_names.finishers.iter().map(|name| format!("`{name}(...)`")).collect();
     if calls.is_empty() {
         String::new()
     } else {
@@ -77,26 +149,13 @@ fn finishers(toolbox: &Toolbox) -> String {
     }
 }
 
-fn calling(python: bool, options: &Options) -> String {
-    let how = if python {
-        "Call a tool as `tools.name(arg=value)`, or several at once with `await asyncio.gather(tools.aio.name(...), ...)`."
-    } else {
-        "Call a tool as `await tools.name({arg: value})`, or several at once with `Promise.all`."
-    };
-    format!(
-        "{how} Loop and filter inside the cell, and return only the answer. Arguments and results are plain data. A failed call raises \
-         `ToolError`, with a `kind`. A cell may make {} calls, whose time does not count against it.",
-        options.max_calls
-    )
-}
-
-fn in_full(entry: &Entry, python: bool) -> String {
+fn in_full(entry: &Entry, language: &Language) -> String {
     let spec = &entry.spec;
     let mut notes: Vec<_> =
         spec.description.iter().flat_map(|text| text.lines()).map(|line| line.trim().to_owned()).collect();
-    notes.extend(parameter_notes(entry).map(|(name, note)| format!("{name}: {}", note.replace('\n', " "))));
+    notes.extend(parameter_notes(spec).map(|(name, note)| format!("{name}: {}", note.replace('\n', " "))));
     notes.extend(spec.global.then(|| format!("Also plain `{}(...)`.", identifier(&spec.name))));
     notes.extend(spec.approval.then(|| "Each call needs approval.".into()));
     notes.retain(|note| !note.is_empty());
-    notes.iter().fold(signature(entry, python), |text, note| text + "\n    " + note)
+    notes.iter().fold(entry.signature(language), |text, note| text + "\n    " + note)
 }

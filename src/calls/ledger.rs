@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::api::outcome::{CallRecord, CallStatus, Finish, Outcome, milliseconds};
+use crate::api::json::RawJson;
+use crate::api::outcome::{CallRecord, CallStatus, Finish, milliseconds};
+use crate::api::raw_outcome::RawOutcome;
 use crate::api::tool::ToolError;
 use crate::output::shorten;
 
@@ -14,7 +16,8 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 /// Why a call ends the whole cell.
 #[derive(Clone, Debug)]
 pub(crate) enum Halt {
-    Finished(Finish),
+    /// With the finisher's name, and its list of arguments.
+    Finished(String, RawJson),
     Fatal(String),
 }
 
@@ -88,11 +91,13 @@ impl Ledger {
         Some(record)
     }
 
-    /// Moves the record into `outcome`.
-    pub(super) fn report(&mut self, outcome: &mut Outcome) {
+    /// Moves the record into the outcome.
+    pub(super) fn report(&mut self, raw: &mut RawOutcome) {
+        let outcome = &mut raw.outcome;
         outcome.calls = std::mem::take(&mut self.records).into_values().collect();
-        if let Some(Halt::Finished(finish)) = self.halt.take() {
-            outcome.finish = Some(finish);
+        if let Some(Halt::Finished(name, args)) = self.halt.take() {
+            outcome.finish = Some(Finish { name, args: Vec::new() });
+            raw.finish_args = Some(args);
         }
         if self.refusals > MAX_REFUSALS {
             outcome.notes.push(format!(

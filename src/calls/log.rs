@@ -1,6 +1,5 @@
 //! `call_log`: a JSON Lines file with each call's arguments and result. `docs/tools.md` has its format.
 
-use std::borrow::Cow;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -9,13 +8,13 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::api::error::{Error, ErrorKind};
+use crate::api::json::RawJson;
 use crate::api::outcome::CallRecord;
 use crate::api::tool::ToolCall;
 use crate::output::Redactor;
-use crate::process::sandbox::{Cage, Pinned};
+use crate::process::sandbox::{Confinement, Pinned};
 
 const VERSION: u32 = 1;
 
@@ -23,29 +22,29 @@ const VERSION: u32 = 1;
 pub(super) struct CallLog(Arc<File>);
 
 #[derive(Serialize)]
-struct Line<'a> {
+struct Line {
     version: u32,
     time_ms: u128,
-    kernel: Option<&'a str>,
+    kernel: Option<String>,
     cell: Option<u64>,
     call_id: u64,
     #[serde(flatten)]
-    record: &'a CallRecord,
-    args: Cow<'a, Value>,
-    result: Option<Cow<'a, Value>>,
+    record: CallRecord,
+    args: RawJson,
+    result: Option<RawJson>,
 }
 
 impl CallLog {
-    pub(super) async fn open(path: PathBuf, cage: Option<Arc<Cage>>) -> Result<Self, Error> {
+    pub(super) async fn open(path: PathBuf, sandbox: Option<Arc<Confinement>>) -> Result<Self, Error> {
         let opening = move || {
             let open = |path: &Path, is_new| {
                 OpenOptions::new().append(true).create(true).create_new(is_new).mode(0o600).open(path)
             };
             // A new file is never made through a link.
-            let file = match Pinned::new(&path, cage.as_deref()) {
+            let file = match Pinned::new(&path, sandbox.as_deref()) {
                 Ok(file) => open(file.path(), false),
                 Err(_) => std::path::absolute(&path).and_then(|path| {
-                    let folder = Pinned::new(path.parent().unwrap_or(&path), cage.as_deref())?;
+                    let folder = Pinned::new(path.parent().unwrap_or(&path), sandbox.as_deref())?;
                     open(&folder.path().join(path.file_name().unwrap_or_default()), true)
                 }),
             };
@@ -56,32 +55,35 @@ impl CallLog {
                 )
             })
         };
-        Ok(Self(Arc::new(crate::unblock(opening).await?)))
+        Ok(Self(Arc::new(crate::runtime::unblock(opening).await?)))
     }
 
     pub(super) async fn append(
         &self,
         call: &ToolCall,
-        record: &CallRecord,
-        result: Option<&Value>,
-        redactor: &Redactor,
+        record: CallRecord,
+        result: Option<RawJson>,
+        redactor: Redactor,
     ) -> io::Result<()> {
-        let time_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
-        let ToolCall { kernel, cell, call_id, args, .. } = call;
-        let (args, result) = (redactor.of_json(args), result.map(|result| redactor.of_json(result)));
-        let mut line = serde_json::to_vec(&Line {
+        let mut line = Line {
             version: VERSION,
-            time_ms,
-            kernel: kernel.as_deref(),
-            cell: *cell,
-            call_id: *call_id,
+            time_ms: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis(),
+            kernel: call.kernel.clone(),
+            cell: call.cell,
+            call_id: call.call_id,
             record,
-            args,
+            args: call.raw_args.clone(),
             result,
-        })?;
-        line.push(b'\n');
+        };
         let file = self.0.clone();
-        // As one write in append mode, the line stays whole beside those of other sessions.
-        crate::unblock(move || (&*file).write_all(&line)).await
+        let write = move || {
+            line.args = redactor.json(&line.args);
+            line.result = line.result.map(|result| redactor.json(&result));
+            let mut bytes = serde_json::to_vec(&line)?;
+            bytes.push(b'\n');
+            // As one write in append mode, the line stays whole beside those of other sessions.
+            (&*file).write_all(&bytes)
+        };
+        crate::runtime::unblock(write).await
     }
 }

@@ -1,6 +1,7 @@
 //! Tools from MCP servers, which run as children and speak over their standard streams.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -21,11 +22,11 @@ use tokio_util::task::TaskTracker;
 
 use super::names::nearest;
 use super::toolbox::Offer;
+use crate::api::chunk::Stream;
 use crate::api::error::{Error, ErrorKind};
-use crate::api::options::{McpLaunch, McpServer, Options, time_limit};
-use crate::api::outcome::Stream;
+use crate::api::options::{McpServer, Options, time_limit};
 use crate::api::tool::{Tool, ToolCall, ToolError, ToolErrorKind, ToolOutput, ToolSpec};
-use crate::output::Output;
+use crate::output::{Output, Redactor};
 use crate::process::{Child, Pipes};
 
 /// Room for a result that is over `max_result_bytes`, so that it can be reported and spilled.
@@ -36,12 +37,29 @@ const EXIT_LIMIT: Duration = Duration::from_millis(500);
 /// A registry's servers. Sessions that define one alike share it, until the last of them closes.
 #[derive(Clone, Default)]
 pub(crate) struct Servers {
-    shared: Arc<Mutex<HashMap<McpLaunch, Weak<Server>>>>,
+    shared: Arc<Mutex<HashMap<McpLaunch, Weak<SharedServer>>>>,
     /// The servers that are ending.
     ending: TaskTracker,
 }
 
-struct Server {
+/// What makes two definitions one server.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct McpLaunch {
+    command: String,
+    args: Vec<String>,
+    env: BTreeMap<String, String>,
+    cwd: Option<PathBuf>,
+}
+
+impl McpLaunch {
+    fn new(server: &McpServer, options: &Options) -> Self {
+        let inherited = options.inherited_env.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
+        let env = inherited.chain(server.env.clone()).collect();
+        Self { command: server.command.clone(), args: server.args.clone(), env, cwd: server.cwd.clone() }
+    }
+}
+
+struct SharedServer {
     launch: McpLaunch,
     ending: TaskTracker,
     /// Its stderr.
@@ -74,14 +92,14 @@ impl Servers {
         self.ending.wait().await;
     }
 
-    fn shared(&self, launch: McpLaunch) -> Arc<Server> {
+    fn shared(&self, launch: McpLaunch) -> Arc<SharedServer> {
         let mut servers = self.shared.lock();
         servers.retain(|_, server| server.strong_count() > 0);
         servers.get(&launch).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let server = Arc::new(Server {
+            let server = Arc::new(SharedServer {
                 launch: launch.clone(),
                 ending: self.ending.clone(),
-                output: Output::new(&Options::new()),
+                output: Output::new(&Options::new(), Redactor::default(), None),
                 live: None.into(),
             });
             servers.insert(launch, Arc::downgrade(&server));
@@ -90,7 +108,8 @@ impl Servers {
     }
 
     async fn offers(&self, name: &str, defined: &McpServer, options: &Options) -> Result<Vec<Offer>, Error> {
-        let (server, start_limit) = (self.shared(defined.launch()), time_limit(options.start_timeout_ms));
+        let (server, start_limit) =
+            (self.shared(McpLaunch::new(defined, options)), time_limit(options.start_timeout_ms));
         let connection =
             server.connect(name, start_limit).await.map_err(|message| Error::new(ErrorKind::StartFailed, message))?;
         let known = || connection.tools.iter().filter_map(|tool| tool["name"].as_str());
@@ -121,7 +140,7 @@ impl Servers {
     }
 }
 
-impl Server {
+impl SharedServer {
     /// The connection, after starting the server if it is not running.
     async fn connect(&self, name: &str, limit: Option<Duration>) -> Result<Arc<Connection>, String> {
         let mut live = self.live.lock().await;
@@ -144,13 +163,13 @@ impl Server {
         };
         let started = tokio::select! {
             started = starting => started,
-            () = crate::after(limit) => Err(format!("no answer in {} ms, which is start_timeout_ms", limit.unwrap_or_default().as_millis())),
+            () = crate::runtime::after(limit) => Err(format!("no answer in {} ms, which is start_timeout_ms", limit.unwrap_or_default().as_millis())),
         };
         let failed = |fault| {
             format!(
                 "the MCP server `{name}` did not start ({fault}); check its command, `{}`{}",
                 self.launch.command,
-                self.output.last_words()
+                self.output.last_output()
             )
         };
         Ok(live.insert(Arc::new(started.map_err(failed)?)).clone())
@@ -213,7 +232,7 @@ impl Drop for Connection {
 
 /// One tool of one server.
 struct Served {
-    server: Arc<Server>,
+    server: Arc<SharedServer>,
     server_name: String,
     spec: ToolSpec,
     start_limit: Option<Duration>,
@@ -261,7 +280,7 @@ impl Tool for Served {
                 tokio::task::yield_now().await;
                 Err(ToolError::new(format!(
                     "the MCP server `{name}` died during the call ({exit}), which may have had effects. The next call starts it again.{}",
-                    self.server.output.last_words()
+                    self.server.output.last_output()
                 )))
             }
             Err(other) => Err(other.into()),
@@ -269,7 +288,7 @@ impl Tool for Served {
     }
 
     fn diagnostics(&self) -> Option<String> {
-        Some(self.server.output.last_words())
+        Some(self.server.output.last_output())
     }
 }
 
@@ -295,5 +314,5 @@ fn convert(mut result: Value) -> Result<ToolOutput, ToolError> {
     if result.get("content").is_none() && result.get("structuredContent").is_none() {
         return Err(ToolError::new("the MCP server asked for input or began a task, which cells don't support"));
     }
-    Ok(ToolOutput { value: result.get_mut("structuredContent").map_or(text.into(), Value::take), displays })
+    Ok(ToolOutput { value: result.get_mut("structuredContent").map_or(text.into(), Value::take), displays, raw: None })
 }

@@ -3,36 +3,36 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use jsonschema::Validator;
 use serde_json::Value;
 
-use super::names::{FIXED, check_bare, identifier, nearest};
+use super::names::{FIXED, check_bare, nearest};
+use super::schema::Schema;
 use crate::api::error::Error;
+use crate::api::json::RawJson;
+use crate::api::language::{Language, identifier};
 use crate::api::tool::{Tool, ToolError, ToolErrorKind, ToolSpec};
-use crate::kernel::calls::Roster;
+use crate::kernel::calls::ToolNames;
 
 const MAX_NAME_BYTES: usize = 256;
-const MAX_FAULTS: usize = 5;
 
 /// A tool, and the MCP server under whose name it goes.
 pub(crate) type Offer = (Option<String>, Arc<dyn Tool>);
 
-#[derive(Debug)]
 pub(super) struct Entry {
     pub(super) spec: ToolSpec,
     pub(super) tool: Arc<dyn Tool>,
     server: Option<String>,
-    validator: Option<Validator>,
+    schema: Option<Schema>,
     /// Its path under `tools`, unless it can only be called by name.
     pub(super) attribute: Option<String>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Toolbox {
     pub(super) entries: Vec<Arc<Entry>>,
     by_name: HashMap<String, usize>,
     by_attribute: HashMap<String, usize>,
-    pub(crate) roster: Arc<Roster>,
+    pub(crate) tool_names: Arc<ToolNames>,
 }
 
 impl Toolbox {
@@ -55,7 +55,7 @@ impl Toolbox {
                 toolbox.by_attribute.insert(path, index);
             }
         }
-        toolbox.roster = Arc::new(roster(&entries, finishers)?);
+        toolbox.tool_names = Arc::new(tool_names(&entries, finishers)?);
         toolbox.entries = entries.into_iter().map(Arc::new).collect();
         Ok(toolbox)
     }
@@ -89,7 +89,7 @@ impl Toolbox {
     }
 }
 
-fn roster(entries: &[Entry], finishers: &[String]) -> Result<Roster, Error> {
+fn tool_names(entries: &[Entry], finishers: &[String]) -> Result<ToolNames, Error> {
     let globals: Vec<_> = entries
         .iter()
         .filter(|entry| entry.spec.global)
@@ -107,7 +107,7 @@ fn roster(entries: &[Entry], finishers: &[String]) -> Result<Roster, Error> {
         }
     }
     let attributes = entries.iter().filter_map(|entry| entry.attribute.clone()).collect();
-    Ok(Roster { attributes, globals, finishers: finishers.to_vec() })
+    Ok(ToolNames { attributes, globals, finishers: finishers.to_vec() })
 }
 
 impl Entry {
@@ -124,26 +124,23 @@ impl Entry {
             spec.name = format!("{server}.{}", spec.name);
         }
         let compile = |field, schema: &Option<Value>| {
-            let built = schema.as_ref().map(|schema| jsonschema::options().offline().build(schema)).transpose();
+            let built = schema.as_ref().map(Schema::new).transpose();
             built.map_err(|cause| {
-                let (name, cause) = (&spec.name, cause.to_string());
+                let name = &spec.name;
                 Error::invalid(format!("the {field} of `{name}` can't be used: {cause:.500}; give a JSON Schema whose every `$ref` is inside it"))
             })
         };
         compile("output_schema", &spec.output_schema)?;
-        let validator = compile("input_schema", &spec.input_schema)?;
-        Ok(Self { attribute: (!FIXED.contains(&&*path[0])).then(|| path.join(".")), spec, tool, server, validator })
+        let schema = compile("input_schema", &spec.input_schema)?;
+        Ok(Self { attribute: (!FIXED.contains(&&*path[0])).then(|| path.join(".")), spec, tool, server, schema })
     }
 
-    /// What is wrong with `args`, if anything.
-    pub(super) fn faults(&self, args: &Value) -> Option<String> {
-        let validator = self.validator.as_ref().filter(|validator| !validator.is_valid(args))?;
-        let faults = validator.iter_errors(args).take(MAX_FAULTS).map(|fault| {
-            let (place, is_short) =
-                (fault.instance_path().to_string(), crate::output::json_bytes(fault.instance(), 80).is_some());
-            let text = if is_short { fault.to_string() } else { fault.masked().to_string() };
-            if place.is_empty() { format!("{text:.300}") } else { format!("{place:.100}: {text:.300}") }
-        });
-        Some(faults.collect::<Vec<_>>().join("; "))
+    /// What is wrong with `args`, if anything. Its time grows with their size.
+    pub(super) fn faults(&self, args: &RawJson) -> Option<String> {
+        self.schema.as_ref()?.faults(args)
+    }
+
+    pub(super) fn signature(&self, language: &Language) -> String {
+        (language.signature)(&self.spec, self.attribute.as_deref())
     }
 }

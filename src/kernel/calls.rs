@@ -4,16 +4,18 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
+use super::Job;
+use crate::api::json::RawJson;
 use crate::api::tool::{ToolError, ToolErrorKind};
+use crate::runtime::offload;
 
-pub(crate) type CallResult = Result<Value, ToolError>;
+pub(crate) type CallResult = Result<RawJson, ToolError>;
 pub(crate) type Deliver = Box<dyn FnOnce(CallResult) + Send>;
 
 /// Takes the calls of one cell.
 pub(crate) trait Host: Debug + Send + Sync {
-    /// Gives the result now, or else later to `deliver`, which is dropped if the cell is stopped.
+    /// Gives the result now, or else later to `deliver`, which may block, and is dropped if the cell is stopped.
     fn request(self: Arc<Self>, call: Call, deliver: Deliver) -> Option<CallResult>;
 }
 
@@ -24,7 +26,7 @@ pub(crate) struct Call {
     pub(crate) via: Via,
     pub(crate) name: String,
     #[serde(default)]
-    pub(crate) args: Value,
+    pub(crate) args: RawJson,
     /// The driver could not write the arguments.
     pub(crate) fault: Option<ToolErrorKind>,
     /// Used and allowed bytes, from a kernel that counts its own memory.
@@ -41,12 +43,12 @@ pub(crate) enum Via {
     /// `tools.meta.name`: a helper.
     Meta,
     Finisher,
-    /// Python's `%pip install`, for the wheels.
+    /// For packages that a sandboxed cell can't fetch itself.
     Download,
 }
 
 impl Call {
-    pub(crate) fn by_name(name: String, args: Value) -> Self {
+    pub(crate) fn by_name(name: String, args: RawJson) -> Self {
         Self { id: 0, via: Via::Name, name, args, fault: None, memory: None }
     }
 }
@@ -57,7 +59,7 @@ pub(crate) fn no_cell() -> ToolError {
 
 /// The names that a driver defines.
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Roster {
+pub(crate) struct ToolNames {
     /// Paths under `tools`, such as `add` or `server.add`.
     pub(crate) attributes: Vec<String>,
     /// Identifiers, each with its tool's name.
@@ -70,29 +72,30 @@ pub(crate) struct Roster {
 pub(crate) struct Setup {
     /// Only when the driver may have another.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) roster: Option<Arc<Roster>>,
+    pub(crate) tool_names: Option<Arc<ToolNames>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) inputs: Option<Arc<Data>>,
+    pub(crate) inputs: Option<Data>,
 }
 
-/// The roster that one instance is known to have.
-pub(crate) struct Briefing(Option<Arc<Roster>>);
+/// The tool names that one instance is known to have.
+pub(crate) struct SetupTracker(Option<Arc<ToolNames>>);
 
-impl Briefing {
+impl SetupTracker {
     pub(crate) fn new() -> Self {
         Self(Some(Arc::default()))
     }
 
-    pub(crate) fn setup(&mut self, job: &super::Job) -> Setup {
-        let known = self.0.replace(job.roster.clone());
-        Setup {
-            roster: Some(job.roster.clone()).filter(|roster| known.as_ref() != Some(roster)),
-            inputs: job.inputs.clone(),
-        }
+    pub(crate) async fn setup(&mut self, job: &Job, encode: Encode) -> Setup {
+        let inputs = match job.inputs.clone() {
+            Some(inputs) => Some(Data::plain(inputs).encoded(encode).await),
+            None => None,
+        };
+        let known = self.0.replace(job.tool_names.clone());
+        Setup { tool_names: Some(job.tool_names.clone()).filter(|names| known.as_ref() != Some(names)), inputs }
     }
 
     /// After a stop or a rollback, the last setup may not have taken effect.
-    pub(crate) fn doubt(&mut self) {
+    pub(crate) fn invalidate(&mut self) {
         self.0 = None;
     }
 }
@@ -100,54 +103,41 @@ impl Briefing {
 /// Plain data on its way into a kernel.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Data {
-    pub(crate) value: Value,
-    /// The path and digits of each integer that `JSON.parse` would round.
-    bigs: Vec<(Vec<Value>, String)>,
+    pub(crate) value: RawJson,
+    /// Each string that starts with this stands for the integer whose digits follow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) integer_mark: Option<String>,
 }
+
+/// Puts data in the form that one driver reads. Its time grows with the data.
+pub(crate) type Encode = fn(RawJson) -> Data;
 
 impl Data {
-    pub(crate) fn new(value: Value) -> Self {
-        let mut bigs = Vec::new();
-        find_bigs(&value, &mut Vec::new(), &mut bigs);
-        Self { value, bigs }
+    pub(crate) fn plain(value: RawJson) -> Self {
+        Self { value, integer_mark: None }
+    }
+
+    pub(crate) async fn encoded(self, encode: Encode) -> Self {
+        offload(self.value.len(), move || encode(self.value)).await
     }
 }
-
-enum Key<'a> {
-    Index(usize),
-    Name(&'a str),
-}
-
-fn find_bigs<'a>(value: &'a Value, path: &mut Vec<Key<'a>>, bigs: &mut Vec<(Vec<Value>, String)>) {
-    let mut visit = |key, inner| {
-        path.push(key);
-        find_bigs(inner, path, bigs);
-        path.pop();
-    };
-    match value {
-        Value::Array(items) => items.iter().enumerate().for_each(|(index, item)| visit(Key::Index(index), item)),
-        Value::Object(fields) => fields.iter().for_each(|(name, field)| visit(Key::Name(name), field)),
-        Value::Number(number) if number.as_i128().is_some_and(|whole| whole.abs() >= 1 << 53) => {
-            let keys = path.iter().map(|key| match key {
-                Key::Index(index) => json!(index),
-                Key::Name(name) => json!(name),
-            });
-            bigs.push((keys.collect(), number.to_string()));
-        }
-        _ => {}
-    }
-}
-
-/// How each line that [`answer`] makes begins.
-pub(crate) const ANSWER_START: &str = "{\"answer\":";
 
 /// The JSON that tells a driver of a call's result.
-pub(crate) fn answer(id: u64, result: CallResult) -> String {
-    let (key, json) = match result {
-        Ok(value) => ("data", serde_json::to_string(&Data::new(value))),
-        Err(error) => ("error", serde_json::to_string(&error)),
-    };
-    format!("{ANSWER_START}{id},\"{key}\":{}}}", json.unwrap_or_default())
+pub(crate) fn answer(id: u64, result: CallResult, encode: Encode) -> String {
+    #[derive(Serialize)]
+    struct Answer {
+        answer: u64,
+        #[serde(flatten)]
+        body: Body,
+    }
+    #[derive(Serialize)]
+    #[serde(rename_all = "snake_case")]
+    enum Body {
+        Data(Data),
+        Error(ToolError),
+    }
+    let body = result.map(encode).map_or_else(Body::Error, Body::Data);
+    serde_json::to_string(&Answer { answer: id, body }).unwrap_or_default()
 }
 
 pub(crate) async fn call(host: Arc<dyn Host>, call: Call) -> CallResult {
@@ -162,12 +152,13 @@ pub(crate) async fn call(host: Arc<dyn Host>, call: Call) -> CallResult {
 pub(crate) fn relay(
     host: Option<&Arc<dyn Host>>,
     call: Call,
+    encode: Encode,
     later: impl FnOnce(String) + Send + 'static,
 ) -> Option<String> {
     let id = call.id;
     let result = match host {
-        Some(host) => host.clone().request(call, Box::new(move |result| later(answer(id, result))))?,
+        Some(host) => host.clone().request(call, Box::new(move |result| later(answer(id, result, encode))))?,
         None => Err(no_cell()),
     };
-    Some(answer(id, result))
+    Some(answer(id, result, encode))
 }

@@ -1,4 +1,69 @@
-//! The built-in languages. All that knows one is in its folder.
+//! The built-in languages and their kernels. All that knows one is in its folder, and the lists below name it once.
 
 pub(crate) mod javascript;
-pub(crate) mod python;
+mod python;
+mod signature;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+pub(crate) use self::signature::parameter_notes;
+use crate::api::language::Language;
+use crate::api::options::Options;
+use crate::config::Config;
+use crate::kernel::Kernel;
+
+/// By the name that kernels and snapshots give.
+pub(crate) static LANGUAGES: [(&str, &Language); 3] =
+    [("python", &python::LANGUAGE), ("javascript", &javascript::LANGUAGE), ("typescript", &javascript::TYPESCRIPT)];
+
+pub(crate) static KERNELS: [&BuiltIn; 4] = [&javascript::QUICKJS, &python::KERNEL, &javascript::NODE, &javascript::BUN];
+
+static UNKNOWN: Language = Language::new("");
+
+/// Fetches packages for a sandboxed interpreter, and gives what its driver needs to install them.
+pub(crate) type Download =
+    fn(Arc<Config>, PathBuf, Vec<String>) -> BoxFuture<'static, Result<serde_json::Value, String>>;
+
+/// A kernel that every registry has.
+pub(crate) struct BuiltIn {
+    pub(crate) name: &'static str,
+    /// Its other names. One that several kernels have means the first whose program is there.
+    pub(crate) aliases: &'static [&'static str],
+    /// Those of its aliases that ask for TypeScript.
+    pub(crate) typescript_aliases: &'static [&'static str],
+    pub(crate) language: &'static Language,
+    pub(crate) make: fn(&Options) -> Arc<dyn Kernel>,
+    pub(crate) download: Option<Download>,
+}
+
+/// The built-in language of that name, or else one of which nothing is known.
+pub(crate) fn find(name: &str) -> &'static Language {
+    LANGUAGES.iter().find(|(known, _)| *known == name).map_or(&UNKNOWN, |(_, language)| language)
+}
+
+fn is_among(words: &str, name: &str) -> bool {
+    words.split_ascii_whitespace().any(|word| word == name)
+}
+
+impl Language {
+    /// The built-in languages.
+    pub fn built_in() -> impl Iterator<Item = &'static Self> {
+        LANGUAGES.iter().map(|(_, language)| *language)
+    }
+
+    /// The built-in language of a source file, by its extension.
+    pub fn of_file(path: &Path) -> Option<&'static Self> {
+        let extension = path.extension()?.to_str()?.to_lowercase();
+        Self::built_in().find(|language| language.extensions.contains(&&*extension))
+    }
+
+    /// The language of the built-in kernel that `lang` names.
+    pub fn of_kernel(lang: &str) -> Option<&'static Self> {
+        let name = lang.to_lowercase();
+        let kernel = KERNELS.iter().find(|kernel| kernel.name == name || kernel.aliases.contains(&&*name))?;
+        Some(kernel.language)
+    }
+}

@@ -3,8 +3,10 @@
 use std::io;
 
 /// Holds at most `limit` bytes of a stream of text, in a small multiple of that much memory.
+///
+/// It is how an outcome keeps its streams, for a host that gathers [`Chunks`](crate::Chunks) itself.
 #[derive(Clone, Debug)]
-pub struct Bounded {
+pub struct BoundedText {
     limit: usize,
     head_limit: usize,
     head: String,
@@ -12,7 +14,7 @@ pub struct Bounded {
     total: u64,
 }
 
-impl Bounded {
+impl BoundedText {
     /// Keeps half from each end.
     pub fn head_and_tail(limit: usize) -> Self {
         Self { head_limit: limit / 2, ..Self::tail(limit) }
@@ -75,7 +77,7 @@ fn last(text: &str, bytes: usize) -> &str {
 pub(crate) fn shorten(text: &mut String, limit: usize) {
     const MARK_BYTES: usize = 48;
     if text.len() > limit {
-        let mut bounded = Bounded::head_and_tail(limit.saturating_sub(MARK_BYTES));
+        let mut bounded = BoundedText::head_and_tail(limit.saturating_sub(MARK_BYTES));
         bounded.push(text);
         *text = bounded.finish().0;
     }
@@ -116,7 +118,7 @@ mod tests {
             limit in 0..80usize,
             keep_head: bool,
         ) {
-            let mut bounded = if keep_head { Bounded::head_and_tail(limit) } else { Bounded::tail(limit) };
+            let mut bounded = if keep_head { BoundedText::head_and_tail(limit) } else { BoundedText::tail(limit) };
             for piece in &pieces {
                 bounded.push(piece);
                 prop_assert!(bounded.head.len() + bounded.tail.len() <= 3 * limit);

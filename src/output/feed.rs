@@ -1,12 +1,19 @@
 //! A queue of output from a kernel to one reader, which slows the kernel when the reader lags.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::api::outcome::{Bundle, Chunk, Stream};
+use super::Display;
+use crate::api::chunk::{Bundle, Chunk, Stream};
+use crate::api::json::RawJson;
+use crate::api::raw_outcome::{abridged_bundle, bundle};
+use crate::runtime::offload;
 
 /// Past this much unread output the kernel waits.
 const WAIT_BYTES: usize = 64 << 10;
@@ -16,47 +23,65 @@ const DROP_BYTES: usize = 4 << 20;
 const CHUNK_BYTES: usize = 64;
 
 #[derive(Debug, Default)]
-struct Shared {
+struct FeedInner {
     state: Mutex<State>,
     filled: Notify,
     drained: Notify,
 }
 
+#[derive(Debug)]
+enum Piece {
+    Text(Stream, String),
+    Display(Display),
+}
+
+impl Piece {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Text(_, text) => text.len(),
+            Self::Display(display) => display.bytes(),
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 struct State {
-    /// Each with what it counts for in `bytes`.
-    chunks: VecDeque<(Chunk, usize)>,
+    pieces: VecDeque<Piece>,
     bytes: usize,
     dropped: u64,
-    hurried: bool,
+    never_waits: bool,
     closed: bool,
 }
 
 /// The writing end. Dropping it ends the reader's stream.
 #[derive(Debug)]
-pub(crate) struct Feed(Arc<Shared>);
+pub(crate) struct Feed(Arc<FeedInner>);
 
 /// A cell's output as it happens, from [`Session::stream`](crate::Session::stream).
 ///
 /// The cell waits while this is not read. Dropping it lets the cell run on.
-#[derive(Debug)]
-pub struct Chunks(Arc<Shared>);
+pub struct Chunks {
+    feed: Arc<FeedInner>,
+    read_bundle: fn(&RawJson) -> Bundle,
+    /// A display that has left the queue. The lock is only to make this `Sync`.
+    parsing: Mutex<Option<BoxFuture<'static, Chunk>>>,
+}
 
 /// A full queue to wait on, with no lock held.
-pub(super) struct Full(Arc<Shared>);
+pub(super) struct Full(Arc<FeedInner>);
 
 pub(crate) fn feed() -> (Feed, Chunks) {
-    let shared = Arc::<Shared>::default();
-    (Feed(shared.clone()), Chunks(shared))
+    let shared = Arc::<FeedInner>::default();
+    (Feed(shared.clone()), Chunks { feed: shared, read_bundle: bundle, parsing: Mutex::new(None) })
 }
 
 impl State {
     fn is_full(&self) -> bool {
-        self.bytes > WAIT_BYTES && !self.hurried && !self.closed
+        self.bytes > WAIT_BYTES && !self.never_waits && !self.closed
     }
 }
 
-impl Shared {
+impl FeedInner {
     fn update(&self, change: impl FnOnce(&mut State)) {
         change(&mut self.state.lock());
         self.filled.notify_one();
@@ -70,19 +95,16 @@ impl Feed {
         if state.closed {
             return;
         }
-        if state.hurried && (state.dropped > 0 || state.bytes > DROP_BYTES) {
+        if state.never_waits && (state.dropped > 0 || state.bytes > DROP_BYTES) {
             state.dropped += text.len() as u64;
             return;
         }
         state.bytes += text.len();
-        match state.chunks.back_mut() {
-            Some((last, bytes)) if last.stream == stream && last.display.is_none() && *bytes < WAIT_BYTES => {
-                last.text.push_str(text);
-                *bytes += text.len();
-            }
+        match state.pieces.back_mut() {
+            Some(Piece::Text(last, earlier)) if *last == stream && earlier.len() < WAIT_BYTES => earlier.push_str(text),
             _ => {
                 state.bytes += CHUNK_BYTES;
-                state.chunks.push_back((Chunk { stream, text: text.to_owned(), display: None }, text.len()));
+                state.pieces.push_back(Piece::Text(stream, text.to_owned()));
             }
         }
         drop(state);
@@ -90,14 +112,11 @@ impl Feed {
     }
 
     /// `max_display_bytes` bounds these, so none is dropped.
-    pub(super) fn push_display(&self, bundle: &Bundle, bytes: usize) {
+    pub(super) fn push_display(&self, display: Display) {
         self.0.update(|state| {
             if !state.closed {
-                state.bytes += bytes + CHUNK_BYTES;
-                state.chunks.push_back((
-                    Chunk { stream: Stream::Stdout, text: String::new(), display: Some(bundle.clone()) },
-                    bytes,
-                ));
+                state.bytes += display.bytes() + CHUNK_BYTES;
+                state.pieces.push_back(Piece::Display(display));
             }
         });
     }
@@ -107,8 +126,8 @@ impl Feed {
     }
 
     /// From now on the kernel never waits for the reader.
-    pub(super) fn hurry(&self) {
-        self.0.update(|state| state.hurried = true);
+    pub(super) fn stop_waiting(&self) {
+        self.0.update(|state| state.never_waits = true);
     }
 
     /// Ends the stream, and gives the number of bytes that the reader will never see.
@@ -136,29 +155,62 @@ impl Full {
 }
 
 impl Chunks {
+    /// Gives displays as [`RawOutcome::abridged`](crate::RawOutcome::abridged) does, which takes far less memory.
+    #[must_use]
+    pub fn abridged(mut self) -> Self {
+        self.read_bundle = abridged_bundle;
+        self
+    }
+
     /// The next piece, or `None` once the cell has ended and all of its output has been read.
     ///
     /// Dropping the future loses nothing.
     pub async fn next(&mut self) -> Option<Chunk> {
+        if self.parsing.get_mut().is_none() {
+            let display = match self.next_piece().await? {
+                Piece::Text(stream, text) => return Some(Chunk { stream, text, display: None, display_info: None }),
+                Piece::Display(display) => display,
+            };
+            let read_bundle = self.read_bundle;
+            let parsing = offload(display.bytes(), move || Chunk {
+                stream: Stream::Stdout,
+                text: String::new(),
+                display: Some(read_bundle(&display.bundle)),
+                display_info: display.info.and_then(|info| serde_json::from_str(info.as_str()).ok()),
+            });
+            *self.parsing.get_mut() = Some(parsing.boxed());
+        }
+        let chunk = self.parsing.get_mut().as_mut()?.await;
+        *self.parsing.get_mut() = None;
+        Some(chunk)
+    }
+
+    async fn next_piece(&self) -> Option<Piece> {
         loop {
             {
-                let mut state = self.0.state.lock();
-                if let Some((chunk, bytes)) = state.chunks.pop_front() {
-                    state.bytes -= bytes + CHUNK_BYTES;
-                    self.0.drained.notify_waiters();
-                    return Some(chunk);
+                let mut state = self.feed.state.lock();
+                if let Some(piece) = state.pieces.pop_front() {
+                    state.bytes -= piece.bytes() + CHUNK_BYTES;
+                    self.feed.drained.notify_waiters();
+                    return Some(piece);
                 }
                 if state.closed {
                     return None;
                 }
             }
-            self.0.filled.notified().await;
+            self.feed.filled.notified().await;
         }
+    }
+}
+
+impl fmt::Debug for Chunks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Chunks").finish_non_exhaustive()
     }
 }
 
 impl Drop for Chunks {
     fn drop(&mut self) {
-        self.0.update(|state| state.closed = true);
+        self.feed.update(|state| state.closed = true);
     }
 }

@@ -6,72 +6,93 @@ mod redact;
 mod spill;
 mod utf8;
 
+use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
-pub use self::bounded::Bounded;
+pub use self::bounded::BoundedText;
 pub(crate) use self::bounded::{json_bytes, shorten};
 pub use self::feed::Chunks;
 pub(crate) use self::feed::{Feed, feed};
 pub(crate) use self::redact::Redactor;
-pub(crate) use self::spill::save;
-use self::spill::{Folder, SpillFile};
+use self::spill::SpillFile;
+pub(crate) use self::spill::SpillFolder;
+use crate::api::chunk::{Bundle, Stream};
+use crate::api::json::RawJson;
 use crate::api::options::{Options, size};
-use crate::api::outcome::{Bundle, Outcome, Spill, Stream};
+use crate::api::outcome::Spill;
+use crate::api::raw_outcome::RawOutcome;
 
 const BACKGROUND_BYTES: usize = 16 << 10;
-/// A tiny bundle takes far more memory than its JSON, by which `max_display_bytes` counts.
+/// As a tree, a tiny bundle takes far more memory than its JSON, by which `max_display_bytes` counts.
 const MAX_DISPLAYS: usize = 100_000;
-const LAST_WORDS_BYTES: usize = 4 << 10;
+const LAST_OUTPUT_BYTES: usize = 4 << 10;
 
 /// Takes a kernel's output. It goes to the running cell, or between cells to the background.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Output(Arc<Mutex<Capture>>);
 
-#[derive(Debug)]
+/// A display as a kernel sends it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Display {
+    /// Anything but an object stands for one that was too large to send.
+    bundle: RawJson,
+    /// A [`DisplayInfo`](crate::DisplayInfo).
+    info: Option<RawJson>,
+    /// It only marks a place in the stream, and is not for the outcome.
+    #[serde(default)]
+    is_marker: bool,
+}
+
+impl Display {
+    pub(crate) fn new(bundle: RawJson) -> Self {
+        Self { bundle, info: None, is_marker: false }
+    }
+
+    fn bytes(&self) -> usize {
+        self.bundle.len() + self.info.as_ref().map_or(0, RawJson::len)
+    }
+}
+
 struct Capture {
     limits: [usize; 2],
     max_display_bytes: u64,
-    folder: Option<Folder>,
+    is_notebook: bool,
+    folder: Option<(SpillFolder, Handle)>,
     decoders: [utf8::Decoder; 2],
     redactor: Redactor,
     /// For each stream, an end that may be the start of a secret.
     held: [String; 2],
-    background: Bounded,
+    background: BoundedText,
     cell: Option<CellOutput>,
 }
 
-#[derive(Debug)]
 struct CellOutput {
     number: u64,
-    kept: [Bounded; 2],
+    kept: [BoundedText; 2],
     spills: [Option<SpillFile>; 2],
     reader: Option<Feed>,
     background: String,
     /// Each with the length of stdout before it.
-    displays: Vec<(Bundle, u64)>,
+    displays: Vec<(RawJson, u64)>,
     display_room: u64,
     dropped_displays: u64,
 }
 
 impl Output {
-    pub(crate) fn new(options: &Options) -> Self {
-        let folder = options.spill_dir.clone().map(|path| Folder {
-            path,
-            cage: options.cage.clone(),
-            max_bytes: options.max_spill_bytes,
-            runtime: Handle::current(),
-        });
+    pub(crate) fn new(options: &Options, redactor: Redactor, folder: Option<SpillFolder>) -> Self {
         Self(Arc::new(Mutex::new(Capture {
             limits: [size(options.max_stdout_bytes), size(options.max_stderr_bytes)],
             max_display_bytes: options.max_display_bytes,
-            folder,
+            is_notebook: options.notebook_output,
+            folder: folder.zip(Handle::try_current().ok()),
             decoders: Default::default(),
-            redactor: options.redactor.clone(),
+            redactor,
             held: Default::default(),
-            background: Bounded::tail(BACKGROUND_BYTES),
+            background: BoundedText::tail(BACKGROUND_BYTES),
             cell: None,
         })))
     }
@@ -89,13 +110,16 @@ impl Output {
 
     /// Adds a MIME bundle to the running cell's displays, and then waits for any slow reader.
     pub async fn display(&self, bundle: Bundle) {
-        self.push_display(Some(bundle));
+        self.push_display(Display::new(RawJson::of(&bundle)));
         self.room().await;
     }
 
-    /// `None` is a bundle that was too large for its kernel to send.
-    pub(crate) fn push_display(&self, bundle: Option<Bundle>) {
-        self.0.lock().record_display(bundle);
+    /// Its time grows with the display's size, if there are secrets.
+    pub(crate) fn push_display(&self, mut display: Display) {
+        let redactor = self.0.lock().redactor.clone();
+        display.bundle = redactor.previews(&display.bundle);
+        display.info = display.info.map(|info| redactor.json(&info));
+        self.0.lock().record_display(display);
     }
 
     pub(crate) fn push(&self, stream: Stream, bytes: &[u8]) {
@@ -119,9 +143,9 @@ impl Output {
     }
 
     /// The end of the background output, as the last lines of an error message.
-    pub(crate) fn last_words(&self) -> String {
+    pub(crate) fn last_output(&self) -> String {
         let said = self.0.lock().background.clone().finish().0;
-        let tail = said[said.ceil_char_boundary(said.len().saturating_sub(LAST_WORDS_BYTES))..].trim();
+        let tail = said[said.ceil_char_boundary(said.len().saturating_sub(LAST_OUTPUT_BYTES))..].trim();
         if tail.is_empty() { String::new() } else { format!("\nIts last output:\n{tail}") }
     }
 
@@ -132,7 +156,7 @@ impl Output {
         let [stdout, stderr] = capture.limits;
         capture.cell = Some(CellOutput {
             number,
-            kept: [Bounded::head_and_tail(stdout), Bounded::tail(stderr)],
+            kept: [BoundedText::head_and_tail(stdout), BoundedText::tail(stderr)],
             spills: [None, None],
             reader,
             background,
@@ -143,20 +167,21 @@ impl Output {
     }
 
     /// Stops waiting for the streaming reader, which must not hold up an interrupt.
-    pub(crate) fn hurry(&self) {
+    pub(crate) fn stop_waiting(&self) {
         if let Some(reader) = self.0.lock().cell.as_ref().and_then(|cell| cell.reader.as_ref()) {
-            reader.hurry();
+            reader.stop_waiting();
         }
     }
 
-    /// Moves the cell's output into `outcome`.
-    pub(crate) async fn end(&self, outcome: &mut Outcome) {
+    /// Moves the cell's output into its outcome.
+    pub(crate) async fn end(&self, raw: &mut RawOutcome) {
         let Some(cell) = self.0.lock().take_cell() else { return };
+        let outcome = &mut raw.outcome;
         let [stdout, stderr] = cell.kept;
         (outcome.stdout, outcome.omitted.stdout) = stdout.finish();
         (outcome.stderr, outcome.omitted.stderr) = stderr.finish();
         outcome.background = cell.background;
-        (outcome.displays, outcome.display_offsets) = cell.displays.into_iter().unzip();
+        (raw.displays, outcome.display_offsets) = cell.displays.into_iter().unzip();
         if let dropped @ 1.. = cell.dropped_displays {
             outcome
                 .notes
@@ -178,6 +203,12 @@ impl Output {
     }
 }
 
+impl fmt::Debug for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Output").finish_non_exhaustive()
+    }
+}
+
 impl Capture {
     fn record(&mut self, stream: Stream, text: &str) {
         if text.is_empty() {
@@ -185,10 +216,10 @@ impl Capture {
         }
         let Some(cell) = &mut self.cell else { return self.background.push(text) };
         let (kept, spill) = (&mut cell.kept[stream as usize], &mut cell.spills[stream as usize]);
-        if let Some(folder) = &self.folder
+        if let Some((folder, runtime)) = &self.folder
             && let Some(earlier) = kept.whole_before_cut(text.len())
         {
-            spill.insert(SpillFile::start(folder, cell.number, stream)).push(&earlier);
+            spill.insert(SpillFile::start(folder, runtime, cell.number, stream)).push(&earlier);
         }
         kept.push(text);
         if let Some(spill) = spill {
@@ -199,32 +230,29 @@ impl Capture {
         }
     }
 
-    fn record_display(&mut self, mut bundle: Option<Bundle>) {
-        if let Some(bundle) = &mut bundle {
-            self.redactor.fields(bundle);
-            if let Some(serde_json::Value::String(text)) = bundle.get_mut("text/plain") {
-                self.redactor.preview(text);
-            }
-        }
+    fn record_display(&mut self, mut display: Display) {
+        display.info.take_if(|_| !self.is_notebook);
         let Some(cell) = &mut self.cell else {
-            let text = bundle.as_ref().and_then(|bundle| bundle.get("text/plain")?.as_str());
-            return self.background.push(&format!("{}\n", text.unwrap_or("[a display, while no cell ran]")));
+            let text = plain_text(&display.bundle);
+            return self.background.push(&format!("{}\n", text.as_deref().unwrap_or("[a display, while no cell ran]")));
         };
-        let fitting = bundle.filter(|_| cell.dropped_displays == 0 && cell.displays.len() < MAX_DISPLAYS);
-        match fitting.and_then(|bundle| Some((json_bytes(&bundle, cell.display_room)?, bundle))) {
-            Some((bytes, bundle)) => {
-                cell.display_room -= bytes;
-                if let Some(reader) = &cell.reader {
-                    reader.push_display(&bundle, size(bytes));
-                }
-                cell.displays.push((bundle, cell.kept[0].total()));
-            }
-            None => cell.dropped_displays += 1,
+        let is_whole = display.bundle.as_str().starts_with('{');
+        let is_open = cell.dropped_displays == 0 && cell.displays.len() < MAX_DISPLAYS;
+        let Some(room) = cell.display_room.checked_sub(display.bytes() as u64).filter(|_| is_whole && is_open) else {
+            cell.dropped_displays += 1;
+            return;
+        };
+        cell.display_room = room;
+        if !display.is_marker {
+            cell.displays.push((display.bundle.clone(), cell.kept[0].total()));
+        }
+        if let Some(reader) = &cell.reader {
+            reader.push_display(display);
         }
     }
 
     fn take_background(&mut self) -> String {
-        std::mem::replace(&mut self.background, Bounded::tail(BACKGROUND_BYTES)).finish().0
+        std::mem::replace(&mut self.background, BoundedText::tail(BACKGROUND_BYTES)).finish().0
     }
 
     fn take_cell(&mut self) -> Option<CellOutput> {
@@ -240,4 +268,13 @@ impl CellOutput {
     fn full(&self) -> Option<feed::Full> {
         self.spills.iter().flatten().map(|file| &file.feed).chain(&self.reader).find_map(Feed::full)
     }
+}
+
+fn plain_text(bundle: &RawJson) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Forms {
+        #[serde(rename = "text/plain")]
+        text: String,
+    }
+    serde_json::from_str(bundle.as_str()).ok().map(|Forms { text }| text)
 }

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, MatchKind};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::api::error::Error;
+use crate::api::json::RawJson;
 use crate::api::outcome::Outcome;
 
 const MARK: &str = "[redacted]";
@@ -17,7 +18,7 @@ const MIN_CUT_BYTES: usize = 4;
 const MIN_LINE_BYTES: usize = 8;
 
 /// The default has no secrets, and costs nothing.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Redactor(Option<Arc<(AhoCorasick, Vec<String>)>>);
 
 impl Redactor {
@@ -102,41 +103,33 @@ impl Redactor {
         *text = pieces.collect();
     }
 
-    pub(crate) fn json(&self, json: &mut Value) {
-        match json {
-            _ if self.0.is_none() => {}
-            Value::String(text) => self.text(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),
-            Value::Object(fields) => self.fields(fields),
-            Value::Number(number) if self.0.as_ref().is_some_and(|shared| shared.0.is_match(&number.to_string())) => {
-                *json = MARK.into();
+    /// With no secrets, nothing is read or copied.
+    pub(crate) fn json(&self, json: &RawJson) -> RawJson {
+        self.scalars(json, Self::text)
+    }
+
+    /// As [`json`](Self::json), for data whose strings may be [previews](Self::preview).
+    pub(super) fn previews(&self, json: &RawJson) -> RawJson {
+        self.scalars(json, Self::preview)
+    }
+
+    fn scalars(&self, json: &RawJson, redact: fn(&Self, &mut String)) -> RawJson {
+        let Some(shared) = &self.0 else { return json.clone() };
+        json.replace_scalars(|scalar| {
+            if !scalar.starts_with('"') {
+                return shared.0.is_match(scalar).then(|| Value::from(MARK).to_string());
             }
-            _ => {}
-        }
-    }
-
-    /// With no secrets, nothing is copied.
-    pub(crate) fn of_json<'a>(&self, json: &'a Value) -> Cow<'a, Value> {
-        let mut json = Cow::Borrowed(json);
-        if self.0.is_some() {
-            self.json(json.to_mut());
-        }
-        json
-    }
-
-    pub(super) fn fields(&self, fields: &mut Map<String, Value>) {
-        for (mut name, mut field) in self.0.iter().flat_map(|_| std::mem::take(fields)).collect::<Vec<_>>() {
-            self.text(&mut name);
-            self.json(&mut field);
-            fields.insert(name, field);
-        }
+            let before: String = serde_json::from_str(scalar).ok()?;
+            let mut text = before.clone();
+            redact(self, &mut text);
+            (text != before).then(|| Value::from(text).to_string())
+        })
     }
 
     /// The parts of an outcome that no bound cuts. The others are redacted before their cuts.
     pub(crate) fn remarks(&self, outcome: &mut Outcome) {
         let reason = outcome.restarted.iter_mut().map(|restarted| &mut restarted.reason);
         outcome.notes.iter_mut().chain(reason).for_each(|text| self.text(text));
-        outcome.finish.iter_mut().flat_map(|finish| &mut finish.args).for_each(|arg| self.json(arg));
         for names in
             outcome.changes.iter_mut().flat_map(|names| [&mut names.added, &mut names.rebound, &mut names.removed])
         {

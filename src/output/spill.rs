@@ -11,16 +11,16 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use super::feed::{Chunks, Feed, feed};
-use crate::api::outcome::Stream;
-use crate::process::sandbox::{Cage, Pinned};
+use crate::api::chunk::Stream;
+use crate::process::sandbox::{Confinement, Pinned};
 
-/// Where a session's streams spill.
-#[derive(Debug)]
-pub(super) struct Folder {
-    pub(super) path: PathBuf,
-    pub(super) cage: Option<Arc<Cage>>,
-    pub(super) max_bytes: u64,
-    pub(super) runtime: Handle,
+/// Where a session's streams and tool results spill.
+#[derive(Clone, Debug)]
+pub(crate) struct SpillFolder {
+    pub(crate) path: PathBuf,
+    pub(crate) sandbox: Option<Arc<Confinement>>,
+    pub(crate) max_bytes: u64,
+    pub(crate) max_total_bytes: Option<u64>,
 }
 
 /// One file that is being written.
@@ -35,10 +35,10 @@ pub(super) struct SpillFile {
 }
 
 impl SpillFile {
-    pub(super) fn start(folder: &Folder, cell: u64, stream: Stream) -> Self {
-        let path = unique(&folder.path, &format!("cell-{cell}"), name(stream));
+    pub(super) fn start(folder: &SpillFolder, runtime: &Handle, cell: u64, stream: Stream) -> Self {
+        let path = folder.unique(&format!("cell-{cell}"), name(stream));
         let (feed, chunks) = feed();
-        let writer = folder.runtime.spawn(write(path.clone(), folder.cage.clone(), chunks));
+        let writer = runtime.spawn(folder.clone().write(path.clone(), chunks));
         Self { feed, stream, path, room: crate::api::options::size(folder.max_bytes), cut: false, writer }
     }
 
@@ -73,32 +73,62 @@ fn name(stream: Stream) -> &'static str {
     }
 }
 
-/// Sessions may share a folder, so a number of theirs is not enough.
-fn unique(folder: &Path, stem: &str, extension: &str) -> PathBuf {
-    folder.join(format!("{stem}-{:016x}.{extension}", crate::random()))
-}
-
-async fn create(path: PathBuf, cage: Option<Arc<Cage>>) -> io::Result<fs::File> {
-    let create = move || {
-        let folder = Pinned::folder(path.parent().unwrap_or(Path::new(".")), cage.as_deref())?;
-        let path = folder.path().join(path.file_name().unwrap_or_default());
-        std::fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
-    };
-    Ok(crate::unblock(create).await?.into())
-}
-
-/// Saves a tool's result.
-pub(crate) async fn save(folder: &Path, cage: Option<Arc<Cage>>, stem: &str, json: String) -> io::Result<PathBuf> {
-    let path = unique(folder, stem, "json");
-    let mut file = create(path.clone(), cage).await?;
-    file.write_all(json.as_bytes()).await?;
-    file.flush().await.map(|()| path)
-}
-
-async fn write(path: PathBuf, cage: Option<Arc<Cage>>, mut chunks: Chunks) -> io::Result<()> {
-    let mut file = create(path, cage).await?;
-    while let Some(chunk) = chunks.next().await {
-        file.write_all(chunk.text.as_bytes()).await?;
+impl SpillFolder {
+    /// Sessions may share a folder, so a number of theirs is not enough.
+    fn unique(&self, stem: &str, extension: &str) -> PathBuf {
+        self.path.join(format!("{stem}-{:016x}.{extension}", crate::random()))
     }
-    file.flush().await
+
+    async fn create(self, path: PathBuf) -> io::Result<fs::File> {
+        let create = move || {
+            let folder = Pinned::folder(&self.path, self.sandbox.as_deref())?;
+            if let Some(total) = self.max_total_bytes {
+                delete_oldest(folder.path(), total.saturating_sub(self.max_bytes))?;
+            }
+            let path = folder.path().join(path.file_name().unwrap_or_default());
+            std::fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+        };
+        Ok(crate::runtime::unblock(create).await?.into())
+    }
+
+    /// Saves a tool's result.
+    pub(crate) async fn save(self, call_id: u64, json: &str) -> io::Result<PathBuf> {
+        let path = self.unique(&format!("call-{call_id}"), "json");
+        let mut file = self.create(path.clone()).await?;
+        file.write_all(json.as_bytes()).await?;
+        file.flush().await.map(|()| path)
+    }
+
+    async fn write(self, path: PathBuf, mut chunks: Chunks) -> io::Result<()> {
+        let mut file = self.create(path).await?;
+        while let Some(chunk) = chunks.next().await {
+            file.write_all(chunk.text.as_bytes()).await?;
+        }
+        file.flush().await
+    }
+}
+
+/// Whether [`SpillFolder::unique`] could have made this name. The user's own files are never deleted.
+fn is_spill_file(name: &str) -> bool {
+    let parts: Vec<_> = name.split(['-', '.']).collect();
+    matches!(parts[..], ["cell" | "call", number, random, "stdout" | "stderr" | "json"]
+        if number.parse::<u64>().is_ok() && random.len() == 16 && u64::from_str_radix(random, 16).is_ok())
+}
+
+/// Leaves the newest spill files that fit in `room`.
+fn delete_oldest(folder: &Path, mut room: u64) -> io::Result<()> {
+    // However small, a file takes a block, so this bounds their number too.
+    const BLOCK_BYTES: u64 = 4096;
+    let entries = folder.read_dir()?.flatten().filter(|entry| entry.file_name().to_str().is_some_and(is_spill_file));
+    let mut files: Vec<_> = entries.filter_map(|entry| Some((entry.metadata().ok()?, entry.path()))).collect();
+    files.sort_by_key(|(file, _)| std::cmp::Reverse(file.modified().ok()));
+    for (file, path) in files {
+        let bytes = file.len().max(BLOCK_BYTES);
+        if bytes > room {
+            // Another session may have been first.
+            let _ = std::fs::remove_file(path);
+        }
+        room = room.saturating_sub(bytes);
+    }
+    Ok(())
 }

@@ -13,14 +13,20 @@ use tokio::sync::{oneshot, watch};
 
 use super::family::Family;
 use super::watchdog;
-use crate::kernel::Exit;
+use crate::api::error::Exit;
 
 const CONTROL_FD: i32 = 3;
 
-pub(crate) struct Pipes {
-    pub(crate) stdin: pipe::Sender,
-    pub(crate) stdout: pipe::Receiver,
-    pub(crate) stderr: pipe::Receiver,
+/// The host's ends of a child's standard streams.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Pipes {
+    /// Dropping it ends the child's input.
+    pub stdin: pipe::Sender,
+    /// A grandchild may keep it open after the child has ended.
+    pub stdout: pipe::Receiver,
+    /// Read this too, or the child will wait once it is full.
+    pub stderr: pipe::Receiver,
 }
 
 /// Dropping it kills the whole family.
@@ -42,7 +48,7 @@ impl Child {
         };
         let (started, child) = oneshot::channel();
         // A thread can wait without reaping, and cleans up even after the runtime has gone.
-        attendant().spawn(|| attend(command, started))?;
+        waiter_thread().spawn(|| spawn_and_wait(command, started))?;
         Ok((child.await.map_err(io::Error::other)??, pipes))
     }
 
@@ -51,15 +57,15 @@ impl Child {
     pub(crate) fn adopt(leader: i32, parent: &Family) -> io::Result<Self> {
         use rustix::event::{PollFd, PollFlags, poll};
         let family = Arc::new(
-            parent.offshoot(leader).ok_or_else(|| io::Error::other("its processes are out of the host's reach"))?,
+            parent.forked(leader).ok_or_else(|| io::Error::other("its processes are out of the host's reach"))?,
         );
         let (report, exit) = watch::channel(None);
         let child = Self { family: family.clone(), exit };
         let process = rustix::process::pidfd_open(family.leader(), rustix::process::PidfdFlags::empty())?;
-        attendant().spawn(move || {
+        waiter_thread().spawn(move || {
             let watched = watchdog::watch(family.leader());
             let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&process, PollFlags::IN)], None));
-            family.disband(false);
+            family.kill_members(false);
             drop(watched);
             report.send_replace(Some(Exit::new("its keeper ended")));
         })?;
@@ -108,11 +114,11 @@ fn isolate(command: &mut Command, control: Option<PipeReader>) {
     unsafe { command.pre_exec(set_up) };
 }
 
-fn attendant() -> std::thread::Builder {
+fn waiter_thread() -> std::thread::Builder {
     std::thread::Builder::new().name("evalcell-child".into()).stack_size(256 << 10)
 }
 
-fn attend(mut command: Command, started: oneshot::Sender<io::Result<Child>>) {
+fn spawn_and_wait(mut command: Command, started: oneshot::Sender<io::Result<Child>>) {
     let spawned = command.spawn().and_then(|process| {
         let family = i32::try_from(process.id()).ok().and_then(Family::new).ok_or(io::ErrorKind::InvalidData)?;
         Ok((process, Arc::new(family)))
@@ -130,7 +136,7 @@ fn attend(mut command: Command, started: oneshot::Sender<io::Result<Child>>) {
     let wait = || waitid(WaitId::Pid(family.leader()), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
     let waited = std::iter::repeat_with(wait).find(|result| !matches!(result, Err(Errno::INTR)));
     // It fails if the host ignores SIGCHLD, or reaps every child itself.
-    family.disband(matches!(waited, Some(Ok(_))));
+    family.kill_members(matches!(waited, Some(Ok(_))));
     drop(watched);
     report.send_replace(process.wait().ok().map(describe));
 }

@@ -30,13 +30,13 @@ pub(crate) struct Roles {
     /// Standbys that have been killed, and may not have ended yet.
     retired: Vec<Pid>,
     /// The worker's ancestors: wrapper commands and Python's keeper.
-    pub(crate) elders: Vec<Pid>,
+    pub(crate) ancestors: Vec<Pid>,
 }
 
 impl Roles {
     /// Whether the process runs, or was started by, a cell.
     fn is_working(&self, pid: Pid) -> bool {
-        self.standby != Some(pid) && !self.retired.contains(&pid) && !self.elders.contains(&pid)
+        self.standby != Some(pid) && !self.retired.contains(&pid) && !self.ancestors.contains(&pid)
     }
 }
 
@@ -49,7 +49,7 @@ impl Family {
 
     /// Checks that a process that a driver named descends from this leader, and leads a session of its own.
     #[cfg(target_os = "linux")]
-    pub(crate) fn offshoot(&self, leader: i32) -> Option<Self> {
+    pub(crate) fn forked(&self, leader: i32) -> Option<Self> {
         let family = Self { is_our_child: false, ..Self::new(leader)? };
         let descends = || {
             std::iter::successors(Some(family.leader), |&pid| system::parent(pid))
@@ -82,13 +82,13 @@ impl Family {
     pub(crate) fn adopt(&self, pid: i32) {
         let worker = self.member(pid);
         let line = std::iter::successors(worker, |&pid| system::parent(pid).filter(|&parent| self.holds(parent)));
-        let mut elders: Vec<_> = line.skip(1).collect();
+        let mut ancestors: Vec<_> = line.skip(1).collect();
         if worker != Some(self.leader) {
-            elders.push(self.leader);
+            ancestors.push(self.leader);
         }
         let mut roles = self.roles.lock();
         roles.worker = worker;
-        roles.elders = elders;
+        roles.ancestors = ancestors;
     }
 
     pub(crate) fn standby(&self) -> Option<Pid> {
@@ -149,10 +149,10 @@ impl Family {
         self.sweep(|pid| roles.is_working(pid)).into_iter().any(|pid| roles.worker != Some(pid))
     }
 
-    /// Blocks until the elders have reaped all the others, or for `limit`.
+    /// Blocks until the ancestors have reaped all the others, or for `limit`.
     pub(crate) fn await_reaping(&self, limit: Duration) {
-        let (started, elders) = (Instant::now(), self.roles.lock().elders.clone());
-        while started.elapsed() < limit && self.members().any(|pid| !elders.contains(&pid)) {
+        let (started, ancestors) = (Instant::now(), self.roles.lock().ancestors.clone());
+        while started.elapsed() < limit && self.members().any(|pid| !ancestors.contains(&pid)) {
             std::thread::sleep(Duration::from_micros(200));
         }
     }
@@ -173,7 +173,7 @@ impl Family {
     }
 
     /// After the leader's exit: kills the rest. The caller may then reap the leader.
-    pub(crate) fn disband(&self, leader_is_unreaped: bool) {
+    pub(crate) fn kill_members(&self, leader_is_unreaped: bool) {
         if leader_is_unreaped {
             self.kill_leader();
         }

@@ -6,4 +6,5 @@ pub(crate) mod sandbox;
 mod system;
 mod watchdog;
 
-pub(crate) use self::child::{Child, Pipes};
+pub(crate) use self::child::Child;
+pub use self::child::Pipes;

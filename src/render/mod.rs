@@ -5,8 +5,9 @@ mod traceback;
 
 use serde_json::Value;
 
+use crate::api::chunk::Bundle;
 use crate::api::options::size;
-use crate::api::outcome::{Bundle, CallStatus, CellError, Outcome, State, Status};
+use crate::api::outcome::{CallStatus, CellError, Outcome, State, Status};
 
 const MAX_CHARACTERS: usize = 30_000;
 /// For each part that a flood of output must not push out.

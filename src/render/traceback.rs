@@ -1,8 +1,10 @@
 //! Shortens a traceback to the frames that its reader wrote.
 
+use crate::api::language::Language;
+
 const CHAINING: [&str; 2] = ["The above exception was the direct cause", "During handling of the above exception"];
 
-/// Folds each run of library frames into one line, in Python's format and in JavaScript's.
+/// Folds each run of library frames into one line. An outcome does not name its language, so each is asked.
 pub(super) fn fold(traceback: &str) -> String {
     let mut kept: Vec<String> = Vec::new();
     // The number of frames in the run, and the indent of their first lines.
@@ -36,15 +38,7 @@ pub(super) fn fold(traceback: &str) -> String {
 
 /// The package or standard module of a frame that is not the user's.
 fn library_of(line: &str) -> Option<&str> {
-    let place = line.strip_prefix("File \"").or_else(|| line.strip_prefix("at "))?;
-    let after = |mark: &str| place.rsplit_once(mark).map(|(_, rest)| rest);
-    let inside = after("-packages/")
-        .or_else(|| after("node_modules/"))
-        .or_else(|| Some(after("/lib/python3")?.split_once('/')?.1))
-        .or_else(|| place.strip_prefix("<frozen "))
-        .or_else(|| after("(node:").or(place.strip_prefix("node:")).map(|_| "node"))
-        .or_else(|| [".pyx\"", ".pxi\""].iter().any(|end| place.contains(end)).then_some(place))?;
-    inside.split(['/', '"', '>', '.']).next()
+    Language::built_in().find_map(|language| (language.library_of)(line))
 }
 
 /// A cause that never left a library, and says what the next error says, adds nothing.

@@ -1,71 +1,79 @@
 //! Which kernel a name means in one session: built in, registered, configured, or an alias.
 
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use crate::api::error::{Error, ErrorKind};
-use crate::api::options::{Env, Options};
-use crate::kernel::driver::{ProcessKernel, find_on_path};
-use crate::kernel::{Kernel, Launch};
-use crate::lang::javascript::quickjs::QuickJs;
+use crate::api::language::Language;
+use crate::api::options::Env;
+use crate::config::Config;
+use crate::kernel::{Capability, Kernel, Launch, find_on_path};
+use crate::lang::{self, Download, KERNELS};
 use crate::output::Output;
 
-const BUILT_IN: [&str; 4] = ["quickjs", "python", "node", "bun"];
-const TYPESCRIPT: [&str; 2] = ["ts", "typescript"];
-const SYSTEM_JS: &str = "system-js";
-const ALIASES: [(&str, &str); 7] = [
-    ("js", "quickjs"),
-    ("javascript", "quickjs"),
-    ("ts", "quickjs"),
-    ("typescript", "quickjs"),
-    ("py", "python"),
-    ("python3", "python"),
-    ("nodejs", "node"),
-];
-
 /// Kernels that a host has registered, under lower-case names.
-pub(crate) type Registered = Vec<(String, Arc<dyn Kernel>)>;
+pub(super) type Registered = Vec<(String, Arc<dyn Kernel>)>;
 
 /// One kernel of a session, with its share of the options.
 #[derive(Clone)]
-pub(crate) struct Entry {
-    pub(crate) name: String,
-    pub(crate) kernel: Arc<dyn Kernel>,
+pub(super) struct Entry {
+    pub(super) name: String,
+    pub(super) kernel: Arc<dyn Kernel>,
+    pub(super) language: Language,
+    pub(super) download: Option<Download>,
     command: Option<Vec<String>>,
     env: Env,
 }
 
 impl Entry {
-    pub(crate) fn launch(&self, options: &Arc<Options>, output: Output) -> Launch {
+    fn new(name: &str, registered: &Registered, config: &Config) -> Option<Self> {
+        let custom = registered.iter().rfind(|(known, _)| known == name).map(|(_, kernel)| kernel.clone());
+        let built_in = KERNELS.iter().find(|kernel| kernel.name == name && custom.is_none());
+        let kernel = custom.or_else(|| Some((built_in?.make)(&config.options)))?;
+        Some(Self {
+            name: name.to_owned(),
+            language: kernel.describe_language().unwrap_or_else(|| lang::find(kernel.language()).clone()),
+            kernel,
+            download: built_in.and_then(|kernel| kernel.download),
+            command: None,
+            env: config.env.clone(),
+        })
+    }
+
+    pub(super) fn has(&self, capability: Capability) -> bool {
+        self.kernel.capabilities().contains(&capability)
+    }
+
+    pub(super) fn launch(&self, config: &Arc<Config>, output: Output) -> Launch {
         let mut env = self.env.clone();
-        env.extend(options.private_env().into_iter().map(|(name, value)| (name, Some(value))));
-        Launch { options: options.clone(), command: self.command.clone(), env, output, is_private: false }
+        env.extend(config.private_env().into_iter().map(|(name, value)| (name, Some(value))));
+        Launch { config: config.clone(), command: self.command.clone(), env, output, is_private: false }
     }
 }
 
 #[derive(Clone)]
-pub(crate) struct Catalog {
-    pub(crate) entries: Vec<Entry>,
+pub(super) struct Catalog {
+    pub(super) entries: Vec<Entry>,
     /// The names of those that `enabled_kernels` leaves out.
     disabled: Vec<String>,
-    options: Arc<Options>,
-    /// Chosen once, so that the name means one kernel for the session's whole life.
-    system_js: OnceLock<&'static str>,
+    config: Arc<Config>,
+    /// An alias of several kernels is resolved once, so that it means one for the session's whole life.
+    chosen: Arc<Mutex<BTreeMap<String, &'static str>>>,
 }
 
 impl Catalog {
-    pub(crate) fn new(registered: &Registered, options: &Arc<Options>) -> Result<Self, Error> {
-        let make = |name: &str| {
-            let custom = registered.iter().rfind(|(known, _)| known == name).map(|(_, kernel)| kernel.clone());
-            let kernel = custom.or_else(|| built_in(name, options))?;
-            Some(Entry { name: name.to_owned(), kernel, command: None, env: options.env.clone() })
-        };
+    pub(super) fn new(registered: &Registered, config: &Arc<Config>) -> Result<Self, Error> {
+        let make = |name: &str| Entry::new(name, registered, config);
         let mut catalog =
-            Self { entries: Vec::new(), disabled: Vec::new(), options: options.clone(), system_js: OnceLock::new() };
-        for entry in BUILT_IN.into_iter().chain(registered.iter().map(|(name, _)| &**name)).filter_map(make) {
+            Self { entries: Vec::new(), disabled: Vec::new(), config: config.clone(), chosen: Arc::default() };
+        let names = KERNELS.iter().map(|kernel| kernel.name).chain(registered.iter().map(|(name, _)| &**name));
+        for entry in names.filter_map(make) {
             catalog.put(entry);
         }
         let drivers = catalog.names();
-        for (name, changes) in &options.kernels {
+        for (name, changes) in &config.options.kernels {
             let name = name.to_lowercase();
             let driver = changes.driver.as_ref().map_or_else(|| name.clone(), |driver| driver.to_lowercase());
             let Some(mut entry) = make(&driver).or_else(|| make(unalias(&driver))) else {
@@ -80,7 +88,7 @@ impl Catalog {
             entry.env.extend(changes.env.clone());
             catalog.put(entry);
         }
-        if let Some(names) = &options.enabled_kernels {
+        if let Some(names) = &config.options.enabled_kernels {
             catalog.keep_only(names)?;
         }
         Ok(catalog)
@@ -92,7 +100,7 @@ impl Catalog {
         }
         let mut enabled = Vec::new();
         for name in names {
-            let (index, _) =
+            let index =
                 self.resolve(name.trim()).map_err(|error| Error::invalid(format!("enabled_kernels: {error}")))?;
             enabled.push(self.entries[index].name.clone());
         }
@@ -101,10 +109,9 @@ impl Catalog {
         Ok(())
     }
 
-    pub(crate) fn is_disabled(&self, lang: &str) -> bool {
+    pub(super) fn is_disabled(&self, lang: &str) -> bool {
         let name = lang.to_lowercase();
-        let meant = if name == SYSTEM_JS { "node" } else { unalias(&name) };
-        self.disabled.iter().any(|disabled| *disabled == name || disabled == meant)
+        self.disabled.iter().any(|disabled| *disabled == name || meanings(&name).any(|meant| meant == disabled))
     }
 
     fn put(&mut self, entry: Entry) {
@@ -122,47 +129,51 @@ impl Catalog {
         self.entries.iter().map(|entry| &*entry.name).collect::<Vec<_>>().join(", ")
     }
 
-    /// The index of the kernel that `lang` means, and whether that name asks for TypeScript.
-    pub(crate) fn resolve(&self, lang: &str) -> Result<(usize, bool), Error> {
+    /// The index of the kernel that `lang` means.
+    pub(super) fn resolve(&self, lang: &str) -> Result<usize, Error> {
         let name = lang.to_lowercase();
-        let meant = || if name == SYSTEM_JS { self.system_js() } else { unalias(&name) };
-        let Some(index) = self.position(&name).or_else(|| self.position(meant())) else {
-            let aliases = ALIASES.into_iter().chain([(SYSTEM_JS, "node"), (SYSTEM_JS, "bun")]);
-            let mut aliases: Vec<_> =
-                aliases.filter(|(_, kernel)| self.position(kernel).is_some()).map(|(alias, _)| alias).collect();
+        self.position(&name).or_else(|| self.position(self.choose(&name)?)).ok_or_else(|| {
+            let enabled = KERNELS.iter().filter(|kernel| self.position(kernel.name).is_some());
+            let mut aliases: Vec<_> = enabled.flat_map(|kernel| kernel.aliases).copied().collect();
             aliases.dedup();
             let aliases = if aliases.is_empty() { String::new() } else { format!(" (or {})", aliases.join(", ")) };
             let fault = if self.is_disabled(lang) { "enabled kernel" } else { "kernel" };
-            return Err(Error::new(
-                ErrorKind::UnknownKernel,
-                format!("no {fault} is named `{lang:.80}`; use one of {}{aliases}", self.names()),
-            ));
-        };
-        Ok((index, TYPESCRIPT.contains(&&*name)))
+            let message = format!("no {fault} is named `{lang:.80}`; use one of {}{aliases}", self.names());
+            Error::new(ErrorKind::UnknownKernel, message)
+        })
     }
 
-    fn system_js(&self) -> &'static str {
-        let present = |name: &&str| {
+    pub(super) fn entry(&self, lang: &str) -> Result<&Entry, Error> {
+        Ok(&self.entries[self.resolve(lang)?])
+    }
+
+    fn choose(&self, alias: &str) -> Option<&'static str> {
+        let first = meanings(alias).next()?;
+        if meanings(alias).count() == 1 {
+            return Some(first);
+        }
+        let is_present = |name: &&str| {
             self.entries.iter().filter(|entry| entry.name == *name).any(|entry| {
                 let program = entry.command.as_ref().map_or(*name, |command| &command[0]);
-                find_on_path(program, &entry.env, self.options.cwd.as_deref()).is_some()
+                find_on_path(program, &entry.env, &self.config.cwd).is_some()
             })
         };
-        self.system_js.get_or_init(|| ["node", "bun"].into_iter().find(present).unwrap_or("node"))
+        Some(
+            self.chosen.lock().entry(alias.into()).or_insert_with(|| meanings(alias).find(is_present).unwrap_or(first)),
+        )
     }
 }
 
-fn unalias(name: &str) -> &str {
-    ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, kernel)| kernel)
+/// The built-in kernels that have this alias.
+fn meanings(alias: &str) -> impl Iterator<Item = &'static str> {
+    KERNELS.iter().filter(move |kernel| kernel.aliases.contains(&alias)).map(|kernel| kernel.name)
 }
 
-fn built_in(name: &str, options: &Options) -> Option<Arc<dyn Kernel>> {
-    Some(match name {
-        "quickjs" if options.out_of_process => Arc::new(ProcessKernel::quickjs()),
-        "quickjs" => Arc::new(QuickJs),
-        "python" => Arc::new(ProcessKernel::python()),
-        "node" => Arc::new(ProcessKernel::node()),
-        "bun" => Arc::new(ProcessKernel::bun()),
-        _ => return None,
-    })
+/// The kernel that `name` is the alias of, if there is just one.
+fn unalias(name: &str) -> &str {
+    meanings(name).next().filter(|_| meanings(name).count() == 1).unwrap_or(name)
+}
+
+pub(super) fn means_typescript(lang: &str) -> bool {
+    KERNELS.iter().flat_map(|kernel| kernel.typescript_aliases).any(|alias| alias.eq_ignore_ascii_case(lang))
 }

@@ -2,16 +2,13 @@
 
 use futures_util::FutureExt;
 
-use super::guard::{KILL_LIMIT, bounded, unpanicked};
+use super::guard::{KILL_LIMIT, bounded, catch_panic};
 use super::supervisor::Supervisor;
-use crate::api::error::{Error, ErrorKind};
+use crate::api::error::{Error, ErrorKind, Exit};
 use crate::api::options::time_limit;
-use crate::kernel::Exit;
 
 /// A kernel that dies more often than this as it is readied for one cell is left to fail in that cell.
 const MAX_DEATHS_BEFORE_A_CELL: usize = 3;
-/// For the notes that wait for the next outcome.
-const MAX_NOTES: usize = 16;
 
 impl Supervisor {
     /// Makes sure of a live kernel, and of a checkpoint from just before the cell if it should have one.
@@ -39,13 +36,13 @@ impl Supervisor {
 
     async fn needs_checkpoint(&mut self) -> bool {
         let Some(live) = self.live.as_mut().filter(|_| self.checkpoints) else { return false };
-        let limit = time_limit(self.options.start_timeout_ms);
+        let limit = time_limit(self.config.options.start_timeout_ms);
         !live.saved || bounded(limit, live.instance.is_checkpoint_stale()).await.unwrap_or(true)
     }
 
     /// The instance's end, if it has had one.
     fn death(&mut self) -> Option<Exit> {
-        let exit = unpanicked(self.live.as_mut()?.instance.exited()).now_or_never()?;
+        let exit = catch_panic(self.live.as_mut()?.instance.exited()).now_or_never()?;
         Some(exit.unwrap_or_else(|panic| panic))
     }
 
@@ -53,7 +50,7 @@ impl Supervisor {
     async fn save(&mut self) -> Result<(), String> {
         let Some(live) = &mut self.live else { return Ok(()) };
         let was_saved = std::mem::take(&mut live.saved);
-        let limit = time_limit(self.options.start_timeout_ms);
+        let limit = time_limit(self.config.options.start_timeout_ms);
         let made = bounded(limit, live.instance.checkpoint()).await.map_err(|exit| exit.to_string()).flatten();
         let still_stands = made.is_err() && was_saved && live.instance.has_checkpoint() && self.death().is_some();
         if let Some(live) = &mut self.live {
@@ -77,22 +74,13 @@ impl Supervisor {
             self.renew_checkpoint().await;
         } else {
             self.lost = true;
-            self.queue.news(|news| {
-                news.notes.clear();
-                news.loss = Some(reason);
-            });
+            self.queue.unreported(|unreported| unreported.add_loss(reason));
         }
     }
 
     /// Adds notes to the next outcome.
     fn tell(&self, notes: impl IntoIterator<Item = String>) {
-        self.queue.news(|news| {
-            for note in notes {
-                if news.notes.len() < MAX_NOTES && !news.notes.contains(&note) {
-                    news.notes.push(note);
-                }
-            }
-        });
+        self.queue.unreported(|unreported| unreported.add_notes(notes));
     }
 
     /// Rolls back and gives the notes on that, or else kills the kernel.

@@ -4,12 +4,14 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use super::guard::unpanicked;
+use super::guard::catch_panic;
 use super::memory::{BUSY_PERIOD, Excess, MemoryWatch};
-use crate::after;
+use crate::api::error::Exit;
+use crate::api::variables::{VariableReply, VariableRequest};
 use crate::calls::{Gate, Halt};
-use crate::kernel::{Exit, Instance, Job, Reply};
+use crate::kernel::{Instance, Interrupt, Job, Reply};
 use crate::output::Output;
+use crate::runtime::after;
 
 /// Most races live at a cell's edges, so a cancelled cell gets a moment to end by itself.
 const CANCEL_DELAY: Duration = Duration::from_millis(3);
@@ -33,25 +35,36 @@ pub(super) enum Stop {
 impl From<Halt> for Stop {
     fn from(halt: Halt) -> Self {
         match halt {
-            Halt::Finished(_) => Self::Finish,
+            Halt::Finished(..) => Self::Finish,
             Halt::Fatal(message) => Self::FatalTool(message),
         }
     }
 }
 
 /// What became of the instance.
-#[expect(clippy::large_enum_variant, reason = "a reply is the usual case")]
-pub(super) enum End {
-    Replied(Reply),
+pub(super) enum End<T = Reply> {
+    Replied(T),
     Died(Exit),
     /// It has to be killed.
     GivenUp,
 }
 
-pub(super) struct Ending {
+pub(super) struct Ending<T = Reply> {
     pub(super) stop: Option<Stop>,
-    pub(super) end: End,
+    pub(super) end: End<T>,
     pub(super) took: Duration,
+}
+
+impl<T> Ending<T> {
+    /// An instance that has answered may still hold too much.
+    async fn checked(self, memory: &mut MemoryWatch) -> Self {
+        if matches!(self.end, End::Replied(_))
+            && let Some(excess) = memory.after_cell(self.took).await
+        {
+            return Self { stop: Some(Stop::Memory(excess)), end: End::GivenUp, ..self };
+        }
+        self
+    }
 }
 
 pub(super) struct Clocks<'a> {
@@ -67,30 +80,45 @@ pub(super) struct Clocks<'a> {
 impl Clocks<'_> {
     pub(super) async fn run(&self, instance: &mut dyn Instance, memory: &mut MemoryWatch, job: Job) -> Ending {
         let started = Instant::now();
-        let (mut stop, mut end) = self.cell(instance, memory, job).await;
+        let interrupt = job.interrupt.clone();
+        let (mut stop, mut end) = self.watch(async { instance.run(job).await }, &interrupt, memory).await;
         if matches!((&stop, &end), (None | Some(Stop::Finish), End::Replied(_))) {
             // A cell that has ended by itself waits for its calls in flight.
             tokio::select! {
                 biased;
                 () = self.gate.idle() => stop = self.gate.halt().map(Stop::from),
-                () = self.reset.cancelled() => (stop, end) = (Some(Stop::Reset), End::GivenUp),
-                exit = unpanicked(instance.exited()) => end = End::Died(exit.unwrap_or_else(|panic| panic)),
+                () = self.reset.cancelled() => {
+                    stop = Some(Stop::Reset);
+                    end = End::GivenUp;
+                }
+                exit = catch_panic(instance.exited()) => end = End::Died(exit.unwrap_or_else(|panic| panic)),
                 late = self.out_of_time() => stop = Some(late),
             }
         }
         self.gate.close();
-        let took = started.elapsed();
-        if matches!(end, End::Replied(_))
-            && let Some(excess) = memory.after_cell(took).await
-        {
-            (stop, end) = (Some(Stop::Memory(excess)), End::GivenUp);
-        }
-        Ending { stop, end, took }
+        Ending { stop, end, took: started.elapsed() }.checked(memory).await
     }
 
-    async fn cell(&self, instance: &mut dyn Instance, memory: &mut MemoryWatch, job: Job) -> (Option<Stop>, End) {
-        let interrupt = job.interrupt.clone();
-        let run = async { unpanicked(instance.run(job)).await.flatten().map_or_else(End::Died, End::Replied) };
+    pub(super) async fn ask(
+        &self,
+        instance: &mut dyn Instance,
+        memory: &mut MemoryWatch,
+        request: VariableRequest,
+    ) -> Ending<VariableReply> {
+        let started = Instant::now();
+        let interrupt = Interrupt::default();
+        let answer = async { instance.variables(request, interrupt.clone()).await };
+        let (stop, end) = self.watch(answer, &interrupt, memory).await;
+        Ending { stop, end, took: started.elapsed() }.checked(memory).await
+    }
+
+    async fn watch<T>(
+        &self,
+        work: impl Future<Output = Result<T, Exit>>,
+        interrupt: &Interrupt,
+        memory: &mut MemoryWatch,
+    ) -> (Option<Stop>, End<T>) {
+        let run = async { catch_panic(work).await.flatten().map_or_else(End::Died, End::Replied) };
         let mut stop = None;
         let interrupt_and_wait = async {
             let why = tokio::select! {
@@ -101,8 +129,8 @@ impl Clocks<'_> {
                 self.gate.close();
             }
             stop = Some(why);
-            self.output.hurry();
-            interrupt.cancel();
+            self.output.stop_waiting();
+            interrupt.0.cancel();
             after(self.grace).await;
         };
         let end = tokio::select! {

@@ -1,4 +1,4 @@
-//! Branches a session: a live fork where a kernel can, and a snapshot where it can't.
+//! Copies a session: a live fork where a kernel can, and a snapshot where it can't.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,12 +7,14 @@ use futures_util::FutureExt;
 
 use super::Session;
 use super::guard::bounded;
+use super::state::Queued;
 use super::supervisor::{Live, Supervisor};
 use crate::api::error::{Error, ErrorKind};
 use crate::api::options::time_limit;
-use crate::kernel::{Capability, ForkLosses, Launch};
+use crate::api::variables::Skipped;
+use crate::kernel::{Capability, ForkReport, Launch};
 use crate::output::Output;
-use crate::snapshot::{Skipped, Snapshot};
+use crate::snapshot::Snapshot;
 
 /// How a fork differs from its parent. It inherits the rest of the options, and the tools.
 #[derive(Clone, Debug, Default)]
@@ -58,7 +60,7 @@ pub struct Fork {
     pub skipped: Vec<Skipped>,
 }
 
-enum Branch {
+enum Copied {
     Nothing,
     Live(Live, Output),
     Saved(Snapshot),
@@ -66,43 +68,46 @@ enum Branch {
 }
 
 impl Supervisor {
-    async fn branch(&mut self, launch: Launch, moves: bool) -> Result<Branch, Error> {
-        let (can_fork, has_variables) =
-            (self.entry.kernel.capabilities().contains(&Capability::Fork), self.has_variables());
+    async fn copy_state(&mut self, launch: Launch, moves: bool) -> Result<Copied, Error> {
         match &mut self.live {
             _ if self.lost => Err(self.lost_error()),
-            None => Ok(Branch::Nothing),
-            Some(live) if can_fork => {
-                let (seat, output, limit) =
-                    (self.seats.take()?, launch.output.clone(), time_limit(self.options.start_timeout_ms));
+            None => Ok(Copied::Nothing),
+            Some(live) if self.entry.has(Capability::Fork) => {
+                let (slot, output, limit) = (
+                    self.kernel_slots.take()?,
+                    launch.output.clone(),
+                    time_limit(self.config.options.start_timeout_ms),
+                );
                 let forked = bounded(limit, live.instance.fork(launch, moves)).await;
                 let instance = forked
                     .map_err(|exit| Error::new(ErrorKind::StartFailed, format!("the fork did not start ({exit})")))??;
-                Ok(Branch::Live(Live::new(instance, &self.options, seat), output))
+                Ok(Copied::Live(Live::new(instance, &self.config, slot), output))
             }
-            Some(_) if has_variables => self.snapshot().await.map(Branch::Saved),
-            Some(_) => Ok(Branch::Opaque),
+            Some(_) => match self.snapshot().await {
+                Err(error) if error.kind() == ErrorKind::Unsupported => Ok(Copied::Opaque),
+                saved => saved.map(Copied::Saved),
+            },
         }
     }
 
-    async fn graft(&mut self, branch: Branch) -> Result<Vec<Skipped>, Error> {
-        let skipped = match branch {
-            Branch::Nothing => Vec::new(),
-            Branch::Live(mut live, output) => {
-                let ForkLosses { mut skipped, notes } = live.instance.take_fork_losses();
+    async fn adopt(&mut self, copied: Copied) -> Result<Vec<Skipped>, Error> {
+        let skipped = match copied {
+            Copied::Nothing => Vec::new(),
+            Copied::Live(mut live, output) => {
+                let ForkReport { mut skipped, notes } = live.instance.fork_report();
                 for each in &mut skipped {
-                    self.options.redactor.text(&mut each.name);
+                    self.config.redactor.text(&mut each.name);
                 }
-                self.queue.news(|news| news.notes = notes);
+                self.queue.unreported(|unreported| unreported.add_notes(notes));
                 self.queue.set_instance(Some(live.instance.about()));
                 self.live = Some(live);
                 self.output = output;
                 skipped
             }
-            Branch::Saved(snapshot) => {
+            Copied::Saved(snapshot) => {
                 [snapshot.skipped().to_vec(), self.restore(snapshot, false).await?.skipped].concat()
             }
-            Branch::Opaque => vec![Skipped::new("*", "this kernel can't fork or show its variables")],
+            Copied::Opaque => vec![Skipped::new("*", "this kernel can't fork or save its variables")],
         };
         Ok(skipped.into_iter().map(|each| Skipped { kernel: Some(self.entry.name.clone()), ..each }).collect())
     }
@@ -116,42 +121,44 @@ impl Session {
     /// # Errors
     /// [`ErrorKind::StateLost`] if a kernel's variables were lost, and the errors of a start.
     pub fn fork(&self, changes: ForkOptions) -> impl Future<Output = Result<Fork, Error>> + Send + use<> {
-        let (moves, is_private) = (changes.cwd.is_some(), changes.private);
-        let mut options = (*self.0.options).clone();
-        (options.name, options.cwd) = (changes.name.or(options.name), changes.cwd.or(options.cwd));
-        let options =
-            options.settled().and_then(|options| if is_private { options.made_private(moves) } else { Ok(options) });
-        let started = options.map(Arc::new).and_then(|options| {
-            let mut lanes = self.0.lanes.lock();
-            if lanes.closed.is_cancelled() {
-                return Err(super::queue::closed());
-            }
-            let (catalog, desk) = (self.0.catalog.clone(), self.0.desk.for_fork(options.clone()));
-            let session = Self::new(
-                catalog,
-                options.clone(),
-                self.0.seats.clone(),
-                desk,
-                lanes.toolbox.clone(),
-                self.0.runtime.clone(),
-            );
-            let _entered = self.0.runtime.enter();
-            let used: Vec<_> = (0..lanes.queues.len()).filter(|&index| lanes.queues[index].is_some()).collect();
-            let grafts = used.into_iter().map(|index| {
-                let launch =
-                    Launch { is_private, ..self.0.catalog.entries[index].launch(&options, Output::new(&options)) };
-                let branch = self.enqueue(&mut lanes, Ok(index), move |kernel| kernel.branch(launch, moves).boxed());
-                session.enqueue(&mut session.0.lanes.lock(), Ok(index), |kernel| {
-                    async { kernel.graft(branch.await?).await }.boxed()
-                })
-            });
-            Ok((futures_util::future::try_join_all(grafts.collect::<Vec<_>>()), session))
-        });
+        let started = self.start_fork(changes);
         async move {
-            let (grafts, session) = started?;
-            let mut skipped = grafts.await?.concat();
+            let (session, copies) = started?;
+            let mut skipped = futures_util::future::try_join_all(copies).await?.concat();
             skipped.sort();
             Ok(Fork { session, skipped })
         }
+    }
+
+    /// Queues the copying of each kernel that has been used, here and in the new session.
+    fn start_fork(&self, changes: ForkOptions) -> Result<(Self, Vec<Queued<Vec<Skipped>>>), Error> {
+        let inner = &self.inner;
+        let moves = changes.cwd.is_some();
+        let config = Arc::new(inner.config.for_fork(changes.name, changes.cwd.as_deref(), changes.private)?);
+        let mut state = inner.state.lock();
+        if state.closed.is_cancelled() {
+            return Err(super::queue::closed());
+        }
+        let session = Self::new(
+            inner.catalog.clone(),
+            config.clone(),
+            inner.kernel_slots.clone(),
+            inner.dispatcher.for_fork(config.clone()),
+            state.toolbox.clone(),
+            inner.runtime.clone(),
+        );
+        let _entered = inner.runtime.enter();
+        let mut copies = Vec::new();
+        for (index, entry) in inner.catalog.entries.iter().enumerate() {
+            if state.queues[index].is_some() {
+                let launch = Launch { is_private: changes.private, ..entry.launch(&config, config.output()) };
+                let copied =
+                    self.enqueue(&mut state, Ok(index), 0, move |kernel| kernel.copy_state(launch, moves).boxed());
+                copies.push(session.enqueue(&mut session.inner.state.lock(), Ok(index), 0, |kernel| {
+                    async { kernel.adopt(copied.await?).await }.boxed()
+                }));
+            }
+        }
+        Ok((session, copies))
     }
 }

@@ -5,28 +5,28 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use crate::after;
-use crate::api::error::{Error, ErrorKind};
+use super::catalog::Entry;
+use crate::api::error::{Error, ErrorKind, Exit};
 use crate::api::options::time_limit;
-use crate::kernel::{Capability, Exit, Instance, Launch};
-use crate::session::catalog::Entry;
+use crate::kernel::{Capability, Instance, Launch};
+use crate::runtime::after;
 
 /// How long a kill or a discarded checkpoint may take. Only a broken kernel comes near it.
 pub(super) const KILL_LIMIT: Duration = Duration::from_secs(10);
 
 /// Turns a panic into the instance's death.
-pub(super) async fn unpanicked<T>(call: impl Future<Output = T>) -> Result<T, Exit> {
+pub(super) async fn catch_panic<T>(call: impl Future<Output = T>) -> Result<T, Exit> {
     AssertUnwindSafe(call).catch_unwind().await.map_err(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
         Exit::new(format!("a panic: {}", text.unwrap_or("no message")))
     })
 }
 
-/// As [`unpanicked`], within a time.
+/// As [`catch_panic`], within a time.
 pub(super) async fn bounded<T>(limit: Option<Duration>, call: impl Future<Output = T>) -> Result<T, Exit> {
     tokio::select! {
         biased;
-        result = unpanicked(call) => result,
+        result = catch_panic(call) => result,
         () = after(limit) => Err(Exit::new(format!("no answer in {} ms", limit.unwrap_or_default().as_millis()))),
     }
 }
@@ -37,11 +37,11 @@ pub(super) async fn kill(instance: &mut dyn Instance) {
 
 /// Starts an instance. A failure carries what it wrote to stderr.
 pub(super) async fn start(entry: &Entry, launch: Launch) -> Result<Box<dyn Instance>, Error> {
-    if launch.options.cage.is_some() && !entry.kernel.capabilities().contains(&Capability::Sandbox) {
+    if launch.config.sandbox.is_some() && !entry.has(Capability::Sandbox) {
         let message = format!("the {} kernel can't be confined; run it in a session with no sandbox", entry.name);
         return Err(Error::new(ErrorKind::SandboxUnavailable, message));
     }
-    let (output, limit) = (launch.output.clone(), time_limit(launch.options.start_timeout_ms));
+    let (output, limit) = (launch.output.clone(), time_limit(launch.config.options.start_timeout_ms));
     let error = match bounded(limit, entry.kernel.start(launch)).await {
         Ok(Ok(instance)) => return Ok(instance),
         Ok(Err(error)) => error,
@@ -49,5 +49,5 @@ pub(super) async fn start(entry: &Entry, launch: Launch) -> Result<Box<dyn Insta
             Error::new(ErrorKind::StartFailed, format!("{exit}; check its command, or raise start_timeout_ms"))
         }
     };
-    Err(Error::new(error.kind(), format!("the {} kernel did not start: {error}{}", entry.name, output.last_words())))
+    Err(Error::new(error.kind(), format!("the {} kernel did not start: {error}{}", entry.name, output.last_output())))
 }

@@ -4,8 +4,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::after;
 use crate::kernel::MemoryGauge;
+use crate::runtime::after;
 
 pub(super) const BUSY_PERIOD: Duration = Duration::from_millis(10);
 pub(super) const IDLE_PERIOD: Duration = Duration::from_millis(500);

@@ -1,19 +1,21 @@
 //! A session: at most one live instance of each kernel, each behind a queue and a supervisor.
 
-pub(crate) mod catalog;
+mod catalog;
 mod checkpoints;
-mod chores;
 mod clock;
 mod fork;
 mod guard;
 mod memory;
 mod probe;
 mod queue;
-pub(crate) mod registry;
+mod registry;
 mod run;
+mod slots;
 mod state;
 mod supervisor;
 mod tools;
+mod unreported;
+mod variables;
 mod verdict;
 
 use std::fmt;
@@ -22,45 +24,53 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::runtime::Handle;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use self::catalog::{Catalog, means_typescript};
 pub use self::fork::{Fork, ForkOptions};
 pub use self::probe::KernelInfo;
-use self::queue::Queue;
+use self::queue::{Queue, Terms};
+pub use self::registry::Registry;
 pub use self::run::{Canceller, Run};
-#[cfg(feature = "cli")]
-pub use self::state::completions;
+use self::slots::KernelSlots;
 use self::supervisor::Supervisor;
 use crate::api::cell::Cell;
 use crate::api::error::{Error, ErrorKind};
-use crate::api::options::Options;
-use crate::calls::{Desk, Toolbox};
+use crate::api::json::RawJson;
+use crate::api::language::Language;
+use crate::api::outcome::Outcome;
+use crate::calls::{Dispatcher, Toolbox};
+use crate::config::Config;
 use crate::kernel::Capability;
 use crate::output::{Chunks, Feed, feed};
-use crate::session::catalog::Catalog;
-use crate::session::registry::Seats;
 
 /// A set of kernels whose variables last from cell to cell.
 ///
 /// Requests for one kernel run in the order of the calls, and different kernels run concurrently.
 /// Clones are the same session. It closes when the last clone and the last [`Run`] are dropped.
 #[derive(Clone)]
-pub struct Session(Arc<Inner>);
+pub struct Session {
+    inner: Arc<Inner>,
+    is_paused: Option<watch::Receiver<bool>>,
+}
 
 struct Inner {
     catalog: Catalog,
-    options: Arc<Options>,
-    seats: Seats,
+    config: Arc<Config>,
+    kernel_slots: KernelSlots,
     runtime: Handle,
-    desk: Arc<Desk>,
-    lanes: Mutex<Lanes>,
+    dispatcher: Arc<Dispatcher>,
+    state: Mutex<SessionState>,
 }
 
-struct Lanes {
+struct SessionState {
     /// One for each entry of the catalog, made at its first cell.
     queues: Vec<Option<Arc<Queue>>>,
     /// For the cells that are queued from now on.
     toolbox: Arc<Toolbox>,
+    /// What each kernel that has yet to start should tell of.
+    earlier_loss: Option<String>,
     /// Fires at `close`.
     closed: CancellationToken,
 }
@@ -78,17 +88,21 @@ pub struct RunningKernel {
 }
 
 impl Session {
-    pub(crate) fn new(
+    fn new(
         catalog: Catalog,
-        options: Arc<Options>,
-        seats: Seats,
-        desk: Arc<Desk>,
+        config: Arc<Config>,
+        kernel_slots: KernelSlots,
+        dispatcher: Arc<Dispatcher>,
         toolbox: Arc<Toolbox>,
         runtime: Handle,
     ) -> Self {
-        let lanes =
-            Mutex::new(Lanes { queues: vec![None; catalog.entries.len()], toolbox, closed: CancellationToken::new() });
-        Self(Arc::new(Inner { catalog, options, seats, runtime, desk, lanes }))
+        let state = Mutex::new(SessionState {
+            queues: vec![None; catalog.entries.len()],
+            toolbox,
+            earlier_loss: None,
+            closed: CancellationToken::new(),
+        });
+        Self { inner: Arc::new(Inner { catalog, config, kernel_slots, runtime, dispatcher, state }), is_paused: None }
     }
 
     /// Queues a cell, at this call. Await the [`Run`] for the outcome; dropping it cancels the cell.
@@ -103,17 +117,51 @@ impl Session {
     }
 
     fn submit(&self, mut cell: Cell, reader: Option<Feed>) -> Result<Run, Error> {
-        let catalog = &self.0.catalog;
-        let (index, typescript) = catalog.resolve(&cell.lang)?;
-        let entry = &catalog.entries[index];
-        cell.typescript |= typescript;
-        if cell.atomic && !entry.kernel.capabilities().contains(&Capability::Checkpoint) {
+        let index = self.inner.catalog.resolve(&cell.lang)?;
+        let entry = &self.inner.catalog.entries[index];
+        cell.typescript |= means_typescript(&cell.lang);
+        if cell.atomic && !entry.has(Capability::Checkpoint) {
             let message = format!("the {} kernel can't roll a cell back; run it without `atomic`", entry.name);
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let mut lanes = self.0.lanes.lock();
-        let toolbox = lanes.toolbox.clone();
-        Ok(Run::queued(self.0.queue(&mut lanes, index)?.push(cell, reader, toolbox)?, self.clone()))
+        let terms = self.terms(cell.inputs.as_ref().map_or(0, RawJson::len))?;
+        let mut state = self.inner.state.lock();
+        let toolbox = state.toolbox.clone();
+        Ok(Run::queued(self.inner.queue(&mut state, index)?.push(cell, reader, toolbox, terms)?, self.clone()))
+    }
+
+    /// For a request that holds `bytes` of data while it waits.
+    fn terms(&self, bytes: usize) -> Result<Terms, Error> {
+        let reservation = self.inner.dispatcher.pending.reserve_for_queue(bytes).ok_or_else(|| {
+            let limit = self.inner.config.options.max_pending_bytes;
+            let message =
+                format!("the data that waits fills half of max_pending_bytes, which is {limit}; wait for some replies");
+            Error::new(ErrorKind::TooMany, message)
+        })?;
+        Ok(Terms { _reservation: reservation, is_paused: self.is_paused.clone() })
+    }
+
+    /// The same session, but requests that are made through this handle don't start while `flag` is true.
+    ///
+    /// A server sets the flag while its client is behind with its replies, so that no more pile up.
+    #[must_use]
+    pub fn paused_while(&self, flag: watch::Receiver<bool>) -> Self {
+        Self { inner: self.inner.clone(), is_paused: Some(flag) }
+    }
+
+    /// Says that an outcome never reached whoever it was for, so that the next one tells of any loss in it.
+    ///
+    /// Dropping a [`Run`] does this by itself.
+    pub fn report_unheard(&self, outcome: &Outcome) {
+        let index = self.inner.catalog.resolve(&outcome.kernel).ok();
+        if let Some(queue) = index.and_then(|index| self.inner.state.lock().queues[index].clone()) {
+            queue.unheard(outcome);
+        }
+    }
+
+    /// For a new session that takes the place of a lost one: each kernel's first outcome says why, in `restarted`.
+    pub fn report_loss(&self, reason: impl Into<String>) {
+        self.inner.state.lock().earlier_loss = Some(reason.into());
     }
 
     /// Stops one kernel, at this call, and cancels its cells. The future waits until it is gone.
@@ -121,8 +169,8 @@ impl Session {
     /// # Errors
     /// [`ErrorKind::UnknownKernel`].
     pub fn reset(&self, lang: &str) -> impl Future<Output = Result<(), Error>> + Send + use<> {
-        let found = self.0.catalog.resolve(lang);
-        let gone = found.map(|(index, _)| self.0.stop(Some(index), false));
+        let found = self.inner.catalog.resolve(lang);
+        let gone = found.map(|index| self.inner.stop(Some(index), false));
         async move {
             gone?.await;
             Ok(())
@@ -131,12 +179,12 @@ impl Session {
 
     /// As [`reset`](Self::reset), for every kernel.
     pub fn reset_all(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.0.stop(None, false)
+        self.inner.stop(None, false)
     }
 
     /// As [`reset_all`](Self::reset_all), and refuses cells from now on.
     pub fn close(&self) -> impl Future<Output = ()> + Send + use<> {
-        let (stopped, servers) = (self.0.stop(None, true), self.0.desk.servers.clone());
+        let (stopped, servers) = (self.inner.stop(None, true), self.inner.dispatcher.servers.clone());
         async move {
             stopped.await;
             servers.ended().await;
@@ -145,8 +193,10 @@ impl Session {
 
     /// Every kernel that this session knows. Each is started on trial, to see that it works.
     pub async fn kernels(&self) -> Vec<KernelInfo> {
-        futures_util::future::join_all(self.0.catalog.entries.iter().map(|entry| probe::probe(entry, &self.0.options)))
-            .await
+        futures_util::future::join_all(
+            self.inner.catalog.entries.iter().map(|entry| probe::probe(entry, &self.inner.config)),
+        )
+        .await
     }
 
     /// The name of the kernel that `lang` means, as outcomes give it.
@@ -154,7 +204,7 @@ impl Session {
     /// # Errors
     /// [`ErrorKind::UnknownKernel`].
     pub fn kernel_name(&self, lang: &str) -> Result<&str, Error> {
-        Ok(&self.0.catalog.entries[self.0.catalog.resolve(lang)?.0].name)
+        Ok(&self.inner.catalog.entry(lang)?.name)
     }
 
     /// The language of that kernel's cells, such as `python` or `javascript`.
@@ -162,19 +212,26 @@ impl Session {
     /// # Errors
     /// [`ErrorKind::UnknownKernel`].
     pub fn language(&self, lang: &str) -> Result<&str, Error> {
-        Ok(self.0.catalog.entries[self.0.catalog.resolve(lang)?.0].kernel.language())
+        Ok(self.inner.catalog.entry(lang)?.kernel.language())
+    }
+
+    /// What there is to know of that language.
+    ///
+    /// # Errors
+    /// [`ErrorKind::UnknownKernel`].
+    pub fn describe_language(&self, lang: &str) -> Result<&Language, Error> {
+        Ok(&self.inner.catalog.entry(lang)?.language)
+    }
+
+    /// Whether `lang` names a kernel that `enabled_kernels` leaves out.
+    pub fn is_disabled(&self, lang: &str) -> bool {
+        self.inner.catalog.is_disabled(lang)
     }
 
     /// The kernels that are running now.
     pub fn running(&self) -> Vec<RunningKernel> {
-        self.0.lanes.lock().queues.iter().flatten().filter_map(|queue| queue.running()).collect()
+        self.inner.state.lock().queues.iter().flatten().filter_map(|queue| queue.running()).collect()
     }
-}
-
-/// Whether `lang` names a kernel that `enabled_kernels` leaves out.
-#[cfg(feature = "cli")]
-pub fn is_disabled(session: &Session, lang: &str) -> bool {
-    session.0.catalog.is_disabled(lang)
 }
 
 impl fmt::Debug for Session {
@@ -185,17 +242,26 @@ impl fmt::Debug for Session {
 
 impl Inner {
     /// The queue of one kernel, whose supervisor starts at the first request.
-    fn queue(&self, lanes: &mut Lanes, index: usize) -> Result<Arc<Queue>, Error> {
-        if lanes.closed.is_cancelled() {
+    fn queue(&self, state: &mut SessionState, index: usize) -> Result<Arc<Queue>, Error> {
+        if state.closed.is_cancelled() {
             return Err(queue::closed());
         }
-        let queue = lanes.queues[index].get_or_insert_with(|| {
+        let queue = state.queues[index].get_or_insert_with(|| {
             let entry = self.catalog.entries[index].clone();
-            let queue = Arc::new(Queue::new(&entry.name, self.options.max_source_bytes));
+            let queue = Arc::new(Queue::new(&entry.name, self.config.options.max_source_bytes));
+            if let Some(reason) = state.earlier_loss.clone() {
+                queue.unreported(|unreported| unreported.add_loss(reason));
+            }
             let _entered = self.runtime.enter();
             self.runtime.spawn(
-                Supervisor::new(entry, self.options.clone(), self.seats.clone(), self.desk.clone(), queue.clone())
-                    .serve(),
+                Supervisor::new(
+                    entry,
+                    self.config.clone(),
+                    self.kernel_slots.clone(),
+                    self.dispatcher.clone(),
+                    queue.clone(),
+                )
+                .serve(),
             );
             queue
         });
@@ -203,13 +269,14 @@ impl Inner {
     }
 
     fn stop(&self, only: Option<usize>, close: bool) -> impl Future<Output = ()> + Send + use<> {
-        let mut lanes = self.lanes.lock();
+        let mut state = self.state.lock();
         if close {
-            lanes.closed.cancel();
+            state.closed.cancel();
             // This lets go of the MCP servers.
-            lanes.toolbox = Arc::default();
+            state.toolbox = Arc::default();
         }
-        let queues = only.map_or(&lanes.queues[..], |index| &lanes.queues[index..=index]);
+        state.earlier_loss.take_if(|_| only.is_none());
+        let queues = only.map_or(&state.queues[..], |index| &state.queues[index..=index]);
         let stops: Vec<_> = queues.iter().flatten().map(|queue| queue.stop(close)).collect();
         async move {
             for stopped in stops {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::catalog::Entry;
 use super::guard;
-use crate::api::options::Options;
+use crate::api::options::Sandbox;
+use crate::config::Config;
 use crate::kernel::Capability;
-use crate::output::Output;
-use crate::session::catalog::Entry;
 
 /// A kernel that a session knows, and whether it can start.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -31,7 +31,7 @@ pub struct KernelInfo {
     pub capabilities: Vec<Capability>,
 }
 
-pub(super) async fn probe(entry: &Entry, options: &Arc<Options>) -> KernelInfo {
+pub(super) async fn probe(entry: &Entry, config: &Arc<Config>) -> KernelInfo {
     let mut info = KernelInfo {
         name: entry.name.clone(),
         language: entry.kernel.language().to_owned(),
@@ -41,9 +41,8 @@ pub(super) async fn probe(entry: &Entry, options: &Arc<Options>) -> KernelInfo {
         reason: None,
         capabilities: entry.kernel.capabilities(),
     };
-    info.capabilities
-        .retain(|capability| *capability != Capability::Sandbox || crate::process::sandbox::available().is_ok());
-    match guard::start(entry, entry.launch(options, Output::new(options))).await {
+    info.capabilities.retain(|capability| *capability != Capability::Sandbox || Sandbox::available().is_ok());
+    match guard::start(entry, entry.launch(config, config.output())).await {
         Ok(mut instance) => {
             let about = instance.about();
             (info.available, info.version, info.path) = (true, about.version, about.path);

@@ -3,41 +3,53 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::field::Empty;
 
 use super::supervisor::Supervisor;
+use super::unreported::Unreported;
 use super::{RunningKernel, verdict};
 use crate::api::cell::Cell;
 use crate::api::error::{Error, ErrorKind};
-use crate::api::outcome::{Outcome, State};
-use crate::calls::Toolbox;
+use crate::api::outcome::Outcome;
+use crate::api::raw_outcome::RawOutcome;
+use crate::calls::{Reservation, Toolbox};
 use crate::kernel::About;
 use crate::output::Feed;
-use futures_util::future::BoxFuture;
 
 const MAX_QUEUED: usize = 1024;
 
-pub(super) type Answer = Result<Outcome, Error>;
+pub(super) type Answer = Result<RawOutcome, Error>;
 
-pub(super) type Chore = Box<dyn for<'a> FnOnce(&'a mut Supervisor) -> BoxFuture<'a, ()> + Send>;
+/// A request that is not a cell, such as one about variables.
+pub(super) type Operation = Box<dyn for<'a> FnOnce(&'a mut Supervisor) -> BoxFuture<'a, ()> + Send>;
+
+/// What a request holds while it waits.
+pub(super) struct Terms {
+    pub(super) _reservation: Reservation,
+    /// It does not start while this is true.
+    pub(super) is_paused: Option<watch::Receiver<bool>>,
+}
 
 pub(super) struct Queue {
     kernel: String,
     max_source_bytes: u64,
-    shared: Mutex<Shared>,
+    state: Mutex<QueueState>,
     wake: Notify,
 }
 
 #[derive(Default)]
-struct Shared {
-    waiting: VecDeque<Next>,
+struct QueueState {
+    waiting: VecDeque<(Next, Terms)>,
     /// How many of those go before the stop that is pending.
     ahead_of_stop: usize,
     last_numbered: u64,
-    last_taken: u64,
+    last_answered: u64,
+    /// What the cells up to this one did to the state no longer matters.
+    last_before_reset: u64,
     /// Fires at the next reset or close, for everything that came before it.
     reset: CancellationToken,
     /// A reset or close that the supervisor has yet to finish. It fires this when it has.
@@ -46,14 +58,7 @@ struct Shared {
     ended: bool,
     busy: bool,
     instance: Option<About>,
-    news: News,
-}
-
-/// What happened to the state since the last outcome that a caller saw.
-#[derive(Default)]
-pub(super) struct News {
-    pub(super) loss: Option<String>,
-    pub(super) notes: Vec<String>,
+    unreported: Unreported,
 }
 
 pub(super) struct Request {
@@ -72,14 +77,13 @@ pub(super) struct Ticket {
     pub(super) queue: Arc<Queue>,
     pub(super) answer: oneshot::Receiver<Answer>,
     pub(super) cancel: CancellationToken,
-    pub(super) reset: CancellationToken,
 }
 
 #[expect(clippy::large_enum_variant, reason = "a cell is the usual case")]
 pub(super) enum Next {
     Cell(Request),
     /// With the token of the next reset or close.
-    Chore(Chore, CancellationToken),
+    Operation(Operation, CancellationToken),
     /// Stop the kernel, then fire `done`.
     Stop {
         done: CancellationToken,
@@ -93,26 +97,26 @@ pub(super) fn closed() -> Error {
 
 impl Queue {
     pub(super) fn new(kernel: &str, max_source_bytes: u64) -> Self {
-        Self { kernel: kernel.to_owned(), max_source_bytes, shared: Mutex::default(), wake: Notify::new() }
+        Self { kernel: kernel.to_owned(), max_source_bytes, state: Mutex::default(), wake: Notify::new() }
     }
 
-    fn room(&self) -> Result<parking_lot::MutexGuard<'_, Shared>, Error> {
-        let shared = self.shared.lock();
-        if shared.closed {
+    fn room(&self) -> Result<parking_lot::MutexGuard<'_, QueueState>, Error> {
+        let state = self.state.lock();
+        if state.closed {
             return Err(closed());
         }
-        if shared.waiting.len() >= MAX_QUEUED {
+        if state.waiting.len() >= MAX_QUEUED {
             let message =
                 format!("{MAX_QUEUED} requests are queued for {}; wait for some, or cancel them", self.kernel);
             return Err(Error::new(ErrorKind::TooMany, message));
         }
-        Ok(shared)
+        Ok(state)
     }
 
-    pub(super) fn push_chore(&self, chore: Chore) -> Result<(), Error> {
-        let mut shared = self.room()?;
-        let reset = shared.reset.clone();
-        shared.waiting.push_back(Next::Chore(chore, reset));
+    pub(super) fn push_operation(&self, operation: Operation, terms: Terms) -> Result<(), Error> {
+        let mut state = self.room()?;
+        let reset = state.reset.clone();
+        state.waiting.push_back((Next::Operation(operation, reset), terms));
         self.wake.notify_one();
         Ok(())
     }
@@ -122,19 +126,22 @@ impl Queue {
         cell: Cell,
         reader: Option<Feed>,
         toolbox: Arc<Toolbox>,
+        terms: Terms,
     ) -> Result<Ticket, Error> {
-        let mut shared = self.room()?;
-        shared.last_numbered += 1;
-        let (number, cancel, reset) = (shared.last_numbered, CancellationToken::new(), shared.reset.clone());
+        let mut state = self.room()?;
+        state.last_numbered += 1;
+        let (number, cancel, reset) = (state.last_numbered, CancellationToken::new(), state.reset.clone());
         let (reply, answer) = oneshot::channel();
-        let ticket = Ticket { queue: self.clone(), answer, cancel: cancel.clone(), reset: reset.clone() };
+        let ticket = Ticket { queue: self.clone(), answer, cancel: cancel.clone() };
         let length = cell.code.len() as u64;
         if length > self.max_source_bytes {
             // Answered here, so that the queue never holds more than its bound of text.
             let _ = reply.send(Ok(verdict::too_long(&self.kernel, number, length, self.max_source_bytes)));
         } else {
             let span = tracing::info_span!("cell", kernel = self.kernel, cell = number, status = Empty, state = Empty);
-            shared.waiting.push_back(Next::Cell(Request { cell, number, reader, toolbox, span, cancel, reset, reply }));
+            state
+                .waiting
+                .push_back((Next::Cell(Request { cell, number, reader, toolbox, span, cancel, reset, reply }), terms));
             self.wake.notify_one();
         }
         Ok(ticket)
@@ -142,35 +149,42 @@ impl Queue {
 
     /// Answers the cells that were cancelled while they waited.
     pub(super) fn withdraw_cancelled(&self) {
-        let mut shared = self.shared.lock();
-        while let Some(index) =
-            shared.waiting.iter().position(|next| matches!(next, Next::Cell(request) if request.cancel.is_cancelled()))
+        let mut state = self.state.lock();
+        while let Some(index) = state
+            .waiting
+            .iter()
+            .position(|(next, _)| matches!(next, Next::Cell(request) if request.cancel.is_cancelled()))
         {
-            if let Some(Next::Cell(request)) = shared.waiting.remove(index) {
+            if let Some((Next::Cell(request), _)) = state.waiting.remove(index) {
                 let _ = request.reply.send(Ok(verdict::unrun(&self.kernel, request.number, false)));
+                self.wake.notify_one();
             }
         }
     }
 
     /// Cancels every cell and asks for the kernel's end. The token fires when it is gone.
     pub(super) fn stop(&self, close: bool) -> CancellationToken {
-        let mut shared = self.shared.lock();
-        shared.closed |= close;
-        std::mem::take(&mut shared.reset).cancel();
+        let mut state = self.state.lock();
+        state.closed |= close;
+        state.last_before_reset = state.last_numbered;
+        std::mem::take(&mut state.reset).cancel();
         // A snapshot that was asked for just before a close is still taken, unless it would lack a cancelled cell.
-        if shared.stopping.is_none() || shared.ended {
-            shared.ahead_of_stop =
-                shared.waiting.iter().take_while(|next| matches!(next, Next::Chore(..)) && !shared.ended).count();
+        if state.stopping.is_none() || state.ended {
+            state.ahead_of_stop = state
+                .waiting
+                .iter()
+                .take_while(|(next, _)| matches!(next, Next::Operation(..)) && !state.ended)
+                .count();
         }
-        let kept = shared.ahead_of_stop;
-        for next in shared.waiting.drain(kept..) {
+        let kept = state.ahead_of_stop;
+        for (next, _) in state.waiting.drain(kept..) {
             if let Next::Cell(request) = next {
                 let _ = request.reply.send(Ok(verdict::unrun(&self.kernel, request.number, true)));
             }
         }
         self.wake.notify_one();
-        let done = shared.stopping.get_or_insert_default().clone();
-        if shared.ended {
+        let done = state.stopping.get_or_insert_default().clone();
+        if state.ended {
             done.cancel();
         }
         done
@@ -178,7 +192,7 @@ impl Queue {
 
     /// The supervisor has gone, perhaps with its runtime: nobody may wait for it.
     pub(super) fn end(&self) {
-        self.shared.lock().ended = true;
+        self.state.lock().ended = true;
         self.set_instance(None);
         self.stop(true);
     }
@@ -186,83 +200,90 @@ impl Queue {
     /// Dropping the future loses nothing.
     pub(super) async fn next(&self) -> Next {
         loop {
-            {
-                let mut shared = self.shared.lock();
-                let is_due = shared.ahead_of_stop == 0;
-                if let Some(done) = shared.stopping.take_if(|_| is_due) {
-                    shared.news = News::default();
-                    return Next::Stop { done, close: shared.closed };
-                }
-                if let Some(next) = shared.waiting.pop_front() {
-                    shared.ahead_of_stop = shared.ahead_of_stop.saturating_sub(1);
-                    if let Next::Cell(request) = &next {
-                        (shared.busy, shared.last_taken) = (true, request.number);
-                    }
-                    return next;
-                }
+            match self.take() {
+                Ok(next) => return next,
+                Err(None) => self.wake.notified().await,
+                Err(Some(mut is_paused)) => tokio::select! {
+                    () = self.wake.notified() => {}
+                    _ = is_paused.wait_for(|is_paused| !is_paused) => {}
+                },
             }
-            self.wake.notified().await;
         }
     }
 
-    pub(super) fn answer(&self, request: Request, answer: Answer) {
-        let Request { number, reader, reset, reply, .. } = request;
+    /// The request that is due, or else the flag that pauses the first one.
+    fn take(&self) -> Result<Next, Option<watch::Receiver<bool>>> {
+        let mut state = self.state.lock();
+        let is_due = state.ahead_of_stop == 0;
+        if let Some(done) = state.stopping.take_if(|_| is_due) {
+            state.unreported = Unreported::default();
+            return Ok(Next::Stop { done, close: state.closed });
+        }
+        // A stop waits for no reader, and a flag whose sender has gone would never change.
+        let flag = state.waiting.front().and_then(|(_, terms)| terms.is_paused.as_ref());
+        if let Some(flag) = flag.filter(|flag| state.stopping.is_none() && *flag.borrow() && flag.has_changed().is_ok())
+        {
+            return Err(Some(flag.clone()));
+        }
+        let (next, _) = state.waiting.pop_front().ok_or(None)?;
+        state.ahead_of_stop = state.ahead_of_stop.saturating_sub(1);
+        state.busy = matches!(next, Next::Cell(_));
+        Ok(next)
+    }
+
+    pub(super) fn answer(&self, request: Request, mut answer: Answer) {
+        let Request { cell, number, reader, reply, .. } = request;
         drop(reader);
         {
-            let mut shared = self.shared.lock();
-            shared.busy = false;
-            if answer.is_err() && shared.last_numbered == number {
+            let mut state = self.state.lock();
+            state.busy = false;
+            match &mut answer {
+                // Word of an earlier outcome that nobody received may have come while the cell ran.
+                Ok(raw) if !cell.fresh && number > state.last_before_reset => {
+                    std::mem::take(&mut state.unreported).report(&mut raw.outcome);
+                    state.last_answered = number;
+                }
                 // A request that could not run is not a cell.
-                shared.last_numbered -= 1;
+                Err(_) if state.last_numbered == number && number > state.last_before_reset => state.last_numbered -= 1,
+                _ => {}
             }
         }
-        if let Err(Ok(outcome)) = reply.send(answer) {
-            self.unheard(outcome, &reset);
+        if let Err(Ok(raw)) = reply.send(answer) {
+            self.unheard(&raw.outcome);
         }
     }
 
-    /// Keeps, for the next cell, what an outcome that nobody received said of the state.
-    pub(super) fn unheard(&self, outcome: Outcome, reset: &CancellationToken) {
-        let mut shared = self.shared.lock();
-        if reset.is_cancelled() || outcome.cell != shared.last_taken {
-            return;
-        }
-        let why = outcome.error.map_or_else(String::new, |error| error.message);
-        match outcome.state {
-            State::Lost => shared.news.loss = Some(format!("abandoned cell {} ended the kernel: {why}", outcome.cell)),
-            State::RolledBack => {
-                shared.news.notes =
-                    [vec![format!("Abandoned cell {} was rolled back.", outcome.cell)], outcome.notes].concat();
-            }
-            State::Kept => {}
-        }
-        if let Some(restarted) = outcome.restarted {
-            shared.news.loss.get_or_insert(restarted.reason);
+    /// Keeps, for the next outcome, what one that nobody received said of the state.
+    pub(super) fn unheard(&self, outcome: &Outcome) {
+        let mut state = self.state.lock();
+        if outcome.cell > state.last_before_reset {
+            let is_latest = outcome.cell >= state.last_answered;
+            state.unreported.take_back(outcome, is_latest);
         }
     }
 
-    pub(super) fn news<T>(&self, change: impl FnOnce(&mut News) -> T) -> T {
-        change(&mut self.shared.lock().news)
+    pub(super) fn unreported<T>(&self, change: impl FnOnce(&mut Unreported) -> T) -> T {
+        change(&mut self.state.lock().unreported)
     }
 
     /// The token that the next reset or close will fire, or has fired if one is under way.
     pub(super) fn reset_token(&self) -> CancellationToken {
-        let shared = self.shared.lock();
-        let token = shared.reset.child_token();
-        if shared.stopping.is_some() {
+        let state = self.state.lock();
+        let token = state.reset.child_token();
+        if state.stopping.is_some() {
             token.cancel();
         }
         token
     }
 
     pub(super) fn set_instance(&self, about: Option<About>) {
-        self.shared.lock().instance = about;
+        self.state.lock().instance = about;
     }
 
     pub(super) fn running(&self) -> Option<RunningKernel> {
-        let shared = self.shared.lock();
-        let busy = shared.busy || !shared.waiting.is_empty();
-        let pid = shared.instance.as_ref().and_then(|about| about.pid);
-        (busy || shared.instance.is_some()).then(|| RunningKernel { name: self.kernel.clone(), pid, busy })
+        let state = self.state.lock();
+        let busy = state.busy || !state.waiting.is_empty();
+        let pid = state.instance.as_ref().and_then(|about| about.pid);
+        (busy || state.instance.is_some()).then(|| RunningKernel { name: self.kernel.clone(), pid, busy })
     }
 }

@@ -2,41 +2,37 @@
 
 use std::path::PathBuf;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
 use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::supervisor::Supervisor;
-use super::{Lanes, Session};
+use super::{Session, SessionState};
 use crate::api::error::{Error, ErrorKind};
-use crate::snapshot::{Restored, Snapshot, Variable};
-use crate::unblock;
+use crate::api::json::RawJson;
+use crate::api::variables::{Restored, Variable};
+use crate::runtime::{offload, unblock};
+use crate::snapshot::Snapshot;
 
 /// The result of a request that has been queued. Dropping it does not withdraw the request.
 pub(super) type Queued<T> = BoxFuture<'static, Result<T, Error>>;
 
-/// The names that can follow a dotted `path`, or with none, the global ones.
-///
-/// # Errors
-/// If there is no such path.
-#[cfg(feature = "cli")]
-pub async fn completions(session: &Session, lang: &str, path: Vec<String>) -> Result<Vec<String>, Error> {
-    session.chore(lang, |kernel| kernel.complete(path).boxed()).await
-}
-
 impl Session {
+    /// `bytes` is the size of the data that `work` holds.
     pub(super) fn enqueue<T: Send + 'static>(
         &self,
-        lanes: &mut Lanes,
+        state: &mut SessionState,
         index: Result<usize, Error>,
+        bytes: usize,
         work: impl for<'a> FnOnce(&'a mut Supervisor) -> BoxFuture<'a, Result<T, Error>> + Send + 'static,
     ) -> Queued<T> {
         let (done, result) = oneshot::channel();
         let queued = index.and_then(|index| {
-            self.0
-                .queue(lanes, index)?
-                .push_chore(Box::new(|supervisor| work(supervisor).map(|result| drop(done.send(result))).boxed()))
+            self.inner.queue(state, index)?.push_operation(
+                Box::new(|supervisor| work(supervisor).map(|result| drop(done.send(result))).boxed()),
+                self.terms(bytes)?,
+            )
         });
         let cut_off =
             || Error::new(ErrorKind::StateLost, "the kernel was reset or closed before this request could finish");
@@ -48,15 +44,15 @@ impl Session {
     }
 
     fn index(&self, lang: &str) -> Result<usize, Error> {
-        Ok(self.0.catalog.resolve(lang)?.0)
+        self.inner.catalog.resolve(lang)
     }
 
-    fn chore<T: Send + 'static>(
+    fn operate<T: Send + 'static>(
         &self,
         lang: &str,
         work: impl for<'a> FnOnce(&'a mut Supervisor) -> BoxFuture<'a, Result<T, Error>> + Send + 'static,
     ) -> Queued<T> {
-        self.enqueue(&mut self.0.lanes.lock(), self.index(lang), work)
+        self.enqueue(&mut self.inner.state.lock(), self.index(lang), 0, work)
     }
 
     /// The user's variables in one kernel, sorted by name.
@@ -64,7 +60,7 @@ impl Session {
     /// # Errors
     /// [`ErrorKind::StateLost`] if they were lost and nothing has run since, as for every read.
     pub fn inspect(&self, lang: &str) -> impl Future<Output = Result<Vec<Variable>, Error>> + Send + use<> {
-        self.chore(lang, |kernel| kernel.inspect().boxed())
+        self.operate(lang, |kernel| kernel.inspect().boxed())
     }
 
     /// One variable, as plain data.
@@ -72,17 +68,53 @@ impl Session {
     /// # Errors
     /// [`ErrorKind::UnknownVariable`], or [`ErrorKind::NotTransferable`] if it is not plain data.
     pub fn get(&self, lang: &str, name: &str) -> impl Future<Output = Result<Value, Error>> + Send + use<> {
+        self.get_raw(lang, name).and_then(|json| offload(json.len(), move || Ok(json.to_value())))
+    }
+
+    /// The same as JSON text.
+    ///
+    /// # Errors
+    /// As for [`get`](Self::get).
+    pub fn get_raw(&self, lang: &str, name: &str) -> impl Future<Output = Result<RawJson, Error>> + Send + use<> {
         let name = name.to_owned();
-        self.chore(lang, |kernel| async move { kernel.get(&name).await }.boxed())
+        self.operate(lang, |kernel| kernel.get(name).boxed())
+    }
+
+    /// The names that can follow a dotted `path`, or with none, the global ones.
+    ///
+    /// # Errors
+    /// [`ErrorKind::NotTransferable`] if there is no such path.
+    pub fn complete(
+        &self,
+        lang: &str,
+        path: Vec<String>,
+    ) -> impl Future<Output = Result<Vec<String>, Error>> + Send + use<> {
+        self.operate(lang, |kernel| kernel.complete(path).boxed())
     }
 
     /// Assigns plain data to a variable.
     ///
     /// # Errors
     /// [`ErrorKind::InvalidParams`] if the language can't have that name.
+    #[expect(clippy::needless_pass_by_value, reason = "callers have no more use for it")]
     pub fn set(&self, lang: &str, name: &str, value: Value) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+        self.set_raw(lang, name, RawJson::from(&value))
+    }
+
+    /// The same for data that is JSON text.
+    ///
+    /// # Errors
+    /// As for [`set`](Self::set).
+    pub fn set_raw(
+        &self,
+        lang: &str,
+        name: &str,
+        value: RawJson,
+    ) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         let name = name.to_owned();
-        self.chore(lang, |kernel| kernel.set(name, value).boxed())
+        self.enqueue(&mut self.inner.state.lock(), self.index(lang), value.len(), |kernel| {
+            kernel.set(name, value).boxed()
+        })
     }
 
     /// Copies a variable of plain data from one kernel to another.
@@ -91,9 +123,9 @@ impl Session {
     /// Those of [`get`](Self::get) and [`set`](Self::set).
     pub fn copy(&self, name: &str, from: &str, to: &str) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         // Both halves are queued under one lock, so that two copies can't wait for each other.
-        let (mut lanes, read, written) = (self.0.lanes.lock(), name.to_owned(), name.to_owned());
-        let value = self.enqueue(&mut lanes, self.index(from), |kernel| async move { kernel.get(&read).await }.boxed());
-        self.enqueue(&mut lanes, self.index(to), |kernel| {
+        let (mut state, read, written) = (self.inner.state.lock(), name.to_owned(), name.to_owned());
+        let value = self.enqueue(&mut state, self.index(from), 0, |kernel| kernel.get(read).boxed());
+        self.enqueue(&mut state, self.index(to), 0, |kernel| {
             async move { kernel.set(written, value.await?).await }.boxed()
         })
     }
@@ -103,7 +135,7 @@ impl Session {
     /// # Errors
     /// [`ErrorKind::StateLost`], or [`ErrorKind::NotTransferable`] if it takes longer than `timeout_ms`.
     pub fn snapshot(&self, lang: &str) -> impl Future<Output = Result<Snapshot, Error>> + Send + use<> {
-        self.chore(lang, |kernel| kernel.snapshot().boxed())
+        self.operate(lang, |kernel| kernel.snapshot().boxed())
     }
 
     /// As [`snapshot`](Self::snapshot), and writes it to a file with mode 0600.
@@ -115,11 +147,11 @@ impl Session {
         lang: &str,
         path: PathBuf,
     ) -> impl Future<Output = Result<Snapshot, Error>> + Send + use<> {
-        self.chore(lang, |kernel| {
+        self.operate(lang, |kernel| {
             async move {
                 let snapshot = kernel.snapshot().await?;
-                let cage = kernel.options.cage.clone();
-                unblock(move || snapshot.write(&path, cage.as_deref()).map(|()| snapshot)).await
+                let sandbox = kernel.config.sandbox.clone();
+                unblock(move || snapshot.write(&path, sandbox.as_deref()).map(|()| snapshot)).await
             }
             .boxed()
         })
@@ -136,7 +168,7 @@ impl Session {
         replace: bool,
     ) -> impl Future<Output = Result<Restored, Error>> + Send + use<> {
         let snapshot = snapshot.clone();
-        self.chore(lang, move |kernel| kernel.restore(snapshot, replace).boxed())
+        self.operate(lang, move |kernel| kernel.restore(snapshot, replace).boxed())
     }
 
     /// As [`restore`](Self::restore), from a file.
@@ -149,18 +181,8 @@ impl Session {
         path: PathBuf,
         replace: bool,
     ) -> impl Future<Output = Result<Restored, Error>> + Send + use<> {
-        let options = self.0.options.clone();
-        self.chore(lang, move |kernel| {
-            async move {
-                kernel
-                    .restore(
-                        unblock(move || Snapshot::read(&path, options.max_snapshot_bytes, options.cage.as_deref()))
-                            .await?,
-                        replace,
-                    )
-                    .await
-            }
-            .boxed()
-        })
+        let config = self.inner.config.clone();
+        let read = move || Snapshot::read(&path, config.options.max_snapshot_bytes, config.sandbox.as_deref());
+        self.operate(lang, move |kernel| async move { kernel.restore(unblock(read).await?, replace).await }.boxed())
     }
 }

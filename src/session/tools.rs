@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use serde_json::Value;
 
 use super::{Session, queue};
 use crate::api::error::Error;
+use crate::api::json::RawJson;
 use crate::api::tool::{Tool, ToolError, ToolSpec};
-use crate::calls::{Caller, Gate, Toolbox, instructions};
+use crate::calls::{Caller, Gate, Instructions, Prompt, Toolbox};
 use crate::kernel::calls::{self, Call};
+use crate::runtime::offload;
 
 impl Session {
     fn toolbox(&self) -> Arc<Toolbox> {
-        self.0.lanes.lock().toolbox.clone()
+        self.inner.state.lock().toolbox.clone()
     }
 
     /// The tools that the next cell can call, those of MCP servers among them.
@@ -26,12 +29,12 @@ impl Session {
     /// [`InvalidParams`](crate::ErrorKind::InvalidParams) for a bad name or schema. The old tools then stay.
     pub fn set_tools(&self, tools: impl IntoIterator<Item = Arc<dyn Tool>>) -> Result<(), Error> {
         let offers = tools.into_iter().map(|tool| (None, tool)).chain(self.toolbox().served()).collect();
-        let toolbox = Arc::new(Toolbox::new(offers, &self.0.options.finishers)?);
-        let mut lanes = self.0.lanes.lock();
-        if lanes.closed.is_cancelled() {
+        let toolbox = Arc::new(Toolbox::new(offers, &self.inner.config.options.finishers)?);
+        let mut state = self.inner.state.lock();
+        if state.closed.is_cancelled() {
             return Err(queue::closed());
         }
-        lanes.toolbox = toolbox;
+        state.toolbox = toolbox;
         Ok(())
     }
 
@@ -41,15 +44,28 @@ impl Session {
     ///
     /// # Errors
     /// What a cell would get.
+    #[expect(clippy::needless_pass_by_value, reason = "callers have no more use for it")]
     pub fn call(&self, name: &str, args: Value) -> impl Future<Output = Result<Value, ToolError>> + Send + use<> {
+        self.call_raw(name, RawJson::from(&args)).and_then(|json| offload(json.len(), move || Ok(json.to_value())))
+    }
+
+    /// The same, with the arguments and the result as JSON text.
+    ///
+    /// # Errors
+    /// What a cell would get.
+    pub fn call_raw(
+        &self,
+        name: &str,
+        args: RawJson,
+    ) -> impl Future<Output = Result<RawJson, ToolError>> + Send + use<> {
         struct Closing(Arc<Gate>);
         impl Drop for Closing {
             fn drop(&mut self) {
                 self.0.close();
             }
         }
-        let gate = Closing(Gate::new(self.0.desk.clone(), self.toolbox(), Caller::default()));
-        let (call, closed) = (Call::by_name(name.into(), args), self.0.lanes.lock().closed.clone());
+        let gate = Closing(Gate::new(self.inner.dispatcher.clone(), self.toolbox(), Caller::default()));
+        let (call, closed) = (Call::by_name(name.into(), args), self.inner.state.lock().closed.clone());
         async move {
             let result =
                 closed.run_until_cancelled(calls::call(gate.0.clone(), call)).await.ok_or_else(queue::closed)?;
@@ -66,7 +82,25 @@ impl Session {
     /// # Errors
     /// [`UnknownKernel`](crate::ErrorKind::UnknownKernel).
     pub fn instructions(&self, lang: &str, max_chars: Option<usize>) -> Result<String, Error> {
-        let entry = &self.0.catalog.entries[self.0.catalog.resolve(lang)?.0];
-        Ok(instructions(&entry.name, &*entry.kernel, &self.toolbox(), &self.0.options, max_chars))
+        Ok(self.prompt(lang, &self.toolbox())?.text(max_chars))
+    }
+
+    /// The same in parts, of which only the one on tools is held to `max_tool_chars`.
+    ///
+    /// # Errors
+    /// [`UnknownKernel`](crate::ErrorKind::UnknownKernel).
+    pub fn instruction_parts(&self, lang: &str, max_tool_chars: Option<usize>) -> Result<Instructions, Error> {
+        Ok(self.prompt(lang, &self.toolbox())?.parts(max_tool_chars))
+    }
+
+    fn prompt<'a>(&'a self, lang: &str, toolbox: &'a Toolbox) -> Result<Prompt<'a>, Error> {
+        let entry = self.inner.catalog.entry(lang)?;
+        Ok(Prompt {
+            name: &entry.name,
+            kernel: &*entry.kernel,
+            language: &entry.language,
+            toolbox,
+            config: &self.inner.config,
+        })
     }
 }

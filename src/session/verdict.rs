@@ -2,29 +2,32 @@
 
 use super::clock::{End, Ending, Stop};
 use super::memory::Excess;
-use crate::api::options::{Options, size};
-use crate::api::outcome::{CallStatus, CellError, Outcome, State, Status, milliseconds};
+use crate::api::json::RawJson;
+use crate::api::options::size;
+use crate::api::outcome::{CallStatus, CellError, Outcome, State, Status, Value, milliseconds};
+use crate::api::raw_outcome::RawOutcome;
+use crate::config::Config;
 use crate::kernel::Reply;
-use crate::output::{Redactor, json_bytes, shorten};
+use crate::output::{Redactor, shorten};
 
 const MAX_ERROR_BYTES: usize = 16 << 10;
 
-pub(super) fn too_long(kernel: &str, cell: u64, length: u64, limit: u64) -> Outcome {
+pub(super) fn too_long(kernel: &str, cell: u64, length: u64, limit: u64) -> RawOutcome {
     let message = format!("the cell is {length} bytes, and max_source_bytes is {limit}; none of it ran");
     let error = CellError::limit_exceeded(Some("max_source_bytes"), message)
         .hinted("Split the cell, or read its data from a file.");
-    Outcome { status: Status::Limit, error: Some(error), ..Outcome::blank(kernel, cell) }
+    RawOutcome::new(Outcome { status: Status::Limit, error: Some(error), ..Outcome::blank(kernel, cell) })
 }
 
 /// A cell that was cancelled before it began, by its caller or by a `reset`.
-pub(super) fn unrun(kernel: &str, cell: u64, reset: bool) -> Outcome {
+pub(super) fn unrun(kernel: &str, cell: u64, reset: bool) -> RawOutcome {
     let (state, message) = if reset {
         (State::Lost, "the kernel was reset or closed before the cell ran")
     } else {
         (State::Kept, "the cell was cancelled before it ran")
     };
     let error = CellError::new("Cancelled", message).hinted(state_hint(state));
-    Outcome { status: Status::Cancelled, state, error: Some(error), ..Outcome::blank(kernel, cell) }
+    RawOutcome::new(Outcome { status: Status::Cancelled, state, error: Some(error), ..Outcome::blank(kernel, cell) })
 }
 
 pub(super) fn over_memory(Excess { used, limit }: Excess) -> String {
@@ -42,11 +45,13 @@ pub(super) fn status(ending: &Ending) -> Status {
     }
 }
 
-/// Completes an outcome whose `state` is settled.
-pub(super) fn record(outcome: &mut Outcome, ending: Ending, options: &Options) {
+/// Completes an outcome whose `state` is settled. With secrets, its time grows with the data.
+pub(super) fn record(raw: &mut RawOutcome, ending: Ending, config: &Config) {
+    raw.finish_args = raw.finish_args.as_ref().map(|args| config.redactor.json(args));
+    let outcome = &mut raw.outcome;
     outcome.status = status(&ending);
     outcome.duration_ms = milliseconds(ending.took);
-    let imposed = imposed_error(&ending, outcome, options);
+    let imposed = imposed_error(&ending, outcome, config);
     let mut reply = match ending.end {
         End::Replied(reply) if !matches!(ending.stop, Some(Stop::Finish)) => reply,
         _ => Reply::default(),
@@ -68,25 +73,25 @@ pub(super) fn record(outcome: &mut Outcome, ending: Ending, options: &Options) {
                 error.hint =
                     Some(format!("{hint} The effects of completed tool calls stand: see `calls`.").trim_start().into());
             }
-            if let Some(cage) = options.cage.as_ref().filter(|_| outcome.status == Status::Error) {
-                let hint = cage.hint(&error.message, error.traceback.as_deref().unwrap_or_default());
+            if let Some(sandbox) = config.sandbox.as_ref().filter(|_| outcome.status == Status::Error) {
+                let hint = sandbox.hint(&error.message, error.traceback.as_deref().unwrap_or_default());
                 error.hint = hint.map(Into::into).or(error.hint.take());
             }
-            bound_error(error, &options.redactor);
+            bound_error(error, &config.redactor);
         }
-        None => bound_value(outcome, reply, size(options.max_value_bytes), &options.redactor),
+        None => raw.value_json = bound_value(outcome, reply, size(config.options.max_value_bytes), &config.redactor),
     }
     if outcome.error.as_ref().is_none_or(|error| error.hint.is_none()) {
         // A child process was denied, or the cell caught the error.
-        outcome
-            .notes
-            .extend(options.cage.as_ref().and_then(|cage| cage.hint(&outcome.stderr, &outcome.stderr)).map(Into::into));
+        outcome.notes.extend(
+            config.sandbox.as_ref().and_then(|sandbox| sandbox.hint(&outcome.stderr, &outcome.stderr)).map(Into::into),
+        );
     }
-    options.redactor.remarks(outcome);
+    config.redactor.remarks(outcome);
 }
 
 /// The error of a cell that did not end by itself.
-fn imposed_error(ending: &Ending, outcome: &Outcome, options: &Options) -> Option<CellError> {
+fn imposed_error(ending: &Ending, outcome: &Outcome, config: &Config) -> Option<CellError> {
     let (mut error, advice) = match (&ending.stop, &ending.end) {
         (Some(Stop::Timeout(option, limit)), _) => {
             let error = CellError::new(
@@ -113,8 +118,10 @@ fn imposed_error(ending: &Ending, outcome: &Outcome, options: &Options) -> Optio
     if let Some(Stop::Timeout(..) | Stop::Cancel | Stop::FatalTool(_)) = ending.stop {
         match &ending.end {
             End::GivenUp => {
-                error.message +=
-                    &format!("; it did not stop within grace_ms ({}), so the kernel was killed", options.grace_ms);
+                error.message += &format!(
+                    "; it did not stop within grace_ms ({}), so the kernel was killed",
+                    config.options.grace_ms
+                );
             }
             End::Died(exit) => error.message += &format!("; the kernel then died ({exit})"),
             End::Replied(_) => {}
@@ -142,22 +149,24 @@ fn bound_error(error: &mut CellError, redactor: &Redactor) {
     }
 }
 
-fn bound_value(outcome: &mut Outcome, reply: Reply, limit: usize, redactor: &Redactor) {
-    let Some(mut value) = reply.value else { return };
+/// Gives the value's JSON, if the outcome should have it.
+fn bound_value(outcome: &mut Outcome, reply: Reply, limit: usize, redactor: &Redactor) -> Option<RawJson> {
+    let mut value = reply.value?;
     // The kernel stops printing just past the limit.
     let was_cut = value.text.len() > limit;
     redactor.preview(&mut value.text);
-    value.json.iter_mut().for_each(|json| redactor.json(json));
+    value.json = value.json.map(|json| redactor.json(&json));
     if was_cut {
         redactor.cut_text(&mut value.text);
     }
     let keep = value.text.floor_char_boundary(limit);
-    let too_large = value.json.as_ref().is_some_and(|json| json_bytes(json, limit as u64).is_none());
+    let too_large = value.json.as_ref().is_some_and(|json| json.len() > limit);
     if reply.cut || was_cut || too_large || keep < value.text.len() {
         outcome.omitted.value = ((value.text.len() - keep) as u64).max(1);
         value.json = None;
         value.text.truncate(keep);
         value.text += "\n[... the value is larger than max_value_bytes ...]";
     }
-    outcome.value = Some(value);
+    outcome.value = Some(Value::new(value.text));
+    value.json
 }

@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Skipped;
 use crate::api::error::{Error, ErrorKind};
-use crate::process::sandbox::{Cage, Pinned};
+use crate::api::variables::Skipped;
+use crate::process::sandbox::{Confinement, Pinned};
 
 const MAGIC: &[u8; 8] = b"EVALSNAP";
 const VERSION: u32 = 1;
@@ -124,8 +124,8 @@ impl Snapshot {
     }
 
     /// It blocks.
-    pub(crate) fn read(path: &Path, max_bytes: u64, cage: Option<&Cage>) -> Result<Self, Error> {
-        let file = Pinned::new(path, cage).map_err(|cause| io_error("read", path, &cause))?;
+    pub(crate) fn read(path: &Path, max_bytes: u64, sandbox: Option<&Confinement>) -> Result<Self, Error> {
+        let file = Pinned::new(path, sandbox).map_err(|cause| io_error("read", path, &cause))?;
         let length =
             file.path().metadata().and_then(|file| file.is_file().then_some(file.len()).ok_or_else(not_a_file));
         let length = length.map_err(|cause| io_error("read", path, &cause))?;
@@ -136,13 +136,13 @@ impl Snapshot {
     }
 
     /// Replaces the file whole or not at all, with mode 0600. It blocks.
-    pub(crate) fn write(&self, path: &Path, cage: Option<&Cage>) -> Result<(), Error> {
+    pub(crate) fn write(&self, path: &Path, sandbox: Option<&Confinement>) -> Result<(), Error> {
         let write = || {
             // The rename would replace a device as readily as a file.
             if path.metadata().is_ok_and(|file| !file.is_file()) {
                 return Err(not_a_file());
             }
-            let folder = Pinned::new(std::path::absolute(path)?.parent().ok_or_else(not_a_file)?, cage)?;
+            let folder = Pinned::new(std::path::absolute(path)?.parent().ok_or_else(not_a_file)?, sandbox)?;
             let mut file = tempfile::NamedTempFile::new_in(folder.path())?;
             file.write_all(&self.bytes)?;
             file.as_file().sync_all()?;

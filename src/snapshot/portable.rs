@@ -2,9 +2,10 @@
 
 use serde_json::{Map, Value};
 
-use super::{Skipped, Snapshot};
-use crate::lang::javascript::records;
-use crate::lang::python::pickle;
+use super::Snapshot;
+use crate::api::json::RawJson;
+use crate::api::language::{Language, Node};
+use crate::api::variables::Skipped;
 
 const MAX_DEPTH: usize = 100;
 /// About what one value takes in memory.
@@ -12,28 +13,16 @@ const VALUE_BYTES: usize = 72;
 /// Shared references become copies, which can be far larger than the snapshot.
 const MAX_BYTES: usize = 1 << 30;
 
-/// An object of either language. Containers hold the indices of others.
-pub(crate) enum Node {
-    Scalar(Value),
-    List(Vec<usize>),
-    /// Keys and values in turn.
-    Dict(Vec<usize>),
-    Other,
-}
-
-/// The nodes, and the index of each record's root.
-pub(crate) type Graph = (Vec<Node>, Vec<usize>);
-
-pub(crate) fn plain_variables(snapshot: &Snapshot) -> (Vec<(String, Value)>, Vec<Skipped>) {
-    let (nodes, roots) = match snapshot.language() {
-        "python" => pickle::read(snapshot.records()),
-        _ => records::read(snapshot.records()),
-    };
+/// `language` is the snapshot's own.
+pub(crate) fn plain_variables(snapshot: &Snapshot, language: &Language) -> (Vec<(String, RawJson)>, Vec<Skipped>) {
+    let (nodes, roots) = (language.read_records)(snapshot.records());
     let (mut plain, mut skipped, mut room) = (Vec::new(), Vec::new(), MAX_BYTES);
     for (index, name) in snapshot.manifest.saved.iter().enumerate() {
         let copy = snapshot.manifest.copies.get(name).and_then(|json| serde_json::from_str(json).ok());
         let mut left = room;
-        if let Some(value) = copy.or_else(|| expand(&nodes, *roots.get(index)?, 0, &mut left)) {
+        if let Some(value) =
+            copy.or_else(|| expand(&nodes, *roots.get(index)?, 0, &mut left).as_ref().map(RawJson::from))
+        {
             room = left;
             plain.push((name.clone(), value));
         } else {

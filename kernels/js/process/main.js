@@ -95,7 +95,7 @@ function serve(boot) {
     hint: () => undefined,
     later: (task) => void setImmediate(task),
     send: (call) => void wire.send(`{"call":${call}}`),
-    display: (bundle) => wire.send(`{"display":${bundle}}`),
+    display: (bundle) => wire.send(`{"display":{"bundle":${bundle}}}`),
     maxDisplayBytes: boot.max_display_bytes,
     maxValueBytes: boot.max_value_bytes,
     maxResultBytes: boot.max_result_bytes,
@@ -134,8 +134,8 @@ function serve(boot) {
       const { id, op } = line;
       if (op === 'scripts') {
         cells.start(line.scripts, line.setup, (reply) => answer(id, reply));
-      } else if (op === 'chore') {
-        cells.chore(line.chore, (reply) => answer(id, reply));
+      } else if (op === 'variables') {
+        cells.variables(line.task, (reply) => answer(id, reply));
       } else if (op) {
         cells.stop();
         answer(id, '{}');

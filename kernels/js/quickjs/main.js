@@ -1,4 +1,4 @@
-// Gives QuickJS its globals, and the entry points that `src/kernel/quickjs/engine.rs` calls.
+// Gives QuickJS its globals, and the entry points that `src/lang/javascript/quickjs/engine.rs` calls.
 'use strict';
 
 const { createCells } = require('../cells.js');
@@ -75,7 +75,7 @@ module.exports = {
   run: (file, names, functions, body, setup) =>
     cells.start({ file, names, functions, body }, setup ? parse(setup) : {}, host.reply),
   /** @param {string} json */
-  chore: (json) => cells.chore(parse(json), host.reply),
+  variables: (json) => cells.variables(parse(json), host.reply),
   /** @param {string} json */
   answer: (json) => cells.answer(parse(json)),
   /** @param {number} timer */

@@ -1,5 +1,6 @@
-"""The Python driver. Each module is loaded at its first use: import one as `from . import name`.
+"""The Python driver. Each module is loaded at its first use: import a whole one, as `from ..wire import plain`.
 
+The folders are only for readers and type checkers. At run time each module goes by its own name, so no two share one.
 The modules have a copy of the built-ins, which a cell's patches don't reach.
 """
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from . import imports, interrupt
+from .. import imports
+from ..wire import interrupt
 
 with imports.Standard():
     import asyncio

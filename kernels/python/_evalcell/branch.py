@@ -10,7 +10,8 @@ import os
 from marshal import dumps, loads
 from os import _exit, close, pipe, read, write
 
-from . import copies, descriptors, inherited, keeper, libraries, streams, threads, wire
+from ..wire import streams, wire
+from . import copies, descriptors, inherited, keeper, libraries, stacks, threads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,12 +67,12 @@ def is_large() -> bool:
 
 def python_activity() -> object:
     """It stays equal for as long as only requests can have changed the variables."""
-    return copies.activity() if threads.frames() else None
+    return copies.activity() if stacks.frames() else None
 
 
 def is_at_rest() -> bool:
     """Otherwise a waiting pair would soon be out of date."""
-    return all(threads.place(top) in threads.WAITS for top in threads.frames().values())
+    return all(stacks.place(top) in threads.WAITS for top in stacks.frames().values())
 
 
 def hand_over(pipes: wire.Wire, request: dict[str, Any]) -> bool:
@@ -148,7 +149,7 @@ def make_with_threads(
     """In the new worker, gives its orders and a function that names the threads that it lacks."""
     from . import native
 
-    frames, may_run = threads.frames(), []
+    frames, may_run = stacks.frames(), []
     if frames:
         from . import harmless
 
@@ -205,7 +206,7 @@ def make_without_threads(
         request = read_orders(move_in(pipes, plan, relayed))
     except BaseException:
         _exit(1)
-    return request, lambda: census.bury(f"Threads can't be copied here: {copies.helper_fault}.")
+    return request, census.bury
 
 
 def move_in(pipes: wire.Wire, plan: descriptors.Plan, source: int) -> bytes:

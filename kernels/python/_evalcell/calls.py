@@ -7,14 +7,14 @@ from _thread import allocate_lock, start_new_thread
 from itertools import count
 from os import getpid
 
-from . import interrupt, plain, tools, wire
+from . import interrupt, plain, tool_error, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-pipes = tools.pipes
+pipes = wire.current
 ids = count(1)
 # The calls that a coroutine awaits. While there are any, one thread reads the wire for them.
 awaited: set[int] = set()
@@ -25,14 +25,14 @@ reader_is_running = False
 def send(via: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], take: Callable[[Any], None]) -> int:
     """`take` gets the answer, or None if the cell is stopped first."""
     if getpid() != pipes.owner[0]:
-        raise tools.ToolError("a forked process can't call tools; use threads", "denied")
-    if not tools.running or pipes.stopped:
-        raise tools.ToolError("tools can only be called while a cell runs, and the cell has ended", "denied")
+        raise tool_error.ToolError("a forked process can't call tools; use threads", "denied")
+    if not pipes.is_in_cell or pipes.stopped:
+        raise tool_error.ToolError("tools can only be called while a cell runs, and the cell has ended", "denied")
     try:
         if len(args) > 1 or (args and kwargs and not isinstance(args[0], dict)):
             raise plain.NotPlainError
         value = {**args[0], **kwargs} if args and kwargs else args[0] if args else kwargs
-        body = '"args":' + plain.dumps(value, tools.max_bytes)
+        body = '"args":' + plain.dumps(value, pipes.config["max_result_bytes"])
     except plain.NotPlainError:
         body = '"fault":"invalid_args"'
     except plain.TooLargeError:
@@ -45,9 +45,9 @@ def send(via: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], tak
 
 def result(answer: dict[str, Any] | None) -> Any:
     if answer is None:
-        raise tools.ToolError("the cell was stopped during the call")
+        raise tool_error.ToolError("the cell was stopped during the call")
     if "error" in answer:
-        raise tools.ToolError(answer["error"]["message"], answer["error"]["kind"], answer["error"]["code"])
+        raise tool_error.ToolError(answer["error"]["message"], answer["error"]["kind"], answer["error"]["code"])
     return answer["data"]["value"]
 
 

@@ -8,7 +8,8 @@ import sys
 from _ast import AST, Expr, Expression, PyCF_ALLOW_TOP_LEVEL_AWAIT, PyCF_ONLY_AST
 from gc import disable, enable, isenabled
 
-from . import notebook, plain, sources, wire
+from ..wire import plain, wire
+from . import sources
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,22 +39,22 @@ def run(code: str, name: str, max_value_bytes: int) -> str:
             # As a built-in it gives way to a user's own `_`. gettext puts one there too.
             if vars(builtins).get("_", last_value) is last_value:
                 vars(builtins)["_"] = last_value = value
-            reply = (present_as_jupyter if notebook.is_jupyter else present)(value, max_value_bytes)
+            reply = (present_as_jupyter if wire.current.is_notebook else present)(value, max_value_bytes)
     except (Exception, SystemExit):
         try:
-            if notebook.is_jupyter:
+            if wire.current.is_notebook:
                 present_as_jupyter(None, 0)
             show_figures(None)
         except Exception:
             pass  # The cell's own error matters more.
         raise
-    show_figures(None if notebook.is_jupyter else value)
+    show_figures(None if wire.current.is_notebook else value)
     return reply
 
 
 def show_figures(value: object) -> None:
     if "matplotlib.pyplot" in sys.modules:
-        from . import plots
+        from ..display import plots
 
         plots.show_all(value)
 
@@ -106,8 +107,9 @@ def build(code: str, name: str, flags: int) -> tuple[list[CodeType], bool]:
             raise
         tree = None
     if tree is None:
-        from . import escapes
+        from . import escapes, magics
 
+        magics.execute = execute
         code = escapes.translate(code, name)
         tree = parse(code, name, flags)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], Expr) else None
@@ -162,13 +164,13 @@ def present(value: object, limit: int) -> str:
     except (plain.NotPlainError, plain.TooLargeError) as fault:
         json, is_cut = None, isinstance(fault, plain.TooLargeError)
     if json is None:
-        from . import preview
+        from ..display import preview
 
         text = preview.head_of_repr(value, limit)
     else:
         text = repr(value)[: limit + 1]
     if type(value) not in PLAIN_TYPES:
-        from . import display
+        from ..display import display
 
         display.show_value(value, text)
     if json is None:
@@ -177,8 +179,8 @@ def present(value: object, limit: int) -> str:
 
 
 def present_as_jupyter(value: object, limit: int) -> str:
-    from . import jupyter
+    from ..display import display, jupyter
 
     text = None if value is None else jupyter.text_of(value, limit)
-    jupyter.show_result(value, text)
+    display.show_result(value, text)
     return f'{{"value":{{"text":{wire.quote(text or "")}}}}}'

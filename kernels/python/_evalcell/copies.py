@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from os import _exit, close, environ, fork, getpid, pipe, read, stat, waitpid, write
 
-from . import streams, wire
+from ..wire import streams, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def begin(pipes: wire.Wire, lost: dict[str, str], notes: list[str]) -> None:
     if lost:
         # One of them may have held a stream's lock.
         streams.renew()
-    from . import plain
+    from ..wire import plain
 
     report = {
         "lost_threads": [{"name": name, "reason": reason} for name, reason in lost.items()],

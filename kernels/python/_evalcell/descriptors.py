@@ -10,7 +10,9 @@ import os
 import sys
 from stat import S_ISCHR, S_ISDIR, S_ISREG, S_ISSOCK
 
-from . import imports, libc, mappings, wire
+from .. import imports, libc
+from ..wire import wire
+from . import mappings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

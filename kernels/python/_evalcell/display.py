@@ -5,7 +5,9 @@ from __future__ import annotations
 import sys
 from os import getpid
 
-from . import imports, interrupt, notebook, plain, preview, streams, tools
+from .. import imports
+from ..wire import interrupt, plain, streams, wire
+from . import preview
 
 with imports.Standard():
     from binascii import b2a_base64
@@ -27,27 +29,27 @@ FORMS = {
 }
 SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 
-pipes = tools.pipes
+pipes = wire.current
 
 
-def show(value: object, raw: bool, about: dict[str, Any]) -> None:
-    """`about` has what only a notebook file keeps: `metadata`, an `id`, and whether it is an `update`."""
+def show(value: object, raw: bool, info: dict[str, Any]) -> None:
+    """`info` has what only a notebook file keeps: a `kind`, an `id` and `metadata`."""
     if raw:
         if not isinstance(value, dict):
             raise TypeError("a raw display is a dict from MIME types to data")
-        send(value, about)
+        send(value, info)
     elif own := getattr(type(value), "_ipython_display_", None):
         own(value)
     else:
-        bundle = rich_forms(value, about.setdefault("metadata", {}))
+        bundle = rich_forms(value, info.setdefault("metadata", {}))
         # An image's bytes say nothing as text.
         if not bundle or not isinstance(value, (bytes, bytearray)):
             bundle.setdefault("text/plain", text_of(value))
-        send(bundle, about)
+        send(bundle, info)
 
 
 def text_of(value: object) -> str:
-    if notebook.is_jupyter:
+    if pipes.is_notebook:
         from . import jupyter
 
         return jupyter.text_of(value, pipes.config["max_value_bytes"])
@@ -60,13 +62,23 @@ def show_value(value: object, text: str) -> None:
         send({**bundle, "text/plain": text})
 
 
+def show_result(value: object, text: str | None) -> None:
+    """For a notebook: marks the place of the cell's value or error, which comes before its figures."""
+    own = getattr(type(value), "_ipython_display_", None)
+    if own:
+        own(value)
+    metadata: dict[str, object] = {}
+    forms = {} if own or text is None else {**rich_forms(value, metadata), "text/plain": text}
+    send(forms, {"kind": "result", "metadata": metadata}, is_marker=len(forms) < 2)
+
+
 def rich_forms(value: Any, metadata: dict[str, Any]) -> dict[str, object]:
     if isinstance(value, (bytes, bytearray)):
         return {kind: value for start, kind in SIGNATURES.items() if value.startswith(start)}
     if isinstance(value, getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
-        from . import plots
+        from . import figures
 
-        return plots.picture(value)
+        return figures.picture(value)
     given, more = form(value, "_repr_mimebundle_", include=None, exclude=None)
     bundle = dict(given or {})
     metadata.update(more or {})
@@ -102,22 +114,25 @@ def encode(data: object) -> object:
     return b2a_base64(data, newline=False).decode() if isinstance(data, (bytes, bytearray)) else data
 
 
-def send(bundle: dict[Any, Any], about: dict[str, Any] | None = None) -> None:
+def send(bundle: dict[Any, Any], info: dict[str, Any] | None = None, is_marker: bool = False) -> None:
+    """A marker goes to the stream of output alone, and not to the outcome."""
     if getpid() != pipes.owner[0]:
         # The frames of two processes would be mixed up.
         print(bundle.get("text/plain", "<a display from a forked process>"))
         return
     streams.flush()
-    if notebook.is_jupyter:
+    if pipes.is_notebook:
         from . import jupyter
 
         jupyter.turn_to(1)
-        bundle = {**bundle, jupyter.SIGN: about} if about else bundle
+    limit = pipes.config["max_display_bytes"]
     try:
-        json = plain.dumps({kind: encode(data) for kind, data in bundle.items()}, pipes.config["max_display_bytes"])
+        json = plain.dumps({kind: encode(data) for kind, data in bundle.items()}, limit)
+        if pipes.is_notebook and info:
+            json += f',"info":{plain.dumps(info, limit)},"is_marker":{plain.dumps(is_marker, limit)}'
     except plain.TooLargeError:
         json = "null"
     except plain.NotPlainError:
         raise TypeError("a display's keys are MIME types, and its values text, bytes or plain data") from None
     with interrupt.Deferred(pipes):
-        pipes.send(f'{{"display":{json}}}')
+        pipes.send(f'{{"display":{{"bundle":{json}}}}}')

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from . import imports, sources, wire
+from .. import imports
+from ..wire import wire
+from . import sources
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

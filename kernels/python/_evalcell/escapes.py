@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import builtins
 
-from . import imports, magics
+from .. import imports
+from . import magics
 
 with imports.Standard():
     import re

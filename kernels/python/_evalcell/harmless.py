@@ -9,7 +9,9 @@ import builtins
 import gc
 import sys
 
-from . import cells, imports, threads
+from .. import imports
+from ..cells import cells
+from . import stacks
 
 with imports.Standard():
     from opcode import opmap
@@ -50,7 +52,7 @@ def can_wake_a_thread(value: object) -> bool:
 
 def reach(top: FrameType) -> list[object] | None:
     """All the objects that a thread can use, or None if they lead outside."""
-    pending: list[object] = list(threads.stack(top))
+    pending: list[object] = list(stacks.stack(top))
     seen: dict[int, object] = {}
     try:
         while pending and len(seen) <= MAX_OBJECTS:

@@ -11,7 +11,9 @@ import os
 import sys
 from itertools import chain, compress
 
-from . import buffers, cells, libraries, streams
+from ..cells import cells
+from ..wire import streams
+from . import buffers, libraries
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

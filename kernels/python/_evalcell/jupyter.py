@@ -1,4 +1,4 @@
-"""For `evalcell run`: output as Jupyter's kernel would give it, in its exact order."""
+"""For `notebook_output`: output as Jupyter's kernel would give it, in its exact order."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import sys
 from _io import TextIOWrapper  # type: ignore[import-not-found,unused-ignore]
 from time import monotonic, sleep
 
-from . import display, imports, preview, streams
+from .. import imports
+from ..wire import streams, wire
+from . import preview
 
 with imports.Standard():
     from fcntl import ioctl
@@ -16,8 +18,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# Under this type, a display has directions for `src/notebook/outputs.rs`.
-SIGN = "application/x-evalcell-sign"
 MAX_WAIT_SECONDS = 1
 
 last_descriptor = 1
@@ -30,7 +30,7 @@ def turn_to(descriptor: int) -> None:
     global last_descriptor
     if descriptor != last_descriptor:
         streams.flush()
-        pipe = display.pipes.stdout if descriptor == 2 else display.pipes.stderr
+        pipe = wire.current.stdout if descriptor == 2 else wire.current.stderr
         deadline = monotonic() + MAX_WAIT_SECONDS
         while any(ioctl(pipe, FIONREAD, bytes(4))) and monotonic() < deadline:
             sleep(0.0001)
@@ -54,19 +54,6 @@ def text_of(value: object, limit: int) -> str:
             pretty = None  # type: ignore[assignment]
         printers.append(pretty)
     return printers[0](value)[: limit + 1] if printers[0] else preview.head_of_repr(value, limit)
-
-
-def show_result(value: object, text: str | None) -> None:
-    """Marks the place of the cell's value or error, which comes before its figures."""
-    own, metadata = getattr(type(value), "_ipython_display_", None), dict[str, object]()
-    if own:
-        own(value)
-    forms = {} if own or text is None else {**display.rich_forms(value, metadata), "text/plain": text}
-    display.send(forms, {"result": True, "metadata": metadata})
-
-
-def clear_output(wait: bool = False) -> None:
-    display.send({}, {"clear": not wait, "clear_later": bool(wait)})
 
 
 def install() -> None:

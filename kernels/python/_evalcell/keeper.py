@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from _signal import SIG_DFL, SIGCHLD, signal  # type: ignore[import-not-found]
 
-from . import libc, wire
+from .. import libc
+from ..wire import wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import os
 import sys
 from stat import S_ISDIR
 
-from . import libc
+from .. import libc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,7 +6,9 @@ import os
 import sys
 import time
 
-from . import cells, imports, notebook, sources, streams, tools
+from .. import imports
+from ..wire import streams, wire
+from . import sources
 
 with imports.Standard():
     import re
@@ -26,6 +28,10 @@ PIP_INSTALL = re.compile(
     r"(?:\s+[12&]?>\s*(?:/dev/null|&1))*(?:\s*\|\s*tail[-\w ]*)?"
 )
 UNITS = (("s", 1.0), ("ms", 1e-3), ("μs", 1e-6), ("ns", 1e-9))
+
+namespace = vars(sys.modules["__main__"])
+# Runs code as a part of the cell, with any magics of its own. `cells.py` sets it.
+execute: Any = None
 
 
 class UsageError(SyntaxError):
@@ -55,7 +61,7 @@ class Use:
             if field[2] and field.string.count("'", 0, field.start()) % 2:
                 return field[0]
             try:
-                return str(eval(field[field.lastindex], cells.namespace, self.scope))
+                return str(eval(field[field.lastindex], namespace, self.scope))
             except Exception:
                 return field[0]
 
@@ -77,18 +83,21 @@ def spawn(command: str | list[str], capture: bool = False, **options: Any) -> An
         import subprocess
     streams.flush()
     # Jupyter shows a command's two streams as one.
-    stdout, stderr = subprocess.PIPE if capture else None, subprocess.STDOUT if capture or notebook.is_jupyter else None
+    stdout, stderr = (
+        subprocess.PIPE if capture else None,
+        subprocess.STDOUT if capture or wire.current.is_notebook else None,
+    )
     words = [which("bash") or "/bin/sh", "-c", command] if isinstance(command, str) else command
     return subprocess.run(words, stdout=stdout, stderr=stderr, **options)
 
 
 def shell(use: Use) -> None:
-    if tools.pipes.config["project"] and (command := PIP_INSTALL.fullmatch(use.text.strip())):
+    if wire.current.config["project"] and (command := PIP_INSTALL.fullmatch(use.text.strip())):
         # Only the host has the network, and this is how most people write it.
         pip(Use(use.scope, command[1]))
         return
     status = spawn(use.filled()).returncode
-    if status and not notebook.is_jupyter:
+    if status and not wire.current.is_notebook:
         print(f"The command ended with status {status}.", file=sys.stderr)
 
 
@@ -100,7 +109,7 @@ def pip(use: Use) -> None:
     from . import packages
 
     status = packages.pip(use.words(), spawn)
-    if status and not notebook.is_jupyter:
+    if status and not wire.current.is_notebook:
         raise RuntimeError(f"pip failed with status {status}; its output says why")
 
 
@@ -137,7 +146,7 @@ def timed(use: Use) -> object:
     code = "\n" * use.above + use.body if use.above else use.text
     before, started = os.times(), time.perf_counter()
     try:
-        return cells.execute(code, use.file, use.scope)
+        return execute(code, use.file, use.scope)
     finally:
         wall, after = time.perf_counter() - started, os.times()
         user, system = after.user - before.user, after.system - before.system
@@ -155,7 +164,7 @@ def repeated(use: Use) -> None:
     if re.match(r"-[tcpqo]+\d*(\s|$)", text):
         raise UsageError("%timeit has only the options -n and -r here")
     statement, setup = (dedent(use.body), text) if use.above else (text, "")
-    timer = timeit.Timer(statement or "pass", setup or "pass", globals={**cells.namespace, **use.scope})
+    timer = timeit.Timer(statement or "pass", setup or "pass", globals={**namespace, **use.scope})
     loops, runs = counts["n"] or 1, counts["r"] or 1
     while not counts["n"] and timer.timeit(loops) < 0.2:
         loops *= 10
@@ -180,9 +189,9 @@ def run_file(use: Use) -> None:
         for number, cell in enumerate(json.loads(source)["cells"], 1):
             if cell["cell_type"] == "code":
                 sources.remember(name := f"<{path}, cell {number}>", code := "".join(cell["source"]))
-                cells.execute(code, name, cells.namespace)
+                execute(code, name, namespace)
         return
-    argv, folder, names = sys.argv, os.path.dirname(os.path.abspath(path)), cells.namespace
+    argv, folder, names = sys.argv, os.path.dirname(os.path.abspath(path)), namespace
     own: dict[str, Any] = {name: names[name] for name in ("__file__", "__doc__") if name in names}
     sys.argv, names["__file__"] = [path, *words[1:]], os.path.abspath(path)
     sys.path.insert(0, folder)
@@ -214,7 +223,7 @@ def explain(use: Use, with_source: bool) -> None:
     with imports.Standard():
         import inspect
     try:
-        value = eval(use.text, cells.namespace, use.scope)
+        value = eval(use.text, namespace, use.scope)
     except (NameError, AttributeError):
         print(f"Object `{use.text}` not found.")
         return

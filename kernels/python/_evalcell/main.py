@@ -7,7 +7,11 @@ import os
 import sys
 from os import _exit
 
-from . import cells, imports, interrupt, keeper, notebook, streams, tools, wire
+from . import imports
+from .cells import cells, tools
+from .display import notebook
+from .process import keeper
+from .wire import interrupt, streams, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,12 +23,12 @@ loaded = vars(sys.modules["_evalcell"])
 
 
 def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -> None:
-    pipes = wire.Wire(config, scan)
+    pipes = wire.current = wire.Wire(config, scan)
     interrupt.install()
     # Elsewhere nothing needs a keeper, and on macOS a fork with no exec can crash in the system's frameworks.
     adopted = sys.platform == "linux" and keeper.fork_worker(pipes)
     config["cwd"] = os.getcwd()
-    tools.install(pipes, config["max_result_bytes"])
+    tools.install()
     prepare(pipes)
     pipes.greet()
     try:
@@ -43,7 +47,7 @@ def answer_requests(pipes: wire.Wire, adopted: bool) -> None:
     while request := pipes.receive():
         if "branch" in loaded and request["op"] != "fork":
             loaded["branch"].dismiss()
-        if request["op"] in ("run", "chore"):
+        if request["op"] in ("run", "variables"):
             pipes.answer(request["id"], run(pipes, request, pipes.config["max_value_bytes"]))
             # After the answer, so that the caller does not wait for it.
             streams.repair(pipes)
@@ -78,13 +82,13 @@ def prepare(pipes: wire.Wire) -> None:
 def flush_beside_threads() -> None:
     """A live thread can keep the variables from being freed at the exit, and so their files from being flushed."""
     if len(sys._current_frames()) > 1:
-        from . import buffers
+        from .process import buffers
 
         buffers.flush_all()
 
 
 def do_without_names(module: Any) -> None:
-    from . import semaphores
+    from .process import semaphores
 
     semaphores.install(module)
 
@@ -101,27 +105,27 @@ def default_to_fork(multiprocessing: Any) -> None:
 
 def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
     name, setup = f"<cell {request.get('cell')}>", request.get("setup", ())
-    if "roster" in setup:
-        tools.enrol(setup["roster"])
+    if "tool_names" in setup:
+        tools.define_names(setup["tool_names"])
     if "inputs" in setup:
         cells.namespace["inputs"] = setup["inputs"]["value"]
     failure: BaseException | None = None
-    tools.running = "code" in request
+    pipes.is_in_cell = "code" in request
     try:
         # The user's code can run in all of this, through `__str__` or a replaced stream.
         try:
             interrupt.arm(pipes)
             imports.forget_folders()
             if pipes.config["project"]:
-                from . import packages
+                from .cells import packages
 
                 packages.find_environments()
-            if tools.running:
+            if pipes.is_in_cell:
                 reply = cells.run(request["code"], name, max_value_bytes)
             else:
-                from . import variables
+                from .state import variables
 
-                reply = variables.perform(request["chore"])
+                reply = variables.perform(request["task"])
         except BaseException as error:
             failure = error
             reply = describe(error, name)
@@ -130,7 +134,7 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
     except BaseException as error:
         interrupt.armed = False
         reply = f'{{"error":{{"name":{wire.quote(type(failure or error).__name__)},"message":""}}}}'
-    tools.running = False
+    pipes.is_in_cell = False
     if not pipes.is_owner():
         end_fork(failure)
     failure = None
@@ -141,7 +145,7 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
 def describe(error: BaseException, name: str) -> str:
     if isinstance(error, SystemExit) and error.code in (None, 0):
         return "{}"
-    from . import errors
+    from .cells import errors
 
     return errors.describe(error, name)
 
@@ -162,15 +166,15 @@ def copy_process(pipes: wire.Wire, request: dict[str, Any], adopted: bool) -> No
     try:
         if not adopted:
             raise OSError("this Python has no ctypes, or the system has no subreapers")
-        from . import copies
+        from .process import copies
 
         copies.offer_helper(request.pop("helper", None))
         if request["op"] == "fork":
-            from . import branch
+            from .process import branch
 
             branch.fork_session(pipes, request)
         else:
-            from . import standby
+            from .process import standby
 
             (standby.checkpoint if request["op"] == "checkpoint" else standby.answer_if_stale)(pipes, request)
     except Exception as error:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import imports
+from .. import imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import os
 import sys
 from _thread import allocate_lock
 
-from . import imports, libc
+from .. import imports, libc
 
 with imports.Standard():
     import ctypes
@@ -140,10 +140,10 @@ def loop_repairs() -> Iterator[Callable[[], Any]]:
     asyncio: Any = sys.modules.get("asyncio")
     if sys.version_info >= (3, 12) or not hasattr(asyncio, "BaseEventLoop"):
         return
-    from . import threads
+    from . import stacks
 
-    for top in threads.frames().values():
-        for frame in threads.stack(top):
+    for top in stacks.frames().values():
+        for frame in stacks.stack(top):
             if frame.f_code is asyncio.BaseEventLoop.run_forever.__code__:
                 loop = frame.f_locals["self"]
                 yield partial(loop._ready.appendleft, asyncio.Handle(asyncio._set_running_loop, (loop,), loop))

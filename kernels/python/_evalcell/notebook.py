@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import builtins
-import os
 
-from . import imports
+from .. import imports
+from ..wire import wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# `evalcell run` sets it. It is not for the processes that cells start.
-is_jupyter = bool(os.environ.pop("EVALCELL_AS_JUPYTER", ""))
-
 
 class Handle:
-    """What `display` gives for a `display_id`. Outside `evalcell run`, an update is one more display."""
+    """What `display` gives for a `display_id`. Without `notebook_output`, an update is one more display."""
 
     def __init__(self, display_id: object) -> None:
         self.display_id = f"{id(self)}" if display_id is True else str(display_id)
@@ -41,9 +38,8 @@ def display(
 
     handle = Handle(display_id) if display_id else None
     for value in values:
-        display.show(
-            value, raw, {"id": handle and handle.display_id, "update": update, "metadata": dict(metadata or {})}
-        )
+        info = {"kind": "update" if update else "new", "id": handle and handle.display_id}
+        display.show(value, raw, {**info, "metadata": dict(metadata or {})})
     return handle
 
 
@@ -52,10 +48,10 @@ def publish(data: object, metadata: object = None, **_: object) -> None:
 
 
 def clear_output(wait: bool = False) -> None:
-    if is_jupyter:
-        from . import jupyter
+    if wire.current.is_notebook:
+        from . import display
 
-        jupyter.clear_output(wait)
+        display.send({}, {"kind": "clear_at_next" if wait else "clear"}, is_marker=True)
 
 
 def draw_inline(pyplot: Any) -> None:
@@ -78,7 +74,7 @@ def install() -> None:
     )
     # Its default outside Jupyter drops the columns that don't fit in 80 characters.
     imports.after("pandas", lambda pandas: pandas.set_option("display.max_columns", 20))
-    if is_jupyter:
+    if wire.current.is_notebook:
         from . import jupyter
 
         jupyter.install()

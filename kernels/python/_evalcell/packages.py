@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from . import imports, tools
+from .. import imports
+from ..wire import tool_error, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ OFFLINE_FLAGS = {"-q", "-qq", "-qqq", "--quiet", "-U", "--upgrade", "-qU", "-Uq"
 RUN_PIP: str = vars(sys.modules["_evalcell"])["sources_by_name"]["run_pip"]
 
 # The folders whose `.venv` is to be used once it is there: the session's first, and this kernel's.
-awaited = list(dict.fromkeys([tools.pipes.config["project"], tools.pipes.config["cwd"]]))
+awaited = list(dict.fromkeys([wire.current.config["project"], wire.current.config["cwd"]]))
 
 
 def packages_of(environment: str) -> str:
@@ -63,7 +64,7 @@ def make_environment(environment: str, spawn: Callable[..., Any]) -> None:
         flags = [] if is_virtual else ["--system-site-packages"]
         spawn([sys.executable, "-I", "-m", "venv", "--without-pip", *flags, environment], cwd="/")
         # Otherwise the next kernel's sandbox could not read them.
-        if is_virtual and tools.pipes.config["is_interpreter_fixed"]:
+        if is_virtual and wire.current.config["is_interpreter_fixed"]:
             with open(os.path.join(packages_of(environment), "evalcell.pth"), "w") as link:
                 print(packages_of(sys.prefix), file=link)
     if not os.path.isdir(packages_of(environment)):
@@ -72,14 +73,14 @@ def make_environment(environment: str, spawn: Callable[..., Any]) -> None:
 
 
 def install_through_host(words: list[str], spawn: Callable[..., Any]) -> int:
-    from . import calls
+    from ..wire import calls
 
     with imports.Standard():
         import fcntl
     requirements = [word for word in words if word not in OFFLINE_FLAGS]
     try:
         download = calls.call("download", "", (requirements,), {})
-    except tools.ToolError as error:
+    except tool_error.ToolError as error:
         raise RuntimeError(error.message) from None
     env = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
     env.update(PIP_CONFIG_FILE=os.devnull, PIP_DISABLE_PIP_VERSION_CHECK="1", PIP_ROOT_USER_ACTION="ignore")
@@ -105,7 +106,7 @@ def run_in_kernel(words: list[str], spawn: Callable[..., Any]) -> int:
         from importlib.util import find_spec
         from shutil import which
     command = [sys.executable, "-m", "pip", *words]
-    if tools.pipes.config["project"]:
+    if wire.current.config["project"]:
         command = [sys.executable, "-c", RUN_PIP, *words]
     elif not find_spec("pip") and (uv := which("uv")):
         # An environment that uv made has no pip.
@@ -118,7 +119,7 @@ def pip(words: list[str], spawn: Callable[..., Any]) -> int:
     with imports.Standard():
         import site
     verb = next((word for word in words if word not in OFFLINE_FLAGS), None)
-    if tools.pipes.config["project"] and verb == "install":
+    if wire.current.config["project"] and verb == "install":
         words.remove(verb)
         status = install_through_host(words, spawn)
     else:

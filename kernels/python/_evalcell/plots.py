@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import sys
-from _io import BytesIO  # type: ignore[import-not-found,unused-ignore]
 from functools import wraps
 
-from . import display
+from . import display, figures
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-# Models' APIs refuse much larger images.
-MAX_PIXELS = 4096
 
 last_shown: Any = None
 
@@ -26,7 +22,7 @@ def install(pyplot: Any) -> None:
     @wraps(save := pyplot.savefig)
     def savefig(*args: object, **kwargs: object) -> Any:
         # A call such as `tight_layout` opens a blank figure when none is open.
-        if last_shown and (not pyplot.get_fignums() or is_blank(pyplot.gcf())):
+        if last_shown and (not pyplot.get_fignums() or figures.is_blank(pyplot.gcf())):
             pyplot.close()
             return last_shown.savefig(*args, **kwargs)
         return save(*args, **kwargs)
@@ -42,19 +38,6 @@ def install(pyplot: Any) -> None:
 
 def open_figures() -> Any:
     return sys.modules["matplotlib._pylab_helpers"].Gcf.get_all_fig_managers()
-
-
-def is_blank(figure: Any) -> bool:
-    # The first child is its background.
-    return len(figure.get_children()) < 2
-
-
-def picture(figure: Any) -> dict[str, object]:
-    if is_blank(figure):
-        return {}
-    file, dpi = BytesIO(), min(figure.dpi, MAX_PIXELS / max(figure.get_size_inches()))
-    figure.savefig(file, format="png", dpi=dpi, bbox_inches="tight")
-    return {"image/png": file.getvalue()}
 
 
 def show_all(value: object) -> None:
@@ -77,5 +60,5 @@ def show_and_close(figure: Any, value: object) -> None:
     finally:
         # One that can't be drawn would fail every later cell.
         sys.modules["matplotlib.pyplot"].close(figure)
-    if not is_blank(figure):
+    if not figures.is_blank(figure):
         last_shown = figure

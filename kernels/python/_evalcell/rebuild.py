@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import sys
 
-from . import cells, imports, sources
+from .. import imports
+from ..cells import cells, sources
 
 with imports.Standard():
     import marshal

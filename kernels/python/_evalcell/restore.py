@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from . import cells, errors, imports, rebuild
+from .. import imports
+from ..cells import cells, errors
+from . import rebuild
 
 with imports.Standard():
     import pickle

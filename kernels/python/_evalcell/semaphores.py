@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 
-from . import imports, libc
+from .. import imports, libc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import sys
 
-from . import errors, imports, plain, rebuild, sources
+from .. import imports
+from ..cells import errors, sources
+from ..wire import plain
+from . import rebuild
 
 with imports.Standard():
     import copyreg

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import imports
+from .. import imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,7 +6,8 @@ import os
 from _signal import SIG_BLOCK, SIG_SETMASK, SIGUSR1, pthread_sigmask, sigwait  # type: ignore[import-not-found]
 from time import clock_gettime_ns
 
-from . import copies, mappings, wire
+from ..wire import wire
+from . import copies, mappings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -125,7 +126,7 @@ def make_without_threads(pipes: wire.Wire) -> Report | None:
 def report_without_threads(census: Census, plan: Plan, made_at: int) -> tuple[dict[str, str], list[str]]:
     from . import libraries, threads
 
-    lost = census.bury(f"Threads can't be copied here: {copies.helper_fault}.")
+    lost = census.bury()
     libraries.after_rollback(bool(lost))
     notes = threads.loss_notes(lost) + file_notes(list(plan.paths.values()), plan.catch_up(), made_at)
     if closed := plan.losses():

@@ -6,7 +6,8 @@ import sys
 from _codecs import register_error
 from os import dup2, get_blocking, set_blocking
 
-from . import libc, wire
+from .. import libc
+from . import wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,11 +6,10 @@ import os
 import sys
 from _thread import get_ident, get_native_id
 
-from . import copies
+from . import copies, stacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from types import FrameType
     from typing import Any
 
@@ -20,27 +19,6 @@ WAITS = {(POOL, "_worker"), ("threading", "wait"), ("threading", "join"), ("thre
 FUTEX_CALLS = {"x86_64": "202", "aarch64": "98", "riscv64": "98"}
 # Every thread passes through these, so they don't tell whose it is.
 SYSTEM_LIBRARIES = ("libc.", "libc-", "libpthread", "libstdc++", "libgcc", "ld-", "libpython", "python")
-
-# Python still has frames for these threads, which will never run again.
-stopped: set[int] = set()
-
-
-def frames() -> dict[int, FrameType]:
-    """The top frame of each other thread that runs Python."""
-    found = sys._current_frames()
-    # It would make a cycle, which would hold the callers' locals until the collector ran.
-    del found[get_ident()]
-    return {ident: frame for ident, frame in found.items() if ident not in stopped}
-
-
-def stack(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
-
-
-def place(frame: FrameType) -> tuple[object, str]:
-    return frame.f_globals.get("__name__"), frame.f_code.co_name
 
 
 def known() -> dict[int, Any]:
@@ -53,11 +31,11 @@ class PythonThread:
 
     def __init__(self, thread: Any, top: FrameType) -> None:
         self.thread = thread
-        calls = list(stack(top))
+        calls = list(stacks.stack(top))
         self.name: str = thread.name if thread else f"the thread of {calls[-1].f_code.co_name}"
         self.is_drivers = calls[-1].f_code.co_filename.startswith("<evalcell ")
-        self.is_waiting = place(top) in WAITS
-        pool = [frame.f_locals for frame in calls if place(frame) == (POOL, "_worker")]
+        self.is_waiting = stacks.place(top) in WAITS
+        pool = [frame.f_locals for frame in calls if stacks.place(frame) == (POOL, "_worker")]
         self.executor = pool[0]["executor_reference"]() if pool else None
         self.job = getattr(pool[0].get("work_item"), "future", None) if pool else None
 
@@ -94,7 +72,7 @@ class PythonThread:
 
 def python_threads() -> dict[int, PythonThread]:
     threads = known()
-    return {ident: PythonThread(threads.get(ident), top) for ident, top in frames().items()}
+    return {ident: PythonThread(threads.get(ident), top) for ident, top in stacks.frames().items()}
 
 
 def named(python: list[PythonThread], libraries: list[str], reason: str) -> dict[str, str]:
@@ -125,7 +103,7 @@ def take_stock(why_stopped: str) -> tuple[dict[str, str], list[str]]:
             if report.fate == fate:
                 ident = report.ident if fate == native.STOPPED else by_tid.get(report.old_tid, 0)
                 if ident in python:
-                    stopped.add(ident)
+                    stacks.stopped.add(ident)
                     gone.append(python.pop(ident))
                 else:
                     libraries.append(report.name.decode(errors="replace").rstrip("-_0123456789"))
@@ -173,11 +151,11 @@ class Census:
         """Just after the fork. A library whose fork handler has ended its threads will start new ones."""
         self.native = {tid: name for tid, name in self.native.items() if os.path.exists(f"/proc/{self.pid}/task/{tid}")}
 
-    def bury(self, reason: str) -> dict[str, str]:
-        stopped.clear()
+    def bury(self) -> dict[str, str]:
+        stacks.stopped.clear()
         for each in self.python:
             each.end()
-        return named(self.python, list(self.native.values()), reason)
+        return named(self.python, list(self.native.values()), f"Threads can't be copied here: {copies.helper_fault}.")
 
 
 def read_task(tid: int, file: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 
-from . import wire
+from ..wire import tool_error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,29 +13,15 @@ if TYPE_CHECKING:
 
 HELPERS = ["budget", "describe", "list", "search"]
 
-pipes: wire.Wire
-max_bytes = 0
-# True from a cell's start to its end.
-running = False
 attributes: list[str] = []
 # Those that are not also a server's name.
 leaves: set[str] = set()
 bare: dict[str, object] = {}
 
 
-class ToolError(Exception):
-    """A tool call failed. `kind` says how, and `code` is the tool's own category, if it gave one."""
-
-    __module__ = "builtins"
-
-    def __init__(self, message: str = "", kind: str = "failed", code: object = None) -> None:
-        super().__init__(message)
-        self.kind, self.code, self.message = kind, code, message
-
-
 def caller(via: str, name: str, aio: bool = False) -> Callable[..., Any]:
     def call(*args: object, **kwargs: object) -> Any:
-        from . import calls
+        from ..wire import calls
 
         return (calls.call_async if aio else calls.call)(via, name, args, kwargs)
 
@@ -45,7 +31,7 @@ def caller(via: str, name: str, aio: bool = False) -> Callable[..., Any]:
 
 def finisher(name: str) -> Callable[..., None]:
     def finish(*args: object) -> None:
-        from . import calls
+        from ..wire import calls
 
         calls.call("finisher", name, (args,), {})
         # It passes `except Exception`, and ends a thread quietly.
@@ -91,21 +77,19 @@ def member(path: str, via: str, aio: bool) -> object:
     return caller(via, path, aio) if path in leaves else namespace(path, via, aio)
 
 
-def install(to: wire.Wire, max_result_bytes: int) -> None:
-    global pipes, max_bytes
-    pipes, max_bytes = to, max_result_bytes
-    vars(builtins).update(tools=namespace("", "attribute", False), ToolError=ToolError)
+def install() -> None:
+    vars(builtins).update(tools=namespace("", "attribute", False), ToolError=tool_error.ToolError)
 
 
-def enrol(roster: dict[str, Any]) -> None:
+def define_names(tool_names: dict[str, Any]) -> None:
     global leaves
-    attributes[:] = roster["attributes"]
+    attributes[:] = tool_names["attributes"]
     leaves = set(attributes) - {name.partition(".")[0] for name in attributes if "." in name}
     for name, function in bare.items():
         if vars(builtins).get(name) is function:
             del vars(builtins)[name]
     bare.clear()
-    bare.update({identifier: caller("name", name) for identifier, name in roster["globals"]})
-    bare.update({name: finisher(name) for name in roster["finishers"]})
+    bare.update({identifier: caller("name", name) for identifier, name in tool_names["globals"]})
+    bare.update({name: finisher(name) for name in tool_names["finishers"]})
     for name, function in bare.items():
         vars(builtins).setdefault(name, function)

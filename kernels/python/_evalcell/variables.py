@@ -6,7 +6,8 @@ import builtins
 from _signal import ITIMER_REAL, SIGALRM, setitimer, signal  # type: ignore[import-not-found]
 from time import monotonic
 
-from . import cells, plain, wire
+from ..cells import cells
+from ..wire import plain, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ def get(name: str, file: str, max_bytes: int) -> str:
 
 
 def inspect() -> list[dict[str, str]]:
-    from . import preview
+    from ..display import preview
 
     def ring(*_: object) -> None:
         if showing:

@@ -26,7 +26,10 @@ except ImportError:
 
 VERSION = 1
 
-__all__ = ["Wire", "quote", "template"]
+__all__ = ["Wire", "current", "quote", "template"]
+
+# The one that this process has.
+current: Wire
 
 
 def template(marker: bytes, json: str) -> bytes:
@@ -46,6 +49,9 @@ class Wire:
         self.owner = (0, 0)
         # As it is before any cell or installation changes it.
         self.executable = sys.executable or ""
+        self.is_notebook: bool = config["notebook_output"]
+        # From a cell's start to its end.
+        self.is_in_cell = False
         self.reset()
 
     def reset(self) -> None:

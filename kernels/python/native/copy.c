@@ -102,7 +102,7 @@ static long move_in(const struct plan *plan, int source) {
   return length;
 }
 
-// What `_evalcell/keeper.py` does. This keeper has no threads, and so can't run Python.
+// What `_evalcell/process/keeper.py` does. This keeper has no threads, and so can't run Python.
 __attribute__((noreturn)) static void keep(const struct fork_request *request, int relay) {
   close_users_descriptors(&request->plan);
   // The keeper goes first, since the host removes the named pipes at the worker's greeting.

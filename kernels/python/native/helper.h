@@ -11,7 +11,7 @@
 
 #include "x86_64.h"
 
-// `_evalcell/native.py` calls these, with the GIL held, and has the same structures.
+// `_evalcell/process/native.py` calls these, with the GIL held, and has the same structures.
 #define EXPORT __attribute__((visibility("default")))
 
 // SYS(read, fd, buffer, length), with up to six arguments.

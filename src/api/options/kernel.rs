@@ -1,11 +1,13 @@
 //! One entry of the `kernels` option.
 
-use serde::Deserialize;
+use std::fmt;
 
-use super::{Env, words};
+use serde::{Deserialize, Serialize};
+
+use super::{Env, strings, words};
 
 /// One entry of the `kernels` option.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[must_use]
 pub struct KernelOptions {
@@ -29,7 +31,7 @@ impl KernelOptions {
 
     /// The interpreter and its first arguments, in place of the one that would be found.
     pub fn command(mut self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.command = Some(command.into_iter().map(Into::into).collect());
+        self.command = Some(strings(command));
         self
     }
 
@@ -43,5 +45,12 @@ impl KernelOptions {
     pub fn env_remove(mut self, name: impl Into<String>) -> Self {
         self.env.insert(name.into(), None);
         self
+    }
+}
+
+/// It leaves out the command and the variables, which may hold secrets.
+impl fmt::Debug for KernelOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KernelOptions").field("driver", &self.driver).finish_non_exhaustive()
     }
 }

@@ -1,24 +1,26 @@
 //! One entry of the `mcp_servers` option.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 
+use super::strings;
 use crate::api::error::Error;
 
 /// An MCP server that speaks over its standard streams, as in the usual `mcpServers` JSON.
 ///
 /// It starts in the host's folder and environment, not the session's, since sessions share it.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[must_use]
 pub struct McpServer {
-    command: String,
-    args: Vec<String>,
-    env: BTreeMap<String, String>,
-    cwd: Option<PathBuf>,
+    pub(crate) command: String,
+    pub(crate) args: Vec<String>,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) cwd: Option<PathBuf>,
     #[serde(rename = "type", alias = "transportType")]
     transport: Option<String>,
     url: Option<String>,
@@ -27,30 +29,16 @@ pub struct McpServer {
     pub(crate) parallel: Vec<String>,
     pub(crate) approval: Vec<String>,
     /// Keys that agents keep in the same object. Any other is refused, so that a mistyped `allow` allows nothing.
-    #[serde(rename = "autoApprove", alias = "alwaysAllow")]
+    #[serde(rename = "autoApprove", alias = "alwaysAllow", skip_serializing)]
     _approved_there: IgnoredAny,
-    #[serde(rename = "timeout")]
+    #[serde(rename = "timeout", skip_serializing)]
     _timeout_there: IgnoredAny,
-    #[serde(rename = "description")]
+    #[serde(rename = "description", skip_serializing)]
     _description: IgnoredAny,
-    #[serde(rename = "headers")]
+    #[serde(rename = "headers", skip_serializing)]
     _headers: IgnoredAny,
-    #[serde(rename = "trust")]
+    #[serde(rename = "trust", skip_serializing)]
     _trusted_there: IgnoredAny,
-}
-
-/// What makes two definitions one server.
-#[cfg(feature = "mcp")]
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct McpLaunch {
-    pub(crate) command: String,
-    pub(crate) args: Vec<String>,
-    pub(crate) env: BTreeMap<String, String>,
-    pub(crate) cwd: Option<PathBuf>,
-}
-
-fn strings(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
-    items.into_iter().map(Into::into).collect()
 }
 
 impl McpServer {
@@ -90,7 +78,7 @@ impl McpServer {
         Self { approval: strings(tools), ..self }
     }
 
-    pub(super) fn check(&self, name: &str) -> Result<(), Error> {
+    pub(crate) fn check(&self, name: &str) -> Result<(), Error> {
         let is_stdio = self.url.is_none() && self.transport.as_deref().is_none_or(|transport| transport == "stdio");
         if !self.disabled && (name.is_empty() || self.command.is_empty() || !is_stdio) {
             return Err(Error::invalid(format!(
@@ -99,14 +87,11 @@ impl McpServer {
         }
         Ok(())
     }
+}
 
-    #[cfg(feature = "mcp")]
-    pub(crate) fn launch(&self) -> McpLaunch {
-        McpLaunch {
-            command: self.command.clone(),
-            args: self.args.clone(),
-            env: self.env.clone(),
-            cwd: self.cwd.clone(),
-        }
+/// It leaves out the arguments, the variables and the address, which may hold secrets.
+impl fmt::Debug for McpServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("McpServer").field("command", &self.command).finish_non_exhaustive()
     }
 }

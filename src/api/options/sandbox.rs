@@ -2,13 +2,11 @@
 
 use std::path::PathBuf;
 
-use serde::Deserialize;
-
-use crate::api::error::Error;
+use serde::{Deserialize, Serialize};
 
 /// What a session's child kernels may touch, beside `cwd`, a private `TMPDIR`, and the files of the
 /// system and the interpreter. `docs/security.md` says what it stops, and what it doesn't.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table, such as {} or {network = true}")]
 #[must_use]
 pub struct Sandbox {
@@ -41,13 +39,5 @@ impl Sandbox {
         network: bool,
         /// Lets `%pip install NAME` work with no network: the host downloads the wheels.
         install: bool,
-    }
-
-    /// Whether this system can enforce a sandbox.
-    ///
-    /// # Errors
-    /// [`SandboxUnavailable`](crate::ErrorKind::SandboxUnavailable), which names what is missing.
-    pub fn available() -> Result<(), Error> {
-        crate::process::sandbox::available()
     }
 }

@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
-use evalcell::{Cell, Outcome, Session, Skipped};
+use evalcell::{Cell, Outcome, Session, Skipped, Status};
 use serde::Serialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use crate::commands::Failure;
 use crate::config::from_json;
+use crate::console::signals::{INTERRUPTED, Signals};
 use crate::console::terminal::{Style, Terminal};
+use crate::failure::Failure;
 use crate::named::Attached;
 
 /// A cell, as the parameters of `eval`.
@@ -41,7 +42,7 @@ impl Backend {
     ) -> Result<Outcome, Failure> {
         let session = match self {
             Self::Own(session) => session,
-            Self::Named(attached) => return attached.eval(input, terminal, cancel).await,
+            Self::Named(attached) => return attached.eval(json!(input), terminal, cancel).await,
         };
         let (run, chunks) = session.stream(Cell::new(input.lang, input.code).typescript(input.typescript));
         // A dropped stream lets the cell run on.
@@ -80,4 +81,31 @@ impl Backend {
 async fn skipped(attached: &mut Attached, method: &str, lang: &str, path: &Path) -> Result<Vec<Skipped>, Failure> {
     let params = json!({"lang": lang, "path": std::path::absolute(path)?.to_string_lossy()});
     Ok(from_json(attached.ask(method, params).await?["skipped"].take())?)
+}
+
+/// Runs and shows one cell, and gives its exit code. The first Ctrl-C cancels it. A second does not wait for that.
+pub async fn run_cell(
+    backend: &mut Backend,
+    cell: Input,
+    terminal: &mut Terminal,
+    signals: &mut Signals,
+) -> Result<u8, Failure> {
+    let cancel = CancellationToken::new();
+    let shown = async {
+        let outcome = backend.eval(cell, terminal, &cancel).await?;
+        terminal.show(&outcome).await?;
+        Ok::<_, Failure>(exit_code(outcome.status))
+    };
+    let code = signals.guard(&cancel, shown).await?;
+    Ok(if cancel.is_cancelled() { INTERRUPTED } else { code })
+}
+
+pub fn exit_code(status: Status) -> u8 {
+    match status {
+        Status::Ok => 0,
+        Status::Error => 1,
+        Status::Timeout => 124,
+        Status::Cancelled => INTERRUPTED,
+        _ => 3,
+    }
 }

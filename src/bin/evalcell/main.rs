@@ -4,12 +4,19 @@ mod backend;
 mod commands;
 mod config;
 mod console;
+mod failure;
 mod named;
 mod rpc;
 mod service;
+mod surrogates;
 mod text_file;
 
 fn main() {
     // Not by returning: a read of standard input may still be blocked, and must not be waited for.
     std::process::exit(commands::main().into());
+}
+
+/// A temporary folder that only this user can enter.
+fn private_folder(prefix: &str) -> std::io::Result<tempfile::TempDir> {
+    tempfile::Builder::new().prefix(prefix).permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700)).tempdir()
 }

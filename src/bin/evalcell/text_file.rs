@@ -5,14 +5,15 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use evalcell::Language;
 
-use crate::commands::Failure;
+use crate::failure::Failure;
 
 /// Far more than any cell or options file, and little enough to hold.
 pub const MAX_BYTES: u64 = 64 << 20;
 
-/// `-` is standard input. A coding line counts only in `python`.
-pub fn read(path: &Path, python: bool, max_bytes: u64) -> Result<String, Failure> {
+/// `-` is standard input. A source file of `language` may declare its encoding.
+pub fn read(path: &Path, language: Option<&Language>, max_bytes: u64) -> Result<String, Failure> {
     let is_stdin = path == Path::new("-");
     let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
     let mut bytes = Vec::new();
@@ -25,10 +26,10 @@ pub fn read(path: &Path, python: bool, max_bytes: u64) -> Result<String, Failure
             message: format!("{name} has more than {max_bytes} bytes; split it, or raise max_source_bytes"),
         });
     }
-    decode(&bytes, python).map_err(|fault| Failure::new(format!("{name} {fault}; save it as UTF-8")))
+    decode(&bytes, language).map_err(|fault| Failure::new(format!("{name} {fault}; save it as UTF-8")))
 }
 
-fn decode(bytes: &[u8], python: bool) -> Result<String, String> {
+fn decode(bytes: &[u8], language: Option<&Language>) -> Result<String, String> {
     let (encoding, body) = match (bytes, Encoding::for_bom(bytes)) {
         ([0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] | [_, 0, 0, 0, ..] | [0, 0, 0, ..], _) => {
             return Err("is UTF-32, or not text".into());
@@ -36,7 +37,7 @@ fn decode(bytes: &[u8], python: bool) -> Result<String, String> {
         (_, Some((encoding, mark))) => (encoding, &bytes[mark..]),
         ([_, 0, ..], _) => (UTF_16LE, bytes),
         ([0, _, ..], _) => (UTF_16BE, bytes),
-        _ => match coding_line(bytes).filter(|_| python).as_deref() {
+        _ => match language.and_then(|language| (language.declared_encoding)(bytes)).as_deref() {
             // On the web these names mean Windows-1252, but not in Python.
             Some("latin-1" | "latin1" | "iso-8859-1" | "iso8859-1") => {
                 return Ok(encoding_rs::mem::decode_latin1(bytes).into());
@@ -60,16 +61,6 @@ fn decode(bytes: &[u8], python: bool) -> Result<String, String> {
         "is not UTF-8 (byte {:#04x} on line {line}), but perhaps Windows-1252, Latin-1 or another code page",
         bad[0]
     ))
-}
-
-/// The name in a comment such as `# -*- coding: latin-1 -*-`, on one of the first two lines.
-fn coding_line(bytes: &[u8]) -> Option<String> {
-    let lines = bytes.split(|&byte| byte == b'\n').take(2).map(|line| String::from_utf8_lossy(line.trim_ascii()));
-    lines.take_while(|line| line.is_empty() || line.starts_with('#')).find_map(|line| {
-        let rest = line.split_once("coding:").or_else(|| line.split_once("coding="))?.1.trim_start();
-        let name = rest.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).next()?;
-        (!name.is_empty()).then(|| name.to_lowercase().replace('_', "-"))
-    })
 }
 
 fn by_python_name(name: &str) -> Option<&'static Encoding> {

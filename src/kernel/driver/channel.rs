@@ -5,14 +5,16 @@ use std::io::ErrorKind::{Interrupted, WouldBlock};
 
 use serde::Serialize;
 use tokio::net::unix::pipe;
+use tokio::task::JoinHandle;
 
 use super::frame::{Decoder, Piece};
-use super::source::{READ_BYTES, Source};
+use super::source::Source;
 use super::wire::{Message, Op, Request};
-use crate::api::outcome::Stream;
-use crate::kernel::Reply;
+use crate::api::chunk::Stream;
+use crate::kernel::{Launch, Reply};
 use crate::output::Output;
-use crate::process::child::Pipes;
+use crate::process::Pipes;
+use crate::runtime::{LARGE_BYTES, joined};
 
 /// More than a pipe holds, but finite: a process that left the Unix session may write for ever.
 const DRAIN_READS: usize = 32;
@@ -28,12 +30,19 @@ pub(super) enum Event {
     Broken(String),
 }
 
+/// A message, or `None` for a display, which has gone to the output.
+type Parsed = serde_json::Result<Option<Message>>;
+
 pub(super) struct Channel {
     stdin: Option<pipe::Sender>,
-    unsent: VecDeque<u8>,
+    /// Whole lines, so that a large one is never copied.
+    unsent: VecDeque<VecDeque<u8>>,
+    unsent_bytes: usize,
     stdout: Source,
     stderr: Source,
     output: Output,
+    /// A large message, on another thread. What follows it on stdout waits.
+    parsing: Option<JoinHandle<Parsed>>,
     /// The id of the latest request.
     id: u64,
     /// Each stream is left unread past its end of the answer: what follows is not the cell's.
@@ -42,40 +51,40 @@ pub(super) struct Channel {
 }
 
 impl Channel {
-    pub(super) fn new(pipes: Pipes, marker: &str, max_message: usize, output: Output) -> Self {
-        let source = |pipe| Source::new(pipe, Decoder::new(marker, max_message));
-        let (stdout, stderr) = (source(pipes.stdout), source(pipes.stderr));
+    pub(super) fn new(pipes: Pipes, marker: &str, launch: &Launch) -> Self {
+        let source = |pipe| Source::new(pipe, Decoder::new(marker, super::max_message(launch)));
         Self {
             stdin: Some(pipes.stdin),
             unsent: VecDeque::new(),
-            stdout,
-            stderr,
-            output,
+            unsent_bytes: 0,
+            stdout: source(pipes.stdout),
+            stderr: source(pipes.stderr),
+            output: launch.output.clone(),
+            parsing: None,
             id: 0,
             reply: None,
             fenced: false,
         }
     }
 
-    pub(super) fn send_line(&mut self, line: &impl Serialize) {
+    pub(super) fn send(&mut self, message: &impl Serialize) {
         // Neither the wire's types nor a write to memory can fail.
-        let _ = serde_json::to_writer(&mut self.unsent, line);
-        self.unsent.push_back(b'\n');
-        self.write_now();
+        self.send_line(serde_json::to_string(message).unwrap_or_default());
     }
 
     /// Gives the number of bytes that the driver has yet to read.
-    pub(super) fn send_answer(&mut self, line: &str) -> usize {
-        self.unsent.extend(line.as_bytes());
-        self.unsent.push_back(b'\n');
+    pub(super) fn send_line(&mut self, mut line: String) -> usize {
+        line.push('\n');
+        self.unsent_bytes += line.len();
+        self.unsent.push_back(line.into_bytes().into());
         self.write_now();
-        self.unsent.len()
+        self.unsent_bytes
     }
 
     /// Sends a request, and from now on waits for its answer alone.
     pub(super) fn request(&mut self, op: Op<'_>) -> u64 {
         self.stop_waiting();
-        self.send_line(&Request { id: self.id, op });
+        self.send(&Request { id: self.id, op });
         self.id
     }
 
@@ -88,7 +97,7 @@ impl Channel {
 
     /// Ends a line whose start the driver may have lost.
     pub(super) fn break_line(&mut self) {
-        self.unsent.push_back(b'\n');
+        self.send_line(String::new());
     }
 
     pub(super) fn all_sent(&self) -> bool {
@@ -100,15 +109,23 @@ impl Channel {
     }
 
     fn write_now(&mut self) {
-        while !self.unsent.is_empty() {
-            match self.stdin.as_ref().map(|stdin| stdin.try_write(self.unsent.as_slices().0)) {
-                Some(Ok(written)) => drop(self.unsent.drain(..written)),
+        while let Some(line) = self.unsent.front_mut() {
+            match self.stdin.as_ref().map(|stdin| stdin.try_write(line.as_slices().0)) {
+                Some(Ok(written)) => {
+                    line.drain(..written);
+                    self.unsent_bytes -= written;
+                    self.unsent.pop_front_if(|line| line.is_empty());
+                }
                 Some(Err(error)) if matches!(error.kind(), WouldBlock | Interrupted) => return,
                 // The driver has gone, which its exit will tell.
-                _ => self.unsent.clear(),
+                _ => self.drop_unsent(),
             }
         }
-        self.unsent.shrink_to(READ_BYTES);
+    }
+
+    fn drop_unsent(&mut self) {
+        self.unsent.clear();
+        self.unsent_bytes = 0;
     }
 
     /// Dropping the future loses nothing.
@@ -116,7 +133,7 @@ impl Channel {
         self.stdout.small_reads = 0;
         self.stderr.small_reads = 0;
         loop {
-            if let Some(event) = self.decode() {
+            if let Some(event) = self.decode().await {
                 return event;
             }
             if !self.stdout.is_open() {
@@ -139,7 +156,8 @@ impl Channel {
         }
     }
 
-    fn decode(&mut self) -> Option<Event> {
+    /// Dropping the future loses nothing.
+    async fn decode(&mut self) -> Option<Event> {
         while !self.fenced {
             match self.stderr.decoder.next() {
                 Some(Piece::Text(text)) => self.output.push(Stream::Stderr, text),
@@ -149,27 +167,44 @@ impl Channel {
             }
         }
         while self.reply.is_none() {
-            match self.stdout.decoder.next()? {
-                Piece::Text(text) => self.output.push(Stream::Stdout, text),
-                Piece::Message(json) => match serde_json::from_slice(&json) {
-                    Ok(Message::Done(id, reply)) if id == self.id => self.reply = Some(reply),
-                    Ok(Message::Display(bundle)) => self.output.push_display(bundle),
-                    Ok(message) => return Some(Event::Message(message)),
-                    Err(error) => return Some(Event::Broken(format!("a message that can't be read: {error}"))),
-                },
-                Piece::Broken(fault) => return Some(Event::Broken(fault.into())),
+            let parsed = if let Some(parsing) = &mut self.parsing {
+                let parsed = joined(parsing).await;
+                self.parsing = None;
+                parsed
+            } else {
+                match self.stdout.decoder.next()? {
+                    Piece::Text(text) => {
+                        self.output.push(Stream::Stdout, text);
+                        continue;
+                    }
+                    Piece::Message(json) if json.len() < LARGE_BYTES => parse(json, &self.output),
+                    Piece::Message(json) => {
+                        let output = self.output.clone();
+                        self.parsing = Some(tokio::task::spawn_blocking(move || parse(json, &output)));
+                        continue;
+                    }
+                    Piece::Broken(fault) => return Some(Event::Broken(fault.into())),
+                }
+            };
+            match parsed {
+                Ok(Some(Message::Done(id, reply))) if id == self.id => self.reply = Some(reply),
+                Ok(Some(message)) => return Some(Event::Message(message)),
+                Ok(None) => {}
+                Err(error) => return Some(Event::Broken(format!("a message that can't be read: {error}"))),
             }
         }
         if self.fenced || !self.stderr.is_open() { self.stop_waiting().map(Event::Answer) } else { None }
     }
 
     /// After a death: passes on the output that is left in the pipes, and shows each message.
-    pub(super) fn drain(&mut self, mut show: impl FnMut(Message)) {
+    ///
+    /// Dropping the future loses nothing.
+    pub(super) async fn drain(&mut self, mut show: impl FnMut(Message)) {
         self.stop_waiting();
-        self.unsent.clear();
+        self.drop_unsent();
         for _ in 0..DRAIN_READS {
             let more = self.stdout.read_now() | self.stderr.read_now();
-            while let Some(event) = self.decode() {
+            while let Some(event) = self.decode().await {
                 if let Event::Message(message) = event {
                     show(message);
                 }
@@ -181,4 +216,12 @@ impl Channel {
             }
         }
     }
+}
+
+fn parse(json: Vec<u8>, output: &Output) -> Parsed {
+    let message = serde_json::from_slice(&json)?;
+    drop(json);
+    let Message::Display(display) = message else { return Ok(Some(message)) };
+    output.push_display(display);
+    Ok(None)
 }

@@ -1,4 +1,4 @@
-//! Forks a live Python kernel into one with its own pipes, marker and Unix session.
+//! Forks a live kernel into one with its own pipes, marker and Unix session.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,9 +8,9 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 use tokio::net::unix::pipe::OpenOptions;
 
 use super::channel::{Channel, Event};
+use super::frame;
 use super::instance::Process;
 use super::wire::{Message, Op};
-use super::{frame, max_message};
 use crate::kernel::{Instance, Launch};
 use crate::process::child::{Child, Pipes};
 use crate::process::sandbox::Narrowing;
@@ -34,19 +34,19 @@ fn named_pipes(folder: &Path) -> io::Result<Pipes> {
 
 impl Process {
     pub(super) async fn forked(&mut self, launch: &Launch, moves: bool) -> io::Result<Self> {
-        let exchange = launch.options.exchange();
+        let exchange = launch.config.exchange();
         let make = || {
             tempfile::Builder::new()
                 .prefix("evalcell-")
                 .tempdir_in(exchange)
                 .and_then(|folder| Ok((named_pipes(folder.path())?, folder)))
         };
-        let ((pipes, folder), marker) = (crate::unblock(make).await?, frame::marker());
+        let ((pipes, folder), marker) = (crate::runtime::unblock(make).await?, frame::marker());
         let order = Op::Fork {
             folder: folder.path().into(),
             marker: marker.clone(),
             cwd: moves.then(|| launch.cwd().into()),
-            env: if launch.is_private { launch.options.private_env() } else { BTreeMap::new() },
+            env: if launch.is_private { launch.config.private_env() } else { BTreeMap::new() },
             private: launch.is_private,
             sandbox: if launch.is_private && moves { self.narrowing(launch).await } else { None },
             helper: self.checkpoints.unsent_helper(),
@@ -64,13 +64,7 @@ impl Process {
             return Err(io::Error::other(error.message));
         }
         let child = Child::adopt(leader, self.family())?;
-        let mut fork = Self::new(
-            self.driver,
-            child,
-            Channel::new(pipes, &marker, max_message(launch), launch.output.clone()),
-            None,
-            launch,
-        );
+        let mut fork = Self::new(self.driver, child, Channel::new(pipes, &marker, launch), None, launch);
         if let Err(exit) = fork.handshake().await {
             fork.kill().await;
             return Err(io::Error::other(exit));
@@ -86,8 +80,8 @@ impl Process {
 
     /// The rules of a private fork's own sandbox, for the interpreter that is running.
     async fn narrowing(&self, launch: &Launch) -> Option<Narrowing> {
-        let cage = launch.options.cage.clone()?;
+        let sandbox = launch.config.sandbox.clone()?;
         let (programs, launch) = (Vec::from_iter(self.ready.path.clone()), launch.clone());
-        Some(crate::unblock(move || cage.narrowing(&programs, launch.cwd(), launch.env())).await)
+        Some(crate::runtime::unblock(move || sandbox.narrowing(&programs, launch.cwd(), launch.env())).await)
     }
 }

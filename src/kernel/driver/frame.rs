@@ -19,7 +19,6 @@ pub(super) fn marker() -> String {
 }
 
 /// The frames that carry `message`, which has no LF.
-#[cfg(any(feature = "cli", test))]
 pub(crate) fn encode<'a>(marker: &'a str, message: &'a [u8]) -> impl Iterator<Item = Vec<u8>> + 'a {
     let pieces = message.chunks(FRAME_BYTES - marker.len() - 2);
     let last = pieces.len().saturating_sub(1);

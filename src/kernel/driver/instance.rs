@@ -1,6 +1,5 @@
 //! A live child kernel: runs cells over the wire, and notices its death.
 
-use std::borrow::Cow;
 use std::io::PipeWriter;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -13,12 +12,15 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::channel::{Channel, Event};
-use super::description::Driver;
 use super::standby::Checkpoints;
+use super::task::Task;
 use super::wire::{self, Message, Op, Ready};
-use crate::kernel::calls::{Briefing, Host, relay};
-use crate::kernel::{About, Exit, ForkLosses, Instance, Job, Launch, MemoryGauge, Reply};
-use crate::lang::javascript::compile::{Columns, Notebook};
+use super::{Compile, Driver};
+use crate::api::error::Exit;
+use crate::api::variables::{VariableReply, VariableRequest};
+use crate::config::Config;
+use crate::kernel::calls::{Host, SetupTracker, relay};
+use crate::kernel::{About, ForkReport, Instance, Interrupt, Job, Launch, MemoryGauge, Reply};
 use crate::process::child::{Child, describe};
 use crate::process::family::Family;
 
@@ -26,7 +28,7 @@ use crate::process::family::Family;
 const EXIT_LIMIT: Duration = Duration::from_millis(200);
 
 pub(super) struct Process {
-    pub(super) driver: Driver,
+    pub(super) driver: &'static Driver,
     pub(super) channel: Channel,
     pub(super) control: Option<PipeWriter>,
     child: Child,
@@ -34,10 +36,11 @@ pub(super) struct Process {
     pub(super) checkpoints: Checkpoints,
     /// A death is told to each that waits, since one who hears of it during a checkpoint does not act on it.
     death: Option<Exit>,
-    /// For the drivers that take rewritten JavaScript.
-    notebook: Option<Notebook>,
-    max_memory_bytes: u64,
-    briefing: Briefing,
+    /// The worker's exit, if its keeper told of it in the last of the output.
+    reported_exit: Option<Exit>,
+    compiler: Option<Box<dyn Compile>>,
+    config: Arc<Config>,
+    setup_tracker: SetupTracker,
     /// The running cell's gate.
     host: Option<Arc<dyn Host>>,
     /// Results on their way to the driver. The gate's budgets bound them.
@@ -48,28 +51,27 @@ pub(super) struct Process {
 
 impl Process {
     pub(super) fn new(
-        driver: Driver,
+        driver: &'static Driver,
         child: Child,
         channel: Channel,
         control: Option<PipeWriter>,
         launch: &Launch,
     ) -> Self {
-        let notebook = matches!(driver, Driver::Node | Driver::Bun).then(|| Notebook::new(Columns::Utf16));
-        let max_memory_bytes = launch.max_memory_bytes().unwrap_or(0);
         Self {
             driver,
             channel,
             control,
             child,
             ready: Ready::default(),
-            checkpoints: Checkpoints::default(),
+            checkpoints: Checkpoints::new(driver.copy_helper.unwrap_or_default()),
             death: None,
-            notebook,
-            max_memory_bytes,
-            briefing: Briefing::new(),
+            reported_exit: None,
+            compiler: driver.compiler.map(|new| new()),
+            config: launch.config.clone(),
+            setup_tracker: SetupTracker::new(),
             host: None,
             answers: mpsc::unbounded_channel(),
-            max_unread: launch.options.max_total_result_bytes.saturating_mul(4).saturating_add(64 << 20),
+            max_unread: launch.config.options.max_total_result_bytes.saturating_mul(4).saturating_add(64 << 20),
         }
     }
 
@@ -85,7 +87,7 @@ impl Process {
                     return Err(Exit::new(format!("it speaks wire version {}, not {}", ready.wire, wire::VERSION)));
                 }
                 let (family, pid) = (self.family().clone(), ready.pid);
-                crate::unblock(move || family.adopt(pid)).await;
+                crate::runtime::unblock(move || family.adopt(pid)).await;
                 self.control.take_if(|_| !ready.control);
                 self.ready = ready;
                 return Ok(());
@@ -106,12 +108,12 @@ impl Process {
         let exit = tokio::select! {
             biased;
             exit = self.child.gone() => exit,
-            Some(answer) = self.answers.1.recv() => return self.send_answer(&answer),
+            Some(answer) = self.answers.1.recv() => return self.send_answer(answer),
             event = self.channel.next() => match event {
                 Event::Message(Message::Call(call)) => {
                     let later = self.answers.0.clone();
-                    let now = relay(self.host.as_ref(), call, move |answer| drop(later.send(answer)));
-                    return now.map_or(Ok(Event::Sent), |answer| self.send_answer(&answer));
+                    let now = relay(self.host.as_ref(), call, self.driver.encode, move |answer| drop(later.send(answer)));
+                    return now.map_or(Ok(Event::Sent), |answer| self.send_answer(answer));
                 }
                 Event::Closed => timeout(EXIT_LIMIT, self.child.gone()).await.unwrap_or_else(|_| Exit::new("it closed its output")),
                 Event::Broken(fault) => return Err(Exit::new(format!("its driver sent {fault}"))),
@@ -121,11 +123,12 @@ impl Process {
                 event => return Ok(event),
             },
         };
-        Err(self.drain().unwrap_or(exit))
+        self.drain().await;
+        Err(self.reported_exit.take().unwrap_or(exit))
     }
 
-    fn send_answer(&mut self, answer: &str) -> Result<Event, Exit> {
-        if self.channel.send_answer(answer) as u64 > self.max_unread {
+    fn send_answer(&mut self, answer: String) -> Result<Event, Exit> {
+        if self.channel.send_line(answer) as u64 > self.max_unread {
             return Err(Exit::new("it kept making tool calls without reading their answers"));
         }
         Ok(Event::Sent)
@@ -139,19 +142,21 @@ impl Process {
         }
     }
 
-    /// Takes what is left in the pipes, and gives the worker's exit if its keeper told of it.
-    pub(super) fn drain(&mut self) -> Option<Exit> {
-        let mut exit = None;
-        self.channel.drain(|message| exit = note(&self.child.family, self.ready.pid, &message).or(exit.take()));
-        exit
+    /// Takes what is left in the pipes. Dropping the future loses nothing.
+    pub(super) async fn drain(&mut self) {
+        let show = |message| {
+            if let Some(exit) = note(&self.child.family, self.ready.pid, &message) {
+                self.reported_exit = Some(exit);
+            }
+        };
+        self.channel.drain(show).await;
     }
 
-    async fn exchange(&mut self, op: Op<'_>, job: &Job) -> Result<Reply, Exit> {
+    async fn exchange(&mut self, op: Op<'_>, interrupt: &Interrupt) -> Result<Reply, Exit> {
         let id = self.channel.request(op);
-        self.host = Some(job.host.clone());
         let answer = tokio::select! {
             biased;
-            () = job.interrupted() => None,
+            () = interrupt.requested() => None,
             answer = self.answer() => Some(answer),
         };
         self.host = None;
@@ -160,7 +165,7 @@ impl Process {
             return answer;
         }
         self.checkpoints.hangs_in_a_row = self.checkpoints.hangs_in_a_row.saturating_add(1);
-        self.briefing.doubt();
+        self.setup_tracker.invalidate();
         let mut reply = self.stop(id).await?;
         reply.notes.extend(self.checkpoints.advice());
         Ok(reply)
@@ -170,17 +175,18 @@ impl Process {
     pub(super) fn expect_worker(&mut self, worker: Pid) {
         self.ready.pid = worker.as_raw_pid();
         self.death = None;
+        self.reported_exit = None;
     }
 
     /// A fork has its parent's tools, which the host has not told it of.
     #[cfg(target_os = "linux")]
     pub(super) fn inherit(&mut self) {
-        self.briefing.doubt();
+        self.setup_tracker.invalidate();
     }
 
     pub(super) async fn kill_working(&self) -> bool {
         let family = self.family().clone();
-        crate::unblock(move || family.kill_working()).await
+        crate::runtime::unblock(move || family.kill_working()).await
     }
 }
 
@@ -202,29 +208,37 @@ fn note(family: &Family, worker: i32, message: &Message) -> Option<Exit> {
 impl Instance for Process {
     async fn run(&mut self, job: Job) -> Result<Reply, Exit> {
         self.checkpoints.rollbacks_in_a_row = 0;
-        if let Some(chore) = &job.chore {
-            let chore = match &self.notebook {
-                Some(notebook) => notebook.equip(chore, &job).await,
-                None => Cow::Borrowed(&**chore),
-            };
-            return self.exchange(Op::Chore { chore }, &job).await;
-        }
-        let Some(notebook) = &mut self.notebook else {
-            let setup = self.briefing.setup(&job);
-            return self
-                .exchange(Op::Run { cell: job.cell, code: job.code().into(), typescript: job.typescript, setup }, &job)
-                .await;
+        let scripts = match &mut self.compiler {
+            Some(compiler) => match compiler.scripts(&job).await {
+                Ok(scripts) => Some(scripts),
+                Err(reply) => return Ok(*reply),
+            },
+            None => None,
         };
-        let scripts = match notebook.compile(&job).await {
-            Ok(scripts) => scripts,
-            Err(reply) => return Ok(*reply),
+        let setup = self.setup_tracker.setup(&job, self.driver.encode).await;
+        let op = match scripts {
+            Some(scripts) => Op::Scripts { scripts, setup },
+            None => Op::Run { cell: job.cell, code: job.code().into(), typescript: job.typescript, setup },
         };
-        let setup = self.briefing.setup(&job);
-        let mut reply = self.exchange(Op::Scripts { scripts: &scripts, setup }, &job).await?;
-        if let Some(notebook) = &self.notebook {
-            notebook.explain(job.cell, &mut reply);
+        self.host = Some(job.host.clone());
+        let mut reply = self.exchange(op, &job.interrupt).await?;
+        if let Some(compiler) = &self.compiler {
+            compiler.explain(job.cell, &mut reply);
         }
         Ok(reply)
+    }
+
+    async fn variables(&mut self, request: VariableRequest, interrupt: Interrupt) -> Result<VariableReply, Exit> {
+        self.checkpoints.rollbacks_in_a_row = 0;
+        let (mut task, reader) = match Task::new(request, self.config.exchange()).await {
+            Ok(made) => made,
+            Err(error) => return Ok(VariableReply::Failed(error)),
+        };
+        task.encode(self.driver.encode).await;
+        if let Some(compiler) = &self.compiler {
+            compiler.complete(&mut task, &interrupt).await;
+        }
+        reader.read(self.exchange(Op::Variables { task }, &interrupt).await?).await
     }
 
     async fn exited(&mut self) -> Exit {
@@ -243,14 +257,14 @@ impl Instance for Process {
     async fn kill(&mut self) {
         self.family().replace_standby(None);
         let roles = self.family().roles.lock().clone();
-        if roles.worker.is_some() && !roles.elders.is_empty() {
+        if roles.worker.is_some() && !roles.ancestors.is_empty() {
             // Children go first, so that their parents reap them: not every init does.
             self.kill_working().await;
             let family = self.family().clone();
-            crate::unblock(move || family.await_reaping(EXIT_LIMIT)).await;
+            crate::runtime::unblock(move || family.await_reaping(EXIT_LIMIT)).await;
         }
         self.child.kill().await;
-        self.drain();
+        self.drain().await;
     }
 
     fn about(&self) -> About {
@@ -263,9 +277,9 @@ impl Instance for Process {
     }
 
     fn memory_gauge(&self) -> Option<MemoryGauge> {
-        let (family, limit) = (self.family().clone(), self.max_memory_bytes);
-        // QuickJS keeps the limit itself, and its variables with it.
-        (self.driver != Driver::QuickJs).then(|| Arc::new(move || family.memory(limit)) as MemoryGauge)
+        let family = self.family().clone();
+        let limit = self.config.options.max_memory_bytes.unwrap_or(0);
+        (!self.driver.limits_memory).then(|| Arc::new(move || family.memory(limit)) as MemoryGauge)
     }
 
     async fn checkpoint(&mut self) -> Result<(), String> {
@@ -280,8 +294,8 @@ impl Instance for Process {
         self.is_standby_stale().await
     }
 
-    fn take_fork_losses(&mut self) -> ForkLosses {
-        ForkLosses { skipped: std::mem::take(&mut self.ready.copy.lost_threads), notes: self.ready.copy.take_notes() }
+    fn fork_report(&mut self) -> ForkReport {
+        ForkReport { skipped: std::mem::take(&mut self.ready.copy.lost_threads), notes: self.ready.copy.take_notes() }
     }
 
     #[cfg(target_os = "linux")]
@@ -297,7 +311,7 @@ impl Instance for Process {
 
     async fn rollback(&mut self) -> Result<Vec<String>, Exit> {
         (self.host, self.answers) = (None, mpsc::unbounded_channel());
-        self.briefing.doubt();
+        self.setup_tracker.invalidate();
         self.take_over().await
     }
 }

@@ -10,25 +10,38 @@ use rustix::process::Signal;
 use tokio::time::{Instant, timeout_at};
 
 use super::channel::Event;
-use super::description::Driver;
 use super::instance::Process;
 use super::wire::{Message, Op};
-use crate::kernel::{Exit, Reply};
+use crate::api::error::Exit;
+use crate::kernel::Reply;
 
 /// An event loop that is only waiting answers at once, and needs no force.
 const FIRST_PATIENCE: Duration = Duration::from_millis(3);
 const PATIENCE: Duration = Duration::from_millis(50);
 
+/// How a driver that is busy gets to hear of a stop.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Force {
+    /// It reads requests all the while.
+    None,
+    /// One SIGINT, after which the cell still makes its reply.
+    Signal,
+    /// An event loop, which takes SIGINT until it answers.
+    RepeatedSignal,
+    /// An event loop, with a thread that listens on descriptor 3 and has the engine terminate the code.
+    ControlPipe,
+}
+
 impl Process {
     /// Stops the cell of request `run`. Gives its reply, if it made one.
     pub(super) async fn stop(&mut self, run: u64) -> Result<Reply, Exit> {
         let mut reply = self.channel.stop_waiting();
-        if matches!(self.driver, Driver::Node | Driver::Bun) {
+        if matches!(self.driver.force, Force::RepeatedSignal | Force::ControlPipe) {
             self.stop_event_loop().await?;
             return Ok(Reply::default());
         }
         self.channel.request(Op::Stop);
-        let mut to_signal = self.driver == Driver::Python;
+        let mut to_signal = self.driver.force == Force::Signal;
         loop {
             // A driver that is signalled before it has begun the cell looks for the request.
             if to_signal && self.channel.all_sent() {
@@ -48,7 +61,7 @@ impl Process {
         let (mut patience, mut terminating, mut children_signalled) = (FIRST_PATIENCE, false, false);
         loop {
             if patience == FIRST_PATIENCE || self.channel.all_sent() {
-                // Node terminates whatever runs next, which may be the code that reads a request.
+                // The engine terminates whatever runs next, which may be the code that reads a request.
                 self.channel.break_line();
                 self.channel.request(Op::Stop);
             }
@@ -69,7 +82,7 @@ impl Process {
                     }
                     Some(_) => {}
                     None if terminating => break false,
-                    None if self.driver == Driver::Bun => {
+                    None if self.driver.force == Force::RepeatedSignal => {
                         self.signal_worker();
                         break true;
                     }
@@ -96,6 +109,6 @@ impl Process {
 
     async fn signal_children(&self) {
         let family = self.family().clone();
-        crate::unblock(move || family.interrupt_children()).await;
+        crate::runtime::unblock(move || family.interrupt_children()).await;
     }
 }

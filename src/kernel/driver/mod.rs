@@ -1,7 +1,6 @@
 //! Kernels that run as child processes, each with a driver that speaks the wire.
 
 mod channel;
-mod description;
 #[cfg(target_os = "linux")]
 mod fork;
 pub(crate) mod frame;
@@ -9,6 +8,7 @@ mod instance;
 mod interrupt;
 mod source;
 mod standby;
+pub(crate) mod task;
 pub(crate) mod wire;
 
 use std::io;
@@ -17,133 +17,141 @@ use std::process::Command;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use self::channel::Channel;
-use self::description::Driver;
-pub(crate) use self::description::find_on_path;
 use self::instance::Process;
+pub(crate) use self::interrupt::Force;
+use self::task::Task;
+use super::calls::Encode;
+use super::{Capability, ChildSpec, Instance, Interrupt, Job, Kernel, Launch, Reply};
 use crate::api::error::{Error, ErrorKind};
+use crate::api::json::RawJson;
 use crate::api::options::size;
-use crate::kernel::{Capability, Instance, Kernel, Launch};
-use crate::process::child::Child;
+use crate::runtime::unblock;
 
-pub(crate) struct ProcessKernel {
-    driver: Driver,
-    /// The Python that was found, and the real interpreter behind it. A shim can cost 100 ms a start.
+/// All that differs between the kernels that speak the wire.
+pub(crate) struct Driver {
+    pub(crate) language: &'static str,
+    pub(crate) instructions: &'static str,
+    /// The interpreter, with the arguments that have it read the boot line. It may read the file system.
+    pub(crate) child: fn(&Launch) -> ChildSpec,
+    /// Later starts run the program that the first one named as its own. A shim can cost 100 ms a start.
+    pub(crate) skips_shim: bool,
+    /// The driver's source, by module name.
+    pub(crate) modules: &'static [(&'static str, &'static str)],
+    /// An object with what else the boot line should have.
+    pub(crate) settings: fn(&Launch) -> Value,
+    pub(crate) force: Force,
+    pub(crate) encode: Encode,
+    /// For a driver that does not take source as it is.
+    pub(crate) compiler: Option<fn() -> Box<dyn Compile>>,
+    /// For one that can copy its process: a library to do that with, as hexadecimal text, which may be empty.
+    pub(crate) copy_helper: Option<&'static str>,
+    /// It keeps `max_memory_bytes` itself, and its variables with it.
+    pub(crate) limits_memory: bool,
+}
+
+/// The host's side of an instance whose cells are rewritten first.
+#[async_trait]
+pub(crate) trait Compile: Send + Sync {
+    /// What the driver should run, or the reply of a cell that can't run or was interrupted meanwhile.
+    async fn scripts(&mut self, job: &Job) -> Result<RawJson, Box<Reply>>;
+
+    /// Adds what the driver can't know of the source.
+    async fn complete(&self, task: &mut Task, interrupt: &Interrupt);
+
+    /// Leads the places in an error back to the cell as it was submitted.
+    fn explain(&self, cell: u64, reply: &mut Reply);
+}
+
+pub(crate) struct DriverKernel {
+    driver: &'static Driver,
+    /// The program that was found, and the real interpreter behind it.
     shortcut: Mutex<Option<(PathBuf, PathBuf)>>,
 }
 
-impl ProcessKernel {
-    fn new(driver: Driver) -> Self {
+impl DriverKernel {
+    pub(crate) fn new(driver: &'static Driver) -> Self {
         Self { driver, shortcut: Mutex::new(None) }
     }
 
-    pub(crate) fn python() -> Self {
-        Self::new(Driver::Python)
-    }
-
-    pub(crate) fn node() -> Self {
-        Self::new(Driver::Node)
-    }
-
-    pub(crate) fn bun() -> Self {
-        Self::new(Driver::Bun)
-    }
-
-    pub(crate) fn quickjs() -> Self {
-        Self::new(Driver::QuickJs)
-    }
-
-    async fn spawn(&self, command: Command, launch: &Launch) -> io::Result<Process> {
-        let (listener, control) = (self.driver == Driver::Node).then(io::pipe).transpose()?.unzip();
+    async fn spawn(&self, command: Command, launch: &Launch) -> Result<Process, Error> {
+        let no_pipe = |cause: io::Error| Error::new(ErrorKind::StartFailed, format!("no pipe could be made ({cause})"));
+        let has_control = self.driver.force == Force::ControlPipe;
+        let (listener, control) = has_control.then(io::pipe).transpose().map_err(no_pipe)?.unzip();
+        let listener_stat =
+            listener.as_ref().map(rustix::fs::fstat).transpose().map_err(|cause| no_pipe(cause.into()))?;
+        let options = &launch.config.options;
         let boot = wire::Boot {
             marker: frame::marker(),
             frame_bytes: frame::FRAME_BYTES,
-            max_value_bytes: launch.max_value_bytes(),
-            max_result_bytes: launch.options.max_result_bytes,
-            max_display_bytes: launch.options.max_display_bytes,
-            max_memory_bytes: launch.max_memory_bytes(),
-            project: launch
-                .options
-                .cage
-                .as_ref()
-                .and_then(|cage| Some(cage.installer()?.project().display().to_string())),
-            is_interpreter_fixed: self.driver.is_fixed(launch),
-            sandboxed: launch.options.cage.is_some(),
-            control: listener.as_ref().map(rustix::fs::fstat).transpose()?.map(|stat| stat.st_ino.to_string()),
-            cache: self.driver.cache(launch).and_then(|path| path.into_os_string().into_string().ok()),
-            modules: self.driver.modules().iter().map(|&(name, source)| (name.into(), source.into())).collect(),
+            max_value_bytes: options.max_value_bytes,
+            max_result_bytes: options.max_result_bytes,
+            max_display_bytes: options.max_display_bytes,
+            max_memory_bytes: options.max_memory_bytes,
+            control: listener_stat.map(|stat| stat.st_ino.to_string()),
+            modules: self.driver.modules.iter().copied().collect(),
+            settings: (self.driver.settings)(launch),
         };
-
-        let (child, pipes) = Child::spawn(command, listener).await?;
-        let mut channel = Channel::new(pipes, &boot.marker, max_message(launch), launch.output.clone());
-        channel.send_line(&boot);
+        let (child, pipes) = launch.run(command, listener).await?;
+        let mut channel = Channel::new(pipes, &boot.marker, launch);
+        channel.send(&boot);
         Ok(Process::new(self.driver, child, channel, control, launch))
     }
 }
 
 /// A value goes as text and as JSON, and an escape takes up to six bytes.
 fn max_message(launch: &Launch) -> usize {
-    let options = &launch.options;
+    let options = &launch.config.options;
     let largest = options.max_value_bytes.max(options.max_result_bytes).max(options.max_display_bytes / 4);
     size(largest.saturating_mul(12).saturating_add(32 << 20))
 }
 
 #[async_trait]
-impl Kernel for ProcessKernel {
+impl Kernel for DriverKernel {
     fn language(&self) -> &str {
-        if self.driver == Driver::Python { "python" } else { "javascript" }
+        self.driver.language
     }
 
     fn instructions(&self) -> String {
-        match self.driver {
-            Driver::Python => "Top-level `await` works. Standard input is empty.".into(),
-            Driver::Node | Driver::Bun => {
-                "TypeScript, top-level `await`, `require` and `import` work. Standard input is empty.".into()
-            }
-            Driver::QuickJs => crate::lang::javascript::quickjs::QuickJs.instructions(),
-        }
+        self.driver.instructions.into()
     }
 
     fn capabilities(&self) -> Vec<Capability> {
-        // A standby is an orphan, and only Linux lets the keeper adopt it.
-        let forks = self.driver == Driver::Python && cfg!(target_os = "linux");
         let mut all = vec![Capability::Interrupt, Capability::Variables, Capability::Sandbox];
-        all.extend([Capability::Checkpoint, Capability::Fork].into_iter().filter(|_| forks));
+        // A standby is an orphan, and only Linux lets the keeper adopt it.
+        if self.driver.copy_helper.is_some() && cfg!(target_os = "linux") {
+            all.extend([Capability::Checkpoint, Capability::Fork]);
+        }
         all
     }
 
     async fn start(&self, launch: Launch) -> Result<Box<dyn Instance>, Error> {
-        let (driver, shortcut, looking) = (self.driver, self.shortcut.lock().take(), launch.clone());
-        let prepare = move || {
-            let found = driver.locate(&looking)?;
-            let program = shortcut.filter(|(shim, _)| *shim == found).map_or_else(|| found.clone(), |(_, real)| real);
-            Ok::<_, Error>((driver.command(&program, &found, &looking)?, program, found))
+        let prepare = {
+            let driver = self.driver;
+            let shortcut = self.shortcut.lock().take();
+            let launch = launch.clone();
+            move || {
+                let spec = (driver.child)(&launch);
+                let found = spec.locate(&launch)?;
+                let real = shortcut.filter(|(shim, _)| *shim == found).map(|(_, real)| real);
+                Ok::<_, Error>((spec.prepare(real.as_ref().unwrap_or(&found), &found, &launch)?, found))
+            }
         };
-        let (command, program, found) = crate::unblock(prepare).await?;
-        let cure =
-            if launch.options.cage.is_some() { ", and that the sandbox can read its files (--allow-read)" } else { "" };
-        let mut process = self.spawn(command, &launch).await.map_err(|cause| {
-            let missing = matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied);
-            let kind = if missing { ErrorKind::KernelUnavailable } else { ErrorKind::StartFailed };
-            Error::new(
-                kind,
-                format!(
-                    "`{}` can't be run in {} ({cause}); check both{cure}",
-                    program.display(),
-                    launch.cwd().display()
-                ),
-            )
-        })?;
+        let (command, found) = unblock(prepare).await?;
+        let program = PathBuf::from(command.get_program());
+        let mut process = self.spawn(command, &launch).await?;
         if let Err(exit) = process.handshake().await {
             process.kill().await;
             let message = format!(
-                "`{}` ended before it was ready ({exit}); check that it is a working interpreter{cure}",
-                program.display()
+                "`{}` ended before it was ready ({exit}); check that it is a working interpreter{}",
+                program.display(),
+                launch.sandbox_advice()
             );
             return Err(Error::new(ErrorKind::StartFailed, message));
         }
-        if driver == Driver::Python && driver.given(&launch).is_none() {
+        if self.driver.skips_shim && launch.command().is_none() {
             *self.shortcut.lock() = process.about().path.map(|real| (found, real));
         }
         Ok(Box::new(process))

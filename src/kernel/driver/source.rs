@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::frame::Decoder;
 
-pub(super) const READ_BYTES: usize = 64 << 10;
+const READ_BYTES: usize = 64 << 10;
 /// Waking the reader is much of what a printed line costs its writer. So after this many small
 /// reads in a row, the pipe is left to fill for a moment between reads.
 const TRICKLE_READS: u32 = 32;

@@ -1,19 +1,17 @@
-//! Python's checkpoints: a copy of the worker that waits, and takes over at a signal.
+//! Checkpoints: a copy of the worker that waits, and takes over at a signal.
 
 use rustix::process::Signal;
 
 use super::instance::Process;
 use super::wire::Op;
-use crate::kernel::Exit;
+use crate::api::error::Exit;
 
-/// Empty where there is none. `kernels/python/native/README.md` says what it is for.
-const NATIVE_HELPER: &str = include_str!(concat!(env!("OUT_DIR"), "/native.hex"));
 const MAX_NAMED_THREADS: usize = 8;
 
 /// What the host knows of a kernel's standbys.
 #[derive(Default)]
 pub(super) struct Checkpoints {
-    has_sent_helper: bool,
+    unsent_helper: &'static str,
     /// The process has threads or signal handlers, which can change its memory between cells.
     may_go_stale: bool,
     /// Rollbacks since a cell last began. Only the first can be that cell's doing.
@@ -27,10 +25,13 @@ pub(super) struct Checkpoints {
 }
 
 impl Checkpoints {
+    pub(super) fn new(helper: &'static str) -> Self {
+        Self { unsent_helper: helper, ..Self::default() }
+    }
+
     /// The driver keeps it, so it is sent once.
     pub(super) fn unsent_helper(&mut self) -> Option<String> {
-        let was_sent = std::mem::replace(&mut self.has_sent_helper, true);
-        (!was_sent && !NATIVE_HELPER.is_empty()).then(|| NATIVE_HELPER.into())
+        Some(std::mem::take(&mut self.unsent_helper)).filter(|helper| !helper.is_empty()).map(Into::into)
     }
 
     pub(super) fn remember_lost(&mut self, names: impl IntoIterator<Item = String>) {
@@ -68,7 +69,7 @@ impl Process {
         let (old, helper) = (self.family().standby(), self.checkpoints.unsent_helper());
         self.channel.request(Op::Checkpoint { helper });
         let reply = self.answer().await.map_err(|exit| format!("the kernel died: {exit}"))?;
-        self.checkpoints.may_go_stale = reply.data == true;
+        self.checkpoints.may_go_stale = reply.data.as_str() == "true";
         let fault = match reply.error {
             Some(error) => error.message,
             None if self.family().standby().is_none_or(|new| Some(new) == old) => {
@@ -88,7 +89,7 @@ impl Process {
             return false;
         }
         self.channel.request(Op::IsStale);
-        !self.answer().await.is_ok_and(|reply| reply.data == false)
+        !self.answer().await.is_ok_and(|reply| reply.data.as_str() == "false")
     }
 
     /// Has the standby take over, and gives notes on what did not come back as it was.
@@ -105,7 +106,7 @@ impl Process {
                 _ => Signal::USR1,
             };
             had_children |= self.kill_working().await;
-            self.drain();
+            self.drain().await;
             let worker = self.family().wake_standby(signal).ok_or(Exit::new("the standby is gone"))?;
             self.expect_worker(worker);
             if self.handshake().await.is_ok() {

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::outcome::Bundle;
+use super::task::Task;
+use crate::api::json::RawJson;
+use crate::api::variables::Skipped;
 use crate::kernel::Reply;
 use crate::kernel::calls::{Call, Setup};
-use crate::lang::javascript::compile::Scripts;
-use crate::output::shorten;
+use crate::output::{Display, shorten};
 use crate::process::sandbox::Narrowing;
-use crate::snapshot::Skipped;
 
 pub(crate) const VERSION: u32 = 1;
 const MAX_NOTES: usize = 8;
@@ -20,25 +20,20 @@ const MAX_NOTE_BYTES: usize = 2048;
 
 /// The first line that a driver reads. It keeps the marker out of `argv` and the environment.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Boot<'a> {
+pub(crate) struct Boot {
     pub(crate) marker: String,
     pub(crate) frame_bytes: usize,
     pub(crate) max_value_bytes: u64,
     pub(crate) max_result_bytes: u64,
     pub(crate) max_display_bytes: u64,
     pub(crate) max_memory_bytes: Option<u64>,
-    pub(crate) sandboxed: bool,
-    /// Python, if the host downloads packages for `%pip`: the folder whose `.venv` a session's forks share.
-    pub(crate) project: Option<String>,
-    /// Python: a `.venv` that appears in the working folder won't take this interpreter's place.
-    #[serde(default)]
-    pub(crate) is_interpreter_fixed: bool,
     /// The inode of the pipe on descriptor 3, which a wrapper command may not have passed on.
     pub(crate) control: Option<String>,
-    /// Python: the start of the path of the driver's cached bytecode.
-    pub(crate) cache: Option<String>,
     /// The driver's source, by module name.
-    pub(crate) modules: BTreeMap<Cow<'a, str>, Cow<'a, str>>,
+    #[serde(skip_deserializing)]
+    pub(crate) modules: BTreeMap<&'static str, &'static str>,
+    #[serde(flatten)]
+    pub(crate) settings: serde_json::Value,
 }
 
 /// A line from the host. Each is answered by a fence and a [`Message::Done`] with its `id`.
@@ -58,10 +53,9 @@ pub(crate) enum Op<'a> {
         typescript: bool,
         setup: Setup,
     },
-    /// A JavaScript cell that the host has rewritten.
-    #[serde(skip_deserializing)]
+    /// A cell that the host has rewritten.
     Scripts {
-        scripts: &'a Scripts,
+        scripts: RawJson,
         setup: Setup,
     },
     /// Answered once no cell is running, or ever will resume.
@@ -73,8 +67,8 @@ pub(crate) enum Op<'a> {
     /// The reply's data says whether it may have, since the checkpoint.
     IsStale,
     /// A request about variables.
-    Chore {
-        chore: Cow<'a, serde_json::Value>,
+    Variables {
+        task: Task,
     },
     /// The folder has the fork's three named pipes.
     Fork {
@@ -97,17 +91,16 @@ pub(crate) enum Message {
     Done(u64, Box<Reply>),
     /// It is answered by a line of `kernel::calls::answer`, unless its cell is stopped first.
     Call(Call),
-    /// Null stands for one that was too large to send.
-    Display(Option<Bundle>),
-    /// Python: this process waits to take over.
+    Display(Display),
+    /// This process waits to take over.
     Standby(i32),
-    /// Python: this process leads the fork's Unix session.
+    /// This process leads the fork's Unix session.
     Forked(i32),
-    /// Python's keeper: this process ended with this wait status.
+    /// From a keeper: this process ended with this wait status.
     Exited(i32, i32),
-    /// Node's worker thread: it has asked V8 to terminate the running code.
+    /// The listener on the control pipe has asked the engine to terminate the running code.
     Terminating,
-    /// Node's worker thread: V8 has done so.
+    /// The engine has done so.
     Terminated,
 }
 

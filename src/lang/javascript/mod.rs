@@ -1,5 +1,51 @@
-//! JavaScript.
+//! JavaScript and TypeScript: the language, its rewrite, and the QuickJS, Node and Bun kernels.
 
-pub(crate) mod compile;
-pub(crate) mod quickjs;
-pub(crate) mod records;
+mod compile;
+mod names;
+mod node;
+mod quickjs;
+mod records;
+mod signature;
+
+pub(super) use self::node::{BUN, NODE};
+pub(super) use self::quickjs::QUICKJS;
+pub use self::quickjs::run_worker;
+use crate::api::json::RawJson;
+use crate::api::language::Language;
+use crate::kernel::calls::Data;
+
+pub(super) static LANGUAGE: Language = Language {
+    lang: "js",
+    extensions: &["js", "mjs", "cjs"],
+    line_comment: Some("//"),
+    declared_encoding: |_| None,
+    is_unfinished: |code| futures_executor::block_on(compile::is_unfinished(code)),
+    is_variable_name: names::is_variable_name,
+    tool_usage: "Call a tool as `await tools.name({arg: value})`, or several at once with `Promise.all`.",
+    signature: signature::signature,
+    helper_prefix: Some("await "),
+    is_built_in: names::is_built_in,
+    library_of,
+    read_records: records::read,
+};
+
+pub(super) static TYPESCRIPT: Language = Language { lang: "ts", extensions: &["ts", "mts", "cts"], ..LANGUAGE };
+
+fn library_of(line: &str) -> Option<&str> {
+    let place = line.strip_prefix("at ")?;
+    match place.rsplit_once("node_modules/") {
+        Some((_, inside)) => inside.split(['/', '.']).next(),
+        None => (place.contains("(node:") || place.starts_with("node:")).then_some("node"),
+    }
+}
+
+/// Turns each integer that `JSON.parse` would round into a marked string, of which the driver makes a `BigInt`.
+#[expect(clippy::needless_pass_by_value, reason = "it is an `Encode`")]
+fn encode(json: RawJson) -> Data {
+    let mut integer_mark = None;
+    let value = json.replace_scalars(|scalar| {
+        let is_big = scalar.len() > 15 && scalar.parse::<i128>().is_ok_and(|whole| whole.abs() >= 1 << 53);
+        is_big.then(|| format!("\"{}{scalar}\"", integer_mark.get_or_insert_with(|| format!("{:x}:", crate::random()))))
+    });
+    Data { value, integer_mark }
+}

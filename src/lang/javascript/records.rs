@@ -3,7 +3,8 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::snapshot::portable::{Graph, Node, integer};
+use crate::api::language::{Graph, Node};
+use crate::snapshot::integer;
 
 #[derive(Default, Deserialize)]
 struct Line {
@@ -11,7 +12,7 @@ struct Line {
     nodes: Vec<Value>,
 }
 
-pub(crate) fn read(records: &[u8]) -> Graph {
+pub(super) fn read(records: &[u8]) -> Graph {
     // A line that can't be read would put every later id out of step.
     let lines: Vec<Line> =
         records.split(|&byte| byte == b'\n').map_while(|line| serde_json::from_slice(line).ok()).collect();

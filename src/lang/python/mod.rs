@@ -1,3 +1,46 @@
-//! Python.
+//! Python: the language, and the kernel that `kernels/python` is the driver of.
 
-pub(crate) mod pickle;
+mod kernel;
+mod names;
+mod pickle;
+mod pip;
+mod signature;
+mod unfinished;
+
+pub(super) use self::kernel::KERNEL;
+use crate::api::language::Language;
+
+pub(super) static LANGUAGE: Language = Language {
+    lang: "python",
+    extensions: &["py", "pyw"],
+    line_comment: Some("#"),
+    declared_encoding: coding_line,
+    is_unfinished: unfinished::is_unfinished,
+    is_variable_name: names::is_variable_name,
+    tool_usage: "Call a tool as `tools.name(arg=value)`, or several at once with `await asyncio.gather(tools.aio.name(...), ...)`.",
+    signature: signature::signature,
+    helper_prefix: Some(""),
+    is_built_in: names::is_built_in,
+    library_of,
+    read_records: pickle::read,
+};
+
+/// The name in a comment such as `# -*- coding: latin-1 -*-`, on one of the first two lines.
+fn coding_line(bytes: &[u8]) -> Option<String> {
+    let lines = bytes.split(|&byte| byte == b'\n').take(2).map(|line| String::from_utf8_lossy(line.trim_ascii()));
+    lines.take_while(|line| line.is_empty() || line.starts_with('#')).find_map(|line| {
+        let rest = line.split_once("coding:").or_else(|| line.split_once("coding="))?.1.trim_start();
+        let name = rest.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).next()?;
+        (!name.is_empty()).then(|| name.to_lowercase().replace('_', "-"))
+    })
+}
+
+fn library_of(line: &str) -> Option<&str> {
+    let place = line.strip_prefix("File \"")?;
+    let after = |mark: &str| place.rsplit_once(mark).map(|(_, rest)| rest);
+    let inside = after("-packages/")
+        .or_else(|| Some(after("/lib/python3")?.split_once('/')?.1))
+        .or_else(|| place.strip_prefix("<frozen "))
+        .or_else(|| [".pyx\"", ".pxi\""].iter().any(|end| place.contains(end)).then_some(place))?;
+    inside.split(['/', '"', '>', '.']).next()
+}

@@ -5,7 +5,8 @@
 
 use serde_json::{Number, Value};
 
-use crate::snapshot::portable::{Graph, Node, integer};
+use crate::api::language::{Graph, Node};
+use crate::snapshot::integer;
 
 #[derive(Default)]
 struct Machine<'a> {
@@ -17,7 +18,7 @@ struct Machine<'a> {
     memo: Vec<usize>,
 }
 
-pub(crate) fn read(records: &[u8]) -> Graph {
+pub(super) fn read(records: &[u8]) -> Graph {
     let mut machine = Machine { rest: records, ..Machine::default() };
     while machine.step().is_some() {}
     (machine.nodes, machine.roots)

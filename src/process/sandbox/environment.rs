@@ -18,11 +18,11 @@ const PLACES: &str = "SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUND
 const SYSTEM_SETTINGS: [&str; 3] = ["/etc/pip.conf", "/etc/xdg/pip/pip.conf", "/etc/uv/uv.toml"];
 
 /// Whether a sandboxed kernel inherits this variable.
-pub fn is_inherited(name: &str, network: bool) -> bool {
+pub(crate) fn is_inherited(name: &str, network: bool) -> bool {
     name.starts_with("LC_") || ALWAYS.split(' ').any(|kept| kept == name) || (network && is_about_network(name))
 }
 
-pub(super) fn is_about_network(name: &str) -> bool {
+pub(crate) fn is_about_network(name: &str) -> bool {
     ADDRESSES.split_whitespace().chain(PLACES.split_whitespace()).any(|kept| kept.eq_ignore_ascii_case(name))
 }
 
@@ -36,7 +36,7 @@ pub(super) fn network_files(env: &Env) -> impl Iterator<Item = PathBuf> {
 }
 
 /// The certificates and local indexes that a file of pip's settings names.
-pub(super) fn named_in(file: &Path) -> Vec<PathBuf> {
+pub(crate) fn named_in(file: &Path) -> Vec<PathBuf> {
     const KEYS: [&str; 5] = ["cert", "client-cert", "find-links", "index-url", "extra-index-url"];
     let (text, mut is_wanted, mut found) = (grants::read_start(file).unwrap_or_default(), false, Vec::new());
     for mut line in text.lines() {

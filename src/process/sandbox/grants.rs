@@ -51,7 +51,7 @@ pub(super) fn interpreter(program: &Path, may_be_planted: bool, cwd: &Path) -> V
 }
 
 /// The folder of the interpreter that made `program`'s virtual environment.
-pub(super) fn home_of(program: &Path) -> Option<PathBuf> {
+pub(crate) fn home_of(program: &Path) -> Option<PathBuf> {
     let settings = read_start(&program.parent()?.canonicalize().ok()?.with_file_name("pyvenv.cfg")).ok()?;
     let (_, home) = settings.lines().find_map(|line| line.split_once('=').filter(|(key, _)| key.trim() == "home"))?;
     Path::new(home.trim()).canonicalize().ok()
@@ -69,7 +69,7 @@ pub(super) fn read_start(path: &Path) -> io::Result<String> {
     io::read_to_string(fs::OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?.take(64 << 10))
 }
 
-pub(super) fn has_standard_library(prefix: &Path) -> bool {
+pub(crate) fn has_standard_library(prefix: &Path) -> bool {
     let folders = ["lib", "lib64"].into_iter().flat_map(|name| fs::read_dir(prefix.join(name)));
     folders.flatten().flatten().any(|entry| entry.path().join("os.py").is_file())
 }

@@ -1,6 +1,6 @@
 //! What a model is told of the sandbox: its limits, and the cure for a denial.
 
-use super::{Cage, DOWNLOAD_FAILED};
+use super::{Confinement, DOWNLOAD_FAILED};
 
 /// How Python, Node, Bun and common programs word a denial.
 const FILE_SIGNS: &str =
@@ -32,7 +32,7 @@ const INSTALLERS_FILES: &str = "The installer may need a file that the sandbox c
     --allow-read (sandbox.read).";
 const INSTALL_BY_MAGIC: &str = "In this sandbox, install packages with `%pip install NAME`.";
 
-impl Cage {
+impl Confinement {
     /// For a model's prompt.
     pub(crate) fn summary(&self) -> &'static str {
         match (self.network, self.installs()) {

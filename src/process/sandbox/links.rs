@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
 
-use super::Cage;
+use super::Confinement;
 
 const MAX_LINKS: usize = 40;
 
@@ -55,17 +55,17 @@ pub(crate) struct Pinned {
 
 impl Pinned {
     /// With no sandbox it is just the path. It blocks.
-    pub(crate) fn new(path: &Path, cage: Option<&Cage>) -> io::Result<Self> {
-        cage.map_or_else(
+    pub(crate) fn new(path: &Path, sandbox: Option<&Confinement>) -> io::Result<Self> {
+        sandbox.map_or_else(
             || Ok(Self { path: path.into(), _handle: None }),
-            |cage| Self::real(&resolve(path, &cage.exposed)?),
+            |sandbox| Self::real(&resolve(path, &sandbox.exposed)?),
         )
     }
 
     /// As [`new`](Self::new), and makes the folder if need be.
-    pub(crate) fn folder(path: &Path, cage: Option<&Cage>) -> io::Result<Self> {
-        let Some(cage) = cage else { return std::fs::create_dir_all(path).and_then(|()| Self::new(path, None)) };
-        let real = resolve(path, &cage.exposed)?;
+    pub(crate) fn folder(path: &Path, sandbox: Option<&Confinement>) -> io::Result<Self> {
+        let Some(sandbox) = sandbox else { return std::fs::create_dir_all(path).and_then(|()| Self::new(path, None)) };
+        let real = resolve(path, &sandbox.exposed)?;
         let missing: Vec<_> = real.ancestors().take_while(|folder| !folder.exists()).collect();
         for (parent, name) in missing.into_iter().rev().filter_map(|folder| folder.parent().zip(folder.file_name())) {
             std::fs::create_dir_all(Self::real(parent)?.path.join(name))?;

@@ -14,7 +14,7 @@ use landlock::{
 };
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
-use super::{Cage, Narrowing, links, seccomp, signals, unavailable};
+use super::{Confinement, Narrowing, links, seccomp, signals, unavailable};
 use crate::api::error::Error;
 
 /// The first version of Landlock that controls truncation, from Linux 6.2.
@@ -51,10 +51,14 @@ pub(super) fn landlock_version() -> Result<u32, Error> {
     Ok(version)
 }
 
-pub(super) fn confine(command: &mut Command, cage: &Cage, readable: &[PathBuf]) -> Result<(), Box<dyn StdError>> {
-    let rules = file_rules(cage, readable)?;
-    let filters = seccomp::filters(cage.network, cage.landlock)?;
-    let guard = (cage.landlock < SIGNALS_VERSION).then(|| signals::Guard::start(cage.landlock)).transpose()?;
+pub(super) fn confine(
+    command: &mut Command,
+    sandbox: &Confinement,
+    readable: &[PathBuf],
+) -> Result<(), Box<dyn StdError>> {
+    let rules = file_rules(sandbox, readable)?;
+    let filters = seccomp::filters(sandbox.network, sandbox.landlock)?;
+    let guard = (sandbox.landlock < SIGNALS_VERSION).then(|| signals::Guard::start(sandbox.landlock)).transpose()?;
     let enter = move || {
         rustix::thread::set_no_new_privs(true)?;
         // Root keeps only its right to ignore file modes, which Landlock still limits.
@@ -89,7 +93,7 @@ fn scopes(version: u32) -> BitFlags<Scope> {
 }
 
 fn grants<'a>(
-    cage: &'a Cage,
+    sandbox: &'a Confinement,
     readable: &'a [PathBuf],
     all: BitFlags<AccessFs>,
 ) -> impl Iterator<Item = (&'a Path, BitFlags<AccessFs>)> {
@@ -98,33 +102,33 @@ fn grants<'a>(
     // A socket that an outside process made in a writable folder stays closed too.
     let write = all & !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::IoctlDev | AccessFs::ResolveUnix);
     let readable = readable.iter().map(move |path| (&**path, read));
-    let writable = cage.writable.iter().map(move |path| (&**path, write));
-    let usable = DEVICES.map(Path::new).into_iter().chain([cage.exchange()]).map(move |path| (path, contents));
+    let writable = sandbox.writable.iter().map(move |path| (&**path, write));
+    let usable = DEVICES.map(Path::new).into_iter().chain([sandbox.exchange()]).map(move |path| (path, contents));
     readable.chain(writable).chain(usable)
 }
 
 /// The same rules as a new kernel's, for a live fork to add to those that it has.
-pub(super) fn narrowing(cage: &Cage, readable: &[PathBuf]) -> Narrowing {
-    let all = handled_access(cage.landlock);
+pub(super) fn narrowing(sandbox: &Confinement, readable: &[PathBuf]) -> Narrowing {
+    let all = handled_access(sandbox.landlock);
     Narrowing {
         handled: all.bits(),
-        scoped: scopes(cage.landlock).bits(),
+        scoped: scopes(sandbox.landlock).bits(),
         file_access: AccessFs::from_file(ABI::V6).bits(),
-        grants: grants(cage, readable, all)
+        grants: grants(sandbox, readable, all)
             .filter_map(|(path, access)| Some((path.to_str()?.into(), access.bits())))
             .collect(),
-        writable: cage.writable.iter().filter_map(|path| Some(path.to_str()?.into())).collect(),
+        writable: sandbox.writable.iter().filter_map(|path| Some(path.to_str()?.into())).collect(),
     }
 }
 
-fn file_rules(cage: &Cage, readable: &[PathBuf]) -> Result<OwnedFd, Box<dyn StdError>> {
-    let all = handled_access(cage.landlock);
+fn file_rules(sandbox: &Confinement, readable: &[PathBuf]) -> Result<OwnedFd, Box<dyn StdError>> {
+    let all = handled_access(sandbox.landlock);
     let mut rules = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(all)?;
-    if cage.landlock >= SIGNALS_VERSION {
-        rules = rules.scope(scopes(cage.landlock))?;
+    if sandbox.landlock >= SIGNALS_VERSION {
+        rules = rules.scope(scopes(sandbox.landlock))?;
     }
     let mut rules = rules.create()?;
-    for (path, access) in grants(cage, readable, all) {
+    for (path, access) in grants(sandbox, readable, all) {
         // What can't be opened is not granted.
         let Ok(handle) = links::open(path) else { continue };
         let is_folder = rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(&handle)?.st_mode).is_dir();

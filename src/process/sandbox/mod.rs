@@ -1,7 +1,7 @@
 //! Confines child kernels, and keeps the host from being led out of the sandbox.
 
-mod environment;
-mod grants;
+pub(crate) mod environment;
+pub(crate) mod grants;
 mod hints;
 mod installer;
 mod links;
@@ -19,8 +19,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-#[cfg(feature = "cli")]
-pub use self::environment::is_inherited;
+pub(crate) use self::environment::is_inherited;
 pub(crate) use self::installer::{DOWNLOAD_FAILED, Installer};
 pub(crate) use self::links::Pinned;
 #[cfg(target_os = "linux")]
@@ -31,7 +30,7 @@ use crate::api::options::{Env, Sandbox};
 
 /// One session's sandbox, which its forks share unless they are private. No path in it has a link.
 #[derive(Clone, Debug)]
-pub(crate) struct Cage {
+pub(crate) struct Confinement {
     writable: Vec<PathBuf>,
     /// Where any cell may have planted a link or a program: those, and what a private fork's ancestors can write.
     exposed: Vec<PathBuf>,
@@ -60,11 +59,17 @@ fn landlock_version() -> Result<u32, Error> {
     Err(unavailable("it needs Linux"))
 }
 
-pub(crate) fn available() -> Result<(), Error> {
-    landlock_version().map(drop)
+impl Sandbox {
+    /// Whether this system can enforce a sandbox.
+    ///
+    /// # Errors
+    /// [`SandboxUnavailable`](crate::ErrorKind::SandboxUnavailable), which names what is missing.
+    pub fn available() -> Result<(), Error> {
+        landlock_version().map(drop)
+    }
 }
 
-impl Cage {
+impl Confinement {
     /// It blocks.
     pub(crate) fn new(sandbox: &Sandbox, cwd: &Path) -> Result<Self, Error> {
         let landlock = landlock_version()?;
@@ -138,13 +143,13 @@ impl Cage {
 
     /// Has `command` start inside, with a minimal environment. It blocks briefly.
     ///
-    /// `programs` are the interpreter and its wrappers, whose files are found without running them.
+    /// `programs` are the interpreter and its wrappers, whose files are found without running them. It can read `extra` too.
     pub(crate) fn confine(
         &self,
         command: &mut Command,
         programs: &[PathBuf],
         cwd: &Path,
-        cache: Option<&Path>,
+        extra: &[PathBuf],
         env: &Env,
     ) -> Result<(), Error> {
         let inherited = std::env::vars_os()
@@ -154,7 +159,7 @@ impl Cage {
             // pip would try for ten seconds before it says what is wrong.
             command.env("PIP_RETRIES", "0");
         }
-        let readable = self.readable_for(programs, cwd, cache, env);
+        let readable = self.readable_for(programs, cwd, extra, env);
         #[cfg(target_os = "linux")]
         return linux::confine(command, self, &readable).map_err(unavailable);
         #[cfg(not(target_os = "linux"))]
@@ -162,8 +167,8 @@ impl Cage {
     }
 
     /// All that a kernel may read beside the writable folders.
-    fn readable_for(&self, programs: &[PathBuf], cwd: &Path, cache: Option<&Path>, env: &Env) -> Vec<PathBuf> {
-        let mut wanted: Vec<_> = grants::system().chain(cache.map(Into::into)).collect();
+    fn readable_for(&self, programs: &[PathBuf], cwd: &Path, extra: &[PathBuf], env: &Env) -> Vec<PathBuf> {
+        let mut wanted: Vec<_> = grants::system().chain(extra.iter().cloned()).collect();
         if let Some(installer) = &self.installer {
             wanted.push(installer.wheels().into());
             // For a private fork, which can't read the folder around it.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Cage, Pinned, is_inside, links};
+use super::{Confinement, Pinned, is_inside, links};
 use crate::api::error::{Error, ErrorKind};
 
 /// A temporary folder, which is removed when the last session that uses it goes.
@@ -15,13 +15,13 @@ use crate::api::error::{Error, ErrorKind};
 pub(crate) struct PrivateFolder {
     path: PathBuf,
     /// A live fork can't get more than its parent has, so the folder is inside the parent's, and keeps that.
-    parent: Option<Arc<Cage>>,
+    parent: Option<Arc<Confinement>>,
 }
 
 impl PrivateFolder {
     /// It blocks briefly.
-    pub(crate) fn new(parent: Option<Arc<Cage>>) -> Result<Self, Error> {
-        let place = parent.as_ref().map_or_else(std::env::temp_dir, |cage| cage.temporary.clone());
+    pub(crate) fn new(parent: Option<Arc<Confinement>>) -> Result<Self, Error> {
+        let place = parent.as_ref().map_or_else(std::env::temp_dir, |sandbox| sandbox.temporary.clone());
         let make = || {
             let pinned = Pinned::new(&place, parent.as_deref())?;
             let mut builder = tempfile::Builder::new();
@@ -61,26 +61,26 @@ pub(crate) struct Narrowing {
     pub(super) writable: Vec<String>,
 }
 
-impl Cage {
+impl Confinement {
     /// With a `cwd`, it can write only to that and to `folder`. It blocks briefly.
     pub(crate) fn for_private_fork(&self, folder: Arc<PrivateFolder>, cwd: Option<&Path>) -> Result<Self, Error> {
-        let mut cage = self.clone();
-        cage.temporary = folder.path().into();
-        cage.private = Some(folder);
+        let mut sandbox = self.clone();
+        sandbox.temporary = folder.path().into();
+        sandbox.private = Some(folder);
         if let Some(cwd) = cwd {
             let real = links::resolve(cwd, &self.exposed).ok().filter(|real| is_inside(real, &self.writable));
             let real = real.ok_or_else(|| {
                 Error::invalid(format!("cwd: {} is a link that leads elsewhere; give its real path", cwd.display()))
             })?;
-            cage.writable = vec![real, cage.temporary.clone()];
-            cage.exposed.extend(cage.writable.clone());
+            sandbox.writable = vec![real, sandbox.temporary.clone()];
+            sandbox.exposed.extend(sandbox.writable.clone());
         }
-        Ok(cage)
+        Ok(sandbox)
     }
 
     /// `programs` are as for [`confine`](Self::confine). It blocks briefly.
     #[cfg(target_os = "linux")]
     pub(crate) fn narrowing(&self, programs: &[PathBuf], cwd: &Path, env: &crate::api::options::Env) -> Narrowing {
-        super::linux::narrowing(self, &self.readable_for(programs, cwd, None, env))
+        super::linux::narrowing(self, &self.readable_for(programs, cwd, &[], env))
     }
 }

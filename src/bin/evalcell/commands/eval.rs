@@ -1,18 +1,17 @@
 //! `evalcell eval`.
 
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::ArgMatches;
-use evalcell::Status;
+use evalcell::Language;
 use serde_json::{Map, Value, json};
-use tokio_util::sync::CancellationToken;
 
-use crate::backend::{Backend, Input};
-use crate::commands::Failure;
+use crate::backend::{Backend, Input, run_cell};
 use crate::config::{Flags, Settings};
 use crate::console::signals::{INTERRUPTED, Signals};
 use crate::console::terminal::{Style, Terminal};
+use crate::failure::Failure;
 use crate::named;
 use crate::text_file;
 
@@ -56,8 +55,12 @@ pub async fn run(mut args: Args, matches: &ArgMatches) -> Result<u8, Failure> {
     // UTF-16 takes up to twice the bytes.
     let max_bytes =
         given.get("max_source_bytes").and_then(Value::as_u64).unwrap_or(0).saturating_mul(2).max(text_file::MAX_BYTES);
-    let usual =
-        args.lang.as_deref().or_else(|| files.iter().find_map(|file| language_of(file))).unwrap_or("js").to_owned();
+    let usual = args
+        .lang
+        .as_deref()
+        .or_else(|| files.iter().find_map(|file| Some(Language::of_file(file)?.lang)))
+        .unwrap_or("js")
+        .to_owned();
     let cells = gather(code, files, (args.lang.as_deref(), &usual), matches, max_bytes)?;
     let mut backend = match &args.session {
         Some(name) => Backend::Named(Box::new(named::attach(name, given).await?)),
@@ -94,33 +97,6 @@ pub async fn run(mut args: Args, matches: &ArgMatches) -> Result<u8, Failure> {
     result
 }
 
-/// Runs and shows one cell, and gives its exit code. The first Ctrl-C cancels it. A second does not wait for that.
-pub async fn run_cell(
-    backend: &mut Backend,
-    cell: Input,
-    terminal: &mut Terminal,
-    signals: &mut Signals,
-) -> Result<u8, Failure> {
-    let cancel = CancellationToken::new();
-    let shown = async {
-        let outcome = backend.eval(cell, terminal, &cancel).await?;
-        terminal.show(&outcome).await?;
-        Ok::<_, Failure>(exit_code(outcome.status))
-    };
-    let code = signals.guard(&cancel, shown).await?;
-    Ok(if cancel.is_cancelled() { INTERRUPTED } else { code })
-}
-
-pub fn exit_code(status: Status) -> u8 {
-    match status {
-        Status::Ok => 0,
-        Status::Error => 1,
-        Status::Timeout => 124,
-        Status::Cancelled => INTERRUPTED,
-        _ => 3,
-    }
-}
-
 /// The cells in the order of the command line. All are read before any runs.
 fn gather(
     code: Vec<String>,
@@ -138,23 +114,11 @@ fn gather(
     let places = |id| matches.indices_of(id).into_iter().flatten().chain([0]);
     let mut cells: Vec<_> = places("code").zip(code.into_iter().map(|code| Input::new(usual, code))).collect();
     for (place, file) in places("file").zip(&files) {
-        let own = language_of(file);
-        let lang = lang.or(own).unwrap_or(usual);
-        let python = own == Some("python") || lang.to_lowercase().starts_with("py");
-        cells.push((
-            place,
-            Input { typescript: own == Some("ts"), ..Input::new(lang, text_file::read(file, python, max_bytes)?) },
-        ));
+        let own = Language::of_file(file);
+        let lang = lang.or(own.map(|own| own.lang)).unwrap_or(usual);
+        let code = text_file::read(file, own.or_else(|| Language::of_kernel(lang)), max_bytes)?;
+        cells.push((place, Input { typescript: own.is_some_and(|own| own.lang == "ts"), ..Input::new(lang, code) }));
     }
     cells.sort_by_key(|(place, _)| *place);
     Ok(cells.into_iter().map(|(_, cell)| cell).collect())
-}
-
-pub fn language_of(file: &Path) -> Option<&'static str> {
-    match &*file.extension()?.to_str()?.to_lowercase() {
-        "py" | "pyw" => Some("python"),
-        "js" | "mjs" | "cjs" => Some("js"),
-        "ts" | "mts" | "cts" => Some("ts"),
-        _ => None,
-    }
 }

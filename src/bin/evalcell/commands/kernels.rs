@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use evalcell::Sandbox;
 use serde_json::{Map, json};
 
-use crate::commands::Failure;
 use crate::config::Flags;
+use crate::failure::Failure;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -1,17 +1,20 @@
 //! The command line.
 
 mod conformance;
-pub mod eval;
+mod eval;
 mod kernels;
 mod mcp;
 mod repl;
 mod run;
+mod serve;
+mod sessions;
 
 use std::io::{self, Write};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::config::Flags;
+use crate::failure::Failure;
 
 /// Persistent, notebook-like code cells for AI agents, in QuickJS, Python, Node and Bun.
 #[derive(Parser)]
@@ -70,7 +73,7 @@ Examples:
     Mcp(Flags),
     /// List the sessions of `eval --session`, or close one
     #[command(after_help = "Examples:\n  evalcell sessions\n  evalcell sessions close work")]
-    Sessions(crate::named::Args),
+    Sessions(sessions::Args),
     /// Check that the interpreters on this machine give the expected answers
     #[command(
         after_help = "Examples:\n  evalcell conformance\n  evalcell conformance --lang python --python /opt/python3.13/bin/python3"
@@ -85,35 +88,6 @@ Examples:
     /// The server behind --session
     #[command(hide = true)]
     ServeNamed { folder: std::path::PathBuf, idle_ms: u64 },
-}
-
-/// Why a command stopped early.
-pub struct Failure {
-    pub code: u8,
-    pub message: String,
-}
-
-impl Failure {
-    pub fn new(message: impl Into<String>) -> Self {
-        Self { code: 2, message: message.into() }
-    }
-}
-
-impl From<evalcell::Error> for Failure {
-    fn from(error: evalcell::Error) -> Self {
-        Self::new(error.to_string())
-    }
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        // The reader has all that it wants, as `head` does.
-        if error.kind() == io::ErrorKind::BrokenPipe {
-            Self { code: 0, message: String::new() }
-        } else {
-            Self::new(error.to_string())
-        }
-    }
 }
 
 /// Gives the exit code.
@@ -141,19 +115,14 @@ fn run() -> Result<u8, Failure> {
                 Ok(io::stdout().write_all(&script).map(|()| 0)?)
             }
             Command::Kernels(args) => kernels::run(args).await,
-            Command::Serve(flags) => crate::rpc::run(flags.settings()?).await,
+            Command::Serve(flags) => serve::run(flags.settings()?).await,
             Command::Mcp(flags) => mcp::run(flags).await,
-            Command::Sessions(args) => crate::named::run(args).await,
+            Command::Sessions(args) => sessions::run(args).await,
             Command::ServeNamed { folder, idle_ms } => crate::named::serve(folder, idle_ms).await,
             Command::Conformance(args) => conformance::run(args).await,
-            Command::Worker => Ok(evalcell::__program::run_worker().await.map(|()| 0)?),
+            Command::Worker => Ok(evalcell::run_worker().map(|()| 0)?),
         }
     });
     runtime.shutdown_background();
     result
-}
-
-/// A temporary folder that only this user can enter.
-pub fn private_folder(prefix: &str) -> io::Result<tempfile::TempDir> {
-    tempfile::Builder::new().prefix(prefix).permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700)).tempdir()
 }

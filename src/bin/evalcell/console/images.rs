@@ -36,7 +36,7 @@ impl Images {
         let bytes = if extension == "svg" { data.into() } else { decode(data).map_err(io::Error::other)? };
         let folder = match &self.folder {
             Some(folder) => folder,
-            None => self.folder.insert(crate::commands::private_folder("evalcell-images-")?.keep()),
+            None => self.folder.insert(crate::private_folder("evalcell-images-")?.keep()),
         };
         self.count += 1;
         let path = folder.join(format!("{}.{extension}", self.count));

@@ -5,7 +5,7 @@ use std::io;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::commands::Failure;
+use crate::failure::Failure;
 
 pub const INTERRUPTED: u8 = 130;
 

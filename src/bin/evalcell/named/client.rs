@@ -4,22 +4,20 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use evalcell::{Chunk, Options, Outcome};
+use evalcell::{Chunk, OptionKind, Options, Outcome};
 use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::home::Home;
 use super::{Attach, Hello, Welcome};
-use crate::backend::Input;
-use crate::commands::Failure;
 use crate::config::from_json;
 use crate::console::signals::cancellable;
 use crate::console::terminal::{Style, Terminal};
+use crate::failure::Failure;
 use crate::rpc::{End, Inbox, Line, Outbox};
 
 const START_LIMIT: Duration = Duration::from_secs(20);
 const IDLE_MS: u64 = 3_600_000;
-const PATHS: [&str; 3] = ["cwd", "spill_dir", "call_log"];
 
 pub struct Connection {
     inbox: Inbox,
@@ -30,8 +28,6 @@ pub struct Attached {
     connection: Connection,
     /// It is for this command's cells, whatever the session's is.
     timeout_ms: Option<Value>,
-    /// A loss that no outcome has told of yet.
-    expired: bool,
     last_id: u64,
 }
 
@@ -48,19 +44,25 @@ pub async fn attach(name: &str, mut given: Map<String, Value>) -> Result<Attache
             ("sandbox", Value::Object(lists)) => {
                 lists.values_mut().filter_map(Value::as_array_mut).flatten().for_each(absolute);
             }
-            (_, value) if PATHS.contains(&&**option) => absolute(value),
+            (_, value) if is_path(option) => absolute(value),
             _ => {}
         }
     }
     let environment =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let (timeout_ms, cwd) = (given.get("timeout_ms").cloned(), cwd.to_string_lossy().into());
-    let (welcome, connection) =
+    let (_, connection) =
         greet(&Hello::Attach(Attach { name: name.into(), given, cwd, environment: environment.collect() })).await?;
-    Ok(Attached { connection, timeout_ms, expired: welcome["expired"] == true, last_id: 0 })
+    Ok(Attached { connection, timeout_ms, last_id: 0 })
 }
 
-pub(super) async fn greet(hello: &Hello) -> Result<(Value, Connection), Failure> {
+fn is_path(name: &str) -> bool {
+    Options::list()
+        .iter()
+        .any(|option| option.name == name && matches!(option.kind, OptionKind::File | OptionKind::Folder))
+}
+
+pub async fn greet(hello: &Hello) -> Result<(Value, Connection), Failure> {
     let (home, started, mut server) = (Home::find()?, Instant::now(), None::<Child>);
     while started.elapsed() < START_LIMIT {
         if let Ok(stream) = UnixStream::connect(home.socket()) {
@@ -158,19 +160,14 @@ impl Attached {
 
     pub async fn eval(
         &mut self,
-        input: Input,
+        mut params: Value,
         terminal: &mut Terminal,
         cancel: &CancellationToken,
     ) -> Result<Outcome, Failure> {
-        let mut params = json!(input);
         (params["stream"], params["timeout_ms"]) = (json!(terminal.style == Style::Live), json!(self.timeout_ms));
         let (id, outbox) = (self.send("eval", params), self.connection.outbox.clone());
-        let stop = || outbox.send(&json!({"jsonrpc": "2.0", "method": "cancel", "params": {"id": id}}));
-        let mut outcome = cancellable(cancel, stop, self.result(Some(terminal))).await?;
-        if std::mem::take(&mut self.expired) {
-            outcome["restarted"] =
-                json!({"reason": "the session had expired, so its state is gone and it was opened anew"});
-        }
+        let stop = || _ = outbox.send(&json!({"jsonrpc": "2.0", "method": "cancel", "params": {"id": id}}));
+        let outcome = cancellable(cancel, stop, self.result(Some(terminal))).await?;
         Ok(from_json(outcome)?)
     }
 }

@@ -6,10 +6,12 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use crate::commands::Failure;
+use crate::failure::Failure;
 
 /// Less than any system's limit.
 const MAX_SOCKET_PATH: usize = 100;
+/// More of a name would not fit in that of a file.
+const SPELLED_BYTES: usize = 100;
 
 pub struct Home {
     pub path: PathBuf,
@@ -65,7 +67,11 @@ impl Home {
 
     /// An empty file, by which a later server knows that the session was open. Hexadecimal can't be a path.
     pub fn marker(&self, name: &str, sandboxed: bool) -> PathBuf {
-        let digits = name.bytes().fold(String::new(), |digits, byte| digits + &format!("{byte:02x}"));
+        let mut digits =
+            name.bytes().take(SPELLED_BYTES).fold(String::new(), |digits, byte| digits + &format!("{byte:02x}"));
+        if name.len() > SPELLED_BYTES {
+            digits += &format!("-{:08x}", crc32fast::hash(name.as_bytes()));
+        }
         self.path.join(format!("{digits}.{}", if sandboxed { "sandboxed" } else { "open" }))
     }
 

@@ -7,25 +7,23 @@ mod home;
 mod server;
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-pub use self::client::{Attached, attach};
+pub use self::client::{Attached, attach, greet};
 pub use self::server::serve;
-use crate::commands::Failure;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Hello {
+pub enum Hello {
     Attach(Attach),
     List,
     Close(String),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Attach {
+pub struct Attach {
     name: String,
     /// Those that the command set, with full paths.
     given: Map<String, Value>,
@@ -34,45 +32,3 @@ struct Attach {
 }
 
 type Welcome = Result<Value, String>;
-
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct Args {
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    #[command(subcommand)]
-    action: Option<Action>,
-}
-
-#[derive(clap::Subcommand)]
-enum Action {
-    /// End a session, with its kernels and variables
-    Close { name: String },
-}
-
-pub async fn run(args: Args) -> Result<u8, Failure> {
-    if let Some(Action::Close { name }) = args.action {
-        return client::greet(&Hello::Close(name)).await.map(|_| 0);
-    }
-    let (sessions, mut out) = (client::greet(&Hello::List).await?.0, io::stdout().lock());
-    let rows = sessions.as_array().map_or(&[][..], Vec::as_slice);
-    if args.json {
-        writeln!(out, "{}", json!({"sessions": sessions}))?;
-    } else if rows.is_empty() {
-        writeln!(io::stderr(), "No session is open. `evalcell eval --session NAME` opens one.")?;
-    } else {
-        let text = |value: &Value| value.as_str().unwrap_or_default().escape_debug().to_string();
-        let kernel = |kernel: &Value| text(&kernel["name"]) + if kernel["busy"] == true { " (busy)" } else { "" };
-        let kernels =
-            |row: &Value| row["kernels"].as_array().into_iter().flatten().map(kernel).collect::<Vec<_>>().join(", ");
-        let mut table = vec![["SESSION", "KERNELS", "FOLDER"].map(String::from)];
-        table.extend(rows.iter().map(|row| [text(&row["name"]), kernels(row), text(&row["cwd"])]));
-        let [first, second] =
-            [0, 1].map(|column| table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-        for [name, kernels, folder] in table {
-            writeln!(out, "{name:first$}  {kernels:second$}  {folder}")?;
-        }
-    }
-    Ok(0)
-}

@@ -59,7 +59,17 @@ impl Inbox {
         let line = self.start..self.scanned + found;
         (self.start, self.scanned) = (line.end + 1, line.end + 1);
         let is_too_long = std::mem::take(&mut self.skipping) || line.len() > MAX_LINE_BYTES;
-        Some(if is_too_long { Line::TooLong } else { Line::Whole(self.buffer[line].to_vec()) })
+        if is_too_long {
+            return Some(Line::TooLong);
+        }
+        if line.start > 0 || line.len() <= READ_BYTES {
+            return Some(Line::Whole(self.buffer[line].to_vec()));
+        }
+        // A long line takes the buffer, in place of a copy.
+        let rest = self.buffer.split_off(self.start);
+        self.start = 0;
+        self.scanned = 0;
+        Some(Line::Whole(std::mem::replace(&mut self.buffer, rest)))
     }
 
     fn make_room(&mut self) {

@@ -81,7 +81,15 @@ impl End {
     }
 }
 
+/// `io::copy` would splice, which keeps the pipe locked while it waits, so that the client can't use its end.
 fn pump(mut from: impl Read, mut to: impl Write) {
+    let mut buffer = vec![0; 64 << 10];
     // A failure closes the socket, which is how the other side hears of it.
-    let _ = io::copy(&mut from, &mut to);
+    loop {
+        match from.read(&mut buffer) {
+            Ok(length @ 1..) if to.write_all(&buffer[..length]).is_ok() => {}
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            _ => return,
+        }
+    }
 }

@@ -1,73 +1,105 @@
-//! JSON-RPC 2.0: reads a message's envelope, and writes replies and notifications.
+//! JSON-RPC 2.0: reads a line as a message, and writes replies and notifications.
 
-use std::borrow::Cow;
-
-use evalcell::{Error, ErrorKind, ToolError};
+use evalcell::{Error, ErrorKind, RawJson};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::outbox::Outbox;
 use crate::config::invalid;
+use crate::service::Refusal;
+use crate::service::methods::{METHODS, Request, present};
+use crate::surrogates::mend_surrogates;
 
-pub const PARSE_ERROR: i32 = -32700;
+const PARSE_ERROR: i32 = -32700;
 pub const INVALID_REQUEST: i32 = -32600;
-pub const METHOD_NOT_FOUND: i32 = -32601;
+const METHOD_NOT_FOUND: i32 = -32601;
 const INVALID_PARAMS: i32 = -32602;
 const SERVER_ERROR: i32 = -32000;
 const MAX_ID_BYTES: usize = 1024;
 
-/// The parts stay unparsed, so that a request with bad parameters is still answered by its id.
-#[derive(Deserialize)]
-pub struct Envelope<'a> {
-    #[serde(borrow, default, deserialize_with = "present")]
-    pub id: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub jsonrpc: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub method: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub params: Option<&'a RawValue>,
-    #[serde(borrow, default, deserialize_with = "present")]
-    pub result: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub error: Option<&'a RawValue>,
+pub enum Message {
+    Blank,
+    /// A notification has no id.
+    Request(Option<Value>, Result<Request, Fault>),
+    /// The client's answer to a request of ours: its result, or its error.
+    Answer(Value, serde_json::Result<Result<RawJson, RawJson>>),
 }
 
-/// Keeps a `null` that is there apart from a key that is not.
-pub fn present<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
-    Deserialize::deserialize(from).map(Some)
+/// The parts stay unparsed, so that a request with bad parameters is still answered by its id.
+#[derive(Deserialize)]
+#[serde(bound = "Part: Deserialize<'de>")]
+struct Envelope<Part> {
+    #[serde(default, deserialize_with = "present")]
+    id: Option<Part>,
+    jsonrpc: Option<Part>,
+    method: Option<Part>,
+    params: Option<Part>,
+    #[serde(default, deserialize_with = "present")]
+    result: Option<Part>,
+    error: Option<Part>,
+}
+
+/// Its time grows with the line.
+pub fn parse(line: &[u8]) -> Message {
+    read(line).unwrap_or_else(|fault| Message::Request(Some(Value::Null), Err(fault)))
+}
+
+/// An error is one that has no id to go by.
+fn read(line: &[u8]) -> Result<Message, Fault> {
+    let text =
+        str::from_utf8(line).map_err(|cause| Fault::new(PARSE_ERROR, format!("the line is not UTF-8: {cause}")))?;
+    let text = mend_surrogates(text.trim_start_matches('\u{feff}').trim());
+    if text.is_empty() {
+        return Ok(Message::Blank);
+    }
+    if text.starts_with('{') {
+        if let Ok(envelope) = serde_json::from_str::<Envelope<&RawValue>>(&text) {
+            return open(&envelope, |part| part.get());
+        }
+        // This is slower, but takes the one key that `RawValue` reserves.
+        if let Ok(envelope) = serde_json::from_str(&text) {
+            return open(&envelope, RawJson::as_str);
+        }
+    }
+    Err(match serde_json::from_str::<serde::de::IgnoredAny>(&text) {
+        Err(cause) => Fault::new(PARSE_ERROR, format!("the line is not JSON: {cause}; send one message a line")),
+        Ok(_) => Fault::new(INVALID_REQUEST, "a message is one JSON object; batches are not supported"),
+    })
+}
+
+fn open<Part>(envelope: &Envelope<Part>, text: fn(&Part) -> &str) -> Result<Message, Fault> {
+    let Envelope { id, jsonrpc, method, params, result, error } = envelope;
+    let [id, jsonrpc, method, params, result, error] =
+        [id, jsonrpc, method, params, result, error].map(|part| part.as_ref().map(text));
+    let bad_id = || Fault::new(INVALID_REQUEST, "`id` must be a number or a short string");
+    let id = id.map(|id| read_id(id).ok_or_else(bad_id)).transpose()?;
+    let method = method.and_then(|method| serde_json::from_str::<String>(method).ok());
+    Ok(match (id, method, error, result) {
+        (Some(id), None, Some(error), _) => Message::Answer(id, serde_json::from_str(error).map(Err)),
+        (Some(id), None, None, Some(result)) => Message::Answer(id, serde_json::from_str(result).map(Ok)),
+        (id, Some(method), ..) if jsonrpc.is_none_or(|version| version == "\"2.0\"") => {
+            Message::Request(id, request(&method, params.unwrap_or("{}")))
+        }
+        (id, ..) => {
+            let fault = Fault::new(INVALID_REQUEST, "a request has `jsonrpc` \"2.0\" and a string `method`");
+            Message::Request(id.or(Some(Value::Null)), Err(fault))
+        }
+    })
+}
+
+fn request(method: &str, params: &str) -> Result<Request, Fault> {
+    let Some(request) = Request::parse(method, params) else {
+        let message = format!("there is no method `{method:.80}`; use one of {}", METHODS.join(", "));
+        return Err(Fault { code: METHOD_NOT_FOUND, ..Error::new(ErrorKind::Unsupported, message).into() });
+    };
+    Ok(request?)
 }
 
 /// A string, a number or null.
-pub fn read_id(id: &RawValue) -> Option<Value> {
-    let text = Some(id.get()).filter(|text| text.len() <= MAX_ID_BYTES)?;
+pub fn read_id(json: &str) -> Option<Value> {
+    let text = Some(json).filter(|text| text.len() <= MAX_ID_BYTES)?;
     serde_json::from_str(text).ok().filter(|id| matches!(id, Value::String(_) | Value::Number(_) | Value::Null))
-}
-
-pub fn read_params<'a, T: Deserialize<'a>>(params: Option<&'a RawValue>) -> Result<T, Error> {
-    let text = params.map_or("{}", RawValue::get);
-    if !text.starts_with('{') {
-        return Err(invalid("`params` must be an object, with the parameters by name"));
-    }
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(invalid)
-}
-
-/// Turns each escape of half a surrogate pair, which Python and JavaScript clients write freely, into U+FFFD.
-pub fn mend_surrogates(line: &str) -> Cow<'_, str> {
-    let unit = |at: usize| line.get(at..at + 6)?.strip_prefix("\\u").and_then(|hex| u16::from_str_radix(hex, 16).ok());
-    let (mut mended, mut skip_to) = (Cow::Borrowed(line), 0);
-    for at in memchr::memchr_iter(b'\\', line.as_bytes()) {
-        if at >= skip_to {
-            skip_to = at + 2;
-            match (unit(at), unit(at + 6)) {
-                (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => skip_to = at + 12,
-                (Some(0xd800..0xe000), _) => mended.to_mut().replace_range(at..at + 6, "\\ufffd"),
-                _ => {}
-            }
-        }
-    }
-    mended
 }
 
 /// A reply's `error`.
@@ -78,6 +110,12 @@ pub struct Fault {
     data: Value,
 }
 
+impl Fault {
+    pub fn new(code: i32, message: impl std::fmt::Display) -> Self {
+        Self { code, ..invalid(message).into() }
+    }
+}
+
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let code = if error.kind() == ErrorKind::InvalidParams { INVALID_PARAMS } else { SERVER_ERROR };
@@ -85,9 +123,16 @@ impl From<Error> for Fault {
     }
 }
 
-impl From<ToolError> for Fault {
-    fn from(error: ToolError) -> Self {
-        Self { code: SERVER_ERROR, message: error.message, data: json!({"kind": error.kind, "code": error.code}) }
+impl From<Refusal> for Fault {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Request(error) => error.into(),
+            Refusal::Call(error) => Self {
+                code: SERVER_ERROR,
+                message: error.message,
+                data: json!({"kind": error.kind, "code": error.code}),
+            },
+        }
     }
 }
 
@@ -98,7 +143,8 @@ pub struct Responder {
 }
 
 impl Responder {
-    pub fn reply(&self, result: Result<impl Serialize, Fault>) {
+    /// Says whether anybody will get it.
+    pub fn reply(&self, result: Result<impl Serialize, impl Into<Fault>>) -> bool {
         #[derive(Serialize)]
         struct Success<'a, T> {
             jsonrpc: &'a str,
@@ -107,17 +153,13 @@ impl Responder {
         }
         match (result, &self.id) {
             (Ok(result), Some(id)) => self.outbox.send(&Success { jsonrpc: "2.0", id, result }),
-            (Err(fault), Some(id)) => self.outbox.send(&json!({"jsonrpc": "2.0", "id": id, "error": fault})),
-            (_, None) => {}
+            (Err(fault), Some(id)) => self.outbox.send(&json!({"jsonrpc": "2.0", "id": id, "error": fault.into()})),
+            (_, None) => false,
         }
     }
 
-    pub fn refuse(&self, error: &Error) {
-        self.reply(Err::<(), _>(error.clone().into()));
-    }
-
-    pub fn fail(&self, code: i32, error: &Error) {
-        self.reply(Err::<(), _>(Fault { code, ..error.clone().into() }));
+    pub fn refuse(&self, fault: impl Into<Fault>) {
+        self.reply(Err::<(), _>(fault));
     }
 }
 

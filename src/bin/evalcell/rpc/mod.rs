@@ -1,128 +1,251 @@
-//! `evalcell serve`: JSON-RPC on standard input and output.
+//! The service over JSON-RPC, with one client on a pair of streams.
 
 mod inbox;
 mod link;
-pub mod message;
+mod message;
+mod order;
 mod outbox;
-pub mod remote;
+mod remote;
 
-use evalcell::Session;
-use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use evalcell::{Canceller, Error, ErrorKind, RawJson, RawOutcome, Session};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::task::{JoinSet, spawn_blocking};
 
 use self::inbox::MAX_LINE_BYTES;
 pub use self::inbox::{Inbox, Line};
 pub use self::link::End;
-pub use self::message::mend_surrogates;
-use self::message::{Envelope, INVALID_REQUEST, PARSE_ERROR, Responder};
+use self::message::{Fault, INVALID_REQUEST, Message, Responder};
+use self::order::{Arrival, Order, Subject};
 pub use self::outbox::Outbox;
-use self::remote::Client;
-use crate::commands::Failure;
-use crate::config::{Settings, invalid};
-use crate::console::signals::Signals;
-use crate::service::methods::Server;
-use crate::service::sessions::Held;
+use self::remote::Remote;
+use crate::config::invalid;
+use crate::service::methods::Request;
+use crate::service::{DEFAULT, Evaluation, Refusal, Service, Step};
 
-/// With this much of its replies unread, a client's further requests wait.
-const MAX_BACKLOG_BYTES: usize = 64 << 20;
-
-pub async fn run(settings: Settings) -> Result<u8, Failure> {
-    // A bad default would fail every `open`, so say so now.
-    let template = settings.open(Map::new()).await?;
-    let mut signals = Signals::catch()?;
-    let (inbox, (output, writer)) = (Inbox::new(End::stdin()?), End::stdout()?);
-    let outbox = Outbox::new(output);
-    let mut server = Server::new(settings, Client::new(outbox.clone()), template);
-    let code = tokio::select! {
-        code = signals.next() => code,
-        () = converse(&mut server, inbox, &outbox) => 0,
-    };
-    server.close_all().await;
-    let written = async {
-        outbox.close().await;
-        let _ = tokio::task::spawn_blocking(|| writer.map(std::thread::JoinHandle::join)).await;
-    };
-    tokio::select! {
-        code = signals.next(), if code == 0 => Ok(code),
-        () = written, if code == 0 => Ok(0),
-        else => Ok(code),
-    }
-}
-
-/// Serves one client, whose default session is `session`. It stays open when the client goes.
-pub async fn attend(settings: Settings, session: Session, inbox: Inbox, outbox: &Outbox) {
-    let mut server = Server::new(settings, Client::new(outbox.clone()), session.clone());
-    server.sessions.open.insert(crate::service::sessions::DEFAULT.into(), session);
-    converse(&mut server, inbox, outbox).await;
-}
+const MAX_IN_FLIGHT: usize = 1 << 16;
+/// More than this is parsed or rendered on another thread, since this one runs every session's clocks.
+const LARGE_BYTES: usize = 32 << 10;
+/// With this much being parsed, or waiting for that, no more is read.
+const MAX_PARSING_BYTES: usize = 64 << 20;
+/// With this much unread, a streaming cell waits for the client.
+const STREAM_BACKLOG_BYTES: usize = 64 << 10;
 
 /// Serves until the input has ended and every request has its reply, or until the client has gone.
-async fn converse(server: &mut Server, mut inbox: Inbox, outbox: &Outbox) {
-    let requests = async {
-        let mut reading = true;
-        loop {
-            tokio::select! {
-                Some(held) = server.sessions.next_opened() => {
-                    for Held { method, params, responder } in held {
-                        server.dispatch(&method, params.as_deref(), responder).await;
-                    }
-                }
-                line = inbox.next(), if reading => if let Some(line) = line {
-                    handle(server, outbox, line).await;
-                    outbox.below(MAX_BACKLOG_BYTES).await;
-                } else {
-                    reading = false;
-                    server.client.end();
-                },
-                else => break,
-            }
-        }
-        server.finish().await;
+///
+/// `attached` takes the place of the default session.
+pub async fn converse(service: &Service, attached: Option<Session>, inbox: Inbox, outbox: &Outbox) {
+    let mut conversation = Conversation {
+        service,
+        outbox,
+        client: Remote::new(outbox.clone(), attached),
+        order: Order::default(),
+        parsing: JoinSet::new(),
+        parsing_bytes: 0,
+        opening: JoinSet::new(),
+        tasks: JoinSet::new(),
+        cells: Arc::default(),
+        serial: 0,
     };
     tokio::select! {
-        () = requests => {}
+        () = conversation.serve(inbox) => {}
         // A cell with no timeout must not keep the server alive after its client has died.
         () = outbox.deliver() => {}
     }
 }
 
-async fn handle(server: &mut Server, outbox: &Outbox, line: Line) {
-    let mut responder = Responder { id: Some(Value::Null), outbox: outbox.clone() };
-    let Line::Whole(bytes) = line else {
-        return responder
-            .fail(INVALID_REQUEST, &invalid(format!("a line has at most {MAX_LINE_BYTES} bytes; send less at once")));
-    };
-    let text = match str::from_utf8(&bytes) {
-        Ok(text) => message::mend_surrogates(text.trim_start_matches('\u{feff}').trim()),
-        Err(cause) => return responder.fail(PARSE_ERROR, &invalid(format!("the line is not UTF-8: {cause}"))),
-    };
-    if text.is_empty() {
-        return;
+struct Conversation<'a> {
+    service: &'a Service,
+    outbox: &'a Outbox,
+    client: Remote,
+    order: Order,
+    /// Large lines, each with its subjects and its size.
+    parsing: JoinSet<(Message, Vec<Subject>, usize)>,
+    parsing_bytes: usize,
+    /// Sessions that are slow to open, each with its name, and with the error if it did not.
+    opening: JoinSet<(String, Option<Error>)>,
+    /// The rest of the requests that have taken effect.
+    tasks: JoinSet<()>,
+    /// By the request's id, and a serial number in case a client uses an id twice.
+    cells: Arc<Mutex<BTreeMap<(String, u64), Canceller>>>,
+    serial: u64,
+}
+
+impl Conversation<'_> {
+    async fn serve(&mut self, mut inbox: Inbox) {
+        let mut is_reading = true;
+        loop {
+            let has_room = self.parsing.is_empty() || self.parsing_bytes + self.order.held_bytes < MAX_PARSING_BYTES;
+            tokio::select! {
+                Some(Ok((message, subjects, bytes))) = self.parsing.join_next() => {
+                    self.parsing_bytes -= bytes;
+                    let held = self.order.end(&subjects);
+                    self.act(message).await;
+                    self.offer_all(held).await;
+                }
+                Some(Ok((name, error))) = self.opening.join_next() => self.opened(name, error).await,
+                line = inbox.next(), if is_reading && has_room => match line {
+                    Some(line) => self.take(line).await,
+                    None => is_reading = false,
+                },
+                else => break,
+            }
+            if !is_reading && self.parsing.is_empty() {
+                self.client.end();
+            }
+        }
+        while self.tasks.join_next().await.is_some() {}
     }
-    let envelope = match serde_json::from_str::<Envelope<'_>>(&text) {
-        Ok(envelope) if text.starts_with('{') => envelope,
-        Err(cause) if serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() => {
-            return responder
-                .fail(PARSE_ERROR, &invalid(format!("the line is not JSON: {cause}; send one message a line")));
+
+    async fn take(&mut self, line: Line) {
+        match line {
+            Line::TooLong => {
+                let message = format!("a line has at most {MAX_LINE_BYTES} bytes; send less at once");
+                self.responder(Some(Value::Null)).refuse(Fault::new(INVALID_REQUEST, message));
+            }
+            Line::Whole(line) if line.len() >= LARGE_BYTES => {
+                if let Ok(request) = spawn_blocking(|| Arrival::new(line)).await {
+                    self.offer(request).await;
+                }
+            }
+            Line::Whole(line) if self.order.is_clear() => self.act(message::parse(&line)).await,
+            Line::Whole(line) => self.offer(Arrival::new(line)).await,
         }
-        _ => {
-            return responder
-                .fail(INVALID_REQUEST, &invalid("a message is one JSON object; batches are not supported"));
+        self.outbox.caught_up().await;
+    }
+
+    async fn offer(&mut self, request: Arrival) {
+        if self.order.must_wait(&request) {
+            if self.order.is_full() {
+                let message = "too many requests wait for sessions to open; wait for their replies";
+                return self.responder(request.id).refuse(Error::new(ErrorKind::TooMany, message));
+            }
+            return self.order.hold(request);
         }
-    };
-    let id = envelope.id.map(message::read_id);
-    let method = envelope.method.and_then(|method| serde_json::from_str::<String>(method.get()).ok());
-    match (id, method) {
-        (Some(None), _) => responder.fail(INVALID_REQUEST, &invalid("`id` must be a number or a short string")),
-        (Some(Some(id)), None) if envelope.result.is_some() || envelope.error.is_some() => {
-            server.client.answer(&id, envelope.result, envelope.error);
+        let Arrival { line, subjects, .. } = request;
+        if line.len() < LARGE_BYTES {
+            return self.act(message::parse(&line)).await;
         }
-        (id, Some(method)) if envelope.jsonrpc.is_none_or(|version| version.get() == "\"2.0\"") => {
-            responder.id = id.flatten();
-            server.dispatch(&method, envelope.params, responder).await;
-        }
-        (id, _) => {
-            responder.id = id.flatten().or(responder.id);
-            responder.fail(INVALID_REQUEST, &invalid("a request has `jsonrpc` \"2.0\" and a string `method`"));
+        self.order.begin(&subjects);
+        self.parsing_bytes += line.len();
+        self.parsing.spawn_blocking(move || (message::parse(&line), subjects, line.len()));
+    }
+
+    async fn offer_all(&mut self, requests: Vec<Arrival>) {
+        for request in requests {
+            self.offer(request).await;
         }
     }
+
+    async fn opened(&mut self, name: String, error: Option<Error>) {
+        let error = error.filter(|_| name == DEFAULT);
+        let subject = [Subject::Session(name)];
+        let mut held = self.order.end(&subject);
+        if let Some(error) = error {
+            // They were not meant for a session with the defaults.
+            for request in held.extract_if(.., |request| request.subjects.starts_with(&subject)) {
+                self.responder(request.id).refuse(error.clone());
+            }
+        }
+        self.offer_all(held).await;
+    }
+
+    fn responder(&self, id: Option<Value>) -> Responder {
+        Responder { id, outbox: self.outbox.clone() }
+    }
+
+    async fn act(&mut self, message: Message) {
+        match message {
+            Message::Blank => {}
+            Message::Answer(id, answer) => self.client.answer(&id, answer),
+            Message::Request(id, Err(fault)) => self.responder(id).refuse(fault),
+            Message::Request(id, Ok(request)) => match self.start(request).await {
+                Ok(step) => self.follow(step, self.responder(id)).await,
+                Err(error) => self.responder(id).refuse(error),
+            },
+        }
+    }
+
+    async fn start(&mut self, request: Request) -> Result<Step, Error> {
+        while self.tasks.try_join_next().is_some() {}
+        let is_exempt =
+            matches!(request, Request::Hello(_) | Request::Sessions(_) | Request::Cancel(_) | Request::Close(_));
+        if self.tasks.len() >= MAX_IN_FLIGHT && !is_exempt {
+            let message = format!("{MAX_IN_FLIGHT} requests are in flight; wait for some replies");
+            return Err(Error::new(ErrorKind::TooMany, message));
+        }
+        self.service.handle(request, &self.client).await
+    }
+
+    async fn follow(&mut self, step: Step, responder: Responder) {
+        match step {
+            Step::Done(response) => _ = responder.reply(Ok::<_, Fault>(response)),
+            Step::Cancel(id) => _ = responder.reply(self.cancel(&id)),
+            Step::Later(work) => _ = self.tasks.spawn(async move { _ = responder.reply(work.await) }),
+            Step::Opening { is_slow: false, work, .. } => _ = responder.reply(work.await),
+            Step::Opening { name, work, .. } => {
+                self.order.begin(&[Subject::Session(name.clone())]);
+                self.opening.spawn(async move {
+                    let opened = work.await;
+                    let error = if let Err(Refusal::Request(error)) = &opened { Some(error.clone()) } else { None };
+                    responder.reply(opened);
+                    (name, error)
+                });
+            }
+            Step::Cell(evaluation) => {
+                self.serial += 1;
+                let key = (responder.id.as_ref().map(Value::to_string).unwrap_or_default(), self.serial);
+                let cells = self.cells.clone();
+                cells.lock().insert(key.clone(), evaluation.run.canceller());
+                self.tasks.spawn(async move {
+                    deliver(evaluation, responder).await;
+                    cells.lock().remove(&key);
+                });
+            }
+        }
+    }
+
+    fn cancel(&self, id: &RawJson) -> Result<Value, Error> {
+        let id =
+            message::read_id(id.as_str()).ok_or_else(|| invalid("id: give the id of an `eval` request"))?.to_string();
+        for (_, canceller) in self.cells.lock().range((id.clone(), 0)..=(id, u64::MAX)) {
+            canceller.cancel();
+        }
+        Ok(json!({}))
+    }
+}
+
+/// Sends a cell's output as it happens, and then its outcome.
+async fn deliver(Evaluation { session, run, mut chunks, render }: Evaluation, responder: Responder) {
+    #[derive(Serialize)]
+    struct Reply<'a> {
+        #[serde(flatten)]
+        outcome: &'a RawOutcome,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        rendered: Option<String>,
+    }
+    while let Some(chunk) = async { chunks.as_mut()?.next().await }.await {
+        // A display waits for the outcome.
+        if chunk.display.is_none() {
+            let output = json!({"id": responder.id, "stream": chunk.stream, "text": chunk.text});
+            message::notify(&responder.outbox, "output", &output);
+            responder.outbox.below(STREAM_BACKLOG_BYTES).await;
+        }
+    }
+    let outcome = match run.raw().await {
+        Ok(outcome) => outcome,
+        Err(error) => return responder.refuse(error),
+    };
+    let is_large = outcome.data_bytes() >= LARGE_BYTES && responder.id.is_some();
+    let send = move || {
+        let rendered = render.then(|| outcome.abridged().render());
+        if !responder.reply(Ok::<_, Fault>(Reply { outcome: &outcome, rendered })) {
+            session.report_unheard(outcome.without_data());
+        }
+    };
+    if is_large { drop(spawn_blocking(send).await) } else { send() }
 }

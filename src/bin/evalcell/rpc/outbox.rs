@@ -6,57 +6,85 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use serde::Serialize;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::link::End;
 
-const KEPT_BYTES: usize = 64 << 10;
+/// With this much unread, the client is behind: its requests wait, and so do its queued cells.
+const MAX_BACKLOG_BYTES: usize = 64 << 20;
+/// Shorter lines are joined, to be written at once.
+const BLOCK_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
-pub struct Outbox(Arc<Shared>);
+pub struct Outbox(Arc<OutboxInner>);
 
-struct Shared {
+struct OutboxInner {
     end: End,
     /// `None` once the client has gone.
-    backlog: Mutex<Option<VecDeque<u8>>>,
+    backlog: Mutex<Option<Backlog>>,
+    is_behind: watch::Sender<bool>,
     drained: Notify,
+}
+
+#[derive(Default)]
+struct Backlog {
+    blocks: VecDeque<VecDeque<u8>>,
+    bytes: usize,
 }
 
 impl Outbox {
     pub fn new(end: End) -> Self {
-        Self(Arc::new(Shared { end, backlog: Mutex::new(Some(VecDeque::new())), drained: Notify::new() }))
+        let backlog = Mutex::new(Some(Backlog::default()));
+        Self(Arc::new(OutboxInner { end, backlog, is_behind: watch::Sender::new(false), drained: Notify::new() }))
     }
 
-    /// Never waits. A sender that could go on without end calls [`below`](Self::below) first.
-    pub fn send(&self, message: &impl Serialize) {
+    /// Says whether the client is still there.
+    ///
+    /// It never waits. A sender that could go on without end calls [`below`](Self::below) first.
+    pub fn send(&self, message: &impl Serialize) -> bool {
         let mut line = Vec::with_capacity(512);
         if serde_json::to_writer(&mut line, message).is_err() {
-            return;
+            return false;
         }
         line.push(b'\n');
-        let mut backlog = self.0.backlog.lock();
-        match &mut *backlog {
-            Some(bytes) if bytes.is_empty() => {
-                *bytes = line.into();
-                self.flush(&mut backlog);
-            }
-            Some(bytes) => bytes.extend(line),
-            None => {}
+        let mut guard = self.0.backlog.lock();
+        let Some(backlog) = &mut *guard else { return false };
+        backlog.bytes += line.len();
+        match backlog.blocks.back_mut() {
+            Some(block) if block.len() + line.len() <= BLOCK_BYTES => block.extend(line),
+            _ => backlog.blocks.push_back(line.into()),
         }
+        self.flush(&mut guard);
+        guard.is_some()
     }
 
-    fn flush(&self, backlog: &mut Option<VecDeque<u8>>) {
-        while let Some(bytes) = backlog.as_mut().filter(|bytes| !bytes.is_empty()) {
-            match self.0.end.write(bytes.as_slices().0) {
-                Ok(written) => drop(bytes.drain(..written)),
+    fn flush(&self, guard: &mut Option<Backlog>) {
+        while let Some(Backlog { blocks, bytes }) = guard
+            && let Some(block) = blocks.front_mut()
+        {
+            match self.0.end.write(block.as_slices().0) {
+                Ok(written) => {
+                    block.drain(..written);
+                    *bytes -= written;
+                    blocks.pop_front_if(|block| block.is_empty());
+                }
                 Err(Errno::INTR) => {}
-                Err(Errno::AGAIN) => return,
-                Err(_) => *backlog = None,
+                Err(Errno::AGAIN) => break,
+                Err(_) => *guard = None,
             }
         }
-        if let Some(bytes) = backlog {
-            bytes.shrink_to(KEPT_BYTES);
-        }
+        let is_behind = guard.as_ref().is_some_and(|backlog| backlog.bytes > MAX_BACKLOG_BYTES);
+        self.0.is_behind.send_if_modified(|flag| std::mem::replace(flag, is_behind) != is_behind);
+        self.0.drained.notify_waiters();
+    }
+
+    pub fn is_behind(&self) -> watch::Receiver<bool> {
+        self.0.is_behind.subscribe()
+    }
+
+    /// Waits while the client is behind.
+    pub async fn caught_up(&self) {
+        self.below(MAX_BACKLOG_BYTES).await;
     }
 
     /// Writes the backlog as the client takes it, until the client has gone.
@@ -67,17 +95,17 @@ impl Outbox {
             }
             ready.clear_ready();
             self.flush(&mut self.0.backlog.lock());
-            self.0.drained.notify_waiters();
         }
-        *self.0.backlog.lock() = None;
-        self.0.drained.notify_waiters();
+        let mut backlog = self.0.backlog.lock();
+        *backlog = None;
+        self.flush(&mut backlog);
     }
 
     /// Waits until the client has taken all but `bytes`, or has gone. Something must run [`deliver`](Self::deliver).
     pub async fn below(&self, bytes: usize) {
         loop {
             let drained = self.0.drained.notified();
-            if self.0.backlog.lock().as_ref().is_none_or(|backlog| backlog.len() <= bytes) {
+            if self.0.backlog.lock().as_ref().is_none_or(|backlog| backlog.bytes <= bytes) {
                 return;
             }
             drained.await;

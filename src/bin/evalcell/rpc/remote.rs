@@ -3,20 +3,25 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use evalcell::{Approval, Tool, ToolCall, ToolError, ToolOutput, ToolSpec, async_trait};
+use evalcell::{
+    Approval, Error, Options, RawJson, Session, Tool, ToolCall, ToolError, ToolOutput, ToolSpec, async_trait,
+};
 use parking_lot::Mutex;
-use serde_json::value::RawValue;
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::message;
 use super::outbox::Outbox;
+use crate::service::{Client, DEFAULT, Service, unknown};
 
-type Answer = Result<Value, ToolError>;
+type Answer = Result<RawJson, ToolError>;
 
+/// The client at the other end of a conversation.
 #[derive(Clone)]
-pub struct Client {
+pub struct Remote {
     outbox: Outbox,
+    attached: Option<Session>,
     waiting: Arc<Mutex<Waiting>>,
 }
 
@@ -30,7 +35,7 @@ struct Waiting {
 
 /// Tells the client if the host stops waiting.
 struct Asking<'a> {
-    client: &'a Client,
+    client: &'a Remote,
     id: u64,
     call_id: u64,
 }
@@ -43,12 +48,26 @@ impl Drop for Asking<'_> {
     }
 }
 
-impl Client {
-    pub fn new(outbox: Outbox) -> Self {
-        Self { outbox, waiting: Arc::default() }
+impl Remote {
+    pub fn new(outbox: Outbox, attached: Option<Session>) -> Self {
+        Self { outbox, attached, waiting: Arc::default() }
     }
 
-    async fn ask(&self, method: &str, mut call: ToolCall) -> Answer {
+    async fn ask(&self, method: &str, call: ToolCall) -> Answer {
+        #[derive(Serialize)]
+        struct Request<'a> {
+            jsonrpc: &'a str,
+            id: u64,
+            method: &'a str,
+            params: Params<'a>,
+        }
+        #[derive(Serialize)]
+        struct Params<'a> {
+            #[serde(flatten)]
+            about: Value,
+            args: &'a RawJson,
+        }
+        self.outbox.caught_up().await;
         let (answer, answered) = oneshot::channel();
         let asking = {
             let mut waiting = self.waiting.lock();
@@ -60,22 +79,22 @@ impl Client {
             waiting.requests.insert(id, answer);
             Asking { client: self, id, call_id: call.call_id }
         };
-        let (args, mut params) = (call.args.take(), json!(call));
-        params["args"] = args;
-        self.outbox.send(&json!({"jsonrpc": "2.0", "id": asking.id, "method": method, "params": params}));
+        let about = json!({"session": call.session, "kernel": call.kernel, "cell": call.cell, "call_id": call.call_id, "name": call.name});
+        self.outbox.send(&Request {
+            jsonrpc: "2.0",
+            id: asking.id,
+            method,
+            params: Params { about, args: call.raw_args() },
+        });
         answered.await.unwrap_or_else(|_| Err(ToolError::new("the client's input ended before it answered")))
     }
 
     /// Takes a response. One that nobody waits for any more goes nowhere.
-    pub fn answer(&self, id: &Value, result: Option<&RawValue>, error: Option<&RawValue>) {
+    pub fn answer(&self, id: &Value, answer: serde_json::Result<Result<RawJson, RawJson>>) {
         let Some(waiter) = id.as_u64().and_then(|id| self.waiting.lock().requests.remove(&id)) else { return };
-        let read = |json: &RawValue| {
-            serde_json::from_str::<Value>(json.get())
-                .map_err(|cause| ToolError::new(format!("the client's answer can't be read: {cause}")))
-        };
-        let _ = waiter.send(match error {
-            Some(error) => read(error).and_then(|error| Err(tool_error(&error))),
-            None => result.map_or(Ok(Value::Null), read),
+        let _ = waiter.send(match answer {
+            Ok(answer) => answer.map_err(|error| tool_error(&small_tree(&error))),
+            Err(cause) => Err(ToolError::new(format!("the client's answer can't be read: {cause}"))),
         });
     }
 
@@ -83,16 +102,51 @@ impl Client {
         *self.waiting.lock() = Waiting { ended: true, ..Waiting::default() };
     }
 
-    pub fn tools(&self, specs: Vec<ToolSpec>) -> Vec<Arc<dyn Tool>> {
-        specs.into_iter().map(|spec| Arc::new(Remote { client: self.clone(), spec }) as _).collect()
-    }
-
-    pub async fn approve(self, call: ToolCall) -> Approval {
-        match self.ask("approve", call).await {
+    async fn approve(self, call: ToolCall) -> Approval {
+        match self.ask("approve", call).await.map(|answer| small_tree(&answer)) {
             Ok(answer) if answer["approved"] == true => Approval::Approved,
             Ok(answer) => Approval::Denied(answer["reason"].as_str().unwrap_or("no reason was given").into()),
             Err(error) => Approval::Denied(error.message),
         }
+    }
+}
+
+impl Client for Remote {
+    /// Only the default session opens by itself, so that a mistyped name never runs with other options.
+    async fn session(&self, service: &Service, name: Option<&str>) -> Result<Session, Error> {
+        let session = match (name.unwrap_or(DEFAULT), &self.attached) {
+            (DEFAULT, Some(attached)) => attached.clone(),
+            (DEFAULT, None) => service.get_or_open(DEFAULT, |options| self.with_approver(options)).await?,
+            (name, _) => service.table.get(name).ok_or_else(|| unknown(name))?,
+        };
+        Ok(session.paused_while(self.outbox.is_behind()))
+    }
+
+    fn tool(&self, spec: ToolSpec) -> Arc<dyn Tool> {
+        Arc::new(RemoteTool { client: self.clone(), spec })
+    }
+
+    fn with_approver(&self, options: Options) -> Options {
+        let client = self.clone();
+        options.approver(move |call| client.clone().approve(call))
+    }
+}
+
+/// An error or an approval as a tree. Of a huge one, only the fields that are read are kept.
+fn small_tree(json: &RawJson) -> Value {
+    #[derive(Serialize, serde::Deserialize)]
+    struct Fields {
+        message: Option<String>,
+        reason: Option<String>,
+        approved: Option<bool>,
+        refused: Option<bool>,
+        fatal: Option<bool>,
+        data: Option<Box<Fields>>,
+    }
+    if json.as_str().len() < 1 << 20 {
+        json.to_value()
+    } else {
+        json!(serde_json::from_str::<Fields>(json.as_str()).ok())
     }
 }
 
@@ -102,18 +156,22 @@ fn tool_error(error: &Value) -> ToolError {
     failure.code(data["code"].clone()).refused(data["refused"] == true).fatal(data["fatal"] == true)
 }
 
-struct Remote {
-    client: Client,
+struct RemoteTool {
+    client: Remote,
     spec: ToolSpec,
 }
 
 #[async_trait]
-impl Tool for Remote {
+impl Tool for RemoteTool {
     fn spec(&self) -> ToolSpec {
         self.spec.clone()
     }
 
     async fn call(&self, call: ToolCall) -> Result<ToolOutput, ToolError> {
-        Ok(self.client.ask("tool", call).await?.into())
+        self.client.ask("tool", call).await.map(ToolOutput::raw)
+    }
+
+    fn takes_raw_args(&self) -> bool {
+        true
     }
 }

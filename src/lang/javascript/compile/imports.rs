@@ -31,7 +31,7 @@ pub(super) fn as_statement(import: &ImportDeclaration<'_>, source: &str) -> (Str
     );
     let (fields, exports, from, at) =
         (fields.join(","), exports.join(","), quote(&import.source.value), import.span.start);
-    (format!("void({{{fields}}}={whole}await {CELL}.gate({at},{MODULES}.link({from},{options},[{exports}])));"), names)
+    (format!("void({{{fields}}}={whole}await {CELL}.wait({at},{MODULES}.link({from},{options},[{exports}])));"), names)
 }
 
 fn quote(text: &str) -> String {

@@ -9,19 +9,21 @@ mod rewrite;
 mod splice;
 mod trace;
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use async_trait::async_trait;
 use serde::Serialize;
-use serde_json::Value;
 
 use self::parse::{Fault, Parsed};
 pub(crate) use self::position::Columns;
 use self::position::Place;
 use self::rewrite::Rewritten;
 use self::trace::Record;
+use crate::api::json::RawJson;
 use crate::api::outcome::CellError;
-use crate::kernel::{Job, Reply};
+use crate::kernel::driver::Compile;
+use crate::kernel::driver::task::Task;
+use crate::kernel::{Interrupt, Job, Reply};
 
 /// How much to keep of earlier cells, for the sake of their lines in tracebacks.
 const HISTORY_BYTES: usize = 16 << 20;
@@ -39,13 +41,13 @@ pub(crate) struct Scripts {
 }
 
 /// The host's side of one JavaScript instance.
-pub(crate) struct Notebook {
+pub(crate) struct Compiler {
     columns: Columns,
     history: BTreeMap<u64, Record>,
     held: usize,
 }
 
-impl Notebook {
+impl Compiler {
     pub(crate) fn new(columns: Columns) -> Self {
         Self { columns, history: BTreeMap::new(), held: 0 }
     }
@@ -61,7 +63,7 @@ impl Notebook {
             Err(fault) => Err(Box::new(refusal(fault, &source, &file))),
         };
         let parsed =
-            job.interrupt.run_until_cancelled(limits::with_stack(&job.code, work)).await.ok_or_else(Box::default)?;
+            job.interrupt.0.run_until_cancelled(limits::with_stack(&job.code, work)).await.ok_or_else(Box::default)?;
         let (scripts, record) = parsed.map_err(|cause| Box::new(too_much(cause)))??;
         self.remember(job.cell, record);
         Ok(scripts)
@@ -79,30 +81,32 @@ impl Notebook {
         self.held += record.bytes();
         self.history.insert(cell, record);
     }
+}
 
-    /// Adds to a snapshot's request which functions can be made again, and how.
-    pub(crate) async fn equip<'a>(&self, chore: &'a Value, job: &Job) -> Cow<'a, Value> {
-        if chore["verb"] != "snapshot" {
-            return Cow::Borrowed(chore);
-        }
+#[async_trait]
+impl Compile for Compiler {
+    async fn scripts(&mut self, job: &Job) -> Result<RawJson, Box<Reply>> {
+        Ok(RawJson::of(&self.compile(job).await?))
+    }
+
+    /// Tells a snapshot which functions can be made again, and how.
+    async fn complete(&self, task: &mut Task, interrupt: &Interrupt) {
+        let Task::Snapshot { recipes: list, .. } = task else { return };
         let mut all = recipes::Recipes::new();
-        for record in self.history.values().filter(|record| record.has_functions() && !job.is_interrupted()) {
+        for record in self.history.values().filter(|record| record.has_functions() && !interrupt.is_requested()) {
             let rewritten = record.rewritten.clone();
-            for (text, recipe) in
-                limits::with_stack(&record.rewritten.text, move || recipes::find(&rewritten)).await.unwrap_or_default()
-            {
+            let found = limits::with_stack(&record.rewritten.text, move || recipes::find(&rewritten)).await;
+            for (text, recipe) in found.unwrap_or_default() {
                 recipes::merge(&mut all, text, recipe);
             }
             tokio::task::coop::consume_budget().await;
         }
-        let mut chore = chore.clone();
-        chore["recipes"] =
-            all.into_iter().filter_map(|(text, recipe)| Some(serde_json::json!([text, recipe?]))).collect();
-        Cow::Owned(chore)
+        let usable: Vec<_> = all.into_iter().filter_map(|(text, recipe)| Some((text, recipe?))).collect();
+        *list = RawJson::of(&usable);
     }
 
     /// Turns the engine's stack in `reply` into a traceback, a line and a column.
-    pub(crate) fn explain(&self, cell: u64, reply: &mut Reply) {
+    fn explain(&self, cell: u64, reply: &mut Reply) {
         if let Some(error) = &mut reply.error {
             trace::explain(error, cell, reply.raised_at.take(), &self.history, self.columns);
         }
@@ -110,8 +114,7 @@ impl Notebook {
 }
 
 /// Whether a cell fails to parse only because it stops too soon.
-#[cfg(feature = "cli")]
-pub async fn is_unfinished(code: &str) -> bool {
+pub(super) async fn is_unfinished(code: &str) -> bool {
     let source = code.to_owned();
     let check = move || match parse::parse(&source, false) {
         Err(Fault::Syntax { message, offset, .. }) => {

@@ -1,4 +1,4 @@
-//! Gives a cell notebook semantics, by edits to its text that leave each line where it was.
+//! Gives a cell compiler semantics, by edits to its text that leave each line where it was.
 //!
 //! Top-level names become properties of the global object, and their declarations assignments.
 //! The whole goes into an async function that returns the last expression. The text of the
@@ -270,7 +270,7 @@ impl<'a> Visit<'a> for Rewriter<'_> {
         if self.depth > 0 {
             return walk::walk_await_expression(self, awaited);
         }
-        self.pass_through("gate", awaited.span.start, &awaited.argument);
+        self.pass_through("wait", awaited.span.start, &awaited.argument);
     }
 
     fn visit_for_of_statement(&mut self, each: &ForOfStatement<'a>) {

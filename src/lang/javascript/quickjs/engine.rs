@@ -11,12 +11,14 @@ use rquickjs::function::IntoArgs;
 use rquickjs::{CatchResultExt, Context, Ctx, Function, Object, Runtime, Value};
 use tokio::sync::oneshot;
 
-use super::Shared;
+use super::EngineLink;
 use super::natives::{self, Mailbox};
 use super::raw::{Counting, Heap};
-use crate::api::outcome::{CellError, Stream};
+use crate::api::chunk::Stream;
+use crate::api::outcome::CellError;
 use crate::kernel::Reply;
-use crate::kernel::calls::Host;
+use crate::kernel::calls::{Host, Setup};
+use crate::kernel::driver::task::Task;
 use crate::lang::javascript::compile::Scripts;
 
 pub(super) const THREAD_STACK: usize = 8 << 20;
@@ -28,20 +30,12 @@ const HEADROOM: usize = 1 << 20;
 const MAX_OVERDRAFT: usize = 16 << 20;
 
 pub(super) enum Work {
-    /// The setup is JSON, or empty.
-    Cell {
-        scripts: Scripts,
-        setup: String,
-    },
-    Chore {
-        json: String,
-        file: Option<std::path::PathBuf>,
-    },
+    Cell { scripts: Scripts, setup: Setup, host: Arc<dyn Host> },
+    Variables(Task),
 }
 
 pub(super) struct Run {
     pub(super) work: Work,
-    pub(super) host: Arc<dyn Host>,
     pub(super) reply: oneshot::Sender<Reply>,
 }
 
@@ -51,32 +45,32 @@ pub(super) enum Command {
     Answer(String),
     /// Wakes a dead engine, so that it ends.
     End,
-    /// Follows each setting of [`Shared::halt`]. Answered once the cell can never resume.
+    /// Follows each setting of [`EngineLink::halt`]. Answered once the cell can never resume.
     Stop(oneshot::Sender<()>),
 }
 
 /// Runs until it is told to end. `ready` hears of the start.
-pub(super) fn serve(shared: &Arc<Shared>, commands: &Receiver<Command>, ready: oneshot::Sender<Result<(), String>>) {
+pub(super) fn serve(link: &Arc<EngineLink>, commands: &Receiver<Command>, ready: oneshot::Sender<Result<(), String>>) {
     let heap = Heap::new();
-    let context = match new_context(shared, &heap) {
+    let context = match new_context(link, &heap) {
         Ok(context) => context,
         Err(error) => return drop(ready.send(Err(error.to_string()))),
     };
     context.with(|ctx| {
         let (_attached, mailbox) = (heap.attach(&ctx), Rc::default());
-        match natives::boot(&ctx, shared, &heap, &mailbox).catch(&ctx) {
+        match natives::boot(&ctx, link, &heap, &mailbox).catch(&ctx) {
             Ok(driver) => {
                 drop(driver.get::<_, Function<'_>>("track").map(|track| ctx.store_userdata(track).is_ok()));
-                heap.ceiling.set(shared.limits.heap());
+                heap.ceiling.set(link.limits.heap());
                 drop(ready.send(Ok(())));
-                Engine { ctx, driver, shared, heap: &heap, mailbox, running: None }.serve(commands);
+                Engine { ctx, driver, link, heap: &heap, mailbox, running: None }.serve(commands);
             }
             Err(error) => drop(ready.send(Err(error.to_string()))),
         }
     });
 }
 
-fn new_context(shared: &Arc<Shared>, heap: &Rc<Heap>) -> rquickjs::Result<Context> {
+fn new_context(link: &Arc<EngineLink>, heap: &Rc<Heap>) -> rquickjs::Result<Context> {
     #[expect(clippy::needless_pass_by_value, reason = "rquickjs sets the signature")]
     fn track<'js>(ctx: Ctx<'js>, promise: Value<'js>, reason: Value<'js>, handled: bool) {
         let track = ctx.userdata::<Function<'js>>().map(|track| track.clone());
@@ -87,9 +81,9 @@ fn new_context(shared: &Arc<Shared>, heap: &Rc<Heap>) -> rquickjs::Result<Contex
     let runtime = Runtime::new_with_alloc(Counting(heap.clone()))?;
     runtime.set_max_stack_size(STACK_LIMIT);
     runtime.set_host_promise_rejection_tracker(Some(Box::new(track)));
-    let (shared, heap) = (shared.clone(), heap.clone());
+    let (link, heap) = (link.clone(), heap.clone());
     runtime.set_interrupt_handler(Some(Box::new(move || {
-        let halt = shared.halt.load(SeqCst) || heap.exhausted.get();
+        let halt = link.halt.load(SeqCst) || heap.exhausted.get();
         if halt {
             // Promise executors and async generators catch the interrupt. With no stack, no call can follow.
             heap.set_stack_limit(1);
@@ -102,7 +96,7 @@ fn new_context(shared: &Arc<Shared>, heap: &Rc<Heap>) -> rquickjs::Result<Contex
 struct Engine<'a, 'js> {
     ctx: Ctx<'js>,
     driver: Object<'js>,
-    shared: &'a Shared,
+    link: &'a EngineLink,
     heap: &'a Heap,
     mailbox: Rc<RefCell<Mailbox>>,
     running: Option<oneshot::Sender<Reply>>,
@@ -110,7 +104,7 @@ struct Engine<'a, 'js> {
 
 impl<'js> Engine<'_, 'js> {
     fn serve(&mut self, commands: &Receiver<Command>) {
-        while !self.shared.is_dead() {
+        while !self.link.is_dead() {
             let timer = self.mailbox.borrow().next_timer().filter(|_| !self.halted());
             let command = match timer {
                 Some((due, _)) => commands.recv_timeout(due.saturating_duration_since(Instant::now())),
@@ -120,7 +114,7 @@ impl<'js> Engine<'_, 'js> {
                 (Ok(Command::Run(run)), _) => self.run(*run),
                 (Ok(Command::Answer(answer)), _) if !self.halted() => self.call("answer", (answer,)),
                 (Ok(Command::Stop(stopped)), _) => {
-                    self.shared.halt.store(self.shared.is_dead(), SeqCst);
+                    self.link.halt.store(self.link.is_dead(), SeqCst);
                     self.forget_cell();
                     self.answer(Reply::default());
                     let _ = stopped.send(());
@@ -140,23 +134,30 @@ impl<'js> Engine<'_, 'js> {
     }
 
     fn halted(&self) -> bool {
-        self.shared.halt.load(SeqCst) || self.heap.exhausted.get()
+        self.link.halt.load(SeqCst) || self.heap.exhausted.get()
     }
 
-    fn run(&mut self, Run { work, host, reply }: Run) {
-        self.mailbox.borrow_mut().host = Some(host);
-        if self.heap.used().saturating_add(HEADROOM) < self.shared.limits.heap() {
-            self.heap.ceiling.set(self.shared.limits.heap());
+    fn run(&mut self, Run { work, reply }: Run) {
+        if self.heap.used().saturating_add(HEADROOM) < self.link.limits.heap() {
+            self.heap.ceiling.set(self.link.limits.heap());
         }
         self.running = Some(reply);
         match work {
             _ if self.halted() => {}
-            Work::Cell { scripts, setup } => {
+            Work::Cell { scripts, setup, host } => {
+                self.mailbox.borrow_mut().host = Some(host);
+                // Most cells have none, and need not parse it.
+                let is_empty = setup.tool_names.is_none() && setup.inputs.is_none();
+                let setup = if is_empty { String::new() } else { serde_json::to_string(&setup).unwrap_or_default() };
                 self.call("run", (scripts.file, scripts.names, scripts.functions, scripts.body, setup));
             }
-            Work::Chore { json, file } => {
-                self.mailbox.borrow_mut().file = file;
-                self.call("chore", (json,));
+            Work::Variables(task) => {
+                if let Task::Get { file, .. } | Task::Snapshot { file, .. } | Task::Restore { file, .. } = &task {
+                    self.mailbox.borrow_mut().file = Some(file.clone());
+                }
+                let json = serde_json::to_string(&task).unwrap_or_default();
+                drop(task);
+                self.call("variables", (json,));
             }
         }
     }
@@ -196,7 +197,7 @@ impl<'js> Engine<'_, 'js> {
         }
     }
 
-    /// Empties the job queue without running any of it, and closes the cell's gate.
+    /// Empties the job queue without running any of it, and keeps the cell from resuming.
     fn forget_cell(&self) {
         self.heap.set_stack_limit(1);
         while let Err(error) = self.ctx.drain_jobs() {
@@ -209,7 +210,7 @@ impl<'js> Engine<'_, 'js> {
 
     /// Ends the cell or timer that hit the memory limit. Says whether the runtime can go on.
     fn recover_memory(&mut self) -> bool {
-        let limit = self.shared.limits.heap();
+        let limit = self.link.limits.heap();
         self.heap.ceiling.set(usize::MAX);
         self.heap.exhausted.set(false);
         self.forget_cell();
@@ -220,7 +221,7 @@ impl<'js> Engine<'_, 'js> {
         let message =
             format!("QuickJS needed more memory than max_memory_bytes, which is {limit}; it holds {used} bytes now");
         if self.running.is_none() {
-            self.shared.sink.write(Stream::Stderr, format!("A timer was stopped: {message}\n").as_bytes());
+            self.link.sink.write(Stream::Stderr, format!("A timer was stopped: {message}\n").as_bytes());
         }
         let hint = if spent {
             "All variables are gone, since none was freed: hold less at once, or raise max_memory_bytes."

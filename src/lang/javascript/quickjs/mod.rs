@@ -3,9 +3,9 @@
 mod engine;
 mod natives;
 mod raw;
-#[cfg(feature = "cli")]
 mod worker;
 
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, mpsc};
@@ -16,16 +16,20 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use self::engine::{Command, Run, Work};
-#[cfg(feature = "cli")]
 pub use self::worker::run_worker;
-use crate::api::error::{Error, ErrorKind};
+use super::compile::{Columns, Compiler};
+use crate::api::chunk::Stream;
+use crate::api::error::{Error, ErrorKind, Exit};
 use crate::api::options::{Options, size};
-use crate::api::outcome::{Bundle, Stream};
-use crate::kernel::calls::Briefing;
-use crate::kernel::{About, Capability, Exit, Instance, Job, Kernel, Launch, Reply};
-use crate::lang::javascript::compile::{Columns, Notebook};
-use crate::output::Output;
+use crate::api::variables::{VariableReply, VariableRequest};
+use crate::kernel::calls::SetupTracker;
+use crate::kernel::driver::task::Task;
+use crate::kernel::driver::{Compile, DriverKernel};
+use crate::kernel::{About, Capability, Instance, Interrupt, Job, Kernel, Launch, Reply};
+use crate::lang::BuiltIn;
+use crate::output::{Display, Output};
 
+const INSTRUCTIONS: &str = "TypeScript and top-level `await` work. There are no files, network, processes or modules.";
 const DEFAULT_MEMORY_BYTES: u64 = 256 << 20;
 /// How long a killed engine gets to end before its thread is left to itself.
 const END_LIMIT: Duration = Duration::from_millis(50);
@@ -34,13 +38,23 @@ const MAX_ABANDONED: usize = 16;
 
 static ABANDONED: AtomicUsize = AtomicUsize::new(0);
 
-pub(crate) struct QuickJs;
+pub(in crate::lang) static QUICKJS: BuiltIn = BuiltIn {
+    name: "quickjs",
+    aliases: &["js", "javascript", "ts", "typescript"],
+    typescript_aliases: &["ts", "typescript"],
+    language: &super::LANGUAGE,
+    make: |options| {
+        if options.out_of_process { Arc::new(DriverKernel::new(&worker::DRIVER)) } else { Arc::new(QuickJs) }
+    },
+    download: None,
+};
+
+struct QuickJs;
 
 /// Where an engine's output goes. Both methods may block.
 trait Sink: Send + Sync {
     fn write(&self, stream: Stream, bytes: &[u8]);
-    /// `None` is one that was too large.
-    fn display(&self, bundle: Option<Bundle>);
+    fn display(&self, display: Display);
 }
 
 impl Sink for Output {
@@ -48,14 +62,14 @@ impl Sink for Output {
         self.blocking_write(stream, bytes);
     }
 
-    fn display(&self, bundle: Option<Bundle>) {
-        self.push_display(bundle);
+    fn display(&self, display: Display) {
+        self.push_display(display);
         futures_executor::block_on(self.room());
     }
 }
 
 /// What an instance shares with its thread.
-struct Shared {
+struct EngineLink {
     /// Stops whatever runs, until the engine has taken a [`Command::Stop`].
     halt: AtomicBool,
     dead: AtomicBool,
@@ -89,13 +103,13 @@ impl Limits {
     }
 }
 
-impl Shared {
+impl EngineLink {
     fn is_dead(&self) -> bool {
         self.dead.load(SeqCst)
     }
 }
 
-impl Drop for Shared {
+impl Drop for EngineLink {
     fn drop(&mut self) {
         if *self.abandoned.get_mut() {
             ABANDONED.fetch_sub(1, SeqCst);
@@ -104,11 +118,13 @@ impl Drop for Shared {
 }
 
 struct Embedded {
-    shared: Arc<Shared>,
-    briefing: Briefing,
+    link: Arc<EngineLink>,
+    setup_tracker: SetupTracker,
     /// Fires when the thread ends.
     ended: CancellationToken,
-    notebook: Notebook,
+    compiler: Compiler,
+    /// The folder for files that pass to and from the engine.
+    exchange: PathBuf,
 }
 
 #[async_trait]
@@ -118,7 +134,7 @@ impl Kernel for QuickJs {
     }
 
     fn instructions(&self) -> String {
-        "TypeScript and top-level `await` work. There are no files, network, processes or modules.".into()
+        INSTRUCTIONS.into()
     }
 
     fn capabilities(&self) -> Vec<Capability> {
@@ -132,31 +148,33 @@ impl Kernel for QuickJs {
             );
             return Err(Error::new(ErrorKind::TooMany, message));
         }
-        let Options { max_value_bytes, max_result_bytes, max_display_bytes, max_memory_bytes, .. } = *launch.options;
+        let Options { max_value_bytes, max_result_bytes, max_display_bytes, max_memory_bytes, .. } =
+            launch.config.options;
         let limits = Limits::new(max_value_bytes, max_result_bytes, max_display_bytes, max_memory_bytes);
-        Ok(Box::new(Embedded::start(Box::new(launch.output), limits).await?))
+        Ok(Box::new(Embedded::start(Box::new(launch.output), limits, launch.config.exchange()).await?))
     }
 }
 
 impl Embedded {
-    async fn start(sink: Box<dyn Sink>, limits: Limits) -> Result<Self, Error> {
+    async fn start(sink: Box<dyn Sink>, limits: Limits, exchange: PathBuf) -> Result<Self, Error> {
         let [halt, dead, abandoned] = <[AtomicBool; 3]>::default();
         let ((commands, inbox), (ready, started), ended) =
             (mpsc::channel(), oneshot::channel(), CancellationToken::new());
-        let shared = Arc::new(Shared { halt, dead, abandoned, sink, commands, limits });
+        let link = Arc::new(EngineLink { halt, dead, abandoned, sink, commands, limits });
         // It is made first, so that the thread ends even if this future is dropped.
         let instance = Self {
-            shared: shared.clone(),
+            link: link.clone(),
             ended: ended.clone(),
-            notebook: Notebook::new(Columns::Bytes),
-            briefing: Briefing::new(),
+            compiler: Compiler::new(Columns::Bytes),
+            setup_tracker: SetupTracker::new(),
+            exchange,
         };
-        let (theirs, ending) = (shared, ended.drop_guard());
+        let ending = ended.drop_guard();
         let thread = std::thread::Builder::new()
             .name("evalcell-quickjs".into())
             .stack_size(engine::THREAD_STACK)
             .spawn(move || {
-                engine::serve(&theirs, &inbox, ready);
+                engine::serve(&link, &inbox, ready);
                 drop(ending);
             });
         let failed =
@@ -166,29 +184,37 @@ impl Embedded {
         Ok(instance)
     }
 
-    async fn work(&mut self, job: &Job) -> Result<Work, Box<Reply>> {
-        if let Some(chore) = &job.chore {
-            let chore = self.notebook.equip(chore, job).await;
-            return Ok(Work::Chore { file: chore["file"].as_str().map(Into::into), json: chore.to_string() });
-        }
-        let scripts = self.notebook.compile(job).await?;
-        let setup = self.briefing.setup(job);
-        let setup = if setup.roster.is_none() && setup.inputs.is_none() {
-            String::new()
-        } else {
-            serde_json::to_string(&setup).unwrap_or_default()
+    async fn perform(&mut self, work: Work, interrupt: &Interrupt) -> Result<Reply, Exit> {
+        let (reply, mut replied) = oneshot::channel();
+        self.send(Command::Run(Box::new(Run { work, reply })));
+        let Some(reply) = interrupt.0.run_until_cancelled(&mut replied).await else {
+            self.setup_tracker.invalidate();
+            let (stop, stopped) = oneshot::channel();
+            self.link.halt.store(true, SeqCst);
+            self.send(Command::Stop(stop));
+            return stopped.await.map(|()| Reply::default()).map_err(|_| gone());
         };
-        Ok(Work::Cell { scripts, setup })
+        let reply = reply.map_err(|_| gone())?;
+        if reply.limited {
+            self.setup_tracker.invalidate();
+        }
+        Ok(reply)
+    }
+
+    async fn perform_task(&mut self, mut task: Task, interrupt: &Interrupt) -> Result<Reply, Exit> {
+        task.encode(super::encode).await;
+        self.compiler.complete(&mut task, interrupt).await;
+        self.perform(Work::Variables(task), interrupt).await
     }
 
     /// If the thread has ended, the command is dropped, and its receiver hears of that.
     fn send(&self, command: Command) {
-        drop(self.shared.commands.send(command));
+        drop(self.link.commands.send(command));
     }
 
     fn end(&mut self) {
-        self.shared.dead.store(true, SeqCst);
-        self.shared.halt.store(true, SeqCst);
+        self.link.dead.store(true, SeqCst);
+        self.link.halt.store(true, SeqCst);
         self.send(Command::End);
     }
 }
@@ -200,25 +226,21 @@ fn gone() -> Exit {
 #[async_trait]
 impl Instance for Embedded {
     async fn run(&mut self, job: Job) -> Result<Reply, Exit> {
-        let work = match self.work(&job).await {
-            Ok(work) => work,
+        let scripts = match self.compiler.compile(&job).await {
+            Ok(scripts) => scripts,
             Err(reply) => return Ok(*reply),
         };
-        let (reply, mut replied) = oneshot::channel();
-        self.send(Command::Run(Box::new(Run { work, host: job.host.clone(), reply })));
-        let Some(reply) = job.interrupt.run_until_cancelled(&mut replied).await else {
-            self.briefing.doubt();
-            let (stop, stopped) = oneshot::channel();
-            self.shared.halt.store(true, SeqCst);
-            self.send(Command::Stop(stop));
-            return stopped.await.map(|()| Reply::default()).map_err(|_| gone());
-        };
-        let mut reply = reply.map_err(|_| gone())?;
-        if reply.limited {
-            self.briefing.doubt();
-        }
-        self.notebook.explain(job.cell, &mut reply);
+        let setup = self.setup_tracker.setup(&job, super::encode).await;
+        let mut reply = self.perform(Work::Cell { scripts, setup, host: job.host }, &job.interrupt).await?;
+        self.compiler.explain(job.cell, &mut reply);
         Ok(reply)
+    }
+
+    async fn variables(&mut self, request: VariableRequest, interrupt: Interrupt) -> Result<VariableReply, Exit> {
+        match Task::new(request, self.exchange.clone()).await {
+            Ok((task, reader)) => reader.read(self.perform_task(task, &interrupt).await?).await,
+            Err(error) => Ok(VariableReply::Failed(error)),
+        }
     }
 
     async fn exited(&mut self) -> Exit {
@@ -238,9 +260,9 @@ impl Instance for Embedded {
 
 impl Drop for Embedded {
     fn drop(&mut self) {
-        if self.shared.is_dead() && !self.ended.is_cancelled() {
+        if self.link.is_dead() && !self.ended.is_cancelled() {
             ABANDONED.fetch_add(1, SeqCst);
-            self.shared.abandoned.store(true, SeqCst);
+            self.link.abandoned.store(true, SeqCst);
         }
         self.end();
     }

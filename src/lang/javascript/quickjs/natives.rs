@@ -13,9 +13,11 @@ use url::{Url, quirks};
 
 use super::engine::Command;
 use super::raw::Heap;
-use super::{Shared, raw};
-use crate::api::outcome::Stream;
+use super::{EngineLink, raw};
+use crate::api::chunk::Stream;
 use crate::kernel::calls::{Call, Host, relay};
+use crate::lang::javascript::encode;
+use crate::output::Display;
 
 const WRITE_BYTES: usize = 64 << 10;
 
@@ -26,7 +28,7 @@ pub(super) struct Mailbox {
     pub(super) reply: Option<String>,
     /// The running cell's gate.
     pub(super) host: Option<Arc<dyn Host>>,
-    /// The one file that the driver can reach, during a chore. No script ever names a path.
+    /// The one file that the driver can reach, during a request about variables. No script ever names a path.
     pub(super) file: Option<std::path::PathBuf>,
     /// Each has a larger twin in the engine's heap, so the memory limit bounds them.
     due: BTreeSet<(Instant, u64)>,
@@ -55,7 +57,7 @@ impl Mailbox {
 /// Starts the driver, and gives the object of its entry points.
 pub(super) fn boot<'js>(
     ctx: &Ctx<'js>,
-    shared: &Arc<Shared>,
+    link: &Arc<EngineLink>,
     heap: &Rc<Heap>,
     mailbox: &Rc<RefCell<Mailbox>>,
 ) -> Result<Object<'js>> {
@@ -65,25 +67,27 @@ pub(super) fn boot<'js>(
             host.set($name, Function::new(ctx.clone(), $function)?)?
         };
     }
-    host.set("maxValueBytes", shared.limits.value)?;
-    host.set("maxResultBytes", shared.limits.result)?;
-    host.set("maxDisplayBytes", shared.limits.display)?;
-    let shown = shared.clone();
-    offer!("display", move |json: String| shown.sink.display(serde_json::from_str(&json).ok()));
-    let (caller, heap, calls) = (shared.clone(), heap.clone(), mailbox.clone());
+    host.set("maxValueBytes", link.limits.value)?;
+    host.set("maxResultBytes", link.limits.result)?;
+    host.set("maxDisplayBytes", link.limits.display)?;
+    let shown = link.clone();
+    offer!("display", move |json: String| shown
+        .sink
+        .display(Display::new(serde_json::from_str(&json).unwrap_or_default())));
+    let (caller, heap, calls) = (link.clone(), heap.clone(), mailbox.clone());
     offer!("call", move |json: String| {
         let memory = Some((heap.used() as u64, caller.limits.memory));
         let (call, commands) = (Call { memory, ..serde_json::from_str(&json).ok()? }, caller.commands.clone());
-        relay(calls.borrow().host.as_ref(), call, move |answer| drop(commands.send(Command::Answer(answer))))
+        relay(calls.borrow().host.as_ref(), call, encode, move |answer| drop(commands.send(Command::Answer(answer))))
     });
     offer!("resolve", |path: String| resolve(&path));
     offer!("load", |ctx: Ctx<'js>, name: String| raw::load(&ctx, &name));
     offer!("evaluate", |ctx: Ctx<'js>, source: String, file: String| evaluate(&ctx, source, file));
-    let shared = shared.clone();
+    let link = link.clone();
     offer!("write", move |descriptor: u8, text: rquickjs::String<'js>| {
         let stream = if descriptor == 1 { Stream::Stdout } else { Stream::Stderr };
-        for part in text.to_cstring()?.as_bytes().chunks(WRITE_BYTES).take_while(|_| !shared.is_dead()) {
-            shared.sink.write(stream, part);
+        for part in text.to_cstring()?.as_bytes().chunks(WRITE_BYTES).take_while(|_| !link.is_dead()) {
+            link.sink.write(stream, part);
         }
         Result::Ok(())
     });

@@ -1,95 +1,175 @@
-//! The child's side of `out_of_process`: the embedded kernel behind the wire.
+//! Both sides of `out_of_process`: how the child is started, and the embedded kernel behind the wire.
 
 use std::io::{self, BufRead};
 use std::os::fd::BorrowedFd;
+use std::sync::{Arc, OnceLock};
 
 use rustix::stdio::{stderr, stdout};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
 
 use super::engine::Command;
 use super::{Embedded, Limits, Sink};
-use crate::api::outcome::{Bundle, Stream};
-use crate::kernel::calls::{ANSWER_START, Call, CallResult, Deliver, Host};
-use crate::kernel::driver::frame;
+use crate::api::chunk::Stream;
+use crate::api::error::Exit;
+use crate::kernel::calls::{self, Call, CallResult, Data, Deliver, Host, ToolNames};
 use crate::kernel::driver::wire::{self, Boot, Message, Op, Ready, Request};
-use crate::kernel::{Instance, Job, Reply};
-use std::sync::Arc;
+use crate::kernel::driver::{Driver, Force, frame};
+use crate::kernel::{ChildSpec, Instance, Interrupt, Job, Launch, Reply};
+use crate::lang::javascript::encode;
+use crate::output::Display;
 
-/// Serves as a QuickJS kernel on the standard streams, until the input ends.
+pub(super) static DRIVER: Driver = Driver {
+    language: "javascript",
+    instructions: super::INSTRUCTIONS,
+    child,
+    skips_shim: false,
+    modules: &[],
+    settings: |_| json!({}),
+    force: Force::None,
+    // The child compiles and encodes for its own engine.
+    encode: Data::plain,
+    compiler: None,
+    copy_helper: None,
+    limits_memory: true,
+};
+
+fn child(launch: &Launch) -> ChildSpec {
+    let hint = "install the evalcell program, or name it with worker_command";
+    let mut spec = ChildSpec::new("evalcell").args(["worker"]).install_hint(hint);
+    if let Some(command) = &launch.config.options.worker_command {
+        spec.command = command.iter().map(Into::into).collect();
+    }
+    spec
+}
+
+/// Serves as the child of the `out_of_process` option, on the standard streams, until the input ends.
 ///
-/// It is the `evalcell` program's own, and no part of the stable API.
+/// A program that names itself in [`worker_command`](crate::Options::worker_command) calls this when its
+/// last argument is `worker`, before it reads or prints anything, and then exits. It blocks, and needs no runtime.
+///
+/// ```no_run
+/// if std::env::args().next_back().as_deref() == Some("worker") {
+///     std::process::exit(i32::from(evalcell::run_worker().is_err()));
+/// }
+/// ```
 ///
 /// # Errors
-/// If the input is not the wire, or the engine ends.
-pub async fn run_worker() -> io::Result<()> {
+/// If the input is not from a host, or the engine ends.
+pub fn run_worker() -> io::Result<()> {
+    // On a thread of its own, since the caller's may be a runtime's.
+    let run = || tokio::runtime::Builder::new_current_thread().enable_time().build()?.block_on(serve());
+    std::thread::Builder::new().spawn(run)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// The host's lines. Answers to tool calls go straight to the engine.
+struct Input {
+    lines: mpsc::Receiver<String>,
+    engine: std::sync::mpsc::Sender<Command>,
+}
+
+impl Input {
+    /// `None` at the end. Dropping the future loses nothing.
+    async fn next_request(&mut self) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Answer {
+            answer: u64,
+            data: Data,
+        }
+        loop {
+            let line = self.lines.recv().await?;
+            if !line.starts_with("{\"answer\":") {
+                return Some(line);
+            }
+            // An error has no data to encode.
+            let result = serde_json::from_str(&line)
+                .map(|Answer { answer, data }| calls::answer(answer, Ok(data.value), encode));
+            drop(self.engine.send(Command::Answer(result.unwrap_or(line))));
+        }
+    }
+}
+
+async fn serve() -> io::Result<()> {
     let (sender, mut lines) = mpsc::channel(1);
     std::thread::spawn(move || {
         io::stdin().lock().lines().map_while(Result::ok).try_for_each(|line| sender.blocking_send(line))
     });
-    let boot: Boot<'_> = serde_json::from_str(&lines.recv().await.unwrap_or_default())?;
+    let boot: Boot = serde_json::from_str(&lines.recv().await.unwrap_or_default())?;
     let limits =
         Limits::new(boot.max_value_bytes, boot.max_result_bytes, boot.max_display_bytes, boot.max_memory_bytes);
-    let mut instance =
-        Embedded::start(Box::new(Forward(boot.marker.clone())), limits).await.map_err(io::Error::other)?;
-    let pid = rustix::process::getpid().as_raw_pid();
+    let host = Arc::new(Forward(boot.marker.clone()));
+    let starting = Embedded::start(Box::new(Forward(boot.marker)), limits, std::env::temp_dir());
+    let mut instance = starting.await.map_err(io::Error::other)?;
     let ready = Ready {
         wire: wire::VERSION,
-        pid,
+        pid: rustix::process::getpid().as_raw_pid(),
         version: instance.about().version,
         path: std::env::current_exe().ok(),
         ..Ready::default()
     };
-    send(stdout(), &boot.marker, &Message::Ready(ready))?;
-    let answer = |id, reply| {
-        send(stderr(), &boot.marker, &id)
-            .and_then(|()| send(stdout(), &boot.marker, &Message::Done(id, Box::new(reply))))
-    };
+    host.send(stdout(), &Message::Ready(ready))?;
 
-    let (host, commands) = (Arc::new(Forward(boot.marker.clone())), instance.shared.commands.clone());
-    let mut requests = async || loop {
-        match lines.recv().await {
-            Some(line) if line.starts_with(ANSWER_START) => drop(commands.send(Command::Answer(line))),
-            other => return other,
-        }
-    };
-    let (mut next, mut roster) = (None, Arc::default());
-    loop {
-        let line = if let Some(line) = next.take() {
-            line
-        } else {
-            tokio::select! {
-                line = requests() => line,
-                exit = instance.exited() => return Err(io::Error::other(exit)),
-            }
-        };
-        let Some(line) = line else { return Ok(()) };
+    let mut input = Input { lines, engine: instance.link.commands.clone() };
+    let mut tool_names = Arc::default();
+    let mut next = input.next_request().await;
+    while let Some(line) = next {
         let Request { id, op } = serde_json::from_str(&line)?;
-        let job = match op {
-            Op::Run { cell, code, typescript, setup } => {
-                roster = setup.roster.unwrap_or(roster);
-                let (interrupt, inputs, roster, host) =
-                    (CancellationToken::new(), setup.inputs, roster.clone(), host.clone());
-                Job { cell, code: code.into(), typescript, interrupt, inputs, roster, host, chore: None }
-            }
-            Op::Chore { chore } => Job::chore(chore.into_owned(), host.clone()),
-            _ => {
-                answer(id, Reply::default())?;
-                continue;
-            }
-        };
-        let (interrupt, mut run) = (job.interrupt.clone(), instance.run(job));
-        let reply = tokio::select! {
-            reply = &mut run => reply,
-            // Only a stop, or the end, comes while a cell runs.
-            line = requests() => {
-                next = Some(line);
-                interrupt.cancel();
-                run.await
+        let interrupt = Interrupt::default();
+        let mut early = None;
+        let reply = {
+            let mut work = std::pin::pin!(perform(&mut instance, op, &mut tool_names, &host, interrupt.clone()));
+            tokio::select! {
+                biased;
+                reply = &mut work => reply,
+                // Only a stop, or the end, comes while a cell runs.
+                line = input.next_request() => {
+                    early = Some(line);
+                    interrupt.0.cancel();
+                    work.await
+                }
             }
         };
-        answer(id, reply.map_err(io::Error::other)?)?;
+        let reply = reply.map_err(io::Error::other)?;
+        host.send(stderr(), &id)?;
+        host.send(stdout(), &Message::Done(id, Box::new(reply)))?;
+        next = match early {
+            Some(line) => line,
+            None => tokio::select! {
+                line = input.next_request() => line,
+                exit = instance.exited() => return Err(io::Error::other(exit)),
+            },
+        };
+    }
+    Ok(())
+}
+
+async fn perform(
+    instance: &mut Embedded,
+    op: Op<'_>,
+    tool_names: &mut Arc<ToolNames>,
+    host: &Arc<Forward>,
+    interrupt: Interrupt,
+) -> Result<Reply, Exit> {
+    match op {
+        Op::Run { cell, code, typescript, setup } => {
+            if let Some(names) = setup.tool_names {
+                *tool_names = names;
+            }
+            let job = Job {
+                cell,
+                code: code.into(),
+                typescript,
+                interrupt,
+                inputs: setup.inputs.map(|data| data.value),
+                parsed_inputs: OnceLock::new(),
+                tool_names: tool_names.clone(),
+                host: host.clone(),
+            };
+            instance.run(job).await
+        }
+        Op::Variables { task } => instance.perform_task(task, &interrupt).await,
+        _ => Ok(Reply::default()),
     }
 }
 
@@ -99,7 +179,7 @@ struct Forward(String);
 
 impl Host for Forward {
     fn request(self: Arc<Self>, call: Call, _: Deliver) -> Option<CallResult> {
-        send(stdout(), &self.0, &Message::Call(call)).err().map(|cause| Err(cause.into()))
+        self.send(stdout(), &Message::Call(call)).err().map(|cause| Err(cause.into()))
     }
 }
 
@@ -108,15 +188,17 @@ impl Sink for Forward {
         drop(write_all(if stream == Stream::Stdout { stdout() } else { stderr() }, bytes));
     }
 
-    fn display(&self, bundle: Option<Bundle>) {
-        drop(send(stdout(), &self.0, &Message::Display(bundle)));
+    fn display(&self, display: Display) {
+        drop(self.send(stdout(), &Message::Display(display)));
     }
 }
 
-fn send(to: BorrowedFd<'_>, marker: &str, message: &impl Serialize) -> io::Result<()> {
-    // Two threads send, and the parts of their messages must not mix.
-    let _turn = io::stdout().lock();
-    frame::encode(marker, &serde_json::to_vec(message)?).try_for_each(|frame| write_all(to, &frame))
+impl Forward {
+    fn send(&self, to: BorrowedFd<'_>, message: &impl Serialize) -> io::Result<()> {
+        // Two threads send, and the parts of their messages must not mix.
+        let _turn = io::stdout().lock();
+        frame::encode(&self.0, &serde_json::to_vec(message)?).try_for_each(|frame| write_all(to, &frame))
+    }
 }
 
 /// The standard library's stdout would buffer, and split a frame from its neighbours.

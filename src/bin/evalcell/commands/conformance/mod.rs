@@ -14,8 +14,8 @@ use serde_json::Map;
 
 use self::case::{Case, Suite};
 use self::trial::{Subject, Verdict};
-use crate::commands::Failure;
 use crate::config::{Flags, Settings};
+use crate::failure::Failure;
 use crate::text_file;
 
 macro_rules! suites {
@@ -112,7 +112,7 @@ fn load(files: &[PathBuf]) -> Result<Vec<(String, Case)>, Failure> {
     for file in files {
         texts.push((
             file.file_stem().unwrap_or_default().display().to_string(),
-            text_file::read(file, false, text_file::MAX_BYTES)?,
+            text_file::read(file, None, text_file::MAX_BYTES)?,
         ));
     }
     let mut cases = Vec::new();

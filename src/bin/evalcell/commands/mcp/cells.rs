@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
-use evalcell::__program::Bounded;
+use evalcell::BoundedText;
 use evalcell::{Canceller, Cell, Chunk, Error, Outcome, Session, Stream};
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
@@ -19,11 +19,11 @@ pub struct Watched {
     pub started: Instant,
     /// How many requests are waiting to report it.
     pub waiters: AtomicUsize,
-    unseen: Mutex<Unseen>,
+    unseen: Mutex<NewOutput>,
 }
 
-struct Unseen {
-    streams: [Bounded; 2],
+struct NewOutput {
+    streams: [BoundedText; 2],
     displays: Vec<Map<String, Value>>,
     last_line: String,
     /// Some of its output has been taken.
@@ -31,14 +31,15 @@ struct Unseen {
     result: Option<Result<Outcome, Error>>,
 }
 
-fn streams() -> [Bounded; 2] {
-    [(); 2].map(|()| Bounded::head_and_tail(UNSEEN_BYTES))
+fn streams() -> [BoundedText; 2] {
+    [(); 2].map(|()| BoundedText::head_and_tail(UNSEEN_BYTES))
 }
 
 impl Watched {
     pub fn start(session: &Session, cell: Cell) -> Arc<Self> {
-        let (run, mut chunks) = session.stream(cell);
-        let unseen = Unseen {
+        let (run, chunks) = session.stream(cell);
+        let mut chunks = chunks.abridged();
+        let unseen = NewOutput {
             streams: streams(),
             displays: Vec::new(),
             last_line: String::new(),
@@ -53,7 +54,7 @@ impl Watched {
             while let Some(chunk) = chunks.next().await {
                 cell.unseen.lock().add(chunk);
             }
-            let result = run.await;
+            let result = run.raw().await.map(|outcome| outcome.abridged());
             cell.unseen.lock().result = Some(result);
             cell.ended.cancel();
         });
@@ -83,7 +84,7 @@ impl Watched {
     }
 }
 
-impl Unseen {
+impl NewOutput {
     fn add(&mut self, Chunk { stream, text, display, .. }: Chunk) {
         self.streams[usize::from(stream == Stream::Stderr)].push(&text);
         self.displays.extend(display);

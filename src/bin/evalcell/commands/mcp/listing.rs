@@ -1,11 +1,11 @@
 //! The tools' descriptions and schemas, which a model reads at every turn, and so are short.
 
-use evalcell::Session;
+use evalcell::{KernelInfo, Session};
 use serde_json::{Value, json};
 
 pub const NAMES: [&str; 5] = ["eval", "wait", "interrupt", "inspect", "reset"];
 /// Past this, a gateway's tools are listed by name, or only searched for.
-const MAX_INSTRUCTION_CHARACTERS: usize = 8_000;
+const MAX_INSTRUCTION_CHARACTERS: usize = 7_500;
 
 const OPENING: &str = "Run code as a notebook cell. Variables last from cell to cell, apart for each `lang`, and the last \
     expression is the value. `display(x)` and matplotlib figures give images. A cell that outlasts `wait_ms` runs on: call `wait`.";
@@ -15,14 +15,6 @@ pub async fn tools(session: &Session) -> Value {
     let mut kernels = session.kernels().await;
     kernels.retain(|kernel| kernel.available);
     let names: Vec<_> = kernels.iter().map(|kernel| &*kernel.name).collect();
-    let texts: Vec<_> = kernels
-        .iter()
-        .map(|kernel| {
-            let text = session.instructions(&kernel.name, Some(MAX_INSTRUCTION_CHARACTERS)).unwrap_or_default();
-            (format!("{} ({} {})", kernel.name, kernel.language, kernel.version.as_deref().unwrap_or_default()), text)
-        })
-        .collect();
-
     let wait_ms = json!({"type": "integer", "minimum": 0, "description": "How long to wait before answering with the output so far. Default: 30000"});
     let tool = |name: &str, description: &str, own: Value, required: &[&str], read_only: bool| {
         let mut properties = json!({"lang": {"type": "string", "enum": names}});
@@ -39,7 +31,7 @@ pub async fn tools(session: &Session) -> Value {
         "wait_ms": wait_ms,
     });
     json!([
-        tool("eval", &describe(&texts), cell, &["lang", "code"], false),
+        tool("eval", &describe(session, &kernels), cell, &["lang", "code"], false),
         tool(
             "wait",
             "Wait for a cell that is still running. Gives only what is new.",
@@ -66,32 +58,17 @@ pub async fn tools(session: &Session) -> Value {
 }
 
 /// Joins the kernels' instructions, and says once what they share.
-fn describe(texts: &[(String, String)]) -> String {
-    let parts: Vec<(Vec<&str>, &str)> = texts
-        .iter()
-        .map(|(_, text)| {
-            let (usage, tools) = text.split_once('\n').unwrap_or((text, ""));
-            // The first two sentences say what the opening and the kernel's label do.
-            (usage.split_inclusive(". ").skip(2).map(str::trim).collect(), tools.trim())
-        })
-        .collect();
-    let is_shared = |sentence: &&str| parts.iter().all(|(usage, _)| usage.contains(sentence));
-    let shared = parts.iter().take(1).flat_map(|(usage, _)| usage.iter().copied().filter(is_shared));
-    let mut text = [OPENING].into_iter().chain(shared).collect::<Vec<_>>().join(" ") + "\n";
-    for ((label, _), (usage, _)) in texts.iter().zip(&parts) {
-        text += &format!(
-            "\n{label}: {}",
-            usage.iter().copied().filter(|sentence| !is_shared(sentence)).collect::<Vec<_>>().join(" ")
-        );
+fn describe(session: &Session, kernels: &[KernelInfo]) -> String {
+    let parts_of = |name| session.instruction_parts(name, Some(MAX_INSTRUCTION_CHARACTERS)).ok();
+    let all: Vec<_> = kernels.iter().filter_map(|kernel| Some((kernel, parts_of(&kernel.name)?))).collect();
+    let mut text = format!("{OPENING} {}\n", all.first().map_or("", |(_, parts)| &parts.session));
+    for (KernelInfo { name, language, version, .. }, parts) in &all {
+        text += &format!("\n{name} ({language} {}): {}", version.as_deref().unwrap_or_default(), parts.kernel);
     }
-    for (index, (_, tools)) in parts.iter().enumerate() {
-        if !tools.is_empty() && parts[..index].iter().all(|(_, earlier)| earlier != tools) {
-            let users = texts
-                .iter()
-                .zip(&parts)
-                .filter(|(_, part)| part.1 == *tools)
-                .filter_map(|((label, _), _)| label.split(' ').next());
-            text += &format!("\n\nIn {}: {tools}", users.collect::<Vec<_>>().join(", "));
+    for (index, (_, parts)) in all.iter().enumerate() {
+        if !parts.tools.is_empty() && all[..index].iter().all(|(_, earlier)| earlier.tools != parts.tools) {
+            let users = all.iter().filter(|(_, other)| other.tools == parts.tools).map(|(kernel, _)| &*kernel.name);
+            text += &format!("\n\nIn {}: {}", users.collect::<Vec<_>>().join(", "), parts.tools);
         }
     }
     text

@@ -5,8 +5,6 @@ mod listing;
 mod reply;
 mod tools;
 
-use std::sync::Arc;
-
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams,
     ServerCapabilities,
@@ -17,21 +15,25 @@ use serde_json::json;
 use tokio::io::AsyncRead;
 use tokio_util::sync::CancellationToken;
 
-use self::tools::Desk;
-use crate::commands::{Failure, private_folder};
+use self::tools::Tools;
 use crate::config::{Flags, Settings, extend};
 use crate::console::signals::Signals;
+use crate::failure::Failure;
+use crate::private_folder;
+use crate::service::Service;
 
 /// What a rendering can show whole. More is spilled, so that the model can still reach it.
 const MAX_STDOUT_BYTES: u64 = 24_000;
+const MAX_TOTAL_SPILL_BYTES: u64 = 1 << 30;
 
-struct Handler(Arc<Desk>);
+struct Handler(Tools);
 
 pub async fn run(flags: Flags) -> Result<u8, Failure> {
     let spills = private_folder("evalcell-spill-")?;
     let usual = json!({
         "checkpoint": true,
         "spill_dir": spills.path().to_string_lossy(),
+        "max_total_spill_bytes": MAX_TOTAL_SPILL_BYTES,
         "timeout_ms": 600_000,
         "max_memory_bytes": machine_memory().map(|bytes| bytes / 2),
         "max_stdout_bytes": MAX_STDOUT_BYTES,
@@ -41,11 +43,12 @@ pub async fn run(flags: Flags) -> Result<u8, Failure> {
     if given.contains_key("sandbox") {
         extend(&mut given, &["sandbox", "read"], [spills.path().to_string_lossy().into()]);
     }
-    let desk = Arc::new(Desk::open(Settings::new(usual, given)?).await?);
+    let service = Service::new(Settings::new(usual, given)?, sessions_runtime()?);
+    let tools = Tools::open(service.clone()).await?;
     let serving = async {
         let streams = (Input(tokio::io::stdin(), ended.clone()), tokio::io::stdout());
-        match rmcp::serve_server(Handler(desk.clone()), streams).await {
-            Ok(service) => service.waiting().await.map(|_| 0).map_err(|cause| Failure::new(cause.to_string())),
+        match rmcp::serve_server(Handler(tools), streams).await {
+            Ok(server) => server.waiting().await.map(|_| 0).map_err(|cause| Failure::new(cause.to_string())),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(0),
             Err(cause) => Err(Failure::new(format!("{cause:.500}; `evalcell mcp` is for an MCP client to run"))),
         }
@@ -54,7 +57,7 @@ pub async fn run(flags: Flags) -> Result<u8, Failure> {
         // That is how a client says to stop. Requests in flight are then answered as cancelled.
         ended.cancelled().await;
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        desk.close().await;
+        service.close_all().await;
         std::future::pending().await
     };
     let result = tokio::select! {
@@ -62,8 +65,18 @@ pub async fn run(flags: Flags) -> Result<u8, Failure> {
         result = closing => result,
         code = signals.next() => Ok(code),
     };
-    desk.close().await;
+    service.close_all().await;
     result
+}
+
+/// The protocol's library parses each message where it reads it, which must not hold up the sessions' clocks.
+fn sessions_runtime() -> std::io::Result<tokio::runtime::Handle> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new()
+        .name("evalcell-sessions".into())
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
 }
 
 /// Standard input, with a token that fires at its end.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use evalcell::{Cell, Error, ErrorKind, Session};
+use evalcell::{Cell, Error, ErrorKind, RawJson, Session};
 use parking_lot::Mutex;
 use rmcp::RoleServer;
 use rmcp::model::ProgressNotificationParam;
@@ -16,28 +16,26 @@ use tokio::sync::OnceCell;
 
 use super::cells::Watched;
 use super::reply::Reply;
-use crate::config::{Settings, from_json, invalid};
+use crate::config::{from_json, invalid};
 use crate::console::terminal;
+use crate::service::methods::Eval;
+use crate::service::{DEFAULT, Service};
 
-const DEFAULT: &str = "default";
 const WAIT: Duration = Duration::from_secs(30);
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
-const MAX_SESSIONS: usize = 64;
-const MAX_NAME_BYTES: usize = 100;
 const MAX_UNREPORTED: usize = 64;
 const MAX_PREVIEW_CHARACTERS: usize = 200;
 
 type Context = RequestContext<RoleServer>;
 
 /// The cells of one kernel whose ends the model has not seen, oldest first.
-type Lane = Arc<Mutex<Vec<Arc<Watched>>>>;
+type Unseen = Arc<Mutex<Vec<Arc<Watched>>>>;
 
-pub struct Desk {
-    settings: Settings,
-    default: Session,
-    sessions: tokio::sync::Mutex<BTreeMap<String, Session>>,
+pub struct Tools {
+    service: Service,
+    template: Session,
     /// By session and kernel.
-    lanes: Mutex<BTreeMap<(String, String), Lane>>,
+    watched: Mutex<BTreeMap<(String, String), Unseen>>,
     listing: OnceCell<Value>,
 }
 
@@ -47,47 +45,26 @@ struct Arguments {
     session: Option<String>,
     lang: Option<String>,
     code: Option<String>,
-    inputs: Option<Value>,
+    inputs: Option<RawJson>,
     /// To JSON Schema, 5000.0 is an integer too.
     timeout_ms: Option<f64>,
     wait_ms: Option<f64>,
 }
 
-impl Desk {
-    pub async fn open(settings: Settings) -> Result<Self, Error> {
-        let default = settings.open(Map::new()).await?;
-        let sessions = BTreeMap::from([(DEFAULT.into(), default.clone())]).into();
-        Ok(Self { settings, default, sessions, lanes: Mutex::default(), listing: OnceCell::new() })
-    }
-
-    pub async fn close(&self) {
-        futures_util::future::join_all(self.sessions.lock().await.values().map(Session::close)).await;
+impl Tools {
+    pub async fn open(service: Service) -> Result<Self, Error> {
+        let template = service.template().await?;
+        Ok(Self { service, template, watched: Mutex::default(), listing: OnceCell::new() })
     }
 
     pub async fn listing(&self) -> &Value {
-        self.listing.get_or_init(|| super::listing::tools(&self.default)).await
-    }
-
-    async fn session(&self, name: &str) -> Result<Session, Error> {
-        let mut sessions = self.sessions.lock().await;
-        if let Some(session) = sessions.get(name) {
-            return Ok(session.clone());
-        }
-        if name.len() > MAX_NAME_BYTES {
-            return Err(invalid(format!("session: a name has at most {MAX_NAME_BYTES} bytes")));
-        }
-        if sessions.len() >= MAX_SESSIONS {
-            let message = format!("{MAX_SESSIONS} sessions are open; use one of them, or `reset` one with no `lang`");
-            return Err(Error::new(ErrorKind::TooMany, message));
-        }
-        let session = self.settings.open(Map::new()).await?;
-        Ok(sessions.entry(name.into()).or_insert(session).clone())
+        self.listing.get_or_init(|| super::listing::tools(&self.template)).await
     }
 
     pub async fn call(&self, tool: &str, arguments: Map<String, Value>, context: &Context) -> Result<Reply, Error> {
         let Arguments { session, lang, code, inputs, timeout_ms, wait_ms } = from_json(arguments.into())?;
         let name = session.filter(|name| !name.is_empty()).unwrap_or(DEFAULT.into());
-        let session = self.session(&name).await?;
+        let session = self.service.get_or_open(&name, |options| options).await?;
         let Some(lang) = lang else {
             return if tool == "reset" {
                 Ok(self.reset_all(&name, &session).await)
@@ -96,7 +73,7 @@ impl Desk {
             };
         };
         let kernel = session.kernel_name(&lang)?;
-        let pending = self.lanes.lock().entry((name, kernel.into())).or_default().clone();
+        let pending = self.watched.lock().entry((name, kernel.into())).or_default().clone();
         let (earlier, wait) = (pending.lock().clone(), time("wait_ms", wait_ms)?.unwrap_or(WAIT));
         let running = earlier.iter().find(|cell| !cell.ended.is_cancelled());
         match tool {
@@ -104,8 +81,8 @@ impl Desk {
                 Err(Error::new(ErrorKind::TooMany, "too many cells are queued; call `wait` or `interrupt`"))
             }
             "eval" => {
-                let mut cell = Cell::new(lang, code.ok_or_else(|| invalid("missing field `code`"))?);
-                cell = inputs.into_iter().fold(cell, Cell::inputs);
+                let code = code.ok_or_else(|| invalid("missing field `code`"))?;
+                let cell = Eval { lang, code, inputs, ..Eval::default() }.into_cell();
                 let cell =
                     Watched::start(&session, time("timeout_ms", timeout_ms)?.into_iter().fold(cell, Cell::timeout));
                 pending.lock().push(cell.clone());
@@ -133,9 +110,9 @@ impl Desk {
     }
 
     async fn reset_all(&self, name: &str, session: &Session) -> Reply {
-        self.lanes.lock().retain(|(session, _), _| session != name);
+        self.watched.lock().retain(|(session, _), _| session != name);
         if name != DEFAULT {
-            self.sessions.lock().await.remove(name);
+            self.service.table.remove(name);
         }
         session.reset_all().await;
         Reply::text("Every kernel was reset. All variables are gone.")
@@ -148,7 +125,7 @@ fn time(name: &str, ms: Option<f64>) -> Result<Option<Duration>, Error> {
 }
 
 /// Waits for `cells`, and reports on the last and on the earlier ones that no other request will report.
-async fn follow(lane: &Lane, cells: &[Arc<Watched>], wait: Duration, context: &Context) -> Reply {
+async fn follow(unseen: &Unseen, cells: &[Arc<Watched>], wait: Duration, context: &Context) -> Reply {
     let Some(cell) = cells.last() else { return Reply::default() };
     cell.waiters.fetch_add(1, Relaxed);
     tokio::select! {
@@ -159,20 +136,21 @@ async fn follow(lane: &Lane, cells: &[Arc<Watched>], wait: Duration, context: &C
         () = tell_progress(cell, context) => {}
     }
     cell.waiters.fetch_sub(1, Relaxed);
-    let (mut reply, mut lane) = (Reply::default(), lane.lock());
+    let (mut reply, mut unseen) = (Reply::default(), unseen.lock());
     if context.ct.is_cancelled() {
         // Nobody reads this reply, so what the cell did to the state waits for the next.
         return reply;
     }
-    let due = lane.iter().position(|known| Arc::ptr_eq(known, cell)).unwrap_or(0);
-    let mut shown: Vec<_> = lane[..due].iter().filter(|earlier| earlier.waiters.load(Relaxed) == 0).cloned().collect();
+    let due = unseen.iter().position(|known| Arc::ptr_eq(known, cell)).unwrap_or(0);
+    let mut shown: Vec<_> =
+        unseen[..due].iter().filter(|earlier| earlier.waiters.load(Relaxed) == 0).cloned().collect();
     shown.push(cell.clone());
-    let is_queued = lane[..due].iter().any(|earlier| !earlier.ended.is_cancelled());
+    let is_queued = unseen[..due].iter().any(|earlier| !earlier.ended.is_cancelled());
     for (index, each) in shown.iter().enumerate() {
         if shown.len() > 1 {
             reply.texts.push(if index + 1 < shown.len() { "[An earlier cell:]" } else { "[The latest cell:]" }.into());
         }
-        if !report(&mut reply, &mut lane, each) {
+        if !report(&mut reply, &mut unseen, each) {
             let seconds = each.started.elapsed().as_secs_f64();
             let state = if is_queued && Arc::ptr_eq(each, cell) {
                 "Queued behind a running cell".into()
@@ -186,10 +164,10 @@ async fn follow(lane: &Lane, cells: &[Arc<Watched>], wait: Duration, context: &C
 }
 
 /// Adds what is new of a cell, and says whether it has ended.
-fn report(reply: &mut Reply, lane: &mut Vec<Arc<Watched>>, cell: &Arc<Watched>) -> bool {
+fn report(reply: &mut Reply, unseen: &mut Vec<Arc<Watched>>, cell: &Arc<Watched>) -> bool {
     let has_ended = cell.ended.is_cancelled();
     if has_ended && cell.waiters.load(Relaxed) == 0 {
-        lane.retain(|known| !Arc::ptr_eq(known, cell));
+        unseen.retain(|known| !Arc::ptr_eq(known, cell));
     }
     match cell.take() {
         Ok(outcome) if has_ended || outcome != evalcell::Outcome::default() => reply.add(&outcome),

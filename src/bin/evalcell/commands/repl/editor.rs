@@ -6,7 +6,6 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use evalcell::__program::{completions, is_unfinished};
 use evalcell::Session;
 use rustyline::completion::Completer;
 use rustyline::error::ReadlineError;
@@ -91,11 +90,7 @@ impl Validator for Helper {
         let code = context.input();
         // Two blank lines end anything, in case the guess is wrong.
         let goes_on = !(code.trim_start().starts_with(':') || code.ends_with("\n\n") && io::stdin().is_terminal())
-            && if self.session.language(&self.lang).is_ok_and(|language| language == "python") {
-                super::python::is_unfinished(code)
-            } else {
-                self.runtime.block_on(is_unfinished(code))
-            };
+            && self.session.describe_language(&self.lang).is_ok_and(|language| (language.is_unfinished)(code));
         self.unfinished.replace(if goes_on { code.into() } else { String::new() });
         Ok(if goes_on { ValidationResult::Incomplete } else { ValidationResult::Valid(None) })
     }
@@ -116,7 +111,7 @@ impl Completer for Helper {
             COMMANDS.map(String::from).into()
         } else {
             let asking =
-                async { tokio::time::timeout(COMPLETION_LIMIT, completions(&self.session, &self.lang, path)).await };
+                async { tokio::time::timeout(COMPLETION_LIMIT, self.session.complete(&self.lang, path)).await };
             self.runtime.block_on(asking).ok().and_then(Result::ok).unwrap_or_default()
         };
         names.retain(|name| {

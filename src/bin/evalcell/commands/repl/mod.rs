@@ -1,7 +1,6 @@
 //! `evalcell repl`: cells typed by hand, in any kernel.
 
 mod editor;
-mod python;
 
 use std::io::IsTerminal;
 
@@ -10,12 +9,11 @@ use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 use serde_json::{Map, json};
 
 use self::editor::{Editor, Typed};
-use crate::backend::{Backend, Input};
-use crate::commands::Failure;
-use crate::commands::eval::run_cell;
+use crate::backend::{Backend, Input, run_cell};
 use crate::config::{Flags, Settings};
 use crate::console::signals::{INTERRUPTED, Signals};
 use crate::console::terminal::{Style, Terminal};
+use crate::failure::Failure;
 
 const HELP: &str = "\
 :lang NAME       Switch to js, ts, python, node or bun. :NAME does the same

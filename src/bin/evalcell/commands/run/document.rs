@@ -3,14 +3,13 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use evalcell::Session;
+use evalcell::{Language, Session};
 use serde::Serialize;
 use serde_json::ser::{PrettyFormatter, Serializer};
 use serde_json::{Value, json};
 
 use super::outputs::Outputs;
 use super::text;
-use crate::commands::eval::language_of;
 
 /// The first minor version in which cells have ids.
 const WITH_IDS: u64 = 5;
@@ -35,17 +34,17 @@ pub struct Code {
 impl Document {
     pub fn read(path: &Path, text: &str, session: &Session) -> Result<Self, String> {
         // A disabled kernel's block is a cell that fails, and not prose.
-        let is_kernel =
-            |name: &str| session.kernel_name(name).is_ok() || evalcell::__program::is_disabled(session, name);
+        let is_kernel = |name: &str| session.kernel_name(name).is_ok() || session.is_disabled(name);
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        let pieces = match (&*extension, language_of(path)) {
+        let pieces = match (&*extension, Language::of_file(path)) {
             ("ipynb", _) => return Self::from_json(text),
             ("md" | "markdown" | "qmd", _) => text::markdown(text, &is_kernel)?,
-            (_, Some(lang)) => text::script(text, lang, &is_kernel)?,
+            (_, Some(language)) => text::script(text, language, &is_kernel)?,
             _ => return Err("its kind is unknown; give a file that ends in .ipynb, .md, .py, .js or .ts".into()),
         };
-        let usual =
-            language_of(path).map(String::from).or_else(|| pieces.iter().find_map(|piece| piece.kernel.clone()));
+        let usual = Language::of_file(path)
+            .map(|language| language.lang.into())
+            .or_else(|| pieces.iter().find_map(|piece| piece.kernel.clone()));
         let usual = usual.ok_or("no fenced block names a kernel; begin one with ```python or ```js")?;
         let lines = pieces.iter().map(|piece| piece.line).collect();
         let cells = pieces.into_iter().map(|piece| {
@@ -66,7 +65,7 @@ impl Document {
     }
 
     fn from_json(text: &str) -> Result<Self, String> {
-        let json: Value = serde_json::from_str(&crate::rpc::mend_surrogates(text)).map_err(|cause| {
+        let json: Value = serde_json::from_str(&crate::surrogates::mend_surrogates(text)).map_err(|cause| {
             text::check_conflicts(text, 1)
                 .err()
                 .unwrap_or_else(|| format!("it is not valid JSON: {cause}; mend it, or save it again"))

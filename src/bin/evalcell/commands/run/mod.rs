@@ -8,18 +8,18 @@ use std::io::{IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use evalcell::{Cell, Session, Status, Stream};
+use evalcell::{Cell, Language, Session, Status, Stream};
 use serde_json::{Map, json};
 use tempfile::NamedTempFile;
 use tokio_util::sync::CancellationToken;
 
 use self::document::{Code, Document};
 use self::outputs::Outputs;
-use crate::commands::Failure;
-use crate::commands::eval::{exit_code, language_of};
+use crate::backend::exit_code;
 use crate::config::{Flags, Settings};
 use crate::console::signals::{INTERRUPTED, Signals, cancellable};
 use crate::console::terminal::{Style, Terminal, remarks};
+use crate::failure::Failure;
 use crate::text_file;
 
 /// Images make notebooks large.
@@ -47,13 +47,11 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<u8, Failure> {
     let folder = std::path::absolute(&args.file)?.with_file_name("");
-    let text = text_file::read(&args.file, language_of(&args.file) == Some("python"), MAX_FILE_BYTES)?
+    let text = text_file::read(&args.file, Language::of_file(&args.file), MAX_FILE_BYTES)?
         .replace("\r\n", "\n")
         .replace('\r', "\n");
-    let usual = json!({"timeout_ms": 0, "max_source_bytes": 16 << 20, "cwd": folder.to_string_lossy()});
-    let as_jupyter = json!({"python": {"env": {"EVALCELL_AS_JUPYTER": "1"}}});
-    let session =
-        Settings::new(usual, args.flags.given()?)?.open(Map::from_iter([("kernels".into(), as_jupyter)])).await?;
+    let usual = json!({"timeout_ms": 0, "max_source_bytes": 16 << 20, "notebook_output": true, "cwd": folder.to_string_lossy()});
+    let session = Settings::new(usual, args.flags.given()?)?.open(Map::new()).await?;
     let in_file = |fault: String| Failure::new(format!("{}: {fault}", args.file.display()));
     let mut document = Document::read(&args.file, &text, &session).map_err(in_file)?;
     let cells = document.code(args.lang.as_deref(), &session).map_err(in_file)?;
@@ -139,7 +137,6 @@ impl Runner<'_> {
         };
         let mut outcome = cancellable(cancel, || canceller.cancel(), running).await?;
         if self.prints {
-            outcome.displays.retain_mut(outputs::unsign);
             self.terminal.show(&outcome).await?;
         } else {
             outputs.end(&outcome);

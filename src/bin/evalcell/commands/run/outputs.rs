@@ -1,35 +1,18 @@
 //! One cell's outputs, in nbformat's shapes and in the order that they happened.
 
-use evalcell::{Chunk, Outcome, Status, Stream};
-use serde::Deserialize;
+use evalcell::{Chunk, DisplayInfo, DisplayKind, Outcome, Status, Stream};
 use serde_json::{Map, Value, json};
 
 use super::document::lines_of;
 
-/// The type under which `kernels/python/_evalcell/jupyter.py` puts a [`Sign`] in a display.
-const SIGN: &str = "application/x-evalcell-sign";
 /// What an output costs beside its text.
 const OUTPUT_BYTES: usize = 256;
 
 type Bundle = Map<String, Value>;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-#[expect(clippy::struct_excessive_bools, reason = "it is the driver's JSON")]
-struct Sign {
-    /// This is the value, or with no data the place of an error.
-    result: bool,
-    clear: bool,
-    clear_later: bool,
-    /// It replaces the last display of this cell that has its id.
-    update: bool,
-    id: Option<String>,
-    metadata: Bundle,
-}
-
 enum Output {
     Text(Stream, String),
-    Display(Bundle, Sign),
+    Display(Bundle, DisplayInfo),
     Error(Value),
 }
 
@@ -43,15 +26,6 @@ pub struct Outputs {
     dropped: usize,
 }
 
-fn take_sign(bundle: &mut Bundle) -> Sign {
-    bundle.shift_remove(SIGN).and_then(|sign| serde_json::from_value(sign).ok()).unwrap_or_default()
-}
-
-/// Takes the sign out of a display, and says whether more than the value's text is left.
-pub fn unsign(bundle: &mut Bundle) -> bool {
-    usize::from(take_sign(bundle).result) < bundle.len()
-}
-
 impl Outputs {
     pub fn new(count: usize, room: usize) -> Self {
         Self { count, room, list: Vec::new(), clears_at_next: false, dropped: 0 }
@@ -61,19 +35,20 @@ impl Outputs {
         self.list.is_empty()
     }
 
-    pub fn add(&mut self, Chunk { stream, text, display, .. }: Chunk) {
-        let Some(mut bundle) = display else { return self.push(text.len(), Output::Text(stream, text)) };
-        let bytes = json!(bundle).to_string().len();
-        let sign = take_sign(&mut bundle);
-        let earlier = self.list.iter_mut().rev().take_while(|_| sign.update).find_map(|output| match output {
-            Output::Display(earlier, Sign { id, .. }) if id.is_some() && *id == sign.id => Some(earlier),
+    pub fn add(&mut self, Chunk { stream, text, display, display_info, .. }: Chunk) {
+        let Some(bundle) = display else { return self.push(text.len(), Output::Text(stream, text)) };
+        let info = display_info.unwrap_or_default();
+        let bytes = json!([&bundle, &info.metadata]).to_string().len();
+        let is_update = info.kind == DisplayKind::Update;
+        let earlier = self.list.iter_mut().rev().take_while(|_| is_update).find_map(|output| match output {
+            Output::Display(earlier, DisplayInfo { id, .. }) if id.is_some() && *id == info.id => Some(earlier),
             _ => None,
         });
-        match earlier {
-            Some(earlier) => *earlier = bundle,
-            None if sign.clear => self.list.clear(),
-            None if sign.clear_later => self.clears_at_next = true,
-            None => self.push(bytes, Output::Display(bundle, sign)),
+        match (earlier, info.kind) {
+            (Some(earlier), _) => *earlier = bundle,
+            (None, DisplayKind::Clear) => self.list.clear(),
+            (None, DisplayKind::ClearAtNext) => self.clears_at_next = true,
+            (None, _) => self.push(bytes, Output::Display(bundle, info)),
         }
     }
 
@@ -98,17 +73,20 @@ impl Outputs {
     }
 
     pub fn end(&mut self, outcome: &Outcome) {
-        let result = || Sign { result: true, ..Sign::default() };
-        let marked =
-            self.list.iter().rposition(|output| matches!(output, Output::Display(_, Sign { result: true, .. })));
-        // The other kernels give no signs.
+        let mut result = DisplayInfo::default();
+        result.kind = DisplayKind::Result;
+        let marked = self
+            .list
+            .iter()
+            .rposition(|output| matches!(output, Output::Display(_, DisplayInfo { kind: DisplayKind::Result, .. })));
+        // The other kernels don't mark their results.
         let own = outcome.value_display().map(|index| &outcome.displays[index]);
         let place = marked.or_else(|| {
             let at = self
                 .list
                 .iter()
                 .rposition(|output| matches!(output, Output::Display(bundle, _) if Some(bundle) == own))?;
-            self.list[at] = Output::Display(own?.clone(), result());
+            self.list[at] = Output::Display(own?.clone(), result.clone());
             Some(at)
         });
         if let Some(error) = &outcome.error {
@@ -125,8 +103,7 @@ impl Outputs {
                 None => self.list.push(error),
             }
         } else if let Some(value) = outcome.value.as_ref().filter(|_| place.is_none()) {
-            self.list
-                .push(Output::Display(Map::from_iter([("text/plain".into(), value.text.clone().into())]), result()));
+            self.list.push(Output::Display(Map::from_iter([("text/plain".into(), value.text.clone().into())]), result));
         }
         if !outcome.background.is_empty() {
             self.list.insert(0, Output::Text(Stream::Stdout, outcome.background.clone()));
@@ -141,11 +118,11 @@ impl Outputs {
     pub fn into_json(self) -> Vec<Value> {
         let convert = |output| match output {
             Output::Text(stream, text) => json!({"name": stream, "output_type": "stream", "text": lines_of(&text)}),
-            Output::Display(bundle, Sign { result: true, metadata, .. }) => {
+            Output::Display(bundle, DisplayInfo { kind: DisplayKind::Result, metadata, .. }) => {
                 json!({"data": data(bundle), "execution_count": self.count, "metadata": metadata, "output_type": "execute_result"})
             }
-            Output::Display(bundle, sign) => {
-                json!({"data": data(bundle), "metadata": sign.metadata, "output_type": "display_data"})
+            Output::Display(bundle, info) => {
+                json!({"data": data(bundle), "metadata": info.metadata, "output_type": "display_data"})
             }
             Output::Error(error) => error,
         };

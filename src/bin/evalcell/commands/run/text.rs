@@ -1,5 +1,6 @@
 //! Finds the cells of a Markdown file, or of a script with `# %%` lines.
 
+use evalcell::Language;
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 
 const MAY_RAISE: &str = "raises-exception";
@@ -74,14 +75,14 @@ pub fn markdown(text: &str, is_kernel: IsKernel<'_>) -> Result<Vec<Piece>, Strin
 }
 
 /// A marker's kind of comment gives its cell's language, unless it names a kernel, as `// %% [node]` does.
-pub fn script(text: &str, lang: &str, is_kernel: IsKernel<'_>) -> Result<Vec<Piece>, String> {
+pub fn script(text: &str, language: &Language, is_kernel: IsKernel<'_>) -> Result<Vec<Piece>, String> {
     check_conflicts(text, 1)?;
     let (mut pieces, mut piece) = (Vec::new(), Piece::new("code", 1));
     for (index, line) in text.lines().enumerate() {
-        let comment = ["#", "//"].into_iter().find_map(|mark| Some((mark, line.strip_prefix(mark)?)));
+        let comment = Language::built_in().find_map(|writer| Some((writer, line.strip_prefix(writer.line_comment?)?)));
         // `# %%time` is a magic that was commented out.
-        let marker = comment.and_then(|(mark, rest)| Some((mark, rest.trim_start().strip_prefix("%%")?)));
-        let Some((mark, title)) = marker.filter(|(_, title)| !title.starts_with(char::is_alphabetic)) else {
+        let marker = comment.and_then(|(writer, rest)| Some((writer, rest.trim_start().strip_prefix("%%")?)));
+        let Some((writer, title)) = marker.filter(|(_, title)| !title.starts_with(char::is_alphabetic)) else {
             let prose =
                 comment.filter(|_| piece.kind != "code").map(|(_, rest)| rest.strip_prefix(' ').unwrap_or(rest));
             piece.source.extend([prose.unwrap_or(line), "\n"]);
@@ -93,7 +94,7 @@ pub fn script(text: &str, lang: &str, is_kernel: IsKernel<'_>) -> Result<Vec<Pie
             "markdown" | "md" => Piece::new("markdown", index + 1),
             "raw" => Piece::new("raw", index + 1),
             _ => {
-                let other = ((mark == "#") != (lang == "python")).then_some(if mark == "#" { "python" } else { "js" });
+                let other = (writer.line_comment != language.line_comment).then_some(writer.lang);
                 let kernel = Some(label).filter(|label| is_kernel(label)).or(other).map(Into::into);
                 Piece { kernel, may_raise: title.contains(MAY_RAISE), ..Piece::new("code", index + 1) }
             }

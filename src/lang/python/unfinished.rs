@@ -1,7 +1,7 @@
 //! Whether typed Python wants another line.
 
 /// A bracket, a string or a backslash is open, or a block has not met its blank line.
-pub fn is_unfinished(code: &str) -> bool {
+pub(super) fn is_unfinished(code: &str) -> bool {
     let (mut depth, mut quote, mut is_continued) = (0, None::<&str>, false);
     // The first line of the last statement, and that statement's last character.
     let (mut statement, mut last) = ("", ' ');

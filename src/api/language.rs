@@ -1,0 +1,82 @@
+//! All that the host knows of a language, as one value.
+
+use serde_json::Value;
+
+use super::tool::ToolSpec;
+
+/// What a session and its fronts need to know of the language of a kernel's cells.
+///
+/// Start from [`Language::new`], and set the fields that apply.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Language {
+    /// The `lang` that runs it, such as `js`.
+    pub lang: &'static str,
+    /// Those of its source files, in lower case and with no dot.
+    pub extensions: &'static [&'static str],
+    /// What begins a comment that runs to the end of its line.
+    pub line_comment: Option<&'static str>,
+    /// The name of the encoding that a source file declares, if any.
+    pub declared_encoding: fn(&[u8]) -> Option<String>,
+    /// Whether typed code wants another line. It may block.
+    pub is_unfinished: fn(&str) -> bool,
+    /// Whether a cell could assign to this name.
+    pub is_variable_name: fn(&str) -> bool,
+    /// A sentence for a model's prompt, on how a cell calls a tool.
+    pub tool_usage: &'static str,
+    /// A tool's signature for a model, given its attribute of `tools` if it has one.
+    pub signature: fn(&ToolSpec, Option<&str>) -> String,
+    /// What goes before a call such as `tools.search(text)`, if cells have those helpers.
+    pub(crate) helper_prefix: Option<&'static str>,
+    /// Whether a bare function of this name would hide a keyword or a built-in.
+    pub(crate) is_built_in: fn(&str) -> bool,
+    /// The package of a traceback's line, if that begins a frame which is not the user's.
+    pub(crate) library_of: fn(&str) -> Option<&str>,
+    /// Reads a snapshot's records, and runs nothing.
+    pub(crate) read_records: fn(&[u8]) -> Graph,
+}
+
+/// A saved object of any language. Containers hold the indices of others.
+pub(crate) enum Node {
+    Scalar(Value),
+    List(Vec<usize>),
+    /// Keys and values in turn.
+    Dict(Vec<usize>),
+    Other,
+}
+
+/// The nodes, and the index of each record's root.
+pub(crate) type Graph = (Vec<Node>, Vec<usize>);
+
+impl Language {
+    /// One of which nothing is known: each line is a whole cell, and any name is a variable's.
+    pub const fn new(lang: &'static str) -> Self {
+        Self {
+            lang,
+            extensions: &[],
+            line_comment: None,
+            declared_encoding: |_| None,
+            is_unfinished: |_| false,
+            is_variable_name: |name| !name.is_empty(),
+            tool_usage: "A cell can call the tools below by name.",
+            signature: plain_signature,
+            helper_prefix: None,
+            is_built_in: |_| false,
+            library_of: |_| None,
+            read_records: |_| Graph::default(),
+        }
+    }
+}
+
+fn plain_signature(spec: &ToolSpec, _attribute: Option<&str>) -> String {
+    match &spec.input_schema {
+        Some(schema) => format!("{}, whose argument fits {schema}", spec.name),
+        None => spec.name.clone(),
+    }
+}
+
+/// `name` with `_` for each character that an identifier can't hold, a first digit among them.
+pub(crate) fn identifier(name: &str) -> String {
+    let holds = |at: usize, c: char| c.is_alphabetic() || (at > 0 && c.is_ascii_digit());
+    name.char_indices().map(|(at, c)| if holds(at, c) { c } else { '_' }).collect()
+}

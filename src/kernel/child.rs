@@ -1,0 +1,176 @@
+//! Starts a kernel's child process inside the session's sandbox, where the watchdog and the memory gauge see it.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::io::{self, PipeReader};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use super::{About, Launch, MemoryGauge};
+use crate::api::error::{Error, ErrorKind, Exit};
+use crate::api::options::{Env, variable};
+use crate::process::{Child, Pipes};
+use crate::runtime::unblock;
+
+/// The program that a child kernel runs, for [`Launch::spawn`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ChildSpec {
+    /// The program, and any arguments that the user's command replaces with it.
+    pub(crate) command: Vec<OsString>,
+    args: Vec<OsString>,
+    readable: Vec<PathBuf>,
+    install_hint: String,
+}
+
+impl ChildSpec {
+    /// A path, or a name on the session's `PATH`. A `command` in the `kernels` option takes its place.
+    pub fn new(program: impl Into<OsString>) -> Self {
+        let install_hint = "install it, or name it with the kernel's `command`".into();
+        Self { command: vec![program.into()], args: Vec::new(), readable: Vec::new(), install_hint }
+    }
+
+    /// Adds arguments, which follow the user's command too.
+    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Lets a sandboxed child read this file or folder, beside the system's and its own installation.
+    pub fn read(mut self, path: impl Into<PathBuf>) -> Self {
+        self.readable.push(path.into());
+        self
+    }
+
+    /// The cure for a missing program, such as `install Lua 5.4`.
+    pub fn install_hint(mut self, hint: impl Into<String>) -> Self {
+        self.install_hint = hint.into();
+        self
+    }
+
+    fn words<'a>(&'a self, launch: &'a Launch) -> Vec<&'a OsStr> {
+        match launch.command() {
+            Some(given) => given.iter().map(OsStr::new).collect(),
+            None => self.command.iter().map(OsString::as_os_str).collect(),
+        }
+    }
+
+    /// The program to run. It reads the file system.
+    pub(super) fn locate(&self, launch: &Launch) -> Result<PathBuf, Error> {
+        let program = self.words(launch)[0];
+        find_on_path(program, launch.env(), launch.cwd()).ok_or_else(|| {
+            let program = program.to_string_lossy();
+            let fault = if program.contains('/') { "is missing or not executable" } else { "is not on PATH" };
+            Error::new(ErrorKind::KernelUnavailable, format!("`{program}` {fault}; {}", self.install_hint))
+        })
+    }
+
+    /// How to run `program`. A sandbox opens the files of the one that was `found`, since a kernel may have named the other.
+    pub(super) fn prepare(&self, program: &Path, found: &Path, launch: &Launch) -> Result<Command, Error> {
+        let mut command = Command::new(program);
+        let leading_args = &self.words(launch)[1..];
+        if let Some(sandbox) = &launch.config.sandbox {
+            // A wrapper such as `env` names the interpreter among its arguments.
+            let mut programs: Vec<_> =
+                leading_args.iter().filter_map(|word| find_on_path(word, launch.env(), launch.cwd())).collect();
+            programs.push(found.into());
+            sandbox.confine(&mut command, &programs, launch.cwd(), &self.readable, launch.env())?;
+        }
+        command.args(leading_args).args(&self.args);
+        command.current_dir(launch.cwd()).env("PWD", launch.cwd());
+        for (name, value) in launch.env() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        Ok(command)
+    }
+}
+
+impl Launch {
+    /// Starts a child in the session's folder, environment and sandbox.
+    ///
+    /// A kernel whose cells run only in such children can have [`Capability::Sandbox`](crate::Capability::Sandbox).
+    ///
+    /// # Errors
+    /// Those of [`Kernel::start`](crate::Kernel::start), ready to pass on.
+    pub async fn spawn(&self, spec: ChildSpec) -> Result<(ChildProcess, Pipes), Error> {
+        let launch = self.clone();
+        let prepare = move || {
+            let program = spec.locate(&launch)?;
+            spec.prepare(&program, &program, &launch)
+        };
+        let command = unblock(prepare).await?;
+        let program = command.get_program().into();
+        let (child, pipes) = self.run(command, None).await?;
+        Ok((ChildProcess { child, program, max_memory_bytes: self.max_memory_bytes().unwrap_or(0) }, pipes))
+    }
+
+    pub(super) async fn run(&self, command: Command, control: Option<PipeReader>) -> Result<(Child, Pipes), Error> {
+        let program = PathBuf::from(command.get_program());
+        Child::spawn(command, control).await.map_err(|cause| {
+            let is_missing = matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied);
+            let kind = if is_missing { ErrorKind::KernelUnavailable } else { ErrorKind::StartFailed };
+            let place = self.cwd().display();
+            let advice = self.sandbox_advice();
+            Error::new(kind, format!("`{}` can't be run in {place} ({cause}); check both{advice}", program.display()))
+        })
+    }
+
+    /// The end of a sentence on what to check after a failed start.
+    pub(super) fn sandbox_advice(&self) -> &'static str {
+        if self.config.sandbox.is_some() { ", and that the sandbox can read its files (--allow-read)" } else { "" }
+    }
+}
+
+/// A child from [`Launch::spawn`], with every process that it starts in its Unix session.
+///
+/// They are all killed when it ends or is dropped, and if the host dies.
+pub struct ChildProcess {
+    child: Child,
+    program: PathBuf,
+    max_memory_bytes: u64,
+}
+
+impl ChildProcess {
+    /// Waits for its end. Dropping the future loses nothing.
+    pub async fn exited(&self) -> Exit {
+        self.child.gone().await
+    }
+
+    /// Sends SIGINT to them all, as Ctrl-C would.
+    pub async fn interrupt(&self) {
+        let family = self.child.family.clone();
+        unblock(move || family.interrupt_children()).await;
+    }
+
+    /// Kills them all, and waits until they are gone.
+    pub async fn kill(&self) {
+        self.child.kill().await;
+    }
+
+    /// For [`Instance::about`](crate::Instance::about). It has no version.
+    pub fn about(&self) -> About {
+        let pid = self.child.family.leader().as_raw_pid().try_into().ok();
+        About { pid, version: None, path: Some(self.program.clone()) }
+    }
+
+    /// For [`Instance::memory_gauge`](crate::Instance::memory_gauge).
+    pub fn memory_gauge(&self) -> MemoryGauge {
+        let family = self.child.family.clone();
+        let limit = self.max_memory_bytes;
+        Arc::new(move || family.memory(limit))
+    }
+}
+
+impl fmt::Debug for ChildProcess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ChildProcess").field(&self.about()).finish()
+    }
+}
+
+pub(crate) fn find_on_path(program: impl AsRef<OsStr>, env: &Env, cwd: &Path) -> Option<PathBuf> {
+    which::which_in(program, variable(env, "PATH").or_else(|| Some("/usr/bin:/bin".into())), cwd).ok()
+}

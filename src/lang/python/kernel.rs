@@ -1,0 +1,79 @@
+//! How Python is found and started.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::api::options::variable;
+use crate::kernel::calls::Data;
+use crate::kernel::driver::{Driver, DriverKernel, Force};
+use crate::kernel::{ChildSpec, Launch};
+use crate::lang::BuiltIn;
+
+const MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/python_modules.rs"));
+
+pub(in crate::lang) static KERNEL: BuiltIn = BuiltIn {
+    name: "python",
+    aliases: &["py", "python3"],
+    typescript_aliases: &[],
+    language: &super::LANGUAGE,
+    make: |_| Arc::new(DriverKernel::new(&DRIVER)),
+    download: Some(|config, python, requirements| Box::pin(super::pip::download(config, python, requirements))),
+};
+
+static DRIVER: Driver = Driver {
+    language: "python",
+    instructions: "Top-level `await` works. Standard input is empty.",
+    child,
+    skips_shim: true,
+    modules: MODULES,
+    settings,
+    force: Force::Signal,
+    encode: Data::plain,
+    compiler: None,
+    // `kernels/python/native/README.md` says what it is for.
+    copy_helper: Some(include_str!(concat!(env!("OUT_DIR"), "/native.hex"))),
+    limits_memory: false,
+};
+
+fn child(launch: &Launch) -> ChildSpec {
+    let spec = ChildSpec::new(python_environment(launch).unwrap_or("python3".into()))
+        .args(["-c", include_str!("../../../kernels/python/boot.py")])
+        .install_hint("install Python 3.9 or later, or name it with kernels.python.command (--python)");
+    match cache(launch).as_deref().and_then(Path::parent) {
+        Some(folder) => spec.read(folder),
+        None => spec,
+    }
+}
+
+fn python_environment(launch: &Launch) -> Option<PathBuf> {
+    let folders = [variable(launch.env(), "VIRTUAL_ENV"), Some(".venv".into()), variable(launch.env(), "CONDA_PREFIX")];
+    let folders = folders.into_iter().flatten().filter(|folder| !folder.is_empty());
+    folders
+        .flat_map(|folder| ["bin/python3", "bin/python"].map(|program| launch.cwd().join(&folder).join(program)))
+        .find(|path| path.is_file())
+}
+
+/// The start of the path of the driver's cached bytecode. It changes with the source.
+fn cache(launch: &Launch) -> Option<PathBuf> {
+    let folder = |name| variable(launch.env(), name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let home = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")))?;
+    let mut digest = crc32fast::Hasher::new();
+    MODULES.iter().for_each(|(_, source)| digest.update(source.as_bytes()));
+    Some(home.join(format!("evalcell/driver-{:08x}", digest.finalize())))
+}
+
+fn settings(launch: &Launch) -> Value {
+    let sandbox = launch.config.sandbox.as_ref();
+    let is_in_environment = variable(launch.env(), "VIRTUAL_ENV").is_some_and(|folder| !folder.is_empty());
+    json!({
+        "cache": cache(launch).as_deref().and_then(Path::to_str),
+        "sandboxed": sandbox.is_some(),
+        "notebook_output": launch.config.options.notebook_output,
+        // If the host downloads packages for `%pip`: the folder whose `.venv` a session's forks share.
+        "project": sandbox.and_then(|sandbox| Some(sandbox.installer()?.project().display().to_string())),
+        // A `.venv` that appears in the working folder won't take this interpreter's place.
+        "is_interpreter_fixed": launch.command().is_some() || is_in_environment,
+    })
+}

@@ -1,0 +1,43 @@
+//! Ways to wait, and to keep slow work off the runtime's threads, which run every session's clocks.
+
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::task::{JoinError, JoinHandle};
+
+/// Less data than this is handled in about the time that it takes to wake another thread.
+pub(crate) const LARGE_BYTES: usize = 32 << 10;
+
+/// Runs blocking work on a thread for such work. Off any runtime, there is nothing to block.
+pub(crate) async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match Handle::try_current() {
+        Ok(runtime) => joined(&mut runtime.spawn_blocking(work)).await,
+        Err(_) => work(),
+    }
+}
+
+/// Runs work whose time grows with `bytes` of data: here if they are few, and else as [`unblock`] does.
+pub(crate) async fn offload<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
+    if bytes < LARGE_BYTES { work() } else { unblock(work).await }
+}
+
+/// Waits for blocking work, and passes its panic on. Dropping the future loses nothing.
+pub(crate) async fn joined<T>(work: &mut JoinHandle<T>) -> T {
+    match work.await.map_err(JoinError::try_into_panic) {
+        Ok(done) => done,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and will drop this future.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// Waits for `time`, or for ever.
+///
+/// A kernel that floods its pipes spends the task's whole cooperative budget at each poll, which
+/// would starve an ordinary timer beside it.
+pub(crate) async fn after(time: Option<Duration>) {
+    match time {
+        Some(time) => tokio::task::unconstrained(tokio::time::sleep(time)).await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,54 @@
+//! What happened to a kernel's state, and no caller has heard of yet. The next outcome tells it.
+
+use crate::api::outcome::{Outcome, Restarted, State};
+
+const MAX_NOTES: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Unreported {
+    loss: Option<String>,
+    notes: Vec<String>,
+}
+
+impl Unreported {
+    /// The earlier notes were about a state that is now gone.
+    pub(super) fn add_loss(&mut self, reason: String) {
+        self.notes.clear();
+        self.loss = Some(reason);
+    }
+
+    pub(super) fn add_notes(&mut self, notes: impl IntoIterator<Item = String>) {
+        for note in notes {
+            if self.notes.len() < MAX_NOTES && !self.notes.contains(&note) {
+                self.notes.push(note);
+            }
+        }
+    }
+
+    /// Takes what an outcome told, which nobody received. If later cells have ended since, the kernel is not new.
+    pub(super) fn take_back(&mut self, outcome: &Outcome, is_latest: bool) {
+        let cell = outcome.cell;
+        let loss = if outcome.state == State::Lost {
+            let why = outcome.error.as_ref().map_or("", |error| &error.message);
+            Some(format!("abandoned cell {cell} ended the kernel: {why}"))
+        } else {
+            outcome.restarted.as_ref().map(|restarted| restarted.reason.clone())
+        };
+        match loss {
+            Some(reason) if is_latest => self.add_loss(reason),
+            Some(reason) => self.add_notes([format!("The variables from before cell {cell} were lost: {reason}.")]),
+            None => {}
+        }
+        if outcome.state == State::RolledBack {
+            self.add_notes([format!("Abandoned cell {cell} was rolled back.")]);
+            self.add_notes(outcome.notes.iter().cloned());
+        }
+    }
+
+    pub(super) fn report(self, outcome: &mut Outcome) {
+        if let Some(reason) = self.loss {
+            outcome.restarted.get_or_insert(Restarted { reason });
+        }
+        outcome.notes.splice(..0, self.notes);
+    }
+}

@@ -1,0 +1,240 @@
+//! The supervisor's work on variables, between cells.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::clock::{Clocks, End, Ending, Stop};
+use super::queue::Request;
+use super::supervisor::{Live, Supervisor};
+use crate::api::error::{Error, ErrorKind};
+use crate::api::json::RawJson;
+use crate::api::options::time_limit;
+use crate::api::outcome::{Changes, Outcome, State};
+use crate::api::variables::{Restored, Skipped, Variable, VariableReply, VariableRequest};
+use crate::calls::{Caller, Gate};
+use crate::kernel::Capability;
+use crate::lang;
+use crate::output::shorten;
+use crate::runtime::unblock;
+use crate::snapshot::{Manifest, Snapshot, plain_variables, scratch_failed, scratch_file};
+
+const MAX_PREVIEW_BYTES: usize = 1024;
+
+/// Sends a request, and takes its one right kind of reply apart.
+macro_rules! ask {
+    ($supervisor:expr, $request:expr, $reply:pat => $taken:expr) => {
+        match $supervisor.ask($request).await {
+            Ok($reply) => Ok($taken),
+            Ok(_) => Err($supervisor.unsupported()),
+            Err(error) => Err(error),
+        }
+    };
+}
+
+impl Supervisor {
+    /// Has an instance answer, under the clocks that a cell has.
+    async fn ask_instance(&mut self, live: &mut Live, request: VariableRequest) -> Ending<VariableReply> {
+        let gate = Gate::new(self.dispatcher.clone(), Arc::default(), Caller::default());
+        let never = CancellationToken::new();
+        let clocks = Clocks {
+            timeout: time_limit(self.config.options.timeout_ms),
+            deadline: None,
+            grace: time_limit(self.config.options.grace_ms),
+            cancel: &never,
+            reset: &never,
+            output: &self.output,
+            gate: &gate,
+        };
+        clocks.ask(&mut *live.instance, &mut live.memory, request).await
+    }
+
+    /// In a new instance. One that takes no requests can read them from its launch.
+    pub(super) async fn define_globals(&mut self, live: &mut Live) -> Result<(), Error> {
+        let globals = &self.config.options.globals;
+        if globals.is_empty() || !self.entry.has(Capability::Variables) {
+            return Ok(());
+        }
+        let config = self.config.clone();
+        let values = move || config.options.globals.iter().map(|(name, value)| (name.clone(), value.into())).collect();
+        let request = VariableRequest::Set(unblock(values).await);
+        match self.ask_instance(live, request).await {
+            Ending { stop: None, end: End::Replied(VariableReply::Done | VariableReply::Unsupported), .. } => Ok(()),
+            _ => Err(Error::new(
+                ErrorKind::StartFailed,
+                "`globals` could not be defined within the limits; make them smaller",
+            )),
+        }
+    }
+
+    async fn ask(&mut self, request: VariableRequest) -> Result<VariableReply, Error> {
+        let verb = request.verb();
+        let writes = matches!(request, VariableRequest::Set(_) | VariableRequest::Restore { .. });
+        let Some(mut live) = self.live.take() else { return Err(self.lost_error()) };
+        let Ending { stop, end, .. } = self.ask_instance(&mut live, request).await;
+        live.saved &= !(writes && matches!(end, End::Replied(_)));
+        self.live = Some(live);
+        let kernel = self.entry.name.clone();
+        let failed =
+            |cause| Error::new(ErrorKind::NotTransferable, format!("`{verb}` failed in the {kernel} kernel: {cause}"));
+        let cause = match (stop, end) {
+            (Some(Stop::Timeout(option, _)), End::Replied(_)) => {
+                return Err(failed(format!("it took longer than {option}; raise that, or delete the slow variable")));
+            }
+            (_, End::Replied(VariableReply::Failed(error))) => {
+                return Err(Error::new(error.kind(), format!("{:.2000}", self.config.redactor.of(error.to_string()))));
+            }
+            (_, End::Replied(reply)) => return Ok(reply),
+            (_, End::Died(exit)) => exit.to_string(),
+            (_, End::GivenUp) => "it passed a limit on time or memory".into(),
+        };
+        self.lose(format!("the kernel ended during `{verb}` ({cause})")).await;
+        Err(if self.lost { self.lost_error() } else { failed(format!("{cause}, and a checkpoint took over")) })
+    }
+
+    pub(super) fn lost_error(&self) -> Error {
+        let message = format!(
+            "the {} kernel's variables were lost, so there is nothing to read; run a cell, or restore a snapshot",
+            self.entry.name
+        );
+        Error::new(ErrorKind::StateLost, message)
+    }
+
+    fn unsupported(&self) -> Error {
+        Error::new(
+            ErrorKind::Unsupported,
+            format!("the {} kernel can't do that with its variables; use a cell", self.entry.name),
+        )
+    }
+
+    /// Starts the kernel if need be. An empty new kernel must never be read as the one that was lost.
+    async fn ready_to_read(&mut self) -> Result<(), Error> {
+        if self.lost && self.entry.has(Capability::Variables) {
+            return Err(self.lost_error());
+        }
+        self.ready_to_write().await
+    }
+
+    async fn ready_to_write(&mut self) -> Result<(), Error> {
+        if !self.entry.has(Capability::Variables) {
+            return Err(self.unsupported());
+        }
+        self.prepare().await?;
+        self.renew_checkpoint().await;
+        self.lost = false;
+        Ok(())
+    }
+
+    pub(super) async fn inspect(&mut self) -> Result<Vec<Variable>, Error> {
+        self.ready_to_read().await?;
+        let mut variables = ask!(self, VariableRequest::Inspect, VariableReply::Variables(all) => all)?;
+        let redactor = &self.config.redactor;
+        for Variable { preview, type_name, .. } in &mut variables {
+            redactor.preview(preview);
+            redactor.cut_text(preview);
+            if preview.len() > MAX_PREVIEW_BYTES {
+                preview.truncate(preview.floor_char_boundary(MAX_PREVIEW_BYTES - 3));
+                *preview += "...";
+            }
+            redactor.text(type_name);
+            shorten(type_name, MAX_PREVIEW_BYTES);
+        }
+        variables.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(variables)
+    }
+
+    pub(super) async fn complete(&mut self, path: Vec<String>) -> Result<Vec<String>, Error> {
+        self.ready_to_read().await?;
+        ask!(self, VariableRequest::Complete(path), VariableReply::Names(names) => names)
+    }
+
+    pub(super) async fn get(&mut self, name: String) -> Result<RawJson, Error> {
+        self.ready_to_read().await?;
+        ask!(self, VariableRequest::Get(name), VariableReply::Value(value) => value)
+    }
+
+    fn check_name(&self, name: &str) -> Result<(), String> {
+        if (self.entry.language.is_variable_name)(name) {
+            return Ok(());
+        }
+        Err(format!("`{name:.80}` can't be a variable's name in {}", self.entry.kernel.language()))
+    }
+
+    pub(super) async fn set(&mut self, name: String, value: RawJson) -> Result<(), Error> {
+        self.check_name(&name)
+            .map_err(|fault| Error::invalid(format!("{fault}; give an identifier that is not reserved")))?;
+        self.ready_to_write().await?;
+        ask!(self, VariableRequest::Set(vec![(name, value)]), VariableReply::Done => ())
+    }
+
+    pub(super) async fn snapshot(&mut self) -> Result<Snapshot, Error> {
+        self.ready_to_read().await?;
+        let file = scratch_file(self.config.exchange(), None).await?;
+        let max_bytes = self.config.options.max_snapshot_bytes;
+        let language = self.entry.kernel.language().to_owned();
+        let request = VariableRequest::Snapshot { file: file.path().into(), max_bytes };
+        let mut manifest = ask!(self, request, VariableReply::Saved { names, skipped, copies } => {
+            Manifest { language, saved: names, skipped, copies }
+        })?;
+        self.tidy(&mut manifest.skipped);
+        unblock(move || Snapshot::assemble(manifest, &mut File::open(&file)?, max_bytes)).await.map_err(scratch_failed)
+    }
+
+    fn tidy(&self, skipped: &mut [Skipped]) {
+        for each in &mut *skipped {
+            self.config.redactor.cut_text(&mut each.reason);
+        }
+        skipped.sort();
+    }
+
+    pub(super) async fn restore(&mut self, snapshot: Snapshot, replace: bool) -> Result<Restored, Error> {
+        let mut restored = snapshot.manifest.saved.clone();
+        let is_native = snapshot.language() == self.entry.kernel.language();
+        let file = scratch_file(self.config.exchange(), Some(snapshot.clone()).filter(|_| is_native)).await?;
+        if replace && self.entry.has(Capability::Variables) {
+            self.shut_down().await;
+            self.lost = true;
+            self.queue.unreported(std::mem::take);
+        }
+        self.ready_to_write().await?;
+        let mut skipped = if is_native {
+            let request = VariableRequest::Restore { file: file.path().into(), names: restored.clone() };
+            ask!(self, request, VariableReply::Skipped(skipped) => skipped)?
+        } else {
+            let (mut plain, mut skipped) =
+                unblock(move || plain_variables(&snapshot, lang::find(snapshot.language()))).await;
+            plain.retain(|(name, _)| {
+                self.check_name(name).map_err(|fault| skipped.push(Skipped::new(name, fault))).is_ok()
+            });
+            ask!(self, VariableRequest::Set(plain), VariableReply::Done => skipped)?
+        };
+        self.tidy(&mut skipped);
+        restored.retain(|name| skipped.binary_search_by(|each| each.name.cmp(name)).is_err());
+        restored.sort();
+        Ok(Restored { restored, skipped })
+    }
+
+    /// Has the kernel remember its variables for [`report_changes`](Self::report_changes), and gives their names.
+    pub(super) async fn mark(&mut self) -> Result<Vec<String>, Error> {
+        if !self.entry.has(Capability::Variables) {
+            return Err(self.unsupported());
+        }
+        ask!(self, VariableRequest::Mark, VariableReply::Names(names) => names)
+    }
+
+    pub(super) async fn report_changes(&mut self, before: Vec<String>, request: &Request, outcome: &mut Outcome) {
+        let mut changes = None;
+        if outcome.state == State::Kept {
+            let asking = async { ask!(self, VariableRequest::Changes, VariableReply::Changes(changes) => changes) };
+            changes = request.reset.run_until_cancelled(asking).await.and_then(Result::ok);
+            if changes.is_none() && !request.cell.fresh && (self.lost || request.reset.is_cancelled()) {
+                outcome.state = State::Lost;
+            } else if changes.is_none() {
+                outcome.notes.push("The changes to the variables could not be read.".into());
+            }
+        }
+        let removed = before.into_iter().filter(|_| outcome.state == State::Lost).collect();
+        outcome.changes = Some(changes.unwrap_or(Changes { removed, ..Changes::default() }));
+    }
+}
