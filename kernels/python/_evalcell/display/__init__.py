@@ -1,0 +1,1 @@
+"""Rich output: values, figures, and what a notebook has."""

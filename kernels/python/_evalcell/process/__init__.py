@@ -1,0 +1,1 @@
+"""Keeps, confines and copies the process."""

@@ -1,0 +1,1 @@
+"""The driver's end of the wire, and what shares its descriptors."""
