@@ -68,7 +68,8 @@ async fn costs(kernel: &str, program: Option<&Path>, options: &Options) -> f64 {
             bare_cold.time(async { start_bare(program) }).await;
         }
     }
-    let (session, mut bare) = (start().await, program.map(start_bare));
+    let session = start().await;
+    let mut bare = program.map(start_bare);
     for numbers in (0..ROUNDS).map(|round| round * CELLS..(round + 1) * CELLS) {
         for n in numbers.clone() {
             warm.time(add(&session, kernel, n)).await;
@@ -138,7 +139,8 @@ async fn sandbox_cost(kernel: &str, options: &Options) -> f64 {
 async fn main() -> ExitCode {
     if std::env::args().any(|arg| arg == "warm-quickjs") {
         // For the comparison with the peers.
-        let (session, mut warm) = (Registry::new().open(Options::new()).await.unwrap(), Samples::default());
+        let session = Registry::new().open(Options::new()).await.unwrap();
+        let mut warm = Samples::default();
         for n in 0..ROUNDS * CELLS {
             warm.time(add(&session, "quickjs", n)).await;
         }
@@ -165,8 +167,8 @@ async fn main() -> ExitCode {
     );
     for kernel in &kernels {
         let session = Registry::new().open(options.clone()).await.unwrap();
-        let ((median, longest), growth) =
-            (lateness(&session, &kernel.name).await, flood_growth(&session, &kernel.name).await);
+        let (median, longest) = lateness(&session, &kernel.name).await;
+        let growth = flood_growth(&session, &kernel.name).await;
         session.close().await;
         println!("| {} | {median:.1} | {longest:.1} | {growth:.1} |", kernel.name);
         met &= median <= 20.0 && growth < 16.0;

@@ -31,7 +31,9 @@ async fn many_sessions() -> bool {
             .filter_map(|file| std::fs::read_to_string(file).ok()?.split(' ').next()?.parse::<u64>().ok())
             .collect::<Vec<_>>()
     };
-    let (registry, before, mut sessions) = (Registry::new(), status_bytes("self", "VmRSS:"), Vec::new());
+    let registry = Registry::new();
+    let before = status_bytes("self", "VmRSS:");
+    let mut sessions = Vec::new();
     for n in 0..1000 {
         sessions.push(registry.open(Options::new()).await.unwrap());
         add(sessions.last().unwrap(), "quickjs", n).await;

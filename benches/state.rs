@@ -39,13 +39,15 @@ fn resources() -> [usize; 2] {
 
 async fn cycles() -> bool {
     let template = started("n = 1").await;
-    let (before, clock) = (resources(), Instant::now());
+    let before = resources();
+    let clock = Instant::now();
     for cycle in 0..CYCLES {
         let fork = forked(&template).await;
         assert_eq!(python(&fork, &format!("n += {cycle}; n")).await, cycle + 1);
         fork.close().await;
     }
-    let (each, after) = (clock.elapsed().as_secs_f64() * 1e3 / 2000.0, resources());
+    let each = clock.elapsed().as_secs_f64() * 1e3 / 2000.0;
+    let after = resources();
     println!(
         "{CYCLES} cycles of fork, cell and close: {each:.1} ms each; descriptors and processes {before:?} before, {after:?} after"
     );
@@ -55,7 +57,8 @@ async fn cycles() -> bool {
 
 async fn head_start() -> bool {
     const FIRST: &str = "import pandas; pandas.isna(None)";
-    let (template, mut times) = (started(FIRST).await, [Vec::new(), Vec::new()]);
+    let template = started(FIRST).await;
+    let mut times = [Vec::new(), Vec::new()];
     for is_fork in (0..2 * ROUNDS).map(|round| round % 2 == 1) {
         let clock = Instant::now();
         let session = if is_fork { forked(&template).await } else { started("").await };
@@ -92,7 +95,8 @@ all_there.wait();";
         }
     }
     let [cell, none, forty] = [0, 1, 2].map(|index| sessions[index].1.median_ms());
-    let (none, forty) = (none - cell, forty - cell);
+    let none = none - cell;
+    let forty = forty - cell;
     println!(
         "A checkpoint: {none:.2} ms, and with 40 idle threads {forty:.2} ms, which is {:.2} times as long",
         forty / none
@@ -112,9 +116,11 @@ async fn snapshot(megabytes: u32) -> (f64, f64) {
         // This sets the peak back to the present size.
         fs::write(format!("/proc/{process}/clear_refs"), "5").unwrap();
     }
-    let (before, clock) = (bytes("VmRSS:"), Instant::now());
+    let before = bytes("VmRSS:");
+    let clock = Instant::now();
     assert_eq!(session.snapshot("python").await.unwrap().saved(), ["rows"]);
-    let (seconds, extra) = (clock.elapsed().as_secs_f64(), (bytes("VmHWM:") - before) / (f64::from(megabytes) * 1e6));
+    let seconds = clock.elapsed().as_secs_f64();
+    let extra = (bytes("VmHWM:") - before) / (f64::from(megabytes) * 1e6);
     println!("A snapshot of {megabytes} MB: {seconds:.2} s, and {extra:.2} times its size in extra memory");
     session.close().await;
     (seconds, extra)
@@ -123,8 +129,10 @@ async fn snapshot(megabytes: u32) -> (f64, f64) {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let threads_are_cheap = idle_threads().await;
-    let (no_leak, is_soon) = (cycles().await, head_start().await);
-    let ((small, _), (large, extra)) = (snapshot(50).await, snapshot(250).await);
+    let no_leak = cycles().await;
+    let is_soon = head_start().await;
+    let (small, _) = snapshot(50).await;
+    let (large, extra) = snapshot(250).await;
     let met = threads_are_cheap && no_leak && is_soon && extra < 1.5 && large / small < 7.5;
     println!(
         "Five times the size takes {:.1} times as long\n\nTargets: {}",

@@ -35,7 +35,8 @@ class Piped(Client):
     def __init__(self, command: list[str]) -> None:
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self.process.stdin and self.process.stdout
-        self.input, self.output = self.process.stdin, self.process.stdout
+        self.input = self.process.stdin
+        self.output = self.process.stdout
 
     def ask(self, message: object) -> Any:
         self.input.write(json.dumps(message).encode() + b"\n")
@@ -89,7 +90,10 @@ class Jupyter(Client):
         self.client.wait_for_ready(120)
 
     def run(self, code: str) -> Any:
-        request, value, printed, is_idle = self.client.execute(code), None, [], False
+        request = self.client.execute(code)
+        value = None
+        printed = []
+        is_idle = False
         # Deno may say that it is idle before it gives the value.
         while value is None or not is_idle:
             message = self.client.get_iopub_msg(timeout=60)

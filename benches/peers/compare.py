@@ -22,7 +22,8 @@ from clients import Bare, Client, Evalcell, Jupyter, MontyPool
 ROOT = Path(__file__).parents[2]
 PROGRAM = ROOT / "target/release/evalcell"
 MEASURES = ["Cold start", "Warm cell", "100,000 prints", "Host call"]
-CALLS, SESSIONS = 100, 100
+CALLS = 100
+SESSIONS = 100
 
 STARTS: dict[str, Callable[[], Client]] = {
     **{f"evalcell {lang}": partial(Evalcell, PROGRAM, lang) for lang in ("quickjs", "python", "node", "bun")},
@@ -133,7 +134,8 @@ def chart(medians: dict[tuple[str, str], float]) -> str:
     rows = sorted((ms, name) for (name, measure), ms in medians.items() if measure == "Warm cell")
     shapes = ['<text x="10" y="20" font-weight="bold">One warm cell, in ms (logarithmic; shorter is faster)</text>']
     for index, (ms, name) in enumerate(rows):
-        top, width = 34 + 24 * index, max(2, round(130 * math.log10(ms / 0.005)))
+        top = 34 + 24 * index
+        width = max(2, round(130 * math.log10(ms / 0.005)))
         colour = "#2b6cb0" if name.startswith("evalcell") else "#a0aec0"
         shapes.append(f'<text x="230" y="{top + 14}" text-anchor="end">{name}</text>')
         shapes.append(f'<rect x="238" y="{top}" width="{width}" height="18" fill="{colour}"/>')

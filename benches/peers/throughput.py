@@ -13,7 +13,9 @@ from time import perf_counter
 from compare import PROGRAM, proportional_mib
 from evalcell import Server, Session
 
-SECONDS, THREADS, HELD = 4, 4, 50
+SECONDS = 4
+THREADS = 4
+HELD = 50
 numbers = count()
 
 
@@ -44,8 +46,10 @@ def measure(name: str, lang: str, setup: str | None) -> None:
             with make() as session:
                 add(session, lang)
 
-        sessions, cells = rate(cycle), rate(partial(add, template, lang))
-        before, held = proportional_mib([os.getpid()]), [make() for _ in range(HELD)]
+        sessions = rate(cycle)
+        cells = rate(partial(add, template, lang))
+        before = proportional_mib([os.getpid()])
+        held = [make() for _ in range(HELD)]
         for session in held:
             add(session, lang)
         print(f"| {name} | {sessions} | {cells} | {(proportional_mib([os.getpid()]) - before) / HELD:.1f} |")

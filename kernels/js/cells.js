@@ -135,7 +135,8 @@ function createCells(engine) {
   /** The running cell never resumes, and makes no reply. */
   function stop() {
     if (current) {
-      current.live = current.open = false;
+      current.live = false;
+      current.open = false;
       current.reply = undefined;
     }
     tools.drop();
@@ -231,7 +232,10 @@ function createCells(engine) {
     /** @type {(at: number, iterable: any) => AsyncIterable<unknown>} */
     const each = (at, iterable) => {
       const inner = iterable?.[Symbol.asyncIterator]?.() ?? awaitEach(iterable);
-      const stoppable = { next: () => wait(at, inner.next()), return: () => wait(at, inner.return?.() ?? { done: true }) };
+      const stoppable = {
+        next: () => wait(at, inner.next()),
+        return: () => wait(at, inner.return?.() ?? { done: true }),
+      };
       return { [Symbol.asyncIterator]: () => /** @type {AsyncIterator<unknown>} */ (stoppable) };
     };
 

@@ -51,7 +51,10 @@ function heading(engine, thrown) {
 
 /** @type {(engine: Engine, thrown: any, at: number | null) => string} */
 function describe(engine, thrown, at) {
-  let [name, message, stack, hint] = ['Error', 'the thrown value could not be described', '', ''];
+  let name = 'Error';
+  let message = 'the thrown value could not be described';
+  let stack = '';
+  let hint = '';
   try {
     ({ name, message } = heading(engine, thrown));
     stack = frames(thrown);

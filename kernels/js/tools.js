@@ -54,7 +54,8 @@ function revive({ value, integer_mark: mark }) {
 function createTools(link) {
   /** @type {Record<number, (answer: Answer) => void>} */
   let takers = Object.create(null);
-  let [lastId, waiting] = [0, 0];
+  let lastId = 0;
+  let waiting = 0;
   /** @type {Record<string, unknown>} */
   let bare = Object.create(null);
 
@@ -171,7 +172,8 @@ function createTools(link) {
     isIdle: () => waiting === 0,
     /** The calls in flight never settle, so nothing resumes from them. */
     drop() {
-      if (waiting) [takers, waiting] = [Object.create(null), 0];
+      if (waiting) takers = Object.create(null);
+      waiting = 0;
     },
   };
 }

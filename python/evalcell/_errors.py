@@ -111,7 +111,9 @@ class ToolError(Error):
 
     def __init__(self, message: str, *, code: Any = None, refused: bool = False, fatal: bool = False) -> None:
         super().__init__(message)
-        self.code, self.refused, self.fatal = code, refused, fatal
+        self.code = code
+        self.refused = refused
+        self.fatal = fatal
 
 
 class NodeLostError(StateLostError):
@@ -122,7 +124,8 @@ BY_KIND = {kind.kind: kind for kind in Error.__subclasses__()}
 
 
 def from_reply(fault: dict[str, Any]) -> Error:
-    data, message = fault.get("data") or {}, str(fault.get("message"))
+    data = fault.get("data") or {}
+    message = str(fault.get("message"))
     kind = data.get("kind", Error.kind)
     error = ToolError(message, code=data["code"]) if "code" in data else BY_KIND.get(kind, Error)(message)
     error.kind = kind

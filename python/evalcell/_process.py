@@ -47,14 +47,18 @@ class Process:
         if isinstance(command, str) or command is not None and not command:
             raise ServerError("`command` is a list of a program and its arguments")
         words = [os.fspath(word) for word in command] if command else own_command()
-        self.name, self.tail, pipe = words[0], b"", subprocess.PIPE
+        self.name = words[0]
+        self.tail = b""
+        pipe = subprocess.PIPE
         try:
             # In a Unix session of its own, it does not get the terminal's Ctrl-C.
             self.process = subprocess.Popen(words, 0, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
         except OSError as fault:
             raise ServerError(f"`{self.name}` can't be run ({fault}); install it, or give `command`") from None
         assert self.process.stdin and self.process.stdout and self.process.stderr
-        self.stdin, self.stdout, self.stderr = self.process.stdin, self.process.stdout, self.process.stderr
+        self.stdin = self.process.stdin
+        self.stdout = self.process.stdout
+        self.stderr = self.process.stderr
         self.selector = selectors.PollSelector()
         for stream in (self.stdout, self.stderr):
             self.selector.register(stream, selectors.EVENT_READ)

@@ -16,7 +16,8 @@ LISTS = (list, abc.Sequence, abc.Iterable, abc.Collection)
 
 def schema_of(hint: Any, inside: tuple[Any, ...] = ()) -> dict[str, Any]:
     """Raises TypeError for a type whose values are not plain data."""
-    kind, args = get_origin(hint) or hint, get_args(hint)
+    kind = get_origin(hint) or hint
+    args = get_args(hint)
     if hint in (Any, object) or hint in inside:
         return {}
     if kind is Annotated:
@@ -43,7 +44,8 @@ def schema_of(hint: Any, inside: tuple[Any, ...] = ()) -> dict[str, Any]:
 
 
 def typed_dict(hint: Any, inside: tuple[Any, ...]) -> dict[str, Any]:
-    properties, required = {}, set(hint.__required_keys__)
+    properties = {}
+    required = set(hint.__required_keys__)
     for name, annotation in hint.__annotations__.items():
         inner = hint_of(hint, annotation)
         # With postponed annotations, the class itself has not seen these marks.

@@ -22,7 +22,8 @@ from ._results import Chunk
 MAX_LINE_BYTES = 128 << 20
 MAX_UNSENT_BYTES = 512 << 20
 # With this much unread a cell waits for its callback, unless that would hold up other requests.
-WAIT_CHARACTERS, DROP_CHARACTERS = 1 << 20, 64 << 20
+WAIT_CHARACTERS = 1 << 20
+DROP_CHARACTERS = 64 << 20
 
 numbers = count(1)
 
@@ -31,7 +32,10 @@ class Request:
     """What has come for one request. The server's lock guards it."""
 
     def __init__(self) -> None:
-        self.number, self.chunks, self.unread, self.dropped = next(numbers), deque[Chunk](), 0, 0
+        self.number = next(numbers)
+        self.chunks = deque[Chunk]()
+        self.unread = 0
+        self.dropped = 0
         self.reply: dict[str, Any] | Error | None = None
         self.is_abandoned = False
         self.wakers: list[Callable[[], object]] = []
@@ -54,9 +58,12 @@ class Server:
         self._begin(Process(command), ready_timeout_ms / 1000)
 
     def _begin(self, transport: Transport, seconds: float) -> None:
-        self._transport, self._owner = transport, os.getpid()
+        self._transport = transport
+        self._owner = os.getpid()
         # Both are written in C. A Ctrl-C can leave a `Condition` or an `Event` broken.
-        self._lock, self._unsent, self._unsent_bytes = threading.RLock(), SimpleQueue[bytes](), 0
+        self._lock = threading.RLock()
+        self._unsent = SimpleQueue[bytes]()
+        self._unsent_bytes = 0
         self._requests: dict[int, Request] = {}
         self._toolboxes: dict[str, _tools.Toolbox] = {}
         self._calls: dict[int, Future[None]] = {}
@@ -111,7 +118,8 @@ class Server:
 
     def _abandon(self, request: Request) -> None:
         with self._lock:
-            request.is_abandoned, request.unread = True, 0
+            request.is_abandoned = True
+            request.unread = 0
             request.chunks.clear()
 
     def _write(self) -> None:
@@ -149,7 +157,8 @@ class Server:
     def _receive(self, line: bytearray) -> None:
         try:
             message = json.loads(line)
-            method, params = message.get("method"), message.get("params")
+            method = message.get("method")
+            params = message.get("params")
             if method in ("tool", "approve"):
                 given_up = self._calls[params["call_id"]] = Future()
                 threading.Thread(

@@ -66,7 +66,8 @@ class AsyncSession:
     ) -> None:
         if server and command:
             raise InvalidParamsError("give `server` or `command`, not both")
-        offered, toolbox = as_tools(tools), Toolbox({}, approver)
+        offered = as_tools(tools)
+        toolbox = Toolbox({}, approver)
         toolbox.add(offered)
         params = plain({**options, "tools": [tool._spec for tool in offered]})
         if not server:
@@ -76,7 +77,10 @@ class AsyncSession:
         self._opening = server._send("open", {**params, "session": self.name})
 
     def _join(self, server: Server, name: str | None, toolbox: Toolbox) -> None:
-        self.name, self.skipped, self._server, self._toolbox = name or uuid.uuid4().hex, [], server, toolbox
+        self.name = name or uuid.uuid4().hex
+        self.skipped = []
+        self._server = server
+        self._toolbox = toolbox
         if server._toolboxes.setdefault(self.name, toolbox) is not toolbox:
             raise SessionExistsError(f"the session `{self.name}` is open; close it first, or choose another name")
         self._running: set[Request] = set()
@@ -157,14 +161,16 @@ class AsyncSession:
         """Runs a cell. `on_output` gets its output as it happens. Ctrl-C, or cancelling the task, cancels it."""
         flags = {"typescript": typescript, "fresh": fresh, "atomic": atomic, "changes": changes, "render": render}
         params = {"lang": lang, "code": code, "timeout_ms": timeout_ms, "stream": bool(on_output), **flags}
-        request, params = Request(), params if inputs is ABSENT else {**params, "inputs": plain(inputs)}
+        request = Request()
+        params = params if inputs is ABSENT else {**params, "inputs": plain(inputs)}
         try:
             self._running.add(request)
             await self._start("eval", params, request)
             outcome = read_outcome(await self._result(request, on_output))
         except NodeLostError as loss:
             hint = "All variables are gone. The cell may have run, and was not run again. Go on in a new session."
-            error, text = CellError("KernelDied", str(loss), hint=hint), f"KernelDied: {loss}\n{hint}"
+            error = CellError("KernelDied", str(loss), hint=hint)
+            text = f"KernelDied: {loss}\n{hint}"
             return Outcome(lang, 0, "crashed", "lost", error=error, rendered=text if render else None)
         except BaseException:
             self._server._abandon(request)
@@ -186,16 +192,15 @@ class AsyncSession:
             if not result or result["kernel"] != outcome.kernel or result["cell"] > outcome.cell:
                 continue
             self._abandoned.remove(request)
-            earlier, news = read_outcome(result), None
+            earlier = read_outcome(result)
+            news = None
             if earlier.state == "lost" and earlier.error:
                 earlier.restarted = Restarted(
                     f"abandoned cell {earlier.cell} ended the kernel: {earlier.error.message}"
                 )
             if earlier.restarted and not outcome.restarted:
-                outcome.restarted, news = (
-                    earlier.restarted,
-                    f"All earlier variables were lost: {earlier.restarted.reason}",
-                )
+                outcome.restarted = earlier.restarted
+                news = f"All earlier variables were lost: {earlier.restarted.reason}"
             elif earlier.state == "rolled_back":
                 outcome.notes.append(news := f"Abandoned cell {earlier.cell} was rolled back.")
             if news and outcome.rendered:
@@ -241,7 +246,8 @@ class AsyncSession:
 
     async def set_tools(self, tools: Iterable[Tool | Callable[..., Any]]) -> None:
         """Replaces the tools for later cells."""
-        offered, earlier = as_tools(tools), self._toolbox.functions
+        offered = as_tools(tools)
+        earlier = self._toolbox.functions
         try:
             self._toolbox.add(offered)
             # A running cell keeps its definitions, such as that a name needs no approval.

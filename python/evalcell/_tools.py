@@ -77,7 +77,8 @@ class Toolbox:
     """One session's functions. It does not refer to the session, which can then be collected."""
 
     def __init__(self, functions: dict[str, Callable[..., Any]], approver: Callable[[ToolCall], Any] | None) -> None:
-        self.functions, self.approver = functions, approver
+        self.functions = functions
+        self.approver = approver
         self.loop: asyncio.AbstractEventLoop | None = None
 
     def add(self, tools: list[Tool]) -> None:
@@ -91,7 +92,8 @@ class Toolbox:
                 verdict = self.settle(self.approver(read(ToolCall, params)), given_up) if self.approver else False
                 reason = verdict if isinstance(verdict, str) else None if self.approver else "there is no approver"
                 return {"result": {"approved": verdict is True, "reason": reason}}
-            function, args = self.functions[params["name"]], params["args"]
+            function = self.functions[params["name"]]
+            args = params["args"]
             result = function(**args) if isinstance(args, dict) else function(args)
             return {"result": plain(self.settle(result, given_up))}
         except ToolError as error:

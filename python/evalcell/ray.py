@@ -58,7 +58,8 @@ class _Link:
     """The transport to one server. Nothing is sent again after a failure, since it may have arrived."""
 
     def __init__(self, actor: Any, command: Sequence[str] | None) -> None:
-        self.actor, self.token = actor, uuid.uuid4().hex
+        self.actor = actor
+        self.token = uuid.uuid4().hex
         # Starting twice is harmless, and lets Ray hold the call while the actor restarts.
         try:
             ray.get(actor.start.options(max_task_retries=-1).remote(self.token, command))
@@ -108,17 +109,23 @@ class Pool:
     ) -> None:
         if not ray.is_initialized():
             raise ServerError("Ray is not running here; call ray.init() first")
-        self._setup, self._command, self._timeout, self._options = setup, command, ready_timeout_ms / 1000, options
+        self._setup = setup
+        self._command = command
+        self._timeout = ready_timeout_ms / 1000
+        self._options = options
         self._private = private
         nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]  # type: ignore[no-untyped-call,unused-ignore]
         places: list[Any] = ["SPREAD"] * (actors or 0) or [NodeAffinitySchedulingStrategy(node, True) for node in nodes]
-        carrier, usual = ray.remote(_Carrier), {"num_cpus": 0, "max_restarts": -1, **(actor_options or {})}
+        carrier = ray.remote(_Carrier)
+        usual = {"num_cpus": 0, "max_restarts": -1, **(actor_options or {})}
         fixed = {"max_task_retries": 0, "max_concurrency": 4}
         self._actors: list[Any] = [
             carrier.options(**{"scheduling_strategy": place, **usual, **fixed}).remote()
             for place in places or ["DEFAULT"]
         ]
-        self._lock, self._turn, self._is_closed = threading.Lock(), 0, False
+        self._lock = threading.Lock()
+        self._turn = 0
+        self._is_closed = False
         self._servers: dict[int, Server] = {}
         self._templates = [self._prepare(index) for index in range(len(self._actors))]
         try:

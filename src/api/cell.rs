@@ -84,7 +84,8 @@ fn unfence(code: &str) -> Option<String> {
     let mark = fenced.chars().next().filter(|c| matches!(c, '`' | '~'))?;
     let (first, rest) = fenced.split_once('\n')?;
     let (body, last) = rest.rsplit_once('\n').unwrap_or(("", rest));
-    let (info, last) = (first.trim_start_matches(mark), last.trim_start());
+    let info = first.trim_start_matches(mark);
+    let last = last.trim_start();
     let width = first.len() - info.len();
     if width < 3 || info.contains('`') || last.len() < width || last.chars().any(|c| c != mark) {
         return None;

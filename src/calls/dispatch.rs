@@ -65,7 +65,8 @@ type Failure = (CallStatus, ToolError);
 
 impl Admitted {
     pub(super) async fn run(mut self, deliver: Deliver) {
-        let (gate, started) = (self.flight.0.clone(), Instant::now());
+        let gate = self.flight.0.clone();
+        let started = Instant::now();
         let (status, value, mut error) = match self.perform(&gate).await {
             Ok(output) => {
                 let value = take_output(&gate, output).await;
@@ -136,8 +137,9 @@ impl Admitted {
         let (call, _guards) = ready
             .ok_or_else(|| unrun(ToolErrorKind::Denied, "the cell ended before the call was dispatched".into()))??;
 
-        let (tool, turn, timeout_ms) =
-            (self.entry.tool.clone(), self.turn.take(), gate.dispatcher.config.options.call_timeout_ms);
+        let tool = self.entry.tool.clone();
+        let turn = self.turn.take();
+        let timeout_ms = gate.dispatcher.config.options.call_timeout_ms;
         let running = apart(&self.call.cancel, time_limit(timeout_ms), async move {
             let mut running = tool.call(call);
             // The next call starts once this one has.
@@ -163,7 +165,8 @@ impl Admitted {
                 ToolError::new("the cell ended before the tool answered, so its effect is unknown"),
             )),
             None => {
-                let (name, said) = (&self.call.name, self.entry.tool.diagnostics().unwrap_or_default());
+                let name = &self.call.name;
+                let said = self.entry.tool.diagnostics().unwrap_or_default();
                 let message = format!(
                     "`{name}` did not answer within call_timeout_ms, which is {timeout_ms}. Its effect is unknown: check before calling it again. {EFFECTS_STAND}{said}"
                 );
@@ -228,7 +231,8 @@ impl Admitted {
             if bytes > options.max_result_bytes {
                 (ToolErrorKind::TooLarge, format!("max_result_bytes is {}", options.max_result_bytes))
             } else if ledger.result_bytes + bytes > options.max_total_result_bytes {
-                let (used, limit) = (ledger.result_bytes, options.max_total_result_bytes);
+                let used = ledger.result_bytes;
+                let limit = options.max_total_result_bytes;
                 (
                     ToolErrorKind::OverBudget,
                     format!("this cell has had {used} of max_total_result_bytes, which is {limit}"),

@@ -174,7 +174,8 @@ impl Gate {
 
     /// Takes one call from the budgets.
     fn charge(&self, ledger: &mut Ledger, bytes: usize) -> Result<Reservation, ToolError> {
-        let (options, mut in_session) = (&self.dispatcher.config.options, self.dispatcher.calls_used.lock());
+        let options = &self.dispatcher.config.options;
+        let mut in_session = self.dispatcher.calls_used.lock();
         let budgets = [
             (
                 *in_session,
@@ -267,7 +268,8 @@ impl Host for Gate {
         } else {
             checked.and_then(|entry| Ok((entry, self.charge(&mut ledger, call.args.len())?)))
         };
-        let (kernel, call_id) = (self.caller.kernel.clone(), CALL_IDS.fetch_add(1, Relaxed));
+        let kernel = self.caller.kernel.clone();
+        let call_id = CALL_IDS.fetch_add(1, Relaxed);
         let call = ToolCall {
             session: self.dispatcher.config.options.name.clone(),
             kernel,

@@ -38,7 +38,7 @@ impl Prompt<'_> {
         let brief = one_line(&format!("{intro} {}", finishers(self.toolbox)));
         let count = self.toolbox.entries.len();
         if count == 0 {
-            return first_fitting([usage, brief], max_chars);
+            return first_fitting(&[usage, brief], max_chars);
         }
         let [in_full, signatures, names, searching] = self.tools();
         let last_resort = self.last_resort();
@@ -56,7 +56,7 @@ impl Prompt<'_> {
                 brief
             },
         ];
-        first_fitting(texts, max_chars)
+        first_fitting(&texts, max_chars)
     }
 
     pub(crate) fn parts(&self, max_tool_chars: Option<usize>) -> Instructions {
@@ -64,7 +64,7 @@ impl Prompt<'_> {
         Instructions {
             kernel: one_line(&self.kernel.instructions()),
             session: self.session(),
-            tools: if has_tools { first_fitting(self.tools(), max_tool_chars) } else { String::new() },
+            tools: if has_tools { first_fitting(&self.tools(), max_tool_chars) } else { String::new() },
         }
     }
 
@@ -115,9 +115,9 @@ fn one_line(text: &str) -> String {
 }
 
 /// If none fits, the last is cut.
-fn first_fitting<const N: usize>(texts: [String; N], max_chars: Option<usize>) -> String {
+fn first_fitting(texts: &[String], max_chars: Option<usize>) -> String {
     let most = max_chars.unwrap_or(usize::MAX);
-    let text = texts.iter().find(|text| text.chars().count() <= most).unwrap_or(&texts[N - 1]);
+    let text = texts.iter().find(|text| text.chars().count() <= most).unwrap_or(&texts[texts.len() - 1]);
     text.chars().take(most).collect()
 }
 

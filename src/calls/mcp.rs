@@ -108,8 +108,8 @@ impl Servers {
     }
 
     async fn offers(&self, name: &str, defined: &McpServer, options: &Options) -> Result<Vec<Offer>, Error> {
-        let (server, start_limit) =
-            (self.shared(McpLaunch::new(defined, options)), time_limit(options.start_timeout_ms));
+        let server = self.shared(McpLaunch::new(defined, options));
+        let start_limit = time_limit(options.start_timeout_ms);
         let connection =
             server.connect(name, start_limit).await.map_err(|message| Error::new(ErrorKind::StartFailed, message))?;
         let known = || connection.tools.iter().filter_map(|tool| tool["name"].as_str());
@@ -128,8 +128,8 @@ impl Servers {
         let offers = connection.tools.iter().filter_map(|listed| {
             let mut spec = ToolSpec::new(listed["name"].as_str()?);
             spec.description = listed["description"].as_str().map(str::to_owned);
-            (spec.input_schema, spec.output_schema) =
-                (listed.get("inputSchema").cloned(), listed.get("outputSchema").cloned());
+            spec.input_schema = listed.get("inputSchema").cloned();
+            spec.output_schema = listed.get("outputSchema").cloned();
             spec.parallel = listed["annotations"]["readOnlyHint"] == true || defined.parallel.contains(&spec.name);
             spec.approval = defined.approval.contains(&spec.name);
             let allowed = defined.allow.as_ref().is_none_or(|allowed| allowed.contains(&spec.name));
@@ -274,8 +274,8 @@ impl Tool for Served {
             Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {
                 let exit =
                     async { tokio::time::timeout(EXIT_LIMIT, connection.child.as_ref()?.gone()).await.ok() }.await;
-                let (name, exit) =
-                    (&self.server_name, exit.map_or_else(|| "it closed its output".into(), |exit| exit.to_string()));
+                let name = &self.server_name;
+                let exit = exit.map_or_else(|| "it closed its output".into(), |exit| exit.to_string());
                 // Its last words are in another pipe.
                 tokio::task::yield_now().await;
                 Err(ToolError::new(format!(
@@ -294,7 +294,8 @@ impl Tool for Served {
 
 /// The structured content, or else the text. Images go to displays.
 fn convert(mut result: Value) -> Result<ToolOutput, ToolError> {
-    let (mut texts, mut displays) = (Vec::new(), Vec::new());
+    let mut texts = Vec::new();
+    let mut displays = Vec::new();
     for block in result["content"].as_array().into_iter().flatten() {
         let block = block.get("resource").unwrap_or(block);
         match (block["text"].as_str(), block["mimeType"].as_str(), block.get("data").or(block.get("blob"))) {

@@ -74,7 +74,8 @@ impl Toolbox {
 
     /// Finds a tool by its name or its attribute, the one that the caller used first.
     pub(super) fn find(&self, name: &str, is_attribute: bool) -> Option<&Arc<Entry>> {
-        let (named, attribute) = (self.by_name.get(name), self.by_attribute.get(name));
+        let named = self.by_name.get(name);
+        let attribute = self.by_attribute.get(name);
         if is_attribute { attribute.or(named) } else { named.or(attribute) }.map(|&index| &self.entries[index])
     }
 

@@ -215,7 +215,8 @@ impl Capture {
             return;
         }
         let Some(cell) = &mut self.cell else { return self.background.push(text) };
-        let (kept, spill) = (&mut cell.kept[stream as usize], &mut cell.spills[stream as usize]);
+        let kept = &mut cell.kept[stream as usize];
+        let spill = &mut cell.spills[stream as usize];
         if let Some((folder, runtime)) = &self.folder
             && let Some(earlier) = kept.whole_before_cut(text.len())
         {

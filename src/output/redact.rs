@@ -45,7 +45,8 @@ impl Redactor {
     /// Where the longest end of `text` begins that could go on to be a secret.
     fn unfinished(&self, text: &str) -> usize {
         let starts = self.0.iter().flat_map(|shared| &shared.1).filter_map(|secret| {
-            let (bytes, from) = (text.as_bytes(), (text.len() + 1).saturating_sub(secret.len()));
+            let bytes = text.as_bytes();
+            let from = (text.len() + 1).saturating_sub(secret.len());
             let mut places = memchr::memchr_iter(secret.as_bytes()[0], &bytes[from..]).map(|at| from + at);
             places.find(|&at| secret.as_bytes().starts_with(&bytes[at..]))
         });
@@ -56,7 +57,9 @@ impl Redactor {
     pub(super) fn pass<'a>(&self, held: &mut String, more: &'a str) -> Cow<'a, str> {
         let Some(shared) = &self.0 else { return more.into() };
         let text = std::mem::take(held) + more;
-        let (mut safe, mut done, mut end) = (String::new(), 0, self.unfinished(&text));
+        let mut safe = String::new();
+        let mut done = 0;
+        let mut end = self.unfinished(&text);
         for found in shared.0.find_iter(&text) {
             if found.start() >= end {
                 break;
@@ -155,7 +158,8 @@ mod tests {
             secrets in prop::collection::vec("[xyé]{1,5}", 1..4),
             pieces in prop::collection::vec("[xyé ]{0,6}", 0..10),
         ) {
-            let (redactor, mut held) = (super::Redactor::new(&secrets).unwrap(), String::new());
+            let redactor = super::Redactor::new(&secrets).unwrap();
+            let mut held = String::new();
             let passed: String = pieces.iter().map(|piece| redactor.pass(&mut held, piece)).collect();
             prop_assert!(held.len() < 10);
             let whole = passed + &redactor.of(held);

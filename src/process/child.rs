@@ -38,7 +38,9 @@ pub(crate) struct Child {
 impl Child {
     /// Runs `command` as the leader of a new Unix session, with `control` on descriptor 3.
     pub(crate) async fn spawn(mut command: Command, control: Option<PipeReader>) -> io::Result<(Self, Pipes)> {
-        let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        let stdin = io::pipe()?;
+        let stdout = io::pipe()?;
+        let stderr = io::pipe()?;
         command.stdin(stdin.0).stdout(stdout.1).stderr(stderr.1);
         isolate(&mut command, control);
         let pipes = Pipes {

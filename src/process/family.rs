@@ -151,7 +151,8 @@ impl Family {
 
     /// Blocks until the ancestors have reaped all the others, or for `limit`.
     pub(crate) fn await_reaping(&self, limit: Duration) {
-        let (started, ancestors) = (Instant::now(), self.roles.lock().ancestors.clone());
+        let started = Instant::now();
+        let ancestors = self.roles.lock().ancestors.clone();
         while started.elapsed() < limit && self.members().any(|pid| !ancestors.contains(&pid)) {
             std::thread::sleep(Duration::from_micros(200));
         }
@@ -159,7 +160,8 @@ impl Family {
 
     /// Kills the chosen members, again and again since they may fork. Gives those it first found alive.
     fn sweep(&self, chosen: impl Fn(Pid) -> bool) -> Vec<Pid> {
-        let (started, mut first) = (Instant::now(), None);
+        let started = Instant::now();
+        let mut first = None;
         loop {
             let found = self.members().filter(|&pid| chosen(pid));
             // A zombie is signalled too: other threads of it may live.

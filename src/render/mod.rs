@@ -50,7 +50,9 @@ impl Outcome {
 
     /// Standard output, with the text of each display in its place, or else after it.
     fn with_displays(&self) -> String {
-        let (own, mut text, mut done) = (self.value_display(), String::new(), 0);
+        let own = self.value_display();
+        let mut text = String::new();
+        let mut done = 0;
         for (index, bundle) in self.displays.iter().enumerate() {
             let offset = self.display_offsets.get(index).filter(|_| self.omitted.stdout == 0);
             let end = self.stdout.floor_char_boundary(offset.map_or(usize::MAX, |&offset| size(offset))).max(done);

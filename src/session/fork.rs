@@ -60,6 +60,9 @@ pub struct Fork {
     pub skipped: Vec<Skipped>,
 }
 
+/// One kernel of the fork taking its copy, and what that lacks.
+type Adoption = Queued<Vec<Skipped>>;
+
 enum Copied {
     Nothing,
     Live(Live, Output),
@@ -73,11 +76,9 @@ impl Supervisor {
             _ if self.lost => Err(self.lost_error()),
             None => Ok(Copied::Nothing),
             Some(live) if self.entry.has(Capability::Fork) => {
-                let (slot, output, limit) = (
-                    self.kernel_slots.take()?,
-                    launch.output.clone(),
-                    time_limit(self.config.options.start_timeout_ms),
-                );
+                let slot = self.kernel_slots.take()?;
+                let output = launch.output.clone();
+                let limit = time_limit(self.config.options.start_timeout_ms);
                 let forked = bounded(limit, live.instance.fork(launch, moves)).await;
                 let instance = forked
                     .map_err(|exit| Error::new(ErrorKind::StartFailed, format!("the fork did not start ({exit})")))??;
@@ -123,15 +124,15 @@ impl Session {
     pub fn fork(&self, changes: ForkOptions) -> impl Future<Output = Result<Fork, Error>> + Send + use<> {
         let started = self.start_fork(changes);
         async move {
-            let (session, copies) = started?;
-            let mut skipped = futures_util::future::try_join_all(copies).await?.concat();
+            let (session, adoptions) = started?;
+            let mut skipped = futures_util::future::try_join_all(adoptions).await?.concat();
             skipped.sort();
             Ok(Fork { session, skipped })
         }
     }
 
     /// Queues the copying of each kernel that has been used, here and in the new session.
-    fn start_fork(&self, changes: ForkOptions) -> Result<(Self, Vec<Queued<Vec<Skipped>>>), Error> {
+    fn start_fork(&self, changes: ForkOptions) -> Result<(Self, Vec<Adoption>), Error> {
         let inner = &self.inner;
         let moves = changes.cwd.is_some();
         let config = Arc::new(inner.config.for_fork(changes.name, changes.cwd.as_deref(), changes.private)?);
@@ -148,17 +149,17 @@ impl Session {
             inner.runtime.clone(),
         );
         let _entered = inner.runtime.enter();
-        let mut copies = Vec::new();
+        let mut adoptions = Vec::new();
         for (index, entry) in inner.catalog.entries.iter().enumerate() {
             if state.queues[index].is_some() {
                 let launch = Launch { is_private: changes.private, ..entry.launch(&config, config.output()) };
                 let copied =
                     self.enqueue(&mut state, Ok(index), 0, move |kernel| kernel.copy_state(launch, moves).boxed());
-                copies.push(session.enqueue(&mut session.inner.state.lock(), Ok(index), 0, |kernel| {
+                adoptions.push(session.enqueue(&mut session.inner.state.lock(), Ok(index), 0, |kernel| {
                     async { kernel.adopt(copied.await?).await }.boxed()
                 }));
             }
         }
-        Ok((session, copies))
+        Ok((session, adoptions))
     }
 }

@@ -41,7 +41,8 @@ pub(super) async fn start(entry: &Entry, launch: Launch) -> Result<Box<dyn Insta
         let message = format!("the {} kernel can't be confined; run it in a session with no sandbox", entry.name);
         return Err(Error::new(ErrorKind::SandboxUnavailable, message));
     }
-    let (output, limit) = (launch.output.clone(), time_limit(launch.config.options.start_timeout_ms));
+    let output = launch.output.clone();
+    let limit = time_limit(launch.config.options.start_timeout_ms);
     let error = match bounded(limit, entry.kernel.start(launch)).await {
         Ok(Ok(instance)) => return Ok(instance),
         Ok(Err(error)) => error,

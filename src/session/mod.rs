@@ -184,7 +184,8 @@ impl Session {
 
     /// As [`reset_all`](Self::reset_all), and refuses cells from now on.
     pub fn close(&self) -> impl Future<Output = ()> + Send + use<> {
-        let (stopped, servers) = (self.inner.stop(None, true), self.inner.dispatcher.servers.clone());
+        let stopped = self.inner.stop(None, true);
+        let servers = self.inner.dispatcher.servers.clone();
         async move {
             stopped.await;
             servers.ended().await;

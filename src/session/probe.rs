@@ -45,7 +45,9 @@ pub(super) async fn probe(entry: &Entry, config: &Arc<Config>) -> KernelInfo {
     match guard::start(entry, entry.launch(config, config.output())).await {
         Ok(mut instance) => {
             let about = instance.about();
-            (info.available, info.version, info.path) = (true, about.version, about.path);
+            info.available = true;
+            info.version = about.version;
+            info.path = about.path;
             guard::kill(&mut *instance).await;
         }
         Err(error) => info.reason = Some(error.to_string()),

@@ -79,7 +79,6 @@ pub(super) struct Ticket {
     pub(super) cancel: CancellationToken,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a cell is the usual case")]
 pub(super) enum Next {
     Cell(Request),
     /// With the token of the next reset or close.
@@ -130,7 +129,9 @@ impl Queue {
     ) -> Result<Ticket, Error> {
         let mut state = self.room()?;
         state.last_numbered += 1;
-        let (number, cancel, reset) = (state.last_numbered, CancellationToken::new(), state.reset.clone());
+        let number = state.last_numbered;
+        let cancel = CancellationToken::new();
+        let reset = state.reset.clone();
         let (reply, answer) = oneshot::channel();
         let ticket = Ticket { queue: self.clone(), answer, cancel: cancel.clone() };
         let length = cell.code.len() as u64;

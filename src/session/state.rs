@@ -123,7 +123,9 @@ impl Session {
     /// Those of [`get`](Self::get) and [`set`](Self::set).
     pub fn copy(&self, name: &str, from: &str, to: &str) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         // Both halves are queued under one lock, so that two copies can't wait for each other.
-        let (mut state, read, written) = (self.inner.state.lock(), name.to_owned(), name.to_owned());
+        let mut state = self.inner.state.lock();
+        let read = name.to_owned();
+        let written = name.to_owned();
         let value = self.enqueue(&mut state, self.index(from), 0, |kernel| kernel.get(read).boxed());
         self.enqueue(&mut state, self.index(to), 0, |kernel| {
             async move { kernel.set(written, value.await?).await }.boxed()

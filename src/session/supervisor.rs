@@ -156,7 +156,8 @@ impl Supervisor {
             self.dispatcher.clone(),
             queue,
         ));
-        (apart.checkpoints, request.cell.atomic) = (false, false);
+        apart.checkpoints = false;
+        request.cell.atomic = false;
         let answer = apart.eval(request).await;
         apart.shut_down().await;
         answer

@@ -65,7 +65,8 @@ impl Session {
             }
         }
         let gate = Closing(Gate::new(self.inner.dispatcher.clone(), self.toolbox(), Caller::default()));
-        let (call, closed) = (Call::by_name(name.into(), args), self.inner.state.lock().closed.clone());
+        let call = Call::by_name(name.into(), args);
+        let closed = self.inner.state.lock().closed.clone();
         async move {
             let result =
                 closed.run_until_cancelled(calls::call(gate.0.clone(), call)).await.ok_or_else(queue::closed)?;

@@ -60,7 +60,8 @@ impl Snapshot {
         let json = serde_json::to_vec(&manifest)?;
         let mut bytes =
             [&MAGIC[..], &VERSION.to_le_bytes(), &[0; 4], &(json.len() as u64).to_le_bytes(), &json].concat();
-        let (records_at, length) = (bytes.len(), records.metadata()?.len());
+        let records_at = bytes.len();
+        let length = records.metadata()?.len();
         if length > max_bytes || json.len() as u64 > MAX_MANIFEST_BYTES {
             return Err(io::Error::other("the kernel wrote more than max_snapshot_bytes"));
         }
@@ -92,8 +93,8 @@ impl Snapshot {
             .ok_or_else(damaged)?;
         let (json, records) =
             after.split_at_checked(crate::api::options::size(u64::from_le_bytes(*length))).ok_or_else(damaged)?;
-        let (manifest, records_at) =
-            (serde_json::from_slice(json).map_err(|_| damaged())?, bytes.len() - records.len());
+        let manifest = serde_json::from_slice(json).map_err(|_| damaged())?;
+        let records_at = bytes.len() - records.len();
         Ok(Self { bytes: Arc::new(bytes), manifest: Arc::new(manifest), records_at })
     }
 

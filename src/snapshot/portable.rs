@@ -16,7 +16,9 @@ const MAX_BYTES: usize = 1 << 30;
 /// `language` is the snapshot's own.
 pub(crate) fn plain_variables(snapshot: &Snapshot, language: &Language) -> (Vec<(String, RawJson)>, Vec<Skipped>) {
     let (nodes, roots) = (language.read_records)(snapshot.records());
-    let (mut plain, mut skipped, mut room) = (Vec::new(), Vec::new(), MAX_BYTES);
+    let mut plain = Vec::new();
+    let mut skipped = Vec::new();
+    let mut room = MAX_BYTES;
     for (index, name) in snapshot.manifest.saved.iter().enumerate() {
         let copy = snapshot.manifest.copies.get(name).and_then(|json| serde_json::from_str(json).ok());
         let mut left = room;

@@ -35,7 +35,8 @@
     Uint8Array,
     WeakMap,
   };
-  const [builtInNames, builtInValues] = [Object.keys(builtIns), Object.values(builtIns)];
+  const builtInNames = Object.keys(builtIns);
+  const builtInValues = Object.values(builtIns);
   /** @type {Record<string, {exports: any}>} */
   const loaded = {};
   /** @param {string} name */

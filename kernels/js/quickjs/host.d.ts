@@ -1,4 +1,4 @@
-/** The functions of `src/kernel/quickjs/natives.rs`. `boot.js` gives them to each module as `host`. */
+/** The functions of `src/lang/javascript/quickjs/natives.rs`. `boot.js` gives them to each module as `host`. */
 interface Host {
   maxDisplayBytes: number;
   maxValueBytes: number;

@@ -45,7 +45,8 @@ class Writer {
 
   /** @param {symbol} symbol */
   symbol(symbol) {
-    const [key, name] = [Symbol.keyFor(symbol), symbol.description?.replace('Symbol.', '') ?? ''];
+    const key = Symbol.keyFor(symbol);
+    const name = symbol.description?.replace('Symbol.', '') ?? '';
     if (key === undefined && Reflect.get(Symbol, name) !== symbol) throw new Error('it has a symbol that is unique');
     return key === undefined ? ['well-known', name] : ['symbol', key];
   }

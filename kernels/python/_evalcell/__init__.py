@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 sources_by_name: dict[str, str] = globals()["sources_by_name"]
 compiled: dict[str, bytes] = globals()["compiled"]
 private: dict[str, Any] = globals()["__builtins__"]
-package, standard_import = sys.modules[__name__], __import__
+package = sys.modules[__name__]
+standard_import = __import__
 # The private modules load much sooner. If one lacks a name that the driver imports, the public one serves.
 PUBLIC_TWINS = {"_ast": "ast", "_codecs": "codecs", "_signal": "signal", "_socket": "socket"}
 

@@ -6,7 +6,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-MFD_CLOEXEC, SPLICE_F_NONBLOCK = 1, 2
+MFD_CLOEXEC = 1
+SPLICE_F_NONBLOCK = 2
 
 
 def function(name: str) -> Callable[..., int]:

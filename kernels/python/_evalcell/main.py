@@ -63,7 +63,8 @@ def prepare(pipes: wire.Wire) -> None:
     sys.argv[:] = [""]
     del cells.namespace["boot"]
     cells.namespace["__doc__"] = None
-    folder, path = os.path.dirname(sys.executable or ""), os.environ.get("PATH", os.defpath)
+    folder = os.path.dirname(sys.executable or "")
+    path = os.environ.get("PATH", os.defpath)
     if folder and path.split(os.pathsep)[0] != folder:
         os.environ["PATH"] = folder + os.pathsep + path
     streams.renew()
@@ -104,7 +105,8 @@ def default_to_fork(multiprocessing: Any) -> None:
 
 
 def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
-    name, setup = f"<cell {request.get('cell')}>", request.get("setup", ())
+    name = f"<cell {request.get('cell')}>"
+    setup = request.get("setup", ())
     if "tool_names" in setup:
         tools.define_names(setup["tool_names"])
     if "inputs" in setup:

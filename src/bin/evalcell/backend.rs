@@ -46,7 +46,8 @@ impl Backend {
         };
         let (run, chunks) = session.stream(Cell::new(input.lang, input.code).typescript(input.typescript));
         // A dropped stream lets the cell run on.
-        let (mut chunks, canceller) = ((terminal.style == Style::Live).then_some(chunks), run.canceller());
+        let mut chunks = (terminal.style == Style::Live).then_some(chunks);
+        let canceller = run.canceller();
         let shown = async {
             while let Some(chunk) = async { chunks.as_mut()?.next().await }.await {
                 terminal.write(chunk.stream, &chunk.text).await?;

@@ -5,7 +5,8 @@ use std::borrow::Cow;
 /// Turns each escape of half a surrogate pair, which Python and JavaScript clients write freely, into U+FFFD.
 pub fn mend_surrogates(line: &str) -> Cow<'_, str> {
     let unit = |at: usize| line.get(at..at + 6)?.strip_prefix("\\u").and_then(|hex| u16::from_str_radix(hex, 16).ok());
-    let (mut mended, mut skip_to) = (Cow::Borrowed(line), 0);
+    let mut mended = Cow::Borrowed(line);
+    let mut skip_to = 0;
     for at in memchr::memchr_iter(b'\\', line.as_bytes()) {
         if at >= skip_to {
             skip_to = at + 2;

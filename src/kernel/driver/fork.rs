@@ -41,7 +41,8 @@ impl Process {
                 .tempdir_in(exchange)
                 .and_then(|folder| Ok((named_pipes(folder.path())?, folder)))
         };
-        let ((pipes, folder), marker) = (crate::runtime::unblock(make).await?, frame::marker());
+        let (pipes, folder) = crate::runtime::unblock(make).await?;
+        let marker = frame::marker();
         let order = Op::Fork {
             folder: folder.path().into(),
             marker: marker.clone(),
@@ -81,7 +82,8 @@ impl Process {
     /// The rules of a private fork's own sandbox, for the interpreter that is running.
     async fn narrowing(&self, launch: &Launch) -> Option<Narrowing> {
         let sandbox = launch.config.sandbox.clone()?;
-        let (programs, launch) = (Vec::from_iter(self.ready.path.clone()), launch.clone());
+        let programs = Vec::from_iter(self.ready.path.clone());
+        let launch = launch.clone();
         Some(crate::runtime::unblock(move || sandbox.narrowing(&programs, launch.cwd(), launch.env())).await)
     }
 }

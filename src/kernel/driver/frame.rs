@@ -156,7 +156,8 @@ mod tests {
             last in noise(),
             steps in steps(),
         ) {
-            let (mut bytes, mut want) = (Vec::new(), Decoded::default());
+            let mut bytes = Vec::new();
+            let mut want = Decoded::default();
             for (noise, length, cut_short) in parts {
                 let message: Vec<u8> = (b' '..b'~').cycle().take(length).collect();
                 let mut frames: Vec<_> = encode(MARKER, &message).collect();

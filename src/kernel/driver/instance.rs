@@ -86,7 +86,8 @@ impl Process {
                 if ready.wire != wire::VERSION {
                     return Err(Exit::new(format!("it speaks wire version {}, not {}", ready.wire, wire::VERSION)));
                 }
-                let (family, pid) = (self.family().clone(), ready.pid);
+                let family = self.family().clone();
+                let pid = ready.pid;
                 crate::runtime::unblock(move || family.adopt(pid)).await;
                 self.control.take_if(|_| !ready.control);
                 self.ready = ready;
@@ -310,7 +311,8 @@ impl Instance for Process {
     }
 
     async fn rollback(&mut self) -> Result<Vec<String>, Exit> {
-        (self.host, self.answers) = (None, mpsc::unbounded_channel());
+        self.host = None;
+        self.answers = mpsc::unbounded_channel();
         self.setup_tracker.invalidate();
         self.take_over().await
     }

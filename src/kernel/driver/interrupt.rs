@@ -58,7 +58,9 @@ impl Process {
     }
 
     async fn stop_event_loop(&mut self) -> Result<(), Exit> {
-        let (mut patience, mut terminating, mut children_signalled) = (FIRST_PATIENCE, false, false);
+        let mut patience = FIRST_PATIENCE;
+        let mut terminating = false;
+        let mut children_signalled = false;
         loop {
             if patience == FIRST_PATIENCE || self.channel.all_sent() {
                 // The engine terminates whatever runs next, which may be the code that reads a request.

@@ -51,7 +51,8 @@ impl Source {
             self.turn_over();
         }
         let Pipe::Watched(pipe) = &self.pipe else { return };
-        let (buffer, mut length) = (self.decoder.buffer(), None);
+        let buffer = self.decoder.buffer();
+        let mut length = None;
         buffer.reserve(READ_BYTES);
         let mut is_open = pipe.readable().await.is_ok();
         let _ = pipe.try_io(|| {

@@ -66,7 +66,8 @@ impl Checkpoints {
 impl Process {
     /// The last standby stays until the new one is there, in case the worker dies meanwhile.
     pub(super) async fn make_standby(&mut self) -> Result<(), String> {
-        let (old, helper) = (self.family().standby(), self.checkpoints.unsent_helper());
+        let old = self.family().standby();
+        let helper = self.checkpoints.unsent_helper();
         self.channel.request(Op::Checkpoint { helper });
         let reply = self.answer().await.map_err(|exit| format!("the kernel died: {exit}"))?;
         self.checkpoints.may_go_stale = reply.data.as_str() == "true";

@@ -34,7 +34,7 @@ pub(crate) enum Task {
 /// Reads the reply to one task.
 pub(crate) struct ReplyReader {
     verb: &'static str,
-    read: fn(&str) -> serde_json::Result<VariableReply>,
+    parse: fn(&str) -> serde_json::Result<VariableReply>,
     /// A variable may be too large for the wire, and so comes through a file.
     file: Option<NamedTempFile>,
 }
@@ -51,14 +51,14 @@ impl Task {
     /// `folder` is for files that pass between host and kernel.
     pub(crate) async fn new(request: VariableRequest, folder: PathBuf) -> Result<(Self, ReplyReader), Error> {
         use serde_json::from_str;
-        let mut reader = ReplyReader { verb: request.verb(), read: |_| Ok(VariableReply::Done), file: None };
+        let mut reader = ReplyReader { verb: request.verb(), parse: |_| Ok(VariableReply::Done), file: None };
         let task = match request {
             VariableRequest::Inspect => {
-                reader.read = |json| from_str(json).map(VariableReply::Variables);
+                reader.parse = |json| from_str(json).map(VariableReply::Variables);
                 Self::Inspect
             }
             VariableRequest::Complete(path) => {
-                reader.read = |json| from_str(json).map(VariableReply::Names);
+                reader.parse = |json| from_str(json).map(VariableReply::Names);
                 Self::Complete { path }
             }
             VariableRequest::Get(name) => {
@@ -69,22 +69,22 @@ impl Task {
                 Self::Set { values: values.into_iter().map(|(name, value)| (name, Data::plain(value))).collect() }
             }
             VariableRequest::Mark => {
-                reader.read = |json| from_str(json).map(VariableReply::Names);
+                reader.parse = |json| from_str(json).map(VariableReply::Names);
                 Self::Mark
             }
             VariableRequest::Changes => {
-                reader.read = |json| from_str(json).map(VariableReply::Changes);
+                reader.parse = |json| from_str(json).map(VariableReply::Changes);
                 Self::Changes
             }
             VariableRequest::Snapshot { file, max_bytes } => {
-                reader.read = |json| {
+                reader.parse = |json| {
                     let Saved { saved, skipped, copies } = from_str(json)?;
                     Ok(VariableReply::Saved { names: saved, skipped, copies })
                 };
                 Self::Snapshot { file, max_bytes, recipes: RawJson::default() }
             }
             VariableRequest::Restore { file, names } => {
-                reader.read = |json| from_str(json).map(VariableReply::Skipped);
+                reader.parse = |json| from_str(json).map(VariableReply::Skipped);
                 Self::Restore { file, names }
             }
         };
@@ -118,7 +118,7 @@ impl ReplyReader {
                 unblock(read).await.map(VariableReply::Value).map_err(scratch_failed)
             }
             (None, None) => {
-                let read = offload(reply.data.len(), move || (self.read)(reply.data.as_str())).await;
+                let read = offload(reply.data.len(), move || (self.parse)(reply.data.as_str())).await;
                 read.map_err(|cause| failed(format!("its reply can't be read ({cause})")))
             }
         };

@@ -60,7 +60,9 @@ fn cache(launch: &Launch) -> Option<PathBuf> {
     let folder = |name| variable(launch.env(), name).map(PathBuf::from).filter(|path| path.is_absolute());
     let home = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")))?;
     let mut digest = crc32fast::Hasher::new();
-    MODULES.iter().for_each(|(_, source)| digest.update(source.as_bytes()));
+    for (_, source) in MODULES {
+        digest.update(source.as_bytes());
+    }
     Some(home.join(format!("evalcell/driver-{:08x}", digest.finalize())))
 }
 

@@ -2,14 +2,18 @@
 
 /// A bracket, a string or a backslash is open, or a block has not met its blank line.
 pub(super) fn is_unfinished(code: &str) -> bool {
-    let (mut depth, mut quote, mut is_continued) = (0, None::<&str>, false);
+    let mut depth = 0;
+    let mut quote = None::<&str>;
+    let mut is_continued = false;
     // The first line of the last statement, and that statement's last character.
-    let (mut statement, mut last) = ("", ' ');
+    let mut statement = "";
+    let mut last = ' ';
     for line in code.split('\n') {
         if depth <= 0 && quote.is_none() && !is_continued {
             statement = line;
             if line.trim_start().starts_with(['!', '%']) {
-                (last, is_continued) = (' ', line.ends_with('\\'));
+                last = ' ';
+                is_continued = line.ends_with('\\');
                 continue;
             }
         }

@@ -38,7 +38,9 @@ pub(super) fn network_files(env: &Env) -> impl Iterator<Item = PathBuf> {
 /// The certificates and local indexes that a file of pip's settings names.
 pub(crate) fn named_in(file: &Path) -> Vec<PathBuf> {
     const KEYS: [&str; 5] = ["cert", "client-cert", "find-links", "index-url", "extra-index-url"];
-    let (text, mut is_wanted, mut found) = (grants::read_start(file).unwrap_or_default(), false, Vec::new());
+    let text = grants::read_start(file).unwrap_or_default();
+    let mut is_wanted = false;
+    let mut found = Vec::new();
     for mut line in text.lines() {
         // An indented line goes on with the value above.
         if !line.starts_with([' ', '\t']) {

@@ -71,7 +71,9 @@ impl Calls {
 
 /// One filter for each error number. Where two refuse a call, the later one's counts.
 pub(super) fn filters(network: bool, landlock: u32) -> Result<Vec<BpfProgram>, BackendError> {
-    let (mut denied, mut forbidden, mut missing) = (Calls::default(), Calls::default(), Calls::default());
+    let mut denied = Calls::default();
+    let mut forbidden = Calls::default();
+    let mut missing = Calls::default();
     denied.always(DENIED_CALLS);
     deny_sockets(&mut denied, network)?;
     // A limit on its time would kill another process.

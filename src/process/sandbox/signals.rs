@@ -44,7 +44,8 @@ impl Guard {
     pub(super) fn enter(&self) -> io::Result<()> {
         let listener = listen(&self.filter, self.landlock)?;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let (mut control, descriptors) = (SendAncillaryBuffer::new(&mut space), [listener.as_fd()]);
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        let descriptors = [listener.as_fd()];
         control.push(SendAncillaryMessage::ScmRights(&descriptors));
         sendmsg(&self.to_host, &[IoSlice::new(b"!")], &mut control, SendFlags::NOSIGNAL)?;
         Ok(())

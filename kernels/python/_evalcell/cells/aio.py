@@ -25,7 +25,8 @@ def run(cell: Coroutine[Any, Any, object]) -> object:
         # An epoll object would be shared with a standby, and the failed cell's changes with it.
         loop = asyncio.SelectorEventLoop(selectors.PollSelector())
     asyncio.set_event_loop(loop)
-    running, stopped = loop, False
+    running = loop
+    stopped = False
     failures: list[BaseException] = []
 
     async def caught() -> object:

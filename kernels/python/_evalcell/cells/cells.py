@@ -34,7 +34,8 @@ def run(code: str, name: str, max_value_bytes: int) -> str:
     # It goes by line numbers alone, and so would hide a later cell's warning.
     namespace.pop("__warningregistry__", None)
     try:
-        value, reply = execute(code, name, namespace), "{}"
+        value = execute(code, name, namespace)
+        reply = "{}"
         if value is not None:
             # As a built-in it gives way to a user's own `_`. gettext puts one there too.
             if vars(builtins).get("_", last_value) is last_value:
@@ -160,9 +161,11 @@ def present(value: object, limit: int) -> str:
     if type(value) is int and value.bit_length() < 64:
         return f'{{"value":{{"text":"{value}","json":{value}}}}}'
     try:
-        json, is_cut = plain.dumps(value, limit), False
+        json = plain.dumps(value, limit)
+        is_cut = False
     except (plain.NotPlainError, plain.TooLargeError) as fault:
-        json, is_cut = None, isinstance(fault, plain.TooLargeError)
+        json = None
+        is_cut = isinstance(fault, plain.TooLargeError)
     if json is None:
         from ..display import preview
 

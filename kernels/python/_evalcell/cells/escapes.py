@@ -26,10 +26,12 @@ vars(builtins)[CALL] = magics.run
 
 def translate(code: str, name: str) -> str:
     parts: list[str] = []
-    start, is_first = 0, True
+    start = 0
+    is_first = True
     while start < len(code):
         line = LINE.match(code, start)[0]  # type: ignore[index]
-        text, end = line.replace("\\\n", " ").rstrip("\n"), start + len(line)
+        text = line.replace("\\\n", " ").rstrip("\n")
+        end = start + len(line)
         if found := MAGIC.fullmatch(text):
             magic, argument = identify(found["mark"], found["rest"])
             magic = "!!" if magic == "!" and found["targets"] else magic
@@ -47,7 +49,8 @@ def translate(code: str, name: str) -> str:
         else:
             end = end_of_statement(code, start)
             parts.append(code[start:end])
-        start, is_first = end, is_first and text.strip()[:1] in ("", "#")
+        start = end
+        is_first = is_first and text.strip()[:1] in ("", "#")
     return "".join(parts)
 
 

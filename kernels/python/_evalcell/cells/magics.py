@@ -49,7 +49,11 @@ class Use:
     """One use of a magic. `body` is a cell magic's, and begins after `above` lines of the cell `file`."""
 
     def __init__(self, scope: dict[str, Any], text: str, body: str = "", file: str = "<magic>", above: int = 0) -> None:
-        self.scope, self.text, self.body, self.file, self.above = scope, text, body, file, above
+        self.scope = scope
+        self.text = text
+        self.body = body
+        self.file = file
+        self.above = above
 
     def filled(self) -> str:
         """The text with Python's values for `{expression}` and `$name`. What has none is the shell's."""
@@ -83,10 +87,8 @@ def spawn(command: str | list[str], capture: bool = False, **options: Any) -> An
         import subprocess
     streams.flush()
     # Jupyter shows a command's two streams as one.
-    stdout, stderr = (
-        subprocess.PIPE if capture else None,
-        subprocess.STDOUT if capture or wire.current.is_notebook else None,
-    )
+    stdout = subprocess.PIPE if capture else None
+    stderr = subprocess.STDOUT if capture or wire.current.is_notebook else None
     words = [which("bash") or "/bin/sh", "-c", command] if isinstance(command, str) else command
     return subprocess.run(words, stdout=stdout, stderr=stderr, **options)
 
@@ -144,12 +146,15 @@ def duration(seconds: float) -> str:
 
 def timed(use: Use) -> object:
     code = "\n" * use.above + use.body if use.above else use.text
-    before, started = os.times(), time.perf_counter()
+    before = os.times()
+    started = time.perf_counter()
     try:
         return execute(code, use.file, use.scope)
     finally:
-        wall, after = time.perf_counter() - started, os.times()
-        user, system = after.user - before.user, after.system - before.system
+        wall = time.perf_counter() - started
+        after = os.times()
+        user = after.user - before.user
+        system = after.system - before.system
         print(f"CPU times: user {duration(user)}, sys: {duration(system)}, total: {duration(user + system)}")
         print(f"Wall time: {duration(wall)}")
 
@@ -158,14 +163,17 @@ def repeated(use: Use) -> None:
     with imports.Standard():
         import timeit
         from textwrap import dedent
-    counts, text = {"n": 0, "r": 7}, use.text
+    counts = {"n": 0, "r": 7}
+    text = use.text
     while option := re.match(r"-([nr]) ?(\d+)(?:\s+|$)", text):
-        counts[option[1]], text = int(option[2]), text[option.end() :]
+        counts[option[1]] = int(option[2])
+        text = text[option.end() :]
     if re.match(r"-[tcpqo]+\d*(\s|$)", text):
         raise UsageError("%timeit has only the options -n and -r here")
     statement, setup = (dedent(use.body), text) if use.above else (text, "")
     timer = timeit.Timer(statement or "pass", setup or "pass", globals={**namespace, **use.scope})
-    loops, runs = counts["n"] or 1, counts["r"] or 1
+    loops = counts["n"] or 1
+    runs = counts["r"] or 1
     while not counts["n"] and timer.timeit(loops) < 0.2:
         loops *= 10
     times = [total / loops for total in timer.repeat(runs, loops)]
@@ -191,9 +199,12 @@ def run_file(use: Use) -> None:
                 sources.remember(name := f"<{path}, cell {number}>", code := "".join(cell["source"]))
                 execute(code, name, namespace)
         return
-    argv, folder, names = sys.argv, os.path.dirname(os.path.abspath(path)), namespace
+    argv = sys.argv
+    folder = os.path.dirname(os.path.abspath(path))
+    names = namespace
     own: dict[str, Any] = {name: names[name] for name in ("__file__", "__doc__") if name in names}
-    sys.argv, names["__file__"] = [path, *words[1:]], os.path.abspath(path)
+    sys.argv = [path, *words[1:]]
+    names["__file__"] = os.path.abspath(path)
     sys.path.insert(0, folder)
     try:
         exec(compile(source, path, "exec", 0, True), names)
@@ -213,7 +224,8 @@ def write_file(use: Use) -> None:
     paths = [word for word in words if word not in ("-a", "--append")]
     if len(paths) != 1:
         raise UsageError("write %%writefile FILE, or %%writefile -a FILE")
-    appends, exists = len(words) > 1, os.path.exists(paths[0])
+    appends = len(words) > 1
+    exists = os.path.exists(paths[0])
     with open(paths[0], "a" if appends else "w", encoding="utf-8") as file:
         file.write(use.body if use.body.endswith("\n") else use.body + "\n")
     print(("Appending to" if appends else "Overwriting") if exists else "Writing", paths[0])

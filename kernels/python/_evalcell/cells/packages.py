@@ -35,7 +35,8 @@ def find_environments() -> None:
 
 def use_environment(environment: str) -> None:
     """Puts its packages ahead of the interpreter's own, here and for child processes."""
-    folder, programs = packages_of(environment), os.path.join(environment, "bin")
+    folder = packages_of(environment)
+    programs = os.path.join(environment, "bin")
     if folder in sys.path:
         return
     with imports.Standard():

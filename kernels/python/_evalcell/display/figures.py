@@ -20,6 +20,7 @@ def is_blank(figure: Any) -> bool:
 def picture(figure: Any) -> dict[str, object]:
     if is_blank(figure):
         return {}
-    file, dpi = BytesIO(), min(figure.dpi, MAX_PIXELS / max(figure.get_size_inches()))
+    file = BytesIO()
+    dpi = min(figure.dpi, MAX_PIXELS / max(figure.get_size_inches()))
     figure.savefig(file, format="png", dpi=dpi, bbox_inches="tight")
     return {"image/png": file.getvalue()}

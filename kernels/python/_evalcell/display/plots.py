@@ -33,7 +33,9 @@ def install(pyplot: Any) -> None:
         if not any(manager.canvas.figure is figure for manager in open_figures()):
             show_and_close(figure, None)
 
-    pyplot.show, pyplot.savefig, pyplot.Figure.show = show, savefig, show_one
+    pyplot.show = show
+    pyplot.savefig = savefig
+    pyplot.Figure.show = show_one
 
 
 def open_figures() -> Any:

@@ -24,7 +24,8 @@ def long_repr(whole: int) -> str:
     """`repr` refuses past 4,300 digits, since its time is quadratic. A cell that got there has not failed."""
     if whole.bit_length() > MAX_INTEGER_BITS:
         return f"<an integer of {whole.bit_length()} bits>"
-    rest, parts = abs(whole), []
+    rest = abs(whole)
+    parts = []
     while rest:
         rest, part = divmod(rest, 10**600)
         parts.append(f"{part:0600}")

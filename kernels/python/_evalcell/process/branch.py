@@ -138,7 +138,8 @@ def prepare() -> inherited.Inheritance:
     written = {each.number for each in descriptors.open_descriptors() if each.is_written}
     if inheritance is None or now != activity:
         dismiss()
-        inheritance, activity = inherited.Inheritance(bool(written)), now
+        inheritance = inherited.Inheritance(bool(written))
+        activity = now
     inheritance.flush(written)
     return inheritance
 
@@ -149,7 +150,8 @@ def make_with_threads(
     """In the new worker, gives its orders and a function that names the threads that it lacks."""
     from . import native
 
-    frames, may_run = stacks.frames(), []
+    frames = stacks.frames()
+    may_run = []
     if frames:
         from . import harmless
 
@@ -175,7 +177,8 @@ def make_without_threads(
     pipes: wire.Wire, plan: descriptors.Plan, source: int, rules: int, announce: Callable[[int], None]
 ) -> tuple[dict[str, Any], Callable[[], dict[str, str]]] | None:
     """As `make_with_threads`."""
-    census, restore_random = threads.Census(), copies.save_random()
+    census = threads.Census()
+    restore_random = copies.save_random()
 
     def settle() -> None:
         os.setsid()

@@ -29,7 +29,8 @@ def offer_helper(code: str | None) -> None:
 def has_helper() -> bool:
     global helper_code, helper_fault
     if helper_code:
-        code, helper_code = bytes.fromhex(helper_code), ""
+        code = bytes.fromhex(helper_code)
+        helper_code = ""
         try:
             from . import native
 

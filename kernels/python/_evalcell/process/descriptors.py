@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 KEEP, REOPEN, REPLACE, CLOSE, STREAM = range(5)
 OPEN_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_SYNC | os.O_DIRECT | os.O_PATH
-EPOLL_CTL_ADD, EFD_SEMAPHORE = 1, 1
+EPOLL_CTL_ADD = 1
+EFD_SEMAPHORE = 1
 MAX_COPIED_BYTES = 64 << 20
 
 
@@ -60,7 +61,8 @@ class Plan:
     """
 
     def __init__(self, pipes: wire.Wire, may_write: Callable[[str], bool] | None = None) -> None:
-        self.pipes, self.may_write = pipes, may_write
+        self.pipes = pipes
+        self.may_write = may_write
         # An action and its value for each descriptor, and what to add to the new epoll objects.
         self.changes: dict[int, tuple[int, int]] = {}
         self.watches: list[tuple[int, int, bytes]] = []
@@ -128,7 +130,8 @@ class Plan:
         # Of files with no name, by their inodes and last paths.
         copies: dict[tuple[int, str], int] = {}
         for each in descriptors:
-            mode, flags = each.status.st_mode, each.flags
+            mode = each.status.st_mode
+            flags = each.flags
             if S_ISCHR(mode) or flags & os.O_PATH or each.path.endswith(("[signalfd]", "[pidfd]")):
                 self.changes[each.number] = (KEEP, 0)
             elif S_ISDIR(mode) or S_ISREG(mode) and each.path.startswith("/"):
@@ -265,7 +268,8 @@ class Plan:
         """In a standby that takes over: names the files that have changed, and moves writers past the new end."""
         changed = []
         for number, path in self.paths.items():
-            old, new = self.found[number], os.fstat(number)
+            old = self.found[number]
+            new = os.fstat(number)
             if S_ISREG(new.st_mode) and (new.st_mtime_ns, new.st_size) != (old.status.st_mtime_ns, old.status.st_size):
                 changed.append(path)
                 if old.is_written and os.lseek(number, 0, os.SEEK_CUR) == old.status.st_size:

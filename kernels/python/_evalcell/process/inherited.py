@@ -76,7 +76,8 @@ class Inheritance:
         with open(os.devnull, "wb") as null:
             for file in chain.from_iterable(each.files for each in inheritances):
                 if (number := buffers.number_of(file)) > 2 and "a" in buffers.buffer_of(file).raw.mode:
-                    real, inheritable = os.dup(number), os.get_inheritable(number)
+                    real = os.dup(number)
+                    inheritable = os.get_inheritable(number)
                     os.dup2(null.fileno(), number)
                     buffers.flush([file])
                     os.dup2(real, number, inheritable)

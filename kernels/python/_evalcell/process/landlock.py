@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 # These calls have the same numbers on every processor.
-CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
+CREATE_RULESET = 444
+ADD_RULE = 445
+RESTRICT_SELF = 446
 RULE_PATH_BENEATH = 1
 
 

@@ -14,7 +14,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-PROT_READ, PROT_WRITE, MAP_SHARED, MAP_FIXED = 1, 2, 1, 0x10
+PROT_READ = 1
+PROT_WRITE = 2
+MAP_SHARED = 1
+MAP_FIXED = 0x10
 # The names of anonymous memory, of semaphores and of `multiprocessing`'s heap.
 MEMORY_NAMES = ("zero", "sem.", "semaphore-", "pym-", "memfd:evalcell")
 # Each checkpoint copies this much at most.
@@ -25,7 +28,9 @@ class Mapping:
     def __init__(self, line: bytes) -> None:
         span, _, offset, _, inode, path = line.split(None, 5)
         self.start, end = (int(address, 16) for address in span.split(b"-"))
-        self.size, self.offset, self.inode = end - self.start, int(offset, 16), int(inode)
+        self.size = end - self.start
+        self.offset = int(offset, 16)
+        self.inode = int(inode)
         self.path = os.fsdecode(path).removesuffix(" (deleted)")
         self.has_name = not path.endswith(b" (deleted)")
         # Other programs may have what still has a name, unless it is one of a sandbox's semaphores.

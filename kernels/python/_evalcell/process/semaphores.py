@@ -42,12 +42,14 @@ class Name(str):
 
 
 def install(module: Any) -> None:
-    named, unlink_named = module.SemLock, module.sem_unlink
+    named = module.SemLock
+    unlink_named = module.sem_unlink
     paths: dict[str, str] = {}
 
     # A subclass of the real one would crash on Python 3.9, whose `_rebuild` makes no room for attributes.
     class SemLock:
-        SEM_VALUE_MAX, _rebuild = named.SEM_VALUE_MAX, named._rebuild
+        SEM_VALUE_MAX = named.SEM_VALUE_MAX
+        _rebuild = named._rebuild
 
         def __new__(cls, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> Any:
             try:
@@ -77,7 +79,8 @@ def install(module: Any) -> None:
         else:
             unlink_named(name)
 
-    module.SemLock, module.sem_unlink = SemLock, sem_unlink
+    module.SemLock = SemLock
+    module.sem_unlink = sem_unlink
 
 
 def shared_memory(has_name: bool) -> tuple[Any, str]:

@@ -57,7 +57,8 @@ def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
             notes.append(f"What the cell wrote to these mappings stays: {copies.listed_files(shared.unsaved)}.")
     except Exception as error:
         # An earlier cell has broken a module that this needs. The variables are no less whole for that.
-        lost, notes = {}, [f"Threads and open files could not be checked after the rollback ({type(error).__name__})."]
+        lost = {}
+        notes = [f"Threads and open files could not be checked after the rollback ({type(error).__name__})."]
     copies.begin(pipes, lost, notes)
 
 
@@ -101,7 +102,8 @@ def make_without_threads(pipes: wire.Wire) -> Report | None:
     from . import descriptors, threads
 
     made_at = clock_gettime_ns(CLOCK_REALTIME_COARSE)
-    census, restore_random = threads.Census(), copies.save_random()
+    census = threads.Census()
+    restore_random = copies.save_random()
 
     def settle() -> None:
         # A group of its own keeps it from signals that a cell sends to the worker's.

@@ -94,11 +94,13 @@ def take_stock(why_stopped: str) -> tuple[dict[str, str], list[str]]:
     from . import native
 
     reports = native.thread_reports()
-    threads, python = known(), python_threads()
+    threads = known()
+    python = python_threads()
     by_tid = {thread.native_id: ident for ident, thread in threads.items()}
     lost: dict[str, str] = {}
     for fate, reason in ((native.STOPPED, why_stopped), (native.MISSED, "It did not answer the signal to pause.")):
-        gone, libraries = [], []
+        gone = []
+        libraries = []
         for report in reports:
             if report.fate == fate:
                 ident = report.ident if fate == native.STOPPED else by_tid.get(report.old_tid, 0)

@@ -104,7 +104,8 @@ def typing_name(kind: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> A
 def bare_class(meta: Any, name: str, bases: tuple[type, ...], fields: dict[str, Any], members: Any) -> Any:
     """The user's own metaclass and `__init_subclass__` have had their effects, so they don't run again."""
     library = next(each for each in meta.__mro__ if each.__module__ != "__main__")
-    namespace, boundary = library.__prepare__(name, bases), fields.pop("_boundary_", None)
+    namespace = library.__prepare__(name, bases)
+    boundary = fields.pop("_boundary_", None)
     keywords = {"boundary": attribute("enum", boundary)} if boundary and sys.version_info >= (3, 11) else {}
     for key, value in {**fields, **(enum_fields(members) if members is not None else {})}.items():
         namespace[key] = value

@@ -57,7 +57,8 @@ def load(names: list[str], path: str) -> list[dict[str, str]]:
             else:
                 return []
             careful = Careful(file)
-            loaded, broken = read(careful), careful.spread()
+            loaded = read(careful)
+            broken = careful.spread()
     except BaseException:
         undo(names)
         raise

@@ -38,7 +38,8 @@ CACHE = type(functools.lru_cache(len))
 
 class Sink:
     def __init__(self, file: BinaryIO, room: int) -> None:
-        self.file, self.room = file, room
+        self.file = file
+        self.room = room
 
     def write(self, data: Any) -> None:
         self.room -= memoryview(data).nbytes
@@ -50,12 +51,14 @@ class Sink:
 def save(variables: dict[str, Any], path: str, max_bytes: int) -> dict[str, Any]:
     skipped: list[dict[str, str]] = []
     while True:
-        failures, copies = len(skipped), {}
+        failures = len(skipped)
+        copies = {}
         with open(path, "wb") as file:
             sink = Sink(file, max_bytes)
             pickler = Pickler(sink)
             for name, value in list(variables.items()):
-                room, pickler.met_objects = sink.room, False
+                room = sink.room
+                pickler.met_objects = False
                 try:
                     pickler.dump(value)
                 except Exception as error:
@@ -64,7 +67,8 @@ def save(variables: dict[str, Any], path: str, max_bytes: int) -> dict[str, Any]
                     skipped.append({"name": name, "reason": errors.message(error)[:300] or type(error).__name__})
                     del variables[name]
                     # The memo now names objects that were never written. This pass only finds other failures.
-                    sink.room, pickler = room, Pickler(sink)
+                    sink.room = room
+                    pickler = Pickler(sink)
                 else:
                     if (pickler.met_objects or type(value).__module__ != "builtins") and (json := copy(value)):
                         copies[name] = json
@@ -96,7 +100,8 @@ class Pickler(pickle.Pickler):
         self.sentinels = {id(value): name for name, value in fields if type(value).__module__ == "dataclasses"}
 
     def reducer_override(self, value: Any) -> Any:
-        self.met_objects, kind = True, type(value)
+        self.met_objects = True
+        kind = type(value)
         if id(value) in self.sentinels:
             return rebuild.attribute, ("dataclasses", self.sentinels[id(value)])
         if value is enum.EnumMeta:
@@ -129,13 +134,15 @@ def reduce_module(module: types.ModuleType) -> Any:
 
 
 def reduce_function(function: Any) -> Any:
-    code, home = function.__code__, function.__globals__.get("__name__")
+    code = function.__code__
+    home = function.__globals__.get("__name__")
     if errors.is_driver(code.co_filename):
         raise ValueError("it is one of the session's tools")
     own = {}
     if getattr(sys.modules.get(home), "__dict__", None) is not function.__globals__:
         used = names_in(code)
-        home, own = None, {name: value for name, value in function.__globals__.items() if name in used}
+        home = None
+        own = {name: value for name, value in function.__globals__.items() if name in used}
     fields = {f"__{name}__": getattr(function, f"__{name}__") for name in FUNCTION_FIELDS}
     # From 3.14 on, reading `__annotations__` would evaluate them.
     lazy = "__annotate__" if getattr(function, "__annotate__", None) else "__annotations__"
@@ -183,7 +190,8 @@ def reduce_class(kind: Any) -> Any:
         for name, value in vars(kind).items()
         if name not in head and name != "_abc_impl" and not (isinstance(value, made) and value.__objclass__ in owners)
     }
-    members, extras = None, {}
+    members = None
+    extras = {}
     if issubclass(type(kind), enum.EnumMeta):
         base = kind._member_type_
         members = [

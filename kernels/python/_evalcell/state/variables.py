@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 PREVIEW_CHARACTERS = 1024
 # For one `repr`, and for all of them.
-PREVIEW_SECONDS, INSPECT_SECONDS = 0.5, 5
+PREVIEW_SECONDS = 0.5
+INSPECT_SECONDS = 5
 NOT_THE_USERS = {"name", "doc", "package", "loader", "spec", "builtins", "annotations", "warningregistry"}
 NOT_THE_USERS = {f"__{name}__" for name in (*NOT_THE_USERS, "annotate", "conditional_annotations")}
 
@@ -39,7 +40,8 @@ def refusal(kind: str, message: str) -> str:
 
 
 def perform(task: dict[str, Any]) -> str:
-    verb, before = task["verb"], marked.copy()
+    verb = task["verb"]
+    before = marked.copy()
     marked.clear()
     data: object = None
     if verb == "get":
@@ -103,8 +105,11 @@ def inspect() -> list[dict[str, str]]:
         if showing:
             raise SlowError
 
-    found, showing, deadline = [], False, monotonic() + INSPECT_SECONDS
-    timer, handler = setitimer(ITIMER_REAL, 0), signal(SIGALRM, ring)
+    found = []
+    showing = False
+    deadline = monotonic() + INSPECT_SECONDS
+    timer = setitimer(ITIMER_REAL, 0)
+    handler = signal(SIGALRM, ring)
     try:
         for name, value in users().items():
             try:

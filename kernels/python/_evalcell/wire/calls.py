@@ -98,5 +98,6 @@ def read_for_coroutines() -> None:
 
 def after_fork() -> None:
     global awaiting, reader_is_running
-    awaiting, reader_is_running = allocate_lock(), False
+    awaiting = allocate_lock()
+    reader_is_running = False
     awaited.clear()

@@ -53,7 +53,9 @@ class Deferred:
     """Holds the interrupt off while the main thread uses the wire. The stop request itself wakes that."""
 
     def __init__(self, pipes: wire.Wire) -> None:
-        self.pipes, self.holds, self.was_stopped = pipes, armed and pipes.is_owner(), pipes.stopped
+        self.pipes = pipes
+        self.holds = armed and pipes.is_owner()
+        self.was_stopped = pipes.stopped
 
     def __enter__(self) -> None:
         global armed
@@ -81,5 +83,7 @@ def wrap_system(pipes: wire.Wire) -> None:
             raise KeyboardInterrupt
         return status
 
-    system.__doc__, system.__module__, system.__qualname__ = real.__doc__, "os", "system"
+    system.__doc__ = real.__doc__
+    system.__module__ = "os"
+    system.__qualname__ = "system"
     os.system = system  # type: ignore[assignment]

@@ -24,7 +24,8 @@ def replace_surrogates(error: Any) -> tuple[bytes, int]:
 
 
 def reopen(descriptor: int) -> None:
-    name, old = NAMES[descriptor], files[descriptor]
+    name = NAMES[descriptor]
+    old = files[descriptor]
     mode = "w" if descriptor else "r"
     new: Any = open(descriptor, mode, encoding="utf-8", errors="evalcell", closefd=False)  # noqa: SIM115
     # Each line reaches the pipe in order with child processes, and survives a crash.
@@ -61,7 +62,8 @@ def repair(pipes: wire.Wire) -> None:
 
 
 def flush() -> None:
-    out, err = getattr(sys, "stdout", None), getattr(sys, "stderr", None)
+    out = getattr(sys, "stdout", None)
+    err = getattr(sys, "stderr", None)
     for file in (out, err) if out is files[1] and err is files[2] else (out, err, files[1], files[2]):
         try:
             file.flush()  # type: ignore[union-attr]

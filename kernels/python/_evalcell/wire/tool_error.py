@@ -10,4 +10,6 @@ class ToolError(Exception):
 
     def __init__(self, message: str = "", kind: str = "failed", code: object = None) -> None:
         super().__init__(message)
-        self.kind, self.code, self.message = kind, code, message
+        self.kind = kind
+        self.code = code
+        self.message = message

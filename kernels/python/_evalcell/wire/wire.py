@@ -41,8 +41,11 @@ class Wire:
     def __init__(self, config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -> None:
         self.marker: bytes = config["marker"].encode()
         self.room: int = config["frame_bytes"] - len(self.marker) - 2
-        self.scan, self.config = scan, config
-        self.stdin, self.stdout, self.stderr = os.dup(0), os.dup(1), os.dup(2)
+        self.scan = scan
+        self.config = config
+        self.stdin = os.dup(0)
+        self.stdout = os.dup(1)
+        self.stderr = os.dup(2)
         null = os.open(os.devnull, os.O_RDONLY)
         os.dup2(null, 0)
         os.close(null)
@@ -55,7 +58,8 @@ class Wire:
         self.reset()
 
     def reset(self) -> None:
-        self.reading, self.sending = allocate_lock(), allocate_lock()
+        self.reading = allocate_lock()
+        self.sending = allocate_lock()
         self.sleepers: list[LockType] = []
         self.unread = bytearray()
         self.requests: list[dict[str, Any]] = []

@@ -50,7 +50,8 @@ pub struct Args {
 }
 
 pub async fn run(mut args: Args, matches: &ArgMatches) -> Result<u8, Failure> {
-    let (code, files) = (std::mem::take(&mut args.code), std::mem::take(&mut args.file));
+    let code = std::mem::take(&mut args.code);
+    let files = std::mem::take(&mut args.file);
     let given = args.flags.given()?;
     // UTF-16 takes up to twice the bytes.
     let max_bytes =
@@ -73,7 +74,8 @@ pub async fn run(mut args: Args, matches: &ArgMatches) -> Result<u8, Failure> {
     } else {
         Style::Live
     };
-    let (mut signals, mut terminal) = (Signals::catch()?, Terminal::new(style));
+    let mut signals = Signals::catch()?;
+    let mut terminal = Terminal::new(style);
     let result = async {
         if let Some(path) = args.restore {
             terminal.tell("restored", &backend.restore(&usual, &path).await?).await?;

@@ -116,7 +116,7 @@ fn run() -> Result<u8, Failure> {
             }
             Command::Kernels(args) => kernels::run(args).await,
             Command::Serve(flags) => serve::run(flags.settings()?).await,
-            Command::Mcp(flags) => mcp::run(flags).await,
+            Command::Mcp(flags) => Box::pin(mcp::run(flags)).await,
             Command::Sessions(args) => sessions::run(args).await,
             Command::ServeNamed { folder, idle_ms } => crate::named::serve(folder, idle_ms).await,
             Command::Conformance(args) => conformance::run(args).await,

@@ -27,7 +27,8 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     if let Some(Action::Close { name }) = args.action {
         return greet(&Hello::Close(name)).await.map(|_| 0);
     }
-    let (sessions, mut out) = (greet(&Hello::List).await?.0, io::stdout().lock());
+    let sessions = greet(&Hello::List).await?.0;
+    let mut out = io::stdout().lock();
     let rows = sessions.as_array().map_or(&[][..], Vec::as_slice);
     if args.json {
         writeln!(out, "{}", json!({"sessions": sessions}))?;

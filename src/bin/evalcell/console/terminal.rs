@@ -27,7 +27,8 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn new(style: Style) -> Self {
-        let (stdout, stderr) = (tokio::io::stdout(), tokio::io::stderr());
+        let stdout = tokio::io::stdout();
+        let stderr = tokio::io::stderr();
         let is_plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|name| name == "dumb");
         Self {

@@ -50,7 +50,8 @@ pub async fn attach(name: &str, mut given: Map<String, Value>) -> Result<Attache
     }
     let environment =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let (timeout_ms, cwd) = (given.get("timeout_ms").cloned(), cwd.to_string_lossy().into());
+    let timeout_ms = given.get("timeout_ms").cloned();
+    let cwd = cwd.to_string_lossy().into();
     let (_, connection) =
         greet(&Hello::Attach(Attach { name: name.into(), given, cwd, environment: environment.collect() })).await?;
     Ok(Attached { connection, timeout_ms, last_id: 0 })
@@ -63,7 +64,9 @@ fn is_path(name: &str) -> bool {
 }
 
 pub async fn greet(hello: &Hello) -> Result<(Value, Connection), Failure> {
-    let (home, started, mut server) = (Home::find()?, Instant::now(), None::<Child>);
+    let home = Home::find()?;
+    let started = Instant::now();
+    let mut server = None::<Child>;
     while started.elapsed() < START_LIMIT {
         if let Ok(stream) = UnixStream::connect(home.socket()) {
             let (input, output) = End::both(stream.into())?;
@@ -164,8 +167,10 @@ impl Attached {
         terminal: &mut Terminal,
         cancel: &CancellationToken,
     ) -> Result<Outcome, Failure> {
-        (params["stream"], params["timeout_ms"]) = (json!(terminal.style == Style::Live), json!(self.timeout_ms));
-        let (id, outbox) = (self.send("eval", params), self.connection.outbox.clone());
+        params["stream"] = json!(terminal.style == Style::Live);
+        params["timeout_ms"] = json!(self.timeout_ms);
+        let id = self.send("eval", params);
+        let outbox = self.connection.outbox.clone();
         let stop = || _ = outbox.send(&json!({"jsonrpc": "2.0", "method": "cancel", "params": {"id": id}}));
         let outcome = cancellable(cancel, stop, self.result(Some(terminal))).await?;
         Ok(from_json(outcome)?)

@@ -32,10 +32,12 @@ pub async fn serve(folder: PathBuf, idle_ms: u64) -> Result<u8, Failure> {
     let home = Home::open(&folder)?;
     let Some(_lock) = home.lock()? else { return Ok(0) };
     let _ = std::fs::remove_file(home.socket());
-    let (listener, mut signals) = (UnixListener::bind(home.socket())?, Signals::catch()?);
+    let listener = UnixListener::bind(home.socket())?;
+    let mut signals = Signals::catch()?;
     let settings = Settings::new(json!({"checkpoint": true}), Map::new())?;
     let service = Service::new(settings, tokio::runtime::Handle::current());
-    let (server, mut clients) = (Arc::new(Daemon { home, service }), JoinSet::new());
+    let server = Arc::new(Daemon { home, service });
+    let mut clients = JoinSet::new();
     loop {
         let idle = if server.service.table.is_empty() { EMPTY_LIMIT } else { Duration::from_millis(idle_ms) };
         tokio::select! {
@@ -58,7 +60,8 @@ pub async fn serve(folder: PathBuf, idle_ms: u64) -> Result<u8, Failure> {
 impl Daemon {
     async fn serve_client(self: Arc<Self>, stream: UnixStream) -> Option<()> {
         let (input, output) = End::both(stream.into_std().ok()?.into()).ok()?;
-        let (mut inbox, outbox) = (Inbox::new(input), Outbox::new(output));
+        let mut inbox = Inbox::new(input);
+        let outbox = Outbox::new(output);
         let Line::Whole(line) = inbox.next().await? else { return None };
         let welcome: Welcome = match serde_json::from_slice(&line) {
             Ok(Hello::Attach(attach)) => match self.attach(attach).await {

@@ -57,7 +57,8 @@ impl Inbox {
             return None;
         };
         let line = self.start..self.scanned + found;
-        (self.start, self.scanned) = (line.end + 1, line.end + 1);
+        self.start = line.end + 1;
+        self.scanned = line.end + 1;
         let is_too_long = std::mem::take(&mut self.skipping) || line.len() > MAX_LINE_BYTES;
         if is_too_long {
             return Some(Line::TooLong);
@@ -75,7 +76,8 @@ impl Inbox {
     fn make_room(&mut self) {
         self.skipping |= self.buffer.len() - self.start > MAX_LINE_BYTES;
         self.buffer.drain(..if self.skipping { self.buffer.len() } else { self.start });
-        (self.start, self.scanned) = (0, self.buffer.len());
+        self.start = 0;
+        self.scanned = self.buffer.len();
         if self.buffer.is_empty() {
             self.buffer.shrink_to(READ_BYTES);
         }

@@ -50,8 +50,8 @@ impl End {
             return Ok((Self::new(file.into(), true, interest)?, None));
         }
         let access = if interest.is_readable() { OFlags::RDONLY } else { OFlags::WRONLY };
-        let (path, flags) =
-            (format!("/proc/self/fd/{}", file.as_raw_fd()), access | OFlags::NONBLOCK | OFlags::CLOEXEC);
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let flags = access | OFlags::NONBLOCK | OFlags::CLOEXEC;
         if let Some(Ok(own)) = kind.is_fifo().then(|| rustix::fs::open(path, flags, Mode::empty())) {
             return Ok((Self::new(own, false, interest)?, None));
         }

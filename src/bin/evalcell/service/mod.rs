@@ -140,7 +140,7 @@ impl Service {
             Request::Close(p) => self.close(p.session.as_deref().unwrap_or(DEFAULT))?,
             Request::Sessions(_) => {
                 let row = |(name, entry): (String, Entry)| json!({"name": name, "kernels": entry.session.running()});
-                done(json!({"sessions": Value::from_iter(self.table.list().into_iter().map(row))}))
+                done(json!({"sessions": self.table.list().into_iter().map(row).collect::<Value>()}))
             }
             Request::Tools(p) => done(json!({"tools": session(p.session).await?.tools()})),
             Request::SetTools(p) => {

@@ -7,7 +7,10 @@ use super::rewrite::{CELL, MODULES};
 
 /// The statement, on one line, and the names that it binds.
 pub(super) fn as_statement(import: &ImportDeclaration<'_>, source: &str) -> (String, Vec<String>) {
-    let (mut names, mut exports, mut fields, mut whole) = (Vec::new(), Vec::new(), Vec::new(), String::new());
+    let mut names = Vec::new();
+    let mut exports = Vec::new();
+    let mut fields = Vec::new();
+    let mut whole = String::new();
     for specifier in import.specifiers.iter().flatten() {
         let local = specifier.local().name;
         names.push(local.to_string());
@@ -29,8 +32,10 @@ pub(super) fn as_statement(import: &ImportDeclaration<'_>, source: &str) -> (Str
             format!("{{with:{{{}}}}}", entries.collect::<Vec<_>>().join(","))
         },
     );
-    let (fields, exports, from, at) =
-        (fields.join(","), exports.join(","), quote(&import.source.value), import.span.start);
+    let fields = fields.join(",");
+    let exports = exports.join(",");
+    let from = quote(&import.source.value);
+    let at = import.span.start;
     (format!("void({{{fields}}}={whole}await {CELL}.wait({at},{MODULES}.link({from},{options},[{exports}])));"), names)
 }
 

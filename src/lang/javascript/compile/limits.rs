@@ -55,7 +55,9 @@ pub(super) async fn with_stack<T: Send + 'static>(
 /// its time and memory follow the sum of all tokens' depths. This scan knows no grammar: a
 /// regular expression can mislead it, which makes it a guard against accidents alone.
 pub(super) fn is_too_nested(source: &str, typescript: bool) -> bool {
-    let (mut brackets, mut angles, mut work) = (0usize, 0usize, 0usize);
+    let mut brackets = 0usize;
+    let mut angles = 0usize;
+    let mut work = 0usize;
     let mut rest = source.as_bytes();
     while let Some((&byte, after)) = rest.split_first() {
         let skip_past = |end: &[u8]| memchr::memmem::find(after, end).map_or(&[][..], |at| &after[at + end.len()..]);

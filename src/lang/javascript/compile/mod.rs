@@ -54,7 +54,9 @@ impl Compiler {
 
     /// Rewrites a cell, or gives the reply of one that can't run or was interrupted meanwhile.
     pub(crate) async fn compile(&mut self, job: &Job) -> Result<Scripts, Box<Reply>> {
-        let (source, typescript, columns) = (job.code.clone(), job.typescript, self.columns);
+        let source = job.code.clone();
+        let typescript = job.typescript;
+        let columns = self.columns;
         let file = format!("<cell {}>", job.cell);
         let work = move || match parse::parse(&source, typescript) {
             Ok(Parsed { rewritten, earlier }) => {
@@ -132,7 +134,9 @@ pub(super) async fn is_unfinished(code: &str) -> bool {
 fn split(rewritten: &Rewritten, file: String, columns: Columns) -> Scripts {
     const STRICT: &str = "'use strict';";
     let Rewritten { text, .. } = rewritten;
-    let (mut functions, mut body, mut done) = (String::new(), String::with_capacity(text.len()), 0);
+    let mut functions = String::new();
+    let mut body = String::with_capacity(text.len());
+    let mut done = 0;
     for range in &rewritten.functions {
         body += &text[done..range.start];
         columns.blank(&text[done..range.start], &mut functions);

@@ -115,8 +115,8 @@ fn finish<'a>(allocator: &'a Allocator, mut program: Program<'a>) -> Result<Pars
     let options = CodegenOptions { source_map_path: Some(path.into()), indent_width: 0, ..CodegenOptions::default() };
     let printed = Codegen::new().with_options(options).build(&program);
     let mut origins = Origins::default();
-    let (mut generated, mut source) =
-        (Lines::new(&printed.code, Columns::Utf16), Lines::new(program.source_text, Columns::Utf16));
+    let mut generated = Lines::new(&printed.code, Columns::Utf16);
+    let mut source = Lines::new(program.source_text, Columns::Utf16);
     let map = printed.map.unwrap_or_default();
     for token in map.get_tokens() {
         let to = generated.offset(token.get_dst_line() as usize, token.get_dst_col() as usize);

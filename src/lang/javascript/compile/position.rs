@@ -72,7 +72,8 @@ pub(super) struct Place<'a> {
 impl<'a> Place<'a> {
     pub(super) fn new(source: &'a str, offset: usize) -> Self {
         let (above, below) = source.split_at(source.floor_char_boundary(offset));
-        let (before, after) = (above.rsplit('\n').next().unwrap_or(above), below.split('\n').next().unwrap_or(below));
+        let before = above.rsplit('\n').next().unwrap_or(above);
+        let after = below.split('\n').next().unwrap_or(below);
         let count = |n: usize| u32::try_from(n + 1).unwrap_or(u32::MAX);
         Self { line: count(above.matches('\n').count()), column: count(before.chars().count()), before, after }
     }

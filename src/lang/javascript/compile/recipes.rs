@@ -35,7 +35,8 @@ pub(super) fn find(rewritten: &Rewritten) -> Recipes {
     let allocator = Allocator::default();
     let program = Parser::new(&allocator, &rewritten.text, SourceType::cjs()).parse().program;
     let semantic = SemanticBuilder::new().with_build_nodes(true).build(&program).semantic;
-    let (captures, nodes) = (captures(&semantic, rewritten), semantic.nodes());
+    let captures = captures(&semantic, rewritten);
+    let nodes = semantic.nodes();
     let mut recipes = Recipes::new();
     let mut open: Vec<Span> = Vec::new();
     for node in nodes.iter() {
@@ -76,7 +77,9 @@ fn span_of(semantic: &Semantic<'_>, node: &AstNode<'_>) -> Option<Span> {
 
 /// Each use of something that is not global, in order, with the place that provides it.
 fn captures(semantic: &Semantic<'_>, rewritten: &Rewritten) -> Vec<(u32, Span)> {
-    let (nodes, scoping, everywhere) = (semantic.nodes(), semantic.scoping(), Span::new(0, u32::MAX));
+    let nodes = semantic.nodes();
+    let scoping = semantic.scoping();
+    let everywhere = Span::new(0, u32::MAX);
     let provider = |node: &AstNode<'_>| {
         nodes.ancestor_kinds(node.id()).find(|kind| matches!(kind, AstKind::Function(_) | AstKind::ClassBody(_)))
     };

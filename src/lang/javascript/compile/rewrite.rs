@@ -40,7 +40,8 @@ pub(super) struct Rewritten {
 
 /// `cleared` names are set to `undefined` first.
 pub(super) fn rewrite(program: &Program<'_>, cleared: &[String]) -> Rewritten {
-    let (source, strict) = (program.source_text, program.has_use_strict_directive());
+    let source = program.source_text;
+    let strict = program.has_use_strict_directive();
     let mut rewriter = Rewriter {
         splice: Splice::new(source),
         names: BTreeSet::new(),

@@ -65,7 +65,8 @@ struct Mention {
 fn mention(frame: &str) -> Option<Mention> {
     let (cell, rest) = frame.split_once("<cell ")?.1.split_once(">:")?;
     let numbers = rest.split(|c: char| !c.is_ascii_digit() && c != ':').next()?;
-    let (start, mut parts) = (frame.len() - rest.len(), numbers.split(':').map(|part| part.parse().ok()));
+    let start = frame.len() - rest.len();
+    let mut parts = numbers.split(':').map(|part| part.parse().ok());
     Some(Mention {
         cell: cell.parse().ok()?,
         line: parts.next()??,

@@ -57,7 +57,8 @@ pub(super) fn serve(link: &Arc<EngineLink>, commands: &Receiver<Command>, ready:
         Err(error) => return drop(ready.send(Err(error.to_string()))),
     };
     context.with(|ctx| {
-        let (_attached, mailbox) = (heap.attach(&ctx), Rc::default());
+        let _attached = heap.attach(&ctx);
+        let mailbox = Rc::default();
         match natives::boot(&ctx, link, &heap, &mailbox).catch(&ctx) {
             Ok(driver) => {
                 drop(driver.get::<_, Function<'_>>("track").map(|track| ctx.store_userdata(track).is_ok()));
@@ -81,7 +82,8 @@ fn new_context(link: &Arc<EngineLink>, heap: &Rc<Heap>) -> rquickjs::Result<Cont
     let runtime = Runtime::new_with_alloc(Counting(heap.clone()))?;
     runtime.set_max_stack_size(STACK_LIMIT);
     runtime.set_host_promise_rejection_tracker(Some(Box::new(track)));
-    let (link, heap) = (link.clone(), heap.clone());
+    let link = link.clone();
+    let heap = heap.clone();
     runtime.set_interrupt_handler(Some(Box::new(move || {
         let halt = link.halt.load(SeqCst) || heap.exhausted.get();
         if halt {

@@ -158,8 +158,9 @@ impl Kernel for QuickJs {
 impl Embedded {
     async fn start(sink: Box<dyn Sink>, limits: Limits, exchange: PathBuf) -> Result<Self, Error> {
         let [halt, dead, abandoned] = <[AtomicBool; 3]>::default();
-        let ((commands, inbox), (ready, started), ended) =
-            (mpsc::channel(), oneshot::channel(), CancellationToken::new());
+        let (commands, inbox) = mpsc::channel();
+        let (ready, started) = oneshot::channel();
+        let ended = CancellationToken::new();
         let link = Arc::new(EngineLink { halt, dead, abandoned, sink, commands, limits });
         // It is made first, so that the thread ends even if this future is dropped.
         let instance = Self {

@@ -74,10 +74,13 @@ pub(super) fn boot<'js>(
     offer!("display", move |json: String| shown
         .sink
         .display(Display::new(serde_json::from_str(&json).unwrap_or_default())));
-    let (caller, heap, calls) = (link.clone(), heap.clone(), mailbox.clone());
+    let caller = link.clone();
+    let heap = heap.clone();
+    let calls = mailbox.clone();
     offer!("call", move |json: String| {
         let memory = Some((heap.used() as u64, caller.limits.memory));
-        let (call, commands) = (Call { memory, ..serde_json::from_str(&json).ok()? }, caller.commands.clone());
+        let call = Call { memory, ..serde_json::from_str(&json).ok()? };
+        let commands = caller.commands.clone();
         relay(calls.borrow().host.as_ref(), call, encode, move |answer| drop(commands.send(Command::Answer(answer))))
     });
     offer!("resolve", |path: String| resolve(&path));
@@ -124,7 +127,8 @@ fn resolve(path: &str) -> Option<String> {
 
 fn evaluate<'js>(ctx: &Ctx<'js>, source: String, file: String) -> Result<Value<'js>> {
     let mut options = EvalOptions::default();
-    (options.strict, options.filename) = (false, Some(file));
+    options.strict = false;
+    options.filename = Some(file);
     ctx.eval_with_options(source, options)
 }
 

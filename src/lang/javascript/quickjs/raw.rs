@@ -52,7 +52,8 @@ impl Heap {
     }
 
     fn admits(&self, more: usize) -> bool {
-        let (wanted, ceiling) = (self.used.get().saturating_add(more), self.ceiling.get());
+        let wanted = self.used.get().saturating_add(more);
+        let ceiling = self.ceiling.get();
         if wanted > ceiling {
             self.exhausted.set(true);
         } else if wanted > ceiling / 2 {

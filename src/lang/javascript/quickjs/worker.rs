@@ -133,12 +133,13 @@ async fn serve() -> io::Result<()> {
         let reply = reply.map_err(io::Error::other)?;
         host.send(stderr(), &id)?;
         host.send(stdout(), &Message::Done(id, Box::new(reply)))?;
-        next = match early {
-            Some(line) => line,
-            None => tokio::select! {
+        next = if let Some(line) = early {
+            line
+        } else {
+            tokio::select! {
                 line = input.next_request() => line,
                 exit = instance.exited() => return Err(io::Error::other(exit)),
-            },
+            }
         };
     }
     Ok(())

@@ -32,7 +32,8 @@ impl Client {
         let mut server =
             Command::new(std::env::current_exe()?).arg("serve").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (mut stdin, stdout) = server.stdin.take().zip(server.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-        let ((requests, outgoing), (incoming, messages)) = (mpsc::channel::<Option<Value>>(), mpsc::sync_channel(64));
+        let (requests, outgoing) = mpsc::channel::<Option<Value>>();
+        let (incoming, messages) = mpsc::sync_channel(64);
         thread::spawn(move || {
             outgoing
                 .iter()
@@ -77,7 +78,8 @@ impl Client {
             {
                 self.streamed.entry(stream.into()).or_default().push_str(text);
             } else if message.get("method").is_some() && message.get("id").is_some() {
-                let (requests, naps) = (self.requests.clone(), self.naps.clone());
+                let requests = self.requests.clone();
+                let naps = self.naps.clone();
                 thread::spawn(move || requests.send(Some(respond(&message, &naps))));
             } else if let Some(id) = message["id"].as_u64() {
                 self.replies.insert(id, message);

@@ -69,7 +69,8 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
         "{}case",
         subjects.iter().fold(String::new(), |row, subject| row + &format!("{:4}  ", subject.name))
     )?;
-    let (mut passed, mut faults) = (0, Vec::new());
+    let mut passed = 0;
+    let mut faults = Vec::new();
     for (suite, case) in &cases {
         let applies = |subject: &Subject| case.kernels.as_ref().is_none_or(|kernels| kernels.contains(&subject.driver));
         if !subjects.iter().any(applies) {

@@ -46,7 +46,8 @@ impl Watched {
             has_yielded: false,
             result: None,
         };
-        let (canceller, ended) = (run.canceller(), CancellationToken::new());
+        let canceller = run.canceller();
+        let ended = CancellationToken::new();
         let watched =
             Arc::new(Self { canceller, ended, started: Instant::now(), waiters: 0.into(), unseen: unseen.into() });
         let cell = watched.clone();
@@ -70,9 +71,11 @@ impl Watched {
         let mut unseen = self.unseen.lock();
         // Two requests may wait for one cell, and each must hear how it ended.
         let result = unseen.result.clone().transpose()?;
-        let (is_whole, mut outcome) = (result.is_some() && !unseen.has_yielded, result.unwrap_or_default());
+        let is_whole = result.is_some() && !unseen.has_yielded;
+        let mut outcome = result.unwrap_or_default();
         if is_whole {
-            (unseen.streams, unseen.displays) = (streams(), Vec::new());
+            unseen.streams = streams();
+            unseen.displays = Vec::new();
         } else {
             [outcome.stdout, outcome.stderr] =
                 std::mem::replace(&mut unseen.streams, streams()).map(|text| text.finish().0);

@@ -38,7 +38,8 @@ pub async fn run(flags: Flags) -> Result<u8, Failure> {
         "max_memory_bytes": machine_memory().map(|bytes| bytes / 2),
         "max_stdout_bytes": MAX_STDOUT_BYTES,
     });
-    let (mut signals, ended) = (Signals::catch()?, CancellationToken::new());
+    let mut signals = Signals::catch()?;
+    let ended = CancellationToken::new();
     let mut given = flags.given()?;
     if given.contains_key("sandbox") {
         extend(&mut given, &["sandbox", "read"], [spills.path().to_string_lossy().into()]);
@@ -88,7 +89,8 @@ impl AsyncRead for Input {
         context: &mut std::task::Context<'_>,
         buffer: &mut tokio::io::ReadBuf<'_>,
     ) -> std::task::Poll<std::io::Result<()>> {
-        let (before, polled) = (buffer.filled().len(), std::pin::Pin::new(&mut self.0).poll_read(context, buffer));
+        let before = buffer.filled().len();
+        let polled = std::pin::Pin::new(&mut self.0).poll_read(context, buffer);
         if polled.is_ready() && buffer.filled().len() == before {
             self.1.cancel();
         }

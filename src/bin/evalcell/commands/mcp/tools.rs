@@ -74,7 +74,8 @@ impl Tools {
         };
         let kernel = session.kernel_name(&lang)?;
         let pending = self.watched.lock().entry((name, kernel.into())).or_default().clone();
-        let (earlier, wait) = (pending.lock().clone(), time("wait_ms", wait_ms)?.unwrap_or(WAIT));
+        let earlier = pending.lock().clone();
+        let wait = time("wait_ms", wait_ms)?.unwrap_or(WAIT);
         let running = earlier.iter().find(|cell| !cell.ended.is_cancelled());
         match tool {
             "eval" if earlier.len() >= MAX_UNREPORTED => {
@@ -136,7 +137,8 @@ async fn follow(unseen: &Unseen, cells: &[Arc<Watched>], wait: Duration, context
         () = tell_progress(cell, context) => {}
     }
     cell.waiters.fetch_sub(1, Relaxed);
-    let (mut reply, mut unseen) = (Reply::default(), unseen.lock());
+    let mut reply = Reply::default();
+    let mut unseen = unseen.lock();
     if context.ct.is_cancelled() {
         // Nobody reads this reply, so what the cell did to the state waits for the next.
         return reply;

@@ -45,8 +45,8 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     let session =
         Settings::new(json!({"checkpoint": true, "timeout_ms": 0}), args.flags.given()?)?.open(Map::new()).await?;
     session.kernel_name(&args.lang)?;
-    let (mut repl, modes) =
-        (Repl { session, lang: args.lang, terminal: Terminal::new(Style::Live) }, tcgetattr(std::io::stdin()));
+    let mut repl = Repl { session, lang: args.lang, terminal: Terminal::new(Style::Live) };
+    let modes = tcgetattr(std::io::stdin());
     let result = repl.converse().await;
     if let Ok(modes) = modes {
         // A signal may have come while the editor had the terminal.
@@ -58,7 +58,8 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
 
 impl Repl {
     async fn converse(&mut self) -> Result<u8, Failure> {
-        let (mut signals, mut backend) = (Signals::catch()?, Backend::Own(self.session.clone()));
+        let mut signals = Signals::catch()?;
+        let mut backend = Backend::Own(self.session.clone());
         let mut editor = Editor::new(self.session.clone())?;
         if std::io::stdin().is_terminal() {
             self.terminal

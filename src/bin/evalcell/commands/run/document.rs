@@ -133,7 +133,8 @@ impl Document {
         self.mend();
         let mut results = results.into_iter();
         for Code { index, .. } in code {
-            let (cell, result) = (&mut self.json["cells"][index], results.next());
+            let cell = &mut self.json["cells"][index];
+            let result = results.next();
             cell["execution_count"] = json!(result.as_ref().map(|outputs| outputs.count));
             cell["outputs"] = result.map_or_else(Vec::new, Outputs::into_json).into();
         }
@@ -165,8 +166,8 @@ impl Document {
         let Some(cells) = self.json["cells"].as_array_mut() else { return };
         let has_ids = minor >= WITH_IDS || cells.iter().any(|cell| cell.get("id").is_some());
         let given: HashSet<_> = cells.iter().filter_map(|cell| cell["id"].as_str().map(String::from)).collect();
-        let (mut unused, mut seen) =
-            ((1..usize::MAX).map(|n| format!("cell-{n}")).filter(|id| !given.contains(id)), HashSet::new());
+        let mut unused = (1..usize::MAX).map(|n| format!("cell-{n}")).filter(|id| !given.contains(id));
+        let mut seen = HashSet::new();
         for cell in cells {
             require(cell, "metadata", json!({}));
             if cell["source"].is_null() {

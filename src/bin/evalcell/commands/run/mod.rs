@@ -63,7 +63,8 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
         prints: draft.is_none(),
         room: MAX_OUTPUT_BYTES,
     };
-    let (cancel, mut signals) = (CancellationToken::new(), Signals::catch()?);
+    let cancel = CancellationToken::new();
+    let mut signals = Signals::catch()?;
     let mut results: Vec<Outputs> = Vec::new();
     let result = signals.guard(&cancel, runner.run_all(&cells, &mut results, args.keep_going, &cancel)).await;
     // If nothing ran, the old outputs are still the best there are.
@@ -167,7 +168,8 @@ impl Draft {
         {
             return Err(unwritable(path, "the output is a notebook; name a file that ends in .ipynb"));
         }
-        let (path, mut builder) = (std::path::absolute(path)?, tempfile::Builder::new());
+        let path = std::path::absolute(path)?;
+        let mut builder = tempfile::Builder::new();
         let made = builder
             .prefix(".evalcell-")
             .permissions(PermissionsExt::from_mode(0o666))

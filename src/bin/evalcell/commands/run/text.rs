@@ -40,8 +40,11 @@ fn tidy(mut pieces: Vec<Piece>) -> Vec<Piece> {
 
 /// A fenced block that names no kernel, such as `text` or `sh`, stays prose.
 pub fn markdown(text: &str, is_kernel: IsKernel<'_>) -> Result<Vec<Piece>, String> {
-    let (mut pieces, mut done, mut code) = (Vec::new(), 0, None);
-    let (mut checked, mut line) = (0, 1);
+    let mut pieces = Vec::new();
+    let mut done = 0;
+    let mut code = None;
+    let mut checked = 0;
+    let mut line = 1;
     for (event, range) in Parser::new(text).into_offset_iter() {
         match (event, &mut code) {
             (Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))), _) => {
@@ -62,7 +65,8 @@ pub fn markdown(text: &str, is_kernel: IsKernel<'_>) -> Result<Vec<Piece>, Strin
                     });
                     done = range.end;
                 }
-                (line, checked) = (line + text[range.clone()].matches('\n').count(), range.end);
+                line += text[range.clone()].matches('\n').count();
+                checked = range.end;
             }
             (Event::Text(more), Some(code)) => code.source += &more,
             (Event::End(TagEnd::CodeBlock), _) => pieces.extend(code.take()),
@@ -77,7 +81,8 @@ pub fn markdown(text: &str, is_kernel: IsKernel<'_>) -> Result<Vec<Piece>, Strin
 /// A marker's kind of comment gives its cell's language, unless it names a kernel, as `// %% [node]` does.
 pub fn script(text: &str, language: &Language, is_kernel: IsKernel<'_>) -> Result<Vec<Piece>, String> {
     check_conflicts(text, 1)?;
-    let (mut pieces, mut piece) = (Vec::new(), Piece::new("code", 1));
+    let mut pieces = Vec::new();
+    let mut piece = Piece::new("code", 1);
     for (index, line) in text.lines().enumerate() {
         let comment = Language::built_in().find_map(|writer| Some((writer, line.strip_prefix(writer.line_comment?)?)));
         // `# %%time` is a magic that was commented out.
