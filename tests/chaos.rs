@@ -60,13 +60,16 @@ fn main() {
 
 fn chaos() {
     let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse::<u64>().unwrap());
-    let (operations, seed) = (setting("EVALCELL_CHAOS_OPS", 600), setting("EVALCELL_CHAOS_SEED", 1));
+    let operations = setting("EVALCELL_CHAOS_OPS", 600);
+    let seed = setting("EVALCELL_CHAOS_SEED", 1);
     let runtime = || tokio::runtime::Builder::new_multi_thread().enable_all().build().unwrap();
     // tokio keeps a pair of sockets from its first runtime on.
     drop(runtime());
     let before = resources();
     let tally = runtime().block_on(async {
-        let (registry, mut lanes, mut random) = (Registry::new(), tokio::task::JoinSet::new(), Rng::with_seed(seed));
+        let registry = Registry::new();
+        let mut lanes = tokio::task::JoinSet::new();
+        let mut random = Rng::with_seed(seed);
         for index in 0..SESSIONS {
             let runs = Runs::default();
             let options = Options::new()
@@ -166,7 +169,8 @@ impl Lane {
     fn start(&mut self, deed: Deed, timeout_ms: u64) -> (u64, Run) {
         self.tag += 1;
         self.recall(format!("{} {deed:?} {timeout_ms} ms", self.tag));
-        let (tag, python) = (self.tag, self.kernel == "python");
+        let tag = self.tag;
+        let python = self.kernel == "python";
         let [in_python, in_js] = match deed {
             Deed::Return => ["", ""],
             Deed::Raise => ["1 / 0", "null.x"],
@@ -244,7 +248,8 @@ impl Lane {
                 self.pause().await;
                 self.session.reset(self.kernel).await.unwrap();
                 self.check(tag, &run.await.unwrap());
-                (self.model, self.shaken) = (HashSet::from([0]), false);
+                self.model = HashSet::from([0]);
+                self.shaken = false;
             }
         }
     }
@@ -279,7 +284,8 @@ impl Lane {
 
     /// Runs a cell that nothing interrupts.
     async fn finish(&mut self, deed: Deed) -> Status {
-        let (shaken, (tag, run)) = (self.shaken, self.start(deed, 0));
+        let shaken = self.shaken;
+        let (tag, run) = self.start(deed, 0);
         let outcome = run.await.unwrap();
         let want = match deed {
             Deed::Raise => Status::Error,
@@ -302,8 +308,8 @@ impl Lane {
         assert!(ran.iter().all(|&step| step < outcome.calls.len() as u64), "a call is not on the ledger: {outcome:?}");
         for (step, call) in (0..).zip(&outcome.calls) {
             *self.tally.entry(format!("calls {:?}", call.status)).or_default() += 1;
-            let (times, shown) =
-                (ran.iter().filter(|&&ran| ran == step).count(), outcome.stdout.contains(&format!("step {step}")));
+            let times = ran.iter().filter(|&&ran| ran == step).count();
+            let shown = outcome.stdout.contains(&format!("step {step}"));
             let agrees = match call.status {
                 CallStatus::Ok => times == 1 && (shown || outcome.status != Status::Ok),
                 CallStatus::Unsettled => times <= 1 && !shown,
@@ -337,7 +343,8 @@ impl Lane {
         let saw = outcome.stdout.split_once(" saw ").and_then(|(_, rest)| rest.split_once(';')?.0.parse::<u64>().ok());
         if let Some(saw) = saw {
             assert!(before.contains(&saw), "the state is not what was reported: {}", about());
-            (before, self.shaken) = (HashSet::from([saw]), false);
+            before = HashSet::from([saw]);
+            self.shaken = false;
         }
         assert!(saw.is_some() || outcome.status != Status::Ok, "output is missing: {}", about());
         self.model = match outcome.state {

@@ -9,22 +9,6 @@ use serde_json::Value;
 use crate::common::{KERNELS, kill};
 use crate::support::{PROGRAM, Program, Ran};
 
-tests! {
-    quickjs_needs_no_interpreter,
-    arguments_and_files_run_in_order_in_the_files_language for ["python"],
-    standard_input_is_one_cell,
-    each_status_has_its_exit_code,
-    keep_going_runs_the_rest_and_json_has_one_outcome_a_line,
-    all_output_passes_through_whatever_the_bound,
-    files_run_however_an_editor_saved_them for ["python"],
-    another_encoding_is_named_and_nothing_runs,
-    flags_override_the_config_file,
-    ctrl_c_cancels_the_cell_and_stops for KERNELS,
-    a_closed_pipe_is_a_quiet_exit,
-    kernels_says_why_one_is_unavailable,
-    a_failed_case_is_shown_and_fails_the_run,
-}
-
 /// Runs the program in a new folder that has `files`. Its input is the one named `-`.
 fn run(args: &[&str], files: &[(&str, &[u8])]) -> Ran {
     let folder = tempfile::tempdir().unwrap();
@@ -35,6 +19,7 @@ fn run(args: &[&str], files: &[(&str, &[u8])]) -> Ran {
     Ran::of(Command::new(PROGRAM).args(args).current_dir(&folder).stdin(stdin))
 }
 
+#[apply(trial!)]
 fn quickjs_needs_no_interpreter() {
     let ran = Command::new(PROGRAM)
         .args(["eval", "const x = 40", "x + 2"])
@@ -45,16 +30,20 @@ fn quickjs_needs_no_interpreter() {
     assert_eq!((ran.status.code(), &*ran.stdout, &*ran.stderr), (Some(0), &b"42\n"[..], &b""[..]));
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn arguments_and_files_run_in_order_in_the_files_language(_: &str) {
     let ran =
         run(&["eval", "n = 2", "-f", "more.py", "-1", "n"], &[("more.py", b"n **= 3; print('no newline', end='')")]);
     assert_eq!((ran.code, &*ran.stdout), (0, "no newline\n-1\n8\n"));
 }
 
+#[apply(trial!)]
 fn standard_input_is_one_cell() {
     assert_eq!(run(&["eval", "--lang", "TS"], &[("-", b"const f = <T>(v: T) => v\nf<number>(7)\n")]).stdout, "7\n");
 }
 
+#[apply(trial!)]
 fn each_status_has_its_exit_code() {
     for (args, code, said) in [
         (&["throw new Error('mine')", "console.log('after')"][..], 1, "Error: mine"),
@@ -75,6 +64,7 @@ fn each_status_has_its_exit_code() {
     }
 }
 
+#[apply(trial!)]
 fn keep_going_runs_the_rest_and_json_has_one_outcome_a_line() {
     let ran = run(&["eval", "--json", "--keep-going", "nope", "console.log(1); null"], &[]);
     let outcomes: Vec<evalcell::Outcome> = ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
@@ -82,11 +72,14 @@ fn keep_going_runs_the_rest_and_json_has_one_outcome_a_line() {
     assert_eq!(outcomes[1].value.as_ref().unwrap().json, Some(Value::Null));
 }
 
+#[apply(trial!)]
 fn all_output_passes_through_whatever_the_bound() {
     let ran = run(&["eval", "--max-stdout-bytes", "5", "console.log('x'.repeat(1e6)); console.error('e')"], &[]);
     assert_eq!((ran.stdout.len(), &*ran.stderr), (1_000_001, "e\n"));
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn files_run_however_an_editor_saved_them(_: &str) {
     let text = "s = '''é\r\n'''\r\ns\r\n";
     let utf16 = |mark: &str, bytes: fn(u16) -> [u8; 2]| {
@@ -105,6 +98,7 @@ fn files_run_however_an_editor_saved_them(_: &str) {
     }
 }
 
+#[apply(trial!)]
 fn another_encoding_is_named_and_nothing_runs() {
     for (name, bytes, said) in [
         ("a.js", &b"1\n'\xe9'"[..], "0xe9 on line 2"),
@@ -116,6 +110,7 @@ fn another_encoding_is_named_and_nothing_runs() {
     }
 }
 
+#[apply(trial!)]
 fn flags_override_the_config_file() {
     let config = [("e.toml", "\u{feff}max_source_bytes = 1\r\n".as_bytes()), ("typo.toml", b"timeout = 5")];
     assert_eq!(run(&["eval", "--config", "e.toml", "11"], &config).code, 3);
@@ -123,6 +118,8 @@ fn flags_override_the_config_file() {
     assert!(run(&["eval", "--config", "typo.toml", "1"], &config).stderr.contains("timeout_ms"));
 }
 
+#[apply(trial!)]
+#[each(KERNELS)]
 fn ctrl_c_cancels_the_cell_and_stops(kernel: &str) {
     let spin = if kernel == "python" { "print('in')\nwhile True: pass" } else { "console.log('in'); for (;;) {}" };
     let mut program = Program::start(&["eval", "--keep-going", "--lang", kernel, spin, "'next'"]);
@@ -131,6 +128,7 @@ fn ctrl_c_cancels_the_cell_and_stops(kernel: &str) {
     assert_eq!((program.exit_code(), &*program.line()), (Some(130), ""));
 }
 
+#[apply(trial!)]
 fn a_closed_pipe_is_a_quiet_exit() {
     let mut program = Program::start(&["eval", "--timeout", "0", "for (;;) console.log('y')"]);
     assert_eq!(program.line(), "y\n");
@@ -140,14 +138,17 @@ fn a_closed_pipe_is_a_quiet_exit() {
     assert_eq!((program.exit_code(), &*stderr), (Some(0), ""));
 }
 
+#[apply(trial!)]
 fn kernels_says_why_one_is_unavailable() {
     let listed: Value = serde_json::from_str(&run(&["kernels", "--json", "--node", "false"], &[]).stdout).unwrap();
-    let (quickjs, node) = (&listed["kernels"][0], &listed["kernels"][2]);
+    let quickjs = &listed["kernels"][0];
+    let node = &listed["kernels"][2];
     assert!(quickjs["available"] == true && quickjs["version"].is_string(), "{quickjs}");
     assert!(node["available"] == false && node["reason"].as_str().unwrap().contains("exit code 1"), "{node}");
     assert!(run(&["kernels", "--bun", "no-bun"], &[]).stdout.contains("`no-bun` is not on PATH"));
 }
 
+#[apply(trial!)]
 fn a_failed_case_is_shown_and_fails_the_run() {
     let cases = b"[[case]]\nname = 'wrong on purpose'\nsteps = [{ code = '1 + 1', want.value.json = 3 }]";
     let ran = run(&["conformance", "--lang", "js", "mine.toml"], &[("mine.toml", cases)]);

@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 use crate::common::KERNELS;
 use crate::support::PROGRAM;
 
-pub fn all() -> Vec<Trial> {
+inventory::submit!(crate::Trials(all));
+
+fn all() -> Vec<Trial> {
     let mut files: Vec<_> = Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("tests/conformance")
         .read_dir()

@@ -7,11 +7,6 @@ use serde_json::json;
 
 use crate::support::{block_on, open, value};
 
-tests! {
-    a_program_split_into_cells_gives_what_it_gives_as_one_script for ["quickjs", "node", "bun"],
-    quickjs_prints_as_node_does for ["node"],
-}
-
 /// `N` is a new name, `E` an expression of the earlier ones, and `M` a variable that may change.
 /// The second text is how later statements read the new name.
 const STATEMENTS: [(&str, &str); 20] = [
@@ -56,6 +51,8 @@ fn cells(plan: &[(usize, u64, usize)]) -> Vec<String> {
     cells
 }
 
+#[apply(trial!)]
+#[each(["quickjs", "node", "bun"])]
 fn a_program_split_into_cells_gives_what_it_gives_as_one_script(kernel: &str) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let session = runtime.block_on(open(Options::new()));
@@ -79,14 +76,14 @@ fn a_program_split_into_cells_gives_what_it_gives_as_one_script(kernel: &str) {
     checked.unwrap();
 }
 
+#[apply(trial!)]
+#[each(["node"])]
 fn quickjs_prints_as_node_does(node: &str) {
     block_on(async {
         let session = open(Options::new()).await;
         for code in include_str!("values.txt").lines().skip(1) {
-            let (ours, theirs) = (
-                session.eval(Cell::new("quickjs", code)).await.unwrap(),
-                session.eval(Cell::new(node, code)).await.unwrap(),
-            );
+            let ours = session.eval(Cell::new("quickjs", code)).await.unwrap();
+            let theirs = session.eval(Cell::new(node, code)).await.unwrap();
             assert_eq!(theirs.error, None, "{code}");
             assert_eq!(
                 (ours.error, ours.value, ours.stdout, ours.stderr),

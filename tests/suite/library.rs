@@ -9,31 +9,12 @@ use serde_json::json;
 use crate::common::KERNELS;
 use crate::support::{block_on, data, either, open, spinning, value};
 
-tests! {
-    cells_run_in_the_order_of_the_calls_on_both_runtimes for KERNELS,
-    a_busy_kernel_holds_neither_the_runtime_nor_another_kernel for ["python"],
-    dropping_a_run_cancels_its_cell for KERNELS,
-    a_loss_that_nobody_heard_of_is_told_to_the_next_cell for ["python"],
-    a_queued_cell_is_cancelled_at_once_and_never_runs,
-    reset_cancels_every_earlier_cell_and_no_later_one for KERNELS,
-    a_closed_session_refuses_cells,
-    a_full_queue_refuses_more,
-    max_kernels_counts_across_sessions_until_one_closes,
-    a_reader_that_never_reads_does_not_stop_the_timeout for KERNELS,
-    an_interrupt_at_a_cells_edge_never_hits_the_next for ["quickjs", "python", "node"],
-    a_spill_file_has_the_stream_up_to_its_limit,
-    a_spill_folder_that_cannot_be_made_is_a_note,
-    bad_options_name_the_option,
-    python_is_found_in_the_order_of_the_environments for ["python"],
-    numpy_scalars_are_plain_data for ["numpy"],
-    system_js_is_bun_where_there_is_no_node for ["bun"],
-    a_wrapper_command_survives_an_interrupt for ["python", "node"],
-}
-
 fn js(code: &str) -> Cell {
     Cell::new("js", code)
 }
 
+#[apply(trial!)]
+#[each(KERNELS)]
 fn cells_run_in_the_order_of_the_calls_on_both_runtimes(kernel: &str) {
     for mut builder in [tokio::runtime::Builder::new_current_thread(), tokio::runtime::Builder::new_multi_thread()] {
         builder.enable_all().build().unwrap().block_on(async {
@@ -48,6 +29,8 @@ fn cells_run_in_the_order_of_the_calls_on_both_runtimes(kernel: &str) {
     }
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn a_busy_kernel_holds_neither_the_runtime_nor_another_kernel(kernel: &str) {
     block_on(async {
         let session = open(Options::new().timeout_ms(0)).await;
@@ -59,6 +42,8 @@ fn a_busy_kernel_holds_neither_the_runtime_nor_another_kernel(kernel: &str) {
     });
 }
 
+#[apply(trial!)]
+#[each(KERNELS)]
 fn dropping_a_run_cancels_its_cell(kernel: &str) {
     block_on(async {
         let session = open(Options::new().timeout_ms(0)).await;
@@ -68,6 +53,8 @@ fn dropping_a_run_cancels_its_cell(kernel: &str) {
     });
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn a_loss_that_nobody_heard_of_is_told_to_the_next_cell(kernel: &str) {
     block_on(async {
         let session = open(Options::new().grace_ms(50)).await;
@@ -86,10 +73,12 @@ fn a_loss_that_nobody_heard_of_is_told_to_the_next_cell(kernel: &str) {
     });
 }
 
+#[apply(trial!)]
 fn a_queued_cell_is_cancelled_at_once_and_never_runs() {
     block_on(async {
         let session = open(Options::new().timeout_ms(0)).await;
-        let (busy, queued) = (spinning(&session, "js").await, session.eval(js("ran = true")));
+        let busy = spinning(&session, "js").await;
+        let queued = session.eval(js("ran = true"));
         queued.canceller().cancel();
         let outcome = queued.await.unwrap();
         assert_eq!((outcome.cell, outcome.status, outcome.state), (2, Status::Cancelled, State::Kept));
@@ -98,13 +87,15 @@ fn a_queued_cell_is_cancelled_at_once_and_never_runs() {
     });
 }
 
+#[apply(trial!)]
+#[each(KERNELS)]
 fn reset_cancels_every_earlier_cell_and_no_later_one(kernel: &str) {
     block_on(async {
         let session = open(Options::new().timeout_ms(0).checkpoint(true)).await;
         session.eval(Cell::new(kernel, "v = 1")).await.unwrap();
         let earlier = [spinning(&session, kernel).await, session.eval(Cell::new(kernel, "v = 2"))];
-        let (reset, later) =
-            (session.reset(kernel), session.eval(either(kernel, "'v' in globals()", "'v' in globalThis")));
+        let reset = session.reset(kernel);
+        let later = session.eval(either(kernel, "'v' in globals()", "'v' in globalThis"));
         let later = later.await.unwrap();
         assert_eq!((later.cell, data(&later), later.restarted), (4, json!(false), None));
         reset.await.unwrap();
@@ -115,6 +106,7 @@ fn reset_cancels_every_earlier_cell_and_no_later_one(kernel: &str) {
     });
 }
 
+#[apply(trial!)]
 fn a_closed_session_refuses_cells() {
     block_on(async {
         let session = open(Options::new()).await;
@@ -128,6 +120,7 @@ fn a_closed_session_refuses_cells() {
     });
 }
 
+#[apply(trial!)]
 fn a_full_queue_refuses_more() {
     block_on(async {
         let session = open(Options::new().timeout_ms(0)).await;
@@ -141,11 +134,12 @@ fn a_full_queue_refuses_more() {
     });
 }
 
+#[apply(trial!)]
 fn max_kernels_counts_across_sessions_until_one_closes() {
     block_on(async {
         let registry = Registry::new().max_kernels(1);
-        let (first, second) =
-            (registry.open(Options::new()).await.unwrap(), registry.open(Options::new()).await.unwrap());
+        let first = registry.open(Options::new()).await.unwrap();
+        let second = registry.open(Options::new()).await.unwrap();
         first.eval(js("1")).await.unwrap();
         assert_eq!(second.eval(js("1")).await.unwrap_err().kind(), ErrorKind::TooMany);
         first.close().await;
@@ -153,6 +147,8 @@ fn max_kernels_counts_across_sessions_until_one_closes() {
     });
 }
 
+#[apply(trial!)]
+#[each(KERNELS)]
 fn a_reader_that_never_reads_does_not_stop_the_timeout(kernel: &str) {
     block_on(async {
         let session = open(Options::new().max_stdout_bytes(0)).await;
@@ -175,6 +171,8 @@ fn a_reader_that_never_reads_does_not_stop_the_timeout(kernel: &str) {
 }
 
 /// Bun is left out: its interrupt is best effort at these edges.
+#[apply(trial!)]
+#[each(["quickjs", "python", "node"])]
 fn an_interrupt_at_a_cells_edge_never_hits_the_next(kernel: &str) {
     block_on(async {
         let session = open(Options::new().grace_ms(20_000)).await;
@@ -187,8 +185,8 @@ fn an_interrupt_at_a_cells_edge_never_hits_the_next(kernel: &str) {
                 &python,
                 &format!("for (const end = performance.now() + {ms}; performance.now() < end; );"),
             );
-            let (edge, next) =
-                (session.eval(edge.timeout(Duration::from_millis(1))), session.eval(Cell::new(kernel, "v")));
+            let edge = session.eval(edge.timeout(Duration::from_millis(1)));
+            let next = session.eval(Cell::new(kernel, "v"));
             let edge = edge.await.unwrap();
             assert!(matches!((edge.status, edge.state), (Status::Ok | Status::Timeout, State::Kept)), "{edge:?}");
             assert_eq!(data(&next.await.unwrap()), 1);
@@ -196,6 +194,7 @@ fn an_interrupt_at_a_cells_edge_never_hits_the_next(kernel: &str) {
     });
 }
 
+#[apply(trial!)]
 fn a_spill_file_has_the_stream_up_to_its_limit() {
     block_on(async {
         let folder = tempfile::tempdir().unwrap();
@@ -216,6 +215,7 @@ fn a_spill_file_has_the_stream_up_to_its_limit() {
     });
 }
 
+#[apply(trial!)]
 fn a_spill_folder_that_cannot_be_made_is_a_note() {
     block_on(async {
         let session = open(Options::new().spill_dir("/dev/null/spill").max_stdout_bytes(10)).await;
@@ -225,6 +225,7 @@ fn a_spill_folder_that_cannot_be_made_is_a_note() {
     });
 }
 
+#[apply(trial!)]
 fn bad_options_name_the_option() {
     for (options, named) in [
         (Options::new().cwd("/dev/null"), "cwd"),
@@ -237,6 +238,8 @@ fn bad_options_name_the_option() {
     }
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn python_is_found_in_the_order_of_the_environments(kernel: &str) {
     let folder = tempfile::tempdir().unwrap();
     let [active, local, conda] =
@@ -258,6 +261,8 @@ fn python_is_found_in_the_order_of_the_environments(kernel: &str) {
     assert_eq!(found(Options::new().env_remove("VIRTUAL_ENV"))[0], conda);
 }
 
+#[apply(trial!)]
+#[each(["numpy"])]
 fn numpy_scalars_are_plain_data(_: &str) {
     block_on(async {
         let session = open(Options::new()).await;
@@ -272,6 +277,8 @@ fn numpy_scalars_are_plain_data(_: &str) {
     });
 }
 
+#[apply(trial!)]
+#[each(["bun"])]
 fn system_js_is_bun_where_there_is_no_node(kernel: &str) {
     block_on(async {
         let session = open(Options::new().kernel("node", KernelOptions::new().command(["no-such-node"]))).await;
@@ -279,6 +286,8 @@ fn system_js_is_bun_where_there_is_no_node(kernel: &str) {
     });
 }
 
+#[apply(trial!)]
+#[each(["python", "node"])]
 fn a_wrapper_command_survives_an_interrupt(kernel: &str) {
     block_on(async {
         let program = if kernel == "python" { "python3" } else { kernel };

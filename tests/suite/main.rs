@@ -1,17 +1,23 @@
 //! The integration tests. Each runs once for each kernel that it names.
 
-/// Lists a module's tests. `name(kernel)` runs for each listed kernel, which must be installed.
-macro_rules! tests {
-    ($($name:ident $(for $kernels:expr)?,)*) => {
-        pub fn all() -> Vec<libtest_mimic::Trial> {
-            [$(tests!(@trials $name $(, $kernels)?)),*].into_iter().flatten().collect()
-        }
+#[macro_use(apply)]
+extern crate macro_rules_attribute;
+
+/// Makes a function a test. With `#[each(KERNELS)]` it runs once for each, and is skipped for one that is missing.
+///
+/// A name such as `python+pandas` needs both.
+macro_rules! trial {
+    ($(#[doc = $doc:literal])* fn $name:ident() $body:block) => {
+        $(#[doc = $doc])*
+        fn $name() $body
+        inventory::submit!(crate::Trials(|| vec![crate::trial(module_path!(), stringify!($name), None, $name)]));
     };
-    (@trials $name:ident) => {
-        vec![crate::trial(module_path!(), stringify!($name), None, $name)]
-    };
-    (@trials $name:ident, $kernels:expr) => {
-        Vec::from($kernels.map(|kernel| crate::trial(module_path!(), stringify!($name), Some(kernel), move || $name(kernel))))
+    ($(#[doc = $doc:literal])* #[each($kernels:expr)] fn $name:ident $params:tt $body:block) => {
+        $(#[doc = $doc])*
+        fn $name $params $body
+        inventory::submit!(crate::Trials(|| {
+            $kernels.map(|kernel| crate::trial(module_path!(), stringify!($name), Some(kernel), move || $name(kernel))).into()
+        }));
     };
 }
 
@@ -20,12 +26,15 @@ mod cli;
 mod common;
 mod conformance;
 mod custom;
+mod data;
 mod javascript;
+mod layout;
 mod library;
 mod mcp;
 mod misbehaving;
 mod named;
 mod orphans;
+mod protocol;
 mod python;
 mod render;
 mod sandbox;
@@ -35,6 +44,10 @@ mod support;
 mod tools;
 
 use libtest_mimic::{Arguments, Trial};
+
+struct Trials(fn() -> Vec<Trial>);
+
+inventory::collect!(Trials);
 
 fn trial(module: &str, name: &str, kernel: Option<&str>, test: impl FnOnce() + Send + 'static) -> Trial {
     let name = format!(
@@ -50,22 +63,13 @@ fn trial(module: &str, name: &str, kernel: Option<&str>, test: impl FnOnce() + S
 }
 
 fn main() {
-    let modules = [
-        cli::all,
-        conformance::all,
-        custom::all,
-        javascript::all,
-        library::all,
-        mcp::all,
-        misbehaving::all,
-        named::all,
-        orphans::all,
-        python::all,
-        render::all,
-        sandbox::all,
-        serve::all,
-        state::all,
-        tools::all,
-    ];
-    libtest_mimic::run(&Arguments::from_args(), modules.into_iter().flat_map(|all| all()).collect()).exit();
+    // The suite is also a host that is its own `out_of_process` worker.
+    if std::env::args().skip(1).eq(["worker"]) {
+        return evalcell::run_worker().unwrap();
+    }
+    let mut trials: Vec<_> = inventory::iter::<Trials>.into_iter().flat_map(|trials| trials.0()).collect();
+    trials.sort_by(|a, b| a.name().cmp(b.name()));
+    let twice = trials.windows(2).find(|pair| pair[0].name() == pair[1].name());
+    assert!(twice.is_none(), "two tests have one name: {twice:?}");
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

@@ -6,17 +6,6 @@ use serde_json::{Value, json};
 use crate::common::processes;
 use crate::support::{Program, block_on, data, either, open, value};
 
-tests! {
-    each_kind_of_result_reaches_the_cell for ["quickjs+mcp", "python+mcp", "node+mcp", "bun+mcp"],
-    the_lists_choose_tools_and_must_name_real_ones for ["mcp"],
-    sessions_share_a_server_until_the_last_closes for ["mcp"],
-    a_server_that_dies_is_started_again for ["mcp"],
-    a_call_that_hangs_is_cancelled_at_the_server for ["mcp"],
-    the_usual_configuration_file_is_read for ["mcp"],
-    a_server_that_does_not_start_says_why,
-    a_session_that_is_opening_holds_up_only_itself,
-}
-
 const SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/mcp_server.py");
 
 fn server() -> McpServer {
@@ -31,6 +20,8 @@ async fn pid(session: &Session) -> Value {
     session.call("my-db.pid", json!({})).await.unwrap()
 }
 
+#[apply(trial!)]
+#[each(["quickjs+mcp", "python+mcp", "node+mcp", "bun+mcp"])]
 fn each_kind_of_result_reaches_the_cell(needs: &str) {
     let kernel = needs.trim_end_matches("+mcp");
     block_on(async {
@@ -53,6 +44,8 @@ fn each_kind_of_result_reaches_the_cell(needs: &str) {
     });
 }
 
+#[apply(trial!)]
+#[each(["mcp"])]
 fn the_lists_choose_tools_and_must_name_real_ones(_: &str) {
     block_on(async {
         let registry = Registry::new();
@@ -75,6 +68,8 @@ fn the_lists_choose_tools_and_must_name_real_ones(_: &str) {
     });
 }
 
+#[apply(trial!)]
+#[each(["mcp"])]
 fn sessions_share_a_server_until_the_last_closes(_: &str) {
     block_on(async {
         let registry = Registry::new();
@@ -88,6 +83,8 @@ fn sessions_share_a_server_until_the_last_closes(_: &str) {
     });
 }
 
+#[apply(trial!)]
+#[each(["mcp"])]
 fn a_server_that_dies_is_started_again(_: &str) {
     block_on(async {
         let session = open(with(server())).await;
@@ -102,6 +99,8 @@ fn a_server_that_dies_is_started_again(_: &str) {
     });
 }
 
+#[apply(trial!)]
+#[each(["mcp"])]
 fn a_call_that_hangs_is_cancelled_at_the_server(_: &str) {
     block_on(async {
         let session = open(with(server()).call_timeout_ms(2000)).await;
@@ -112,6 +111,8 @@ fn a_call_that_hangs_is_cancelled_at_the_server(_: &str) {
     });
 }
 
+#[apply(trial!)]
+#[each(["mcp"])]
 fn the_usual_configuration_file_is_read(_: &str) {
     let file = tempfile::NamedTempFile::new().unwrap();
     let servers = json!({"db": {"type": "stdio", "command": "python3", "args": [SERVER], "autoApprove": []}, "web": {"url": "x", "disabled": true}});
@@ -121,6 +122,7 @@ fn the_usual_configuration_file_is_read(_: &str) {
     assert_eq!((&*program.line(), program.exit_code()), ("{ sum: 3 }\n", Some(0)));
 }
 
+#[apply(trial!)]
 fn a_server_that_does_not_start_says_why() {
     let shell = |script| McpServer::new("sh").args(["-c", script]);
     for (options, said) in [
@@ -136,6 +138,7 @@ fn a_server_that_does_not_start_says_why() {
     }
 }
 
+#[apply(trial!)]
 fn a_session_that_is_opening_holds_up_only_itself() {
     let folder = tempfile::tempdir().unwrap();
     let waits = json!({"command": "sh", "args": ["-c", "until [ -e go ]; do sleep 0.01; done"], "cwd": folder.path()});

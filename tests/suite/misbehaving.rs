@@ -4,12 +4,6 @@ use evalcell::{Cell, Error, ErrorKind, KernelOptions, Options, Outcome, State, S
 
 use crate::support::{block_on, open};
 
-tests! {
-    a_bad_start_is_an_error_with_the_last_output for ["python"],
-    a_broken_reply_is_a_crash for ["python"],
-    a_reply_that_never_comes_is_a_timeout for ["python"],
-}
-
 fn run(kernel: &str, fault: &str, options: Options) -> Result<Outcome, Error> {
     let command = ["python3", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/misbehaving.py"), fault];
     block_on(async {
@@ -20,6 +14,8 @@ fn run(kernel: &str, fault: &str, options: Options) -> Result<Outcome, Error> {
     })
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn a_bad_start_is_an_error_with_the_last_output(kernel: &str) {
     for (fault, start_timeout_ms, said) in [
         ("garbage at the start", 0, "exit code 7"),
@@ -36,6 +32,8 @@ fn a_bad_start_is_an_error_with_the_last_output(kernel: &str) {
     }
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn a_broken_reply_is_a_crash(kernel: &str) {
     for (fault, said) in [
         ("half a frame", "exit code 7"),
@@ -50,6 +48,8 @@ fn a_broken_reply_is_a_crash(kernel: &str) {
     }
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn a_reply_that_never_comes_is_a_timeout(kernel: &str) {
     for fault in ["no fence", "a stale reply", "a stranger's id"] {
         let outcome = run(kernel, fault, Options::new().timeout_ms(100).grace_ms(100)).unwrap();

@@ -10,16 +10,6 @@ use rustix::process::Signal;
 use crate::common::{eventually, kill};
 use crate::support::{PROGRAM, Ran};
 
-tests! {
-    a_session_keeps_the_folder_environment_and_variables_of_its_first_command for ["python"],
-    first_commands_at_once_share_one_server,
-    other_options_are_refused_and_a_timeout_is_the_commands,
-    a_name_is_never_a_path,
-    a_stale_socket_is_replaced_and_an_unsafe_folder_refused,
-    an_expired_session_says_that_its_state_is_gone,
-    ctrl_c_or_a_killed_command_cancels_the_cell_and_keeps_the_session,
-}
-
 /// A user's shell, with a server of its own.
 pub struct Shell(pub tempfile::TempDir);
 
@@ -56,8 +46,11 @@ impl Drop for Shell {
     }
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn a_session_keeps_the_folder_environment_and_variables_of_its_first_command(_: &str) {
-    let (shell, folder) = (Shell::new(), tempfile::tempdir().unwrap());
+    let shell = Shell::new();
+    let folder = tempfile::tempdir().unwrap();
     Ran::of(shell.command(&["eval", "--session", "other", "1"]).env("FIRST", "1"));
     let opening = ["eval", "--session", "work", "--lang", "python", "import os; n = 41"];
     assert_eq!(Ran::of(shell.command(&opening).current_dir(&folder).env("OWN", "2")).code, 0);
@@ -75,6 +68,7 @@ fn a_session_keeps_the_folder_environment_and_variables_of_its_first_command(_: 
     shell.await_the_servers_end();
 }
 
+#[apply(trial!)]
 fn first_commands_at_once_share_one_server() {
     let shell = Shell::new();
     let count = ["eval", "--session", "work", "globalThis.n = (globalThis.n ?? 0) + 1"];
@@ -84,6 +78,7 @@ fn first_commands_at_once_share_one_server() {
     assert_eq!(counts.concat(), b"1\n2\n3\n4\n5\n6\n");
 }
 
+#[apply(trial!)]
 fn other_options_are_refused_and_a_timeout_is_the_commands() {
     let shell = Shell::new();
     shell.eval(&["--max-value-bytes", "99", "n = 1"]);
@@ -96,6 +91,7 @@ fn other_options_are_refused_and_a_timeout_is_the_commands() {
     );
 }
 
+#[apply(trial!)]
 fn a_name_is_never_a_path() {
     let shell = Shell::new();
     assert_eq!(Ran::of(&mut shell.command(&["eval", "--session", "../out", "1"])).stdout, "1\n");
@@ -103,6 +99,7 @@ fn a_name_is_never_a_path() {
     assert_eq!(Ran::of(&mut shell.command(&["sessions", "close", "../out"])).code, 0);
 }
 
+#[apply(trial!)]
 fn a_stale_socket_is_replaced_and_an_unsafe_folder_refused() {
     let shell = Shell::new();
     std::fs::create_dir(shell.home()).unwrap();
@@ -120,6 +117,7 @@ fn a_stale_socket_is_replaced_and_an_unsafe_folder_refused() {
     assert_eq!(shell.eval(&["1"]).stdout, "1\n");
 }
 
+#[apply(trial!)]
 fn an_expired_session_says_that_its_state_is_gone() {
     let shell = Shell::new();
     Ran::of(shell.command(&["eval", "--session", "work", "n = 1"]).env("EVALCELL_SESSIONS_IDLE_MS", "1"));
@@ -129,6 +127,7 @@ fn an_expired_session_says_that_its_state_is_gone() {
     assert_eq!(shell.eval(&["1"]).stderr, "");
 }
 
+#[apply(trial!)]
 fn ctrl_c_or_a_killed_command_cancels_the_cell_and_keeps_the_session() {
     let shell = Shell::new();
     for (signal, code) in [(Signal::INT, Some(130)), (Signal::KILL, None)] {

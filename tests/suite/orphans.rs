@@ -11,15 +11,6 @@ use serde_json::json;
 use crate::common::{eventually, kill, processes};
 use crate::support::{CHILDREN, Program, block_on, open, value};
 
-tests! {
-    nothing_is_left_when_close_returns for CHILDREN,
-    nothing_is_left_after_a_drop for CHILDREN,
-    nothing_is_left_after_the_runtime_has_gone for CHILDREN,
-    nothing_is_left_after_a_signal_to_a_busy_host for ["quickjs", "python", "node", "bun"],
-    the_server_leaves_when_its_client_has_gone,
-    the_watchdog_finds_other_groups_with_no_proc,
-}
-
 /// Starts a grandchild in a process group of its own, and gives the kernel's process id.
 fn breeder(kernel: &str) -> &'static str {
     if kernel == "python" {
@@ -43,6 +34,8 @@ fn is_empty(session: u32) -> bool {
         .all(|process| process.session != session || (process.is_zombie && process.parent != std::process::id()))
 }
 
+#[apply(trial!)]
+#[each(CHILDREN)]
 fn nothing_is_left_when_close_returns(kernel: &str) {
     block_on(async {
         let session = open(Options::new().checkpoint(true)).await;
@@ -52,6 +45,8 @@ fn nothing_is_left_when_close_returns(kernel: &str) {
     });
 }
 
+#[apply(trial!)]
+#[each(CHILDREN)]
 fn nothing_is_left_after_a_drop(kernel: &str) {
     block_on(async {
         let session = open(Options::new().checkpoint(true)).await;
@@ -63,6 +58,8 @@ fn nothing_is_left_after_a_drop(kernel: &str) {
     });
 }
 
+#[apply(trial!)]
+#[each(CHILDREN)]
 fn nothing_is_left_after_the_runtime_has_gone(kernel: &str) {
     let (session, unix_session) = block_on(async {
         let session = open(Options::new()).await;
@@ -74,6 +71,8 @@ fn nothing_is_left_after_the_runtime_has_gone(kernel: &str) {
     block_on(session.close());
 }
 
+#[apply(trial!)]
+#[each(["quickjs", "python", "node", "bun"])]
 fn nothing_is_left_after_a_signal_to_a_busy_host(kernel: &str) {
     for (signal, code) in [(Signal::KILL, None), (Signal::INT, Some(130)), (Signal::TERM, Some(143))] {
         let mut server = Program::start(&["serve", "--checkpoint", "--out-of-process"]);
@@ -93,6 +92,7 @@ fn nothing_is_left_after_a_signal_to_a_busy_host(kernel: &str) {
     }
 }
 
+#[apply(trial!)]
 fn the_server_leaves_when_its_client_has_gone() {
     let mut server = Program::start(&["serve"]);
     server.ask("eval", json!({"lang": "js", "code": "console.log(); for (;;) {}", "timeout_ms": 0, "stream": true}));
@@ -101,11 +101,13 @@ fn the_server_leaves_when_its_client_has_gone() {
 }
 
 /// As on macOS.
+#[apply(trial!)]
 fn the_watchdog_finds_other_groups_with_no_proc() {
     let script = include_str!("../../kernels/watchdog.sh").replace("-d /proc/self", "-d /proc/none");
     let mut leader = Command::new("bash");
     leader.args(["-c", "set -m; sleep 600 & echo $!; wait"]).process_group(0).stdout(Stdio::piped());
-    let (mut leader, mut bystander) = (leader.spawn().unwrap(), Command::new("sleep").arg("600").spawn().unwrap());
+    let mut leader = leader.spawn().unwrap();
+    let mut bystander = Command::new("sleep").arg("600").spawn().unwrap();
     let child: u32 = BufReader::new(leader.stdout.take().unwrap()).lines().next().unwrap().unwrap().parse().unwrap();
     let mut watchdog =
         Command::new("sh").args(["-c", &script]).stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();

@@ -15,7 +15,9 @@ const FILES: &[(&str, &str)] = &[
     ("repl", "python+node+bun+pytest+pexpect"),
 ];
 
-pub fn all() -> Vec<Trial> {
+inventory::submit!(crate::Trials(all));
+
+fn all() -> Vec<Trial> {
     let trial = |&(name, needs): &(&'static str, &str)| {
         crate::trial("python", name, Some(needs), move || {
             let mut pytest = Command::new("python3");
@@ -27,4 +29,13 @@ pub fn all() -> Vec<Trial> {
         })
     };
     FILES.iter().map(trial).collect()
+}
+
+#[apply(trial!)]
+#[each(["python+node"])]
+fn a_program_written_against_the_first_release_still_works(_: &str) {
+    let mut program = Command::new("python3");
+    program.arg("tests/released/program.py").env("EVALCELL", PROGRAM).current_dir(env!("CARGO_MANIFEST_DIR"));
+    let ran = crate::support::Ran::of(program.env("PYTHONPATH", concat!(env!("CARGO_MANIFEST_DIR"), "/python")));
+    assert_eq!(ran.code, 0, "{}{}", ran.stdout, ran.stderr);
 }

@@ -5,14 +5,6 @@ use evalcell::{Cell, Options, Outcome, Session, Status};
 use crate::common::KERNELS;
 use crate::support::{block_on, data, either, open};
 
-tests! {
-    figures_are_shown_once_and_closed for ["python+matplotlib"],
-    savefig_in_a_later_cell_saves_the_plot for ["python+matplotlib"],
-    a_figure_that_cannot_be_drawn_fails_one_cell for ["python+matplotlib"],
-    ipythons_own_shell_does_not_replace_main for ["python+IPython"],
-    displays_are_streamed_in_their_place for KERNELS,
-}
-
 async fn python(session: &Session, code: &str) -> Outcome {
     session.eval(Cell::new("python", code)).await.unwrap()
 }
@@ -21,6 +13,8 @@ fn images(outcome: &Outcome) -> usize {
     outcome.displays.iter().filter(|bundle| bundle.contains_key("image/png")).count()
 }
 
+#[apply(trial!)]
+#[each(["python+matplotlib"])]
 fn figures_are_shown_once_and_closed(_: &str) {
     block_on(async {
         let session = open(Options::new().env("MPLBACKEND", "TkAgg")).await;
@@ -40,6 +34,8 @@ fn figures_are_shown_once_and_closed(_: &str) {
     });
 }
 
+#[apply(trial!)]
+#[each(["python+matplotlib"])]
 fn savefig_in_a_later_cell_saves_the_plot(_: &str) {
     let folder = tempfile::tempdir().unwrap();
     block_on(async {
@@ -54,6 +50,8 @@ fn savefig_in_a_later_cell_saves_the_plot(_: &str) {
     });
 }
 
+#[apply(trial!)]
+#[each(["python+matplotlib"])]
 fn a_figure_that_cannot_be_drawn_fails_one_cell(_: &str) {
     block_on(async {
         let session = open(Options::new()).await;
@@ -63,6 +61,8 @@ fn a_figure_that_cannot_be_drawn_fails_one_cell(_: &str) {
     });
 }
 
+#[apply(trial!)]
+#[each(["python+IPython"])]
 fn ipythons_own_shell_does_not_replace_main(_: &str) {
     let code = "import IPython, sys; IPython.InteractiveShell.instance(); vars(sys.modules['__main__']) is globals()";
     let folder = tempfile::tempdir().unwrap();
@@ -70,6 +70,8 @@ fn ipythons_own_shell_does_not_replace_main(_: &str) {
     assert_eq!(data(&block_on(async { python(&open(options).await, code).await })), true);
 }
 
+#[apply(trial!)]
+#[each(KERNELS)]
 fn displays_are_streamed_in_their_place(kernel: &str) {
     block_on(async {
         let session = open(Options::new()).await;

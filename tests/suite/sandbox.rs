@@ -18,28 +18,6 @@ use crate::common::{KERNELS, eventually};
 use crate::named::Shell;
 use crate::support::{CHILDREN, PROGRAM, Program, Ran, block_on, data, either, open, value};
 
-tests! {
-    what_is_outside_is_closed_and_open_without_it for CHILDREN,
-    other_processes_are_out_of_reach for ["python"],
-    a_readable_file_is_not_truncated for ["python"],
-    a_descriptor_signals_no_outsider for ["python"],
-    grants_open_what_they_name for CHILDREN,
-    the_hosts_keys_stay_out for CHILDREN,
-    a_standby_and_a_fork_are_inside_too for ["python"],
-    a_private_fork_is_kept_to_its_own_folders for ["python"],
-    the_usual_libraries_work for ["python+pandas+matplotlib"],
-    the_host_follows_no_link_out for ["python"],
-    an_environment_that_a_cell_wrote_runs_inside_and_opens_nothing for ["python"],
-    a_planted_environment_does_not_open_another for ["python"],
-    a_virtual_environment_can_be_made for ["python"],
-    the_network_brings_its_settings for ["python"],
-    older_versions_of_landlock_deny_the_same for ["python+node+bun"],
-    it_fails_closed,
-    a_named_session_stays_inside for ["python"],
-    every_case_passes_inside for KERNELS,
-    secrets_stay_out_of_files_and_previews for KERNELS,
-}
-
 /// A working folder, with a secret beside it.
 struct Place {
     top: tempfile::TempDir,
@@ -66,7 +44,8 @@ impl Place {
     /// Each cell fails inside with a hint that has the text beside it, and succeeds outside.
     fn denies(&self, inputs: &Value, cells: impl IntoIterator<Item = (Cell, &'static str)>) {
         block_on(async {
-            let (confined, plain) = (open(self.confined()).await, open(self.plain()).await);
+            let confined = open(self.confined()).await;
+            let plain = open(self.plain()).await;
             for (cell, flag) in cells {
                 let cell = cell.inputs(inputs.clone());
                 let denied = confined.eval(cell.clone()).await.unwrap();
@@ -85,9 +64,12 @@ fn js_connect(to: &str) -> String {
     format!("await new Promise((done, fail) => require('net').connect({to}, done).on('error', fail))")
 }
 
+#[apply(trial!)]
+#[each(CHILDREN)]
 fn what_is_outside_is_closed_and_open_without_it(kernel: &str) {
     let place = Place::new();
-    let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
+    let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
     let _sockets = [place.top.path(), &place.work].map(|folder| UnixListener::bind(folder.join("socket")).unwrap());
     let mut outsider = Program::start(&["serve"]);
     outsider.ask("hello", json!({}));
@@ -117,6 +99,8 @@ fn what_is_outside_is_closed_and_open_without_it(kernel: &str) {
     place.denies(&inputs, cells.map(|(python, js, flag)| (either(kernel, python, js), flag)));
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn other_processes_are_out_of_reach(_: &str) {
     let place = Place::new();
     let name = place.top.path().display().to_string();
@@ -140,6 +124,8 @@ fn other_processes_are_out_of_reach(_: &str) {
     place.denies(&inputs, cells.map(|code| (Cell::new("python", code), "")));
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn a_readable_file_is_not_truncated(_: &str) {
     let place = Place::new();
     let secret = place.top.path().join("secret");
@@ -154,6 +140,8 @@ fn a_readable_file_is_not_truncated(_: &str) {
     assert_eq!(fs::read_to_string(secret).unwrap(), "hidden");
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn a_descriptor_signals_no_outsider(_: &str) {
     const CODE: &str = "import fcntl, os, socket, struct
 owners = [lambda s: fcntl.fcntl(s, fcntl.F_SETOWN, inputs), lambda s: fcntl.fcntl(s, 15, struct.pack('ii', 1, inputs)),
@@ -174,6 +162,8 @@ for own in owners:
     }
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn a_virtual_environment_can_be_made(_: &str) {
     let code = "import subprocess, sys; subprocess.run([sys.executable, '-m', 'venv', 'new'], check=True)
 subprocess.check_output(['new/bin/pip', 'list'], text=True).split()[4]";
@@ -183,6 +173,8 @@ subprocess.check_output(['new/bin/pip', 'list'], text=True).split()[4]";
     assert_eq!(listed, "pip");
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn the_network_brings_its_settings(_: &str) {
     let place = Place::new();
     let code =
@@ -196,6 +188,8 @@ fn the_network_brings_its_settings(_: &str) {
 }
 
 /// Each version is the last of its kind: without renames, without truncation, without signals, without sockets.
+#[apply(trial!)]
+#[each(["python+node+bun"])]
 fn older_versions_of_landlock_deny_the_same(_: &str) {
     let tests = [
         "sandbox::what_is_outside_is_closed",
@@ -221,8 +215,11 @@ fn older_versions_of_landlock_deny_the_same(_: &str) {
     }
 }
 
+#[apply(trial!)]
+#[each(CHILDREN)]
 fn grants_open_what_they_name(kernel: &str) {
-    let (place, tcp) = (Place::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let place = Place::new();
+    let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
     let sandbox = Sandbox::new().write(place.top.path().join("secret")).network(true);
     block_on(async {
         let session = open(place.plain().sandbox(sandbox)).await;
@@ -237,6 +234,8 @@ fn grants_open_what_they_name(kernel: &str) {
     });
 }
 
+#[apply(trial!)]
+#[each(CHILDREN)]
 fn the_hosts_keys_stay_out(kernel: &str) {
     let place = Place::new();
     let code = if kernel == "python" {
@@ -258,6 +257,8 @@ fn the_hosts_keys_stay_out(kernel: &str) {
     assert!(at_home.code == 2 && at_home.stderr.contains("--cwd"), "{}", at_home.stderr);
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn a_standby_and_a_fork_are_inside_too(_: &str) {
     let place = Place::new();
     let python = |code| Cell::new("python", code);
@@ -278,6 +279,8 @@ fn a_standby_and_a_fork_are_inside_too(_: &str) {
     eventually("the temporary folder goes", || !temporary.exists());
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn a_private_fork_is_kept_to_its_own_folders(_: &str) {
     const SETUP: &str = "import os, tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -299,7 +302,8 @@ def reach(paths): return [[can(os.listdir, path), can(open, path + '/new', 'w')]
                 format!("{SETUP}\n{on_thread}\nlog = open('log', 'wb', 0); os.mkdir('a'); os.mkdir('b'); os.getpid()");
             let parents_pid = value(&parent, python(&code)).await;
             let private = |name| parent.fork(ForkOptions::new().private(true).cwd(place.work.join(name)));
-            let (fork, sibling) = (private("a").await.unwrap().session, private("b").await.unwrap().session);
+            let fork = private("a").await.unwrap().session;
+            let sibling = private("b").await.unwrap().session;
             let mut folders = vec![json!("."), json!(".."), json!("../b")];
             for session in [&fork, &sibling, &parent] {
                 folders.push(value(session, python("tempfile.gettempdir()")).await);
@@ -327,6 +331,8 @@ def reach(paths): return [[can(os.listdir, path), can(open, path + '/new', 'w')]
     }
 }
 
+#[apply(trial!)]
+#[each(["python+pandas+matplotlib"])]
 fn the_usual_libraries_work(_: &str) {
     let code = "import multiprocessing as mp, pandas as pd
 def double(n): return 2 * n
@@ -341,6 +347,8 @@ table.n.sum() + shared.value";
     assert!(outcome.displays[0].contains_key("image/png"));
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn the_host_follows_no_link_out(_: &str) {
     let place = Place::new();
     let outside = place.top.path().join("outside");
@@ -365,6 +373,8 @@ fn the_host_follows_no_link_out(_: &str) {
     }
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn an_environment_that_a_cell_wrote_runs_inside_and_opens_nothing(_: &str) {
     let place = Place::new();
     let plant = r"import os
@@ -384,6 +394,8 @@ os.chmod('.venv/bin/python3', 0o755)";
     });
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn a_planted_environment_does_not_open_another(_: &str) {
     let place = Place::new();
     let other = place.top.path().join("other");
@@ -403,6 +415,7 @@ fn a_planted_environment_does_not_open_another(_: &str) {
     }
 }
 
+#[apply(trial!)]
 fn it_fails_closed() {
     let place = Place::new();
     // The filter binds this thread alone, and what it starts.
@@ -418,6 +431,8 @@ fn it_fails_closed() {
     std::thread::spawn(without_landlock).join().unwrap();
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn a_named_session_stays_inside(_: &str) {
     let shell = Shell::new();
     fs::create_dir(shell.0.path().join("work")).unwrap();
@@ -442,11 +457,15 @@ fn a_named_session_stays_inside(_: &str) {
     assert!(shell.eval(&["1"]).stderr.contains("give --sandbox again"));
 }
 
+#[apply(trial!)]
+#[each(KERNELS)]
 fn every_case_passes_inside(kernel: &str) {
     let ran = Ran::of(Command::new(PROGRAM).args(["conformance", "--sandbox", "--lang", kernel]));
     assert_eq!(ran.code, 0, "{}{}", &ran.stdout[ran.stdout.find("\n\n").unwrap_or(0)..], ran.stderr);
 }
 
+#[apply(trial!)]
+#[each(KERNELS)]
 fn secrets_stay_out_of_files_and_previews(kernel: &str) {
     let place = Place::new();
     let echo = ToolSpec::new("echo").handler(async |text: String| Ok::<_, ToolError>(text.repeat(9)));

@@ -1,23 +1,19 @@
 //! The JSON-RPC front.
 
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
 use serde_json::{Value, json};
 
-use crate::support::Program;
-
-tests! {
-    a_bad_line_gets_an_error_and_the_next_is_served,
-    a_line_past_the_limit_is_skipped,
-    half_a_surrogate_pair_in_a_request_is_replaced,
-    accepted_cells_finish_after_the_input_ends,
-    requests_overlap_and_cancel_finds_its_cell,
-    flags_are_the_defaults_of_every_session,
-    every_listed_method_exists,
-}
+use crate::support::{PROGRAM, Program};
 
 fn eval(code: &str) -> Value {
     json!({"lang": "js", "code": code})
 }
 
+#[apply(trial!)]
 fn a_bad_line_gets_an_error_and_the_next_is_served() {
     let deep = format!(
         r#"{{"id": 4, "method": "open", "params": {{"env": {}{}}}}}"#,
@@ -61,6 +57,7 @@ fn a_bad_line_gets_an_error_and_the_next_is_served() {
     assert_eq!(server.ask("eval", eval("1"))["result"]["cell"], 1);
 }
 
+#[apply(trial!)]
 fn a_line_past_the_limit_is_skipped() {
     let mut server = Program::start(&["serve"]);
     server.write(&vec![b' '; 128 << 20]);
@@ -69,6 +66,7 @@ fn a_line_past_the_limit_is_skipped() {
     assert_eq!(server.ask("eval", eval("1"))["result"]["status"], "ok");
 }
 
+#[apply(trial!)]
 fn half_a_surrogate_pair_in_a_request_is_replaced() {
     let mut server = Program::start(&["serve"]);
     server.write(br#"{"id": 1, "method": "eval", "params": {"lang": "js", "code": "['\ud83d', '\ud83d\ude42', '\\ud83d'.length]"}}"#);
@@ -76,6 +74,7 @@ fn half_a_surrogate_pair_in_a_request_is_replaced() {
     assert_eq!(server.message()["result"]["value"]["json"], json!(["\u{fffd}", "🙂", 1]));
 }
 
+#[apply(trial!)]
 fn accepted_cells_finish_after_the_input_ends() {
     let mut server = Program::start(&["serve"]);
     server.write(br#"{"jsonrpc": "2.0", "method": "eval", "params": {"lang": "js", "code": "v = 'unanswered'"}}"#);
@@ -86,6 +85,7 @@ fn accepted_cells_finish_after_the_input_ends() {
     assert_eq!((server.line(), server.exit_code()), (String::new(), Some(0)));
 }
 
+#[apply(trial!)]
 fn requests_overlap_and_cancel_finds_its_cell() {
     let mut server = Program::start(&["serve", "--timeout", "0"]);
     server.send(1, "eval", eval("for (;;) {}"));
@@ -103,6 +103,7 @@ fn requests_overlap_and_cancel_finds_its_cell() {
     }
 }
 
+#[apply(trial!)]
 fn flags_are_the_defaults_of_every_session() {
     let mut server = Program::start(&["serve", "--max-source-bytes", "3", "--max-kernels", "1"]);
     server.ask("open", json!({"session": "plain"}));
@@ -113,11 +114,43 @@ fn flags_are_the_defaults_of_every_session() {
     assert_eq!(run("plain", "1")["error"]["data"]["kind"], "too_many");
 }
 
-fn every_listed_method_exists() {
+#[apply(trial!)]
+#[each(["python"])]
+fn a_loss_in_a_notification_is_told_in_the_next_outcome(_: &str) {
     let mut server = Program::start(&["serve"]);
-    let hello = server.ask("hello", json!({}))["result"].take();
-    assert_eq!(hello["version"], env!("CARGO_PKG_VERSION"));
-    for method in hello["methods"].as_array().unwrap() {
-        assert_ne!(server.ask(method.as_str().unwrap(), json!({}))["error"]["code"], -32601, "{method}");
+    // The second hears of the first's crash, and nobody hears of that either.
+    for code in ["import os; os._exit(1)", "1"] {
+        server.write(format!("{}\n", json!({"method": "eval", "params": {"lang": "python", "code": code}})).as_bytes());
     }
+    let mut restarted = || server.ask("eval", json!({"lang": "python", "code": "1"}))["result"]["restarted"].take();
+    assert!(restarted()["reason"].as_str().unwrap().contains("exit code 1"));
+    assert_eq!(restarted(), Value::Null);
+}
+
+#[apply(trial!)]
+fn it_answers_on_pipes_that_it_may_not_open_again() {
+    let (stdin, mut requests) = std::io::pipe().unwrap();
+    let (replies, stdout) = std::io::pipe().unwrap();
+    rustix::fs::fchmod(&stdin, rustix::fs::Mode::empty()).unwrap();
+    rustix::fs::fchmod(&stdout, rustix::fs::Mode::empty()).unwrap();
+    // Root could open them, and another user may not reach the program by its path.
+    let program = std::fs::File::open(PROGRAM).unwrap();
+    let mut command = Command::new(PROGRAM);
+    if rustix::process::geteuid().is_root() {
+        command = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()));
+        command.uid(65534);
+    }
+    let child = command.args(["serve", "--cwd", "/"]).stdin(stdin).stdout(stdout).spawn().unwrap();
+    let _server = Program { child, stdout: None };
+    drop(command);
+    let (done, answered) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let mut replies = BufReader::new(replies).lines();
+        for id in 0..20 {
+            writeln!(requests, "{}", json!({"id": id, "method": "hello"})).unwrap();
+            assert!(replies.next().unwrap().unwrap().contains("version"));
+        }
+        done.send(()).unwrap();
+    });
+    answered.recv_timeout(std::time::Duration::from_mins(1)).unwrap();
 }

@@ -11,17 +11,6 @@ use serde_json::{Value, json};
 use crate::common::KERNELS;
 use crate::support::{Program, block_on, either, open, value};
 
-tests! {
-    any_plain_data_survives_set_copy_snapshot_and_restore for ["python+node+bun"],
-    the_fixtures_of_version_1_open_whole for KERNELS,
-    a_data_frame_and_an_array_survive_a_new_process for ["pandas"],
-    every_damaged_byte_and_every_cut_is_refused,
-    a_failed_write_leaves_the_old_file_whole,
-    requests_keep_their_order_and_a_close_waits_for_a_snapshot,
-    a_snapshot_that_hangs_ends_and_keeps_the_state for ["python"],
-    the_command_line_saves_and_restores,
-}
-
 /// JavaScript can't tell 1.0 from 1, so no float here is whole.
 fn plain_data() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
@@ -41,6 +30,8 @@ fn plain_data() -> impl Strategy<Value = Value> {
     })
 }
 
+#[apply(trial!)]
+#[each(["python+node+bun"])]
 fn any_plain_data_survives_set_copy_snapshot_and_restore(_: &str) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let session = runtime.block_on(open(Options::new()));
@@ -63,6 +54,8 @@ fn any_plain_data_survives_set_copy_snapshot_and_restore(_: &str) {
 }
 
 /// `tests/fixtures/README.md` has the cells that made them.
+#[apply(trial!)]
+#[each(KERNELS)]
 fn the_fixtures_of_version_1_open_whole(kernel: &str) {
     let fixture = |python| {
         PathBuf::from(format!(
@@ -87,9 +80,12 @@ fn the_fixtures_of_version_1_open_whole(kernel: &str) {
     });
 }
 
+#[apply(trial!)]
+#[each(["pandas"])]
 fn a_data_frame_and_an_array_survive_a_new_process(_: &str) {
     block_on(async {
-        let (first, second) = (open(Options::new()).await, open(Options::new()).await);
+        let first = open(Options::new()).await;
+        let second = open(Options::new()).await;
         let make = "import numpy as np, pandas as pd\ngrid = np.arange(6.0).reshape(2, 3).T\nframe = pd.DataFrame({'a': [1, 2], 'b': ['x', 'y']}); total = frame.a.sum()";
         first.eval(Cell::new("python", make)).await.unwrap();
         let snapshot = first.snapshot("python").await.unwrap();
@@ -107,6 +103,7 @@ fn a_data_frame_and_an_array_survive_a_new_process(_: &str) {
     });
 }
 
+#[apply(trial!)]
 fn every_damaged_byte_and_every_cut_is_refused() {
     let good = include_bytes!("../fixtures/javascript-v1.snap");
     let refusal = |bytes: Vec<u8>| Snapshot::from_bytes(bytes).unwrap_err();
@@ -118,6 +115,7 @@ fn every_damaged_byte_and_every_cut_is_refused() {
     assert!(refusal([&good[..8], &[2], &good[9..]].concat()).to_string().contains("upgrade"));
 }
 
+#[apply(trial!)]
 fn a_failed_write_leaves_the_old_file_whole() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("s.snap");
@@ -142,19 +140,25 @@ fn a_failed_write_leaves_the_old_file_whole() {
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
 
+#[apply(trial!)]
 fn requests_keep_their_order_and_a_close_waits_for_a_snapshot() {
     block_on(async {
         let session = open(Options::new()).await;
-        let (set, run) = (session.set("js", "v", json!(1)), session.eval(Cell::new("js", "v += 1")));
-        let (fork, later) = (session.fork(ForkOptions::new()), session.eval(Cell::new("js", "v += 1")));
+        let set = session.set("js", "v", json!(1));
+        let run = session.eval(Cell::new("js", "v += 1"));
+        let fork = session.fork(ForkOptions::new());
+        let later = session.eval(Cell::new("js", "v += 1"));
         let (fork, ..) = tokio::try_join!(fork, later, run, set).unwrap();
         assert_eq!(fork.session.get("js", "v").await.unwrap(), 2);
-        let (snapshot, closed) = (session.snapshot("js"), session.close());
+        let snapshot = session.snapshot("js");
+        let closed = session.close();
         closed.await;
         assert_eq!(snapshot.await.unwrap().saved(), ["v"]);
     });
 }
 
+#[apply(trial!)]
+#[each(["python"])]
 fn a_snapshot_that_hangs_ends_and_keeps_the_state(kernel: &str) {
     block_on(async {
         let session = open(Options::new().timeout_ms(1500)).await;
@@ -170,6 +174,7 @@ fn a_snapshot_that_hangs_ends_and_keeps_the_state(kernel: &str) {
     });
 }
 
+#[apply(trial!)]
 fn the_command_line_saves_and_restores() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("s.snap").display().to_string();

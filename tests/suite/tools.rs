@@ -16,22 +16,6 @@ use tokio::sync::mpsc;
 use crate::common::KERNELS;
 use crate::support::{Program, block_on, data, either, open, value};
 
-tests! {
-    a_closure_takes_and_gives_serde_types,
-    a_tool_that_panics_fails_that_call_alone for KERNELS,
-    serial_calls_run_in_order_on_many_threads,
-    a_cancel_reaches_the_tool,
-    waiting_for_approval_spends_no_clock,
-    bad_definitions_are_refused_at_open_with_no_fetch,
-    an_oversized_result_is_spilled_whole,
-    the_call_log_has_the_format_of_its_fixture,
-    instructions_have_signatures_in_each_language,
-    instructions_fall_back_to_names_and_then_to_search,
-    spans_cover_cells_and_calls_without_their_text,
-    a_client_hears_of_a_cancel_and_its_late_answer_goes_nowhere,
-    calls_fail_once_the_clients_input_has_ended,
-}
-
 #[derive(Deserialize)]
 struct Pair {
     a: i64,
@@ -51,6 +35,7 @@ fn js(code: &str) -> Cell {
     Cell::new("js", code)
 }
 
+#[apply(trial!)]
 fn a_closure_takes_and_gives_serde_types() {
     block_on(async {
         let session = open(Options::new().tool(add())).await;
@@ -64,6 +49,8 @@ fn a_closure_takes_and_gives_serde_types() {
     });
 }
 
+#[apply(trial!)]
+#[each(KERNELS)]
 fn a_tool_that_panics_fails_that_call_alone(kernel: &str) {
     block_on(async {
         let broken =
@@ -79,6 +66,7 @@ fn a_tool_that_panics_fails_that_call_alone(kernel: &str) {
     });
 }
 
+#[apply(trial!)]
 fn serial_calls_run_in_order_on_many_threads() {
     tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build().unwrap().block_on(async {
         let events = Arc::new(Mutex::new(Vec::new()));
@@ -115,6 +103,7 @@ impl Tool for Watchful {
     }
 }
 
+#[apply(trial!)]
 fn a_cancel_reaches_the_tool() {
     block_on(async {
         let (reports, mut heard) = mpsc::unbounded_channel();
@@ -134,6 +123,7 @@ fn a_cancel_reaches_the_tool() {
     });
 }
 
+#[apply(trial!)]
 fn waiting_for_approval_spends_no_clock() {
     block_on(async {
         let guarded = || echo(ToolSpec::new("guarded").approval(true));
@@ -151,6 +141,7 @@ fn waiting_for_approval_spends_no_clock() {
     });
 }
 
+#[apply(trial!)]
 fn bad_definitions_are_refused_at_open_with_no_fetch() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -173,6 +164,7 @@ fn bad_definitions_are_refused_at_open_with_no_fetch() {
     assert_eq!(listener.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 }
 
+#[apply(trial!)]
 fn an_oversized_result_is_spilled_whole() {
     block_on(async {
         let folder = tempfile::tempdir().unwrap();
@@ -187,6 +179,7 @@ fn an_oversized_result_is_spilled_whole() {
     });
 }
 
+#[apply(trial!)]
 fn the_call_log_has_the_format_of_its_fixture() {
     const FIXTURE: &str = include_str!("../fixtures/call-log-v1.jsonl");
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -206,6 +199,7 @@ fn the_call_log_has_the_format_of_its_fixture() {
     assert_eq!(steady(std::fs::read_to_string(&file).unwrap().strip_prefix(FIXTURE).unwrap()), steady(FIXTURE));
 }
 
+#[apply(trial!)]
 fn instructions_have_signatures_in_each_language() {
     let input = json!({
         "type": "object",
@@ -233,6 +227,7 @@ fn instructions_have_signatures_in_each_language() {
     assert!(js.contains(signature) && js.contains("no files") && js.contains("30000 ms"), "{js}");
 }
 
+#[apply(trial!)]
 fn instructions_fall_back_to_names_and_then_to_search() {
     let tools = (0..60).map(|n| echo(ToolSpec::new(format!("tool_{n}")).description("A long description. ".repeat(9))));
     let session = block_on(open(tools.fold(Options::new(), Options::tool)));
@@ -248,6 +243,7 @@ fn instructions_fall_back_to_names_and_then_to_search() {
     }
 }
 
+#[apply(trial!)]
 fn spans_cover_cells_and_calls_without_their_text() {
     #[derive(Clone, Default)]
     struct Text(Arc<Mutex<String>>);
@@ -263,7 +259,8 @@ fn spans_cover_cells_and_calls_without_their_text() {
             Ok(())
         }
     }
-    let (text, closes) = (Text::default(), tracing_subscriber::fmt::format::FmtSpan::CLOSE);
+    let text = Text::default();
+    let closes = tracing_subscriber::fmt::format::FmtSpan::CLOSE;
     let writer = text.clone();
     // For the whole process: `tracing` can miss a thread's own subscriber when other threads have none.
     tracing_subscriber::fmt().with_span_events(closes).with_writer(move || writer.clone()).init();
@@ -281,6 +278,7 @@ fn spans_cover_cells_and_calls_without_their_text() {
     assert!(!text.contains("a secret"));
 }
 
+#[apply(trial!)]
 fn a_client_hears_of_a_cancel_and_its_late_answer_goes_nowhere() {
     let mut server = Program::start(&["serve"]);
     server.ask("open", json!({"tools": [{"name": "slow"}]}));
@@ -298,6 +296,7 @@ fn a_client_hears_of_a_cancel_and_its_late_answer_goes_nowhere() {
     assert_eq!(server.ask("eval", json!({"lang": "js", "code": "typeof v"}))["result"]["value"]["json"], "undefined");
 }
 
+#[apply(trial!)]
 fn calls_fail_once_the_clients_input_has_ended() {
     let mut server = Program::start(&["serve"]);
     server.ask("open", json!({"tools": [{"name": "slow"}]}));
