@@ -31,8 +31,8 @@ pub struct Process {
 pub fn processes() -> Vec<Process> {
     let read = |entry: std::io::Result<fs::DirEntry>| {
         let stat = fs::read_to_string(entry.ok()?.path().join("stat")).ok()?;
-        let (pid, fields) =
-            (stat.split(' ').next()?.parse().ok()?, stat.rsplit_once(") ")?.1.split(' ').collect::<Vec<_>>());
+        let pid = stat.split(' ').next()?.parse().ok()?;
+        let fields = stat.rsplit_once(") ")?.1.split(' ').collect::<Vec<_>>();
         Some(Process {
             pid,
             parent: fields[1].parse().ok()?,
