@@ -7,8 +7,8 @@ use super::chunk::Bundle;
 use super::json::{Parts, RawJson};
 use super::outcome::Outcome;
 
-/// An abridged outcome has a finisher's arguments whole up to this size.
-const MAX_ABRIDGED_BYTES: usize = 32 << 10;
+/// An abridged outcome has data whole up to this size, which is more than a rendering shows.
+const MAX_ABRIDGED_BYTES: usize = 256 << 10;
 const MAX_ABRIDGED_FORMS: usize = 64;
 
 /// An [`Outcome`] for a host that only passes its data on, from [`Run::raw`](crate::Run::raw).
@@ -42,16 +42,13 @@ impl RawOutcome {
 
     /// Enough of the outcome to [`render`](Outcome::render) it and show its images.
     ///
-    /// Each form of a display is a string, a large finisher's arguments are cut, and the value has no JSON.
+    /// Each form of a display is a string, large data is cut, and the value has no JSON.
     pub fn abridged(&self) -> Outcome {
         let mut outcome = self.outcome.clone();
         outcome.displays = self.displays.iter().map(abridged_bundle).collect();
         if let (Some(finish), Some(args)) = (&mut outcome.finish, &self.finish_args) {
-            finish.args = if args.len() <= MAX_ABRIDGED_BYTES {
-                list(args)
-            } else {
-                vec![format!("{:.500}... ({} bytes)", &args.as_str()[1..], args.len()).into()]
-            };
+            finish.args =
+                if args.len() <= MAX_ABRIDGED_BYTES { list(args) } else { vec![abridged(args.as_str()).into()] };
         }
         outcome
     }
@@ -70,6 +67,13 @@ impl RawOutcome {
     }
 }
 
+fn abridged(json: &str) -> String {
+    if json.len() <= MAX_ABRIDGED_BYTES {
+        return json.into();
+    }
+    format!("{}... ({} bytes of JSON in all)", &json[..json.floor_char_boundary(MAX_ABRIDGED_BYTES)], json.len())
+}
+
 fn list(json: &RawJson) -> Vec<Json> {
     if let Json::Array(items) = json.to_value() { items } else { Vec::new() }
 }
@@ -80,7 +84,7 @@ pub(crate) fn bundle(json: &RawJson) -> Bundle {
 
 /// A form that is not a string becomes the text of its JSON.
 pub(crate) fn abridged_bundle(json: &RawJson) -> Bundle {
-    let text = |data: &str| serde_json::from_str::<String>(data).unwrap_or_else(|_| data.into());
+    let text = |data: &str| serde_json::from_str::<String>(data).unwrap_or_else(|_| abridged(data));
     Parts::of(json.as_str()).members().take(MAX_ABRIDGED_FORMS).map(|(kind, data)| (kind, text(data).into())).collect()
 }
 

@@ -21,7 +21,7 @@ if fault == "half a handshake":
     os.write(1, marker + b'={"ready":')
     sys.exit(7)
 if fault != "nothing":
-    version = 99 if fault == "another version" else 1
+    version = 99 if fault == "another version" else 2
     pid = 1 if fault == "a stranger's id" else os.getpid()
     frame(b"=" + json.dumps({"ready": {"wire": version, "pid": pid}}).encode())
     request = json.loads(sys.stdin.readline())["id"]

@@ -9,7 +9,7 @@ const { wait } = Atomics;
 const { min } = Math;
 const { concat, from } = Buffer;
 
-const VERSION = 1;
+const VERSION = 2;
 const LF = 10;
 const never = new Int32Array(new SharedArrayBuffer(4));
 

@@ -40,7 +40,7 @@ pub(crate) struct ReplyReader {
 }
 
 #[derive(Deserialize)]
-struct Saved {
+struct SnapshotReply {
     saved: Vec<String>,
     skipped: Vec<Skipped>,
     #[serde(default)]
@@ -78,7 +78,7 @@ impl Task {
             }
             VariableRequest::Snapshot { file, max_bytes } => {
                 reader.parse = |json| {
-                    let Saved { saved, skipped, copies } = from_str(json)?;
+                    let SnapshotReply { saved, skipped, copies } = from_str(json)?;
                     Ok(VariableReply::Saved { names: saved, skipped, copies })
                 };
                 Self::Snapshot { file, max_bytes, recipes: RawJson::default() }

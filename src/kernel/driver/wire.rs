@@ -14,7 +14,7 @@ use crate::kernel::calls::{Call, Setup};
 use crate::output::{Display, shorten};
 use crate::process::sandbox::Narrowing;
 
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 const MAX_NOTES: usize = 8;
 const MAX_NOTE_BYTES: usize = 2048;
 

@@ -24,7 +24,7 @@ except ImportError:
 
     quote = JSONEncoder(ensure_ascii=False).encode
 
-VERSION = 1
+VERSION = 2
 
 __all__ = ["Wire", "current", "quote", "template"]
 

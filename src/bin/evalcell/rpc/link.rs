@@ -53,6 +53,9 @@ impl End {
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         let flags = access | OFlags::NONBLOCK | OFlags::CLOEXEC;
         if let Some(Ok(own)) = kind.is_fifo().then(|| rustix::fs::open(path, flags, Mode::empty())) {
+            // A large message then holds up those behind it for less long.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::pipe::fcntl_setpipe_size(&own, 1 << 20);
             return Ok((Self::new(own, false, interest)?, None));
         }
         let (ours, theirs) = UnixStream::pair()?;

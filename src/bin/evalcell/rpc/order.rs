@@ -1,8 +1,9 @@
 //! Keeps each session's requests in their order, while one that is slow to take effect holds up no other session.
 
 use std::collections::HashSet;
+use std::fmt;
 
-use serde::Deserialize;
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -27,39 +28,79 @@ pub struct Arrival {
     pub subjects: Vec<Subject>,
 }
 
-#[derive(Default, Deserialize)]
-struct Head<'a> {
-    #[serde(borrow)]
-    id: Option<&'a RawValue>,
+/// What has been found of a message's own fields, and of its parameters.
+#[derive(Default)]
+struct Head {
+    id: Option<Value>,
     method: Option<String>,
-    #[serde(borrow)]
-    params: Option<About<'a>>,
-}
-
-#[derive(Default, Deserialize)]
-struct About<'a> {
     session: Option<String>,
     into: Option<String>,
-    #[serde(borrow)]
-    id: Option<&'a RawValue>,
+    cancelled_id: Option<Value>,
+}
+
+/// Fills a [`Head`], and fails on purpose once it has enough, which is usually ahead of any large data.
+struct Scan<'a> {
+    head: &'a mut Head,
+    is_params: bool,
+}
+
+impl<'de> DeserializeSeed<'de> for Scan<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<(), D::Error> {
+        from.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Scan<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
+        let head = self.head;
+        while let Some(key) = fields.next_key::<String>()? {
+            match (self.is_params, &*key) {
+                (false, "result" | "error") if head.method.is_none() => break,
+                (false, "id") => head.id = read_id(fields.next_value::<&RawValue>()?.get()),
+                (false, "method") => head.method = fields.next_value()?,
+                (false, "params") => fields.next_value_seed(Scan { head, is_params: true })?,
+                (true, "id") => head.cancelled_id = read_id(fields.next_value::<&RawValue>()?.get()),
+                (true, "session") => head.session = fields.next_value()?,
+                (true, "into") => head.into = fields.next_value()?,
+                _ => _ = fields.next_value::<IgnoredAny>()?,
+            }
+            let needs_more = matches!(head.method.as_deref(), None | Some("fork" | "cancel"));
+            if head.id.is_some() && head.session.is_some() && !needs_more {
+                return Err(A::Error::custom("enough"));
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Arrival {
-    /// It takes one quick pass over the line. A malformed one has no subjects, and is refused at once.
+    /// It takes at most one quick pass over the line.
     pub fn new(line: Vec<u8>) -> Self {
         let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
-        let Head { id, method, params } = serde_json::from_slice(text).unwrap_or_default();
-        let about = params.unwrap_or_default();
-        let id = id.and_then(|id| read_id(id.get()));
+        let mut head = Head::default();
+        // A line's real faults are found when it is parsed.
+        let _ = Scan { head: &mut head, is_params: false }.deserialize(&mut serde_json::Deserializer::from_slice(text));
         let cell = |id: Option<Value>| id.map(|id| Subject::Cell(id.to_string()));
-        let session = Some(Subject::Session(about.session.unwrap_or_else(|| DEFAULT.into())));
-        let subjects = match method.as_deref() {
+        let session = Some(Subject::Session(head.session.unwrap_or_else(|| DEFAULT.into())));
+        let subjects = match head.method.as_deref() {
             None | Some("hello" | "sessions") => [None, None],
-            Some("cancel") => [cell(about.id.and_then(|id| read_id(id.get()))), None],
-            Some("eval") => [session, cell(id.clone())],
-            Some(_) => [session, about.into.map(Subject::Session)],
+            Some("cancel") => [cell(head.cancelled_id), None],
+            Some("eval") => [session, cell(head.id.clone())],
+            Some(_) => [session, head.into.map(Subject::Session)],
         };
-        Self { id, subjects: subjects.into_iter().flatten().collect(), line }
+        Self { id: head.id, subjects: subjects.into_iter().flatten().collect(), line }
     }
 }
 
