@@ -68,7 +68,7 @@ impl Instance for RunningShell {
                 // Returning after an interrupt is what keeps the variables.
                 () = job.interrupted(), if !is_interrupted => {
                     is_interrupted = true;
-                    self.child.interrupt().await;
+                    self.child.interrupt(&job).await;
                 }
                 Ok(length @ 1..) = self.pipes.stdout.read(&mut bytes) => self.output.write(Stream::Stdout, &bytes[..length]).await,
                 Ok(3) = self.pipes.stderr.read(&mut status) => break,

@@ -36,7 +36,7 @@ pub use crate::kernel::{
 };
 pub use crate::lang::javascript::run_worker;
 pub use crate::output::{BoundedText, Chunks, Output};
-pub use crate::process::Pipes;
+pub use crate::process::{Pipes, raise_descriptor_limit};
 pub use crate::session::{Canceller, Fork, ForkOptions, KernelInfo, Registry, Run, RunningKernel, Session};
 pub use crate::snapshot::Snapshot;
 

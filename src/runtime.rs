@@ -1,6 +1,6 @@
 //! Ways to wait, and to keep slow work off the runtime's threads, which run every session's clocks.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
 use tokio::task::{JoinError, JoinHandle};
@@ -39,5 +39,21 @@ pub(crate) async fn after(time: Option<Duration>) {
     match time {
         Some(time) => tokio::task::unconstrained(tokio::time::sleep(time)).await,
         None => std::future::pending().await,
+    }
+}
+
+/// As [`after`], for a limit on something that the runtime watches, such as a kernel's answer.
+///
+/// A host that was stopped or starved wakes with the timer due and the answer unread. It then gets time to read.
+pub(crate) async fn time_out(time: Option<Duration>) {
+    const MAX_EXTRA: Duration = Duration::from_millis(250);
+    /// Any timer is about this late.
+    const USUAL_DELAY: Duration = Duration::from_millis(3);
+    let started = Instant::now();
+    after(time).await;
+    match started.elapsed().saturating_sub(time.unwrap_or_default()) {
+        late if late > USUAL_DELAY => after(Some(late.min(MAX_EXTRA))).await,
+        // This lets the runtime look at its descriptors once.
+        _ => tokio::task::yield_now().await,
     }
 }

@@ -23,6 +23,8 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @property {() => import('./state/variables.js').Storage} storage
  * @property {(specifier: string) => unknown} require
  * @property {(resume: () => void) => void} enter Runs a cell's code where it can be interrupted.
+ * @property {(owner: Run | undefined, work: () => void) => void} within Makes `work`, and all that follows from it, this cell's.
+ * @property {() => Run | undefined} owner The cell that started the code that is running, if that is known.
  * @property {(specifier: string, options?: object) => Promise<any>} load Imports a module.
  * @property {object} meta What `import.meta` gives.
  * @property {(error: any) => string | undefined} hint
@@ -38,6 +40,8 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @typedef {object} Run
  * @property {boolean} live False once the cell may not go on.
  * @property {boolean} open It may call tools: true until it is stopped, or its reply has gone.
+ * @property {boolean} [isStopped] The host stopped it, so nothing that it started may affect a later cell.
+ * @property {number} [refusals] How many calls that has cost.
  * @property {string} [reply] Made, and waiting for the calls in flight.
  * @property {(reply: string) => void} done
  * @property {{error: unknown, at: number}} [blamed] The last top-level `await` or `throw` that raised.
@@ -118,6 +122,8 @@ function createCells(engine) {
   const tools = createTools({
     send: engine.send,
     isOpen: () => current?.open ?? false,
+    owner: engine.owner,
+    within: engine.within,
     maxBytes: engine.maxResultBytes,
     finish() {
       end('{}');
@@ -147,7 +153,7 @@ function createCells(engine) {
    * @param {string} reply
    */
   function end(reply) {
-    if (!current?.open) return false;
+    if (!current?.open || engine.owner()?.isStopped) return false;
     stop();
     current.reply = reply;
     replyWhenIdle(current);
@@ -217,6 +223,9 @@ function createCells(engine) {
       return error;
     };
 
+    /** @param {() => void} work */
+    const resume = (work) => engine.enter(() => engine.within(run, work));
+
     /**
      * An `await` that never returns once the cell has been stopped.
      * @type {(at: number, awaited: unknown) => Promise<unknown>}
@@ -224,8 +233,8 @@ function createCells(engine) {
     const wait = (at, awaited) =>
       new Promise((resolve, reject) => {
         apply(then, resolved(awaited), [
-          (/** @type {unknown} */ value) => run.live && engine.enter(() => resolve(value)),
-          (/** @type {unknown} */ error) => run.live && engine.enter(() => reject(blame(at, error))),
+          (/** @type {unknown} */ value) => run.live && resume(() => resolve(value)),
+          (/** @type {unknown} */ error) => run.live && resume(() => reject(blame(at, error))),
         ]);
       });
 
@@ -267,13 +276,14 @@ function createCells(engine) {
       if (functions) engine.evaluate(functions, file);
       declare(names);
       // From a job of its own, the cell has no driver frames beneath it.
-      engine.enter(() => {
+      const begin = () => {
         const result = apply(then, resolved(helpers(run)), [main]);
         apply(then, result, [
           (/** @type {unknown} */ value) => engine.enter(() => finish(run, () => present(value))),
           fail,
         ]);
-      });
+      };
+      engine.enter(() => engine.within(run, begin));
     } catch (thrown) {
       fail(thrown);
     }
@@ -316,8 +326,27 @@ function createCells(engine) {
     start,
     variables,
     fetchModule,
-    stop,
     end,
+    /**
+     * Gives the cell if it is the one that the host stopped, which it is not if that one never began.
+     * @param {boolean} hasBegun
+     */
+    stop(hasBegun) {
+      stop();
+      if (!current || !hasBegun) return undefined;
+      current.isStopped = true;
+      return current;
+    },
+    /**
+     * Ends the request with an error that no `catch` could see, and says whether it was that request's.
+     * @param {unknown} thrown
+     */
+    fail(thrown) {
+      const run = current;
+      if (!run?.live || (run.open && engine.owner() !== run)) return false;
+      finish(run, () => describe(run, thrown));
+      return true;
+    },
     /** @param {import('./tools.js').Answer} answer */
     answer(answer) {
       if (!tools.awaits(answer)) return;
@@ -330,7 +359,7 @@ function createCells(engine) {
      */
     uncaught(thrown) {
       try {
-        return thrown === ENDED ? '' : `Uncaught ${engine.inspect(thrown)}\n`;
+        return thrown === ENDED || tools.isRefusal(thrown) ? '' : `Uncaught ${engine.inspect(thrown)}\n`;
       } catch {
         return 'Uncaught error\n';
       }

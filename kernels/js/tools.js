@@ -4,11 +4,13 @@
 const { TOO_LARGE, quote, toJson } = require('./plain.js');
 
 // Taken now, so that a cell's patches and names can't reach them.
-const { BigInt, Error, Object, Promise, Proxy } = globalThis;
+const { BigInt, Error, Object, Promise, Proxy, WeakSet } = globalThis;
 const { defineProperty, hasOwn, keys } = Object;
 const global = /** @type {Record<string, unknown>} */ (globalThis);
 
 const HELPERS = ['list', 'search', 'describe', 'budget'];
+/** Later calls from a stopped cell's work never settle, which ends a loop that tries again. */
+const MAX_REFUSALS = 20;
 
 /**
  * @typedef {{value: any, integer_mark?: string}} Data
@@ -19,7 +21,9 @@ const HELPERS = ['list', 'search', 'describe', 'budget'];
  * @typedef {object} Link
  * @property {(json: string) => Answer | undefined} send Gives the answer, if it is ready at once.
  * @property {() => boolean} isOpen Whether a cell is running.
- * @property {() => never} finish Ends the cell.
+ * @property {import('./cells.js').Engine['owner']} owner
+ * @property {import('./cells.js').Engine['within']} within
+ * @property {() => never} finish Ends the cell, unless the caller belongs to one that was stopped.
  * @property {number} maxBytes
  */
 
@@ -68,8 +72,20 @@ function createTools(link) {
 
   const closed = () => new ToolError('tools can only be called while a cell runs, and the cell has ended', 'denied');
 
+  const refusals = new WeakSet();
+
+  /** @param {import('./cells.js').Run} owner */
+  function refuse(owner) {
+    owner.refusals = (owner.refusals ?? 0) + 1;
+    const refusal = new ToolError('the cell that started this work was stopped, so it may call no tools', 'denied');
+    refusals.add(refusal);
+    return owner.refusals > MAX_REFUSALS ? new Promise(() => {}) : Promise.reject(refusal);
+  }
+
   /** @type {(via: string, name: string, args: unknown[]) => Promise<unknown>} */
   function call(via, name, args) {
+    const owner = link.owner();
+    if (owner?.isStopped) return refuse(owner);
     if (!link.isOpen()) return Promise.reject(closed());
     // Made now, it has the caller's frames. It becomes the error if there is one.
     const site = new Error();
@@ -88,7 +104,7 @@ function createTools(link) {
         reject(failure);
       };
       if (now) return take(now);
-      takers[lastId] = take;
+      takers[lastId] = (answer) => link.within(owner, () => take(answer));
       waiting++;
     });
   }
@@ -122,6 +138,7 @@ function createTools(link) {
   const finisher =
     (name) =>
     (...args) => {
+      if (link.owner()?.isStopped) return link.finish();
       if (!link.isOpen()) throw closed();
       const json = toJson(
         args.map((arg) => arg ?? null),
@@ -169,6 +186,8 @@ function createTools(link) {
     },
     /** @param {Answer} answer */
     awaits: (answer) => answer.answer in takers,
+    /** @param {any} thrown */
+    isRefusal: (thrown) => refusals.has(thrown),
     isIdle: () => waiting === 0,
     /** The calls in flight never settle, so nothing resumes from them. */
     drop() {

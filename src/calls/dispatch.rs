@@ -1,5 +1,6 @@
 //! The life of an admitted call: its turn, its approval, its lane, the tool, and its result.
 
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,11 +19,14 @@ use crate::api::outcome::{CallRecord, CallStatus, word};
 use crate::api::tool::{Approval, ToolCall, ToolError, ToolErrorKind, ToolOutput};
 use crate::kernel::calls::Deliver;
 use crate::output::{Display, json_bytes, shorten};
-use crate::runtime::{LARGE_BYTES, offload, unblock};
+use crate::runtime::{LARGE_BYTES, offload, time_out, unblock};
 
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
 /// How long to wait for a cancelled tool's last poll, in case it blocks its thread.
 const LAST_POLL_LIMIT: Duration = Duration::from_millis(50);
+/// For a write to the log or a spill file, and for one after the cell has ended.
+const WRITE_LIMIT: Duration = Duration::from_secs(10);
+const LAST_WRITE_LIMIT: Duration = Duration::from_secs(1);
 
 /// While it lives, a call is in flight: the cell's clock is stopped, and its outcome waits.
 pub(super) struct InFlight(Arc<Gate>);
@@ -32,12 +36,29 @@ impl Gate {
         ledger.in_flight.enter();
         InFlight(self.clone())
     }
+
+    /// A file may block for ever, as a pipe or a lost mount does. That must not hold up the cell, or its end.
+    async fn write_file<T>(&self, writing: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        let last_chance = async {
+            self.closed.cancelled().await;
+            time_out(Some(LAST_WRITE_LIMIT)).await;
+        };
+        tokio::select! {
+            biased;
+            written = writing => return written,
+            () = last_chance => {}
+            () = time_out(Some(WRITE_LIMIT)) => {}
+        }
+        Err(io::Error::other("a write did not finish in time"))
+    }
 }
 
 impl InFlight {
     pub(super) async fn log(&self, call: &ToolCall, record: CallRecord, result: Option<RawJson>) {
-        if let Some(log) = &self.0.dispatcher.log
-            && let Err(cause) = log.append(call, record, result, self.0.dispatcher.config.redactor.clone()).await
+        let dispatcher = &self.0.dispatcher;
+        if let Some(log) = &dispatcher.log
+            && let Err(cause) =
+                self.0.write_file(log.append(call, record, result, dispatcher.config.redactor.clone())).await
         {
             self.0.ledger.lock().log_fault = Some(cause.to_string());
         }
@@ -247,7 +268,7 @@ impl Admitted {
                 let redactor = config.redactor.clone();
                 let value = value.clone();
                 let redacted = unblock(move || redactor.json(&value)).await;
-                match folder.save(self.call.call_id, redacted.as_str()).await {
+                match gate.write_file(folder.save(self.call.call_id, redacted.as_str())).await {
                     Ok(path) => format!("It is saved whole in {}", path.display()),
                     Err(cause) => format!("It could not be saved in spill_dir ({cause})."),
                 }
@@ -295,7 +316,7 @@ async fn apart<T: Send + 'static>(
         biased;
         done = &mut task => return done.transpose(),
         () = cancel.cancelled() => {}
-        () = crate::runtime::after(limit) => cancel.cancel(),
+        () = time_out(limit) => cancel.cancel(),
     }
     tokio::time::timeout(LAST_POLL_LIMIT, task).await.ok()?.transpose()
 }

@@ -78,7 +78,7 @@ fn budget(gate: &Gate, own_memory: Option<(u64, Option<u64>)>) -> Value {
         "calls": {"used": ledger.calls_used, "limit": options.max_calls.min(ledger.calls_used.saturating_add(left_in_session))},
         "result_bytes": {"used": ledger.result_bytes, "limit": options.max_total_result_bytes},
         "time_ms": {"used": whole_ms(time), "limit": gate.caller.timeout.map(whole_ms)},
-        "memory_bytes": {"used": memory, "limit": memory_limit},
+        "memory_bytes": {"used": Some(memory).filter(|&bytes| bytes < u64::MAX), "limit": memory_limit},
     })
 }
 

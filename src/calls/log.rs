@@ -18,8 +18,9 @@ use crate::process::sandbox::{Confinement, Pinned};
 
 const VERSION: u32 = 1;
 
+/// Its writes take turns, so that one which never returns holds only one thread.
 #[derive(Clone, Debug)]
-pub(super) struct CallLog(Arc<File>);
+pub(super) struct CallLog(Arc<tokio::sync::Mutex<File>>);
 
 #[derive(Serialize)]
 struct Line {
@@ -38,7 +39,12 @@ impl CallLog {
     pub(super) async fn open(path: PathBuf, sandbox: Option<Arc<Confinement>>) -> Result<Self, Error> {
         let opening = move || {
             let open = |path: &Path, is_new| {
-                OpenOptions::new().append(true).create(true).create_new(is_new).mode(0o600).open(path)
+                // A named pipe with no reader would never open.
+                let mut options = OpenOptions::new();
+                options.append(true).create(true).create_new(is_new).mode(0o600).custom_flags(libc::O_NONBLOCK);
+                let file = options.open(path)?;
+                rustix::io::ioctl_fionbio(&file, false)?;
+                io::Result::Ok(file)
             };
             // A new file is never made through a link.
             let file = match Pinned::new(&path, sandbox.as_deref()) {
@@ -55,7 +61,7 @@ impl CallLog {
                 )
             })
         };
-        Ok(Self(Arc::new(crate::runtime::unblock(opening).await?)))
+        Ok(Self(Arc::new(crate::runtime::unblock(opening).await?.into())))
     }
 
     pub(super) async fn append(
@@ -75,14 +81,14 @@ impl CallLog {
             args: call.raw_args.clone(),
             result,
         };
-        let file = self.0.clone();
+        let mut file = self.0.clone().lock_owned().await;
         let write = move || {
             line.args = redactor.json(&line.args);
             line.result = line.result.map(|result| redactor.json(&result));
             let mut bytes = serde_json::to_vec(&line)?;
             bytes.push(b'\n');
             // As one write in append mode, the line stays whole beside those of other sessions.
-            (&*file).write_all(&bytes)
+            file.write_all(&bytes)
         };
         crate::runtime::unblock(write).await
     }

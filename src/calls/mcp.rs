@@ -13,12 +13,15 @@ use rmcp::model::{
     ProtocolVersion,
 };
 use rmcp::service::{
-    ClientLifecycleMode, ClientServiceExt, PeerRequestOptions, RoleClient, RunningService, ServiceError,
+    ClientLifecycleMode, ClientServiceExt, Peer, PeerRequestOptions, RoleClient, RunningService, ServiceError,
 };
 use rmcp::transport::async_rw::AsyncRwTransport;
 use serde_json::{Map, Value, json};
 use tokio::io::AsyncReadExt;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::names::nearest;
 use super::toolbox::Offer;
@@ -33,6 +36,7 @@ use crate::process::{Child, Pipes};
 const MAX_LINE_BYTES: usize = 128 << 20;
 /// How long a server has to exit by itself once its input or its connection has closed.
 const EXIT_LIMIT: Duration = Duration::from_millis(500);
+const KILL_LIMIT: Duration = Duration::from_secs(10);
 
 /// A registry's servers. Sessions that define one alike share it, until the last of them closes.
 #[derive(Clone, Default)]
@@ -67,13 +71,21 @@ struct SharedServer {
     live: tokio::sync::Mutex<Option<Arc<Connection>>>,
 }
 
+/// A running server. It has a thread and a runtime of its own, since the sessions that share it may be on
+/// different ones, and since its messages, of any size, are parsed where they are read.
 struct Connection {
-    service: RunningService<RoleClient, ClientConfig>,
-    child: Option<Child>,
-    ending: TaskTracker,
+    peer: Peer<RoleClient>,
+    child: Arc<Child>,
+    runtime: Handle,
     /// As the server lists them.
     tools: Vec<Value>,
+    ending: TaskTracker,
+    /// Has the thread end the server, and then drop the token.
+    end: Option<oneshot::Sender<TaskTrackerToken>>,
 }
+
+/// With whether the server was still running.
+type Fault = (String, bool);
 
 impl Servers {
     /// Starts the servers of `options` that are not running, and gives their tools.
@@ -144,9 +156,9 @@ impl SharedServer {
     /// The connection, after starting the server if it is not running.
     async fn connect(&self, name: &str, limit: Option<Duration>) -> Result<Arc<Connection>, String> {
         let mut live = self.live.lock().await;
-        if let Some(connection) = live.as_ref().filter(|connection| {
-            !connection.service.is_transport_closed() && !connection.child.as_ref().is_some_and(Child::is_gone)
-        }) {
+        if let Some(connection) =
+            live.as_ref().filter(|connection| !connection.peer.is_transport_closed() && !connection.child.is_gone())
+        {
             return Ok(connection.clone());
         }
         *live = None;
@@ -175,57 +187,97 @@ impl SharedServer {
         Ok(live.insert(Arc::new(started.map_err(failed)?)).clone())
     }
 
-    /// A fault comes with whether the server was still running.
-    async fn start(&self, mode: ClientLifecycleMode) -> Result<Connection, (String, bool)> {
-        let mut command = Command::new(&self.launch.command);
-        command.args(&self.launch.args).envs(&self.launch.env);
-        self.launch.cwd.iter().for_each(|cwd| _ = command.current_dir(cwd));
-        let (child, Pipes { stdin, stdout, mut stderr }) =
-            Child::spawn(command, None).await.map_err(|cause| (cause.to_string(), false))?;
-        let output = self.output.clone();
-        let reading = tokio::spawn(async move {
-            let mut buffer = [0; 4096];
-            while let Ok(length @ 1..) = stderr.read(&mut buffer).await {
-                output.push(Stream::Stderr, &buffer[..length]);
-            }
+    /// Dropping the future kills the server.
+    async fn start(&self, mode: ClientLifecycleMode) -> Result<Connection, Fault> {
+        let (started, connection) = oneshot::channel();
+        let serving = serve(self.launch.clone(), self.output.clone(), mode, self.ending.clone(), started);
+        let failed = |cause: &dyn std::fmt::Display| (cause.to_string(), false);
+        let thread = std::thread::Builder::new().name("evalcell-mcp".into()).spawn(move || {
+            // Without a runtime, the receiver hears that the sender has gone.
+            tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| runtime.block_on(serving))
         });
-        let config = ClientConfig::new(
-            ClientCapabilities::default(),
-            Implementation::new("evalcell", env!("CARGO_PKG_VERSION")),
-        );
-        let connecting = async {
-            let transport = AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(MAX_LINE_BYTES);
-            let service = config
-                .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
-                .serve_with_lifecycle(transport, mode)
-                .await;
-            let service = service.map_err(|cause| {
-                (cause.to_string(), matches!(cause, rmcp::service::ClientInitializeError::JsonRpcError(_)))
-            })?;
-            let tools = service.list_all_tools().await.map_err(|cause| (cause.to_string(), false))?;
-            Ok((service, tools.iter().map(|tool| json!(tool)).collect()))
-        };
-        match connecting.await {
-            Ok((service, tools)) => Ok(Connection { service, child: Some(child), ending: self.ending.clone(), tools }),
-            Err((fault, true)) => Err((fault, true)),
-            Err((fault, false)) => {
-                let exit = tokio::time::timeout(EXIT_LIMIT, async { (child.gone().await, reading.await).0 }).await;
-                Err((exit.map_or(fault, |exit| exit.to_string()), false))
-            }
+        thread.map_err(|cause| failed(&cause))?;
+        connection.await.map_err(|_| failed(&"the host is short of descriptors"))?
+    }
+}
+
+/// The whole life of one connection, on its thread.
+async fn serve(
+    launch: McpLaunch,
+    output: Output,
+    mode: ClientLifecycleMode,
+    ending: TaskTracker,
+    mut started: oneshot::Sender<Result<Connection, Fault>>,
+) {
+    let (service, child, tools) = tokio::select! {
+        () = started.closed() => return,
+        opened = open(&launch, output, mode) => match opened {
+            Ok(opened) => opened,
+            Err(fault) => return drop(started.send(Err(fault))),
+        },
+    };
+    let child = Arc::new(child);
+    let (end, ended) = oneshot::channel();
+    let peer = service.peer().clone();
+    drop(started.send(Ok(Connection {
+        peer,
+        child: child.clone(),
+        runtime: Handle::current(),
+        tools,
+        ending,
+        end: Some(end),
+    })));
+    let _token = ended.await;
+    // Its input closes with the service. It may then tidy up, before it is killed.
+    drop(service);
+    let _ = tokio::time::timeout(EXIT_LIMIT, child.gone()).await;
+    let _ = tokio::time::timeout(KILL_LIMIT, child.kill()).await;
+}
+
+async fn open(
+    launch: &McpLaunch,
+    output: Output,
+    mode: ClientLifecycleMode,
+) -> Result<(RunningService<RoleClient, ClientConfig>, Child, Vec<Value>), Fault> {
+    let mut command = Command::new(&launch.command);
+    command.args(&launch.args).envs(&launch.env);
+    launch.cwd.iter().for_each(|cwd| _ = command.current_dir(cwd));
+    let (child, Pipes { stdin, stdout, mut stderr }) =
+        Child::spawn(command, None).await.map_err(|cause| (cause.to_string(), false))?;
+    let reading = tokio::spawn(async move {
+        let mut buffer = [0; 4096];
+        while let Ok(length @ 1..) = stderr.read(&mut buffer).await {
+            output.push(Stream::Stderr, &buffer[..length]);
+        }
+    });
+    let config =
+        ClientConfig::new(ClientCapabilities::default(), Implementation::new("evalcell", env!("CARGO_PKG_VERSION")));
+    let connecting = async {
+        let transport = AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(MAX_LINE_BYTES);
+        let service = config
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+            .serve_with_lifecycle(transport, mode)
+            .await;
+        let service = service.map_err(|cause| {
+            (cause.to_string(), matches!(cause, rmcp::service::ClientInitializeError::JsonRpcError(_)))
+        })?;
+        let tools = service.list_all_tools().await.map_err(|cause| (cause.to_string(), false))?;
+        Ok((service, tools.iter().map(|tool| json!(tool)).collect()))
+    };
+    match connecting.await {
+        Ok((service, tools)) => Ok((service, child, tools)),
+        Err((fault, true)) => Err((fault, true)),
+        Err((fault, false)) => {
+            let exit = tokio::time::timeout(EXIT_LIMIT, async { (child.gone().await, reading.await).0 }).await;
+            Err((exit.map_or(fault, |exit| exit.to_string()), false))
         }
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        // Its input closes with the service. It may then tidy up, before it is killed.
-        if let (Some(child), Ok(runtime)) = (self.child.take(), tokio::runtime::Handle::try_current()) {
-            let ending = self.ending.token();
-            runtime.spawn(async move {
-                let _ = tokio::time::timeout(EXIT_LIMIT, child.gone()).await;
-                child.kill().await;
-                drop(ending);
-            });
+        if let Some(end) = self.end.take() {
+            drop(end.send(self.ending.token()));
         }
     }
 }
@@ -257,34 +309,36 @@ impl Tool for Served {
         let request = ClientRequest::CallToolRequest(CallToolRequest::new(
             CallToolRequestParams::new(self.spec.name.clone()).with_arguments(args),
         ));
-        let answer = async {
-            let mut handle =
-                connection.service.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
-            tokio::select! {
-                answer = &mut handle.rx => answer.unwrap_or(Err(ServiceError::TransportClosed)),
-                () = cancelled => {
-                    tokio::spawn(handle.cancel(None));
-                    Err(ServiceError::Cancelled { reason: None })
+        // Sent from here, calls keep their order.
+        let sent = connection.peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await;
+        let child = connection.child.clone();
+        let name = self.server_name.clone();
+        let output = self.server.output.clone();
+        let answering = connection.runtime.spawn(async move {
+            let answer = async {
+                let mut handle = sent?;
+                tokio::select! {
+                    answer = &mut handle.rx => answer.unwrap_or(Err(ServiceError::TransportClosed)),
+                    () = cancelled => handle.cancel(None).await.and(Err(ServiceError::Cancelled { reason: None })),
                 }
+            };
+            match answer.await {
+                Ok(result) => convert(json!(result)),
+                Err(ServiceError::McpError(error)) => Err(ToolError::new(error.message).code(error.code.0)),
+                Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {
+                    let exit = tokio::time::timeout(EXIT_LIMIT, child.gone()).await;
+                    let exit = exit.map_or_else(|_| "it closed its output".into(), |exit| exit.to_string());
+                    // Its last words are in another pipe.
+                    tokio::task::yield_now().await;
+                    Err(ToolError::new(format!(
+                        "the MCP server `{name}` died during the call ({exit}), which may have had effects. The next call starts it again.{}",
+                        output.last_output()
+                    )))
+                }
+                Err(other) => Err(other.into()),
             }
-        };
-        match answer.await {
-            Ok(result) => convert(json!(result)),
-            Err(ServiceError::McpError(error)) => Err(ToolError::new(error.message).code(error.code.0)),
-            Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {
-                let exit =
-                    async { tokio::time::timeout(EXIT_LIMIT, connection.child.as_ref()?.gone()).await.ok() }.await;
-                let name = &self.server_name;
-                let exit = exit.map_or_else(|| "it closed its output".into(), |exit| exit.to_string());
-                // Its last words are in another pipe.
-                tokio::task::yield_now().await;
-                Err(ToolError::new(format!(
-                    "the MCP server `{name}` died during the call ({exit}), which may have had effects. The next call starts it again.{}",
-                    self.server.output.last_output()
-                )))
-            }
-            Err(other) => Err(other.into()),
-        }
+        });
+        answering.await?
     }
 
     fn diagnostics(&self) -> Option<String> {

@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use super::{About, Launch, MemoryGauge};
+use rustix::process::Signal;
+
+use super::{About, Job, Launch, MemoryGauge};
 use crate::api::error::{Error, ErrorKind, Exit};
 use crate::api::options::{Env, variable};
 use crate::process::{Child, Pipes};
@@ -140,10 +142,14 @@ impl ChildProcess {
         self.child.gone().await
     }
 
-    /// Sends SIGINT to them all, as Ctrl-C would.
-    pub async fn interrupt(&self) {
+    /// Sends SIGINT, as Ctrl-C would, to the child and to the processes that began during `job`.
+    ///
+    /// To spare those of earlier cells, the session needs the instance's [`about`](Self::about).
+    pub async fn interrupt(&self, job: &Job) {
         let family = self.child.family.clone();
-        unblock(move || family.interrupt_children()).await;
+        let since = job.interrupt.since;
+        family.signal(family.leader(), Signal::INT);
+        unblock(move || family.interrupt_children(since)).await;
     }
 
     /// Kills them all, and waits until they are gone.

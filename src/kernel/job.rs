@@ -9,21 +9,26 @@ use super::calls::{self, Call, Host, ToolNames};
 use crate::api::json::{RawJson, present};
 use crate::api::outcome::{CellError, Value};
 use crate::api::tool::ToolError;
+use crate::process::Moment;
 use crate::runtime::offload;
 
 /// Tells an instance to stop what it is doing.
 #[derive(Clone, Debug, Default)]
-pub struct Interrupt(pub(crate) CancellationToken);
+pub struct Interrupt {
+    pub(crate) token: CancellationToken,
+    /// When the work began, for an instance that has processes. The earlier ones are spared.
+    pub(crate) since: Option<Moment>,
+}
 
 impl Interrupt {
     /// Waits until the instance should stop.
     pub async fn requested(&self) {
-        self.0.cancelled().await;
+        self.token.cancelled().await;
     }
 
     /// Whether the instance should stop.
     pub fn is_requested(&self) -> bool {
-        self.0.is_cancelled()
+        self.token.is_cancelled()
     }
 }
 

@@ -82,7 +82,9 @@ pub trait Instance: Send + 'static {
     /// Lets an idle instance save its work, as at the end of a script. [`kill`](Self::kill) follows.
     async fn shutdown(&mut self) {}
 
-    /// Ends the instance and all that it started. It is also called on one that has died.
+    /// Ends the instance and all that it started, and returns once they are gone.
+    ///
+    /// It is also called on one that has died, and on a runtime of its own if the session's has ended.
     async fn kill(&mut self) {}
 
     /// What is running.
@@ -150,6 +152,8 @@ pub struct ForkReport {
 }
 
 /// Gives the bytes that an instance and its child processes hold. It may block briefly.
+///
+/// `u64::MAX` means that they can't be measured. If that lasts, the instance is killed.
 pub type MemoryGauge = Arc<dyn Fn() -> u64 + Send + Sync>;
 
 /// A behaviour that only some kernels have.

@@ -166,11 +166,9 @@ impl Output {
         });
     }
 
-    /// Stops waiting for the streaming reader, which must not hold up an interrupt.
+    /// Stops waiting for the streaming reader and the spill files, which must not hold up an interrupt.
     pub(crate) fn stop_waiting(&self) {
-        if let Some(reader) = self.0.lock().cell.as_ref().and_then(|cell| cell.reader.as_ref()) {
-            reader.stop_waiting();
-        }
+        self.0.lock().cell.iter().flat_map(CellOutput::feeds).for_each(Feed::stop_waiting);
     }
 
     /// Moves the cell's output into its outcome.
@@ -266,8 +264,12 @@ impl Capture {
 }
 
 impl CellOutput {
+    fn feeds(&self) -> impl Iterator<Item = &Feed> {
+        self.spills.iter().flatten().map(|file| &file.feed).chain(&self.reader)
+    }
+
     fn full(&self) -> Option<feed::Full> {
-        self.spills.iter().flatten().map(|file| &file.feed).chain(&self.reader).find_map(Feed::full)
+        self.feeds().find_map(Feed::full)
     }
 }
 

@@ -4,6 +4,7 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::fs;
 use tokio::io::AsyncWriteExt;
@@ -13,6 +14,10 @@ use tokio::task::JoinHandle;
 use super::feed::{Chunks, Feed, feed};
 use crate::api::chunk::Stream;
 use crate::process::sandbox::{Confinement, Pinned};
+use crate::runtime::time_out;
+
+/// At most a few MiB are left to write when a cell ends.
+const FINISH_LIMIT: Duration = Duration::from_secs(2);
 
 /// Where a session's streams and tool results spill.
 #[derive(Clone, Debug)]
@@ -52,15 +57,24 @@ impl SpillFile {
     }
 
     /// Waits for the file. Gives its path if it was written, and notes what it lacks.
-    pub(super) async fn finish(self, notes: &mut Vec<String>) -> Option<PathBuf> {
-        drop(self.feed);
+    pub(super) async fn finish(mut self, notes: &mut Vec<String>) -> Option<PathBuf> {
+        let dropped = self.feed.close();
         let name = name(self.stream);
-        if let Err(cause) = self.writer.await.unwrap_or_else(|stopped| Err(stopped.into())) {
+        let written = tokio::select! {
+            biased;
+            written = &mut self.writer => written.unwrap_or_else(|stopped| Err(stopped.into())),
+            () = time_out(Some(FINISH_LIMIT)) => Err(io::Error::other("a write did not finish in time")),
+        };
+        self.writer.abort();
+        if let Err(cause) = written {
             notes.push(format!("{name} could not be saved to {} ({cause}); check spill_dir.", self.path.display()));
             return None;
         }
         if self.cut {
             notes.push(format!("The spill file has only the start of {name}, which passed max_spill_bytes."));
+        }
+        if dropped > 0 {
+            notes.push(format!("The spill file lacks the last {dropped} bytes of {name}, since it was behind when the cell was stopped."));
         }
         Some(self.path)
     }

@@ -5,6 +5,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{WaitId, WaitIdOptions, waitid};
@@ -38,6 +39,7 @@ pub(crate) struct Child {
 impl Child {
     /// Runs `command` as the leader of a new Unix session, with `control` on descriptor 3.
     pub(crate) async fn spawn(mut command: Command, control: Option<PipeReader>) -> io::Result<(Self, Pipes)> {
+        tokio::runtime::Handle::try_current().map_err(io::Error::other)?;
         let stdin = io::pipe()?;
         let stdout = io::pipe()?;
         let stderr = io::pipe()?;
@@ -80,9 +82,13 @@ impl Child {
         exit.unwrap_or_else(|| Exit::new("an unknown cause"))
     }
 
+    /// It never returns while one of them may be alive, so give it a time limit.
     pub(crate) async fn kill(&self) {
         self.family.kill_leader();
         self.gone().await;
+        while self.family.may_have_survivors() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
     }
 
     #[cfg(feature = "mcp")]
@@ -110,7 +116,7 @@ fn isolate(command: &mut Command, control: Option<PipeReader>) {
                 return Err(io::Error::last_os_error());
             }
         }
-        Ok(())
+        super::limit::restore()
     };
     // SAFETY: between fork and exec the closure makes only async-signal-safe system calls.
     unsafe { command.pre_exec(set_up) };

@@ -3,12 +3,13 @@
 //! Every signal goes through here. The leader stays unreaped until the session is empty, so its
 //! id can't pass to a stranger, and nothing is signalled once it has been reaped.
 
+use std::io;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
 
-use crate::process::system;
+use crate::process::system::{self, Moment};
 
 /// How long to wait for killed processes. One in an uninterruptible call ends when that does.
 const SWEEP_LIMIT: Duration = Duration::from_secs(5);
@@ -19,6 +20,10 @@ pub(crate) struct Family {
     is_our_child: bool,
     reaped: RwLock<bool>,
     pub(crate) roles: Mutex<Roles>,
+    /// Those that were still there at the end of the last sweep. `None` if they could not be listed.
+    survivors: Mutex<Option<Vec<Pid>>>,
+    #[cfg(target_os = "linux")]
+    _reserve: std::sync::Arc<system::Reserve>,
 }
 
 /// The members that are not a cell's children.
@@ -44,7 +49,15 @@ impl Family {
     /// `None` for ids that a group kill would take to mean the host's group, or everything.
     pub(crate) fn new(leader: i32) -> Option<Self> {
         let leader = Pid::from_raw(leader.max(0)).filter(|pid| !pid.is_init())?;
-        Some(Self { leader, is_our_child: true, reaped: RwLock::new(false), roles: Mutex::default() })
+        Some(Self {
+            leader,
+            is_our_child: true,
+            reaped: RwLock::new(false),
+            roles: Mutex::default(),
+            survivors: Mutex::new(Some(Vec::new())),
+            #[cfg(target_os = "linux")]
+            _reserve: system::Reserve::hold(),
+        })
     }
 
     /// Checks that a process that a driver named descends from this leader, and leads a session of its own.
@@ -74,8 +87,8 @@ impl Family {
         !pid.is_init() && system::session_of(pid) == Some(self.leader)
     }
 
-    fn members(&self) -> impl Iterator<Item = Pid> {
-        system::processes().into_iter().filter(|&pid| self.holds(pid))
+    fn members(&self) -> io::Result<Vec<Pid>> {
+        Ok(system::processes()?.into_iter().filter(|&pid| self.holds(pid)).collect())
     }
 
     /// Names the worker, from its handshake.
@@ -135,12 +148,18 @@ impl Family {
         }
     }
 
-    /// Sends the cells' child processes what Ctrl-C would. It blocks briefly.
-    pub(crate) fn interrupt_children(&self) {
+    /// Sends what Ctrl-C would to the processes that began after `since`, and gives their number. It blocks briefly.
+    ///
+    /// It spares those of earlier cells, such as a server, and whatever they start.
+    pub(crate) fn interrupt_children(&self, since: Option<Moment>) -> usize {
         let roles = self.roles.lock().clone();
-        for pid in self.members().filter(|&pid| roles.is_working(pid) && roles.worker != Some(pid)) {
-            self.signal(pid, Signal::INT);
-        }
+        let is_child =
+            |pid: &Pid| *pid != self.leader && roles.is_working(*pid) && roles.worker != Some(*pid) && self.holds(*pid);
+        let is_new = |pid| since.is_none() || Moment::of_start(pid) > since;
+        let lineage = |pid| std::iter::successors(Some(pid), |&pid| system::parent(pid)).take_while(is_child);
+        let mut chosen = self.members().unwrap_or_default();
+        chosen.retain(|&pid| is_child(&pid) && system::is_alive(pid) && lineage(pid).all(is_new));
+        chosen.into_iter().filter(|&pid| self.signal(pid, Signal::INT)).count()
     }
 
     /// Kills the worker and its children, and says whether it had any. It blocks until they end.
@@ -153,7 +172,7 @@ impl Family {
     pub(crate) fn await_reaping(&self, limit: Duration) {
         let started = Instant::now();
         let ancestors = self.roles.lock().ancestors.clone();
-        while started.elapsed() < limit && self.members().any(|pid| !ancestors.contains(&pid)) {
+        while started.elapsed() < limit && self.members().into_iter().flatten().any(|pid| !ancestors.contains(&pid)) {
             std::thread::sleep(Duration::from_micros(200));
         }
     }
@@ -163,15 +182,30 @@ impl Family {
         let started = Instant::now();
         let mut first = None;
         loop {
-            let found = self.members().filter(|&pid| chosen(pid));
+            let members = self.members();
+            let is_listed = members.is_ok();
+            // With no list, those that are known still go.
+            let mut alive = members.unwrap_or_else(|_| {
+                let roles = self.roles.lock();
+                roles.worker.into_iter().chain(roles.standby).chain(roles.ancestors.clone()).collect()
+            });
             // A zombie is signalled too: other threads of it may live.
-            let alive: Vec<_> = found.filter(|&pid| system::is_alive(pid) & self.signal(pid, Signal::KILL)).collect();
-            if alive.is_empty() || started.elapsed() > SWEEP_LIMIT {
+            alive.retain(|&pid| chosen(pid) && system::is_alive(pid) & self.signal(pid, Signal::KILL));
+            if (alive.is_empty() && is_listed) || started.elapsed() > SWEEP_LIMIT {
+                *self.survivors.lock() = is_listed.then(|| alive.clone());
                 return first.unwrap_or(alive);
             }
             first.get_or_insert(alive);
             std::thread::sleep((started.elapsed() / 4).clamp(Duration::from_micros(200), Duration::from_millis(20)));
         }
+    }
+
+    /// Whether the last sweep gave up on a process that is still there, or could not look for any.
+    pub(crate) fn may_have_survivors(&self) -> bool {
+        self.survivors
+            .lock()
+            .as_ref()
+            .is_none_or(|pids| pids.iter().any(|&pid| self.holds(pid) && system::is_alive(pid)))
     }
 
     /// After the leader's exit: kills the rest. The caller may then reap the leader.
@@ -180,25 +214,30 @@ impl Family {
             self.kill_leader();
         }
         self.sweep(|pid| pid != self.leader);
-        for orphan in self.members().filter(|&pid| pid != self.leader || !self.is_our_child) {
+        for orphan in self.members().into_iter().flatten().filter(|&pid| pid != self.leader || !self.is_our_child) {
             // Orphans are the host's to reap where it is process 1, as in a container.
             let _ = waitpid(Some(orphan), WaitOptions::NOHANG);
         }
         *self.reaped.write() = true;
     }
 
-    /// The memory that the worker and its children hold. It blocks briefly.
+    /// The memory that the worker and its children hold, or `u64::MAX` if that can't be read. It blocks briefly.
     pub(crate) fn memory(&self, limit: u64) -> u64 {
         let roles = self.roles.lock().clone();
-        let working = self.members().filter(|&pid| roles.is_working(pid));
-        let sizes: Vec<_> = working.map(|pid| (pid, system::resident_bytes(pid))).collect();
+        let sizes = self.members().and_then(|members| {
+            let working = members.into_iter().filter(|&pid| roles.is_working(pid));
+            working.map(|pid| Ok((pid, system::resident_bytes(pid)?))).collect::<io::Result<Vec<_>>>()
+        });
+        let Ok(sizes) = sizes else { return u64::MAX };
         let sum = sizes.iter().map(|(_, bytes)| bytes).sum();
         if sum <= limit || sizes.len() == 1 {
             return sum;
         }
         // Forked children share pages, which the sum counts twice. The exact figure is slow to read.
-        let share = |pid| system::proportional_bytes(pid).unwrap_or_else(|| system::resident_bytes(pid));
-        let shares = || sizes.iter().map(|&(pid, _)| share(pid)).sum::<u64>();
+        let share = |&(pid, whole): &(Pid, u64)| {
+            system::proportional_bytes(pid).unwrap_or_else(|| system::resident_bytes(pid).unwrap_or(whole))
+        };
+        let shares = || sizes.iter().map(share).sum::<u64>();
         // A process that ends during a pass leaves its share to those read after it, so an excess is checked.
         let shares = std::iter::repeat_with(shares).take(2).find(|&bytes| bytes <= limit).unwrap_or_else(shares);
         sizes.iter().map(|&(_, bytes)| bytes).fold(shares, u64::max)

@@ -2,9 +2,12 @@
 
 pub(crate) mod child;
 pub(crate) mod family;
+mod limit;
 pub(crate) mod sandbox;
 mod system;
 mod watchdog;
 
 pub(crate) use self::child::Child;
 pub use self::child::Pipes;
+pub use self::limit::raise_descriptor_limit;
+pub(crate) use self::system::Moment;

@@ -23,6 +23,7 @@ pub(super) struct Entry {
     pub(super) kernel: Arc<dyn Kernel>,
     pub(super) language: Language,
     pub(super) download: Option<Download>,
+    pub(super) is_built_in: bool,
     command: Option<Vec<String>>,
     env: Env,
 }
@@ -37,6 +38,7 @@ impl Entry {
             language: kernel.describe_language().unwrap_or_else(|| lang::find(kernel.language()).clone()),
             kernel,
             download: built_in.and_then(|kernel| kernel.download),
+            is_built_in: built_in.is_some(),
             command: None,
             env: config.env.clone(),
         })

@@ -11,7 +11,7 @@ use crate::api::variables::{VariableReply, VariableRequest};
 use crate::calls::{Gate, Halt};
 use crate::kernel::{Instance, Interrupt, Job, Reply};
 use crate::output::Output;
-use crate::runtime::after;
+use crate::runtime::{after, time_out};
 
 /// Most races live at a cell's edges, so a cancelled cell gets a moment to end by itself.
 const CANCEL_DELAY: Duration = Duration::from_millis(3);
@@ -104,9 +104,9 @@ impl Clocks<'_> {
         instance: &mut dyn Instance,
         memory: &mut MemoryWatch,
         request: VariableRequest,
+        interrupt: Interrupt,
     ) -> Ending<VariableReply> {
         let started = Instant::now();
-        let interrupt = Interrupt::default();
         let answer = async { instance.variables(request, interrupt.clone()).await };
         let (stop, end) = self.watch(answer, &interrupt, memory).await;
         Ending { stop, end, took: started.elapsed() }.checked(memory).await
@@ -130,8 +130,8 @@ impl Clocks<'_> {
             }
             stop = Some(why);
             self.output.stop_waiting();
-            interrupt.0.cancel();
-            after(self.grace).await;
+            interrupt.token.cancel();
+            time_out(self.grace).await;
         };
         let end = tokio::select! {
             biased;
@@ -169,7 +169,7 @@ impl Clocks<'_> {
                     limit.saturating_sub(time).max(if is_stopped { STOPPED_CLOCK_PERIOD } else { Duration::ZERO });
                 soonest = Some(soonest.map_or(wait, |other| wait.min(other)));
             }
-            after(soonest).await;
+            time_out(soonest).await;
         }
     }
 

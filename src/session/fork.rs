@@ -7,8 +7,9 @@ use futures_util::FutureExt;
 
 use super::Session;
 use super::guard::bounded;
+use super::live::Live;
 use super::state::Queued;
-use super::supervisor::{Live, Supervisor};
+use super::supervisor::Supervisor;
 use crate::api::error::{Error, ErrorKind};
 use crate::api::options::time_limit;
 use crate::api::variables::Skipped;
@@ -82,7 +83,7 @@ impl Supervisor {
                 let forked = bounded(limit, live.instance.fork(launch, moves)).await;
                 let instance = forked
                     .map_err(|exit| Error::new(ErrorKind::StartFailed, format!("the fork did not start ({exit})")))??;
-                Ok(Copied::Live(Live::new(instance, &self.config, slot), output))
+                Ok(Copied::Live(Live::new(instance, &self.entry, &self.config, slot), output))
             }
             Some(_) => match self.snapshot().await {
                 Err(error) if error.kind() == ErrorKind::Unsupported => Ok(Copied::Opaque),

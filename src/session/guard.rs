@@ -9,7 +9,7 @@ use super::catalog::Entry;
 use crate::api::error::{Error, ErrorKind, Exit};
 use crate::api::options::time_limit;
 use crate::kernel::{Capability, Instance, Launch};
-use crate::runtime::after;
+use crate::runtime::time_out;
 
 /// How long a kill or a discarded checkpoint may take. Only a broken kernel comes near it.
 pub(super) const KILL_LIMIT: Duration = Duration::from_secs(10);
@@ -27,12 +27,13 @@ pub(super) async fn bounded<T>(limit: Option<Duration>, call: impl Future<Output
     tokio::select! {
         biased;
         result = catch_panic(call) => result,
-        () = after(limit) => Err(Exit::new(format!("no answer in {} ms", limit.unwrap_or_default().as_millis()))),
+        () = time_out(limit) => Err(Exit::new(format!("no answer in {} ms", limit.unwrap_or_default().as_millis()))),
     }
 }
 
-pub(super) async fn kill(instance: &mut dyn Instance) {
-    let _ = bounded(Some(KILL_LIMIT), instance.kill()).await;
+/// Says whether it is known to be gone.
+pub(super) async fn kill(instance: &mut dyn Instance) -> bool {
+    bounded(Some(KILL_LIMIT), instance.kill()).await.is_ok()
 }
 
 /// Starts an instance. A failure carries what it wrote to stderr.

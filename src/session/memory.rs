@@ -12,7 +12,11 @@ pub(super) const IDLE_PERIOD: Duration = Duration::from_millis(500);
 /// A cell shorter than this can't have touched much memory, and is not worth a reading of its own.
 const SHORT_CELL: Duration = Duration::from_millis(1);
 
-/// More memory in use than is allowed.
+/// How long a kernel may go unmeasured, as when the host is out of descriptors for a moment.
+const BLIND_LIMIT: Duration = Duration::from_millis(500);
+pub(super) const UNKNOWN: u64 = u64::MAX;
+
+/// More memory in use than is allowed, or an [`UNKNOWN`] amount.
 #[derive(Clone, Copy)]
 pub(super) struct Excess {
     pub(super) used: u64,
@@ -24,12 +28,13 @@ pub(super) struct MemoryWatch {
     limit: u64,
     /// The clock runs across cells, so that many short ones are measured too.
     last_read: Instant,
+    blind_since: Option<Instant>,
 }
 
 impl MemoryWatch {
     pub(super) fn new(gauge: Option<MemoryGauge>, limit: Option<u64>) -> Self {
         let limit = limit.unwrap_or(0);
-        Self { gauge: gauge.filter(|_| limit > 0), limit, last_read: Instant::now() }
+        Self { gauge: gauge.filter(|_| limit > 0), limit, last_read: Instant::now(), blind_since: None }
     }
 
     /// Waits until the limit is passed.
@@ -54,6 +59,10 @@ impl MemoryWatch {
         let gauge = self.gauge.clone()?;
         let used = tokio::task::unconstrained(tokio::task::spawn_blocking(move || gauge())).await;
         self.last_read = Instant::now();
-        used.ok().filter(|used| *used > self.limit).map(|used| Excess { used, limit: self.limit })
+        // A gauge that panics has measured nothing.
+        let used = used.unwrap_or(UNKNOWN);
+        self.blind_since = self.blind_since.or(Some(self.last_read)).filter(|_| used == UNKNOWN);
+        let is_excused = self.blind_since.is_some_and(|since| since.elapsed() < BLIND_LIMIT);
+        (used > self.limit && !is_excused).then_some(Excess { used, limit: self.limit })
     }
 }

@@ -5,6 +5,7 @@ mod checkpoints;
 mod clock;
 mod fork;
 mod guard;
+mod live;
 mod memory;
 mod probe;
 mod queue;
@@ -194,10 +195,8 @@ impl Session {
 
     /// Every kernel that this session knows. Each is started on trial, to see that it works.
     pub async fn kernels(&self) -> Vec<KernelInfo> {
-        futures_util::future::join_all(
-            self.inner.catalog.entries.iter().map(|entry| probe::probe(entry, &self.inner.config)),
-        )
-        .await
+        let probe = |entry| probe::probe(entry, &self.inner.config, &self.inner.runtime);
+        futures_util::future::join_all(self.inner.catalog.entries.iter().map(probe)).await
     }
 
     /// The name of the kernel that `lang` means, as outcomes give it.

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::catalog::Entry;
 use super::guard;
@@ -31,7 +33,7 @@ pub struct KernelInfo {
     pub capabilities: Vec<Capability>,
 }
 
-pub(super) async fn probe(entry: &Entry, config: &Arc<Config>) -> KernelInfo {
+pub(super) async fn probe(entry: &Entry, config: &Arc<Config>, runtime: &Handle) -> KernelInfo {
     let mut info = KernelInfo {
         name: entry.name.clone(),
         language: entry.kernel.language().to_owned(),
@@ -42,15 +44,16 @@ pub(super) async fn probe(entry: &Entry, config: &Arc<Config>) -> KernelInfo {
         capabilities: entry.kernel.capabilities(),
     };
     info.capabilities.retain(|capability| *capability != Capability::Sandbox || Sandbox::available().is_ok());
-    match guard::start(entry, entry.launch(config, config.output())).await {
-        Ok(mut instance) => {
-            let about = instance.about();
-            info.available = true;
-            info.version = about.version;
-            info.path = about.path;
-            guard::kill(&mut *instance).await;
-        }
-        Err(error) => info.reason = Some(error.to_string()),
+    let entry = entry.clone();
+    let config = config.clone();
+    let trial = AbortOnDropHandle::new(runtime.spawn(async move {
+        let mut instance = guard::start(&entry, entry.launch(&config, config.output())).await?;
+        let about = instance.about();
+        guard::kill(&mut *instance).await;
+        Ok(about)
+    }));
+    match trial.await.unwrap_or_else(|_| Err(super::queue::closed())) {
+        Ok(about) => KernelInfo { available: true, version: about.version, path: about.path, ..info },
+        Err(error) => KernelInfo { reason: Some(error.to_string()), ..info },
     }
-    info
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Session;
 use super::catalog::{Catalog, Registered};
 use super::slots::KernelSlots;
-use crate::api::error::Error;
+use crate::api::error::{Error, ErrorKind};
 use crate::api::language::Language;
 use crate::api::options::Options;
 use crate::calls::{Dispatcher, Servers, Toolbox};
@@ -42,10 +42,15 @@ impl Registry {
 
     /// Opens a session on the current tokio runtime, which needs its I/O and time drivers.
     ///
+    /// Its methods then work from any thread or executor, for as long as that runtime runs.
+    ///
     /// # Errors
-    /// [`InvalidParams`](crate::ErrorKind::InvalidParams) for a bad option or tool, [`Io`](crate::ErrorKind::Io) if
-    /// `call_log` can't be opened, and [`StartFailed`](crate::ErrorKind::StartFailed) if an MCP server does not start.
+    /// [`ErrorKind::InvalidParams`] for a bad option or tool, [`ErrorKind::Io`] if
+    /// `call_log` can't be opened, and [`ErrorKind::StartFailed`] if an MCP server does not start.
     pub async fn open(&self, mut options: Options) -> Result<Session, Error> {
+        let runtime = tokio::runtime::Handle::try_current().map_err(|_| {
+            Error::new(ErrorKind::Unsupported, "a session needs a tokio runtime; await `open` inside one")
+        })?;
         let mut offers: Vec<_> = options.tools.drain(..).map(|tool| (None, tool)).collect();
         let config = Arc::new(crate::runtime::unblock(move || Config::new(options)).await?);
         let is_usable = |name: &&String| Language::built_in().all(|language| (language.is_variable_name)(name));
@@ -59,7 +64,6 @@ impl Registry {
         let redacted = |error: Error| Error::new(error.kind(), config.redactor.of(error.to_string()));
         offers.extend(self.servers.tools(&config.options).await.map_err(redacted)?);
         let toolbox = Arc::new(Toolbox::new(offers, &config.options.finishers)?);
-        let runtime = tokio::runtime::Handle::current();
         Ok(Session::new(catalog, config, self.kernel_slots.clone(), dispatcher, toolbox, runtime))
     }
 }

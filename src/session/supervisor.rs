@@ -4,13 +4,14 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::catalog::Entry;
 use super::clock::{Clocks, End, Ending, Stop};
 use super::guard::{self, KILL_LIMIT, bounded, catch_panic};
-use super::memory::{IDLE_PERIOD, MemoryWatch};
+use super::live::Live;
+use super::memory::IDLE_PERIOD;
 use super::queue::{Answer, Next, Queue, Request};
 use super::slots::KernelSlots;
 use super::verdict;
@@ -19,9 +20,10 @@ use crate::api::error::Error;
 use crate::api::options::time_limit;
 use crate::api::outcome::{Outcome, State, Status, word};
 use crate::api::raw_outcome::RawOutcome;
+use crate::api::variables::{VariableReply, VariableRequest};
 use crate::calls::{Caller, Dispatcher, Gate};
 use crate::config::Config;
-use crate::kernel::{Capability, Instance, Interrupt, Job};
+use crate::kernel::{Capability, Job, Reply};
 use crate::output::Output;
 use crate::runtime::{after, offload};
 
@@ -45,22 +47,22 @@ pub(super) struct Supervisor {
     pub(super) lost: bool,
 }
 
-pub(super) struct Live {
-    pub(super) instance: Box<dyn Instance>,
-    pub(super) memory: MemoryWatch,
-    /// There is a checkpoint, and no cell has finished since it was made.
-    pub(super) saved: bool,
-    _slot: OwnedSemaphorePermit,
+/// A cell that has ended.
+struct Ran {
+    ending: Ending,
+    gate: Arc<Gate>,
+    /// The variables before it, if it asked for its changes and they could be read.
+    names: Option<Vec<String>>,
 }
 
-impl Live {
-    pub(super) fn new(instance: Box<dyn Instance>, config: &Config, slot: OwnedSemaphorePermit) -> Self {
-        Self {
-            memory: MemoryWatch::new(instance.memory_gauge(), config.options.max_memory_bytes),
-            instance,
-            saved: false,
-            _slot: slot,
+/// Waits until an instance that runs no cell dies or passes its memory limit, and says which.
+async fn trouble(live: &mut Live) -> String {
+    tokio::select! {
+        biased;
+        exit = catch_panic(live.instance.exited()) => {
+            format!("the kernel died between cells ({})", exit.unwrap_or_else(|panic| panic))
         }
+        excess = live.memory.exceeded(IDLE_PERIOD) => format!("between cells, {}", verdict::over_memory(excess)),
     }
 }
 
@@ -124,26 +126,23 @@ impl Supervisor {
 
     /// Waits for a request, and meanwhile watches the kernel.
     async fn idle(&mut self) -> Next {
-        while let Some(Live { instance, memory, .. }) = &mut self.live {
-            let idle_ms = self.config.options.idle_timeout_ms;
+        let queue = self.queue.clone();
+        let idle_ms = self.config.options.idle_timeout_ms;
+        while let Some(live) = &mut self.live {
             // The kernel goes first, so that a death or output from before a cell is not put on it.
-            let death = tokio::select! {
+            tokio::select! {
                 biased;
-                exit = catch_panic(instance.exited()) => Some(format!("the kernel died between cells ({})", exit.unwrap_or_else(|panic| panic))),
-                next = self.queue.next() => return next,
-                excess = memory.exceeded(IDLE_PERIOD) => Some(format!("between cells, {}", verdict::over_memory(excess))),
-                () = after(time_limit(idle_ms)) => None,
-            };
-            let Some(reason) = death else {
-                self.shut_down().await;
-                let reason = format!("the kernel was stopped when it had been idle for {idle_ms} ms (idle_timeout_ms)");
-                self.queue.unreported(|unreported| unreported.add_loss(reason));
-                self.lost = true;
-                break;
-            };
-            self.lose(reason).await;
+                reason = trouble(live) => self.lose(reason).await,
+                next = queue.next() => return next,
+                () = after(time_limit(idle_ms)) => {
+                    self.shut_down().await;
+                    let reason = format!("the kernel was stopped when it had been idle for {idle_ms} ms (idle_timeout_ms)");
+                    queue.unreported(|unreported| unreported.add_loss(reason));
+                    self.lost = true;
+                }
+            }
         }
-        self.queue.next().await
+        queue.next().await
     }
 
     /// Runs a `fresh` cell under a supervisor of its own, which has no losses to tell of and makes no checkpoints.
@@ -158,32 +157,40 @@ impl Supervisor {
         ));
         apart.checkpoints = false;
         request.cell.atomic = false;
-        let answer = apart.eval(request).await;
-        apart.shut_down().await;
-        answer
+        let ended = CancellationToken::new();
+        let evaluating = async {
+            let answer = apart.eval(request).await;
+            apart.shut_down().await;
+            ended.cancel();
+            answer
+        };
+        // The session's own kernel may have threads at work.
+        let watching = async {
+            while let Some(live) = &mut self.live
+                && let Some(reason) = ended.run_until_cancelled(trouble(live)).await
+            {
+                self.lose(reason).await;
+            }
+        };
+        tokio::join!(evaluating, watching).0
     }
 
     async fn eval(&mut self, request: &mut Request) -> Answer {
+        if request.cell.changes && !self.entry.has(Capability::Variables) {
+            return Err(self.unsupported());
+        }
         tokio::select! {
             biased;
             () = request.reset.cancelled() => return Ok(verdict::unrun(&self.entry.name, request.number, true)),
             () = request.cancel.cancelled() => return Ok(verdict::unrun(&self.entry.name, request.number, false)),
             ready = self.prepare_for_cell(request.cell.atomic) => ready?,
         }
-        let mut names = None;
-        if request.cell.changes {
-            // A timer that spins would hold this up, and a reset must not wait for that.
-            names = request.reset.run_until_cancelled(self.mark()).await.transpose()?;
-            if names.is_none() {
-                return Ok(verdict::unrun(&self.entry.name, request.number, true));
-            }
-        }
         let mut raw = RawOutcome::new(Outcome::blank(&self.entry.name, request.number));
-        let (ending, gate) = self.run_cell(request, &mut raw.outcome).await?;
+        let Ran { ending, gate, names } = self.run_cell(request, &mut raw.outcome).await?;
         self.settle_state(request, &ending, &mut raw.outcome).await;
         gate.report(&mut raw).await;
         self.output.end(&mut raw).await;
-        if let Some(names) = names {
+        if request.cell.changes {
             self.report_changes(names, request, &mut raw.outcome).await;
         }
         let config = self.config.clone();
@@ -195,11 +202,14 @@ impl Supervisor {
         Ok(offload(bytes, record).await)
     }
 
-    async fn run_cell(&mut self, request: &mut Request, outcome: &mut Outcome) -> Result<(Ending, Arc<Gate>), Error> {
+    pub(super) fn timeout_of(&self, request: &Request) -> Option<Duration> {
+        request.cell.timeout.or(time_limit(self.config.options.timeout_ms)).filter(|time| !time.is_zero())
+    }
+
+    async fn run_cell(&mut self, request: &mut Request, outcome: &mut Outcome) -> Result<Ran, Error> {
+        let timeout = self.timeout_of(request);
         let Some(live) = &mut self.live else { return Err(self.lost_error()) };
         self.queue.unreported(std::mem::take).report(outcome);
-        let timeout =
-            request.cell.timeout.or(time_limit(self.config.options.timeout_ms)).filter(|time| !time.is_zero());
         let installs = self.config.sandbox.as_ref().is_some_and(|sandbox| sandbox.installs());
         let download = self.entry.download.filter(|_| installs);
         let caller = Caller {
@@ -217,7 +227,7 @@ impl Supervisor {
             cell: request.number,
             code: clean(std::mem::take(&mut request.cell.code)).into(),
             typescript: request.cell.typescript,
-            interrupt: Interrupt::default(),
+            interrupt: live.new_interrupt(),
             inputs: request.cell.inputs.take(),
             parsed_inputs: OnceLock::new(),
             tool_names: request.toolbox.tool_names.clone(),
@@ -233,7 +243,27 @@ impl Supervisor {
             output: &self.output,
         };
         self.output.begin(request.number, request.reader.take());
-        Ok((clocks.run(&mut *live.instance, &mut live.memory, job).await, gate))
+        let mut names = None;
+        if request.cell.changes {
+            // A timer that spins would hold this up, so it is a part of the cell.
+            let interrupt = live.new_interrupt();
+            let Ending { stop, end, took } =
+                clocks.ask(&mut *live.instance, &mut live.memory, VariableRequest::Mark, interrupt).await;
+            let end = match end {
+                End::Replied(VariableReply::Names(marked)) if stop.is_none() => {
+                    names = Some(marked);
+                    End::Replied(Reply::default())
+                }
+                End::Replied(_) => End::Replied(Reply::default()),
+                End::Died(exit) => End::Died(exit),
+                End::GivenUp => End::GivenUp,
+            };
+            if stop.is_some() || !matches!(end, End::Replied(_)) {
+                outcome.notes.push("The cell itself did not begin.".into());
+                return Ok(Ran { ending: Ending { stop, end, took }, gate, names });
+            }
+        }
+        Ok(Ran { ending: clocks.run(&mut *live.instance, &mut live.memory, job).await, gate, names })
     }
 
     /// Keeps the instance, rolls it back or kills it, and says which.
@@ -248,6 +278,7 @@ impl Supervisor {
             let notes = self.recover().await;
             outcome.state = if notes.is_some() { State::RolledBack } else { State::Lost };
             outcome.notes.extend(notes.into_iter().flatten());
+            self.queue.unreported(std::mem::take).report(outcome);
         }
         if let Some(live) = self.live.as_mut().filter(|_| request.cell.atomic && !self.checkpoints) {
             live.saved = false;
@@ -268,9 +299,9 @@ impl Supervisor {
             let last_output = std::mem::replace(&mut self.output, self.config.output()).take_background();
             let instance = guard::start(&self.entry, self.entry.launch(&self.config, self.output.clone())).await?;
             self.output.push(crate::Stream::Stdout, last_output.as_bytes());
-            let mut live = Live::new(instance, &self.config, slot);
+            let mut live = Live::new(instance, &self.entry, &self.config, slot);
             if let Err(error) = self.define_globals(&mut live).await {
-                guard::kill(&mut *live.instance).await;
+                live.kill().await;
                 return Err(error);
             }
             self.queue.set_instance(Some(live.instance.about()));
@@ -287,8 +318,10 @@ impl Supervisor {
     }
 
     pub(super) async fn kill(&mut self) {
-        if let Some(mut live) = self.live.take() {
-            guard::kill(&mut *live.instance).await;
+        if let Some(live) = self.live.take()
+            && !live.kill().await
+        {
+            self.queue.unreported(|unreported| unreported.add_notes([verdict::SURVIVORS.into()]));
         }
         self.queue.set_instance(None);
     }

@@ -71,7 +71,7 @@ impl Session {
             let result =
                 closed.run_until_cancelled(calls::call(gate.0.clone(), call)).await.ok_or_else(queue::closed)?;
             // A refusal is logged after it is given.
-            gate.0.idle().await;
+            closed.run_until_cancelled(gate.0.idle()).await;
             result
         }
     }

@@ -1,5 +1,6 @@
 //! What happened to a kernel's state, and no caller has heard of yet. The next outcome tells it.
 
+use super::verdict::SURVIVORS;
 use crate::api::outcome::{Outcome, Restarted, State};
 
 const MAX_NOTES: usize = 16;
@@ -13,7 +14,7 @@ pub(super) struct Unreported {
 impl Unreported {
     /// The earlier notes were about a state that is now gone.
     pub(super) fn add_loss(&mut self, reason: String) {
-        self.notes.clear();
+        self.notes.retain(|note| note == SURVIVORS);
         self.loss = Some(reason);
     }
 

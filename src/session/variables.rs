@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
 use super::clock::{Clocks, End, Ending, Stop};
+use super::live::Live;
 use super::queue::Request;
-use super::supervisor::{Live, Supervisor};
+use super::supervisor::Supervisor;
 use crate::api::error::{Error, ErrorKind};
 use crate::api::json::RawJson;
 use crate::api::options::time_limit;
@@ -22,10 +24,16 @@ use crate::snapshot::{Manifest, Snapshot, plain_variables, scratch_failed, scrat
 
 const MAX_PREVIEW_BYTES: usize = 1024;
 
+#[derive(Default)]
+struct Limits {
+    timeout: Option<Duration>,
+    cancel: CancellationToken,
+}
+
 /// Sends a request, and takes its one right kind of reply apart.
 macro_rules! ask {
     ($supervisor:expr, $request:expr, $reply:pat => $taken:expr) => {
-        match $supervisor.ask($request).await {
+        match $supervisor.ask_within($request, $supervisor.usual_limits()).await {
             Ok($reply) => Ok($taken),
             Ok(_) => Err($supervisor.unsupported()),
             Err(error) => Err(error),
@@ -35,19 +43,24 @@ macro_rules! ask {
 
 impl Supervisor {
     /// Has an instance answer, under the clocks that a cell has.
-    async fn ask_instance(&mut self, live: &mut Live, request: VariableRequest) -> Ending<VariableReply> {
+    async fn ask_instance(
+        &mut self,
+        live: &mut Live,
+        request: VariableRequest,
+        limits: Limits,
+    ) -> Ending<VariableReply> {
         let gate = Gate::new(self.dispatcher.clone(), Arc::default(), Caller::default());
-        let never = CancellationToken::new();
         let clocks = Clocks {
-            timeout: time_limit(self.config.options.timeout_ms),
+            timeout: limits.timeout,
             deadline: None,
             grace: time_limit(self.config.options.grace_ms),
-            cancel: &never,
-            reset: &never,
+            cancel: &limits.cancel,
+            reset: &CancellationToken::new(),
             output: &self.output,
             gate: &gate,
         };
-        clocks.ask(&mut *live.instance, &mut live.memory, request).await
+        let interrupt = live.new_interrupt();
+        clocks.ask(&mut *live.instance, &mut live.memory, request, interrupt).await
     }
 
     /// In a new instance. One that takes no requests can read them from its launch.
@@ -59,7 +72,7 @@ impl Supervisor {
         let config = self.config.clone();
         let values = move || config.options.globals.iter().map(|(name, value)| (name.clone(), value.into())).collect();
         let request = VariableRequest::Set(unblock(values).await);
-        match self.ask_instance(live, request).await {
+        match self.ask_instance(live, request, self.usual_limits()).await {
             Ending { stop: None, end: End::Replied(VariableReply::Done | VariableReply::Unsupported), .. } => Ok(()),
             _ => Err(Error::new(
                 ErrorKind::StartFailed,
@@ -68,11 +81,15 @@ impl Supervisor {
         }
     }
 
-    async fn ask(&mut self, request: VariableRequest) -> Result<VariableReply, Error> {
+    fn usual_limits(&self) -> Limits {
+        Limits { timeout: time_limit(self.config.options.timeout_ms), ..Limits::default() }
+    }
+
+    async fn ask_within(&mut self, request: VariableRequest, limits: Limits) -> Result<VariableReply, Error> {
         let verb = request.verb();
         let writes = matches!(request, VariableRequest::Set(_) | VariableRequest::Restore { .. });
         let Some(mut live) = self.live.take() else { return Err(self.lost_error()) };
-        let Ending { stop, end, .. } = self.ask_instance(&mut live, request).await;
+        let Ending { stop, end, .. } = self.ask_instance(&mut live, request, limits).await;
         live.saved &= !(writes && matches!(end, End::Replied(_)));
         self.live = Some(live);
         let kernel = self.entry.name.clone();
@@ -101,7 +118,7 @@ impl Supervisor {
         Error::new(ErrorKind::StateLost, message)
     }
 
-    fn unsupported(&self) -> Error {
+    pub(super) fn unsupported(&self) -> Error {
         Error::new(
             ErrorKind::Unsupported,
             format!("the {} kernel can't do that with its variables; use a cell", self.entry.name),
@@ -215,26 +232,34 @@ impl Supervisor {
         Ok(Restored { restored, skipped })
     }
 
-    /// Has the kernel remember its variables for [`report_changes`](Self::report_changes), and gives their names.
-    pub(super) async fn mark(&mut self) -> Result<Vec<String>, Error> {
-        if !self.entry.has(Capability::Variables) {
-            return Err(self.unsupported());
-        }
-        ask!(self, VariableRequest::Mark, VariableReply::Names(names) => names)
-    }
-
-    pub(super) async fn report_changes(&mut self, before: Vec<String>, request: &Request, outcome: &mut Outcome) {
+    /// `before` has the names that the kernel marked.
+    pub(super) async fn report_changes(
+        &mut self,
+        before: Option<Vec<String>>,
+        request: &Request,
+        outcome: &mut Outcome,
+    ) {
         let mut changes = None;
-        if outcome.state == State::Kept {
-            let asking = async { ask!(self, VariableRequest::Changes, VariableReply::Changes(changes) => changes) };
-            changes = request.reset.run_until_cancelled(asking).await.and_then(Result::ok);
-            if changes.is_none() && !request.cell.fresh && (self.lost || request.reset.is_cancelled()) {
+        if outcome.state == State::Kept && before.is_some() {
+            // Even a cell that was cancelled, or had very little time, gets to tell its changes.
+            let grace = time_limit(self.config.options.grace_ms).unwrap_or(Duration::from_secs(2));
+            let limits = if request.cancel.is_cancelled() {
+                Limits { timeout: Some(grace), ..Limits::default() }
+            } else {
+                let timeout = self.timeout_of(request).map(|timeout| timeout.max(grace));
+                Limits { timeout, cancel: request.cancel.clone() }
+            };
+            let asking = self.ask_within(VariableRequest::Changes, limits);
+            if let Some(Ok(VariableReply::Changes(read))) = request.reset.run_until_cancelled(asking).await {
+                changes = Some(read);
+            } else if !request.cell.fresh && (self.lost || request.reset.is_cancelled()) {
                 outcome.state = State::Lost;
-            } else if changes.is_none() {
-                outcome.notes.push("The changes to the variables could not be read.".into());
             }
         }
-        let removed = before.into_iter().filter(|_| outcome.state == State::Lost).collect();
+        if changes.is_none() && outcome.state == State::Kept {
+            outcome.notes.push("The changes to the variables could not be read.".into());
+        }
+        let removed = before.into_iter().flatten().filter(|_| outcome.state == State::Lost).collect();
         outcome.changes = Some(changes.unwrap_or(Changes { removed, ..Changes::default() }));
     }
 }

@@ -1,7 +1,7 @@
 //! Puts how a cell ended into an outcome's status, value and error.
 
 use super::clock::{End, Ending, Stop};
-use super::memory::Excess;
+use super::memory::{Excess, UNKNOWN};
 use crate::api::json::RawJson;
 use crate::api::options::size;
 use crate::api::outcome::{CallStatus, CellError, Outcome, State, Status, Value, milliseconds};
@@ -11,6 +11,7 @@ use crate::kernel::Reply;
 use crate::output::{Redactor, shorten};
 
 const MAX_ERROR_BYTES: usize = 16 << 10;
+pub(super) const SURVIVORS: &str = "The kernel was sent a kill, but some of its processes may still be running.";
 
 pub(super) fn too_long(kernel: &str, cell: u64, length: u64, limit: u64) -> RawOutcome {
     let message = format!("the cell is {length} bytes, and max_source_bytes is {limit}; none of it ran");
@@ -31,6 +32,11 @@ pub(super) fn unrun(kernel: &str, cell: u64, reset: bool) -> RawOutcome {
 }
 
 pub(super) fn over_memory(Excess { used, limit }: Excess) -> String {
+    if used == UNKNOWN {
+        return format!(
+            "the kernel's memory could not be measured against max_memory_bytes, which is {limit}; the host may be out of descriptors"
+        );
+    }
     format!("the kernel and its child processes held {used} bytes, and max_memory_bytes is {limit}")
 }
 
@@ -118,8 +124,9 @@ fn imposed_error(ending: &Ending, outcome: &Outcome, config: &Config) -> Option<
     if let Some(Stop::Timeout(..) | Stop::Cancel | Stop::FatalTool(_)) = ending.stop {
         match &ending.end {
             End::GivenUp => {
+                let fate = if outcome.notes.iter().any(|note| note == SURVIVORS) { "given up" } else { "killed" };
                 error.message += &format!(
-                    "; it did not stop within grace_ms ({}), so the kernel was killed",
+                    "; it did not stop within grace_ms ({}), so the kernel was {fate}",
                     config.options.grace_ms
                 );
             }

@@ -6,8 +6,7 @@ const { Script } = require('node:vm');
 // @ts-expect-error Only Bun has this module.
 const { drainMicrotasks } = require('bun:jsc');
 
-const { Buffer, clearInterval } = globalThis;
-const { apply } = Reflect;
+const { Buffer } = globalThis;
 
 /**
  * @param {ReturnType<typeof import('./wire.js').openWire>} wire
@@ -56,25 +55,10 @@ function open(wire, interrupted) {
     return prepareStackTrace?.(error, end < 0 ? sites : sites.slice(0, end));
   };
 
-  for (const name of ['setTimeout', 'setInterval', 'setImmediate']) {
-    const apart = Reflect.get(globalThis, name);
-    /** @type {(callback: unknown, ...rest: unknown[]) => unknown} */
-    const schedule = (callback, ...rest) => {
-      if (typeof callback !== 'function') return apart(callback, ...rest);
-      /** @type {(...args: unknown[]) => void} */
-      const fire = (...args) => {
-        if (!enter(() => apply(callback, timer, args)) && name === 'setInterval') clearInterval(timer);
-      };
-      const timer = apart(fire, ...rest);
-      return timer;
-    };
-    // The copy brings the name, and the form that `util.promisify` looks for.
-    Reflect.set(globalThis, name, Object.defineProperties(schedule, Object.getOwnPropertyDescriptors(apart)));
-  }
-
   return {
     about: { version: process.versions.bun ?? '' },
     enter,
+    recover() {},
     listen(take, end) {
       const buffer = Buffer.allocUnsafe(65536);
       const next = () =>

@@ -1,6 +1,7 @@
 // Sets Node or Bun up as for a script in the working folder, and serves the host's requests.
 'use strict';
 
+const { AsyncLocalStorage } = require('node:async_hooks');
 const Module = require('node:module');
 const { join } = require('node:path');
 const { pathToFileURL } = require('node:url');
@@ -8,6 +9,7 @@ const { inspect } = require('node:util');
 const { Script, constants } = require('node:vm');
 const { ENDED, createCells } = require('../cells.js');
 const { installStreams } = require('./streams.js');
+const { installTimers } = require('./timers.js');
 const { openWire, writeAll } = require('./wire.js');
 
 const { Buffer, Number, SyntaxError, process, setImmediate } = globalThis;
@@ -19,7 +21,8 @@ const INTERRUPTED = '{"error":{"name":"Interrupted","message":"a SIGINT stopped 
  * What Node and Bun each do in their own way.
  * @typedef {object} Platform
  * @property {{version: string, control?: boolean}} about
- * @property {(resume: () => void) => void} enter
+ * @property {(resume: () => void) => boolean} enter Says whether it ran to its end.
+ * @property {() => void} recover Mends what an interrupt left.
  * @property {(take: (bytes: Buffer) => void, end: () => void) => void} listen
  */
 
@@ -83,15 +86,23 @@ function serve(boot) {
   }
   const wire = openWire(boot);
   // `fork` and workers would run the driver again.
-  process.execArgv = process.execArgv.slice(0, -3);
+  process.execArgv = process.execArgv.slice(0, process.versions.bun ? -3 : -4);
+  /** @type {AsyncLocalStorage<import('../cells.js').Run | undefined>} */
+  const owners = new AsyncLocalStorage();
+  const owner = () => owners.getStore();
+  /** @type {import('../cells.js').Engine['within']} */
+  const within = (run, work) => owners.run(run, work);
   const platform = process.versions.bun
     ? require('./bun.js').open(wire, () => cells.end(INTERRUPTED))
-    : require('./node.js').open(wire, boot);
+    : require('./node.js').open(wire, boot, owners);
+  installTimers(platform.enter, owner, within);
   /** @type {ReturnType<typeof createCells>} */
   const cells = createCells({
     evaluate,
     inspect,
     enter: platform.enter,
+    within,
+    owner,
     hint: () => undefined,
     later: (task) => void setImmediate(task),
     send: (call) => void wire.send(`{"call":${call}}`),
@@ -124,6 +135,7 @@ function serve(boot) {
     exiting = false;
     wire.answer(id, reply);
   };
+  let lastCell = 0;
   /** @param {Buffer} bytes */
   const take = (bytes) => {
     const lines = wire.receive(bytes);
@@ -133,11 +145,13 @@ function serve(boot) {
     for (let line; (line = lines[index]); index++) {
       const { id, op } = line;
       if (op === 'scripts') {
+        lastCell = id;
         cells.start(line.scripts, line.setup, (reply) => answer(id, reply));
       } else if (op === 'variables') {
         cells.variables(line.task, (reply) => answer(id, reply));
       } else if (op) {
-        cells.stop();
+        platform.recover();
+        cells.stop(line.request === lastCell);
         answer(id, '{}');
       } else {
         cells.answer(line);

@@ -1,11 +1,13 @@
 // Node's part: reads requests on the event loop, and is interrupted through the inspector.
 'use strict';
 
+const { AsyncResource } = require('node:async_hooks');
 const { fstatSync } = require('node:fs');
 const { Socket } = require('node:net');
 
 const { ENDED } = require('../cells.js');
 
+const { setImmediate } = globalThis;
 const { apply } = Reflect;
 const CONTROL = 3;
 
@@ -34,7 +36,7 @@ function pollAfterChildren() {
 
 /**
  * Terminated code never leaves its async context, which with `AsyncLocalStorage` is fatal on Node 20.
- * The worker calls this first. Node's own path for an uncaught exception clears those contexts.
+ * Node's own path for an uncaught exception clears those contexts.
  */
 function leaveAsyncContexts() {
   const listeners = process.rawListeners('uncaughtException');
@@ -50,13 +52,23 @@ function leaveAsyncContexts() {
 /**
  * @param {ReturnType<typeof import('./wire.js').openWire>} wire
  * @param {import('./wire.js').Boot} boot
+ * @param {import('node:async_hooks').AsyncLocalStorage<unknown>} owners
  * @returns {import('./main.js').Platform}
  */
-function open(wire, boot) {
+function open(wire, boot, owners) {
+  let wasTerminated = false;
+  /** What came due while owners were not followed. The work that it began would have had none. @type {(() => void)[]} */
+  const held = [];
   const control = hasControlPipe(boot.control) && process.features.inspector;
   if (control) {
     pollAfterChildren();
-    Object.defineProperty(globalThis, '__evalcellLeave', { value: leaveAsyncContexts });
+    const beforeTermination = () => {
+      wasTerminated = true;
+      // Promise jobs may enter new contexts before the end comes. With no hooks, Node does not mind.
+      owners.disable();
+      leaveAsyncContexts();
+    };
+    Object.defineProperty(globalThis, '__evalcellLeave', { value: beforeTermination });
     const { Worker } = require('node:worker_threads');
     const workerData = { control: CONTROL, stdout: wire.stdout, marker: boot.marker };
     // It starts beside the first cell, which does not wait for it.
@@ -72,7 +84,19 @@ function open(wire, boot) {
   }
   return {
     about: { version: process.versions.node, control },
-    enter: (resume) => resume(),
+    enter(resume) {
+      if (wasTerminated) held.push(AsyncResource.bind(resume));
+      else resume();
+      return true;
+    },
+    recover() {
+      if (!wasTerminated) return;
+      wasTerminated = false;
+      leaveAsyncContexts();
+      // This turns the hooks on again.
+      owners.run({}, () => {});
+      for (const resume of held.splice(0)) setImmediate(resume);
+    },
     listen(take, end) {
       const buffer = Buffer.allocUnsafe(65536);
       /** @param {number} size */

@@ -4,7 +4,7 @@
 const { createCells } = require('../cells.js');
 const { wellFormed } = require('../plain.js');
 const { console, show } = require('./console.js');
-const { fire, timers } = require('./timers.js');
+const { clearAll, fire, running, timers } = require('./timers.js');
 
 const { defineProperty } = Object;
 const { parse } = JSON;
@@ -33,6 +33,14 @@ for (const [name, load] of Object.entries(lazy)) {
   defineProperty(global, name, { get: () => load()[name], set: (value) => define(name, value), configurable: true });
 }
 
+// The engine calls its own `next` with no check of the stack, which a long chain of helpers would overflow.
+// It does check before it calls a proxy.
+const { Iterator, Proxy } = /** @type {any} */ (global);
+for (const iterator of [Iterator.from([]).drop(0), Iterator.from({ next() {} })]) {
+  const prototype = Object.getPrototypeOf(iterator);
+  for (const name of ['next', 'return']) prototype[name] = new Proxy(prototype[name], Object.create(null));
+}
+
 /** @type {(() => void) | undefined} */
 let whenSettled;
 
@@ -50,6 +58,11 @@ const cells = createCells({
     throw new Error(`can't require '${specifier}': ${NO_MODULES}`);
   },
   enter: (resume) => resume(),
+  within(owner, work) {
+    running.owner = owner;
+    work();
+  },
+  owner: () => running.owner,
   load: (specifier) => Promise.reject(new Error(`can't import '${specifier}': ${NO_MODULES}`)),
   meta: {},
   hint: (error) => (MISSING.test(error.message) || error.message.endsWith(NO_MODULES) ? ELSEWHERE : undefined),
@@ -80,7 +93,8 @@ module.exports = {
   answer: (json) => cells.answer(parse(json)),
   /** @param {number} timer */
   fire: (timer) => fire(timer, report),
-  report,
+  /** @param {unknown} thrown */
+  fail: (thrown) => cells.fail(thrown) || report(thrown),
   /** @type {(promise: object, reason: unknown, handled: boolean) => unknown} */
   track: (promise, reason, handled) => (handled ? unhandled.delete(promise) : unhandled.set(promise, reason)),
   /** No job is left that could still handle a rejection. */
@@ -93,8 +107,11 @@ module.exports = {
     unhandled.clear();
     for (const reason of reasons) report(reason);
   },
-  stop() {
-    cells.stop();
+  /** @param {boolean} hasBegun */
+  stop(hasBegun) {
+    const stopped = cells.stop(hasBegun);
+    if (stopped) clearAll(stopped);
+    running.owner = undefined;
     unhandled.clear();
   },
 };

@@ -4,14 +4,22 @@
 const { apply } = Reflect;
 const MAX_DELAY = 2 ** 31 - 1;
 
-/** @type {Map<number, {callback: Function, args: unknown[], every: number | undefined}>} */
+/** @typedef {import('../cells.js').Run | undefined} Owner */
+
+/**
+ * Jobs can't be told apart, so each belongs to the cell whose start, timer or tool call set it going.
+ * @type {{owner: Owner}}
+ */
+const running = { owner: undefined };
+
+/** @type {Map<number, {callback: Function, args: unknown[], every: number | undefined, owner: Owner}>} */
 const pending = new Map();
 let last = 0;
 
 /** @type {(callback: unknown, ms: number, args: unknown[], repeats: boolean) => number} */
 function schedule(callback, ms, args, repeats) {
   if (typeof callback !== 'function') throw new TypeError('The "callback" argument must be a function');
-  pending.set(++last, { callback, args, every: repeats ? ms : undefined });
+  pending.set(++last, { callback, args, every: repeats ? ms : undefined, owner: running.owner });
   host.arm(last, ms);
   return last;
 }
@@ -31,6 +39,7 @@ function clear(timer) {
 function fire(timer, report) {
   const due = pending.get(timer);
   if (!due) return;
+  running.owner = due.owner;
   if (due.every === undefined) pending.delete(timer);
   try {
     apply(due.callback, undefined, due.args);
@@ -39,6 +48,11 @@ function fire(timer, report) {
   }
   // An interrupt never gets here, so an interval that it stopped stays stopped.
   if (due.every !== undefined && pending.has(timer)) host.arm(timer, due.every);
+}
+
+/** @param {Owner} stopped */
+function clearAll(stopped) {
+  for (const [timer, { owner }] of pending) if (owner === stopped) clear(timer);
 }
 
 const timers = {
@@ -53,4 +67,4 @@ const timers = {
   clearImmediate: clear,
 };
 
-module.exports = { fire, timers };
+module.exports = { clearAll, fire, running, timers };

@@ -7,7 +7,7 @@ import os
 import sys
 from os import _exit
 
-from . import imports
+from . import imports, owners
 from .cells import cells, tools
 from .display import notebook
 from .process import keeper
@@ -44,6 +44,7 @@ def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -
 
 
 def answer_requests(pipes: wire.Wire, adopted: bool) -> None:
+    is_after_cell = False
     while request := pipes.receive():
         if "branch" in loaded and request["op"] != "fork":
             loaded["branch"].dismiss()
@@ -56,7 +57,21 @@ def answer_requests(pipes: wire.Wire, adopted: bool) -> None:
         else:
             interrupt.forget()
             imports.mend_interrupted()
+            if is_after_cell:
+                cancel_work()
             pipes.answer(request["id"])
+        is_after_cell = request["op"] == "run"
+
+
+def cancel_work() -> None:
+    """Before the stop is answered, so that what the work says as it ends goes to the cell that started it."""
+    try:
+        owner = owners.stop()
+        if owner and "aio" in loaded:
+            loaded["aio"].cancel(owner)
+    except Exception as error:
+        print(f"The stopped cell's work could not all be cancelled: {error!r}", file=streams.files[2])
+    streams.flush()
 
 
 def prepare(pipes: wire.Wire) -> None:
@@ -70,6 +85,8 @@ def prepare(pipes: wire.Wire) -> None:
     streams.renew()
     atexit.register(flush_beside_threads)
     notebook.install()
+    owners.install()
+    imports.after("signal", guard_handlers)
     interrupt.wrap_system(pipes)
     if sys.platform == "linux":
         imports.after("multiprocessing", default_to_fork)
@@ -86,6 +103,12 @@ def flush_beside_threads() -> None:
         from .process import buffers
 
         buffers.flush_all()
+
+
+def guard_handlers(module: Any) -> None:
+    from .wire import handlers
+
+    handlers.install(module)
 
 
 def do_without_names(module: Any) -> None:
@@ -113,6 +136,9 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
         cells.namespace["inputs"] = setup["inputs"]["value"]
     failure: BaseException | None = None
     pipes.is_in_cell = "code" in request
+    if pipes.is_in_cell:
+        owners.begin()
+        streams.part_from_children(pipes)
     try:
         # The user's code can run in all of this, through `__str__` or a replaced stream.
         try:

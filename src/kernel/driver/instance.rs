@@ -167,7 +167,7 @@ impl Process {
         }
         self.checkpoints.hangs_in_a_row = self.checkpoints.hangs_in_a_row.saturating_add(1);
         self.setup_tracker.invalidate();
-        let mut reply = self.stop(id).await?;
+        let mut reply = self.stop(id, interrupt.since).await?;
         reply.notes.extend(self.checkpoints.advice());
         Ok(reply)
     }

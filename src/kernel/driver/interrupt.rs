@@ -14,6 +14,7 @@ use super::instance::Process;
 use super::wire::{Message, Op};
 use crate::api::error::Exit;
 use crate::kernel::Reply;
+use crate::process::Moment;
 
 /// An event loop that is only waiting answers at once, and needs no force.
 const FIRST_PATIENCE: Duration = Duration::from_millis(3);
@@ -32,22 +33,39 @@ pub(crate) enum Force {
     ControlPipe,
 }
 
+/// The child processes of the cell that is being stopped.
+struct Children {
+    since: Option<Moment>,
+    /// How many, once they have been signalled.
+    signalled: Option<usize>,
+}
+
 impl Process {
-    /// Stops the cell of request `run`. Gives its reply, if it made one.
-    pub(super) async fn stop(&mut self, run: u64) -> Result<Reply, Exit> {
-        let mut reply = self.channel.stop_waiting();
-        if matches!(self.driver.force, Force::RepeatedSignal | Force::ControlPipe) {
-            self.stop_event_loop().await?;
-            return Ok(Reply::default());
+    /// Stops the cell of request `run`, and the processes that began after `since`. Gives its reply, if it made one.
+    pub(super) async fn stop(&mut self, run: u64, since: Option<Moment>) -> Result<Reply, Exit> {
+        let mut children = Children { since, signalled: None };
+        let mut reply = if matches!(self.driver.force, Force::RepeatedSignal | Force::ControlPipe) {
+            self.stop_event_loop(run, &mut children).await?;
+            Reply::default()
+        } else {
+            self.stop_once(run, &mut children).await?
+        };
+        if let Some(count @ 1..) = children.signalled {
+            reply.notes.push(format!("The child processes that this cell started ({count}) were interrupted too."));
         }
-        self.channel.request(Op::Stop);
+        Ok(reply)
+    }
+
+    async fn stop_once(&mut self, run: u64, children: &mut Children) -> Result<Reply, Exit> {
+        let mut reply = self.channel.stop_waiting();
+        self.channel.request(Op::Stop { request: run });
         let mut to_signal = self.driver.force == Force::Signal;
         loop {
             // A driver that is signalled before it has begun the cell looks for the request.
             if to_signal && self.channel.all_sent() {
                 to_signal = false;
                 self.signal_worker();
-                self.signal_children().await;
+                self.signal_children(children).await;
             }
             match self.next().await? {
                 Event::Answer(_) => return Ok(reply.map_or_else(Reply::default, |reply| *reply)),
@@ -57,22 +75,21 @@ impl Process {
         }
     }
 
-    async fn stop_event_loop(&mut self) -> Result<(), Exit> {
+    async fn stop_event_loop(&mut self, run: u64, children: &mut Children) -> Result<(), Exit> {
         let mut patience = FIRST_PATIENCE;
         let mut terminating = false;
-        let mut children_signalled = false;
         loop {
             if patience == FIRST_PATIENCE || self.channel.all_sent() {
                 // The engine terminates whatever runs next, which may be the code that reads a request.
                 self.channel.break_line();
-                self.channel.request(Op::Stop);
+                self.channel.request(Op::Stop { request: run });
             }
             let deadline = Instant::now() + std::mem::replace(&mut patience, PATIENCE);
             let forced = loop {
                 match timeout_at(deadline, self.next()).await.ok().transpose()? {
                     Some(Event::Answer(_)) if !terminating => {
-                        if !children_signalled {
-                            self.signal_children().await;
+                        if children.signalled.is_none() {
+                            self.signal_children(children).await;
                         }
                         return Ok(());
                     }
@@ -96,8 +113,7 @@ impl Process {
             };
             // Only now, or a cell that waits for a child would go on when the child ends.
             if forced {
-                children_signalled = true;
-                self.signal_children().await;
+                self.signal_children(children).await;
             }
         }
     }
@@ -109,8 +125,10 @@ impl Process {
         }
     }
 
-    async fn signal_children(&self) {
+    async fn signal_children(&self, children: &mut Children) {
         let family = self.family().clone();
-        crate::runtime::unblock(move || family.interrupt_children()).await;
+        let since = children.since;
+        let count = crate::runtime::unblock(move || family.interrupt_children(since)).await;
+        children.signalled = children.signalled.max(Some(count));
     }
 }

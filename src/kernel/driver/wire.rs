@@ -58,8 +58,10 @@ pub(crate) enum Op<'a> {
         scripts: RawJson,
         setup: Setup,
     },
-    /// Answered once no cell is running, or ever will resume.
-    Stop,
+    /// Answered once no cell is running, or ever will resume. What that `request` started is cancelled or refused.
+    Stop {
+        request: u64,
+    },
     /// The reply's data says whether memory can change between requests.
     Checkpoint {
         helper: Option<String>,

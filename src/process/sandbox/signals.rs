@@ -131,7 +131,10 @@ fn judge(call: &libc::seccomp_notif) -> Result<(), i32> {
         0 => return Ok(()),
         -1 | i32::MIN => return Err(libc::EPERM),
         // A group lies within one session, so one member speaks for all.
-        ..0 => system::processes().into_iter().find(|&pid| system::group_of(pid) == Pid::from_raw(-target)),
+        ..0 => system::processes()
+            .map_err(|_| libc::EPERM)?
+            .into_iter()
+            .find(|&pid| system::group_of(pid) == Pid::from_raw(-target)),
         1.. => Pid::from_raw(target),
     };
     let process =

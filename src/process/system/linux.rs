@@ -1,16 +1,65 @@
 //! Processes, from `/proc`.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::{Pid, pid};
 
-pub(crate) fn processes() -> Vec<Pid> {
-    fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| pid(entry.ok()?.file_name().to_str()?)).collect()
+/// It ends with the id of the newest process.
+const LOAD_FILE: &str = "/proc/loadavg";
+
+static RESERVE: Mutex<Weak<Reserve>> = Mutex::new(Weak::new());
+
+/// One descriptor that is given up for a moment when the host has no other. It is held while there are children.
+pub(crate) struct Reserve(Mutex<Option<File>>);
+
+impl Reserve {
+    pub(crate) fn hold() -> Arc<Self> {
+        let mut current = RESERVE.lock();
+        let reserve = current.upgrade().unwrap_or_else(|| Arc::new(Self(Mutex::new(None))));
+        *current = Arc::downgrade(&reserve);
+        let mut file = reserve.0.lock();
+        *file = file.take().or_else(|| File::open(LOAD_FILE).ok());
+        drop(file);
+        reserve
+    }
 }
 
-fn read(process: Pid, file: &str) -> Option<String> {
-    // A process may give itself a name that is not UTF-8.
-    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{}/{file}", process.as_raw_pid())).ok()?).into_owned())
+/// Runs `read`, which opens one file and closes it again.
+fn with_descriptor<T>(read: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    read().or_else(|cause| {
+        let reserve =
+            RESERVE.lock().upgrade().filter(|_| matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)));
+        let reserve = reserve.ok_or(cause)?;
+        let mut file = reserve.0.lock();
+        *file = None;
+        let result = read();
+        *file = File::open(LOAD_FILE).ok();
+        result
+    })
+}
+
+pub(crate) fn processes() -> io::Result<Vec<Pid>> {
+    let names =
+        with_descriptor(|| fs::read_dir("/proc")?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>())?;
+    let all: Vec<_> = names.iter().filter_map(|name| pid(name.to_str()?)).collect();
+    if all.is_empty() { Err(io::Error::other("/proc is not mounted")) } else { Ok(all) }
+}
+
+/// The text is empty for a process that has gone, or is another user's and hidden.
+fn read(process: Pid, file: &str) -> io::Result<String> {
+    match with_descriptor(|| fs::read(format!("/proc/{}/{file}", process.as_raw_pid()))) {
+        Err(cause) if matches!(cause.raw_os_error(), Some(libc::ENOENT | libc::ESRCH | libc::EACCES | libc::EPERM)) => {
+            Ok(String::new())
+        }
+        // A process may give itself a name that is not UTF-8.
+        bytes => Ok(String::from_utf8_lossy(&bytes?).into_owned()),
+    }
 }
 
 fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
@@ -22,20 +71,44 @@ fn bytes(text: &str, fields: [&str; 2]) -> Option<u64> {
     fields.into_iter().map(|name| Some(field(text, name)?.parse::<u64>().ok()? * 1024)).sum()
 }
 
+/// One of which nothing can be read may be.
 pub(crate) fn is_alive(process: Pid) -> bool {
-    read(process, "status").is_some_and(|text| {
-        !matches!(field(&text, "State:"), Some("Z" | "X")) || field(&text, "Threads:").is_some_and(|n| n != "1")
-    })
+    let Ok(text) = read(process, "status") else { return true };
+    !matches!(field(&text, "State:"), None | Some("Z" | "X")) || field(&text, "Threads:").is_some_and(|n| n != "1")
 }
 
 pub(crate) fn parent(process: Pid) -> Option<Pid> {
-    pid(field(&read(process, "status")?, "PPid:")?)
+    pid(field(&read(process, "status").ok()?, "PPid:")?)
 }
 
-pub(crate) fn resident_bytes(process: Pid) -> u64 {
-    read(process, "status").and_then(|text| bytes(&text, ["RssAnon:", "RssShmem:"])).unwrap_or(0)
+pub(crate) fn resident_bytes(process: Pid) -> io::Result<u64> {
+    Ok(bytes(&read(process, "status")?, ["RssAnon:", "RssShmem:"]).unwrap_or(0))
 }
 
 pub(crate) fn proportional_bytes(process: Pid) -> Option<u64> {
-    bytes(&read(process, "smaps_rollup")?, ["Pss_Anon:", "Pss_Shmem:"])
+    bytes(&read(process, "smaps_rollup").ok()?, ["Pss_Anon:", "Pss_Shmem:"])
+}
+
+/// A point in the order in which processes start: a tick of 10 ms, and within it the newest id.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(crate) struct Moment(u64, i32);
+
+impl Moment {
+    pub(crate) fn now() -> Self {
+        let time = clock_gettime(ClockId::Boottime);
+        let per_second = rustix::param::clock_ticks_per_second();
+        let tick = time.tv_sec.unsigned_abs() * per_second + time.tv_nsec.unsigned_abs() * per_second / 1_000_000_000;
+        let newest = || {
+            let mut text = [0; 128];
+            let reserve = RESERVE.lock().upgrade()?;
+            let length = reserve.0.lock().as_ref()?.read_at(&mut text, 0).ok()?;
+            str::from_utf8(&text[..length]).ok()?.split_whitespace().next_back()?.parse().ok()
+        };
+        Self(tick, newest().unwrap_or(0))
+    }
+
+    pub(crate) fn of_start(process: Pid) -> Option<Self> {
+        let text = read(process, "stat").ok()?;
+        Some(Self(text.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?, process.as_raw_pid()))
+    }
 }

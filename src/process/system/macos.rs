@@ -1,19 +1,23 @@
 //! Processes, from libproc. The memory gauge asks a hundred times a second, which is too often for `ps`.
 #![allow(unsafe_code)]
 
+use std::io;
 use std::mem::MaybeUninit;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::Pid;
 
-pub(crate) fn processes() -> Vec<Pid> {
+pub(crate) fn processes() -> io::Result<Vec<Pid>> {
     // SAFETY: with no buffer, the call only gives a count.
     let count = unsafe { libc::proc_listallpids(std::ptr::null_mut(), 0) };
     // More may start meanwhile.
     let mut ids = vec![0; usize::try_from(count).unwrap_or(0) + 256];
     let bytes = size_of_val(&*ids).try_into().unwrap_or(0);
     // SAFETY: the call writes at most `bytes` to the buffer, which has that many.
-    unsafe { libc::proc_listallpids(ids.as_mut_ptr().cast(), bytes) };
-    ids.into_iter().filter_map(|id: i32| Pid::from_raw(id.max(0))).collect()
+    if unsafe { libc::proc_listallpids(ids.as_mut_ptr().cast(), bytes) } <= 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(ids.into_iter().filter_map(|id: i32| Pid::from_raw(id.max(0))).collect())
 }
 
 fn about(process: Pid) -> Option<libc::proc_bsdinfo> {
@@ -36,15 +40,33 @@ pub(crate) fn parent(process: Pid) -> Option<Pid> {
 }
 
 /// The footprint, which has compressed pages and not those that files back.
-pub(crate) fn resident_bytes(process: Pid) -> u64 {
+#[expect(clippy::unnecessary_wraps, reason = "other systems can fail")]
+pub(crate) fn resident_bytes(process: Pid) -> io::Result<u64> {
     let mut usage = MaybeUninit::<libc::rusage_info_v0>::zeroed();
     // SAFETY: the structure is the one that this flavour writes, has only integers, and starts as zeros.
     unsafe {
         libc::proc_pid_rusage(process.as_raw_pid(), libc::RUSAGE_INFO_V0, usage.as_mut_ptr().cast());
-        usage.assume_init().ri_phys_footprint
+        Ok(usage.assume_init().ri_phys_footprint)
     }
 }
 
 pub(crate) fn proportional_bytes(_: Pid) -> Option<u64> {
     None
+}
+
+/// A point in the order in which processes start.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(crate) struct Moment(SystemTime);
+
+impl Moment {
+    pub(crate) fn now() -> Self {
+        Self(SystemTime::now())
+    }
+
+    pub(crate) fn of_start(process: Pid) -> Option<Self> {
+        let info = about(process)?;
+        Some(Self(
+            UNIX_EPOCH + Duration::from_secs(info.pbi_start_tvsec) + Duration::from_micros(info.pbi_start_tvusec),
+        ))
+    }
 }

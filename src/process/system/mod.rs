@@ -7,7 +7,9 @@ mod source;
 
 use rustix::process::Pid;
 
-pub(crate) use self::source::{is_alive, parent, processes, proportional_bytes, resident_bytes};
+#[cfg(target_os = "linux")]
+pub(crate) use self::source::Reserve;
+pub(crate) use self::source::{Moment, is_alive, parent, processes, proportional_bytes, resident_bytes};
 
 #[cfg(not(target_os = "macos"))]
 fn pid(text: &str) -> Option<Pid> {

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from .. import imports
+from .. import imports, owners
 from ..wire import interrupt
 
 with imports.Standard():
     import asyncio
+    import gc
     import selectors
+    from weakref import WeakKeyDictionary
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,14 +18,25 @@ if TYPE_CHECKING:
     from typing import Any
 
 CO_COROUTINE = 0x80
-loop: asyncio.AbstractEventLoop | None = None
+# How long a stopped cell's tasks have to clean up. One that takes longer goes on beside later cells.
+CANCEL_SECONDS = 0.25
+
+loop: Loop | None = None
+task_owners: WeakKeyDictionary[asyncio.Task[Any], owners.Owner | None] = WeakKeyDictionary()
+
+
+class Loop(asyncio.SelectorEventLoop):
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        task = super().create_task(coro, **options)
+        task_owners[task] = owners.current()
+        return task
 
 
 def run(cell: Coroutine[Any, Any, object]) -> object:
     global loop
     if loop is None or loop.is_closed():
         # An epoll object would be shared with a standby, and the failed cell's changes with it.
-        loop = asyncio.SelectorEventLoop(selectors.PollSelector())
+        loop = Loop(selectors.PollSelector())
     asyncio.set_event_loop(loop)
     running = loop
     stopped = False
@@ -53,6 +66,8 @@ def run(cell: Coroutine[Any, Any, object]) -> object:
             try:
                 running.run_until_complete(task)
             except (KeyboardInterrupt, SystemExit) as error:
+                if is_from_stopped_cell(error):
+                    continue
                 # It came from another task. The cell must not resume in a later one.
                 failures.append(error)
                 task.cancel()
@@ -62,11 +77,49 @@ def run(cell: Coroutine[Any, Any, object]) -> object:
     finally:
         interrupt.divert = None
         task.cancel()
-    if failures and stopped and isinstance(failures[-1], asyncio.CancelledError):
-        raise KeyboardInterrupt().with_traceback(failures[-1].__traceback__)
-    if failures:
-        raise failures[0]
-    return task.result()
+    try:
+        if failures and stopped and isinstance(failures[-1], asyncio.CancelledError):
+            raise KeyboardInterrupt().with_traceback(failures[-1].__traceback__)
+        if failures:
+            raise failures[0]
+        return task.result()
+    finally:
+        # They lead back to this frame, and the cycle would keep the cell's coroutines until a later one.
+        failures.clear()
+
+
+def is_from_stopped_cell(error: BaseException) -> bool:
+    stale = [task for task, owner in list(task_owners.items()) if owner and owner.is_stopped]
+    return any(task.done() and not task.cancelled() and task.exception() is error for task in stale)
+
+
+def cancel(owner: owners.Owner) -> None:
+    """Ends the tasks and timers of a cell that was stopped."""
+    if loop is None or loop.is_closed() or loop.is_running():
+        return
+    # One whose making was interrupted is not on record.
+    tasks = [task for task in asyncio.all_tasks(loop) if task_owners.get(task, owner) is owner]
+    for task in tasks:
+        task.cancel()
+        # Nobody is left to hear how it ends.
+        task.add_done_callback(lambda task: task.cancelled() or task.exception())
+    deadline = loop.time() + CANCEL_SECONDS
+    while not all(task.done() for task in tasks) and loop.time() < deadline:
+        try:
+            loop.run_until_complete(asyncio.wait(tasks, timeout=deadline - loop.time()))
+        except (KeyboardInterrupt, SystemExit, RuntimeError):
+            continue  # A task exited, or stopped the loop.
+    for timer in vars(loop)["_scheduled"]:
+        if timer._context.get(owners.variable) is owner and not is_asyncios_own(timer):
+            timer.cancel()
+    tasks.clear()
+    # What the interrupt left half made warns as it is freed, which must be now.
+    gc.collect(1)
+
+
+def is_asyncios_own(timer: Any) -> bool:
+    """Whether it ends a sleep or a timeout, which a task that is still cleaning up needs."""
+    return str(getattr(timer._callback, "__module__", "")).startswith("asyncio.")
 
 
 def in_task(frame: FrameType | None) -> bool:

@@ -7,6 +7,7 @@ from _thread import allocate_lock, start_new_thread
 from itertools import count
 from os import getpid
 
+from .. import owners
 from . import interrupt, plain, tool_error, wire
 
 TYPE_CHECKING = False
@@ -26,6 +27,8 @@ def send(via: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], tak
     """`take` gets the answer, or None if the cell is stopped first."""
     if getpid() != pipes.owner[0]:
         raise tool_error.ToolError("a forked process can't call tools; use threads", "denied")
+    if owners.is_stopped():
+        raise tool_error.ToolError(owners.REFUSAL, "denied")
     if not pipes.is_in_cell or pipes.stopped:
         raise tool_error.ToolError("tools can only be called while a cell runs, and the cell has ended", "denied")
     try:

@@ -17,6 +17,8 @@ armed = False
 missed = False
 # The stop has been raised ahead of its signal, which must not interrupt the clean-up.
 forestalled = False
+# What a cell's own handler raised while the wire was in use.
+postponed: BaseException | None = None
 # While an event loop runs: stops the cell some other way, and says whether to raise too.
 divert: Callable[[FrameType | None], bool] | None = None
 
@@ -36,7 +38,8 @@ def install() -> None:
 
 
 def arm(pipes: wire.Wire) -> None:
-    global armed, missed
+    global armed, missed, postponed
+    postponed = None
     armed = True
     if missed:
         missed = False
@@ -63,7 +66,7 @@ class Deferred:
             armed = False
 
     def __exit__(self, *_: object) -> None:
-        global armed, missed, forestalled
+        global armed, missed, forestalled, postponed
         if self.holds:
             is_stopped = self.pipes.stopped and not self.was_stopped
             forestalled = forestalled or is_stopped
@@ -71,6 +74,9 @@ class Deferred:
             if missed or is_stopped:
                 missed, forestalled = False, forestalled and not missed
                 raise KeyboardInterrupt
+            if error := postponed:
+                postponed = None
+                raise error
 
 
 def wrap_system(pipes: wire.Wire) -> None:

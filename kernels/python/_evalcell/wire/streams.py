@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from _codecs import register_error
 from os import dup2, get_blocking, set_blocking
@@ -44,14 +45,43 @@ def renew() -> None:
         reopen(descriptor)
 
 
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except (ChildProcessError, AttributeError):
+        return False
+    return True
+
+
+def part_from_children(pipes: wire.Wire, always: bool = False) -> None:
+    """A child such as Node makes a pipe that it shares non-blocking, which later children can't cope with.
+
+    So the pipe is opened anew, with flags of its own.
+    """
+    for descriptor, copy in ((1, pipes.stdout), (2, pipes.stderr)):
+        try:
+            if get_blocking(descriptor) and not always:
+                continue
+            if sys.platform == "linux" and os.path.sameopenfile(descriptor, copy):
+                fresh = os.open(f"/proc/self/fd/{copy}", os.O_WRONLY | os.O_NONBLOCK)
+                dup2(fresh, descriptor)
+                os.close(fresh)
+        except OSError:
+            pass
+        try:
+            set_blocking(descriptor, True)
+        except OSError:
+            continue  # A thread has closed it.
+
+
 def repair(pipes: wire.Wire) -> None:
     """Opens again what a cell closed."""
     for descriptor, copy in ((1, pipes.stdout), (2, pipes.stderr)):
         try:
-            if not get_blocking(descriptor):
-                set_blocking(descriptor, True)
+            get_blocking(descriptor)
         except OSError:
             dup2(copy, descriptor)
+    part_from_children(pipes, has_children())
     for descriptor, file in enumerate(files):
         try:
             closed = file.closed

@@ -61,6 +61,7 @@ class Wire:
         self.reading = allocate_lock()
         self.sending = allocate_lock()
         self.sleepers: list[LockType] = []
+        self.arrived: list[bytes] = []
         self.unread = bytearray()
         self.requests: list[dict[str, Any]] = []
         # What to do with the answer to each call in flight.
@@ -70,6 +71,7 @@ class Wire:
 
     def discard_input(self) -> None:
         """In a standby: drops what was meant for the worker."""
+        self.arrived.clear()
         self.unread.clear()
         self.requests.clear()
         self.read_ready(lambda _: None)
@@ -95,7 +97,8 @@ class Wire:
             if self.reading.acquire(False):
                 try:
                     if not done():
-                        self.take(read(self.stdin, 65536))
+                        self.read_more()
+                        self.take(self.arrived.pop())
                 finally:
                     self.stop_reading()
                 continue
@@ -104,6 +107,11 @@ class Wire:
             self.sleepers.append(sleeper)
             if self.reading.locked() and not done():
                 sleeper.acquire()
+
+    def read_more(self) -> None:
+        """A signal's handler may raise in here. One call both reads and stores, so nothing is lost."""
+        if not self.arrived:
+            self.arrived.extend(map(read, (self.stdin,), (65536,)))
 
     def stop_reading(self) -> None:
         self.reading.release()
@@ -114,6 +122,8 @@ class Wire:
                 return  # The next reader woke it.
 
     def read_ready(self, take: Callable[[bytes], None]) -> None:
+        if self.arrived:
+            take(self.arrived.pop())
         set_blocking(self.stdin, False)
         try:
             while more := read(self.stdin, 65536):

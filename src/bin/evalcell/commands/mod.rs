@@ -103,6 +103,10 @@ pub fn main() -> u8 {
 fn run() -> Result<u8, Failure> {
     let matches = Cli::command().get_matches();
     let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
+    // A command of named sessions would pass the higher limit on to their server, as if it were the user's.
+    if matches!(command, Command::Serve(_) | Command::Mcp(_) | Command::ServeNamed { .. }) {
+        evalcell::raise_descriptor_limit();
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {

@@ -1,5 +1,6 @@
 //! One rewrite for every JavaScript engine, and the way back from an engine's stack to the cell.
 
+mod history;
 mod imports;
 mod limits;
 mod parse;
@@ -9,11 +10,10 @@ mod rewrite;
 mod splice;
 mod trace;
 
-use std::collections::BTreeMap;
-
 use async_trait::async_trait;
 use serde::Serialize;
 
+use self::history::History;
 use self::parse::{Fault, Parsed};
 pub(crate) use self::position::Columns;
 use self::position::Place;
@@ -24,9 +24,6 @@ use crate::api::outcome::CellError;
 use crate::kernel::driver::Compile;
 use crate::kernel::driver::task::Task;
 use crate::kernel::{Interrupt, Job, Reply};
-
-/// How much to keep of earlier cells, for the sake of their lines in tracebacks.
-const HISTORY_BYTES: usize = 16 << 20;
 
 /// A cell as an engine takes it. Both scripts go by one file name, and share lines and columns.
 #[derive(Serialize)]
@@ -43,13 +40,12 @@ pub(crate) struct Scripts {
 /// The host's side of one JavaScript instance.
 pub(crate) struct Compiler {
     columns: Columns,
-    history: BTreeMap<u64, Record>,
-    held: usize,
+    history: History,
 }
 
 impl Compiler {
     pub(crate) fn new(columns: Columns) -> Self {
-        Self { columns, history: BTreeMap::new(), held: 0 }
+        Self { columns, history: History::default() }
     }
 
     /// Rewrites a cell, or gives the reply of one that can't run or was interrupted meanwhile.
@@ -64,24 +60,15 @@ impl Compiler {
             }
             Err(fault) => Err(Box::new(refusal(fault, &source, &file))),
         };
-        let parsed =
-            job.interrupt.0.run_until_cancelled(limits::with_stack(&job.code, work)).await.ok_or_else(Box::default)?;
+        let parsed = job
+            .interrupt
+            .token
+            .run_until_cancelled(limits::with_stack(&job.code, work))
+            .await
+            .ok_or_else(Box::default)?;
         let (scripts, record) = parsed.map_err(|cause| Box::new(too_much(cause)))??;
-        self.remember(job.cell, record);
+        self.history.add(job.cell, record);
         Ok(scripts)
-    }
-
-    fn remember(&mut self, cell: u64, record: Record) {
-        if let Some(last) = self.history.last_entry().filter(|last| !last.get().has_functions()) {
-            self.held -= last.remove().bytes();
-        }
-        while self.held > HISTORY_BYTES
-            && let Some((_, oldest)) = self.history.pop_first()
-        {
-            self.held -= oldest.bytes();
-        }
-        self.held += record.bytes();
-        self.history.insert(cell, record);
     }
 }
 
@@ -95,7 +82,8 @@ impl Compile for Compiler {
     async fn complete(&self, task: &mut Task, interrupt: &Interrupt) {
         let Task::Snapshot { recipes: list, .. } = task else { return };
         let mut all = recipes::Recipes::new();
-        for record in self.history.values().filter(|record| record.has_functions() && !interrupt.is_requested()) {
+        for record in self.history.records.values().filter(|record| record.has_functions() && !interrupt.is_requested())
+        {
             let rewritten = record.rewritten.clone();
             let found = limits::with_stack(&record.rewritten.text, move || recipes::find(&rewritten)).await;
             for (text, recipe) in found.unwrap_or_default() {
@@ -110,7 +98,7 @@ impl Compile for Compiler {
     /// Turns the engine's stack in `reply` into a traceback, a line and a column.
     fn explain(&self, cell: u64, reply: &mut Reply) {
         if let Some(error) = &mut reply.error {
-            trace::explain(error, cell, reply.raised_at.take(), &self.history, self.columns);
+            trace::explain(error, cell, reply.raised_at.take(), &self.history.records, self.columns);
         }
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use oxc::ast::ast::{
-    ArrowFunctionExpression, AwaitExpression, BlockStatement, CatchClause, Class, Declaration,
+    ArrowFunctionExpression, AssignmentExpression, AwaitExpression, BlockStatement, CatchClause, Class, Declaration,
     ExportDefaultDeclarationKind, Expression, ForOfStatement, ForStatementInit, ForStatementLeft, Function,
     ImportExpression, ImportMeta, Program, Statement, ThrowStatement, VariableDeclaration,
     VariableDeclarationKind as Kind,
@@ -36,6 +36,8 @@ pub(super) struct Rewritten {
     pub(super) strict: bool,
     /// Code of this cell may run again after it.
     pub(super) has_functions: bool,
+    /// It stores one by an assignment, as in `Point.prototype.norm = function () {}`.
+    pub(super) assigns_function: bool,
 }
 
 /// `cleared` names are set to `undefined` first.
@@ -50,6 +52,8 @@ pub(super) fn rewrite(program: &Program<'_>, cleared: &[String]) -> Rewritten {
         depth: 0,
         strict,
         has_functions: false,
+        assigning: 0,
+        assigns_function: false,
     };
     let mut head = format!("(async({CELL})=>{{{}", if strict { "'use strict';" } else { "" });
     head.extend(cleared.iter().map(|name| format!("{name}=void 0;")));
@@ -72,9 +76,9 @@ pub(super) fn rewrite(program: &Program<'_>, cleared: &[String]) -> Rewritten {
     for (index, statement) in program.body.iter().enumerate() {
         rewriter.top_level(statement, Some(index) == last);
     }
-    let Rewriter { splice, names, functions, has_functions, .. } = rewriter;
+    let Rewriter { splice, names, functions, has_functions, assigns_function, .. } = rewriter;
     let (text, origins) = splice.finish("\n})");
-    Rewritten { text, origins, names: names.into_iter().collect(), functions, strict, has_functions }
+    Rewritten { text, origins, names: names.into_iter().collect(), functions, strict, has_functions, assigns_function }
 }
 
 fn lexical_names(program: &Program<'_>) -> BTreeSet<String> {
@@ -99,6 +103,9 @@ struct Rewriter<'s> {
     depth: usize,
     strict: bool,
     has_functions: bool,
+    /// How many assignments the visit is inside, of something other than a call's result.
+    assigning: usize,
+    assigns_function: bool,
 }
 
 impl Rewriter<'_> {
@@ -196,6 +203,7 @@ impl Rewriter<'_> {
 
     fn inside(&mut self, visit: impl FnOnce(&mut Self)) {
         self.has_functions = true;
+        self.assigns_function |= self.assigning > 0;
         self.depth += 1;
         visit(self);
         self.depth -= 1;
@@ -265,6 +273,13 @@ impl<'a> Visit<'a> for Rewriter<'_> {
             }
         }
         self.splice.insert(block.span.end - 1, "}");
+    }
+
+    fn visit_assignment_expression(&mut self, assignment: &AssignmentExpression<'a>) {
+        let is_result = matches!(assignment.right, Expression::CallExpression(_) | Expression::AwaitExpression(_));
+        self.assigning += usize::from(!is_result);
+        walk::walk_assignment_expression(self, assignment);
+        self.assigning -= usize::from(!is_result);
     }
 
     fn visit_await_expression(&mut self, awaited: &AwaitExpression<'a>) {

@@ -44,7 +44,8 @@ impl Record {
 
     pub(super) fn bytes(&self) -> usize {
         let maps: usize = self.earlier.iter().chain([&self.rewritten.origins]).map(Origins::bytes).sum();
-        size_of::<Self>() + self.source.len() + self.rewritten.text.len() + maps
+        // The small allocations around the texts take more than a small cell does.
+        512 + self.source.len() + self.rewritten.text.len() + maps
     }
 
     /// The place of an offset in the rewrite's input.

@@ -58,13 +58,14 @@ pub(super) fn serve(link: &Arc<EngineLink>, commands: &Receiver<Command>, ready:
     };
     context.with(|ctx| {
         let _attached = heap.attach(&ctx);
+        let _armed = link.alarm.arm(&ctx);
         let mailbox = Rc::default();
         match natives::boot(&ctx, link, &heap, &mailbox).catch(&ctx) {
             Ok(driver) => {
                 drop(driver.get::<_, Function<'_>>("track").map(|track| ctx.store_userdata(track).is_ok()));
                 heap.ceiling.set(link.limits.heap());
                 drop(ready.send(Ok(())));
-                Engine { ctx, driver, link, heap: &heap, mailbox, running: None }.serve(commands);
+                Engine { ctx, driver, link, heap: &heap, mailbox, running: None, is_cell_begun: false }.serve(commands);
             }
             Err(error) => drop(ready.send(Err(error.to_string()))),
         }
@@ -102,6 +103,8 @@ struct Engine<'a, 'js> {
     heap: &'a Heap,
     mailbox: Rc<RefCell<Mailbox>>,
     running: Option<oneshot::Sender<Reply>>,
+    /// The latest request is a cell, and the driver has had it.
+    is_cell_begun: bool,
 }
 
 impl<'js> Engine<'_, 'js> {
@@ -117,7 +120,7 @@ impl<'js> Engine<'_, 'js> {
                 (Ok(Command::Answer(answer)), _) if !self.halted() => self.call("answer", (answer,)),
                 (Ok(Command::Stop(stopped)), _) => {
                     self.link.halt.store(self.link.is_dead(), SeqCst);
-                    self.forget_cell();
+                    self.forget_cell(self.is_cell_begun);
                     self.answer(Reply::default());
                     let _ = stopped.send(());
                 }
@@ -144,8 +147,9 @@ impl<'js> Engine<'_, 'js> {
             self.heap.ceiling.set(self.link.limits.heap());
         }
         self.running = Some(reply);
+        self.is_cell_begun = matches!(work, Work::Cell { .. }) && !self.halted();
         match work {
-            _ if self.halted() => {}
+            _ if self.halted() && !self.is_cell_begun => {}
             Work::Cell { scripts, setup, host } => {
                 self.mailbox.borrow_mut().host = Some(host);
                 // Most cells have none, and need not parse it.
@@ -164,9 +168,15 @@ impl<'js> Engine<'_, 'js> {
         }
     }
 
-    /// The driver catches a cell's own errors, so a failure here is a halt.
+    /// The driver catches a cell's own errors, so a failure here is a halt, or an `InternalError`, which no script can catch.
     fn call(&self, entry: &str, args: impl IntoArgs<'js>) {
-        drop(self.driver.get::<_, Function<'js>>(entry).and_then(|entry| entry.call::<_, ()>(args)).catch(&self.ctx));
+        let called = self.driver.get::<_, Function<'js>>(entry).and_then(|entry| entry.call::<_, ()>(args));
+        if called.is_err() {
+            let thrown = self.ctx.catch();
+            if !self.halted() && entry != "fail" {
+                self.call("fail", (thrown,));
+            }
+        }
     }
 
     /// Runs the pending jobs, and then passes on the reply if the cell has made it.
@@ -174,7 +184,7 @@ impl<'js> Engine<'_, 'js> {
         while !self.halted() {
             match self.ctx.drain_jobs() {
                 Err(error) if self.halted() => drop(error.into_value(&self.ctx)),
-                Err(error) => self.call("report", (error.into_value(&self.ctx),)),
+                Err(error) => self.call("fail", (error.into_value(&self.ctx),)),
                 Ok(()) if self.halted() => {}
                 Ok(()) => {
                     self.call("settled", ());
@@ -200,13 +210,13 @@ impl<'js> Engine<'_, 'js> {
     }
 
     /// Empties the job queue without running any of it, and keeps the cell from resuming.
-    fn forget_cell(&self) {
+    fn forget_cell(&self, is_stopped: bool) {
         self.heap.set_stack_limit(1);
         while let Err(error) = self.ctx.drain_jobs() {
             drop(error.into_value(&self.ctx));
         }
         self.heap.set_stack_limit(STACK_LIMIT);
-        self.call("stop", ());
+        self.call("stop", (is_stopped,));
         self.mailbox.borrow_mut().reply = None;
     }
 
@@ -215,7 +225,7 @@ impl<'js> Engine<'_, 'js> {
         let limit = self.link.limits.heap();
         self.heap.ceiling.set(usize::MAX);
         self.heap.exhausted.set(false);
-        self.forget_cell();
+        self.forget_cell(self.is_cell_begun && self.running.is_some());
         self.ctx.run_gc();
         let used = self.heap.used();
         self.heap.ceiling.set(limit.max(used + HEADROOM));

@@ -1,5 +1,6 @@
 //! QuickJS inside the host, each instance on a thread of its own.
 
+mod alarm;
 mod engine;
 mod natives;
 mod raw;
@@ -15,6 +16,7 @@ use async_trait::async_trait;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use self::alarm::Alarm;
 use self::engine::{Command, Run, Work};
 pub use self::worker::run_worker;
 use super::compile::{Columns, Compiler};
@@ -72,6 +74,7 @@ impl Sink for Output {
 struct EngineLink {
     /// Stops whatever runs, until the engine has taken a [`Command::Stop`].
     halt: AtomicBool,
+    alarm: Alarm,
     dead: AtomicBool,
     /// Counted in [`ABANDONED`] until the thread drops its share.
     abandoned: AtomicBool,
@@ -106,6 +109,17 @@ impl Limits {
 impl EngineLink {
     fn is_dead(&self) -> bool {
         self.dead.load(SeqCst)
+    }
+
+    /// Waits for `halted`, and meanwhile has the engine look at [`halt`](Self::halt) again and again.
+    async fn ringing<T>(&self, halted: impl Future<Output = T>) -> T {
+        let mut halted = std::pin::pin!(halted);
+        loop {
+            self.alarm.ring();
+            if let Ok(done) = tokio::time::timeout(Duration::from_millis(5), &mut halted).await {
+                return done;
+            }
+        }
     }
 }
 
@@ -161,7 +175,7 @@ impl Embedded {
         let (commands, inbox) = mpsc::channel();
         let (ready, started) = oneshot::channel();
         let ended = CancellationToken::new();
-        let link = Arc::new(EngineLink { halt, dead, abandoned, sink, commands, limits });
+        let link = Arc::new(EngineLink { halt, alarm: Alarm::default(), dead, abandoned, sink, commands, limits });
         // It is made first, so that the thread ends even if this future is dropped.
         let instance = Self {
             link: link.clone(),
@@ -188,12 +202,12 @@ impl Embedded {
     async fn perform(&mut self, work: Work, interrupt: &Interrupt) -> Result<Reply, Exit> {
         let (reply, mut replied) = oneshot::channel();
         self.send(Command::Run(Box::new(Run { work, reply })));
-        let Some(reply) = interrupt.0.run_until_cancelled(&mut replied).await else {
+        let Some(reply) = interrupt.token.run_until_cancelled(&mut replied).await else {
             self.setup_tracker.invalidate();
             let (stop, stopped) = oneshot::channel();
             self.link.halt.store(true, SeqCst);
             self.send(Command::Stop(stop));
-            return stopped.await.map(|()| Reply::default()).map_err(|_| gone());
+            return self.link.ringing(stopped).await.map(|()| Reply::default()).map_err(|_| gone());
         };
         let reply = reply.map_err(|_| gone())?;
         if reply.limited {
@@ -216,6 +230,7 @@ impl Embedded {
     fn end(&mut self) {
         self.link.dead.store(true, SeqCst);
         self.link.halt.store(true, SeqCst);
+        self.link.alarm.ring();
         self.send(Command::End);
     }
 }

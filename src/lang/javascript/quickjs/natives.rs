@@ -67,9 +67,10 @@ pub(super) fn boot<'js>(
             host.set($name, Function::new(ctx.clone(), $function)?)?
         };
     }
-    host.set("maxValueBytes", link.limits.value)?;
-    host.set("maxResultBytes", link.limits.result)?;
-    host.set("maxDisplayBytes", link.limits.display)?;
+    // As integers, the largest limits would wrap round to -1.
+    host.set("maxValueBytes", link.limits.value as f64)?;
+    host.set("maxResultBytes", link.limits.result as f64)?;
+    host.set("maxDisplayBytes", link.limits.display as f64)?;
     let shown = link.clone();
     offer!("display", move |json: String| shown
         .sink

@@ -125,7 +125,7 @@ async fn serve() -> io::Result<()> {
                 // Only a stop, or the end, comes while a cell runs.
                 line = input.next_request() => {
                     early = Some(line);
-                    interrupt.0.cancel();
+                    interrupt.token.cancel();
                     work.await
                 }
             }

@@ -38,6 +38,7 @@ const BUILT_IN: &[(&str, &str)] = suites![
     "runaway",
     "sandbox",
     "state",
+    "stopped",
     "tools"
 ];
 
