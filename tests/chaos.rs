@@ -1,5 +1,5 @@
 //! Throws random cells, tool calls, cancels, kills, resets, drops and forks at concurrent sessions, against a model.
-//! Python's kernels have threads, a pool and open files.
+//! Stopped cells leave tasks, timers and children behind. Python's kernels have threads, a pool and open files.
 //!
 //! `EVALCELL_CHAOS_OPS` sets the number of operations, and `EVALCELL_CHAOS_SEED` the seed.
 
@@ -49,6 +49,44 @@ if 'kit' not in globals():
     kit = Kit()
 kit.check()";
 
+/// Starts work that tries to call and finish as soon as a later cell runs, and then never ends.
+const STRAY: [&str; 2] = [
+    "
+import subprocess, threading, time
+def late(mine):
+    while v == mine: time.sleep(0.003)
+    try: tools.stray()
+    finally: final('stale')
+async def later(mine):
+    while v == mine:
+        await asyncio.sleep(0.003)
+    await tools.aio.stray()
+threading.Thread(target=late, args=[v], daemon=True).start()
+asyncio.create_task(later(v))
+asyncio.get_running_loop().call_later(0.05, lambda mine: v == mine or final('stale'), v)
+subprocess.Popen(['sleep', '2'])
+while v % 2: pass
+await asyncio.sleep(600)",
+    "
+const mine = v
+setInterval(mine => v === mine || final('stale'), 2, mine)
+void (async mine => { while (v === mine) await new Promise(r => setTimeout(r, 3)); await tools.stray() })(mine)
+if (globalThis.process) require('child_process').spawn('sleep', ['2'])
+while (mine % 2) {}
+await new Promise(() => {})",
+];
+
+/// Starts a child that no later interrupt may reach, or checks that none has.
+const SERVE: [&str; 2] = [
+    "
+import subprocess
+if 'server' not in globals() or server.poll() == 0: server = subprocess.Popen(['sleep', '9999'])
+assert server.poll() is None",
+    "
+globalThis.server ??= require('child_process').spawn('sleep', ['9999'])
+if (server.signalCode) throw new Error(server.signalCode)",
+];
+
 fn main() {
     let trial = Trial::test("random_operations_agree_with_the_model_and_leak_nothing", || {
         chaos();
@@ -75,6 +113,8 @@ fn chaos() {
             let options = Options::new()
                 .checkpoint(index % 2 == 1)
                 .grace_ms(500)
+                .finishers(["final"])
+                .tool(echo("stray", &runs))
                 .tool(echo("slow", &runs))
                 .tool(echo("wide", &runs));
             let session = registry.open(options).await.unwrap();
@@ -137,6 +177,8 @@ enum Deed {
     Call,
     /// Python uses its threads and files.
     Work,
+    Stray,
+    Serve,
     Crash,
 }
 
@@ -188,6 +230,8 @@ impl Lane {
                 "console.log(await tools.slow([KERNEL, v, 0])); console.log(...await Promise.all([1, 2].map(n => tools.wide([KERNEL, v, n]))))",
             ],
             Deed::Work => [FURNISH, ""],
+            Deed::Stray => STRAY,
+            Deed::Serve => SERVE,
             Deed::Crash => [
                 "if 'kit' in globals(): kit.check(); extra = open('/dev/null')\nos.kill(os.getpid(), 9)",
                 "process.kill(process.pid, 'SIGKILL'); for (;;) {}",
@@ -213,10 +257,11 @@ impl Lane {
     }
 
     async fn operate(&mut self) {
-        let any =
-            self.random.choice([Deed::Return, Deed::Flood, Deed::Spin, Deed::Wait, Deed::Call, Deed::Call]).unwrap();
+        let deeds = [Deed::Return, Deed::Flood, Deed::Spin, Deed::Wait, Deed::Call, Deed::Call, Deed::Stray];
+        let any = self.random.choice(deeds).unwrap();
         match self.random.u8(..40) {
             0..4 if self.kernel == "python" => self.work().await,
+            4 if self.kernel != "quickjs" => _ = self.finish(Deed::Serve).await,
             0..14 => {
                 let deed =
                     self.random.choice([Deed::Return, Deed::Call, Deed::Raise, Deed::Flood, Deed::Wait]).unwrap();
@@ -338,6 +383,11 @@ impl Lane {
             "output in the wrong cell: {}",
             about()
         );
+        let warns = ["never awaited", "was destroyed", "never retrieved"]
+            .iter()
+            .any(|warning| outcome.stderr.contains(warning) || outcome.background.contains(warning));
+        let strays = outcome.finish.is_some() || outcome.calls.iter().any(|call| call.name == "stray");
+        assert!(!strays && !(warns && outcome.status == Status::Ok), "a stopped cell's work: {}", about());
         assert!(outcome.restarted.is_none() || self.shaken, "a restart with no cause: {}", about());
         let mut before = if outcome.restarted.is_some() { HashSet::from([0]) } else { self.model.clone() };
         let saw = outcome.stdout.split_once(" saw ").and_then(|(_, rest)| rest.split_once(';')?.0.parse::<u64>().ok());

@@ -299,3 +299,12 @@ fn a_wrapper_command_survives_an_interrupt(kernel: &str) {
         assert_eq!((outcome.status, outcome.state), (Status::Cancelled, State::Kept));
     });
 }
+
+#[apply(trial!)]
+fn debug_shows_no_secret() {
+    let server = evalcell::McpServer::new("server").args(["--key=hunter2"]).env("TOKEN", "hunter2");
+    let options = Options::new().redact(["hunter2"]).env("KEY", "hunter2");
+    let session = block_on(open(options.clone()));
+    let shown = format!("{server:?} {session:?} {:?}", options.mcp_server("db", server.clone()));
+    assert!(!shown.contains("hunter2") && shown.contains("TOKEN") && shown.contains("KEY"), "{shown}");
+}

@@ -37,9 +37,11 @@ mod orphans;
 mod protocol;
 mod python;
 mod render;
+mod runtimes;
 mod sandbox;
 mod serve;
 mod state;
+mod strain;
 mod support;
 mod tools;
 
