@@ -16,6 +16,13 @@ pub(crate) async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send +
     }
 }
 
+/// Runs a write that may never return, as to a full pipe. The end of a runtime would wait for one of its own threads.
+pub(crate) async fn detach(write: impl FnOnce() -> std::io::Result<()> + Send + 'static) -> std::io::Result<()> {
+    let (done, written) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().name("evalcell-write".into()).spawn(move || done.send(write()))?;
+    written.await.map_err(std::io::Error::other)?
+}
+
 /// Runs work whose time grows with `bytes` of data: here if they are few, and else as [`unblock`] does.
 pub(crate) async fn offload<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
     if bytes < LARGE_BYTES { work() } else { unblock(work).await }
@@ -43,17 +50,21 @@ pub(crate) async fn after(time: Option<Duration>) {
 }
 
 /// As [`after`], for a limit on something that the runtime watches, such as a kernel's answer.
-///
-/// A host that was stopped or starved wakes with the timer due and the answer unread. It then gets time to read.
 pub(crate) async fn time_out(time: Option<Duration>) {
+    let started = Instant::now();
+    after(time).await;
+    catch_up(started.elapsed().saturating_sub(time.unwrap_or_default())).await;
+}
+
+/// A host that was stopped or starved finds a limit passed by `late`, and the answer unread. This gives it time to read.
+pub(crate) async fn catch_up(late: Duration) {
     const MAX_EXTRA: Duration = Duration::from_millis(250);
     /// Any timer is about this late.
     const USUAL_DELAY: Duration = Duration::from_millis(3);
-    let started = Instant::now();
-    after(time).await;
-    match started.elapsed().saturating_sub(time.unwrap_or_default()) {
-        late if late > USUAL_DELAY => after(Some(late.min(MAX_EXTRA))).await,
+    if late > USUAL_DELAY {
+        after(Some(late.min(MAX_EXTRA))).await;
+    } else {
         // This lets the runtime look at its descriptors once.
-        _ => tokio::task::yield_now().await,
+        tokio::task::yield_now().await;
     }
 }

@@ -11,7 +11,7 @@ use crate::api::variables::{VariableReply, VariableRequest};
 use crate::calls::{Gate, Halt};
 use crate::kernel::{Instance, Interrupt, Job, Reply};
 use crate::output::Output;
-use crate::runtime::{after, time_out};
+use crate::runtime::{after, catch_up, time_out};
 
 /// Most races live at a cell's edges, so a cancelled cell gets a moment to end by itself.
 const CANCEL_DELAY: Duration = Duration::from_millis(3);
@@ -163,13 +163,14 @@ impl Clocks<'_> {
             for (option, limit, (time, is_stopped)) in clocks {
                 let Some(limit) = limit else { continue };
                 if time >= limit {
+                    catch_up(time.saturating_sub(limit)).await;
                     return Stop::Timeout(option, limit);
                 }
                 let wait =
                     limit.saturating_sub(time).max(if is_stopped { STOPPED_CLOCK_PERIOD } else { Duration::ZERO });
                 soonest = Some(soonest.map_or(wait, |other| wait.min(other)));
             }
-            time_out(soonest).await;
+            after(soonest).await;
         }
     }
 
