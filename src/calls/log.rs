@@ -90,6 +90,6 @@ impl CallLog {
             // As one write in append mode, the line stays whole beside those of other sessions.
             file.write_all(&bytes)
         };
-        crate::runtime::unblock(write).await
+        crate::runtime::detach(write).await
     }
 }
