@@ -145,7 +145,7 @@ function createCells(engine) {
       current.open = false;
       current.reply = undefined;
     }
-    tools.drop();
+    tools.drop(current);
   }
 
   /**

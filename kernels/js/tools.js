@@ -56,7 +56,7 @@ function revive({ value, integer_mark: mark }) {
 
 /** @param {Link} link */
 function createTools(link) {
-  /** @type {Record<number, (answer: Answer) => void>} */
+  /** @type {Record<number, {owner: import('./cells.js').Run | undefined, take: (answer: Answer) => void}>} */
   let takers = Object.create(null);
   let lastId = 0;
   let waiting = 0;
@@ -104,7 +104,7 @@ function createTools(link) {
         reject(failure);
       };
       if (now) return take(now);
-      takers[lastId] = (answer) => link.within(owner, () => take(answer));
+      takers[lastId] = { owner, take };
       waiting++;
     });
   }
@@ -179,20 +179,28 @@ function createTools(link) {
     },
     /** @param {Answer} answer */
     take(answer) {
-      const taker = takers[answer.answer];
+      const { owner, take } = takers[answer.answer];
       delete takers[answer.answer];
       waiting--;
-      taker(answer);
+      link.within(owner, () => take(answer));
     },
     /** @param {Answer} answer */
     awaits: (answer) => answer.answer in takers,
     /** @param {any} thrown */
     isRefusal: (thrown) => refusals.has(thrown),
     isIdle: () => waiting === 0,
-    /** The calls in flight never settle, so nothing resumes from them. */
-    drop() {
-      if (waiting) takers = Object.create(null);
+    /**
+     * The calls in flight of the cell that has ended never settle, so nothing resumes from them. An earlier cell's fail.
+     * @param {import('./cells.js').Run | undefined} ended
+     */
+    drop(ended) {
+      if (!waiting) return;
+      const dropped = Object.values(takers);
+      takers = Object.create(null);
       waiting = 0;
+      const error = { kind: 'failed', message: 'the running cell ended during the call', code: null };
+      for (const { owner, take } of dropped)
+        if (owner && owner !== ended && !owner.isStopped) take({ answer: 0, error });
     },
   };
 }

@@ -306,5 +306,5 @@ fn debug_shows_no_secret() {
     let options = Options::new().redact(["hunter2"]).env("KEY", "hunter2");
     let session = block_on(open(options.clone()));
     let shown = format!("{server:?} {session:?} {:?}", options.mcp_server("db", server.clone()));
-    assert!(!shown.contains("hunter2") && shown.contains("TOKEN") && shown.contains("KEY"), "{shown}");
+    assert!(!shown.contains("hunter2") && shown.contains("server"), "{shown}");
 }

@@ -58,6 +58,7 @@ function open(wire, interrupted) {
   return {
     about: { version: process.versions.bun ?? '' },
     enter,
+    hold: () => false,
     recover() {},
     listen(take, end) {
       const buffer = Buffer.allocUnsafe(65536);

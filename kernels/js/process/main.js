@@ -22,6 +22,7 @@ const INTERRUPTED = '{"error":{"name":"Interrupted","message":"a SIGINT stopped 
  * @typedef {object} Platform
  * @property {{version: string, control?: boolean}} about
  * @property {(resume: () => void) => boolean} enter Says whether it ran to its end.
+ * @property {(fire: () => void) => boolean} hold Says whether it has put a timer off until after `recover`.
  * @property {() => void} recover Mends what an interrupt left.
  * @property {(take: (bytes: Buffer) => void, end: () => void) => void} listen
  */
@@ -95,7 +96,7 @@ function serve(boot) {
   const platform = process.versions.bun
     ? require('./bun.js').open(wire, () => cells.end(INTERRUPTED))
     : require('./node.js').open(wire, boot, owners);
-  installTimers(platform.enter, owner, within);
+  installTimers(platform, owner, within);
   /** @type {ReturnType<typeof createCells>} */
   const cells = createCells({
     evaluate,

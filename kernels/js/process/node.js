@@ -49,6 +49,23 @@ function leaveAsyncContexts() {
   }
 }
 
+/** Before Node 24, following owners puts symbols on each promise, which would be printed with it. */
+function hideMarks() {
+  const marks = Object.getOwnPropertySymbols(Promise.resolve());
+  const { defineProperty, hasOwn } = Object;
+  /** @this {object} */
+  function hide() {
+    for (const mark of marks) if (hasOwn(this, mark)) defineProperty(this, mark, { enumerable: false });
+    return this;
+  }
+  if (marks.length)
+    defineProperty(Promise.prototype, Symbol.for('nodejs.util.inspect.custom'), {
+      value: hide,
+      writable: true,
+      configurable: true,
+    });
+}
+
 /**
  * @param {ReturnType<typeof import('./wire.js').openWire>} wire
  * @param {import('./wire.js').Boot} boot
@@ -57,8 +74,9 @@ function leaveAsyncContexts() {
  */
 function open(wire, boot, owners) {
   let wasTerminated = false;
-  /** What came due while owners were not followed. The work that it began would have had none. @type {(() => void)[]} */
+  /** Timers that came due while owners were not followed. The work that they began would have had none. @type {(() => void)[]} */
   const held = [];
+  owners.run({}, hideMarks);
   const control = hasControlPipe(boot.control) && process.features.inspector;
   if (control) {
     pollAfterChildren();
@@ -85,9 +103,12 @@ function open(wire, boot, owners) {
   return {
     about: { version: process.versions.node, control },
     enter(resume) {
-      if (wasTerminated) held.push(AsyncResource.bind(resume));
-      else resume();
+      resume();
       return true;
+    },
+    hold(fire) {
+      if (wasTerminated) held.push(AsyncResource.bind(fire));
+      return wasTerminated;
     },
     recover() {
       if (!wasTerminated) return;
@@ -95,7 +116,7 @@ function open(wire, boot, owners) {
       leaveAsyncContexts();
       // This turns the hooks on again.
       owners.run({}, () => {});
-      for (const resume of held.splice(0)) setImmediate(resume);
+      for (const fire of held.splice(0)) setImmediate(fire);
     },
     listen(take, end) {
       const buffer = Buffer.allocUnsafe(65536);

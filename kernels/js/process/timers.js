@@ -6,11 +6,11 @@ const { apply } = Reflect;
 const { captureStackTrace } = Error;
 
 /**
- * @param {import('./main.js').Platform['enter']} enter
+ * @param {import('./main.js').Platform} platform
  * @param {import('../cells.js').Engine['owner']} currentOwner
  * @param {import('../cells.js').Engine['within']} within
  */
-function installTimers(enter, currentOwner, within) {
+function installTimers({ enter, hold }, currentOwner, within) {
   for (const name of ['setTimeout', 'setInterval', 'setImmediate']) {
     const original = Reflect.get(globalThis, name);
     /** @type {(callback: unknown, ...rest: unknown[]) => unknown} */
@@ -24,6 +24,7 @@ function installTimers(enter, currentOwner, within) {
       Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
       /** @type {(...args: unknown[]) => void} */
       const fire = (...args) => {
+        if (hold(() => fire(...args))) return;
         const hasEnded = enter(() => {
           // A library's timer may serve later cells too, as that of `fetch` does.
           if (owner?.isStopped && /<cell \d+>/.test(site.stack)) cancel();

@@ -9,7 +9,7 @@ import builtins
 import gc
 import sys
 
-from .. import imports
+from .. import imports, owners
 from ..cells import cells
 from . import stacks
 
@@ -73,6 +73,8 @@ def check_package(module: object) -> None:
 
 def reached_from(value: object) -> Iterable[object]:
     kind = type(value)
+    if kind is owners.Owner or value is owners.run_as:
+        return []
     if isinstance(value, FrameType):
         return [*value.f_locals.values(), *used_by(value.f_code, value.f_globals)]
     if isinstance(value, FunctionType):
@@ -97,6 +99,8 @@ def reached_from(value: object) -> Iterable[object]:
 
 def used_by(code: CodeType, scope: dict[str, object]) -> Iterable[object]:
     """The globals that a cell's code names."""
+    if scope is vars(owners):
+        return
     if scope is not cells.namespace:
         check_package(scope.get("__name__"))
         return

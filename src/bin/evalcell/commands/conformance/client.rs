@@ -71,8 +71,9 @@ impl Client {
                 .messages
                 .recv_timeout(deadline.saturating_duration_since(Instant::now()))
                 .map_err(|cause| format!("no reply: {cause}"))?;
-            let message: Value = serde_json::from_str(&line)
-                .map_err(|_| format!("the server wrote a line that is not JSON: {line:.100}"))?;
+            let message = serde_json::from_str::<evalcell::RawJson>(&line)
+                .map_err(|_| format!("the server wrote a line that is not JSON: {line:.100}"))?
+                .to_value();
             if let (Some(stream), Some(text)) =
                 (message["params"]["stream"].as_str(), message["params"]["text"].as_str())
             {
