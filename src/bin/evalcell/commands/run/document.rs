@@ -9,7 +9,7 @@ use serde_json::ser::{PrettyFormatter, Serializer};
 use serde_json::{Value, json};
 
 use super::outputs::Outputs;
-use super::text;
+use super::text::{self, MAY_RAISE, SKIP, Text};
 
 /// The first minor version in which cells have ids.
 const WITH_IDS: u64 = 5;
@@ -36,24 +36,30 @@ impl Document {
         // A disabled kernel's block is a cell that fails, and not prose.
         let is_kernel = |name: &str| session.kernel_name(name).is_ok() || session.is_disabled(name);
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        let pieces = match (&*extension, Language::of_file(path)) {
+        let Text { pieces, kernelspec } = match (&*extension, Language::of_file(path)) {
             ("ipynb", _) => return Self::from_json(text),
-            ("md" | "markdown" | "qmd", _) => text::markdown(text, &is_kernel)?,
+            ("md" | "markdown" | "qmd", _) => text::markdown(text, path, &is_kernel)?,
             (_, Some(language)) => text::script(text, language, &is_kernel)?,
-            _ => return Err("its kind is unknown; give a file that ends in .ipynb, .md, .py, .js or .ts".into()),
+            _ => return Err("its kind is unknown; give a file that ends in .ipynb, .md, .qmd, .py, .js or .ts".into()),
         };
-        let usual = Language::of_file(path)
-            .map(|language| language.lang.into())
-            .or_else(|| pieces.iter().find_map(|piece| piece.kernel.clone()));
-        let usual = usual.ok_or("no fenced block names a kernel; begin one with ```python or ```js")?;
+        let usual = Language::of_file(path).map_or_else(
+            || {
+                let mut code = pieces.iter().filter(|piece| piece.kind == "code");
+                if code.clone().any(|piece| piece.kernel.is_none()) {
+                    return named_kernel(&json!({"kernelspec": kernelspec}), session).unwrap_or_else(|unknown| unknown);
+                }
+                code.find_map(|piece| piece.kernel.clone().filter(|name| is_kernel(name))).unwrap_or("python".into())
+            },
+            |language| language.lang.into(),
+        );
         let lines = pieces.iter().map(|piece| piece.line).collect();
         let cells = pieces.into_iter().map(|piece| {
             let mut cell = json!({"cell_type": piece.kind, "metadata": {}, "source": lines_of(&piece.source)});
             if let Some(kernel) = piece.kernel.filter(|kernel| *kernel != usual) {
                 cell["metadata"]["evalcell"] = json!({"kernel": kernel});
             }
-            if piece.may_raise {
-                cell["metadata"]["tags"] = json!(["raises-exception"]);
+            if !piece.tags.is_empty() {
+                cell["metadata"]["tags"] = json!(piece.tags);
             }
             cell
         });
@@ -93,25 +99,14 @@ impl Document {
         Ok(Self { json, indent: if indent.is_empty() { " " } else { indent }.into(), lines: Vec::new() })
     }
 
-    fn usual_kernel(&self, session: &Session) -> Result<String, String> {
-        let metadata = &self.json["metadata"];
-        let names =
-            [&metadata["kernelspec"]["name"], &metadata["kernelspec"]["language"], &metadata["language_info"]["name"]];
-        let names: Vec<_> = names.into_iter().filter_map(Value::as_str).filter(|name| !name.is_empty()).collect();
-        let known = names.iter().copied().find(|name| session.kernel_name(name).is_ok());
-        // Such as `python2`, or `conda-env-ml-py`.
-        let is_python =
-            || names.len() <= 1 && names.iter().all(|name| name.contains("python") || name.ends_with("-py"));
-        known.or_else(|| is_python().then_some("python")).map(Into::into).ok_or_else(|| {
-            format!("metadata.kernelspec names `{:.80}`, which is no kernel here; choose one with --lang", names[0])
-        })
-    }
-
     /// The cells to run, whose kernels are all known.
     pub fn code(&self, lang: Option<&str>, session: &Session) -> Result<Vec<Code>, String> {
-        let usual = lang.map_or_else(|| self.usual_kernel(session), |lang| Ok(lang.into()))?;
+        let usual = lang.map_or_else(|| named_kernel(&self.json["metadata"], session), |lang| Ok(lang.into()));
+        let usual = usual.map_err(|name| {
+            format!("metadata.kernelspec names `{name:.80}`, which is no kernel here; choose one with --lang")
+        })?;
         let cells = self.json["cells"].as_array().into_iter().flatten().enumerate();
-        let cells = cells.filter(|(_, cell)| cell["cell_type"] == "code" && !has_tag(cell, "skip-execution"));
+        let cells = cells.filter(|(_, cell)| cell["cell_type"] == "code" && !has_tag(cell, SKIP));
         let cells = cells.filter_map(|(index, cell)| {
             Some((index, cell, source_of(cell).filter(|source| !source.trim().is_empty())?))
         });
@@ -123,7 +118,7 @@ impl Document {
                     .map_or_else(|| format!("cell {}", index + 1), |line| format!("the cell at line {line}"));
                 let kernel = cell["metadata"]["evalcell"]["kernel"].as_str().unwrap_or(&usual).to_owned();
                 session.kernel_name(&kernel).map_err(|error| format!("{place}: {error}"))?;
-                Ok(Code { index, kernel, source, may_raise: has_tag(cell, "raises-exception"), place })
+                Ok(Code { index, kernel, source, may_raise: has_tag(cell, MAY_RAISE), place })
             })
             .collect()
     }
@@ -185,6 +180,17 @@ impl Document {
             self.json["nbformat_minor"] = minor.max(WITH_IDS).into();
         }
     }
+}
+
+/// The kernel that a notebook's metadata means, or else the name that it gives.
+fn named_kernel(metadata: &Value, session: &Session) -> Result<String, String> {
+    let names =
+        [&metadata["kernelspec"]["name"], &metadata["kernelspec"]["language"], &metadata["language_info"]["name"]];
+    let names: Vec<_> = names.into_iter().filter_map(Value::as_str).filter(|name| !name.is_empty()).collect();
+    let known = names.iter().copied().find(|name| session.kernel_name(name).is_ok());
+    // Such as `python2`, or `conda-env-ml-py`.
+    let is_python = || names.len() <= 1 && names.iter().all(|name| name.contains("python") || name.ends_with("-py"));
+    known.or_else(|| is_python().then_some("python")).map(Into::into).ok_or_else(|| names[0].into())
 }
 
 fn source_of(cell: &Value) -> Option<String> {

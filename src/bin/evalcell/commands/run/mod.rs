@@ -30,7 +30,7 @@ const MAX_OUTPUT_BYTES: usize = 256 << 20;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// An .ipynb, .md, .py, .js or .ts file
+    /// An .ipynb, .md, .qmd, .py, .js or .ts file
     file: PathBuf,
     /// Write the notebook with its outputs here, in place of printing them. It may be the same file
     #[arg(short, long, value_name = "OUT.ipynb")]
@@ -63,6 +63,9 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
         prints: draft.is_none(),
         room: MAX_OUTPUT_BYTES,
     };
+    if cells.is_empty() {
+        runner.terminal.line(Stream::Stderr, "note: the file has no cell that is to be run").await?;
+    }
     let cancel = CancellationToken::new();
     let mut signals = Signals::catch()?;
     let mut results: Vec<Outputs> = Vec::new();

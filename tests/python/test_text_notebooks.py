@@ -1,0 +1,97 @@
+"""`evalcell run` on Quarto, MyST and jupytext files."""
+
+import subprocess
+from pathlib import Path
+
+import jupytext
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_raw_cell
+
+YES = "print('yes')"
+NO = "print('no')"
+HEADER = "# ---\n# jupyter:\n#   kernelspec:\n#     name: python3\n# ---\n"
+
+
+def fence(info, *lines, mark="```"):
+    return "\n".join([mark + info, *lines, mark, "\n"])
+
+
+def run(program, name, text, *args):
+    Path(name).write_text(text)
+    return subprocess.run([program, "run", name, *args], capture_output=True, text=True, timeout=100)
+
+
+FILES = {
+    "eval.qmd": fence("{python}", "#| label: a: b", "#| eval: false # slow", NO) + fence("{python}", YES),
+    "shown.qmd": "".join(fence(info, NO) for info in ("python", "{.python}", "{{python}}", "{mermaid}", "{=html}"))
+    + fence("{r}", "#| eval: false", NO)
+    + fence("{python, eval=FALSE}", NO)
+    + "<details>\n"
+    + fence("{python}", YES),
+    "error.qmd": fence("{python}", "#| error: true", "1 / 0") + fence("{js}", "//| echo: false", "console.log('yes')"),
+    "header.qmd": "---\ntitle: a: b\nexecute:\n  eval: false\n  error: true\n---\n"
+    + fence("{python}", NO)
+    + fence("{python}", "#| eval: true", YES, "1 / 0"),
+    "tags.md": fence('python tags=["skip-execution"]', NO)
+    + fence("python .noeval", NO)
+    + fence('python active="md"', NO)
+    + f"<!-- #raw -->\n{fence('python', NO)}<!-- #endraw -->\n"
+    + fence('python {"tags": ["raises-exception"]}', YES, "1 / 0"),
+    "myst.md": "---\nkernelspec:\n  name: python3\n---\n"
+    + fence("python", NO)
+    + fence("{code-cell} ipython3", "---", "tags:", "  - skip-execution", "---", NO)
+    + fence("{code-cell}", ":tags: raises-exception, hide-input", "1 / 0")
+    + fence("{code-cell}", YES, mark=":::"),
+    "load.md": fence("{code-cell}", ":load: yes.py"),
+    "tags.py": f'# %% tags=["skip-execution"]\n{NO}\n# %% active="md"\n{NO}\n# %% A title active="ipynb"\n# {YES}\n',
+    "magics.py": HEADER
+    + '# %%\ntext = """\n# %%\n# !echo no\n"""\n# # !echo no\nif \'# !\' in text:\n    # !echo yes\n',
+    "comments.py": f"# %%\n# !echo no\n{YES}\n",
+    "light.py": HEADER + f'# + tags=["skip-execution"]\n{NO}\n# -\n\n{YES}\n',
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_cells_run_that_the_format_means(program, name):
+    Path("yes.py").write_text(YES)
+    ran = run(program, name, FILES[name])
+    assert (ran.returncode, ran.stdout.split()) == (0, ["yes"]), ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "said"),
+    [
+        ("a.qmd", fence("{python}", YES) + fence("{r}", "1"), "line 5"),
+        ("a.qmd", fence("python", YES), "{python}"),
+        ("a.qmd", fence("{python}", "#| eval: maybe", YES), "write true or false"),
+        ("a.qmd", "---\nexecute: [\n---\n" + fence("{python}", YES), "YAML"),
+        ("a.md", "---\nkernelspec:\n  name: ir\n---\n" + fence("{code-cell}", "1"), "`ir`"),
+        ("a.md", fence("{code-cell}", ":load: absent.py"), "absent.py"),
+    ],
+)
+def test_a_cell_that_cannot_run_is_not_passed_over(program, name, text, said):
+    ran = run(program, name, text)
+    assert (ran.returncode, ran.stdout) == (2, "")
+    assert said in ran.stderr
+
+
+@pytest.mark.parametrize("form", ["py:percent", "py:light", "py:hydrogen", "md", "md:myst"])
+def test_what_jupytext_writes_runs_as_its_notebook_does(program, form):
+    cells = [
+        new_markdown_cell("Prose\n\n" + fence("python", NO).strip()),
+        new_code_cell("x = !echo 1\n%env A=2\nprint(x)"),
+        new_raw_cell(NO),
+        new_code_cell(NO, metadata={"tags": ["skip-execution"]}),
+        new_code_cell("1 / 0", metadata={"tags": ["raises-exception"]}),
+        new_code_cell("print(3)", metadata={"tags": ["active-ipynb"]}),
+        new_code_cell("%%capture\nprint('no')"),
+    ]
+    if form != "md":
+        cells.append(new_code_cell("%%bash\necho 4"))
+    kernel = {"name": "python3", "language": "python", "display_name": "Python"}
+    notebook = new_notebook(cells=cells, metadata={"kernelspec": kernel})
+    theirs = run(program, "a.ipynb", nbformat.writes(notebook))
+    ours = run(program, "a." + form[:2], jupytext.writes(notebook, form))
+    assert theirs.stdout.startswith("env: A=2\n['1']\n3\n")
+    assert (ours.returncode, ours.stdout) == (0, theirs.stdout), ours.stderr
