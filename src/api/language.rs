@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::chunk::Bundle;
 use super::tool::ToolSpec;
 
 /// What a session and its fronts need to know of the language of a kernel's cells.
@@ -30,6 +31,10 @@ pub struct Language {
     pub(crate) helper_prefix: Option<&'static str>,
     /// Whether a bare function of this name would hide a keyword or a built-in.
     pub(crate) is_built_in: fn(&str) -> bool,
+    /// Whether code that failed in another language has marks of this one.
+    pub(crate) resembles: fn(&str) -> bool,
+    /// For a display that only a browser can draw: how to get a PNG, if a library of this language made it.
+    pub(crate) png_recipe: fn(&Bundle) -> Option<&'static str>,
     /// The package of a traceback's line, if that begins a frame which is not the user's.
     pub(crate) library_of: fn(&str) -> Option<&str>,
     /// Reads a snapshot's records, and runs nothing.
@@ -62,6 +67,8 @@ impl Language {
             signature: plain_signature,
             helper_prefix: None,
             is_built_in: |_| false,
+            resembles: |_| false,
+            png_recipe: |_| None,
             library_of: |_| None,
             read_records: |_| Graph::default(),
         }

@@ -2,6 +2,11 @@
 
 use std::io;
 
+use super::screen::drop_covered;
+
+/// Less room than this holds no bar anyway.
+const MIN_SCREEN_BYTES: usize = 256;
+
 /// Holds at most `limit` bytes of a stream of text, in a small multiple of that much memory.
 ///
 /// It is how an outcome keeps its streams, for a host that gathers [`Chunks`](crate::Chunks) itself.
@@ -44,21 +49,43 @@ impl BoundedText {
             text = rest;
         }
         let room = self.limit - self.head.len();
+        // In pieces, so that the tail stays within its bound.
+        while text.len() > room && memchr::memchr2(b'\r', 0x1b, text.as_bytes()).is_some() && room >= MIN_SCREEN_BYTES {
+            let (piece, rest) = text.split_at(text.floor_char_boundary(room));
+            self.append(piece, room);
+            text = rest;
+        }
         if text.len() > room {
             self.tail.clear();
             text = last(text, room);
-        } else if self.tail.len() > room.saturating_mul(2) {
-            // Trimming only at twice the room keeps the copying linear.
-            self.tail.drain(..self.tail.len() - last(&self.tail, room).len());
+        }
+        self.append(text, room);
+    }
+
+    fn append(&mut self, text: &str, room: usize) {
+        // Trimming only at twice the room keeps the copying linear.
+        if self.tail.len() > room.saturating_mul(2) {
+            self.trim(room);
         }
         self.tail.push_str(text);
     }
 
+    /// What a progress bar has drawn over goes first.
+    fn trim(&mut self, room: usize) {
+        if self.tail.len() > room
+            && let Some(shorter) = drop_covered(&self.tail)
+        {
+            self.tail = shorter;
+        }
+        self.tail.drain(..self.tail.len() - last(&self.tail, room).len());
+    }
+
     /// The text, with one line that marks a cut, and the number of bytes cut.
-    pub fn finish(self) -> (String, u64) {
+    pub fn finish(mut self) -> (String, u64) {
+        self.trim(self.limit - self.head.len());
         let mut text = self.head;
-        let tail = last(&self.tail, self.limit - text.len());
-        let omitted = self.total - (text.len() + tail.len()) as u64;
+        let tail = &self.tail;
+        let omitted = self.total.saturating_sub((text.len() + tail.len()) as u64);
         if omitted > 0 {
             if !text.is_empty() && !text.ends_with('\n') {
                 text.push('\n');

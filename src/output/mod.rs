@@ -3,6 +3,7 @@
 mod bounded;
 mod feed;
 mod redact;
+mod screen;
 mod spill;
 mod utf8;
 
@@ -18,6 +19,7 @@ pub(crate) use self::bounded::{json_bytes, shorten};
 pub use self::feed::Chunks;
 pub(crate) use self::feed::{Feed, feed};
 pub(crate) use self::redact::Redactor;
+pub(crate) use self::screen::Screen;
 use self::spill::SpillFile;
 pub(crate) use self::spill::SpillFolder;
 use crate::api::chunk::{Bundle, Stream};

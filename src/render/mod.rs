@@ -1,11 +1,11 @@
 //! An outcome as text for a model: the fewest characters that tell the truth.
 
+mod display;
 mod terminal;
 mod traceback;
 
 use serde_json::Value;
 
-use crate::api::chunk::Bundle;
 use crate::api::options::size;
 use crate::api::outcome::{CallStatus, CellError, Outcome, State, Status};
 
@@ -57,7 +57,7 @@ impl Outcome {
             let offset = self.display_offsets.get(index).filter(|_| self.omitted.stdout == 0);
             let end = self.stdout.floor_char_boundary(offset.map_or(usize::MAX, |&offset| size(offset))).max(done);
             text += &self.stdout[std::mem::replace(&mut done, end)..end];
-            let shown = describe(bundle, own == Some(index));
+            let shown = display::describe(bundle, own == Some(index));
             if !shown.is_empty() {
                 text.extend([if text.is_empty() || text.ends_with('\n') { "" } else { "\n" }, &shown, "\n"]);
             }
@@ -138,25 +138,6 @@ impl Outcome {
         });
         let groups: Vec<_> = groups.collect();
         if groups.is_empty() { String::new() } else { format!("Tool calls {}", groups.join("; ")) }
-    }
-}
-
-/// The most readable form of a display. The value's own needs no second text.
-fn describe(bundle: &Bundle, is_value: bool) -> String {
-    let text = |kind| bundle.get(kind).map(|data| data.as_str().map_or_else(|| data.to_string(), str::to_owned));
-    if let Some(kind) = bundle.keys().find(|kind| kind.starts_with("image/")) {
-        return format!("[{kind:.40}]");
-    }
-    // Such as `<IPython.core.display.HTML object>`.
-    let plain =
-        text("text/plain").filter(|text| !(text.starts_with('<') && text.contains(" object")) || bundle.len() == 1);
-    match plain {
-        Some(_) if is_value => String::new(),
-        Some(plain) => plain,
-        None => ["text/markdown", "text/latex", "application/json", "text/html"]
-            .into_iter()
-            .find_map(text)
-            .unwrap_or_else(|| format!("[{:.200}]", bundle.keys().map(String::as_str).collect::<Vec<_>>().join(", "))),
     }
 }
 

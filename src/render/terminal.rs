@@ -1,27 +1,11 @@
 //! Text as a terminal would leave it on the screen.
 
+use crate::output::Screen;
+
 /// Applies carriage returns, backspaces and moves up, and drops the other control codes.
 pub(super) fn as_seen(text: &str) -> String {
-    let mut lines: Vec<String> = Vec::new();
-    for line in text.split('\n') {
-        let mut seen = String::new();
-        for (index, rest) in line.split("\x1b[").enumerate() {
-            // Bars on several lines are drawn again after a move up.
-            let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
-            if index > 0 && rest[digits..].starts_with(['A', 'F']) {
-                lines.truncate(lines.len().saturating_sub(rest[..digits].parse().unwrap_or(1)));
-            }
-        }
-        // A progress line is drawn whole each time, so the last drawing is the one that counts.
-        for drawing in line.rsplit('\r') {
-            seen = strip(drawing);
-            if !seen.trim().is_empty() {
-                break;
-            }
-        }
-        lines.push(seen);
-    }
-    lines.join("\n").trim_end_matches('\n').into()
+    let rows: Vec<_> = Screen::new(text).rows.into_iter().map(strip).collect();
+    rows.join("\n").trim_end_matches('\n').into()
 }
 
 fn strip(text: &str) -> String {

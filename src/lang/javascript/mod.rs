@@ -25,6 +25,8 @@ pub(super) static LANGUAGE: Language = Language {
     signature: signature::signature,
     helper_prefix: Some("await "),
     is_built_in: names::is_built_in,
+    resembles: |_| false,
+    png_recipe: |_| None,
     library_of,
     read_records: records::read,
 };

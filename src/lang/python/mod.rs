@@ -8,6 +8,7 @@ mod signature;
 mod unfinished;
 
 pub(super) use self::kernel::KERNEL;
+use crate::api::chunk::Bundle;
 use crate::api::language::Language;
 
 pub(super) static LANGUAGE: Language = Language {
@@ -21,6 +22,8 @@ pub(super) static LANGUAGE: Language = Language {
     signature: signature::signature,
     helper_prefix: Some(""),
     is_built_in: names::is_built_in,
+    resembles,
+    png_recipe,
     library_of,
     read_records: pickle::read,
 };
@@ -33,6 +36,37 @@ fn coding_line(bytes: &[u8]) -> Option<String> {
         let name = rest.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).next()?;
         (!name.is_empty()).then(|| name.to_lowercase().replace('_', "-"))
     })
+}
+
+fn resembles(code: &str) -> bool {
+    let is_python = |line: &str| match line.split_once(' ').unwrap_or((line, "")) {
+        ("import", modules) => {
+            !modules.is_empty() && !modules.contains(['{', '\'', '"', '*']) && !modules.contains("from")
+        }
+        ("from", rest) => rest.contains(" import "),
+        ("def" | "elif" | "class" | "if" | "for" | "while" | "with" | "except" | "else:" | "try:", _) => {
+            line.ends_with(':')
+        }
+        ("#" | "%pip" | "!pip" | "pip", _) => true,
+        _ => {
+            ["(f\"", "(f'", "lambda "].iter().any(|mark| line.contains(mark))
+                || (line.contains(" for ") && line.contains(" in "))
+        }
+    };
+    crate::lang::is_among("True False None len range str int float dict sorted enumerate isinstance pd np", code)
+        || code.lines().map(str::trim).filter(|line| !line.starts_with("//")).any(is_python)
+}
+
+fn png_recipe(bundle: &Bundle) -> Option<&'static str> {
+    let html = bundle.get("text/html").and_then(serde_json::Value::as_str).unwrap_or_default();
+    let has = |start: &str| bundle.keys().any(|kind| kind.starts_with(start));
+    if has("application/vnd.plotly.") || html.contains("Plotly.newPlot") {
+        Some("`fig.show('png')`, which needs kaleido")
+    } else if has("application/vnd.vega") || html.contains("vegaEmbed") {
+        Some("`alt.renderers.enable('png')` and show it again, which needs vl-convert-python")
+    } else {
+        None
+    }
 }
 
 fn library_of(line: &str) -> Option<&str> {

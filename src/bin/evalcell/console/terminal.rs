@@ -81,6 +81,7 @@ impl Terminal {
                 ["text/plain", "text/markdown", "text/html"]
                     .iter()
                     .find_map(|kind| Some(bundle.get(*kind)?.as_str()?.to_owned()))
+                    .or_else(|| Some(format!("[{}, which a terminal can't show]", bundle.keys().next()?)))
             };
             if let Some(line) = self.images.save(bundle).or_else(|| text().filter(|_| is_due)) {
                 self.line(Stream::Stdout, &line).await?;
