@@ -81,8 +81,8 @@ class Hooked:
             return  # It is a user's module of that name.
 
 
-def mend_interrupted() -> None:
-    """A package whose import was interrupted leaves submodules that its next import would not bind."""
+def rebind_submodules() -> None:
+    """A package that was forgotten or interrupted leaves submodules that its next import would not bind."""
     for parent in {name.rpartition(".")[0] for name in list(sys.modules)}.difference(sys.modules, [""]):
         hooks.setdefault(parent, lambda _: None)
 

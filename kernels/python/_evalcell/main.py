@@ -8,8 +8,9 @@ import sys
 from os import _exit
 
 from . import imports, owners
-from .cells import cells, tools
+from .cells import cells, notes, tools
 from .display import notebook
+from .modules import installed, watch
 from .process import keeper
 from .wire import interrupt, streams, wire
 
@@ -43,9 +44,15 @@ def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -
         vars(threading)["_shutdown"] = lambda: None
 
 
+def next_request(pipes: wire.Wire) -> dict[str, Any] | None:
+    if "loop" in loaded:
+        loaded["loop"].run_until_request()
+    return pipes.receive()
+
+
 def answer_requests(pipes: wire.Wire, adopted: bool) -> None:
     is_after_cell = False
-    while request := pipes.receive():
+    while request := next_request(pipes):
         if "branch" in loaded and request["op"] != "fork":
             loaded["branch"].dismiss()
         if request["op"] in ("run", "variables"):
@@ -56,7 +63,7 @@ def answer_requests(pipes: wire.Wire, adopted: bool) -> None:
             copy_process(pipes, request, adopted)
         else:
             interrupt.forget()
-            imports.mend_interrupted()
+            imports.rebind_submodules()
             if is_after_cell:
                 cancel_work()
             pipes.answer(request["id"])
@@ -67,8 +74,10 @@ def cancel_work() -> None:
     """Before the stop is answered, so that what the work says as it ends goes to the cell that started it."""
     try:
         owner = owners.stop()
-        if owner and "aio" in loaded:
-            loaded["aio"].cancel(owner)
+        if owner and "loop" in loaded:
+            from .cells import aio
+
+            aio.cancel(owner)
     except Exception as error:
         print(f"The stopped cell's work could not all be cancelled: {error!r}", file=streams.files[2])
     streams.flush()
@@ -86,7 +95,13 @@ def prepare(pipes: wire.Wire) -> None:
     atexit.register(flush_beside_threads)
     notebook.install()
     owners.install()
+    watch.install()
+    installed.install()
     imports.after("signal", guard_handlers)
+    imports.after("asyncio", set_up_loop)
+    imports.after("inspect", lambda module: introspection().mend_inspect(module))
+    imports.after("joblib.func_inspect", lambda module: introspection().mend_joblib(module))
+    imports.after("numba.core.caching", lambda module: introspection().mend_numba(module))
     interrupt.wrap_system(pipes)
     if sys.platform == "linux":
         imports.after("multiprocessing", default_to_fork)
@@ -109,6 +124,19 @@ def guard_handlers(module: Any) -> None:
     from .wire import handlers
 
     handlers.install(module)
+
+
+def set_up_loop(module: Any) -> None:
+    if module.__file__.startswith(imports.LIBRARY):
+        from .cells import loop
+
+        loop.install()
+
+
+def introspection() -> Any:
+    from .modules import introspection
+
+    return introspection
 
 
 def do_without_names(module: Any) -> None:
@@ -145,10 +173,11 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
             interrupt.arm(pipes)
             imports.forget_folders()
             if pipes.config["project"]:
-                from .cells import packages
+                from .magics import packages
 
                 packages.find_environments()
             if pipes.is_in_cell:
+                watch.before_cell()
                 reply = cells.run(request["code"], name, max_value_bytes)
             else:
                 from .state import variables
@@ -157,17 +186,33 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
         except BaseException as error:
             failure = error
             reply = describe(error, name)
+            if pipes.is_in_cell:
+                remember(error)
         streams.flush()
         interrupt.armed = False
     except BaseException as error:
         interrupt.armed = False
         reply = f'{{"error":{{"name":{wire.quote(type(failure or error).__name__)},"message":""}}}}'
+    if pipes.is_in_cell:
+        if "reload" in loaded:
+            loaded["reload"].after_cell()
+        reply = notes.add_to(reply)
     pipes.is_in_cell = False
     if not pipes.is_owner():
         end_fork(failure)
     failure = None
     interrupt.install()
     return reply
+
+
+def remember(error: BaseException) -> None:
+    """For debuggers, as at Python's prompt. The frames of a cell that was stopped or ran out of memory must go now."""
+    if isinstance(error, Exception) and not isinstance(error, MemoryError):
+        step = error.__traceback__
+        while step and step.tb_frame.f_code.co_filename.startswith("<evalcell "):
+            step = step.tb_next
+        error.__traceback__ = step
+        vars(sys).update(last_type=type(error), last_value=error, last_exc=error, last_traceback=step)
 
 
 def describe(error: BaseException, name: str) -> str:

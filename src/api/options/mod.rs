@@ -69,6 +69,8 @@ options! {
         Switch checkpoint: bool = false;
         /// Parses and runs QuickJS cells in a child process, which can be killed.
         Switch out_of_process: bool = false;
+        /// After a project's file changes, the next import of it, or of a module that leads to it, runs the new code.
+        Switch reload_modules: bool = false;
         /// Python prints, orders and updates its output as in Jupyter, for a notebook file.
         Switch notebook_output: bool = false;
         /// Defines functions that end a cell as `ok`, and put their arguments in its outcome.

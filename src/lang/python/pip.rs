@@ -16,7 +16,7 @@ use crate::runtime::unblock;
 
 const MAX_READ_BYTES: u64 = 1 << 20;
 const MAX_MESSAGE_BYTES: usize = 2000;
-const RUN_PIP: &str = include_str!("../../../kernels/python/_evalcell/cells/run_pip.py");
+const RUN_PIP: &str = include_str!("../../../kernels/python/_evalcell/magics/run_pip.py");
 const MAX_REQUIREMENTS: usize = 100;
 const MAX_REQUIREMENT_BYTES: usize = 200;
 const FLAGS: [&str; 6] =

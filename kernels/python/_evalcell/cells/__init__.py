@@ -1,1 +1,1 @@
-"""Compiles and runs cells, with their tools and magics."""
+"""Compiles and runs cells, with their tools."""

@@ -1,15 +1,15 @@
-"""Runs cells that have a top-level `await`, on one event loop that lasts, so that tasks carry over."""
+"""Runs cells that have a top-level `await`, and cancels the tasks of one that was stopped."""
 
 from __future__ import annotations
 
 from .. import imports, owners
 from ..wire import interrupt
+from . import loop
 
 with imports.Standard():
     import asyncio
     import gc
-    import selectors
-    from weakref import WeakKeyDictionary
+    from contextvars import Context, copy_context
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,44 +17,31 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
-CO_COROUTINE = 0x80
 # How long a stopped cell's tasks have to clean up. One that takes longer goes on beside later cells.
 CANCEL_SECONDS = 0.25
 
-loop: Loop | None = None
-task_owners: WeakKeyDictionary[asyncio.Task[Any], owners.Owner | None] = WeakKeyDictionary()
-
-
-class Loop(asyncio.SelectorEventLoop):
-    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
-        task = super().create_task(coro, **options)
-        task_owners[task] = owners.current()
-        return task
-
 
 def run(cell: Coroutine[Any, Any, object]) -> object:
-    global loop
-    if loop is None or loop.is_closed():
-        # An epoll object would be shared with a standby, and the failed cell's changes with it.
-        loop = Loop(selectors.PollSelector())
-    asyncio.set_event_loop(loop)
-    running = loop
+    running = loop.get()
+    context = Context()
     stopped = False
     failures: list[BaseException] = []
 
     async def caught() -> object:
+        nonlocal context
         try:
             return await cell
         except BaseException as error:
             # As a result, SystemExit and KeyboardInterrupt don't tear through the loop.
             failures.append(error)
             return None
+        finally:
+            context = copy_context()
 
     def divert(frame: FrameType | None) -> bool:
         nonlocal stopped
         stopped = True
-        # Raising inside the loop's own code would corrupt it.
-        if not in_task(frame):
+        if not loop.in_task(frame):
             running.call_soon_threadsafe(task.cancel)
             return False
         return True
@@ -77,6 +64,9 @@ def run(cell: Coroutine[Any, Any, object]) -> object:
     finally:
         interrupt.divert = None
         task.cancel()
+        # The task had a copy of the context, and what the cell set there must last.
+        for variable, value in context.items():
+            variable.set(value)
     try:
         if failures and stopped and isinstance(failures[-1], asyncio.CancelledError):
             raise KeyboardInterrupt().with_traceback(failures[-1].__traceback__)
@@ -89,27 +79,28 @@ def run(cell: Coroutine[Any, Any, object]) -> object:
 
 
 def is_from_stopped_cell(error: BaseException) -> bool:
-    stale = [task for task, owner in list(task_owners.items()) if owner and owner.is_stopped]
+    stale = [task for task, owner in list(loop.task_owners.items()) if owner and owner.is_stopped]
     return any(task.done() and not task.cancelled() and task.exception() is error for task in stale)
 
 
 def cancel(owner: owners.Owner) -> None:
     """Ends the tasks and timers of a cell that was stopped."""
-    if loop is None or loop.is_closed() or loop.is_running():
+    running = loop.current
+    if running is None or not running.is_ours() or running.is_running():
         return
     # One whose making was interrupted is not on record.
-    tasks = [task for task in asyncio.all_tasks(loop) if task_owners.get(task, owner) is owner]
+    tasks = [task for task in asyncio.all_tasks(running) if loop.task_owners.get(task, owner) is owner]
     for task in tasks:
         task.cancel()
         # Nobody is left to hear how it ends.
         task.add_done_callback(lambda task: task.cancelled() or task.exception())
-    deadline = loop.time() + CANCEL_SECONDS
-    while not all(task.done() for task in tasks) and loop.time() < deadline:
+    deadline = running.time() + CANCEL_SECONDS
+    while not all(task.done() for task in tasks) and running.time() < deadline:
         try:
-            loop.run_until_complete(asyncio.wait(tasks, timeout=deadline - loop.time()))
+            running.run_until_complete(asyncio.wait(tasks, timeout=deadline - running.time()))
         except (KeyboardInterrupt, SystemExit, RuntimeError):
             continue  # A task exited, or stopped the loop.
-    for timer in vars(loop)["_scheduled"]:
+    for timer in vars(running)["_scheduled"]:
         if timer._context.get(owners.variable) is owner and not is_asyncios_own(timer):
             timer.cancel()
     tasks.clear()
@@ -120,12 +111,3 @@ def cancel(owner: owners.Owner) -> None:
 def is_asyncios_own(timer: Any) -> bool:
     """Whether it ends a sleep or a timeout, which a task that is still cleaning up needs."""
     return str(getattr(timer._callback, "__module__", "")).startswith("asyncio.")
-
-
-def in_task(frame: FrameType | None) -> bool:
-    while frame:
-        code = frame.f_code
-        if code.co_filename.startswith("<cell ") or (code.co_flags & CO_COROUTINE and code.co_filename[0] != "<"):
-            return True
-        frame = frame.f_back
-    return False

@@ -8,6 +8,7 @@ import sys
 from _ast import AST, Expr, Expression, PyCF_ALLOW_TOP_LEVEL_AWAIT, PyCF_ONLY_AST
 from gc import disable, enable, isenabled
 
+from .. import imports
 from ..wire import plain, wire
 from . import sources
 
@@ -37,8 +38,9 @@ def run(code: str, name: str, max_value_bytes: int) -> str:
         value = execute(code, name, namespace)
         reply = "{}"
         if value is not None:
-            # As a built-in it gives way to a user's own `_`. gettext puts one there too.
-            if vars(builtins).get("_", last_value) is last_value:
+            # As a built-in it gives way to a user's own `_`. gettext puts its function there too.
+            old = vars(builtins).get("_")
+            if old is last_value or not callable(old):
                 vars(builtins)["_"] = last_value = value
             reply = (present_as_jupyter if wire.current.is_notebook else present)(value, max_value_bytes)
     except (Exception, SystemExit):
@@ -75,6 +77,8 @@ def execute(code: str, name: str, scope: dict[str, Any]) -> object:
     flags |= parts[0].co_flags & FUTURE_FLAGS if parts else 0
     value = None
     if parts and (parts[0].co_flags | parts[-1].co_flags) & CO_COROUTINE:
+        with imports.Standard():
+            import asyncio  # noqa: F401 - This sets up the loop.
         from . import aio
 
         value = aio.run(run_async(parts))
@@ -108,9 +112,9 @@ def build(code: str, name: str, flags: int) -> tuple[list[CodeType], bool]:
             raise
         tree = None
     if tree is None:
-        from . import escapes, magics
+        from ..magics import escapes, usage
 
-        magics.execute = execute
+        usage.execute = execute
         code = escapes.translate(code, name)
         tree = parse(code, name, flags)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], Expr) else None
@@ -175,7 +179,7 @@ def present(value: object, limit: int) -> str:
     if type(value) not in PLAIN_TYPES:
         from ..display import display
 
-        display.show_value(value, text)
+        text = display.show_value(value, text)
     if json is None:
         return f'{{"value":{{"text":{wire.quote(text)}}},"cut":{"true" if is_cut else "false"}}}'
     return f'{{"value":{{"text":{wire.quote(text)},"json":{json}}}}}'
@@ -185,5 +189,4 @@ def present_as_jupyter(value: object, limit: int) -> str:
     from ..display import display, jupyter
 
     text = None if value is None else jupyter.text_of(value, limit)
-    display.show_result(value, text)
-    return f'{{"value":{{"text":{wire.quote(text or "")}}}}}'
+    return f'{{"value":{{"text":{wire.quote(display.show_result(value, text))}}}}}'

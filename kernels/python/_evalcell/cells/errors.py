@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import imports
 from ..wire import wire
-from . import sources
+from . import hints, sources
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,12 +13,6 @@ if TYPE_CHECKING:
 
 # The host cuts each text to 16 KiB. This only keeps a huge one off the wire.
 MAX_CHARACTERS = 1 << 16
-HINTS = {
-    "EOFError": "Standard input is empty in a cell: put the value in the code.",
-    "ModuleNotFoundError": "Install the package into the kernel's environment, as with `%pip install NAME`.",
-    "UsageError": "The magics are !command, %pip, %cd, %env, %time, %%time, %timeit, %%timeit, %run, %matplotlib, "
-    "%%writefile and name?.",
-}
 
 
 def describe(error: BaseException, name: str) -> str:
@@ -35,8 +29,8 @@ def describe(error: BaseException, name: str) -> str:
     text = brief(steps, error) if isinstance(error, KeyboardInterrupt) else full(steps, error)
     kind = type(error).__name__
     fields = {"name": kind, "message": said, "traceback": text}
-    if kind in HINTS and (kind != "EOFError" or "reading a line" in said):
-        fields["hint"] = HINTS[kind]
+    if hint := hints.for_error(error, said, sources.line(name, line)):
+        fields["hint"] = hint
     texts = ",".join(f'"{key}":{wire.quote(clip(value))}' for key, value in fields.items())
     return f'{{"error":{{{texts},"line":{line or "null"},"column":{column or "null"}}}}}'
 

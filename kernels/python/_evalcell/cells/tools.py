@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import sys
 
 from ..wire import tool_error
 
@@ -22,7 +23,10 @@ bare: dict[str, object] = {}
 def caller(via: str, name: str, aio: bool = False) -> Callable[..., Any]:
     def call(*args: object, **kwargs: object) -> Any:
         from ..wire import calls
+        from . import hints
 
+        if not aio and hints.is_awaited(sys._getframe()):
+            raise TypeError(f"the tool `{name}` {hints.NOT_CALLED}")
         return (calls.call_async if aio else calls.call)(via, name, args, kwargs)
 
     call.__name__ = call.__qualname__ = name

@@ -30,6 +30,8 @@ FORMS = {
 SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 
 pipes = wire.current
+# While `%%capture` runs: where bundles go in place of the host.
+captured: list[dict[str, object]] | None = None
 
 
 def show(value: object, raw: bool, info: dict[str, Any]) -> None:
@@ -38,14 +40,30 @@ def show(value: object, raw: bool, info: dict[str, Any]) -> None:
         if not isinstance(value, dict):
             raise TypeError("a raw display is a dict from MIME types to data")
         send(value, info)
-    elif own := getattr(type(value), "_ipython_display_", None):
-        own(value)
-    else:
+    elif not shows_itself(value):
         bundle = rich_forms(value, info.setdefault("metadata", {}))
         # An image's bytes say nothing as text.
         if not bundle or not isinstance(value, (bytes, bytearray)):
             bundle.setdefault("text/plain", text_of(value))
         send(bundle, info)
+
+
+def shows_itself(value: object) -> bool:
+    own = getattr(type(value), "_ipython_display_", None)
+    try:
+        if own:
+            own(value)
+    except NotImplementedError:
+        return False
+    except Exception as error:
+        report(value, "_ipython_display_", repr(error))
+        return False
+    return bool(own)
+
+
+def report(value: object, method: str, cause: str) -> None:
+    """The other forms still serve, and the cell has not failed."""
+    print(f"{type(value).__name__}.{method} failed: {cause:.500}", file=streams.files[2])
 
 
 def text_of(value: object) -> str:
@@ -56,20 +74,29 @@ def text_of(value: object) -> str:
     return preview.head_of_repr(value, pipes.config["max_value_bytes"])
 
 
-def show_value(value: object, text: str) -> None:
-    """The bundle of a cell's value has the value's own text, by which a front can tell it."""
-    if bundle := rich_forms(value, {}):
-        send({**bundle, "text/plain": text})
+def value_forms(value: object, text: str, metadata: dict[str, object]) -> dict[str, Any]:
+    """The forms of a cell's value. They have `text`, unless the value gives a text of its own."""
+    forms = rich_forms(value, metadata)
+    own = forms.get("text/plain")
+    return {**forms, "text/plain": own[: pipes.config["max_value_bytes"] + 1] if isinstance(own, str) else text}
 
 
-def show_result(value: object, text: str | None) -> None:
+def show_value(value: object, text: str) -> str:
+    """Gives the value's text. Its bundle has the same, by which a front can tell it."""
+    if shows_itself(value):
+        return text
+    forms = value_forms(value, text, {})
+    if len(forms) > 1:
+        send(forms)
+    return str(forms["text/plain"])
+
+
+def show_result(value: object, text: str | None) -> str:
     """For a notebook: marks the place of the cell's value or error, which comes before its figures."""
-    own = getattr(type(value), "_ipython_display_", None)
-    if own:
-        own(value)
     metadata: dict[str, object] = {}
-    forms = {} if own or text is None else {**rich_forms(value, metadata), "text/plain": text}
+    forms = {} if text is None or shows_itself(value) else value_forms(value, text, metadata)
     send(forms, {"kind": "result", "metadata": metadata}, is_marker=len(forms) < 2)
+    return str(forms.get("text/plain", text or ""))
 
 
 def rich_forms(value: Any, metadata: dict[str, Any]) -> dict[str, object]:
@@ -103,9 +130,7 @@ def form(value: object, method: str, **options: object) -> tuple[Any, Any]:
     except NotImplementedError:
         return None, None
     except Exception as error:
-        # The other forms still serve, and the cell has not failed.
-        cause = "its result is not plain data" if isinstance(error, plain.NotPlainError) else repr(error)
-        print(f"{type(value).__name__}.{method} failed: {cause:.500}", file=streams.files[2])
+        report(value, method, "its result is not plain data" if isinstance(error, plain.NotPlainError) else repr(error))
         return None, None
     return data, more
 
@@ -119,6 +144,9 @@ def send(bundle: dict[Any, Any], info: dict[str, Any] | None = None, is_marker: 
     if getpid() != pipes.owner[0]:
         # The frames of two processes would be mixed up.
         print(bundle.get("text/plain", "<a display from a forked process>"))
+        return
+    if captured is not None and pipes.is_owner():
+        captured.extend([] if is_marker else [bundle])
         return
     streams.flush()
     if pipes.is_notebook:

@@ -7,6 +7,7 @@ The pair waits for its orders, and ends if their pipe closes first.
 from __future__ import annotations
 
 import os
+import sys
 from marshal import dumps, loads
 from os import _exit, close, pipe, read, write
 
@@ -67,12 +68,12 @@ def is_large() -> bool:
 
 def python_activity() -> object:
     """It stays equal for as long as only requests can have changed the variables."""
-    return copies.activity() if stacks.frames() else None
+    return copies.activity() if stacks.frames() or copies.is_loop_busy() else None
 
 
 def is_at_rest() -> bool:
     """Otherwise a waiting pair would soon be out of date."""
-    return all(stacks.place(top) in threads.WAITS for top in stacks.frames().values())
+    return not copies.is_loop_busy() and all(stacks.place(top) in threads.WAITS for top in stacks.frames().values())
 
 
 def hand_over(pipes: wire.Wire, request: dict[str, Any]) -> bool:
@@ -239,6 +240,8 @@ def start(
 ) -> None:
     """In the new worker."""
     heritage.take()
+    if running := getattr(vars(sys.modules["_evalcell"]).get("loop"), "current", None):
+        running.is_paused = True
     lost = count_losses()
     if lost and not copies.helper_fault:
         heritage.discard_appends()

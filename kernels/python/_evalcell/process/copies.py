@@ -46,11 +46,16 @@ def has_threads() -> bool:
     return stat("/proc/self/task").st_nlink > 3
 
 
+def is_loop_busy() -> bool:
+    loop = vars(sys.modules["_evalcell"]).get("loop")
+    return bool(loop and loop.is_busy())
+
+
 def activity() -> object:
     """It stays equal from just before a copy for as long as nothing but requests can have changed memory."""
     from _signal import NSIG, SIGINT, getsignal  # type: ignore[import-not-found]
 
-    if any(callable(getsignal(number)) for number in range(1, NSIG) if number != SIGINT):
+    if is_loop_busy() or any(callable(getsignal(number)) for number in range(1, NSIG) if number != SIGINT):
         return object()
     if helper_fault:
         return object() if has_threads() else None

@@ -65,6 +65,9 @@ def call(via: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 async def call_async(via: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     global reader_is_running
     loop = sys.modules["asyncio"].get_running_loop()
+    # Between cells there is no ledger for it. Only the kernel's own loop can wait for one.
+    while not pipes.is_in_cell and hasattr(loop, "next_cell") and pipes.is_owner() and not owners.is_stopped():
+        await loop.next_cell()
     future = loop.create_future()
 
     def settle(answer: Any) -> None:

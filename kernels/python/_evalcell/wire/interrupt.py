@@ -21,6 +21,8 @@ forestalled = False
 postponed: BaseException | None = None
 # While an event loop runs: stops the cell some other way, and says whether to raise too.
 divert: Callable[[FrameType | None], bool] | None = None
+# While it runs between cells: says whether a task holds it, and so keeps the next cell from beginning.
+between_cells: Callable[[FrameType | None], bool] | None = None
 
 
 def handle(_number: int, frame: FrameType | None) -> None:
@@ -29,6 +31,8 @@ def handle(_number: int, frame: FrameType | None) -> None:
         forestalled = False
     elif not armed:
         missed = True
+        if between_cells and between_cells(frame):
+            raise KeyboardInterrupt
     elif divert is None or divert(frame):
         raise KeyboardInterrupt
 

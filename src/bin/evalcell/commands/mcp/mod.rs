@@ -33,6 +33,7 @@ pub async fn run(flags: Flags) -> Result<u8, Failure> {
     let usual = json!({
         "checkpoint": true,
         "out_of_process": true,
+        "reload_modules": true,
         "spill_dir": spills.path().to_string_lossy(),
         "max_total_spill_bytes": MAX_TOTAL_SPILL_BYTES,
         "timeout_ms": 600_000,

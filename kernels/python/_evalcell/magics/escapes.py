@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 
 from .. import imports
-from . import magics
+from . import magics, usage
 
 with imports.Standard():
     import re
@@ -38,7 +38,7 @@ def translate(code: str, name: str) -> str:
             is_cell = magic.startswith("%%")
             if magic not in magics.BY_NAME or (is_cell and not is_first):
                 fault = "must be the cell's first line" if magic in magics.BY_NAME else "is not a magic here"
-                raise magics.UsageError(f"{magic} {fault}", (name, code.count("\n", 0, start) + 1, 1, text))
+                raise usage.UsageError(f"{magic} {fault}", (name, code.count("\n", 0, start) + 1, 1, text))
             if is_cell:
                 arguments = (magic, argument, code[end:], name, code.count("\n", 0, end))
                 return "".join(parts) + f"{CALL}{arguments!r}"

@@ -1,0 +1,52 @@
+"""Hints for the usual slips."""
+
+from __future__ import annotations
+
+from .. import imports
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+CO_COROUTINE = 0x80
+NOT_CALLED = "gives its result at once and can't be awaited, so it was not called"
+AWAITED = "Write `tools.name(...)` with no `await`, or `await tools.aio.name(...)`."
+BY_ERROR = {
+    "ModuleNotFoundError": "Install the package into the kernel's environment, as with `%pip install NAME`.",
+    "UsageError": "The magics are !command, name?, %pip, %cd, %pwd, %env, %time, %timeit, %run, %autoreload, "
+    "%%time, %%timeit, %%bash, %%capture and %%writefile.",
+}
+INSTALLERS = ("pip ", "pip3 ", "uv pip ", "uv add ", "conda ", "python -m pip ", "python3 -m pip ")
+
+opmap: dict[str, int] = {}
+
+
+def for_error(error: BaseException, message: str, line: str) -> str | None:
+    """`line` is the cell's, where the error arose."""
+    if isinstance(error, EOFError) and "reading a line" in message:
+        return "Standard input is empty in a cell: put the value in the code."
+    if type(error) is SyntaxError and " ".join(line.split()).startswith(INSTALLERS):
+        return "That is a shell command. In a cell, write `%pip install NAME`."
+    if isinstance(error, TypeError):
+        is_about_await = "await" in message or "gather(" in line
+        if NOT_CALLED in message or (is_about_await and "tools." in line.replace("tools.aio.", "")):
+            return AWAITED
+    return BY_ERROR.get(type(error).__name__)
+
+
+def is_awaited(caller: FrameType | None) -> bool:
+    """Whether the next thing that the caller does with a call's result is to await it."""
+    while caller and caller.f_code.co_filename.startswith("<evalcell "):
+        caller = caller.f_back
+    if not (caller and caller.f_code.co_flags & CO_COROUTINE):
+        return False
+    if not opmap:
+        with imports.Standard():
+            import opcode
+        opmap.update(opcode.opmap)
+    opcodes = caller.f_code.co_code[::2]
+    # Zeros are caches, which follow their instruction.
+    done = opcodes[: caller.f_lasti // 2 + 1].rstrip(b"\0")[-1]
+    coming = opcodes[caller.f_lasti // 2 + 1 :].lstrip(b"\0")[:1]
+    # In `await f(*map(tool, rows))`, the result is not the tool's.
+    return coming == bytes([opmap["GET_AWAITABLE"]]) and done != opmap["CALL_FUNCTION_EX"]

@@ -1,0 +1,49 @@
+"""Finds a package that was installed through a `.pth` file, as an editable one is, since the kernel began."""
+
+from __future__ import annotations
+
+import sys
+from os import stat
+from time import time_ns
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+# The clock that stamps files is a little behind.
+started = time_ns() - 20_000_000
+# When each folder of packages had last changed, as it was read.
+read_at: dict[str, int] = {}
+
+
+def read_changed_folders() -> bool:
+    site: Any = sys.modules.get("site")
+    if not hasattr(site, "getsitepackages"):
+        return False
+    is_any = False
+    for folder in site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE):
+        try:
+            changed_at = stat(folder).st_mtime_ns
+        except OSError:
+            continue
+        if changed_at > read_at.get(folder, started):
+            read_at[folder] = changed_at
+            site.addsitedir(folder)
+            is_any = True
+    return is_any
+
+
+class LastResort:
+    """The finder that is asked when an import is about to fail."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if path is not None or not read_changed_folders():
+            return None
+        spec: ModuleSpec | None = sys.modules["_frozen_importlib"]._find_spec(name, None, target)
+        return spec
+
+
+def install() -> None:
+    sys.meta_path.append(LastResort)
