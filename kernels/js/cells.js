@@ -1,6 +1,7 @@
 // Runs rewritten cells, the same way in every engine. `src/lang/javascript/compile/rewrite.rs` makes their scripts.
 'use strict';
 
+const { inspectDeep } = require('./deep.js');
 const errors = require('./errors.js');
 const { TOO_LARGE, quote, toJson } = require('./plain.js');
 const { createTools } = require('./tools.js');
@@ -108,9 +109,11 @@ function createCells(engine) {
       /** @type {Engine['load']} */
       import: (specifier, options) => fetchModule('import', specifier, options),
       meta: engine.meta,
-      /** @type {(specifier: string, options: object, names: string[]) => Promise<object>} */
-      async link(specifier, options, names) {
-        const namespace = await fetchModule('import', specifier, options);
+      /** @type {(specifier: string, options: object, names: string[], isForTypes?: boolean) => Promise<object>} */
+      async link(specifier, options, names, isForTypes) {
+        const loading = fetchModule('import', specifier, options);
+        // Such a module may be only a file of declarations.
+        const namespace = await (isForTypes ? loading.catch(() => ({})) : loading);
         const missing = names.find((name) => !(name in namespace));
         if (missing !== undefined) throw new SyntaxError(`the module '${specifier}' has no export named '${missing}'`);
         return namespace;
@@ -134,7 +137,8 @@ function createCells(engine) {
   /** @type {(value: unknown, options?: {raw?: boolean}) => void} */
   const display = (value, options) => {
     const { image, send } = require('./display.js');
-    send(engine, options?.raw ? value : (image(value) ?? { 'text/plain': engine.inspect(value) }));
+    const text = () => inspectDeep(engine, value, typeof toJson(value, engine.maxValueBytes) === 'string');
+    send(engine, options?.raw ? value : (image(value) ?? { 'text/plain': text() }));
   };
   defineProperty(global, 'display', { value: display, writable: true, configurable: true });
 
@@ -179,7 +183,7 @@ function createCells(engine) {
     // The most common value is not worth the inspector. Zero may be negative.
     if (value !== 0 && isSafeInteger(value)) return `{"value":{"text":"${value}","json":${value}}}`;
     const json = toJson(value, engine.maxValueBytes);
-    const shown = apply(slice, engine.inspect(value), [0, engine.maxValueBytes + 2]);
+    const shown = apply(slice, inspectDeep(engine, value, typeof json === 'string'), [0, engine.maxValueBytes + 2]);
     if (isView(value)) {
       const { image, send } = require('./display.js');
       const bundle = image(value);

@@ -44,6 +44,15 @@ pub(crate) fn find(name: &str) -> &'static Language {
     LANGUAGES.iter().find(|(known, _)| *known == name).map_or(&UNKNOWN, |(_, language)| language)
 }
 
+/// A hint for code, or an unknown name, that failed in the language `tried` and looks like another's.
+fn misdirected(code: &str, tried: &str) -> Option<String> {
+    let (name, meant) = LANGUAGES.iter().find(|(_, language)| language.lang != tried && (language.resembles)(code))?;
+    let lang = meant.lang;
+    Some(format!(
+        "This looks like {name}, and it ran as {tried}. Give the cell the lang `{lang}`, as with `--lang {lang}`."
+    ))
+}
+
 fn is_among(words: &str, name: &str) -> bool {
     words.split_ascii_whitespace().any(|word| word == name)
 }

@@ -45,7 +45,7 @@
       /** @param {string} id */
       const find = (id) => (id[0] === '.' ? load(posix.join(name, '..', id.slice(0, -3))) : builtIn(id));
       loaded[name] = { exports: {} };
-      const [names, values] = /state|storage|display/.test(name) ? [builtInNames, builtInValues] : [[], []];
+      const [names, values] = /state|storage|display|modules/.test(name) ? [builtInNames, builtInValues] : [[], []];
       compileFunction(boot.modules[name], ['module', 'require', ...names], { filename: `evalcell:${name}` })(
         loaded[name],
         find,

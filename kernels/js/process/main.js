@@ -2,12 +2,11 @@
 'use strict';
 
 const { AsyncLocalStorage } = require('node:async_hooks');
-const Module = require('node:module');
-const { join } = require('node:path');
-const { pathToFileURL } = require('node:url');
 const { inspect } = require('node:util');
-const { Script, constants } = require('node:vm');
+const { Script } = require('node:vm');
 const { ENDED, createCells } = require('../cells.js');
+const { withNotes } = require('../notes.js');
+const { installImports } = require('./imports.js');
 const { installStreams } = require('./streams.js');
 const { installTimers } = require('./timers.js');
 const { openWire, writeAll } = require('./wire.js');
@@ -40,44 +39,6 @@ function evaluate(source, file) {
   return script.runInThisContext({ displayErrors: false });
 }
 
-/** @type {(module: any) => (specifier: string, options?: ImportCallOptions) => Promise<unknown>} */
-function importer(module) {
-  const source = '(specifier, options) => import(specifier, options)';
-  if (typeof module._compile !== 'function') {
-    // The public way, which warns that it is experimental.
-    const options = { filename: module.filename, importModuleDynamically: constants.USE_MAIN_CONTEXT_DEFAULT_LOADER };
-    return new Script(source, options).runInThisContext();
-  }
-  module._compile(`module.exports = ${source}`, module.filename);
-  const load = module.exports;
-  module.exports = {};
-  return load;
-}
-
-/**
- * Gives cells `require`, and an `import` that resolves from the working folder.
- * @param {(specifier: string) => unknown} noting Stands in for `require`, and calls it.
- */
-function installModules(noting) {
-  const cwd = process.cwd();
-  const filename = join(cwd, '[cell]');
-  const module = /** @type {any} */ (new Module(filename));
-  module.filename = filename;
-  const require = Module.createRequire(filename);
-  module.paths = require.resolve.paths('package');
-  const load = importer(module);
-  for (const [name, value] of Object.entries({
-    require: Object.assign(noting, require, { main: module }),
-    module,
-    exports: module.exports,
-    __dirname: cwd,
-    __filename: filename,
-  })) {
-    Object.defineProperty(globalThis, name, { value, configurable: true, writable: true, enumerable: false });
-  }
-  return { load, require, meta: { url: pathToFileURL(filename).href, dirname: cwd, filename, main: true } };
-}
-
 /** @param {import('./wire.js').Boot} boot */
 function serve(boot) {
   const { exit } = process;
@@ -97,6 +58,7 @@ function serve(boot) {
     ? require('./bun.js').open(wire, () => cells.end(INTERRUPTED))
     : require('./node.js').open(wire, boot, owners);
   installTimers(platform, owner, within);
+  const imports = installImports(boot, (specifier) => cells.fetchModule('require', specifier));
   /** @type {ReturnType<typeof createCells>} */
   const cells = createCells({
     evaluate,
@@ -104,7 +66,6 @@ function serve(boot) {
     enter: platform.enter,
     within,
     owner,
-    hint: () => undefined,
     later: (task) => void setImmediate(task),
     send: (call) => void wire.send(`{"call":${call}}`),
     display: (bundle) => wire.send(`{"display":{"bundle":${bundle}}}`),
@@ -112,7 +73,7 @@ function serve(boot) {
     maxValueBytes: boot.max_value_bytes,
     maxResultBytes: boot.max_result_bytes,
     storage: () => require('./storage.js'),
-    ...installModules((specifier) => cells.fetchModule('require', specifier)),
+    ...imports.engine,
   });
 
   // Between `process.exit` and the reply, handlers may catch its exception. A real exit would not run them.
@@ -147,7 +108,11 @@ function serve(boot) {
       const { id, op } = line;
       if (op === 'scripts') {
         lastCell = id;
-        cells.start(line.scripts, line.setup, (reply) => answer(id, reply));
+        imports.beforeCell();
+        cells.start(line.scripts, line.setup, (reply) => {
+          imports.afterCell();
+          answer(id, withNotes(reply));
+        });
       } else if (op === 'variables') {
         cells.variables(line.task, (reply) => answer(id, reply));
       } else if (op) {

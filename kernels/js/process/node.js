@@ -49,9 +49,11 @@ function leaveAsyncContexts() {
   }
 }
 
-/** Before Node 24, following owners puts symbols on each promise, which would be printed with it. */
-function hideMarks() {
-  const marks = Object.getOwnPropertySymbols(Promise.resolve());
+/**
+ * They would be printed with each promise.
+ * @param {symbol[]} marks
+ */
+function hideMarks(marks) {
   const { defineProperty, hasOwn } = Object;
   /** @this {object} */
   function hide() {
@@ -76,14 +78,16 @@ function open(wire, boot, owners) {
   let wasTerminated = false;
   /** Timers that came due while owners were not followed. The work that they began would have had none. @type {(() => void)[]} */
   const held = [];
-  owners.run({}, hideMarks);
+  // Before Node 24, owners are followed by hooks, which put these on each promise.
+  const marks = owners.run({}, () => Object.getOwnPropertySymbols(Promise.resolve()));
+  hideMarks(marks);
   const control = hasControlPipe(boot.control) && process.features.inspector;
   if (control) {
     pollAfterChildren();
     const beforeTermination = () => {
       wasTerminated = true;
       // Promise jobs may enter new contexts before the end comes. With no hooks, Node does not mind.
-      owners.disable();
+      if (marks.length) owners.disable();
       leaveAsyncContexts();
     };
     Object.defineProperty(globalThis, '__evalcellLeave', { value: beforeTermination });

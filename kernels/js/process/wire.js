@@ -20,6 +20,7 @@ const never = new Int32Array(new SharedArrayBuffer(4));
  * @property {number} max_display_bytes
  * @property {number} max_value_bytes
  * @property {number} max_result_bytes
+ * @property {boolean} reload_modules
  * @property {string | null} control
  * @property {Record<string, string>} modules
  */

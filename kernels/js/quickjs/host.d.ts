@@ -19,6 +19,9 @@ interface Host {
   promiseState(promise: object): [] | [boolean, unknown];
   encode(text: string): Uint8Array;
   decode(bytes: Uint8Array, fatal: boolean): string | undefined;
+  random(count: number): Uint8Array;
+  compare(left: string, right: string, how: string): number | undefined;
+  formatNumber(digits: string, how: string): string | undefined;
   parseUrl(text: string, base: string | undefined): string[] | undefined;
   changeUrl(href: string, part: string, value: string): string[] | undefined;
 }

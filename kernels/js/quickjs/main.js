@@ -2,6 +2,7 @@
 'use strict';
 
 const { createCells } = require('../cells.js');
+const { withNotes } = require('../notes.js');
 const { wellFormed } = require('../plain.js');
 const { console, show } = require('./console.js');
 const { clearAll, fire, running, timers } = require('./timers.js');
@@ -14,6 +15,7 @@ const ELSEWHERE =
   'QuickJS has no files, network, processes or modules. Run the cell in the node, bun or python kernel.';
 const MISSING =
   /^(require|process|fetch|Buffer|module|exports|__dirname|__filename|Bun|Deno|XMLHttpRequest) is not defined$/;
+const NO_INTL = 'QuickJS has no Intl. Use localeCompare or toLocaleString, or run the cell in node.';
 const NO_MODULES = 'QuickJS has no modules';
 
 /** @type {(name: string, value: unknown) => void} */
@@ -23,6 +25,9 @@ const define = (name, value) =>
 for (const [name, value] of Object.entries({ console, print: console.log, ...timers })) define(name, value);
 /** @type {Record<string, () => any>} */
 const lazy = {
+  AbortController: () => require('./abort.js'),
+  AbortSignal: () => require('./abort.js'),
+  crypto: () => require('./crypto.js'),
   TextDecoder: () => require('./encoding.js'),
   TextEncoder: () => require('./encoding.js'),
   URL: () => require('./url.js'),
@@ -32,6 +37,29 @@ const lazy = {
 for (const [name, load] of Object.entries(lazy)) {
   defineProperty(global, name, { get: () => load()[name], set: (value) => define(name, value), configurable: true });
 }
+
+// The engine's own versions of these ignore the locale.
+const locale = () => require('./locale.js');
+/** @type {(prototype: any, name: string, run: (own: Function, self: any, args: any[]) => unknown) => void} */
+function replaceMethod(prototype, name, run) {
+  const own = prototype[name];
+  prototype[name] = {
+    [name](/** @type {unknown[]} */ ...args) {
+      return run(own, this, args);
+    },
+  }[name];
+}
+replaceMethod(String.prototype, 'localeCompare', (_, text, args) => locale().compare(text, args[0], args[1], args[2]));
+for (const { prototype } of [Number, BigInt])
+  replaceMethod(prototype, 'toLocaleString', (_, number, args) =>
+    locale().formatNumber(number.valueOf(), args[0], args[1]),
+  );
+for (const prototype of [Array.prototype, Object.getPrototypeOf(Uint8Array.prototype)])
+  replaceMethod(prototype, 'toLocaleString', (_, items, args) => locale().formatList(items, args));
+for (const name of ['toLocaleLowerCase', 'toLocaleUpperCase'])
+  replaceMethod(String.prototype, name, (own, text, args) => locale().changeCase(own, text, args[0]));
+for (const name of ['toLocaleString', 'toLocaleDateString', 'toLocaleTimeString'])
+  replaceMethod(Date.prototype, name, (own, date) => locale().formatDate(own, date));
 
 // The engine calls its own `next` with no check of the stack, which a long chain of helpers would overflow.
 // It does check before it calls a proxy.
@@ -65,7 +93,10 @@ const cells = createCells({
   owner: () => running.owner,
   load: (specifier) => Promise.reject(new Error(`can't import '${specifier}': ${NO_MODULES}`)),
   meta: {},
-  hint: (error) => (MISSING.test(error.message) || error.message.endsWith(NO_MODULES) ? ELSEWHERE : undefined),
+  hint({ message }) {
+    if (message === 'Intl is not defined') return NO_INTL;
+    return MISSING.test(message) || message.endsWith(NO_MODULES) ? ELSEWHERE : undefined;
+  },
   later: (task) => (whenSettled = task),
   send(call) {
     const answer = host.call(call);
@@ -86,7 +117,7 @@ const report = (thrown) => host.write(2, wellFormed(cells.uncaught(thrown)));
 module.exports = {
   /** @type {(file: string, names: string[], functions: string, body: string, setup: string) => void} */
   run: (file, names, functions, body, setup) =>
-    cells.start({ file, names, functions, body }, setup ? parse(setup) : {}, host.reply),
+    cells.start({ file, names, functions, body }, setup ? parse(setup) : {}, (reply) => host.reply(withNotes(reply))),
   /** @param {string} json */
   variables: (json) => cells.variables(parse(json), host.reply),
   /** @param {string} json */

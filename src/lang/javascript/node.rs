@@ -35,7 +35,7 @@ static NODE_DRIVER: Driver = Driver {
     },
     skips_shim: false,
     modules: include!(concat!(env!("OUT_DIR"), "/node_modules.rs")),
-    settings: |_| json!({}),
+    settings: |launch| json!({"reload_modules": launch.config.options.reload_modules}),
     force: Force::ControlPipe,
     encode: super::encode,
     compiler: Some(|| Box::new(Compiler::new(Columns::Utf16))),

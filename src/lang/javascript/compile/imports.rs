@@ -1,12 +1,43 @@
 //! Turns a static `import` into an awaited call that assigns its names.
 
-use oxc::ast::ast::{ImportDeclaration, ImportDeclarationSpecifier as Specifier};
+use std::collections::HashSet;
+
+use oxc::ast::ast::{ImportDeclaration, ImportDeclarationSpecifier as Specifier, Program, Statement};
+use oxc::semantic::Scoping;
 use oxc::span::GetSpan;
 
 use super::rewrite::{CELL, MODULES};
 
+/// The imported names of a TypeScript cell that it does not use as values.
+///
+/// Any may be a type, which does not exist when the cell runs, or a value that a later cell needs.
+#[derive(Default)]
+pub(super) struct TypeUses {
+    optional: HashSet<String>,
+    /// Those of them that it uses as types.
+    used: HashSet<String>,
+}
+
+impl TypeUses {
+    pub(super) fn of(program: &Program<'_>, scoping: &Scoping) -> Self {
+        let imports = program.body.iter().filter_map(|statement| match statement {
+            Statement::ImportDeclaration(import) => import.specifiers.as_ref(),
+            _ => None,
+        });
+        let mut found = Self::default();
+        for local in imports.flatten().map(Specifier::local) {
+            let uses = || scoping.get_resolved_references(local.symbol_id());
+            if !uses().any(oxc::semantic::Reference::is_value) {
+                found.optional.insert(local.name.to_string());
+                found.used.extend(uses().next().map(|_| local.name.to_string()));
+            }
+        }
+        found
+    }
+}
+
 /// The statement, on one line, and the names that it binds.
-pub(super) fn as_statement(import: &ImportDeclaration<'_>, source: &str) -> (String, Vec<String>) {
+pub(super) fn as_statement(import: &ImportDeclaration<'_>, source: &str, types: &TypeUses) -> (String, Vec<String>) {
     let mut names = Vec::new();
     let mut exports = Vec::new();
     let mut fields = Vec::new();
@@ -23,7 +54,9 @@ pub(super) fn as_statement(import: &ImportDeclaration<'_>, source: &str) -> (Str
             }
         };
         fields.push(format!("{export}:{local}"));
-        exports.push(export);
+        if !types.optional.contains(local.as_str()) {
+            exports.push(export);
+        }
     }
     let options = import.with_clause.as_ref().map_or_else(
         || "void 0".to_owned(),
@@ -36,7 +69,9 @@ pub(super) fn as_statement(import: &ImportDeclaration<'_>, source: &str) -> (Str
     let exports = exports.join(",");
     let from = quote(&import.source.value);
     let at = import.span.start;
-    (format!("void({{{fields}}}={whole}await {CELL}.wait({at},{MODULES}.link({from},{options},[{exports}])));"), names)
+    let is_for_types = !names.is_empty() && names.iter().all(|name| types.used.contains(name));
+    let link = format!("{MODULES}.link({from},{options},[{exports}],{is_for_types})");
+    (format!("void({{{fields}}}={whole}await {CELL}.wait({at},{link}));"), names)
 }
 
 fn quote(text: &str) -> String {

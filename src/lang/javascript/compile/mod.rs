@@ -8,6 +8,7 @@ mod position;
 mod recipes;
 mod rewrite;
 mod splice;
+mod syntax;
 mod trace;
 
 use async_trait::async_trait;
@@ -98,6 +99,9 @@ impl Compile for Compiler {
     /// Turns the engine's stack in `reply` into a traceback, a line and a column.
     fn explain(&self, cell: u64, reply: &mut Reply) {
         if let Some(error) = &mut reply.error {
+            if let Some(name) = error.message.strip_suffix(" is not defined").filter(|_| error.hint.is_none()) {
+                error.hint = crate::lang::misdirected(name, super::LANGUAGE.lang);
+            }
             trace::explain(error, cell, reply.raised_at.take(), &self.history.records, self.columns);
         }
     }
@@ -141,8 +145,12 @@ fn split(rewritten: &Rewritten, file: String, columns: Columns) -> Scripts {
 }
 
 fn refusal(fault: Fault, source: &str, file: &str) -> Reply {
-    let Fault::Syntax { message, help, offset } = fault else {
-        return too_much("the cell is nested too deeply to parse".into());
+    let (message, hint, offset) = match fault {
+        Fault::Syntax { message, help, offset } => {
+            (message, crate::lang::misdirected(source, super::LANGUAGE.lang).or_else(|| slip(source)).or(help), offset)
+        }
+        Fault::Unsupported { message, cure, offset } => (message.into(), Some(cure.into()), offset),
+        Fault::TooNested => return too_much("the cell is nested too deeply to parse".into()),
     };
     let place = Place::new(source, offset);
     let traceback =
@@ -152,9 +160,22 @@ fn refusal(fault: Fault, source: &str, file: &str) -> Reply {
         traceback: Some(traceback),
         line: Some(place.line),
         column: Some(place.column),
-        hint: help,
+        hint,
         ..error
     })
+}
+
+fn slip(source: &str) -> Option<String> {
+    let has_line =
+        |starts: &[&str]| source.lines().any(|line| starts.iter().any(|start| line.trim_start().starts_with(start)));
+    let hint = if has_line(&["npm ", "pnpm ", "yarn ", "bun add ", "bun install", "!npm "]) {
+        "That is a shell command. In node or bun, run it with `require('child_process').execSync(...)`."
+    } else if source.contains("</") || source.contains("/>") {
+        "A cell can't have JSX. If this is that, put it in a file, and import that in the bun kernel."
+    } else {
+        return None;
+    };
+    Some(hint.into())
 }
 
 fn too_much(cause: String) -> Reply {

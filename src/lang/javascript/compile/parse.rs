@@ -11,10 +11,12 @@ use oxc::semantic::SemanticBuilder;
 use oxc::span::SourceType;
 use oxc::transformer::{TransformOptions, Transformer};
 
+use super::imports::TypeUses;
 use super::limits::is_too_nested;
 use super::position::{Columns, Lines};
 use super::rewrite::{Rewritten, rewrite};
 use super::splice::{Origins, Splice};
+use super::syntax;
 
 /// A rewritten cell, and the steps that lead back from the rewrite's input to the cell.
 pub(super) struct Parsed {
@@ -23,7 +25,17 @@ pub(super) struct Parsed {
 }
 
 pub(super) enum Fault {
-    Syntax { message: String, help: Option<String>, offset: usize },
+    Syntax {
+        message: String,
+        help: Option<String>,
+        offset: usize,
+    },
+    /// It parses, but no engine would run it.
+    Unsupported {
+        message: &'static str,
+        cure: &'static str,
+        offset: usize,
+    },
     TooNested,
 }
 
@@ -31,12 +43,12 @@ impl Fault {
     fn offset(&self) -> usize {
         match self {
             Self::Syntax { offset, .. } => *offset,
-            Self::TooNested => usize::MAX,
+            Self::Unsupported { .. } | Self::TooNested => usize::MAX,
         }
     }
 
     fn through(mut self, origins: &Origins) -> Self {
-        if let Self::Syntax { offset, .. } = &mut self {
+        if let Self::Syntax { offset, .. } | Self::Unsupported { offset, .. } = &mut self {
             *offset = origins.back(*offset);
         }
         self
@@ -47,13 +59,20 @@ pub(super) fn parse(source: &str, typescript: bool) -> Result<Parsed, Fault> {
     // A fence may have left blank lines above it.
     let commented = source.trim_start().starts_with("#!").then(|| source.replacen("#!", "//", 1));
     let source = commented.as_deref().unwrap_or(source);
-    if typescript {
+    if typescript || has_type_arguments(source) {
         return parse_as(source, true);
     }
     parse_as(source, false).or_else(|plain| {
         // The attempt that got further is the language that was meant.
         parse_as(source, true).map_err(|typed| if typed.offset() > plain.offset() { typed } else { plain })
     })
+}
+
+/// Such a cell may be valid JavaScript too, with another meaning.
+fn has_type_arguments(source: &str) -> bool {
+    syntax::may_have_type_arguments(source)
+        && !is_too_nested(source, true)
+        && read(&Allocator::default(), source, true).is_ok_and(|program| syntax::has_type_arguments(&program))
 }
 
 fn parse_as(source: &str, typescript: bool) -> Result<Parsed, Fault> {
@@ -101,14 +120,18 @@ fn check(diagnostics: &Diagnostics) -> Result<(), Fault> {
 }
 
 fn finish<'a>(allocator: &'a Allocator, mut program: Program<'a>) -> Result<Parsed, Fault> {
+    if let Some((message, cure, offset)) = syntax::unsupported(&program) {
+        return Err(Fault::Unsupported { message, cure, offset: offset as usize });
+    }
     if !program.source_type.is_typescript() {
-        return Ok(Parsed { rewritten: rewrite(&program, &[]), earlier: Vec::new() });
+        return Ok(Parsed { rewritten: rewrite(&program, &[], &TypeUses::default()), earlier: Vec::new() });
     }
     let enums = enum_names(&program);
     let mut options = TransformOptions::default();
     // A later cell may use an import that this one does not.
     options.typescript.only_remove_type_imports = true;
     let scoping = SemanticBuilder::new().with_enum_eval(true).build(&program).semantic.into_scoping();
+    let types = TypeUses::of(&program, &scoping);
     let path = Path::new("cell.ts");
     check(&Transformer::new(allocator, path, &options).build_with_scoping(scoping, &mut program).diagnostics)?;
 
@@ -123,7 +146,7 @@ fn finish<'a>(allocator: &'a Allocator, mut program: Program<'a>) -> Result<Pars
         origins.add(to, source.offset(token.get_src_line() as usize, token.get_src_col() as usize), false);
     }
     let plain = read(allocator, allocator.alloc_str(&printed.code), false).map_err(|fault| fault.through(&origins))?;
-    Ok(Parsed { rewritten: rewrite(&plain, &enums), earlier: vec![origins] })
+    Ok(Parsed { rewritten: rewrite(&plain, &enums, &types), earlier: vec![origins] })
 }
 
 /// An enum merges into a value of its name, which must not be an earlier cell's.

@@ -41,7 +41,7 @@ pub(super) struct Rewritten {
 }
 
 /// `cleared` names are set to `undefined` first.
-pub(super) fn rewrite(program: &Program<'_>, cleared: &[String]) -> Rewritten {
+pub(super) fn rewrite(program: &Program<'_>, cleared: &[String], types: &imports::TypeUses) -> Rewritten {
     let source = program.source_text;
     let strict = program.has_use_strict_directive();
     let mut rewriter = Rewriter {
@@ -59,7 +59,7 @@ pub(super) fn rewrite(program: &Program<'_>, cleared: &[String]) -> Rewritten {
     head.extend(cleared.iter().map(|name| format!("{name}=void 0;")));
     for statement in &program.body {
         if let Statement::ImportDeclaration(import) = statement {
-            let (statement, names) = imports::as_statement(import, source);
+            let (statement, names) = imports::as_statement(import, source, types);
             head += &statement;
             rewriter.names.extend(names);
         }

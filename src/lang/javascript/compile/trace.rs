@@ -76,7 +76,7 @@ fn mention(frame: &str) -> Option<Mention> {
     })
 }
 
-/// `error.traceback` comes as the frames of the error, and then each cause's heading and frames.
+/// `error.traceback` comes as the frames of the error, then each cause's heading and frames, a NUL, and its properties.
 pub(super) fn explain(
     error: &mut CellError,
     cell: u64,
@@ -85,6 +85,7 @@ pub(super) fn explain(
     columns: Columns,
 ) {
     let Some(stack) = error.traceback.take() else { return };
+    let (stack, details) = stack.split_once('\0').unwrap_or((&stack, ""));
     let (own, causes) = stack.split_at(stack.find("Caused by: ").unwrap_or(stack.len()));
     let mut text = if error.message.is_empty() {
         format!("{}\n", error.name)
@@ -97,6 +98,7 @@ pub(super) fn explain(
         let _ = writeln!(text, "    at <cell {cell}>:{}:{}\n        {}", place.line, place.column, place.excerpt());
         found = Some((place.line, Some(place.column)));
     }
+    text += details;
     write_frames(&mut text, causes, cell, history, columns);
     (error.line, error.column) = found.map_or((None, None), |(line, column)| (Some(line), column));
     error.traceback = Some(text);

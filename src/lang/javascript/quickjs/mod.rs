@@ -2,6 +2,7 @@
 
 mod alarm;
 mod engine;
+mod locale;
 mod natives;
 mod raw;
 mod worker;

@@ -13,7 +13,7 @@ use url::{Url, quirks};
 
 use super::engine::Command;
 use super::raw::Heap;
-use super::{EngineLink, raw};
+use super::{EngineLink, locale, raw};
 use crate::api::chunk::Stream;
 use crate::kernel::calls::{Call, Host, relay};
 use crate::lang::javascript::encode;
@@ -114,6 +114,16 @@ pub(super) fn boot<'js>(
         text.to_cstring()?.as_bytes()
     ));
     offer!("decode", |bytes: TypedArray<'js, u8>, fatal: bool| raw::with_bytes(&bytes, |bytes| decode(bytes, fatal)));
+    offer!("random", |ctx: Ctx<'js>, count: u32| {
+        let mut bytes = vec![0u8; count as usize];
+        getrandom::fill(&mut bytes).map_err(std::io::Error::other)?;
+        TypedArray::new_copy(ctx, bytes)
+    });
+    let comparer = RefCell::new(locale::Comparer::default());
+    offer!("compare", move |left: String, right: String, how: String| comparer
+        .borrow_mut()
+        .compare(&left, &right, how));
+    offer!("formatNumber", |digits: String, how: String| locale::format_number(&digits, &how));
     offer!("parseUrl", |text: String, base: Option<String>| parse_url(&text, base.as_deref()).as_ref().map(url_parts));
     offer!("changeUrl", |href: String, part: String, value: String| change_url(&href, &part, &value)
         .as_ref()
