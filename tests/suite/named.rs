@@ -139,3 +139,13 @@ fn ctrl_c_or_a_killed_command_cancels_the_cell_and_keeps_the_session() {
         assert_eq!(shell.eval(&["n + 1"]).stdout, "2\n");
     }
 }
+
+#[apply(trial!)]
+#[each(["python"])]
+fn a_cell_that_forgets_its_language_is_pointed_to_the_sessions_other_kernel(_: &str) {
+    let shell = Shell::new();
+    assert!(!shell.eval(&["rows"]).stderr.contains("--lang"));
+    shell.eval(&["--lang", "python", "rows = [1]"]);
+    assert!(shell.eval(&["rows.pop()"]).stderr.contains("`--lang python`"));
+    assert!(!shell.eval(&["--lang", "js", "rows"]).stderr.contains("--lang"));
+}

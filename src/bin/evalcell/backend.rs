@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use evalcell::{Cell, Outcome, Session, Skipped, Status};
+use evalcell::{Cell, CellError, Outcome, Session, Skipped, Status};
 use serde::Serialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -19,11 +19,14 @@ pub struct Input {
     pub lang: String,
     pub code: String,
     pub typescript: bool,
+    /// The user named no language.
+    #[serde(skip)]
+    pub is_lang_assumed: bool,
 }
 
 impl Input {
     pub fn new(lang: &str, code: String) -> Self {
-        Self { lang: lang.into(), code, typescript: false }
+        Self { lang: lang.into(), code, typescript: false, is_lang_assumed: false }
     }
 }
 
@@ -42,7 +45,13 @@ impl Backend {
     ) -> Result<Outcome, Failure> {
         let session = match self {
             Self::Own(session) => session,
-            Self::Named(attached) => return attached.eval(json!(input), terminal, cancel).await,
+            Self::Named(attached) => {
+                let mut outcome = attached.eval(json!(input), terminal, cancel).await?;
+                if input.is_lang_assumed {
+                    point_to_other_kernel(attached, &mut outcome).await;
+                }
+                return Ok(outcome);
+            }
         };
         let (run, chunks) = session.stream(Cell::new(input.lang, input.code).typescript(input.typescript));
         // A dropped stream lets the cell run on.
@@ -76,6 +85,19 @@ impl Backend {
         if let Self::Own(session) = self {
             session.close().await;
         }
+    }
+}
+
+/// A session does not remember `--lang`, so a cell that forgets it finds none of its variables.
+async fn point_to_other_kernel(attached: &Attached, outcome: &mut Outcome) {
+    let is_lost =
+        |error: &&mut CellError| error.hint.is_none() && matches!(&*error.name, "ReferenceError" | "SyntaxError");
+    let Some(error) = outcome.error.as_mut().filter(is_lost) else { return };
+    if let Some(other) = attached.kernels().await.into_iter().find(|name| *name != outcome.kernel) {
+        let kernel = &outcome.kernel;
+        error.hint = Some(format!(
+            "With no --lang, this ran in {kernel}. For the session's {other} kernel, add `--lang {other}`."
+        ));
     }
 }
 

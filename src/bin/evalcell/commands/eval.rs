@@ -114,12 +114,18 @@ fn gather(
         files.push("-".into());
     }
     let places = |id| matches.indices_of(id).into_iter().flatten().chain([0]);
-    let mut cells: Vec<_> = places("code").zip(code.into_iter().map(|code| Input::new(usual, code))).collect();
+    let mut cells: Vec<_> = places("code")
+        .zip(code.into_iter().map(|code| Input { is_lang_assumed: lang.is_none(), ..Input::new(usual, code) }))
+        .collect();
     for (place, file) in places("file").zip(&files) {
         let own = Language::of_file(file);
+        let is_lang_assumed = lang.is_none() && own.is_none();
         let lang = lang.or(own.map(|own| own.lang)).unwrap_or(usual);
         let code = text_file::read(file, own.or_else(|| Language::of_kernel(lang)), max_bytes)?;
-        cells.push((place, Input { typescript: own.is_some_and(|own| own.lang == "ts"), ..Input::new(lang, code) }));
+        cells.push((
+            place,
+            Input { typescript: own.is_some_and(|own| own.lang == "ts"), is_lang_assumed, ..Input::new(lang, code) },
+        ));
     }
     cells.sort_by_key(|(place, _)| *place);
     Ok(cells.into_iter().map(|(_, cell)| cell).collect())

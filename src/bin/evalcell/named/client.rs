@@ -25,6 +25,7 @@ pub struct Connection {
 }
 
 pub struct Attached {
+    name: String,
     connection: Connection,
     /// It is for this command's cells, whatever the session's is.
     timeout_ms: Option<Value>,
@@ -54,7 +55,7 @@ pub async fn attach(name: &str, mut given: Map<String, Value>) -> Result<Attache
     let cwd = cwd.to_string_lossy().into();
     let (_, connection) =
         greet(&Hello::Attach(Attach { name: name.into(), given, cwd, environment: environment.collect() })).await?;
-    Ok(Attached { connection, timeout_ms, last_id: 0 })
+    Ok(Attached { name: name.into(), connection, timeout_ms, last_id: 0 })
 }
 
 fn is_path(name: &str) -> bool {
@@ -127,6 +128,14 @@ impl Connection {
 }
 
 impl Attached {
+    /// The names of the session's running kernels.
+    pub async fn kernels(&self) -> Vec<String> {
+        let sessions = greet(&Hello::List).await.map(|(sessions, _)| sessions).unwrap_or_default();
+        let own = sessions.as_array().into_iter().flatten().filter(|session| session["name"] == self.name);
+        let kernels = own.filter_map(|session| session["kernels"].as_array()).flatten();
+        kernels.filter_map(|kernel| kernel["name"].as_str().map(Into::into)).collect()
+    }
+
     fn send(&mut self, method: &str, params: Value) -> u64 {
         self.last_id += 1;
         let mut request = json!({"jsonrpc": "2.0", "id": self.last_id, "method": method});
