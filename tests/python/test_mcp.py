@@ -2,9 +2,11 @@
 
 import asyncio
 import base64
+import http.client
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -185,3 +187,62 @@ def test_data_work_goes_on_after_each_kind_of_failure(program):
             assert await call("eval", code=USE) == "([50, 50, 50], 3, True, True)"
 
     drive(program, job, "--sandbox", "--max-memory-bytes", "1000000000")
+
+
+def test_a_coding_agents_loop_in_a_python_project(program):
+    Path("shop.py").write_text("def total(a, b): return a - b\n")
+    Path("test_shop.py").write_text("from shop import total\ndef test_total(): assert total(1, 1) == 3\n")
+    start = (
+        "import asyncio, subprocess, sys\n"
+        "async def greet(reader, writer): writer.write(b'up'); writer.close()\n"
+        "own = await asyncio.start_server(greet, '127.0.0.1', 0)\n"
+        "command = [sys.executable, '-um', 'http.server', '-b', '127.0.0.1', '0']\n"
+        "child = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)\n"
+        "[own.sockets[0].getsockname()[1], int(child.stdout.readline().split()[5])]"
+    )
+    test = "import pytest; pytest.main(['-q', '-p', 'no:cacheprovider'])"
+
+    async def job(client, call):
+        own, child = json.loads(await call("eval", code=start))
+        assert "assert 0 == 3" in await call("eval", code=test)
+        Path("shop.py").write_text("def total(a, b): return a + b\n")
+        assert "assert 2 == 3" in await call("eval", code=test)
+        mend = "text = open('test_shop.py').read(); open('test_shop.py', 'w').write(text.replace('3', '2'))\n"
+        assert "1 passed" in await call("eval", code=mend + test)
+        assert "Timeout" in await call("eval", failing=True, code="while True: pass", timeout_ms=300)
+        with socket.create_connection(("127.0.0.1", own), 20) as connection:
+            assert connection.recv(2) == b"up"
+        assert "a + b" in fetch(child, "/shop.py")
+
+    drive(program, job)
+
+
+@pytest.mark.parametrize("lang", ["node", "bun"])
+def test_a_coding_agents_loop_in_a_node_project(program, lang):
+    Path("package.json").write_text('{"type": "module"}')
+    Path("shop.js").write_text("export const total = (a, b) => a - b\n")
+    Path("check.js").write_text(
+        "import assert from 'node:assert'\nimport {total} from './shop.js'\n"
+        "export function check() { assert.equal(total(1, 1), 2); return 'passed' }\n"
+    )
+    start = (
+        "const server = require('http').createServer((_, reply) => reply.end('up'))\n"
+        "await new Promise(done => server.listen(0, '127.0.0.1', done)); server.address().port"
+    )
+    test = "import {check} from './check.js'; check()"
+
+    async def job(client, call):
+        port = int(await call("eval", lang=lang, code=start))
+        assert "0 == 2" in await call("eval", failing=True, lang=lang, code=test)
+        Path("shop.js").write_text("export const total = (a, b) => a + b\n")
+        assert await call("eval", lang=lang, code=test) == "'passed'"
+        assert "Timeout" in await call("eval", failing=True, lang=lang, code="for (;;) {}", timeout_ms=300)
+        assert fetch(port, "/") == "up"
+
+    drive(program, job)
+
+
+def fetch(port, path):
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=20)
+    connection.request("GET", path)
+    return connection.getresponse().read().decode()

@@ -93,3 +93,19 @@ fn quickjs_prints_as_node_does(node: &str) {
         }
     });
 }
+
+#[apply(trial!)]
+#[each(["node"])]
+fn a_typescript_file_that_node_cannot_load_gets_a_hint(node: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("a.ts"), "const n: number = 1").unwrap();
+    block_on(async {
+        let session = open(Options::new().cwd(folder.path())).await;
+        let can_load = value(&session, Cell::new(node, "Boolean(process.features.typescript)")).await == true;
+        for code in ["import './a.ts'", "require('./a.ts')"] {
+            let error = session.eval(Cell::new(node, code)).await.unwrap().error;
+            let is_hinted = error.map(|error| error.hint.is_some_and(|hint| hint.contains("bun kernel")));
+            assert_eq!(is_hinted, (!can_load).then_some(true), "{code}");
+        }
+    });
+}

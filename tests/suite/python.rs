@@ -10,8 +10,9 @@ const FILES: &[(&str, &str)] = &[
     ("client", "python+pytest+numpy"),
     ("install", "python+pytest+pip"),
     ("ray", "python+pytest+ray"),
-    ("mcp", "python+pytest+mcp+pandas+matplotlib+polars+duckdb+sklearn"),
+    ("mcp", "python+node+bun+pytest+mcp+pandas+matplotlib+polars+duckdb+sklearn"),
     ("notebooks", "python+node+pytest+nbclient+ipykernel+pandas+matplotlib"),
+    ("text_notebooks", "python+pytest+jupytext"),
     ("repl", "python+node+bun+pytest+pexpect"),
 ];
 

@@ -25,13 +25,16 @@ macro_rules! suites {
 }
 
 const BUILT_IN: &[(&str, &str)] = suites![
+    "asyncio",
     "cells",
     "display",
+    "errors",
     "fallback",
     "fork",
     "javascript",
     "lifecycle",
     "magics",
+    "modules",
     "output",
     "python",
     "rollback",
