@@ -10,7 +10,7 @@ from os import _exit
 from . import imports, owners
 from .cells import cells, notes, tools
 from .display import notebook
-from .modules import installed, watch
+from .modules import edits, installed
 from .process import keeper
 from .wire import interrupt, streams, wire
 
@@ -95,7 +95,7 @@ def prepare(pipes: wire.Wire) -> None:
     atexit.register(flush_beside_threads)
     notebook.install()
     owners.install()
-    watch.install()
+    edits.install()
     installed.install()
     imports.after("signal", guard_handlers)
     imports.after("asyncio", set_up_loop)
@@ -177,7 +177,7 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
 
                 packages.find_environments()
             if pipes.is_in_cell:
-                watch.before_cell()
+                edits.before_cell()
                 reply = cells.run(request["code"], name, max_value_bytes)
             else:
                 from .state import variables
@@ -194,8 +194,7 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
         interrupt.armed = False
         reply = f'{{"error":{{"name":{wire.quote(type(failure or error).__name__)},"message":""}}}}'
     if pipes.is_in_cell:
-        if "reload" in loaded:
-            loaded["reload"].after_cell()
+        edits.after_cell()
         reply = notes.add_to(reply)
     pipes.is_in_cell = False
     if not pipes.is_owner():

@@ -27,6 +27,8 @@ def for_error(error: BaseException, message: str, line: str) -> str | None:
         return "Standard input is empty in a cell: put the value in the code."
     if type(error) is SyntaxError and " ".join(line.split()).startswith(INSTALLERS):
         return "That is a shell command. In a cell, write `%pip install NAME`."
+    if isinstance(error, RuntimeError) and message == "no running event loop":
+        return "The loop runs only in a cell that awaits. Add `await asyncio.sleep(0)` to this one."
     if isinstance(error, TypeError):
         is_about_await = "await" in message or "gather(" in line
         if NOT_CALLED in message or (is_about_await and "tools." in line.replace("tools.aio.", "")):

@@ -174,16 +174,16 @@ def install() -> None:
                 return get()
         return standard_running()
 
-    @wraps(standard_run := asyncio.run)
-    def run(main: Any, **options: Any) -> Any:
-        try:
-            return standard_run(main, **options)
-        finally:
-            # It leaves the thread with no loop.
-            if pipes.is_owner() and not asyncio._get_running_loop():
-                get()
+    @wraps(standard_set := asyncio.events.set_event_loop)
+    def set_event_loop(loop: asyncio.AbstractEventLoop | None) -> None:
+        # `asyncio.run` and `anyio.run` end so, and would leave the thread with no loop.
+        if loop is None and pipes.is_owner() and not asyncio._get_running_loop():
+            get()
+        else:
+            standard_set(loop)
 
-    for function in (create_task, get_running_loop, run):
+    vars(asyncio.events)["set_event_loop"] = set_event_loop
+    for function in (create_task, get_running_loop):
         function.__module__ = "asyncio"
         setattr(asyncio, function.__name__, function)
     if pipes.is_owner():

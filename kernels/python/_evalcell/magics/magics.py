@@ -7,7 +7,7 @@ import sys
 
 from .. import imports
 from ..cells import sources
-from ..modules import watch
+from ..modules import edits, watch
 from . import shell, timing, usage
 
 TYPE_CHECKING = False
@@ -102,18 +102,17 @@ def load_extension(use: usage.Use) -> None:
 
 
 def autoreload(use: usage.Use) -> None:
-    from ..modules import reload
+    from ..modules import autoreload
 
     mode = next((word for word in use.words() if not word.startswith("-")), "now")
     if mode not in ("now", "0", "off", "1", "explicit", "2", "all", "3", "complete"):
         raise usage.UsageError("write %autoreload 2, or %autoreload 0 to turn it off")
     if mode != "now":
-        watch.reloads = watch.rebinds = mode not in ("0", "off")
+        watch.reloads = edits.autoreloads = mode not in ("0", "off")
     if mode not in ("0", "off"):
-        reload.install()
+        edits.check_imports()
         watch.find_edits()
-        reload.drop_stale()
-        reload.rebind()
+        autoreload.run()
 
 
 def import_watched(use: usage.Use) -> None:

@@ -8,11 +8,10 @@ from os import stat, unlink
 from time import monotonic, time_ns
 
 from .. import imports
-from ..cells import notes
-from ..wire import wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 # A file's times may be this coarse, so until then only its content shows a second edit.
@@ -64,12 +63,8 @@ packages: dict[str, tuple[str, object]] = {}
 tops: set[str] = set()
 # Modules that are older than their files.
 stale: set[str] = set()
-# Those that `%autoreload` could not import again.
-broken: set[str] = set()
 
 reloads = False
-# With `%autoreload`, variables follow too.
-rebinds = False
 looks: float = MAX_LOOKS
 looked_at = monotonic()
 
@@ -85,7 +80,7 @@ def is_loaded(name: str, path: str) -> bool:
 
 
 def record(name: str, path: str) -> None:
-    """Just before the file is read."""
+    """Comes just before the file is read."""
     if "/site-packages/" in path or "/dist-packages/" in path:
         if name.rpartition(".")[0] == "" or name.count(".") == 1 and name.partition(".")[0] not in packages:
             packages[name] = (path, version_of(path))
@@ -97,12 +92,7 @@ def record(name: str, path: str) -> None:
         sources[name] = source = Source(path)
         tops.add(name.partition(".")[0])
         stale.discard(name)
-        broken.discard(name)
         drop_old_bytecode(source)
-        if reloads:
-            from . import reload
-
-            reload.install()
 
 
 def drop_old_bytecode(source: Source) -> None:
@@ -135,52 +125,37 @@ def may_look(count: int) -> bool:
 
 def find_edits() -> set[str]:
     changed = [name for name, file in list(sources.items()) if file.has_changed()]
-    edited = {name for name in changed if name in broken or is_loaded(name, sources[name].path)}
+    edited = {name for name in changed if is_loaded(name, sources[name].path)}
     stale.update(edited)
     return edited
 
 
-def before_cell() -> None:
-    if not (sources or packages) or not may_look(len(sources) + len(packages)):
-        return
+def find_replaced() -> set[str]:
     replaced = {name for name, (path, version) in list(packages.items()) if version_of(path) != version}
-    if replaced := {name for name in replaced if is_loaded(name, packages.pop(name)[0])}:
-        notes.pending.append(
-            f"Upgraded, rebuilt or removed since it was imported: {notes.listed(replaced)}. "
-            "The old version runs until the kernel is reset."
-        )
-    edited = find_edits()
-    if stale and reloads:
-        from . import reload
-
-        reload.drop_stale()
-        if rebinds:
-            reload.rebind()
-    elif edited:
-        notes.pending.append(
-            f"Edited since it was imported: {notes.listed(edited)}. The old code still runs, also after an import. "
-            "Run `%autoreload 2`, set the option reload_modules, or reset the kernel."
-        )
+    return {name for name in replaced if is_loaded(name, packages.pop(name)[0])}
 
 
-def install() -> None:
+def install(on_source: Callable[[], None]) -> None:
     """Both methods return before the module runs, so they are in no traceback."""
-    global reloads
-    reloads = wire.current.config["reload_modules"]
     standard_find = FileFinder.find_spec
     standard_stats = SourceFileLoader.path_stats
+
+    def see(name: str, path: str) -> None:
+        record(name, path)
+        if name in sources:
+            on_source()
 
     def find_spec(finder: Any, fullname: str, target: Any = None) -> Any:
         # pytest finds its modules this way, but has a loader of its own.
         spec = standard_find(finder, fullname, target)
         if spec and spec.origin and fullname not in sys.modules:
-            record(fullname, spec.origin)
+            see(fullname, spec.origin)
         return spec
 
     def path_stats(loader: Any, path: str) -> Any:
         # Editable installations and `importlib.reload` come only here.
         if isinstance(path, str) and isinstance(name := getattr(loader, "name", None), str):
-            record(name, path)
+            see(name, path)
         return standard_stats(loader, path)
 
     FileFinder.find_spec = find_spec  # type: ignore[assignment,method-assign]
