@@ -44,6 +44,9 @@ FILES = {
     + fence("{code-cell}", ":tags: raises-exception, hide-input", "1 / 0")
     + fence("{code-cell}", YES, mark=":::"),
     "load.md": fence("{code-cell}", ":load: yes.py"),
+    "include.qmd": "{{< include _part.qmd >}}\n",
+    "paragraphs.py": HEADER
+    + f"\n# %%capture\n{NO}\n\nif [\n0,\n\n1] == 0:\n    pass\n\n# Prose\n    pass\n\nelse:\n\n    {YES}\n",
     "tags.py": f'# %% tags=["skip-execution"]\n{NO}\n# %% active="md"\n{NO}\n# %% A title active="ipynb"\n# {YES}\n',
     "magics.py": HEADER
     + '# %%\ntext = """\n# %%\n# !echo no\n"""\n# # !echo no\nif \'# !\' in text:\n    # !echo yes\n',
@@ -55,6 +58,7 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 def test_the_cells_run_that_the_format_means(program, name):
     Path("yes.py").write_text(YES)
+    Path("_part.qmd").write_text(fence("{python}", "{{< include yes.py >}}"))
     ran = run(program, name, FILES[name])
     assert (ran.returncode, ran.stdout.split()) == (0, ["yes"]), ran.stderr
 
@@ -67,6 +71,7 @@ def test_the_cells_run_that_the_format_means(program, name):
         ("a.qmd", fence("{python}", "#| eval: maybe", YES), "write true or false"),
         ("a.qmd", "---\nexecute: [\n---\n" + fence("{python}", YES), "YAML"),
         ("a.md", "---\nkernelspec:\n  name: ir\n---\n" + fence("{code-cell}", "1"), "`ir`"),
+        ("a.qmd", "{{< include a.qmd >}}", "includes itself"),
         ("a.md", fence("{code-cell}", ":load: absent.py"), "absent.py"),
     ],
 )
@@ -86,12 +91,15 @@ def test_what_jupytext_writes_runs_as_its_notebook_does(program, form):
         new_code_cell("1 / 0", metadata={"tags": ["raises-exception"]}),
         new_code_cell("print(3)", metadata={"tags": ["active-ipynb"]}),
         new_code_cell("%%capture\nprint('no')"),
+        new_code_cell("print(5)"),
+        new_code_cell("%%bash\necho 4"),
     ]
-    if form != "md":
-        cells.append(new_code_cell("%%bash\necho 4"))
     kernel = {"name": "python3", "language": "python", "display_name": "Python"}
     notebook = new_notebook(cells=cells, metadata={"kernelspec": kernel})
     theirs = run(program, "a.ipynb", nbformat.writes(notebook))
     ours = run(program, "a." + form[:2], jupytext.writes(notebook, form))
     assert theirs.stdout.startswith("env: A=2\n['1']\n3\n")
+    if form == "md":
+        assert "bash block at line" in ours.stderr
+        theirs.stdout = theirs.stdout.removesuffix("4\n")
     assert (ours.returncode, ours.stdout) == (0, theirs.stdout), ours.stderr

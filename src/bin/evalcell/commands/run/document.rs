@@ -19,6 +19,7 @@ pub struct Document {
     indent: String,
     /// For a text file, the line of each cell.
     lines: Vec<usize>,
+    pub notes: Vec<String>,
 }
 
 /// A cell to run.
@@ -36,7 +37,7 @@ impl Document {
         // A disabled kernel's block is a cell that fails, and not prose.
         let is_kernel = |name: &str| session.kernel_name(name).is_ok() || session.is_disabled(name);
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        let Text { pieces, kernelspec } = match (&*extension, Language::of_file(path)) {
+        let Text { pieces, kernelspec, notes } = match (&*extension, Language::of_file(path)) {
             ("ipynb", _) => return Self::from_json(text),
             ("md" | "markdown" | "qmd", _) => text::markdown(text, path, &is_kernel)?,
             (_, Some(language)) => text::script(text, language, &is_kernel)?,
@@ -67,7 +68,7 @@ impl Document {
         let language = session.language(&usual).unwrap_or_default();
         let metadata = json!({"kernelspec": {"display_name": name, "language": language, "name": name}});
         let json = json!({"cells": cells.collect::<Vec<_>>(), "metadata": metadata, "nbformat": 4, "nbformat_minor": WITH_IDS});
-        Ok(Self { json, indent: " ".into(), lines })
+        Ok(Self { json, indent: " ".into(), lines, notes })
     }
 
     fn from_json(text: &str) -> Result<Self, String> {
@@ -96,7 +97,12 @@ impl Document {
         }
         let second = text.lines().nth(1).unwrap_or_default();
         let indent = &second[..second.len() - second.trim_start_matches([' ', '\t']).len()];
-        Ok(Self { json, indent: if indent.is_empty() { " " } else { indent }.into(), lines: Vec::new() })
+        Ok(Self {
+            json,
+            indent: if indent.is_empty() { " " } else { indent }.into(),
+            lines: Vec::new(),
+            notes: Vec::new(),
+        })
     }
 
     /// The cells to run, whose kernels are all known.

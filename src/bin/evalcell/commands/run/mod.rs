@@ -63,6 +63,9 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
         prints: draft.is_none(),
         room: MAX_OUTPUT_BYTES,
     };
+    for note in &document.notes {
+        runner.terminal.line(Stream::Stderr, &format!("note: {note}")).await?;
+    }
     if cells.is_empty() {
         runner.terminal.line(Stream::Stderr, "note: the file has no cell that is to be run").await?;
     }

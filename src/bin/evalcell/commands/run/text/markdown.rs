@@ -11,6 +11,8 @@ use super::{IsKernel, Piece, Text, check_conflicts};
 use crate::text_file;
 
 const CODE_CELL: &str = "{code-cell}";
+const MAX_INCLUDES: usize = 256;
+const MAX_INCLUDE_BYTES: u64 = 1 << 20;
 /// Quarto's cells that no kernel runs.
 const DRAWINGS: [&str; 4] = ["mermaid", "dot", "ojs", "tikz"];
 
@@ -109,8 +111,7 @@ impl Fence {
         if self.info.starts_with(CODE_CELL) {
             cell.source = options.add_directive(&self.body).map_err(|fault| cell.fault(&fault))?;
             if let Some(file) = options.text("load") {
-                let loaded = text_file::read(&path.with_file_name("./").join(file), None, text_file::MAX_BYTES);
-                cell.source = loaded.map_err(|failure| cell.fault(&failure.message))?.replace("\r\n", "\n");
+                cell.source = read_beside(path, file).map_err(|fault| cell.fault(&fault))?;
             }
         }
         cell.apply(&mut options)?;
@@ -118,10 +119,37 @@ impl Fence {
     }
 }
 
+/// Puts each file in the place of its `{{< include FILE >}}`, as Quarto does before all else.
+fn with_includes(text: &str, path: &Path, includes_left: &mut usize) -> Result<String, String> {
+    let mut whole = String::new();
+    for line in text.split_inclusive('\n') {
+        let shortcode = line.trim().strip_prefix("{{<").and_then(|rest| rest.strip_suffix(">}}"));
+        match shortcode.and_then(|shortcode| shortcode.trim().strip_prefix("include ")) {
+            Some(file) => {
+                *includes_left =
+                    includes_left.checked_sub(1).ok_or("it has too many includes, or one includes itself")?;
+                let included = read_beside(path, file.trim().trim_matches(['"', '\'']))?;
+                whole += &with_includes(&included, path, includes_left)?;
+                whole.push('\n');
+            }
+            None => whole += line,
+        }
+    }
+    Ok(whole)
+}
+
+fn read_beside(path: &Path, file: &str) -> Result<String, String> {
+    let text = text_file::read(&path.with_file_name("./").join(file), None, MAX_INCLUDE_BYTES);
+    Ok(text.map_err(|failure| failure.message)?.replace("\r\n", "\n"))
+}
+
 pub fn markdown(text: &str, path: &Path, is_kernel: IsKernel<'_>) -> Result<Text, String> {
+    let is_quarto = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("qmd"));
+    let mut includes_left = MAX_INCLUDES;
+    let text = &if is_quarto { with_includes(text, path, &mut includes_left)? } else { text.into() };
     let header = header(text.lines()).map_err(|fault| check_conflicts(text, 1).err().unwrap_or(fault))?;
     let fences = fences(text);
-    let dialect = if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("qmd")) {
+    let dialect = if is_quarto {
         Dialect::Quarto
     } else if fences.iter().any(|fence| fence.info.starts_with(CODE_CELL)) {
         Dialect::Myst
@@ -129,6 +157,7 @@ pub fn markdown(text: &str, path: &Path, is_kernel: IsKernel<'_>) -> Result<Text
         Dialect::Plain
     };
     let mut pieces = Vec::new();
+    let mut notes = Vec::new();
     let mut done = 0;
     let mut checked = 0;
     let mut line = 1;
@@ -144,6 +173,11 @@ pub fn markdown(text: &str, path: &Path, is_kernel: IsKernel<'_>) -> Result<Text
             let cell = Piece { kernel: (!is_headers).then_some(name), ..Piece::new("code", line) };
             pieces.push(fence.cell(cell, &header, path)?);
             done = fence.range.end;
+        } else if header["jupyter"].is_object() && !fence.is_in_region && ["bash", "sh"].contains(&&*fence.info) {
+            notes.push(format!(
+                "the {0} block at line {line} is not run; write it as a Python cell that begins with %%{0}",
+                fence.info
+            ));
         }
         line += text[fence.range.clone()].matches('\n').count();
         checked = fence.range.end;
@@ -154,5 +188,5 @@ pub fn markdown(text: &str, path: &Path, is_kernel: IsKernel<'_>) -> Result<Text
         return Err(format!("no fenced block names a kernel and is to be run; begin one with {fence}"));
     }
     pieces.push(Piece { source: text[done..].into(), ..Piece::new("markdown", line) });
-    Ok(Text::new(pieces, &header))
+    Ok(Text { notes, ..Text::new(pieces, &header) })
 }

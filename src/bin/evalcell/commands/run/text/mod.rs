@@ -15,6 +15,8 @@ pub struct Text {
     pub pieces: Vec<Piece>,
     /// The header's, or null.
     pub kernelspec: Value,
+    /// What the user might expect to run, and does not.
+    pub notes: Vec<String>,
 }
 
 pub struct Piece {
@@ -55,7 +57,8 @@ impl Text {
             piece.source = piece.source.trim_start_matches('\n').trim_end().into();
         }
         let places = [&header["kernelspec"], &header["jupyter"]["kernelspec"]];
-        Self { pieces, kernelspec: places.into_iter().find(|place| place.is_object()).cloned().unwrap_or_default() }
+        let kernelspec = places.into_iter().find(|place| place.is_object()).cloned().unwrap_or_default();
+        Self { pieces, kernelspec, notes: Vec::new() }
     }
 }
 

@@ -6,10 +6,15 @@ use serde_json::Value;
 use super::options::{Options, header};
 use super::{IsKernel, Piece, Text, check_conflicts};
 
+/// How far to look for the code after a comment.
+const MAX_COMMENT_LINES: usize = 200;
+
 /// Tells the lines that begin inside a string, where a marker or a magic is only text.
 #[derive(Default)]
 struct Strings {
     open: Option<&'static str>,
+    /// How many brackets are open.
+    depth: usize,
 }
 
 impl Strings {
@@ -26,6 +31,8 @@ impl Strings {
                 }
                 Some(_) => {}
                 None if rest.starts_with(comment) || line.trim_start().starts_with(['!', '%']) => break,
+                None if "([{".contains(first) => self.depth += 1,
+                None if ")]}".contains(first) => self.depth = self.depth.saturating_sub(1),
                 None => {
                     self.open = ["\"\"\"", "'''", "\"", "'"].into_iter().find(|quote| rest.starts_with(quote));
                     length = self.open.map_or(length, str::len);
@@ -54,6 +61,16 @@ fn marker(line: &str, is_light: bool) -> Option<(&'static Language, &str)> {
         _ => rest.strip_prefix("%%").filter(|title| !title.starts_with(char::is_alphabetic))?,
     };
     Some((writer, title))
+}
+
+/// In jupytext's light format a blank line ends a cell that has no marker, unless the statement goes on.
+fn begins_paragraph(before: &[&str], line: &str) -> bool {
+    let word = line.split(|c: char| !c.is_alphabetic()).next().unwrap_or_default();
+    let last_code = || before.iter().rfind(|line| !line.trim().is_empty());
+    before.last().is_some_and(|last| last.trim().is_empty())
+        && line.starts_with(|first: char| !first.is_whitespace())
+        && !["else", "elif", "except", "finally"].contains(&word)
+        && !last_code().is_some_and(|last| last.starts_with('@'))
 }
 
 /// Whether jupytext would have commented this line out, as a magic or a command.
@@ -141,9 +158,32 @@ pub fn script(text: &str, language: &'static Language, is_kernel: IsKernel<'_>) 
     let mut strings = Strings::default();
     // The last marker, its line, and the index of the first line of its cell.
     let mut open = ((language, ""), 1, 0);
+    let mut is_marked = false;
     for (index, line) in lines.iter().enumerate() {
-        if let Some(next) = marker(line, is_light).filter(|_| strings.open.is_none()) {
-            let (marker, line, start) = std::mem::replace(&mut open, (next, index + 1, index + 1));
+        let is_paragraph = || {
+            // A comment may stand at the margin inside a block.
+            let next_code = || {
+                lines[index..]
+                    .iter()
+                    .take(MAX_COMMENT_LINES)
+                    .find(|line| !line.is_empty() && !line.starts_with(comment))
+            };
+            is_light
+                && !is_marked
+                && strings.depth == 0
+                && begins_paragraph(&lines[..index], line)
+                && !next_code().is_some_and(|code| code.starts_with([' ', '\t']))
+        };
+        let next = match marker(line, is_light) {
+            _ if strings.open.is_some() => None,
+            Some(marker) => {
+                is_marked = uncommented(line, comment).map(str::trim) != Some("-");
+                Some((marker, index + 1, index + 1))
+            }
+            None => is_paragraph().then_some(((language, ""), index + 1, index)),
+        };
+        if let Some(next) = next {
+            let (marker, line, start) = std::mem::replace(&mut open, next);
             pieces.push(script.cell(marker, line, &lines[start..index])?);
         }
         strings.read(line, open.0.0.line_comment.unwrap_or(comment));
