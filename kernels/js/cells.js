@@ -26,7 +26,7 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @property {(resume: () => void) => void} enter Runs a cell's code where it can be interrupted.
  * @property {(owner: Run | undefined, work: () => void) => void} within Makes `work`, and all that follows from it, this cell's.
  * @property {() => Run | undefined} owner The cell that started the code that is running, if that is known.
- * @property {(specifier: string, options?: object) => Promise<any>} load Imports a module.
+ * @property {(specifier: string, options?: object, isHoisted?: boolean) => Promise<any>} load Imports a module.
  * @property {object} meta What `import.meta` gives.
  * @property {(error: any) => string | undefined} hint
  * @property {(task: () => void) => void} later Runs a task once the pending jobs have run.
@@ -97,11 +97,11 @@ function createCells(engine) {
   const given = new Set(Object.getOwnPropertyNames(global));
   /** What cells have imported, so that a snapshot can name it. @type {import('./state/variables.js').World['modules']} */
   const modules = new Map();
-  /** @type {(via: string, specifier: string, options?: any) => any} */
-  function fetchModule(via, specifier, options) {
+  /** @type {(via: string, specifier: string, options?: any, isHoisted?: boolean) => any} */
+  function fetchModule(via, specifier, options, isHoisted) {
     /** @param {unknown} exports */
     const note = (exports) => (modules.set(`${via} ${specifier}`, { via, specifier, options, exports }), exports);
-    return via === 'import' ? engine.load(specifier, options).then(note) : note(engine.require(specifier));
+    return via === 'import' ? engine.load(specifier, options, isHoisted).then(note) : note(engine.require(specifier));
   }
 
   defineProperty(global, '__evalcell', {
@@ -111,7 +111,7 @@ function createCells(engine) {
       meta: engine.meta,
       /** @type {(specifier: string, options: object, names: string[], isForTypes?: boolean) => Promise<object>} */
       async link(specifier, options, names, isForTypes) {
-        const loading = fetchModule('import', specifier, options);
+        const loading = fetchModule('import', specifier, options, true);
         // Such a module may be only a file of declarations.
         const namespace = await (isForTypes ? loading.catch(() => ({})) : loading);
         const missing = names.find((name) => !(name in namespace));

@@ -97,9 +97,9 @@ function installImports(boot, noting) {
       /** @param {string} specifier */
       require: (specifier) => (isWatched(specifier) ? watch.require(specifier) : load(specifier)),
       /** @type {import('../cells.js').Engine['load']} */
-      load(specifier, options) {
+      load(specifier, options, isHoisted) {
         const start = () => importFromHere(specifier, options);
-        return isWatched(`${specifier}`) ? watch.import(`${specifier}`, start) : start();
+        return isWatched(`${specifier}`) ? watch.import(`${specifier}`, start, isHoisted) : start();
       },
     },
   };

@@ -33,7 +33,12 @@ function checkOptions(method, options) {
 }
 
 /** @param {any} locales */
-const firstOf = (locales) => `${(Array.isArray(locales) ? locales[0] : locales) ?? 'en-US'}`;
+function firstOf(locales) {
+  // No language has so long a code, so people write 'default' for the usual one.
+  const tags = (Array.isArray(locales) ? locales : [locales ?? 'en-US']).filter((tag) => !/^[a-z]{5,8}$/i.test(tag));
+  if (tags.length > 1 && !/^en\b/.test(tags[0])) differs('a choice among locales');
+  return `${tags[0] ?? 'en-US'}`;
+}
 
 /** @type {(options: any, name: string, allowed: string[]) => string} */
 function choice(options, name, allowed) {

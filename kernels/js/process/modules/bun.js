@@ -4,13 +4,14 @@
 const { readFileSync } = require('node:fs');
 const { dirname, extname, isAbsolute } = require('node:path');
 const { pathToFileURL } = require('node:url');
+const { withoutVersion } = require('./source.js');
 // @ts-expect-error Only Bun has this module.
-const { Transpiler, resolveSync } = require('bun');
+const { Transpiler, plugin, resolveSync } = require('bun');
 
 /** @type {(specifier: string, folder: string) => string[]} */
 function projectFile(specifier, folder) {
   try {
-    const path = resolveSync(specifier, folder);
+    const path = withoutVersion(resolveSync(specifier, folder));
     return isAbsolute(path) && !path.includes('/node_modules/') ? [path] : [];
   } catch {
     return [];
@@ -33,24 +34,47 @@ function uses(path) {
 }
 
 /** @type {(project: import('./watch.js').Project) => import('./watch.js').Loader} */
-const createLoader = ({ cwd, require: load }) => ({
-  prepare() {},
-  imported: () => [],
-  uses,
-  forget(path) {
-    delete load.cache[path];
-    return true;
-  },
-  failed(specifier) {
-    const loaded = new Set(Object.keys(load.cache));
-    const reached = new Set(projectFile(specifier, cwd));
-    for (const path of reached) {
-      if (loaded.has(path)) continue;
-      delete load.cache[path];
-      for (const used of uses(path)) reached.add(used);
-    }
-  },
-});
+function createLoader({ cwd, require: load }) {
+  /** Bun can't forget a module that was read and never run, so such a file gets a new key. @type {Map<string, string>} */
+  const keys = new Map();
+  let count = 0;
+  let isResolving = false;
+
+  /** @param {{path: string, importer: string}} asked */
+  function redirect({ path, importer }) {
+    if (isResolving) return undefined;
+    isResolving = true;
+    const key = keys.get(projectFile(path, dirname(importer))[0]);
+    isResolving = false;
+    return key ? { path: key } : undefined;
+  }
+
+  /** @param {string} path */
+  function renew(path) {
+    if (!count)
+      plugin({ name: 'reload', setup: (/** @type {any} */ build) => build.onResolve({ filter: /./ }, redirect) });
+    keys.set(path, `${path}?reload=${++count}`);
+  }
+
+  return {
+    prepare() {},
+    imported: () => [],
+    uses,
+    forget(path) {
+      delete load.cache[keys.get(path) ?? path];
+      return true;
+    },
+    failed(specifier) {
+      const loaded = new Set(Object.keys(load.cache));
+      const reached = new Set(projectFile(specifier, cwd));
+      for (const path of reached) {
+        if (loaded.has(keys.get(path) ?? path)) continue;
+        renew(path);
+        for (const used of uses(path)) reached.add(used);
+      }
+    },
+  };
+}
 
 /** @type {(specifier: string, cwd: string) => string} */
 const resolvePackage = (specifier, cwd) => pathToFileURL(resolveSync(specifier, cwd)).href;

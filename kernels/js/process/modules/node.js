@@ -63,8 +63,10 @@ function createLoader({ require: load, sources }) {
   let isHooked = false;
   skipAbsentPackages();
 
-  function prepare() {
-    if (isHooked) return;
+  /** @param {'import' | 'require'} via */
+  function prepare(via) {
+    // Hooks on a thread don't see what a required ES module imports.
+    if (isHooked || (via === 'require' && !Module.registerHooks)) return;
     isHooked = true;
     if (Module.registerHooks) {
       const hook = createHook(hooks);

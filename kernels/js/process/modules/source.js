@@ -43,12 +43,21 @@ class Source {
     }
   }
 
+  /** Says so once for each change. */
   hasChanged() {
     if (this.isSettled && stampOf(this.path).text === this.stamp) return false;
     const old = this.digest;
     this.read();
     return this.digest !== old;
   }
+
+  /** As `hasChanged`, but leaves the change to be found again. */
+  differs() {
+    return stampOf(this.path).text !== this.stamp && new Source(this.path, Infinity).digest !== this.digest;
+  }
 }
 
-module.exports = { Source };
+/** @param {string} key What a cache knows a file by. */
+const withoutVersion = (key) => key.replace(/\?reload=\d+$/, '');
+
+module.exports = { Source, withoutVersion };

@@ -4,7 +4,7 @@
 const { existsSync, realpathSync } = require('node:fs');
 const { isAbsolute, join, relative } = require('node:path');
 const { note } = require('../../notes.js');
-const { Source } = require('./source.js');
+const { Source, withoutVersion } = require('./source.js');
 
 /** A flood of cells or imports may look at this many files at once, and then at this many a millisecond. */
 const MAX_LOOKS = 20000;
@@ -15,7 +15,7 @@ const PACKAGE = /^.*\/node_modules\/(?:@[^/]+\/)?[^/]+(?=\/)/;
 /**
  * What Node and Bun each do in their own way.
  * @typedef {object} Loader
- * @property {() => void} prepare Comes before an import of a project's file.
+ * @property {(via: 'import' | 'require') => void} prepare Comes before a project's file is loaded.
  * @property {() => string[]} imported The files imported since the last call that `require.cache` may lack.
  * @property {(path: string) => Iterable<string>} uses The files that one has loaded.
  * @property {(path: string) => boolean} forget Says whether each way to load it will now run it again.
@@ -40,6 +40,7 @@ function createWatch({ cwd, require: load, reloads }, loader) {
   let scannedAt = Date.now();
   let lookedAt = scannedAt;
   let looks = MAX_LOOKS;
+  let hasHoisted = false;
 
   /** @param {string[]} paths */
   function listed(paths) {
@@ -72,7 +73,7 @@ function createWatch({ cwd, require: load, reloads }, loader) {
 
   function scan(imported = loader.imported()) {
     const now = Date.now();
-    for (const path of [...imported, ...Object.keys(load.cache)]) record(path);
+    for (const path of [...imported, ...Object.keys(load.cache)]) record(withoutVersion(path));
     scannedAt = now;
   }
 
@@ -80,8 +81,11 @@ function createWatch({ cwd, require: load, reloads }, loader) {
   function forget(edited) {
     const gone = new Set(edited);
     const uses = [...files.keys()].map((path) => ({ path, used: new Set(loader.uses(path)) }));
+    // This shows what an ES module took with a `require` of its own, and what was required by a computed name.
+    for (const path of files.keys())
+      uses.push({ path: load.cache[path]?.parent?.filename ?? '', used: new Set([path]) });
     // The set's iterator also visits what is added meanwhile.
-    for (const each of gone) for (const { path, used } of uses) if (used.has(each)) gone.add(path);
+    for (const each of gone) for (const { path, used } of uses) if (used.has(each) && files.has(path)) gone.add(path);
     const stuck = [...gone].filter((path) => !loader.forget(path));
     for (const path of gone) {
       files.delete(path);
@@ -134,22 +138,28 @@ function createWatch({ cwd, require: load, reloads }, loader) {
       untold.clear();
       if (old.length)
         note(`Edited: ${listed(old)}. What was imported from it earlier is still the old code, so import it again.`);
+      const late = hasHoisted && mayLook() ? [...files.keys()].filter((path) => files.get(path)?.differs()) : [];
+      hasHoisted = false;
+      if (late.length)
+        note(`\`import\` statements run first, so they did not see this cell's edit of ${listed(late)}.`);
     },
     /** @param {string} specifier */
     require(specifier) {
       const isWatched = mayLook();
       if (isWatched) check();
+      if (!installed(specifier)) loader.prepare('require');
       try {
         return load(specifier);
       } finally {
         if (isWatched) scan();
       }
     },
-    /** @type {(specifier: string, start: () => Promise<unknown>) => Promise<unknown>} */
-    async import(specifier, start) {
+    /** @type {(specifier: string, start: () => Promise<unknown>, isHoisted?: boolean) => Promise<unknown>} */
+    async import(specifier, start, isHoisted = false) {
       if (mayLook()) check();
       const manifest = installed(specifier);
-      if (!manifest) loader.prepare();
+      if (!manifest) loader.prepare('import');
+      hasHoisted ||= isHoisted && !manifest;
       try {
         const namespace = await start();
         scan();

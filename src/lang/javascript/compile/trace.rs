@@ -13,13 +13,15 @@ use crate::api::outcome::CellError;
 /// Each frame costs a pass over its cell, and a cell can make a stack of any length.
 const MAX_FRAMES: usize = 100;
 /// Marks of a frame that belongs to a driver or an engine.
-const INTERNAL: [&str; 10] = [
+const INTERNAL: [&str; 12] = [
     "evalcell:",
     "node:internal",
     "(internal:",
     "<parse>",
     "node:vm",
     "[eval]",
+    "/[cell]:",
+    "data:text/javascript;base64,",
     "(native)",
     "native:",
     "(unknown",
