@@ -7,6 +7,8 @@ mod calls;
 mod config;
 mod kernel;
 mod lang;
+#[cfg(feature = "mcp")]
+mod mend;
 mod output;
 mod process;
 mod render;

@@ -91,6 +91,9 @@ impl Admitted {
         let (status, value, mut error) = match self.perform(&gate).await {
             Ok(output) => {
                 let value = take_output(&gate, output).await;
+                if self.entry.spec.output_schema.is_none() {
+                    self.entry.seen.add(&value).await;
+                }
                 let error = self.accept(&gate, &value).await.err();
                 (CallStatus::Ok, Some(value), error)
             }

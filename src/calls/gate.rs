@@ -141,6 +141,7 @@ impl Gate {
         self.close();
         self.idle().await;
         self.ledger.lock().report(outcome);
+        outcome.outcome.notes.extend(self.dispatcher.untold(&self.toolbox));
     }
 
     /// The first halt stands.
@@ -240,8 +241,8 @@ impl Gate {
 
 impl Host for Gate {
     fn request(self: Arc<Self>, call: Call, deliver: Deliver) -> Option<CallResult> {
-        let entry =
-            self.toolbox.find(&call.name, call.via == Via::Attribute).filter(|_| call.via != Via::Meta).cloned();
+        let toolbox = self.toolbox.current();
+        let entry = toolbox.find(&call.name, call.via == Via::Attribute).filter(|_| call.via != Via::Meta).cloned();
         if self.closed.is_cancelled() {
             return Some(Err(no_cell()));
         } else if call.via == Via::Finisher {
@@ -250,14 +251,13 @@ impl Host for Gate {
             return self.download(&call.args, deliver).err().map(Err);
         } else if entry.is_none()
             && call.via != Via::Name
-            && let Some(result) = helpers::answer(&self, &call)
+            && let Some(result) = helpers::answer(&self, &toolbox, &call)
         {
             return Some(result);
         }
         let name = entry.as_ref().map_or_else(|| format!("{:.300}", call.name), |entry| entry.spec.name.clone());
-        let checked = entry
-            .ok_or_else(|| self.toolbox.unknown(&name))
-            .and_then(|entry| self.check(&entry, &call).map(|()| entry));
+        let checked =
+            entry.ok_or_else(|| toolbox.unknown(&name)).and_then(|entry| self.check(&entry, &call).map(|()| entry));
 
         let mut ledger = self.ledger.lock();
         if self.closed.is_cancelled() {

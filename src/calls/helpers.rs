@@ -5,8 +5,11 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::gate::Gate;
-use super::toolbox::Entry;
+use super::help;
+use super::search::{Terms, rank};
+use super::toolbox::{Entry, Toolbox};
 use crate::api::json::RawJson;
+use crate::api::language::Language;
 use crate::api::tool::{ToolError, ToolErrorKind};
 use crate::kernel::calls::{Call, CallResult};
 use crate::runtime::LARGE_BYTES;
@@ -15,7 +18,7 @@ use crate::runtime::LARGE_BYTES;
 const READING_LIFE: Duration = Duration::from_millis(10);
 
 /// `None` if the call is not to a helper.
-pub(super) fn answer(gate: &Gate, call: &Call) -> Option<CallResult> {
+pub(super) fn answer(gate: &Gate, toolbox: &Toolbox, call: &Call) -> Option<CallResult> {
     let args = if call.args.len() < LARGE_BYTES { call.args.to_value() } else { Value::Null };
     let text = |parameter| {
         let wrong = || {
@@ -26,39 +29,36 @@ pub(super) fn answer(gate: &Gate, call: &Call) -> Option<CallResult> {
         };
         args.as_str().or(args[parameter].as_str()).ok_or_else(wrong)
     };
-    let entries = gate.toolbox.entries.iter().map(|entry| &**entry);
     let result = match &*call.name {
-        "list" => Ok(entries.map(summary).collect()),
-        "search" => text("text").map(|text| search(entries, text)),
-        "describe" => text("name").and_then(|name| {
-            let entry = gate.toolbox.find(name, false).ok_or_else(|| gate.toolbox.unknown(name))?;
-            let mut whole = json!(entry.spec);
-            whole["signature"] = entry.signature(&gate.caller.language).into();
-            Ok(whole)
-        }),
+        "list" => Ok(toolbox.entries.iter().map(|entry| summary(entry)).collect()),
+        "search" => text("text").map(|text| search(toolbox, text)),
+        "describe" => text("name").and_then(|name| describe(toolbox, name, &gate.caller.language)),
         "budget" => Ok(budget(gate, call.memory)),
         _ => return None,
     };
-    Some(result.map(|value| RawJson::from(&value)))
+    let redact = |error: ToolError| ToolError { message: gate.dispatcher.config.redactor.of(error.message), ..error };
+    Some(result.map(|value| RawJson::from(&value)).map_err(redact))
 }
 
 fn summary(entry: &Entry) -> Value {
     json!({"name": entry.spec.name, "description": entry.spec.description.as_deref().unwrap_or_default()})
 }
 
-/// The tools that have every word of `text`, and first those that have it in their name.
-fn search<'a>(entries: impl Iterator<Item = &'a Entry>, text: &str) -> Value {
-    let text = text.to_lowercase();
-    let has_all = |about: String| text.split_whitespace().all(|word| about.contains(word));
-    let mut found: Vec<_> = entries
-        .filter(|entry| {
-            has_all(
-                format!("{} {}", entry.spec.name, entry.spec.description.as_deref().unwrap_or_default()).to_lowercase(),
-            )
-        })
-        .collect();
-    found.sort_by_key(|entry| !has_all(entry.spec.name.to_lowercase()));
-    found.into_iter().map(summary).collect()
+fn search(toolbox: &Toolbox, text: &str) -> Value {
+    let terms = toolbox.entries.iter().map(|entry| entry.terms.get_or_init(|| Terms::of(&entry.spec)));
+    rank(&terms.collect::<Vec<_>>(), text).into_iter().map(|index| summary(&toolbox.entries[index])).collect()
+}
+
+/// A tool, or else a server.
+fn describe(toolbox: &Toolbox, name: &str, language: &Language) -> Result<Value, ToolError> {
+    if let Some(entry) = toolbox.find(name, false).or_else(|| toolbox.find(name.strip_prefix("tools.")?, true)) {
+        let mut whole = json!(entry.spec);
+        whole["signature"] = help::signature(entry, language).into();
+        whole["help"] = help::of_tool(entry, language).into();
+        return Ok(whole);
+    }
+    let offer = toolbox.server(name).filter(|offer| offer.failure.is_none()).ok_or_else(|| toolbox.unknown(name))?;
+    Ok(json!({"name": offer.server, "help": help::of_server(offer, language)}))
 }
 
 fn budget(gate: &Gate, own_memory: Option<(u64, Option<u64>)>) -> Value {

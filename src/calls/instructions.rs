@@ -1,9 +1,14 @@
 //! Text for a model's prompt: how to use one kernel, its limits, and the session's tools.
 
-use super::toolbox::{Entry, Toolbox};
+use std::sync::Arc;
+
+use super::help;
+use super::toolbox::{Entry, Offer, Toolbox};
 use crate::api::language::{Language, identifier};
 use crate::config::Config;
-use crate::lang::parameter_notes;
+
+/// How much of what a server says of itself goes into a prompt: at the most, and then as room runs short.
+const SERVER_CHARS: [usize; 5] = [2000, 800, 300, 120, 0];
 
 /// The parts of [`Session::instructions`](crate::Session::instructions), for a prompt that covers several kernels.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +20,10 @@ pub struct Instructions {
     pub session: String,
     /// How to call the tools, and their signatures. It is empty if there are none.
     pub tools: String,
+    /// Only what there is to call: the signatures, or else the names, or else the MCP servers.
+    pub overview: String,
+    /// What the MCP servers say of themselves.
+    pub servers: String,
 }
 
 /// What the text is made from.
@@ -43,6 +52,7 @@ impl Prompt<'_> {
         let [in_full, signatures, names, searching] = self.tools();
         let last_resort = self.last_resort();
         let texts = [
+            format!("{usage}\n\n{in_full}\n\n{}", self.servers(SERVER_CHARS[0])).trim_end().into(),
             format!("{usage}\n\n{in_full}"),
             format!("{usage}\n\n{signatures}"),
             format!("{usage}\n\n{names}"),
@@ -65,7 +75,60 @@ impl Prompt<'_> {
             kernel: one_line(&self.kernel.instructions()),
             session: self.session(),
             tools: if has_tools { first_fitting(&self.tools(), max_tool_chars) } else { String::new() },
+            overview: first_fitting(&self.overviews(), max_tool_chars),
+            servers: first_fitting(&SERVER_CHARS.map(|most| self.servers(most)), max_tool_chars),
         }
+    }
+
+    fn servers(&self, most_chars: usize) -> String {
+        let about = |offer: &Offer| {
+            let text = one_line(offer.instructions.as_ref().filter(|_| most_chars > 0)?);
+            let rest = if text.chars().count() > most_chars { "..." } else { "" };
+            Some(format!("The server `{}` says: {text:.most_chars$}{rest}", offer.server))
+        };
+        self.toolbox.offers.iter().filter_map(|offer| about(offer)).collect::<Vec<_>>().join("\n")
+    }
+
+    /// From the fullest to the shortest.
+    fn overviews(&self) -> Vec<String> {
+        let Toolbox { entries, offers, .. } = self.toolbox;
+        let (usable, failed): (Vec<_>, Vec<_>) = offers.iter().partition(|offer| offer.failure.is_none());
+        let failed: Vec<_> = failed.iter().map(|offer| identifier(&offer.server)).collect();
+        let failed = if failed.is_empty() {
+            String::new()
+        } else {
+            format!("\nServers that are left out: {}", failed.join(", "))
+        };
+        let last_part = |entry: &Entry| {
+            entry.attribute.as_ref().and_then(|path| path.rsplit('.').next()).unwrap_or(&entry.spec.name).to_owned()
+        };
+        let with_names = |most: usize| {
+            let line = |offer: &&Arc<Offer>| {
+                let mut names: Vec<_> = offer.entries.iter().take(most).map(last_part).collect();
+                names.extend((offer.entries.len() > most).then(|| format!("and {} more", offer.entries.len() - most)));
+                format!(
+                    "\n{}: {}",
+                    identifier(&offer.server),
+                    if names.is_empty() { "none".into() } else { names.join(", ") }
+                )
+            };
+            format!("{} tools, by server:{}{failed}", entries.len(), usable.iter().map(line).collect::<String>())
+        };
+        let counts: Vec<_> =
+            usable.iter().map(|offer| format!("{} ({})", identifier(&offer.server), offer.entries.len())).collect();
+        let with_counts = |most: usize| {
+            let rest = if counts.len() > most { format!(", and {} more", counts.len() - most) } else { failed.clone() };
+            format!("{} tools, on the servers {}{rest}", entries.len(), counts[..most.min(counts.len())].join(", "))
+        };
+        let mut texts = vec![(self.listing(|entry| entry.signature(self.language), "\n") + &failed).trim().to_owned()];
+        if usable.is_empty() {
+            texts.push(format!("Tools: {}", self.names()));
+        } else {
+            texts.extend([usize::MAX, 12, 8, 5, 3].map(with_names));
+            texts.extend([usize::MAX, 40, 30, 20, 15, 10, 5, 1].map(with_counts));
+        }
+        texts.push(format!("{} tools", entries.len()));
+        texts
     }
 
     fn session(&self) -> String {
@@ -81,7 +144,10 @@ impl Prompt<'_> {
         );
         let finding = self.finding();
         [
-            format!("{guide}\n\n{}", self.listing(|entry| in_full(entry, self.language), "\n")),
+            format!(
+                "{guide}\n\n{}",
+                self.listing(|entry| entry.signature(self.language) + &help::details(entry), "\n")
+            ),
             format!("{guide}{finding}\n\n{}", self.listing(|entry| entry.signature(self.language), "\n")),
             format!("{guide}{finding}\n\nTools: {}", self.names()),
             format!("{guide}\n{}", self.last_resort()),
@@ -147,15 +213,4 @@ fn finishers(toolbox: &Toolbox) -> String {
     } else {
         format!("To finish, call {} with plain data, which ends the cell.", calls.join(" or "))
     }
-}
-
-fn in_full(entry: &Entry, language: &Language) -> String {
-    let spec = &entry.spec;
-    let mut notes: Vec<_> =
-        spec.description.iter().flat_map(|text| text.lines()).map(|line| line.trim().to_owned()).collect();
-    notes.extend(parameter_notes(spec).map(|(name, note)| format!("{name}: {}", note.replace('\n', " "))));
-    notes.extend(spec.global.then(|| format!("Also plain `{}(...)`.", identifier(&spec.name))));
-    notes.extend(spec.approval.then(|| "Each call needs approval.".into()));
-    notes.retain(|note| !note.is_empty());
-    notes.iter().fold(entry.signature(language), |text, note| text + "\n    " + note)
 }

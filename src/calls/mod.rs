@@ -4,6 +4,7 @@ mod budget;
 mod dispatch;
 mod download;
 mod gate;
+mod help;
 mod helpers;
 mod instructions;
 mod ledger;
@@ -12,6 +13,8 @@ mod log;
 mod mcp;
 mod names;
 mod schema;
+mod search;
+mod shape;
 mod toolbox;
 
 use std::sync::Arc;
@@ -31,6 +34,8 @@ pub(crate) use self::toolbox::Toolbox;
 use crate::api::error::Error;
 use crate::config::Config;
 
+const MAX_NOTES: usize = 32;
+
 /// What all the calls of one session share.
 pub(crate) struct Dispatcher {
     config: Arc<Config>,
@@ -39,6 +44,8 @@ pub(crate) struct Dispatcher {
     serial_lock: RwLock<()>,
     calls_used: parking_lot::Mutex<u64>,
     log: Option<CallLog>,
+    /// The toolbox's notes that an outcome has had.
+    told: parking_lot::Mutex<Vec<String>>,
     pub(crate) pending: ByteBudget,
     pub(crate) servers: Servers,
 }
@@ -54,12 +61,34 @@ impl Dispatcher {
 
     /// A fork writes to the same log, and has a lock and budgets of its own.
     pub(crate) fn for_fork(&self, config: Arc<Config>) -> Arc<Self> {
-        Self::new(config, self.runtime.clone(), self.log.clone(), self.servers.clone())
+        let fork = Self::new(config, self.runtime.clone(), self.log.clone(), self.servers.clone());
+        fork.told.lock().clone_from(&self.told.lock());
+        fork
+    }
+
+    /// What is left out of the toolbox, if the session has yet to hear of it.
+    fn untold(&self, toolbox: &Toolbox) -> Vec<String> {
+        let mut told = self.told.lock();
+        let notes = &toolbox.notes[..toolbox.notes.len().min(MAX_NOTES)];
+        if *told == notes {
+            return Vec::new();
+        }
+        let earlier = std::mem::replace(&mut *told, notes.to_vec());
+        notes.iter().filter(|note| !earlier.contains(note)).cloned().collect()
     }
 
     fn new(config: Arc<Config>, runtime: Handle, log: Option<CallLog>, servers: Servers) -> Arc<Self> {
         let pending = ByteBudget::new(config.options.max_pending_bytes);
-        Arc::new(Self { config, runtime, serial_lock: RwLock::new(()), calls_used: 0.into(), log, pending, servers })
+        Arc::new(Self {
+            config,
+            runtime,
+            serial_lock: RwLock::new(()),
+            calls_used: 0.into(),
+            log,
+            told: Vec::new().into(),
+            pending,
+            servers,
+        })
     }
 }
 
@@ -73,9 +102,9 @@ impl Servers {
     pub(crate) async fn ended(&self) {}
 
     #[expect(clippy::unused_async, reason = "it stands in for one that waits")]
-    pub(crate) async fn tools(&self, options: &crate::Options) -> Result<Vec<toolbox::Offer>, Error> {
+    pub(crate) async fn attach(&self, config: &Config) -> Result<Vec<Arc<dyn toolbox::Source>>, Error> {
         let refusal =
             || Error::new(crate::ErrorKind::Unsupported, "mcp_servers needs the crate's `mcp` feature; turn it on");
-        options.mcp_servers.is_empty().then(Vec::new).ok_or_else(refusal)
+        config.endpoints.is_empty().then(Vec::new).ok_or_else(refusal)
     }
 }

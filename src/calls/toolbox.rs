@@ -1,71 +1,155 @@
 //! A session's tools, checked and ready: their schemas compiled, and their names resolved.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::names::{FIXED, check_bare, nearest};
 use super::schema::Schema;
+use super::search::Terms;
+use super::shape::SeenResults;
 use crate::api::error::Error;
 use crate::api::json::RawJson;
 use crate::api::language::{Language, identifier};
 use crate::api::tool::{Tool, ToolError, ToolErrorKind, ToolSpec};
 use crate::kernel::calls::ToolNames;
 
-const MAX_NAME_BYTES: usize = 256;
+pub(super) const MAX_NAME_BYTES: usize = 256;
 
-/// A tool, and the MCP server under whose name it goes.
-pub(crate) type Offer = (Option<String>, Arc<dyn Tool>);
+/// An MCP server, whose tools may change.
+pub(crate) trait Source: Send + Sync {
+    /// The same `Arc` for as long as nothing has changed.
+    fn offer(&self) -> Arc<Offer>;
+}
 
+/// What a server offers a session at one time.
+#[derive(Default)]
+pub(crate) struct Offer {
+    pub(super) server: String,
+    pub(super) entries: Vec<Entry>,
+    /// What the server says of itself.
+    pub(super) instructions: Option<String>,
+    /// Why some of its tools are left out.
+    pub(super) flaws: Vec<String>,
+    /// Why all are.
+    pub(super) failure: Option<String>,
+}
+
+impl Offer {
+    #[cfg(feature = "mcp")]
+    pub(super) fn left_out(server: &str, reason: &str) -> Self {
+        Self { server: server.into(), failure: Some(reason.into()), ..Self::default() }
+    }
+
+    fn notes(&self) -> impl Iterator<Item = String> {
+        let server = &self.server;
+        let failure = self.failure.iter().map(move |why| format!("The MCP server `{server:.80}` is left out: {why}"));
+        let flaws = self
+            .flaws
+            .iter()
+            .map(move |why| format!("The MCP server `{server:.80}` has tools that are left out: {why}"));
+        failure.chain(flaws)
+    }
+}
+
+impl Source for Arc<Offer> {
+    fn offer(&self) -> Self {
+        self.clone()
+    }
+}
+
+#[derive(Clone)]
 pub(super) struct Entry {
     pub(super) spec: ToolSpec,
     pub(super) tool: Arc<dyn Tool>,
-    server: Option<String>,
-    schema: Option<Schema>,
+    schema: Option<Arc<Schema>>,
     /// Its path under `tools`, unless it can only be called by name.
     pub(super) attribute: Option<String>,
+    pub(super) terms: OnceLock<Terms>,
+    pub(super) seen: Arc<SeenResults>,
 }
 
 #[derive(Default)]
 pub(crate) struct Toolbox {
+    /// The host's own come first.
     pub(super) entries: Vec<Arc<Entry>>,
     by_name: HashMap<String, usize>,
     by_attribute: HashMap<String, usize>,
     pub(crate) tool_names: Arc<ToolNames>,
+    own: Vec<Entry>,
+    pub(crate) sources: Vec<Arc<dyn Source>>,
+    /// One for each source.
+    pub(super) offers: Vec<Arc<Offer>>,
+    /// What is left out, and why.
+    pub(super) notes: Vec<String>,
+    newer: Mutex<Option<Arc<Self>>>,
 }
 
 impl Toolbox {
-    pub(crate) fn new(offers: Vec<Offer>, finishers: &[String]) -> Result<Self, Error> {
-        let mut entries = offers.into_iter().map(Entry::new).collect::<Result<Vec<_>, _>>()?;
-        let mut toolbox = Self::default();
-        let mut claims = BTreeMap::<_, Vec<_>>::new();
-        for (index, entry) in entries.iter_mut().enumerate() {
-            if toolbox.by_name.insert(entry.spec.name.clone(), index).is_some() {
-                return Err(Error::invalid(format!("two tools are named `{}`; rename one", entry.spec.name)));
-            }
-            claims.entry(entry.attribute.take()).or_default().push(index);
+    pub(crate) fn new(
+        tools: impl IntoIterator<Item = Arc<dyn Tool>>,
+        sources: Vec<Arc<dyn Source>>,
+        finishers: &[String],
+    ) -> Result<Self, Error> {
+        let own = tools.into_iter().map(Entry::own).collect::<Result<Vec<_>, _>>()?;
+        let mut names = BTreeSet::new();
+        if let Some(entry) = own.iter().find(|entry| !names.insert(&entry.spec.name)) {
+            return Err(Error::invalid(format!("two tools are named `{}`; rename one", entry.spec.name)));
         }
+        let bare = bare_names(&own, finishers)?;
+        Ok(Self::assemble(own, sources, bare))
+    }
+
+    fn assemble(own: Vec<Entry>, sources: Vec<Arc<dyn Source>>, mut tool_names: ToolNames) -> Self {
+        let offers: Vec<_> = sources.iter().map(|source| source.offer()).collect();
+        let mut notes: Vec<_> = offers.iter().flat_map(|offer| offer.notes()).collect();
+        let mut entries = Vec::new();
+        let mut by_name = HashMap::new();
+        let mut claims = BTreeMap::<_, Vec<_>>::new();
+        for entry in own.iter().chain(offers.iter().flat_map(|offer| &offer.entries)) {
+            if by_name.contains_key(&entry.spec.name) {
+                notes.push(format!("The MCP tool `{}` is left out: another tool has that name.", entry.spec.name));
+                continue;
+            }
+            by_name.insert(entry.spec.name.clone(), entries.len());
+            claims.entry(entry.attribute.clone()).or_default().push(entries.len());
+            entries.push(Entry { attribute: None, ..entry.clone() });
+        }
+        let mut by_attribute = HashMap::new();
         for (path, claimants) in claims.into_iter().filter_map(|(path, claimants)| Some((path?, claimants))) {
             // Of `a-b` and `a_b`, the one that is spelled so. Of `a-b` and `a.b`, neither.
             if let Some(&index) =
                 claimants.iter().find(|&&index| claimants.len() == 1 || entries[index].spec.name == path)
             {
                 entries[index].attribute = Some(path.clone());
-                toolbox.by_attribute.insert(path, index);
+                by_attribute.insert(path, index);
             }
         }
-        toolbox.tool_names = Arc::new(tool_names(&entries, finishers)?);
-        toolbox.entries = entries.into_iter().map(Arc::new).collect();
-        Ok(toolbox)
+        tool_names.attributes = entries.iter().filter_map(|entry| entry.attribute.clone()).collect();
+        let entries = entries.into_iter().map(Arc::new).collect();
+        let tool_names = Arc::new(tool_names);
+        Self { entries, by_name, by_attribute, tool_names, own, sources, offers, notes, newer: Mutex::default() }
     }
 
-    /// The MCP servers' tools, which outlast a change of the others.
-    pub(crate) fn served(&self) -> impl Iterator<Item = Offer> {
-        self.entries
-            .iter()
-            .filter(|entry| entry.server.is_some())
-            .map(|entry| (entry.server.clone(), entry.tool.clone()))
+    fn is_current(&self) -> bool {
+        self.sources.iter().zip(&self.offers).all(|(source, offer)| Arc::ptr_eq(&source.offer(), offer))
+    }
+
+    /// The same, with the tools that the servers have now.
+    pub(crate) fn current(self: &Arc<Self>) -> Arc<Self> {
+        if self.is_current() {
+            return self.clone();
+        }
+        let mut newer = self.newer.lock();
+        newer.take_if(|newer| !newer.is_current());
+        let assemble = || Self::assemble(self.own.clone(), self.sources.clone(), ToolNames::clone(&self.tool_names));
+        newer.get_or_insert_with(|| Arc::new(assemble())).clone()
+    }
+
+    pub(super) fn server(&self, name: &str) -> Option<&Offer> {
+        self.offers.iter().map(|offer| &**offer).find(|offer| offer.server == name || identifier(&offer.server) == name)
     }
 
     pub(crate) fn specs(&self) -> Vec<ToolSpec> {
@@ -80,6 +164,10 @@ impl Toolbox {
     }
 
     pub(super) fn unknown(&self, name: &str) -> ToolError {
+        let server = name.match_indices('.').find_map(|(dot, _)| self.server(&name[..dot])).or(self.server(name));
+        if let Some(note) = server.filter(|server| server.failure.is_some()).and_then(|server| server.notes().next()) {
+            return ToolError::of(ToolErrorKind::UnknownTool, format!("`{name:.200}` can't be called. {note}"));
+        }
         let near = nearest(name, self.entries.iter().map(|entry| &*entry.spec.name));
         let cure = if near.is_empty() {
             "this session has no tools".into()
@@ -90,7 +178,8 @@ impl Toolbox {
     }
 }
 
-fn tool_names(entries: &[Entry], finishers: &[String]) -> Result<ToolNames, Error> {
+/// Checks the names that are not under `tools`.
+fn bare_names(entries: &[Entry], finishers: &[String]) -> Result<ToolNames, Error> {
     let globals: Vec<_> = entries
         .iter()
         .filter(|entry| entry.spec.global)
@@ -107,22 +196,31 @@ fn tool_names(entries: &[Entry], finishers: &[String]) -> Result<ToolNames, Erro
             )));
         }
     }
-    let attributes = entries.iter().filter_map(|entry| entry.attribute.clone()).collect();
-    Ok(ToolNames { attributes, globals, finishers: finishers.to_vec() })
+    Ok(ToolNames { attributes: Vec::new(), globals, finishers: finishers.to_vec() })
 }
 
 impl Entry {
-    fn new((server, tool): Offer) -> Result<Self, Error> {
-        let mut spec = tool.spec();
+    fn new(path: &[&str], spec: ToolSpec, schema: Option<Arc<Schema>>, tool: Arc<dyn Tool>) -> Self {
+        let path: Vec<_> = path.iter().map(|part| identifier(part)).collect();
+        let attribute = (!FIXED.contains(&&*path[0])).then(|| path.join("."));
+        Self { spec, tool, schema, attribute, terms: OnceLock::new(), seen: Arc::default() }
+    }
+
+    #[cfg(feature = "mcp")]
+    pub(super) fn served(server: &str, mut spec: ToolSpec, schema: Option<Arc<Schema>>, tool: Arc<dyn Tool>) -> Self {
+        let name = std::mem::take(&mut spec.name);
+        spec.name = format!("{server}.{name}");
+        Self::new(&[server, &name], spec, schema, tool)
+    }
+
+    /// A flaw in the host's own tool is an error, since the host can mend it.
+    fn own(tool: Arc<dyn Tool>) -> Result<Self, Error> {
+        let spec = tool.spec();
         if spec.name.is_empty() || spec.name.len() > MAX_NAME_BYTES {
             return Err(Error::invalid(format!(
                 "a tool's name has 1 to {MAX_NAME_BYTES} bytes, and `{:.80}` does not",
                 spec.name
             )));
-        }
-        let path: Vec<_> = server.iter().chain([&spec.name]).map(|part| identifier(part)).collect();
-        if let Some(server) = &server {
-            spec.name = format!("{server}.{}", spec.name);
         }
         let compile = |field, schema: &Option<Value>| {
             let built = schema.as_ref().map(Schema::new).transpose();
@@ -133,7 +231,7 @@ impl Entry {
         };
         compile("output_schema", &spec.output_schema)?;
         let schema = compile("input_schema", &spec.input_schema)?;
-        Ok(Self { attribute: (!FIXED.contains(&&*path[0])).then(|| path.join(".")), spec, tool, server, schema })
+        Ok(Self::new(&[&spec.name.clone()], spec, schema.map(Arc::new), tool))
     }
 
     /// What is wrong with `args`, if anything. Its time grows with their size.

@@ -58,7 +58,7 @@ pub(crate) fn no_cell() -> ToolError {
 }
 
 /// The names that a driver defines.
-#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ToolNames {
     /// Paths under `tools`, such as `add` or `server.add`.
     pub(crate) attributes: Vec<String>,

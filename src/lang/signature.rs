@@ -27,10 +27,34 @@ pub(super) struct Field<'a> {
     pub(super) default: Option<&'a Value>,
 }
 
-/// The name and description of each parameter that has one.
-pub(crate) fn parameter_notes(spec: &ToolSpec) -> impl Iterator<Item = (&str, &str)> {
-    let properties = spec.input_schema.as_ref().and_then(|schema| resolve(schema, schema)["properties"].as_object());
-    properties.into_iter().flatten().filter_map(|(name, property)| Some((&**name, property["description"].as_str()?)))
+/// What a schema says of one parameter, beside its type.
+pub(crate) struct ParameterNote<'a> {
+    /// Such as `edits[].oldText`.
+    pub(crate) path: String,
+    pub(crate) description: &'a str,
+    pub(crate) default: Option<&'a Value>,
+}
+
+/// One for each parameter, and for each field inside one.
+pub(crate) fn parameter_notes(spec: &ToolSpec) -> Vec<ParameterNote<'_>> {
+    let Some(root) = &spec.input_schema else { return Vec::new() };
+    let mut notes = Vec::new();
+    let mut waiting = std::collections::VecDeque::from([(String::new(), root, 0)]);
+    while let Some((path, schema, depth)) = waiting.pop_front().filter(|_| notes.len() + waiting.len() < MAX_NODES) {
+        let schema = resolve(root, schema);
+        let mut inner = Vec::from_iter(schema.get("items").map(|items| (format!("{path}[]"), items)));
+        let choices = ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
+        inner.extend(choices.map(|choice| (path.clone(), choice)));
+        for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+            let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+            let get = |key| property.get(key).or(resolve(root, property).get(key));
+            let description = get("description").and_then(Value::as_str).unwrap_or_default();
+            notes.push(ParameterNote { path: path.clone(), description, default: get("default") });
+            inner.push((path, property));
+        }
+        waiting.extend(inner.into_iter().filter(|_| depth < MAX_DEPTH).map(|(path, schema)| (path, schema, depth + 1)));
+    }
+    notes
 }
 
 /// A call by the tool's attribute, or else by its name.

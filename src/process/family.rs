@@ -138,13 +138,18 @@ impl Family {
     }
 
     pub(crate) fn kill_leader(&self) {
+        self.signal_group(Signal::KILL);
+    }
+
+    /// Reaches the leader's group, whose id is safe to use only while we have yet to reap the leader.
+    pub(crate) fn signal_group(&self, signal: Signal) {
         if !self.is_our_child {
-            self.signal(self.leader, Signal::KILL);
+            self.signal(self.leader, signal);
             return;
         }
         let reaped = self.reaped.read();
         if !*reaped {
-            let _ = kill_process_group(self.leader, Signal::KILL);
+            let _ = kill_process_group(self.leader, signal);
         }
     }
 

@@ -76,6 +76,13 @@ struct SessionState {
     closed: CancellationToken,
 }
 
+impl SessionState {
+    fn current_toolbox(&mut self) -> Arc<Toolbox> {
+        self.toolbox = self.toolbox.current();
+        self.toolbox.clone()
+    }
+}
+
 /// A kernel that is running in a session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -127,7 +134,7 @@ impl Session {
         }
         let terms = self.terms(cell.inputs.as_ref().map_or(0, RawJson::len))?;
         let mut state = self.inner.state.lock();
-        let toolbox = state.toolbox.clone();
+        let toolbox = state.current_toolbox();
         Ok(Run::queued(self.inner.queue(&mut state, index)?.push(cell, reader, toolbox, terms)?, self.clone()))
     }
 

@@ -46,12 +46,12 @@ impl Registry {
     ///
     /// # Errors
     /// [`ErrorKind::InvalidParams`] for a bad option or tool, [`ErrorKind::Io`] if
-    /// `call_log` can't be opened, and [`ErrorKind::StartFailed`] if an MCP server does not start.
+    /// `call_log` can't be opened, and [`ErrorKind::StartFailed`] if a required MCP server does not start.
     pub async fn open(&self, mut options: Options) -> Result<Session, Error> {
         let runtime = tokio::runtime::Handle::try_current().map_err(|_| {
             Error::new(ErrorKind::Unsupported, "a session needs a tokio runtime; await `open` inside one")
         })?;
-        let mut offers: Vec<_> = options.tools.drain(..).map(|tool| (None, tool)).collect();
+        let tools = std::mem::take(&mut options.tools);
         let config = Arc::new(crate::runtime::unblock(move || Config::new(options)).await?);
         let is_usable = |name: &&String| Language::built_in().all(|language| (language.is_variable_name)(name));
         if let Some(name) = config.options.globals.keys().find(|name| !is_usable(name)) {
@@ -62,8 +62,8 @@ impl Registry {
         let catalog = Catalog::new(&self.registered, &config)?;
         let dispatcher = Dispatcher::open(config.clone(), self.servers.clone()).await?;
         let redacted = |error: Error| Error::new(error.kind(), config.redactor.of(error.to_string()));
-        offers.extend(self.servers.tools(&config.options).await.map_err(redacted)?);
-        let toolbox = Arc::new(Toolbox::new(offers, &config.options.finishers)?);
+        let sources = self.servers.attach(&config).await.map_err(redacted)?;
+        let toolbox = Arc::new(Toolbox::new(tools, sources, &config.options.finishers)?);
         Ok(Session::new(catalog, config, self.kernel_slots.clone(), dispatcher, toolbox, runtime))
     }
 }

@@ -15,7 +15,7 @@ use crate::runtime::offload;
 
 impl Session {
     fn toolbox(&self) -> Arc<Toolbox> {
-        self.inner.state.lock().toolbox.clone()
+        self.inner.state.lock().current_toolbox()
     }
 
     /// The tools that the next cell can call, those of MCP servers among them.
@@ -28,8 +28,8 @@ impl Session {
     /// # Errors
     /// [`InvalidParams`](crate::ErrorKind::InvalidParams) for a bad name or schema. The old tools then stay.
     pub fn set_tools(&self, tools: impl IntoIterator<Item = Arc<dyn Tool>>) -> Result<(), Error> {
-        let offers = tools.into_iter().map(|tool| (None, tool)).chain(self.toolbox().served()).collect();
-        let toolbox = Arc::new(Toolbox::new(offers, &self.inner.config.options.finishers)?);
+        let sources = self.toolbox().sources.clone();
+        let toolbox = Arc::new(Toolbox::new(tools, sources, &self.inner.config.options.finishers)?);
         let mut state = self.inner.state.lock();
         if state.closed.is_cancelled() {
             return Err(queue::closed());
@@ -86,7 +86,7 @@ impl Session {
         Ok(self.prompt(lang, &self.toolbox())?.text(max_chars))
     }
 
-    /// The same in parts, of which only the one on tools is held to `max_tool_chars`.
+    /// The same in parts, of which only those on tools and servers are each held to `max_tool_chars`.
     ///
     /// # Errors
     /// [`UnknownKernel`](crate::ErrorKind::UnknownKernel).

@@ -123,11 +123,13 @@ fn the_usual_configuration_file_is_read(_: &str) {
 }
 
 #[apply(trial!)]
-fn a_server_that_does_not_start_says_why() {
-    let shell = |script| McpServer::new("sh").args(["-c", script]);
+fn a_required_server_that_does_not_start_says_why() {
+    let shell = |script| McpServer::new("sh").args(["-c", script]).required(true);
     for (options, said) in [
-        (with(McpServer::new("no-such-server")), ["no-such-server", "No such file"]),
+        (with(McpServer::new("no-such-server").required(true)), ["no-such-server", "No such file"]),
         (with(shell("echo bad key >&2; exit 3")), ["exit code 3", "bad key"]),
+        (with(shell("echo usage: x KEY")), ["exit code 0", "usage: x KEY"]),
+        (with(shell("true").cwd("/no/such/folder")), ["`cwd`", "/no/such/folder"]),
         (with(shell("exec sleep 60")).start_timeout_ms(100), ["my-db", "start_timeout_ms"]),
     ] {
         let error = block_on(Registry::new().open(options)).unwrap_err();
@@ -141,7 +143,7 @@ fn a_server_that_does_not_start_says_why() {
 #[apply(trial!)]
 fn a_session_that_is_opening_holds_up_only_itself() {
     let folder = tempfile::tempdir().unwrap();
-    let waits = json!({"command": "sh", "args": ["-c", "until [ -e go ]; do sleep 0.01; done"], "cwd": folder.path()});
+    let waits = json!({"command": "sh", "args": ["-c", "until [ -e go ]; do sleep 0.01; done"], "cwd": folder.path(), "required": true});
     let mut server = Program::start(&["serve"]);
     server.send(1, "open", json!({"session": "slow", "mcp_servers": {"waits": waits}}));
     server.send(2, "eval", json!({"session": "slow", "lang": "js", "code": "1"}));

@@ -220,10 +220,10 @@ fn instructions_have_signatures_in_each_language() {
     let [python, js] = ["py", "js"].map(|lang| session.instructions(lang, None).unwrap());
     let signature = r#"tools.find_rows(*, q: str, order: Literal["new", "old"] = "new", within: {"from": int, "not": NotRequired[list[str]]} | None = ...) -> list[float]"#;
     assert!(
-        python.contains(&format!("{signature}\n    Searches.\n    q: What to find\ntools.call(\"import\", *, a: ")),
+        python.contains(&format!("{signature}\n    Searches.\n    q: What to find\n    order: (default \"new\")\ntools.call(\"import\", *, a: ")),
         "{python}"
     );
-    let signature = r#"tools.find_rows(args: { q: string; order?: "new" | "old"; within?: { from: number; not?: string[] } | null }): Promise<number[]>"#;
+    let signature = r#"tools.find_rows(args: { q: string; order?: "new" | "old" /* = "new" */; within?: { from: number; not?: string[] } | null }): Promise<number[]>"#;
     assert!(js.contains(signature) && js.contains("no files") && js.contains("30000 ms"), "{js}");
 }
 

@@ -4,47 +4,62 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
 
 use super::strings;
-use crate::api::error::Error;
 
-/// An MCP server that speaks over its standard streams, as in the usual `mcpServers` JSON.
+/// An MCP server, as in the usual `mcpServers` JSON: a program on its standard streams, or a Streamable HTTP address.
 ///
-/// It starts in the host's folder and environment, not the session's, since sessions share it.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+/// A program starts in the host's folder and environment, not the session's, since sessions share it.
+///
+/// Any JSON deserialises to one: an entry with a flaw is left out when a session opens. Variables such as `${TOKEN}`
+/// are expanded in what was deserialised, and not in one that these methods built.
+#[derive(Clone, Default, Serialize)]
 #[must_use]
 pub struct McpServer {
     pub(crate) command: String,
     pub(crate) args: Vec<String>,
     pub(crate) env: BTreeMap<String, String>,
+    #[serde(rename = "envFile")]
+    pub(crate) env_file: Option<String>,
     pub(crate) cwd: Option<PathBuf>,
-    #[serde(rename = "type", alias = "transportType")]
-    transport: Option<String>,
-    url: Option<String>,
+    #[serde(rename = "type")]
+    pub(crate) transport: Option<String>,
+    pub(crate) url: Option<String>,
+    pub(crate) headers: BTreeMap<String, String>,
     pub(crate) disabled: bool,
+    pub(crate) required: bool,
     pub(crate) allow: Option<Vec<String>>,
+    /// Unlike `allow`, these two may name tools that the server lacks.
+    #[serde(rename = "includeTools")]
+    pub(crate) include: Option<Vec<String>>,
+    #[serde(rename = "excludeTools")]
+    pub(crate) exclude: Vec<String>,
     pub(crate) parallel: Vec<String>,
     pub(crate) approval: Vec<String>,
-    /// Keys that agents keep in the same object. Any other is refused, so that a mistyped `allow` allows nothing.
-    #[serde(rename = "autoApprove", alias = "alwaysAllow", skip_serializing)]
-    _approved_there: IgnoredAny,
-    #[serde(rename = "timeout", skip_serializing)]
-    _timeout_there: IgnoredAny,
-    #[serde(rename = "description", skip_serializing)]
-    _description: IgnoredAny,
-    #[serde(rename = "headers", skip_serializing)]
-    _headers: IgnoredAny,
-    #[serde(rename = "trust", skip_serializing)]
-    _trusted_there: IgnoredAny,
+    #[serde(skip)]
+    pub(crate) has_variables: bool,
+    /// Why it can't be used as it was written.
+    #[serde(skip)]
+    pub(crate) flaw: Option<String>,
 }
 
 impl McpServer {
     /// The server that this program is.
     pub fn new(command: impl Into<String>) -> Self {
         Self { command: command.into(), ..Self::default() }
+    }
+
+    /// The server at this address. It needs the `mcp-http` feature.
+    pub fn http(url: impl Into<String>) -> Self {
+        Self { url: Some(url.into()), ..Self::default() }
+    }
+
+    /// Adds a header to each request. Its value is redacted as a secret.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.insert(name.into(), value.into());
+        self
     }
 
     /// The program's arguments.
@@ -78,14 +93,116 @@ impl McpServer {
         Self { approval: strings(tools), ..self }
     }
 
-    pub(crate) fn check(&self, name: &str) -> Result<(), Error> {
-        let is_stdio = self.url.is_none() && self.transport.as_deref().is_none_or(|transport| transport == "stdio");
-        if !self.disabled && (name.is_empty() || self.command.is_empty() || !is_stdio) {
-            return Err(Error::invalid(format!(
-                "mcp_servers.{name}: only stdio servers are supported; give a name and a `command`, and no `url`"
-            )));
+    /// Makes `open` fail if it can't be used. Otherwise it is left out, with a note.
+    pub fn required(self, required: bool) -> Self {
+        Self { required, ..self }
+    }
+
+    #[cfg(feature = "mcp")]
+    pub(crate) fn offers(&self, tool: &str) -> bool {
+        let is_in = |names: &Vec<String>| names.iter().any(|name| is_match(name, tool));
+        self.allow.iter().all(|names| names.iter().any(|name| name == tool))
+            && self.include.iter().all(is_in)
+            && !is_in(&self.exclude)
+    }
+
+    /// Takes one key, under any of the names that agents give it.
+    fn read(&mut self, key: &str, value: &Value) -> Result<(), &'static str> {
+        match &*key.replace(['_', '-'], "").to_lowercase() {
+            _ if value.is_null() => {}
+            "command" => self.command = text(value)?,
+            "args" => self.args = texts(value)?,
+            "env" => self.env.extend(table(value)?),
+            "envfile" => self.env_file = Some(text(value)?),
+            "cwd" => self.cwd = Some(text(value)?.into()),
+            "transport" if value.is_object() => {
+                value.as_object().into_iter().flatten().try_for_each(|(key, value)| self.read(key, value))?;
+            }
+            "type" | "transport" | "transporttype" => self.transport = Some(text(value)?),
+            "httpurl" => self.url = Some(text(value)?),
+            "url" | "serverurl" => _ = self.url.get_or_insert(text(value)?),
+            "headers" => self.headers.extend(table(value)?),
+            "disabled" => self.disabled |= switch(value)?,
+            "enabled" => self.disabled |= !switch(value)?,
+            "required" => self.required = switch(value)?,
+            "allow" => self.allow = Some(texts(value)?),
+            "parallel" => self.parallel = texts(value)?,
+            "approval" => self.approval = texts(value)?,
+            "includetools" | "allowedtools" | "enabledtools" | "tools" if self.include.is_none() => {
+                self.include = Some(texts(value)?);
+            }
+            "excludetools" | "disabledtools" => self.exclude.extend(texts(value)?),
+            "sandboxenabled" if switch(value)? => return Err("asks for a sandbox, which servers don't have here"),
+            other if may_narrow(other) => {
+                return Err(
+                    "is not known, and may be meant to limit its tools; write `allow`, `excludeTools` or `approval`",
+                );
+            }
+            // Such as `timeout` and `autoApprove`, which are for another agent.
+            _ => {}
         }
         Ok(())
+    }
+}
+
+/// A pattern may end in `*`.
+#[cfg(feature = "mcp")]
+fn is_match(pattern: &str, tool: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == tool, |start| tool.starts_with(start))
+}
+
+/// To ignore such a key, as a mistyped `allow`, would offer tools that the user meant to hold back.
+fn may_narrow(key: &str) -> bool {
+    const KEYS: [&str; 9] = [
+        "allow",
+        "approval",
+        "deny",
+        "disabled",
+        "include",
+        "exclude",
+        "includetools",
+        "excludetools",
+        "disabledtools",
+    ];
+    let is_near = |known: &&str| strsim::damerau_levenshtein(key, known) <= 1 + known.len() / 8;
+    key.len() < 40 && (key.ends_with("tools") || ["allowlist", "denylist"].contains(&key) || KEYS.iter().any(is_near))
+}
+
+/// People write a port or a switch with no quotes.
+fn text(value: &Value) -> Result<String, &'static str> {
+    match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
+        _ => Err("has something else where a string belongs"),
+    }
+}
+
+fn texts(value: &Value) -> Result<Vec<String>, &'static str> {
+    value.as_array().ok_or("must be a list of strings")?.iter().map(text).collect()
+}
+
+fn table(value: &Value) -> Result<BTreeMap<String, String>, &'static str> {
+    let entries = value.as_object().ok_or("must be an object of strings")?.iter();
+    entries.filter(|(_, value)| !value.is_null()).map(|(name, value)| Ok((name.clone(), text(value)?))).collect()
+}
+
+fn switch(value: &Value) -> Result<bool, &'static str> {
+    text(value).ok().and_then(|text| text.parse().ok()).ok_or("must be true or false")
+}
+
+impl<'de> Deserialize<'de> for McpServer {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let entry = Value::deserialize(from)?;
+        let mut server = Self { has_variables: true, ..Self::default() };
+        let mut flaw = None;
+        for (key, value) in entry.as_object().unwrap_or(&Map::new()) {
+            if let Err(fault) = server.read(key, value) {
+                flaw.get_or_insert(format!("its key `{key:.80}` {fault}"));
+            }
+        }
+        // Nothing else of it is kept, so that it can't start even if it is serialised and read again.
+        let Self { disabled, required, .. } = server;
+        Ok(if flaw.is_some() { Self { disabled, required, flaw, ..Self::default() } } else { server })
     }
 }
 

@@ -77,6 +77,8 @@ options! {
         Names finishers: Vec<String> = Vec::new();
         /// Appends each tool call, with its arguments and result, to this JSON Lines file.
         File call_log: Option<PathBuf> = None;
+        /// An MCP result that is one block of text, with a JSON object or list in it, arrives as data.
+        Switch parse_json_text: bool = false;
         /// How long one tool call may take.
         Milliseconds call_timeout_ms: u64 = 300_000;
         /// How many tool calls a cell may make.

@@ -5,10 +5,11 @@ mod commands;
 mod config;
 mod console;
 mod failure;
+#[path = "../../mend.rs"]
+mod mend;
 mod named;
 mod rpc;
 mod service;
-mod surrogates;
 mod text_file;
 
 fn main() {

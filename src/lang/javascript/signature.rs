@@ -25,7 +25,8 @@ pub(super) fn signature(spec: &ToolSpec, attribute: Option<&str>) -> String {
     format!("{}: Promise<{result}>", call(spec, attribute, &params))
 }
 
-fn property(Field { name, kind, is_required, .. }: &Field<'_>) -> String {
+fn property(Field { name, kind, is_required, default }: &Field<'_>) -> String {
     let key = if *name == identifier(name) { (*name).to_owned() } else { Value::from(*name).to_string() };
-    format!("{key}{}: {kind}", if *is_required { "" } else { "?" })
+    let default = default.map(|value| format!(" /* = {:.60} */", value.to_string())).unwrap_or_default();
+    format!("{key}{}: {kind}{default}", if *is_required { "" } else { "?" })
 }

@@ -24,7 +24,7 @@ pub(in crate::lang) static KERNEL: BuiltIn = BuiltIn {
 
 static DRIVER: Driver = Driver {
     language: "python",
-    instructions: "Top-level `await` works. Standard input is empty.",
+    instructions: "Top-level `await`, `!command` and `%pip install NAME` work. Standard input is empty.",
     child,
     skips_shim: true,
     modules: MODULES,

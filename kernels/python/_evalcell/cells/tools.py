@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import sys
 
+from .. import imports
 from ..wire import tool_error
 
 TYPE_CHECKING = False
@@ -30,6 +31,8 @@ def caller(via: str, name: str, aio: bool = False) -> Callable[..., Any]:
         return (calls.call_async if aio else calls.call)(via, name, args, kwargs)
 
     call.__name__ = call.__qualname__ = name
+    call.__doc__ = "A tool of the host's. `help` shows how to call it."
+    vars(call)["__tool__"] = name
     return call
 
 
@@ -55,6 +58,8 @@ def namespace(path: str, via: str, aio: bool) -> object:
 
     # The state is in this closure, since any attribute of the object could be a tool's name.
     class Tools:
+        __tool__ = path
+
         def __getattr__(self, name: str) -> object:
             if name.startswith("_") and name not in known():
                 raise AttributeError(name)
@@ -81,7 +86,23 @@ def member(path: str, via: str, aio: bool) -> object:
     return caller(via, path, aio) if path in leaves else namespace(path, via, aio)
 
 
+def help_for(thing: object) -> str | None:
+    """The host has it, since it knows the schemas and the results so far."""
+    path = getattr(thing, "__tool__", None) if getattr(thing, "__module__", None) == __name__ else None
+    if path is None or path in [*HELPERS, "call"] and path not in attributes:
+        return None
+    if path:
+        return f"{caller('meta', 'describe')(path)['help']}\n"
+    return "".join(f"tools.{each}\n" for each in attributes) + "tools.search(text) finds tools by what they do.\n"
+
+
+def mend_pydoc(pydoc: Any) -> None:
+    standard = pydoc.render_doc
+    pydoc.render_doc = lambda thing, *args, **kwargs: help_for(thing) or standard(thing, *args, **kwargs)
+
+
 def install() -> None:
+    imports.after("pydoc", mend_pydoc)
     vars(builtins).update(tools=namespace("", "attribute", False), ToolError=tool_error.ToolError)
 
 

@@ -6,7 +6,7 @@ import os
 import sys
 
 from .. import imports
-from ..cells import sources
+from ..cells import sources, tools
 from ..modules import edits, watch
 from . import shell, timing, usage
 
@@ -79,6 +79,9 @@ def explain(use: usage.Use, with_source: bool) -> None:
         value = eval(use.text, usage.namespace, use.scope)
     except (NameError, AttributeError):
         print(f"Object `{use.text}` not found.")
+        return
+    if text := tools.help_for(value):
+        print(text, end="")
         return
     facts: dict[str, Callable[[], object]] = {
         "Signature": lambda: f"{use.text}{inspect.signature(value)}",

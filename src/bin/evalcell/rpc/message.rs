@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::outbox::Outbox;
 use crate::config::invalid;
+use crate::mend::mend_surrogates;
 use crate::service::Refusal;
 use crate::service::methods::{METHODS, Request, present};
-use crate::surrogates::mend_surrogates;
 
 const PARSE_ERROR: i32 = -32700;
 pub const INVALID_REQUEST: i32 = -32600;

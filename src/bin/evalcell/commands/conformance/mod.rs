@@ -31,6 +31,7 @@ const BUILT_IN: &[(&str, &str)] = suites![
     "errors",
     "fallback",
     "fork",
+    "gateway",
     "javascript",
     "lifecycle",
     "magics",

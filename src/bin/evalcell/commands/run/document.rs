@@ -72,7 +72,7 @@ impl Document {
     }
 
     fn from_json(text: &str) -> Result<Self, String> {
-        let json: Value = serde_json::from_str(&crate::surrogates::mend_surrogates(text)).map_err(|cause| {
+        let json: Value = serde_json::from_str(&crate::mend::mend_surrogates(text)).map_err(|cause| {
             text::check_conflicts(text, 1)
                 .err()
                 .unwrap_or_else(|| format!("it is not valid JSON: {cause}; mend it, or save it again"))

@@ -1,10 +1,16 @@
 //! What a session's options resolve to: full paths, a live sandbox, a redactor.
 
+mod expand;
+mod mcp;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub(crate) use self::mcp::Endpoint;
+#[cfg(feature = "mcp")]
+pub(crate) use self::mcp::Program;
 use crate::api::error::Error;
 use crate::api::options::{Env, Options};
 use crate::output::{Output, Redactor, SpillFolder};
@@ -19,6 +25,8 @@ pub(crate) struct Config {
     pub(crate) env: Env,
     pub(crate) sandbox: Option<Arc<Confinement>>,
     pub(crate) redactor: Redactor,
+    /// The MCP servers that are not disabled: how to reach each, or why that can't be done.
+    pub(crate) endpoints: Arc<BTreeMap<String, Result<Endpoint, String>>>,
     spill_dir: Option<PathBuf>,
     /// The `TMPDIR` of a private fork, and of its own forks.
     private_folder: Option<Arc<PrivateFolder>>,
@@ -35,11 +43,17 @@ impl Config {
             env.retain(|name, _| is_inherited(name, sandbox.network));
         }
         env.extend(options.env.clone());
+        let servers = options.mcp_servers.iter().filter(|(_, server)| !server.disabled);
+        let endpoints: BTreeMap<_, _> =
+            servers.map(|(name, server)| (name.clone(), Endpoint::new(server, &options, &cwd))).collect();
+        let mut secrets = options.redact.clone();
+        secrets.extend(endpoints.values().flatten().flat_map(Endpoint::secrets));
         Ok(Self {
             cwd,
             env,
             sandbox: sandbox.map(Arc::new),
-            redactor: Redactor::new(&options.redact)?,
+            redactor: Redactor::new(&secrets)?,
+            endpoints: Arc::new(endpoints),
             spill_dir: options.spill_dir.as_ref().map(|folder| absolute("spill_dir", folder)).transpose()?,
             private_folder: None,
             options,
@@ -113,7 +127,6 @@ fn check(options: &Options) -> Result<(), Error> {
         check_env(&format!("kernels.{name}.env"), &kernel.env)?;
         check_command(&format!("kernels.{name}.command"), kernel.command.as_deref())?;
     }
-    options.mcp_servers.iter().try_for_each(|(name, server)| server.check(name))?;
     if options.max_concurrent_calls == 0 {
         return Err(Error::invalid("max_concurrent_calls: no call could run with 0; give 1 or more"));
     }

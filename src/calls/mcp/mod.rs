@@ -1,0 +1,201 @@
+//! Tools from MCP servers. A flaw costs only the server or the tool that has it.
+
+mod connection;
+#[cfg(feature = "mcp-http")]
+mod http;
+mod listing;
+mod result;
+mod server;
+mod stdio;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio_util::task::TaskTracker;
+
+use self::listing::{Listed, Listing};
+use self::server::SharedServer;
+use super::names::nearest;
+use super::toolbox::{Entry, Offer, Source};
+use crate::api::error::{Error, ErrorKind};
+use crate::api::options::{McpServer, time_limit};
+use crate::api::tool::{Tool, ToolCall, ToolError, ToolErrorKind, ToolOutput, ToolSpec};
+use crate::config::{Config, Endpoint};
+
+/// A registry's servers. Sessions that define one alike share it, until the last of them closes.
+#[derive(Clone, Default)]
+pub(crate) struct Servers {
+    shared: Arc<Mutex<HashMap<Endpoint, Weak<SharedServer>>>>,
+    /// The servers that are ending.
+    ending: TaskTracker,
+}
+
+impl Servers {
+    /// Starts the session's servers that are not running.
+    pub(crate) async fn attach(&self, config: &Config) -> Result<Vec<Arc<dyn Source>>, Error> {
+        let sources = config.endpoints.iter().map(|(name, endpoint)| self.attach_one(name, endpoint, config));
+        futures_util::future::try_join_all(sources).await
+    }
+
+    /// Waits for the servers that no session uses any more to be gone.
+    pub(crate) async fn ended(&self) {
+        self.ending.close();
+        self.ending.wait().await;
+    }
+
+    fn shared(&self, endpoint: &Endpoint) -> Arc<SharedServer> {
+        let mut servers = self.shared.lock();
+        servers.retain(|_, server| server.strong_count() > 0);
+        servers.get(endpoint).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let server = Arc::new(SharedServer::new(endpoint.clone(), self.ending.clone()));
+            servers.insert(endpoint.clone(), Arc::downgrade(&server));
+            server
+        })
+    }
+
+    async fn attach_one(
+        &self,
+        name: &str,
+        endpoint: &Result<Endpoint, String>,
+        config: &Config,
+    ) -> Result<Arc<dyn Source>, Error> {
+        let rules = config.options.mcp_servers[name].clone();
+        let endpoint = match endpoint.as_ref().map_err(String::as_str) {
+            Ok(_) if name.is_empty() => Err("it has no name; give it one"),
+            other => other,
+        };
+        let server = match endpoint {
+            Ok(endpoint) => self.shared(endpoint),
+            Err(flaw) if rules.required => return Err(Error::invalid(format!("mcp_servers.{name}: {flaw}"))),
+            Err(flaw) => return Ok(Arc::new(Arc::new(Offer::left_out(name, flaw)))),
+        };
+        let link = Link {
+            name: name.into(),
+            server,
+            start_limit: time_limit(config.options.start_timeout_ms),
+            parses_json_text: config.options.parse_json_text,
+        };
+        let mut is_checked = false;
+        if link.server.was_too_slow() && !rules.required {
+            // Each new session would wait the whole time again. Its tools appear if it starts.
+            link.server.connect_later(link.start_limit);
+        } else {
+            match link.server.connect(link.start_limit).await {
+                Ok(connection) => {
+                    let checked = check_names(&rules, &connection.listing());
+                    checked.map_err(|fault| Error::invalid(format!("mcp_servers.{name}.{fault}")))?;
+                    is_checked = true;
+                }
+                Err(fault) if rules.required => return Err(Error::new(ErrorKind::StartFailed, link.about(&fault))),
+                Err(_) => {}
+            }
+        }
+        Ok(Arc::new(Attached { link: Arc::new(link), rules, is_checked, latest: Mutex::default() }))
+    }
+}
+
+/// A name that the server lacks is a slip, which might let a tool run unapproved.
+fn check_names(rules: &McpServer, listing: &Listing) -> Result<(), String> {
+    let known = || listing.tools.iter().map(|tool| &*tool.spec.name);
+    let allow = rules.allow.as_deref().unwrap_or_default();
+    for (list, names) in [("allow", allow), ("parallel", &rules.parallel), ("approval", &rules.approval)] {
+        if let Some(unknown) = names.iter().find(|wanted| !known().any(|name| name == *wanted)) {
+            let near = nearest(unknown, known()).join(", ");
+            return Err(format!("{list}: the server has no tool `{unknown}`; the nearest are {near}"));
+        }
+    }
+    Ok(())
+}
+
+/// How one session calls a server.
+struct Link {
+    name: String,
+    server: Arc<SharedServer>,
+    start_limit: Option<Duration>,
+    parses_json_text: bool,
+}
+
+impl Link {
+    /// A fault reads on from "it".
+    fn about(&self, fault: &str) -> String {
+        format!("the MCP server `{}` {fault}", self.name)
+    }
+}
+
+/// A server as one session has it.
+struct Attached {
+    link: Arc<Link>,
+    rules: McpServer,
+    /// The rules' names were found as the session opened. A tool may go later.
+    is_checked: bool,
+    latest: Mutex<Option<(Arc<Listing>, Arc<Offer>)>>,
+}
+
+impl Source for Attached {
+    fn offer(&self) -> Arc<Offer> {
+        let listing = self.link.server.listing();
+        let mut latest = self.latest.lock();
+        latest.take_if(|(old, _)| !Arc::ptr_eq(old, &listing));
+        latest.get_or_insert_with(|| (listing.clone(), Arc::new(self.offer_of(&listing)))).1.clone()
+    }
+}
+
+impl Attached {
+    fn offer_of(&self, listing: &Listing) -> Offer {
+        let Self { link, rules, .. } = self;
+        if let Some(fault) = &listing.failure {
+            return Offer::left_out(&link.name, &format!("it {fault}"));
+        } else if !self.is_checked
+            && let Err(fault) = check_names(rules, listing)
+        {
+            return Offer::left_out(&link.name, &fault);
+        }
+        let entry = |Listed { spec, schema }: &Listed| {
+            let mut spec = spec.clone();
+            spec.parallel |= rules.parallel.contains(&spec.name);
+            spec.approval = rules.approval.contains(&spec.name);
+            let tool = Arc::new(Served { link: link.clone(), name: spec.name.clone() });
+            Entry::served(&link.name, spec, schema.clone(), tool)
+        };
+        Offer {
+            server: link.name.clone(),
+            entries: listing.tools.iter().filter(|tool| rules.offers(&tool.spec.name)).map(entry).collect(),
+            instructions: listing.instructions.clone(),
+            flaws: listing.flaws.clone(),
+            failure: None,
+        }
+    }
+}
+
+/// One tool of one server.
+struct Served {
+    link: Arc<Link>,
+    name: String,
+}
+
+#[async_trait]
+impl Tool for Served {
+    fn spec(&self) -> ToolSpec {
+        ToolSpec::new(&self.name)
+    }
+
+    async fn call(&self, call: ToolCall) -> Result<ToolOutput, ToolError> {
+        let link = self.link.clone();
+        let cancelled = call.cancelled();
+        let Value::Object(args) = call.args else {
+            return Err(ToolError::of(ToolErrorKind::InvalidArgs, "they must be an object").refused(true));
+        };
+        let connection = link.server.connect(link.start_limit).await;
+        let connection = connection.map_err(|fault| ToolError::new(link.about(&fault)).refused(true))?;
+        let read = move |answer| result::read(answer, link.parses_json_text, |fault| link.about(fault));
+        connection.call(&self.name, args, cancelled, read).await
+    }
+
+    fn diagnostics(&self) -> Option<String> {
+        Some(self.link.server.output.last_output())
+    }
+}
