@@ -70,7 +70,7 @@ Examples:
   evalcell mcp --sandbox --cwd ~/scratch
   evalcell mcp --mcp-config servers.json    # their tools, behind one `eval`"#
     )]
-    Mcp(Flags),
+    Mcp(mcp::Args),
     /// List the sessions of `eval --session`, or close one
     #[command(after_help = "Examples:\n  evalcell sessions\n  evalcell sessions close work")]
     Sessions(sessions::Args),

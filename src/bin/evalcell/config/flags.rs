@@ -1,6 +1,6 @@
 //! The flags that set a session's options. Most are made from the library's list.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use evalcell::{OptionInfo, OptionKind, Options};
@@ -106,6 +106,10 @@ impl clap::FromArgMatches for SimpleOptions {
 }
 
 impl Flags {
+    pub fn with_mcp_config(self, file: Option<PathBuf>) -> Self {
+        Self { mcp_config: file.or(self.mcp_config), ..self }
+    }
+
     pub fn settings(self) -> Result<Settings, Failure> {
         Settings::new(json!({}), self.given()?)
     }
@@ -121,7 +125,7 @@ impl Flags {
             );
         }
         if let Some(path) = &self.mcp_config {
-            layer(&mut options, Map::from_iter([("mcp_servers".into(), mcp_servers(path)?)]));
+            layer(&mut options, Map::from_iter([("mcp_servers".into(), super::mcp_file::servers(path)?)]));
         }
         let mut given = self.simple.0;
         given.extend(self.timeout.map(|ms| ("timeout_ms".into(), ms.into())));
@@ -151,15 +155,6 @@ impl Flags {
         layer(&mut options, given);
         Ok(options)
     }
-}
-
-/// The servers of an agent's configuration.
-fn mcp_servers(path: &Path) -> Result<Value, Failure> {
-    let fault = |cause: &dyn std::fmt::Display| Failure::new(format!("{}: {cause}", path.display()));
-    let mut file: Value =
-        serde_json::from_str(&text_file::read(path, None, text_file::MAX_BYTES)?).map_err(|cause| fault(&cause))?;
-    let key = if file.get("mcpServers").is_some() { "mcpServers" } else { "servers" };
-    file.get_mut(key).map(Value::take).filter(Value::is_object).ok_or_else(|| fault(&"it has no `mcpServers` object"))
 }
 
 fn milliseconds(text: &str) -> Result<u64, String> {

@@ -1,6 +1,7 @@
 //! Session options from flags and a `--config` file, kept as JSON so that they can be layered.
 
 mod flags;
+mod mcp_file;
 
 use evalcell::{Error, ErrorKind, Options, Registry, Session};
 use serde::de::DeserializeOwned;

@@ -1,15 +1,21 @@
 //! `evalcell mcp`: sessions as the tools of an MCP server, on standard input and output.
 
+mod approvals;
+mod arguments;
 mod cells;
+mod images;
 mod listing;
 mod reply;
 mod tools;
 
+use std::path::PathBuf;
+
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams,
-    ServerCapabilities,
+    CallToolRequestParams, CallToolResponse, ClientJsonRpcMessage, CustomRequest, CustomResult, ErrorCode,
+    Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
+use rmcp::transport::async_rw::DEFAULT_MAX_LINE_LENGTH;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::json;
 use tokio::io::AsyncRead;
@@ -19,6 +25,7 @@ use self::tools::Tools;
 use crate::config::{Flags, Settings, extend};
 use crate::console::signals::Signals;
 use crate::failure::Failure;
+use crate::mend::{UNREADABLE, mended_lines};
 use crate::private_folder;
 use crate::service::Service;
 
@@ -28,7 +35,16 @@ const MAX_TOTAL_SPILL_BYTES: u64 = 1 << 30;
 
 struct Handler(Tools);
 
-pub async fn run(flags: Flags) -> Result<u8, Failure> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Put the servers of this MCP configuration behind `eval`: --mcp-config with --parse-json-text
+    #[arg(long, value_name = "FILE", conflicts_with = "mcp_config")]
+    gateway: Option<PathBuf>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub async fn run(Args { gateway, flags }: Args) -> Result<u8, Failure> {
     let spills = private_folder("evalcell-spill-")?;
     let usual = json!({
         "checkpoint": true,
@@ -42,14 +58,19 @@ pub async fn run(flags: Flags) -> Result<u8, Failure> {
     });
     let mut signals = Signals::catch()?;
     let ended = CancellationToken::new();
-    let mut given = flags.given()?;
+    let is_gateway = gateway.is_some();
+    let mut given = flags.with_mcp_config(gateway).given()?;
+    given.extend(is_gateway.then(|| ("parse_json_text".into(), true.into())));
     if given.contains_key("sandbox") {
         extend(&mut given, &["sandbox", "read"], [spills.path().to_string_lossy().into()]);
     }
     let service = Service::new(Settings::new(usual, given)?, sessions_runtime()?);
     let tools = Tools::open(service.clone()).await?;
     let serving = async {
-        let streams = (Input(tokio::io::stdin(), ended.clone()), tokio::io::stdout());
+        let input = Input(tokio::io::stdin(), ended.clone());
+        // The library ignores what is not JSON, but answers what is no message.
+        let streams =
+            (mended_lines::<ClientJsonRpcMessage>(input, DEFAULT_MAX_LINE_LENGTH, |_| "{}"), tokio::io::stdout());
         match rmcp::serve_server(Handler(tools), streams).await {
             Ok(server) => server.waiting().await.map(|_| 0).map_err(|cause| Failure::new(cause.to_string())),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(0),
@@ -120,6 +141,22 @@ impl ServerHandler for Handler {
     fn get_info(&self) -> rmcp::model::ServerConfig {
         rmcp::model::ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("evalcell", env!("CARGO_PKG_VERSION")))
+            .with_instructions(self.0.instructions())
+    }
+
+    async fn on_custom_request(
+        &self,
+        request: CustomRequest,
+        _: RequestContext<RoleServer>,
+    ) -> Result<CustomResult, ErrorData> {
+        let CustomRequest { method, params, .. } = request;
+        Err(match params.as_ref().and_then(|params| params["reason"].as_str()) {
+            Some(reason) if method == UNREADABLE => ErrorData::invalid_params(reason.to_owned(), None),
+            _ if method == "tools/call" => {
+                ErrorData::invalid_params("give a string `name`, and an object of `arguments`", None)
+            }
+            _ => ErrorData::new(ErrorCode::METHOD_NOT_FOUND, format!("{method:.80}"), None),
+        })
     }
 
     async fn list_tools(
@@ -127,7 +164,7 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tools = serde_json::from_value(self.0.listing().await.clone());
+        let tools = serde_json::from_value(self.0.listing().await);
         Ok(ListToolsResult::with_all_items(tools.map_err(|cause| ErrorData::internal_error(cause.to_string(), None))?))
     }
 
@@ -141,7 +178,8 @@ impl ServerHandler for Handler {
             return Err(ErrorData::invalid_params(message, None));
         }
         // A model can mend a mistake that comes as a result, but may never see a protocol error.
-        let reply = self.0.call(&request.name, request.arguments.unwrap_or_default(), &context).await;
-        Ok(reply.unwrap_or_else(|error| reply::Reply::error(error.to_string())).into_result().into())
+        let reply = self.0.call(request, &context).await.unwrap_or_else(|error| reply::Reply::error(error.to_string()));
+        let response = tokio::task::spawn_blocking(|| reply.into_response()).await;
+        response.map_err(|cause| ErrorData::internal_error(cause.to_string(), None))
     }
 }

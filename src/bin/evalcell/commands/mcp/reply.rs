@@ -1,11 +1,12 @@
 //! A tool's result: rendered text, and images. It has no `structuredContent`, which makes some hosts hide both.
 
 use evalcell::{Outcome, Status};
-use rmcp::model::{CallToolResult, ContentBlock};
+use rmcp::model::{CallToolResponse, CallToolResult, ContentBlock, InputRequiredResult};
+use serde_json::{Map, Value};
+
+use super::images::{Image, prepare};
 
 const IMAGE_KINDS: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
-/// A model's API refuses a whole conversation over one image that it can't take.
-const MAX_IMAGE_BYTES: usize = 5_000_000;
 const MAX_IMAGES: usize = 20;
 /// Clients drop a line of 16 MiB.
 const MAX_TOTAL_BYTES: usize = 12_000_000;
@@ -13,9 +14,19 @@ const MAX_TOTAL_BYTES: usize = 12_000_000;
 #[derive(Default)]
 pub struct Reply {
     pub texts: Vec<String>,
-    images: Vec<ContentBlock>,
-    image_bytes: usize,
+    /// As the cells gave them, in base64.
+    images: Vec<String>,
+    images_over: usize,
     pub is_error: bool,
+    /// What the client must ask its user first. It is sent in place of the rest.
+    pub questions: Option<InputRequiredResult>,
+}
+
+/// A mislabelled one counts too, such as `image/jpg`.
+fn image_of(bundle: &Map<String, Value>) -> Option<&str> {
+    let other =
+        || bundle.iter().find(|(kind, _)| kind.starts_with("image/") && !kind.contains("svg")).map(|(_, data)| data);
+    IMAGE_KINDS.iter().find_map(|kind| bundle.get(*kind)).or_else(other)?.as_str()
 }
 
 impl Reply {
@@ -27,31 +38,46 @@ impl Reply {
         Self { is_error: true, ..Self::text(text) }
     }
 
+    pub fn asking(questions: InputRequiredResult) -> Self {
+        Self { questions: Some(questions), ..Self::default() }
+    }
+
     pub fn add(&mut self, outcome: &Outcome) {
         self.texts.push(outcome.render());
         self.is_error = outcome.status != Status::Ok;
-        let images = outcome
-            .displays
-            .iter()
-            .filter_map(|bundle| IMAGE_KINDS.iter().find_map(|kind| Some((*kind, bundle.get(*kind)?.as_str()?))));
-        let mut left_out = 0;
-        for (kind, data) in images {
-            let fits =
-                self.images.len() < MAX_IMAGES && data.len() <= MAX_IMAGE_BYTES.min(MAX_TOTAL_BYTES - self.image_bytes);
-            if fits && crate::console::images::decode(data).is_ok_and(|bytes| !bytes.is_empty()) {
-                self.image_bytes += data.len();
-                self.images.push(ContentBlock::image(data.replace(['\n', '\r'], ""), kind));
+        for image in outcome.displays.iter().filter_map(image_of) {
+            if self.images.len() < MAX_IMAGES {
+                self.images.push(image.into());
             } else {
-                left_out += 1;
+                self.images_over += 1;
             }
-        }
-        if left_out > 0 {
-            self.texts.push(format!("[{left_out} of the images were left out: too many, too large or not base64. Show fewer or smaller ones.]"));
         }
     }
 
-    pub fn into_result(self) -> CallToolResult {
-        let content = [ContentBlock::text(self.texts.join("\n"))].into_iter().chain(self.images).collect();
-        if self.is_error { CallToolResult::error(content) } else { CallToolResult::success(content) }
+    /// It blocks, to read the images.
+    pub fn into_response(mut self) -> CallToolResponse {
+        if let Some(questions) = self.questions {
+            return questions.into();
+        }
+        let mut content = Vec::new();
+        let mut room = MAX_TOTAL_BYTES;
+        for (number, image) in (1..).zip(&self.images) {
+            match prepare(image) {
+                Ok(Image { base64, .. }) if base64.len() > room => self.images_over += 1,
+                Ok(Image { base64, kind, scaled_from }) => {
+                    let note =
+                        |(width, height)| format!("[Image {number} was scaled down from {width} x {height} pixels.]");
+                    self.texts.extend(scaled_from.map(note));
+                    room -= base64.len();
+                    content.push(ContentBlock::image(base64, kind));
+                }
+                Err(why) => self.texts.push(format!("[Image {number} was left out: {why}.]")),
+            }
+        }
+        if self.images_over > 0 {
+            self.texts.push(format!("[{} of the images were left out. Show fewer or smaller ones.]", self.images_over));
+        }
+        content.insert(0, ContentBlock::text(self.texts.join("\n")));
+        if self.is_error { CallToolResult::error(content) } else { CallToolResult::success(content) }.into()
     }
 }

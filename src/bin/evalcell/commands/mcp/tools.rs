@@ -5,26 +5,29 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use evalcell::{Cell, Error, ErrorKind, RawJson, Session};
+use evalcell::{Cell, Error, ErrorKind, KernelInfo, Session};
 use parking_lot::Mutex;
 use rmcp::RoleServer;
-use rmcp::model::ProgressNotificationParam;
+use rmcp::model::{CallToolRequestParams, ProgressNotificationParam};
 use rmcp::service::RequestContext;
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use tokio::sync::OnceCell;
 
+use super::approvals::{Approvals, Place};
+use super::arguments::Arguments;
 use super::cells::Watched;
+use super::listing;
 use super::reply::Reply;
-use crate::config::{from_json, invalid};
+use crate::config::invalid;
 use crate::console::terminal;
 use crate::service::methods::Eval;
 use crate::service::{DEFAULT, Service};
 
-const WAIT: Duration = Duration::from_secs(30);
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
 const MAX_UNREPORTED: usize = 64;
 const MAX_PREVIEW_CHARACTERS: usize = 200;
+/// Clients give up on a request after ten rounds of questions. A `wait` goes on with the rest.
+const MAX_ROUNDS: usize = 8;
 
 type Context = RequestContext<RoleServer>;
 
@@ -34,37 +37,57 @@ type Unseen = Arc<Mutex<Vec<Arc<Watched>>>>;
 pub struct Tools {
     service: Service,
     template: Session,
-    /// By session and kernel.
-    watched: Mutex<BTreeMap<(String, String), Unseen>>,
-    listing: OnceCell<Value>,
+    watched: Mutex<BTreeMap<Place, Unseen>>,
+    kernels: OnceCell<Vec<KernelInfo>>,
+    approvals: Arc<Approvals<Waiting>>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Arguments {
-    session: Option<String>,
-    lang: Option<String>,
-    code: Option<String>,
-    inputs: Option<RawJson>,
-    /// To JSON Schema, 5000.0 is an integer too.
-    timeout_ms: Option<f64>,
-    wait_ms: Option<f64>,
+/// A request that waits for cells.
+#[derive(Clone)]
+struct Waiting {
+    place: Place,
+    unseen: Unseen,
+    cells: Vec<Arc<Watched>>,
+    time: Duration,
+    /// It began the cell, which ends if it is cancelled.
+    is_eval: bool,
+    /// The questions of a cell that is ending are not worth asking.
+    is_interrupt: bool,
+    rounds: usize,
 }
 
 impl Tools {
     pub async fn open(service: Service) -> Result<Self, Error> {
         let template = service.template().await?;
-        Ok(Self { service, template, watched: Mutex::default(), listing: OnceCell::new() })
+        Ok(Self { service, template, watched: Mutex::default(), kernels: OnceCell::new(), approvals: Approvals::new() })
     }
 
-    pub async fn listing(&self) -> &Value {
-        self.listing.get_or_init(|| super::listing::tools(&self.template)).await
+    pub async fn listing(&self) -> Value {
+        let cwd = self.service.settings.defaults.get("cwd").and_then(Value::as_str).unwrap_or(".");
+        let kernels = self.kernels.get_or_init(|| self.template.kernels()).await;
+        listing::tools(&self.template, kernels, &std::path::absolute(cwd).unwrap_or_default())
     }
 
-    pub async fn call(&self, tool: &str, arguments: Map<String, Value>, context: &Context) -> Result<Reply, Error> {
-        let Arguments { session, lang, code, inputs, timeout_ms, wait_ms } = from_json(arguments.into())?;
-        let name = session.filter(|name| !name.is_empty()).unwrap_or(DEFAULT.into());
-        let session = self.service.get_or_open(&name, |options| options).await?;
+    pub fn instructions(&self) -> String {
+        listing::instructions(&self.template)
+    }
+
+    pub async fn call(&self, request: CallToolRequestParams, context: &Context) -> Result<Reply, Error> {
+        self.approvals.meet(context);
+        if let Some(token) = &request.request_state {
+            let waiting = self.approvals.resume(token, request.input_responses.unwrap_or_default());
+            let waiting = waiting
+                .ok_or_else(|| invalid("those questions are no longer open, and nothing ran again; call `wait`"))?;
+            return Ok(self.follow(waiting, context).await);
+        }
+        let tool = &*request.name;
+        let Arguments { session: name, lang, code, inputs, timeout, wait } =
+            Arguments::read(request.arguments.unwrap_or_default())?;
+        let approvals = self.approvals.clone();
+        let session = self
+            .service
+            .get_or_open(&name, |options| options.approver(move |call| approvals.clone().approve(call)))
+            .await?;
         let Some(lang) = lang else {
             return if tool == "reset" {
                 Ok(self.reset_all(&name, &session).await)
@@ -73,10 +96,19 @@ impl Tools {
             };
         };
         let kernel = session.kernel_name(&lang)?;
-        let pending = self.watched.lock().entry((name, kernel.into())).or_default().clone();
-        let earlier = pending.lock().clone();
-        let wait = time("wait_ms", wait_ms)?.unwrap_or(WAIT);
-        let running = earlier.iter().find(|cell| !cell.ended.is_cancelled());
+        let place = (name, kernel.to_owned());
+        let unseen = self.watched.lock().entry(place.clone()).or_default().clone();
+        let earlier = unseen.lock().clone();
+        let is_running = earlier.iter().any(|cell| !cell.ended.is_cancelled());
+        let waiting = |cells| Waiting {
+            place,
+            unseen: unseen.clone(),
+            cells,
+            time: wait,
+            is_eval: tool == "eval",
+            is_interrupt: tool == "interrupt",
+            rounds: 0,
+        };
         match tool {
             "eval" if earlier.len() >= MAX_UNREPORTED => {
                 Err(Error::new(ErrorKind::TooMany, "too many cells are queued; call `wait` or `interrupt`"))
@@ -84,30 +116,56 @@ impl Tools {
             "eval" => {
                 let code = code.ok_or_else(|| invalid("missing field `code`"))?;
                 let cell = Eval { lang, code, inputs, ..Eval::default() }.into_cell();
-                let cell =
-                    Watched::start(&session, time("timeout_ms", timeout_ms)?.into_iter().fold(cell, Cell::timeout));
-                pending.lock().push(cell.clone());
-                let reply = follow(&pending, std::slice::from_ref(&cell), wait, context).await;
-                if context.ct.is_cancelled() {
-                    cell.canceller.cancel();
-                }
-                Ok(reply)
+                let cell = Watched::start(&session, timeout.into_iter().fold(cell, Cell::timeout));
+                unseen.lock().push(cell.clone());
+                Ok(self.follow(waiting(vec![cell]), context).await)
             }
             "wait" | "interrupt" if earlier.is_empty() => Ok(Reply::text(format!("No {kernel} cell is running."))),
             "wait" | "interrupt" => {
                 earlier.iter().rev().filter(|_| tool == "interrupt").for_each(|cell| cell.canceller.cancel());
-                Ok(follow(&pending, &earlier, wait, context).await)
+                Ok(self.follow(waiting(earlier), context).await)
             }
-            "inspect" if running.is_some() => {
+            "inspect" if is_running => {
                 Ok(Reply::error(format!("A {kernel} cell is still running; call `wait` or `interrupt` first.")))
             }
             "inspect" => inspect(&session, &lang).await,
             _ => {
-                pending.lock().clear();
+                unseen.lock().clear();
                 session.reset(&lang).await?;
                 Ok(Reply::text(format!("The {kernel} kernel was reset. Its variables are gone.")))
             }
         }
+    }
+
+    /// Waits for the cells, or for a question, and reports.
+    async fn follow(&self, waiting: Waiting, context: &Context) -> Reply {
+        let Waiting { place, cells, rounds, .. } = &waiting;
+        let Some(cell) = cells.last() else { return Reply::default() };
+        // A host may close its dialog when the request ends.
+        let patience = async {
+            tokio::time::sleep(waiting.time).await;
+            self.approvals.answered(place).await;
+        };
+        cell.waiters.fetch_add(1, Relaxed);
+        let has_question = tokio::select! {
+            biased;
+            () = context.ct.cancelled() => false,
+            _ = futures_util::future::join_all(cells.iter().map(|cell| cell.ended.cancelled())) => false,
+            () = self.approvals.unasked(place), if !waiting.is_interrupt => true,
+            () = patience => false,
+            () = tell_progress(cell, context) => false,
+        };
+        cell.waiters.fetch_sub(1, Relaxed);
+        if context.ct.is_cancelled() {
+            if waiting.is_eval {
+                cell.canceller.cancel();
+            }
+            // Nobody reads this reply, so what the cell did to the state waits for the next.
+            return Reply::default();
+        }
+        let ask = || self.approvals.round(place, Waiting { rounds: rounds + 1, ..waiting.clone() });
+        let questions = (has_question && *rounds < MAX_ROUNDS).then(ask).flatten();
+        questions.map_or_else(|| report_up_to(cell, &waiting.unseen), Reply::asking)
     }
 
     async fn reset_all(&self, name: &str, session: &Session) -> Reply {
@@ -120,29 +178,10 @@ impl Tools {
     }
 }
 
-fn time(name: &str, ms: Option<f64>) -> Result<Option<Duration>, Error> {
-    ms.map(|ms| Duration::try_from_secs_f64(ms / 1000.0).map_err(|cause| invalid(format!("{name}: {cause}"))))
-        .transpose()
-}
-
-/// Waits for `cells`, and reports on the last and on the earlier ones that no other request will report.
-async fn follow(unseen: &Unseen, cells: &[Arc<Watched>], wait: Duration, context: &Context) -> Reply {
-    let Some(cell) = cells.last() else { return Reply::default() };
-    cell.waiters.fetch_add(1, Relaxed);
-    tokio::select! {
-        biased;
-        () = context.ct.cancelled() => {}
-        _ = futures_util::future::join_all(cells.iter().map(|cell| cell.ended.cancelled())) => {}
-        () = tokio::time::sleep(wait) => {}
-        () = tell_progress(cell, context) => {}
-    }
-    cell.waiters.fetch_sub(1, Relaxed);
+/// Reports on a cell, and on the earlier ones that no other request will report.
+fn report_up_to(cell: &Arc<Watched>, unseen: &Unseen) -> Reply {
     let mut reply = Reply::default();
     let mut unseen = unseen.lock();
-    if context.ct.is_cancelled() {
-        // Nobody reads this reply, so what the cell did to the state waits for the next.
-        return reply;
-    }
     let due = unseen.iter().position(|known| Arc::ptr_eq(known, cell)).unwrap_or(0);
     let mut shown: Vec<_> =
         unseen[..due].iter().filter(|earlier| earlier.waiters.load(Relaxed) == 0).cloned().collect();
