@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 pub const KERNELS: [&str; 4] = ["quickjs", "python", "node", "bun"];
 
-/// A test that needs a missing kernel or Python package is ignored, unless the full run asks for all.
+/// A test that needs a missing kernel, MCP server or Python package is ignored, unless the full run asks for all.
 pub fn is_missing(need: &str) -> bool {
     let lacks_package = || {
         let find = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))";
@@ -17,6 +17,7 @@ pub fn is_missing(need: &str) -> bool {
             "quickjs" => false,
             "python" => which::which("python3").is_err(),
             "node" | "bun" => which::which(need).is_err(),
+            _ if need.starts_with("mcp-server-") => which::which(need).is_err(),
             _ => lacks_package(),
         }
 }
