@@ -39,7 +39,10 @@ def spawn(command: str | list[str], capture: bool = False, **options: Any) -> An
     stdout = subprocess.PIPE if capture else None
     stderr = subprocess.STDOUT if capture or wire.current.is_notebook else None
     words = [which("bash") or "/bin/sh", "-c", command] if isinstance(command, str) else command
-    return subprocess.run(words, stdout=stdout, stderr=stderr, **options)
+    # The locale may be ASCII, and the output is read as UTF-8 anyway.
+    return subprocess.run(
+        [word.encode(errors="surrogateescape") for word in words], stdout=stdout, stderr=stderr, **options
+    )
 
 
 def command(use: usage.Use) -> None:
