@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evalcell::{
-    CallStatus, Cell, ForkOptions, Options, Outcome, Registry, Run, Session, State, Status, Tool, ToolSpec,
+    BoundedText, CallStatus, Cell, ForkOptions, Options, Outcome, Registry, Run, Session, State, Status, Tool, ToolSpec,
 };
 use fastrand::Rng;
 use libtest_mimic::{Arguments, Trial};
@@ -373,7 +373,11 @@ impl Lane {
         ));
         self.check_calls(tag, outcome);
         *self.tally.entry(format!("{} {:?} {:?}", self.kernel, outcome.status, outcome.state)).or_default() += 1;
-        let about = || format!("cell {tag} with v in {:?}: {:.1500}", self.model, format!("{outcome:?}"));
+        let about = || {
+            let mut whole = BoundedText::head_and_tail(4000);
+            whole.push(&format!("{outcome:?}"));
+            format!("cell {tag} with v in {:?}: {}, after {:#?}", self.model, whole.finish().0, self.recent)
+        };
         let whole_tags = [&outcome.stdout, &outcome.stderr]
             .into_iter()
             .flat_map(|text| text.split('<').skip(1))

@@ -41,7 +41,7 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @typedef {object} Run
  * @property {boolean} live False once the cell may not go on.
  * @property {boolean} open It may call tools: true until it is stopped, or its reply has gone.
- * @property {boolean} [isStopped] The host stopped it, so nothing that it started may affect a later cell.
+ * @property {boolean} [isStopped] The host or a signal stopped it, so nothing that it started may affect a later cell.
  * @property {number} [refusals] How many calls that has cost.
  * @property {string} [reply] Made, and waiting for the calls in flight.
  * @property {(reply: string) => void} done
@@ -340,6 +340,13 @@ function createCells(engine) {
       if (!current || !hasBegun) return undefined;
       current.isStopped = true;
       return current;
+    },
+    /**
+     * Stops the running cell on a signal that the host may not know of, and so with a reply.
+     * @param {string} reply
+     */
+    interrupt(reply) {
+      if (end(reply) && current) current.isStopped = true;
     },
     /**
      * Ends the request with an error that no `catch` could see, and says whether it was that request's.

@@ -55,7 +55,7 @@ function serve(boot) {
   /** @type {import('../cells.js').Engine['within']} */
   const within = (run, work) => owners.run(run, work);
   const platform = process.versions.bun
-    ? require('./bun.js').open(wire, () => cells.end(INTERRUPTED))
+    ? require('./bun.js').open(wire, () => cells.interrupt(INTERRUPTED))
     : require('./node.js').open(wire, boot, owners);
   installTimers(platform, owner, within);
   const imports = installImports(boot, (specifier) => cells.fetchModule('require', specifier));
