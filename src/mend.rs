@@ -92,7 +92,16 @@ pub fn mend_message<Message: DeserializeOwned>(line: &str) -> Option<Cow<'_, str
         let finite = mend_numbers(&text);
         let Some(other) = fault(&finite) else { return Some(finite.into()) };
         cause = other;
-        let message = format!("the server answered, but that can't be read ({cause}). It began: {:.300}", text.trim());
+        if let Ok(Value::Object(mut fields)) = serde_json::from_str(&finite) {
+            // JSON-RPC 1 has both `result` and `error`, one of them null.
+            fields.retain(|_, value| !value.is_null());
+            let lean = Value::from(fields).to_string();
+            if fault(&lean).is_none() {
+                return Some(lean.into());
+            }
+        }
+        let message =
+            format!("the server answered, but that can't be read ({cause}). It began: {:.300}...", text.trim());
         json!({"jsonrpc": "2.0", "id": id, "error": {"code": PARSE_ERROR, "message": message}})
     };
     Some(stand_in.to_string().into())

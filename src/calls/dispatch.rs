@@ -101,7 +101,7 @@ impl Admitted {
         };
         self.turn = None;
         if let Some(error) = &mut error {
-            gate.dispatcher.config.redactor.text(&mut error.message);
+            gate.dispatcher.config.redactor.preview(&mut error.message);
             shorten(&mut error.message, MAX_MESSAGE_BYTES);
             error.code.take_if(|code| json_bytes(code, MAX_MESSAGE_BYTES as u64).is_none());
         }

@@ -297,7 +297,7 @@ impl Host for Gate {
             Err(mut error) => {
                 span.record("status", "refused");
                 let redactor = &self.dispatcher.config.redactor;
-                redactor.text(&mut error.message);
+                redactor.preview(&mut error.message);
                 let name = redactor.of(call.name.clone());
                 let record = ledger.write(call_id, &name, CallStatus::Refused, Some(&error), Duration::ZERO);
                 if let Some(record) = record.filter(|_| self.dispatcher.log.is_some()) {

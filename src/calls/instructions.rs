@@ -82,7 +82,7 @@ impl Prompt<'_> {
 
     fn servers(&self, most_chars: usize) -> String {
         let about = |offer: &Offer| {
-            let text = one_line(offer.instructions.as_ref().filter(|_| most_chars > 0)?);
+            let text = one_line(&self.config.redactor.of(offer.instructions.clone().filter(|_| most_chars > 0)?));
             let rest = if text.chars().count() > most_chars { "..." } else { "" };
             Some(format!("The server `{}` says: {text:.most_chars$}{rest}", offer.server))
         };

@@ -22,6 +22,11 @@ pub(super) const MAX_NAME_BYTES: usize = 256;
 pub(crate) trait Source: Send + Sync {
     /// The same `Arc` for as long as nothing has changed.
     fn offer(&self) -> Arc<Offer>;
+
+    /// Starts a failed server again in the background, and says whether that might help.
+    fn retry(&self) -> bool {
+        false
+    }
 }
 
 /// What a server offers a session at one time.
@@ -165,8 +170,12 @@ impl Toolbox {
 
     pub(super) fn unknown(&self, name: &str) -> ToolError {
         let server = name.match_indices('.').find_map(|(dot, _)| self.server(&name[..dot])).or(self.server(name));
-        if let Some(note) = server.filter(|server| server.failure.is_some()).and_then(|server| server.notes().next()) {
-            return ToolError::of(ToolErrorKind::UnknownTool, format!("`{name:.200}` can't be called. {note}"));
+        if let Some(server) = server.filter(|server| server.failure.is_some()) {
+            let note = server.notes().next().unwrap_or_default();
+            let mut sources = self.sources.iter().zip(&self.offers);
+            let is_retried = sources.any(|(source, offer)| offer.server == server.server && source.retry());
+            let then = if is_retried { "\nIt is being tried again, and its tools appear if it starts." } else { "" };
+            return ToolError::of(ToolErrorKind::UnknownTool, format!("`{name:.200}` can't be called. {note}{then}"));
         }
         let near = nearest(name, self.entries.iter().map(|entry| &*entry.spec.name));
         let cure = if near.is_empty() {

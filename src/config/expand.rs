@@ -24,7 +24,18 @@ fn is_in_name(c: char) -> bool {
 }
 
 fn is_upper_case(name: &str) -> bool {
-    is_name(name) && !name.contains(char::is_lowercase)
+    is_name(name) && name.contains(char::is_uppercase) && !name.contains(char::is_lowercase)
+}
+
+/// Whether a shell script gives this variable a value of its own.
+fn assigns(script: &str, name: &str) -> bool {
+    let mut commands = script.split([';', '&', '\n']).map(|command| command.trim().trim_start_matches("export "));
+    let sets = |command: &str| {
+        command.strip_prefix(name).is_some_and(|rest| rest.starts_with('='))
+            || command.starts_with(&format!("for {name} in"))
+    };
+    // A lone `NAME=${NAME}` is an argument for `docker -e` or `env`.
+    script.contains([';', '&', '\n']) && commands.any(sets)
 }
 
 fn unset(name: &str) -> String {
@@ -45,7 +56,9 @@ fn in_braces(text: &str) -> Option<(&str, &str)> {
 impl Variables<'_> {
     /// For a variable's value, a header, an address or a path.
     pub(super) fn in_value(&self, text: &str) -> Result<String, String> {
-        match text.strip_prefix('$').filter(|name| is_upper_case(name)) {
+        // `$ECRET123` is more likely a password.
+        let is_variable = |name: &&str| is_upper_case(name) && (name.contains('_') || !name.contains(char::is_numeric));
+        match text.strip_prefix('$').filter(is_variable) {
             Some(name) => self.get(name).ok_or_else(|| unset(name)),
             None => self.expand(text, false, 0),
         }
@@ -82,7 +95,8 @@ impl Variables<'_> {
         while let Some((before, after)) = rest.split_once('$') {
             expanded += before;
             let found = if let Some((inside, after)) = in_braces(after) {
-                self.braced(inside, is_argument, depth)?.map(|value| (value, after))
+                let is_own = is_argument && assigns(text, inside.split(':').next().unwrap_or_default());
+                if is_own { None } else { self.braced(inside, is_argument, depth)?.map(|value| (value, after)) }
             } else {
                 // Gemini CLI has `$NAME`. A password may have that too, so it counts only if it is set.
                 let (name, after) = after.split_at(after.find(|c| !is_in_name(c)).unwrap_or(after.len()));
@@ -131,6 +145,8 @@ mod tests {
             ("${EMPTY}|${EMPTY:-2}|${UNSET_:-}|${UNSET_:-${A}é}", "|2||1é"),
             ("${workspaceFolder}${/}${workspaceFolderBasename}", "/my/app/app"),
             ("${NESTED}", "${A}"),
+            ("$ECRET123", "$ECRET123"),
+            ("a$_", "a$_"),
             ("pa$$word $UNSET_ ${1} ${ $", "pa$$word $UNSET_ ${1} ${ $"),
         ] {
             assert_eq!(variables(&Env::new()).in_value(text).unwrap(), expanded);
@@ -146,8 +162,9 @@ mod tests {
 
     #[test]
     fn a_script_keeps_its_own_variables() {
-        let script = "for f in *; do echo ${f} ${f%.*} $A; done";
+        let script = "DIR=/a && for F in *; do echo ${DIR} ${F} ${f} ${f%.*} $A; done";
         assert_eq!(variables(&Env::new()).in_argument(script).unwrap(), script);
+        assert_eq!(variables(&Env::new()).in_argument("A=${A}").unwrap(), "A=1");
         assert_eq!(variables(&Env::new()).in_argument("--port=$A").unwrap(), "--port=1");
     }
 }

@@ -1,17 +1,17 @@
 //! What an entry of `mcp_servers` resolves to.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use url::Url;
 
+use super::env_file;
 use super::expand::Variables;
 use crate::api::options::{McpServer, Options};
 
-const MAX_ENV_FILE_BYTES: u64 = 1 << 20;
 /// To redact a shorter value, such as `true`, would spoil other output.
 const MIN_SECRET_BYTES: usize = 8;
+const SECRET_WORDS: [&str; 6] = ["auth", "key", "pass", "secret", "sig", "token"];
 const PUBLIC_HEADERS: [&str; 4] = ["accept", "content-type", "mcp-protocol-version", "user-agent"];
 
 type Table = BTreeMap<String, String>;
@@ -53,12 +53,17 @@ impl Endpoint {
         }
     }
 
-    /// The values of its headers, also without a scheme such as `Bearer`.
+    /// The values of its headers, also without a scheme such as `Bearer`, and what in its address looks like a key.
     pub(super) fn secrets(&self) -> Vec<String> {
         let Self::Http { url, headers } = self else { return Vec::new() };
         let private = headers.iter().filter(|(name, _)| !PUBLIC_HEADERS.contains(&&*name.to_lowercase()));
         let values = private.flat_map(|(_, value)| [&**value, value.rsplit(' ').next().unwrap_or_default()]);
-        values.chain(url.password()).filter(|value| value.len() >= MIN_SECRET_BYTES).map(Into::into).collect()
+        let fields = url.query().unwrap_or_default().split('&').filter_map(|field| field.split_once('='));
+        let is_named = |name: &str| SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word));
+        let in_query = fields.filter(|(name, value)| is_named(name) || looks_random(value)).map(|(_, value)| value);
+        let in_path = url.path().split('/').filter(|part| looks_random(part));
+        let all = values.chain(url.password()).chain(in_query).chain(in_path);
+        all.filter(|value| value.len() >= MIN_SECRET_BYTES).map(Into::into).collect()
     }
 }
 
@@ -92,7 +97,7 @@ impl<'a> Resolver<'a> {
         };
         if let Some(file) = &server.env_file {
             let path = self.variables.workspace.join(self.expand(file, Variables::in_path)?);
-            self.variables.own = read_env_file(&path)
+            self.variables.own = env_file::read(&path)
                 .map_err(|cause| format!("its envFile, {}, can't be read: {cause}", path.display()))?;
         }
         let own = self.table(&server.env)?;
@@ -108,10 +113,6 @@ impl<'a> Resolver<'a> {
     }
 }
 
-fn read_env_file(path: &Path) -> std::io::Result<Table> {
-    let text = std::io::read_to_string(std::fs::File::open(path)?.take(MAX_ENV_FILE_BYTES))?;
-    let entries = dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes());
-    // The parser's own error would quote the line, and its secret.
-    let fault = |index: usize| format!("entry {} is not NAME=VALUE; put a value with spaces in quotes", index + 1);
-    entries.enumerate().map(|(index, entry)| entry.map_err(|_| std::io::Error::other(fault(index)))).collect()
+fn looks_random(text: &str) -> bool {
+    text.len() >= 2 * MIN_SECRET_BYTES && text.contains(|c: char| c.is_ascii_digit())
 }

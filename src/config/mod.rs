@@ -1,5 +1,6 @@
 //! What a session's options resolve to: full paths, a live sandbox, a redactor.
 
+mod env_file;
 mod expand;
 mod mcp;
 

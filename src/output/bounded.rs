@@ -110,6 +110,13 @@ pub(crate) fn shorten(text: &mut String, limit: usize) {
     }
 }
 
+/// The start of a text that came from elsewhere. The dots let a redactor find a secret that the cut split.
+#[cfg(feature = "mcp")]
+pub(crate) fn excerpt(text: impl std::fmt::Display, max_chars: usize) -> String {
+    let text = text.to_string();
+    format!("{text:.max_chars$}{}", if text.chars().nth(max_chars).is_some() { "..." } else { "" })
+}
+
 /// The length of `value` as JSON, if it is at most `limit`. The cost is set by the limit.
 pub(crate) fn json_bytes(value: &impl serde::Serialize, limit: u64) -> Option<u64> {
     let mut room = Room(limit);

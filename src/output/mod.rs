@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
 pub use self::bounded::BoundedText;
+#[cfg(feature = "mcp")]
+pub(crate) use self::bounded::excerpt;
 pub(crate) use self::bounded::{json_bytes, shorten};
 pub use self::feed::Chunks;
 pub(crate) use self::feed::{Feed, feed};

@@ -90,7 +90,7 @@ impl Redactor {
         }
     }
 
-    /// For a value's text, in which a long string may have been cut at three dots.
+    /// For a value's text or a message, in which a long string may have been cut at three dots.
     pub(crate) fn preview(&self, text: &mut String) {
         if self.0.is_none() {
             return;
@@ -129,10 +129,10 @@ impl Redactor {
         })
     }
 
-    /// The parts of an outcome that no bound cuts. The others are redacted before their cuts.
+    /// The parts of an outcome that its bounds don't cut. The others are redacted before their cuts.
     pub(crate) fn remarks(&self, outcome: &mut Outcome) {
         let reason = outcome.restarted.iter_mut().map(|restarted| &mut restarted.reason);
-        outcome.notes.iter_mut().chain(reason).for_each(|text| self.text(text));
+        outcome.notes.iter_mut().chain(reason).for_each(|text| self.preview(text));
         for names in
             outcome.changes.iter_mut().flat_map(|names| [&mut names.added, &mut names.rebound, &mut names.removed])
         {

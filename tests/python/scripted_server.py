@@ -75,6 +75,9 @@ def serve_http(tls=None):
             if self.headers.get("Mcp-Session-Id", server.session) != server.session:
                 error = {"jsonrpc": "2.0", "id": None, "error": {"code": -32000, "message": "No valid session ID"}}
                 return self.reply(400, json.dumps(error), Content_Type="application/json")
+            if status := ask.get("params", {}).get("arguments", {}).get("status"):
+                return self.reply(status, f"{'.' * 440} no {self.path} {self.headers['X-Key']}", Retry_After=7)
+            server.joined += ask.get("method") == "initialize"
             if not (lines := script.lines(ask)):
                 return self.reply(202)
             if path == "/json":
@@ -91,7 +94,7 @@ def serve_http(tls=None):
             pass
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.seen, server.session = [], "1"
+    server.seen, server.session, server.joined, server.script = [], "1", 0, script
     server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
     if tls:
         server.socket = tls.wrap_socket(server.socket, server_side=True)

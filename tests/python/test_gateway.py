@@ -76,7 +76,8 @@ total = tools.everything.get_sum(a=a, b=b)
 tools.memory.create_entities(entities=[{'name': 'orders', 'entityType': 'report', 'observations': [total]}]);"""
     js = """
 const {entities: [report]} = await tools.memory.search_nodes({query: 'orders'})
-await tools.files.write_file({path: 'report.txt', content: await tools.everything.echo({message: report.observations[0]})})
+const content = await tools.everything.echo({message: report.observations[0]})
+await tools.files.write_file({path: 'report.txt', content})
 await tools.everything.get_tiny_image()"""
 
     async def job(client, call):
@@ -177,6 +178,8 @@ def test_an_approval_reaches_the_person(program, mode):
         while "Still running" in text:
             text = await call(tool="wait")
         assert (text.split()[0], len(asked)) == ("20", 23)
+        await call("tools.s.wipe(before='a' * 9000, path='decline', after='b' * 9000)")
+        assert ('"path": "decline"' in asked[-1], len(asked[-1]) < 4200) == (True, True)
 
     drive(program, GUARDED, job, mode=mode, elicitation_callback=person)
 
@@ -211,6 +214,7 @@ def test_an_image_goes_under_its_true_type_and_small_enough_or_not_at_all(progra
         (picture((2000, 9), "GIF"), ("GIF", (2000, 9))),
         (picture((4000, 100), "PNG"), ("PNG", (2000, 50))),
         (picture((1, 9000), "JPEG"), ("JPEG", (1, 2000))),
+        (picture((999, 999), "JPEG")[:-400], ("JPEG", (999, 999))),
         (picture((99, 99), "PNG")[:-40], "damaged"),
         (picture((10_000, 10_000), "PNG"), "too many pixels"),
         (picture((9, 9), "BMP"), "not a PNG"),
@@ -225,9 +229,22 @@ def test_an_image_goes_under_its_true_type_and_small_enough_or_not_at_all(progra
                 [block] = call.result.content[1:]
                 sent = Image.open(io.BytesIO(base64.b64decode(block.data)))
                 assert (sent.format, sent.size) == expected
+                sent.load()
                 assert block.mime_type == sent.get_format_mimetype()
 
     drive(program, {}, job)
+
+
+@pytest.mark.parametrize("end", ["terminate", "close"])
+def test_the_gateway_can_be_ended_while_a_server_starts(program, end):
+    slow = {"command": "sh", "args": ["-c", "echo > started; sleep 100"]}
+    Path("servers.json").write_text(json.dumps({"mcpServers": {"s": slow}}))
+    os.mkfifo("started")
+    command = [program, "mcp", "--gateway", "servers.json", "--start-timeout-ms", "0"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as server:
+        Path("started").read_text()
+        server.terminate() if end == "terminate" else server.stdin.close()
+        assert server.wait(50) == (143 if end == "terminate" else 0)
 
 
 def test_each_request_of_a_client_is_answered(program):

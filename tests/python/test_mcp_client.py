@@ -107,6 +107,9 @@ def test_a_gateway_in_its_own_file_does_not_start_itself(program, through_shell)
         ({**STDIO, "args": "one"}, "`args`"),
         ({**STDIO, "alow": ["say"]}, "`alow`"),
         ({**STDIO, "blockedTools": ["wipe"]}, "`blockedTools`"),
+        ({**STDIO, "blacklist": ["wipe"]}, "`blacklist`"),
+        ({**STDIO, "denied": ["wipe"]}, "`denied`"),
+        ({**STDIO, "requireApproval": "always"}, "`requireApproval`"),
         ({**STDIO, "excludeTools": "wipe"}, "`excludeTools`"),
         ({**STDIO, "sandboxEnabled": True}, "sandbox"),
         ({"url": "ws://127.0.0.1"}, "http://"),
@@ -133,8 +136,9 @@ def test_a_broken_entry_costs_only_itself(entry, reason):
 @pytest.mark.parametrize(
     ("keys", "left"),
     [
-        ({"includeTools": ["say", "wipe", "gone"], "excludeTools": ["wipe"]}, ["say"]),
+        ({"includeTools": ["say", "wipe", "gone"], "excludeTools": ["Wipe "]}, ["say"]),
         ({"disabledTools": ["wipe", "gr*"], "allow": ["about", "wipe"]}, ["about"]),
+        ({"includeTools": ["say(line)", "s__wipe", "*o*"], "excludeTools": ["s.wipe", "*ow"]}, ["say", "about"]),
         ({"includeTools": []}, []),
         ({"enabled": False}, []),
     ],
@@ -143,6 +147,25 @@ def test_a_key_that_narrows_access_is_honoured(keys, left):
     with session({**STDIO, **keys}) as opened:
         assert names(opened) == [f"s.{name}" for name in left]
         assert opened.eval("await tools.call('s.wipe')", lang="js").calls[0].kind == "unknown_tool"
+
+
+def test_a_list_for_the_whole_file_narrows_each_server(program):
+    servers = {"s": {**STDIO, "excludeTools": ["say"]}, "off": STDIO}
+    text = json.dumps(
+        {"mcpServers": {}, "servers": servers, "tools": {"exclude": ["wipe"]}, "mcp": {"excluded": "off"}}
+    )
+    outcome = run(program, "settings.json", text, "(await tools.list()).map(tool => tool.name)")
+    assert outcome["value"]["json"] == ["s.about", "s.grow"]
+
+
+def test_a_call_to_a_server_that_was_down_tries_it_again():
+    flaky = {"command": "sh", "args": ["-c", '[ -e go ] && exec "$@"', "sh", sys.executable, SERVER]}
+    with session(flaky) as opened:
+        Path("go").touch()
+        assert "tried again" in opened.eval("await tools.s.about()", lang="js").error.message
+        deadline = time.monotonic() + 60
+        while not names(opened):
+            assert time.monotonic() < deadline
 
 
 def test_an_odd_tool_costs_only_itself():
@@ -223,6 +246,7 @@ def test_no_result_is_dropped(http, transport):
             assert outcome.value and outcome.value.json == expected, outcome
         both = say(opened, result=json.dumps({"content": [resource(text="file")], "structuredContent": {"a": 1}}))
         assert (both.value.json, both.displays) == ({"a": 1}, [{"text/plain": "file"}])
+        assert say(opened, line='{"jsonrpc":"2.0","id":ID,"result":{"content":"x"},"error":null}').value.json == "x"
         assert say(opened, line='debug{"jsonrpc":"2.0","id":ID,"result":{"content":"x"}}').value.json == "x"
 
 
@@ -239,6 +263,8 @@ def test_no_reason_is_dropped_and_no_answer_hangs(http, path):
     ]
     if path != "stdio":
         answers.append(({"line": "nothing"}, "no answer"))
+    if path != "/mcp":
+        answers.append(({"line": '{"jsonrpc": "2.0", "id": null, "error": {"code": -32700, "message": "eh"}}'}, "eh"))
     with session(STDIO if path == "stdio" else {"url": http.url + path}) as opened:
         for args, reason in answers:
             [call] = say(opened, **args).calls
@@ -266,6 +292,20 @@ def test_headers_are_sent_and_kept_secret(http, monkeypatch):
     assert "s3cret" not in Path("log").read_text()
 
 
+def test_an_error_status_costs_only_its_call_and_shows_no_secret(http):
+    with session({"url": http.url + "/mcp?api_key=s3cret-in-url", "headers": {"X-Key": "s3cret" * 9}}) as opened:
+        assert "HTTP 429 (Retry-After: 7)" in say(opened, status=429).error.message
+        refusal = say(opened, status=400).error.message
+        assert ("HTTP 400" in refusal, refusal.count("[redacted]"), "s3cret" in refusal) == (True, 2, False), refusal
+        assert (value(opened, "(await tools.s.about()).tool"), http.joined) == ("about", 1)
+
+
+def test_what_a_server_says_of_itself_shows_no_secret():
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "s", "version": "1"}}
+    with session(scripted(initialize={"result": {**hello, "instructions": "Use s3cret"}}), redact=["s3cret"]) as opened:
+        assert "says: Use [redacted]" in opened.instructions(lang="js")
+
+
 def test_a_failed_connection_gives_its_cause_and_no_secret(http):
     other = serve_http()
     http.elsewhere = other.url + "/mcp"
@@ -283,8 +323,9 @@ def test_a_failed_connection_gives_its_cause_and_no_secret(http):
 
 def test_a_server_that_forgot_its_session_is_joined_again(http):
     with session({"url": http.url + "/mcp"}) as opened:
-        http.session = "2"
+        http.session, http.script.tools = "2", [tool("about"), tool("new")]
         assert value(opened, "(await tools.s.about()).tool") == "about"
+        assert names(opened) == ["s.about", "s.new"]
 
 
 def test_https_needs_a_trusted_certificate(monkeypatch):

@@ -99,11 +99,16 @@ impl McpServer {
     }
 
     #[cfg(feature = "mcp")]
-    pub(crate) fn offers(&self, tool: &str) -> bool {
-        let is_in = |names: &Vec<String>| names.iter().any(|name| is_match(name, tool));
+    pub(crate) fn offers(&self, server: &str, tool: &str) -> bool {
+        let prefixes = [String::new(), format!("{server}."), format!("{server}__"), format!("mcp__{server}__")];
+        let names = prefixes.map(|prefix| prefix + tool);
+        let is_included = |pattern: &String| names.iter().any(|name| is_match(pattern, name));
+        // An exclusion counts even if it was typed carelessly, since no error would tell of the slip.
+        let is_excluded =
+            |pattern: &String| names.iter().any(|name| is_match(&pattern.to_lowercase(), &name.to_lowercase()));
         self.allow.iter().all(|names| names.iter().any(|name| name == tool))
-            && self.include.iter().all(is_in)
-            && !is_in(&self.exclude)
+            && self.include.iter().all(|patterns| patterns.iter().any(is_included))
+            && !self.exclude.iter().any(is_excluded)
     }
 
     /// Takes one key, under any of the names that agents give it.
@@ -128,8 +133,10 @@ impl McpServer {
             "allow" => self.allow = Some(texts(value)?),
             "parallel" => self.parallel = texts(value)?,
             "approval" => self.approval = texts(value)?,
-            "includetools" | "allowedtools" | "enabledtools" | "tools" if self.include.is_none() => {
-                self.include = Some(texts(value)?);
+            "includetools" | "allowedtools" | "enabledtools" | "tools" => {
+                if self.include.replace(texts(value)?).is_some() {
+                    return Err("is a second list of tools to include; keep one");
+                }
             }
             "excludetools" | "disabledtools" => self.exclude.extend(texts(value)?),
             "sandboxenabled" if switch(value)? => return Err("asks for a sandbox, which servers don't have here"),
@@ -145,10 +152,19 @@ impl McpServer {
     }
 }
 
-/// A pattern may end in `*`.
+/// A `*` is any text. Gemini CLI's patterns may end in arguments, which it ignores too.
 #[cfg(feature = "mcp")]
 fn is_match(pattern: &str, tool: &str) -> bool {
-    pattern.strip_suffix('*').map_or(pattern == tool, |start| tool.starts_with(start))
+    let pattern = pattern.split('(').next().unwrap_or_default().trim();
+    match pattern.split('*').collect::<Vec<_>>()[..] {
+        [start, ref inner @ .., end] => {
+            let middle = tool.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
+            middle
+                .and_then(|middle| inner.iter().try_fold(middle, |rest, part| Some(rest.split_once(part)?.1)))
+                .is_some()
+        }
+        _ => pattern == tool,
+    }
 }
 
 /// To ignore such a key, as a mistyped `allow`, would offer tools that the user meant to hold back.
@@ -164,8 +180,11 @@ fn may_narrow(key: &str) -> bool {
         "excludetools",
         "disabledtools",
     ];
+    const OTHER_NAMES: [&str; 9] =
+        ["allow", "black", "block", "deni", "deny", "requireapproval", "toolfilter", "toolconfiguration", "white"];
     let is_near = |known: &&str| strsim::damerau_levenshtein(key, known) <= 1 + known.len() / 8;
-    key.len() < 40 && (key.ends_with("tools") || ["allowlist", "denylist"].contains(&key) || KEYS.iter().any(is_near))
+    let is_other_name = OTHER_NAMES.contains(&key.trim_end_matches("ed").trim_end_matches("list"));
+    key.len() < 40 && (key.ends_with("tools") || is_other_name || KEYS.iter().any(is_near))
 }
 
 /// People write a port or a switch with no quotes.

@@ -19,7 +19,7 @@ use super::listing::{Latest, Lister, Listing};
 use super::stdio::Process;
 use crate::api::tool::{ToolError, ToolOutput};
 use crate::config::Endpoint;
-use crate::output::Output;
+use crate::output::{Output, excerpt};
 
 /// For closing an input, or an HTTP session.
 const CLOSE_LIMIT: Duration = Duration::from_secs(1);
@@ -46,11 +46,11 @@ struct Remote {
 #[derive(Debug, thiserror::Error)]
 pub(super) enum StartFault {
     /// It is running, and may take another handshake.
-    #[error("it refused the handshake: {0:.500}")]
+    #[error("it refused the handshake: {}", excerpt(.0, 500))]
     Refused(String),
     #[error("no answer in {} ms, which is start_timeout_ms", .0.as_millis())]
     TooSlow(Duration),
-    #[error("{0:.1000}")]
+    #[error("{}", excerpt(.0, 1000))]
     Other(String),
 }
 
@@ -132,6 +132,10 @@ impl Connection {
             let answer = match answer.await {
                 Ok(result) => Answer::Result(json!(result)),
                 Err(ServiceError::McpError(error)) => Answer::Error(error),
+                #[cfg(feature = "mcp-http")]
+                Err(fault) if super::http::is_status(&fault) => {
+                    Answer::None(format!("answered the call with {}", cause_of(&fault)))
+                }
                 Err(fault @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) => {
                     remote.is_broken.store(true, Relaxed);
                     Answer::None(remote.loss(&fault).await)
@@ -175,7 +179,7 @@ fn cause_of(fault: &(dyn std::error::Error + 'static)) -> String {
     if let Some(cause) = super::http::explain(fault) {
         return cause;
     }
-    format!("{:.500}", fault.to_string())
+    excerpt(fault, 500)
 }
 
 async fn open(
@@ -192,7 +196,7 @@ async fn open(
         }
         #[cfg(feature = "mcp-http")]
         Endpoint::Http { url, headers } => {
-            let transport = super::http::transport(url, headers).map_err(StartFault::Other)?;
+            let transport = super::http::transport(url, headers, lister.clone()).map_err(StartFault::Other)?;
             (lister.clone().serve_with_lifecycle(transport, mode).await, None)
         }
         #[cfg(not(feature = "mcp-http"))]
@@ -207,6 +211,13 @@ async fn open(
             Some(process),
         ) => {
             return Err(StartFault::Other(process.exit().await));
+        }
+        // One that has only the newest revision may refuse the old handshake with no JSON.
+        #[cfg(feature = "mcp-http")]
+        (Err(ClientInitializeError::TransportError { error, .. }), None)
+            if cause_of(&error).starts_with("HTTP 400") =>
+        {
+            return Err(StartFault::Refused(cause_of(&error)));
         }
         (Err(ClientInitializeError::TransportError { error, .. }), None) => {
             return Err(StartFault::Other(cause_of(&error)));

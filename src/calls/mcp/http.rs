@@ -18,8 +18,9 @@ use rmcp::transport::{StreamableHttpClientTransport, Transport};
 use rustls_platform_verifier::BuilderVerifierExt;
 use url::{Host, Url};
 
-use super::listing::MAX_MESSAGE_BYTES;
+use super::listing::{Lister, MAX_MESSAGE_BYTES};
 use crate::mend::mend_message;
+use crate::output::excerpt;
 
 const MAX_REDIRECTS: usize = 5;
 /// The transport sets these itself.
@@ -35,6 +36,7 @@ type Events = BoxStream<'static, Result<sse_stream::Sse, SseError>>;
 pub(super) fn transport(
     url: &Url,
     headers: &BTreeMap<String, String>,
+    lister: Arc<Lister>,
 ) -> Result<impl Transport<RoleClient> + use<>, String> {
     let header = |(name, value): (&String, &String)| {
         let fault = || format!("its header `{name:.80}` has a character that a header can't");
@@ -48,7 +50,7 @@ pub(super) fn transport(
         .max_sse_event_size(MAX_MESSAGE_BYTES)
         .max_json_response_size(MAX_MESSAGE_BYTES);
     let client = client(url).map_err(|cause| format!("no HTTP client could be made: {}", root_cause(&*cause)))?;
-    Ok(StreamableHttpClientTransport::with_client(Mending(client), config))
+    Ok(StreamableHttpClientTransport::with_client(Mending { client, lister }, config))
 }
 
 fn client(url: &Url) -> Result<reqwest::Client, Box<dyn Error>> {
@@ -96,28 +98,50 @@ fn root_cause(fault: &(dyn Error + 'static)) -> String {
     }
 }
 
+fn fault_of<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a Fault> {
+    causes(error).find_map(|cause| cause.downcast_ref())
+}
+
+/// Whether the server answered one request with an error's status, which leaves its session as it was.
+pub(super) fn is_status(error: &(dyn Error + 'static)) -> bool {
+    match fault_of(error) {
+        Some(Fault::UnexpectedServerResponse(said)) => said.starts_with("HTTP "),
+        other => matches!(other, Some(Fault::HttpStatus(_) | Fault::AuthRequired(_) | Fault::InsufficientScope(_))),
+    }
+}
+
 /// The cause and its cure, if the fault is one of HTTP.
 pub(super) fn explain(fault: &(dyn Error + 'static)) -> Option<String> {
     let has_status = |text: &str, codes: [&str; 2]| codes.iter().any(|code| text.starts_with(&format!("HTTP {code}")));
-    Some(match causes(fault).find_map(|cause| cause.downcast_ref::<Fault>())? {
+    Some(match fault_of(fault)? {
         Fault::AuthRequired(_) => format!("HTTP 401: it wants a sign-in; {NO_OAUTH}"),
         Fault::InsufficientScope(_) => format!("HTTP 403: the token lacks a scope; {NO_OAUTH}"),
-        Fault::UnexpectedServerResponse(said) if has_status(said, ["401", "403"]) => format!("{said:.200}; {NO_OAUTH}"),
+        Fault::UnexpectedServerResponse(said) if has_status(said, ["401", "403"]) => {
+            format!("{}; {NO_OAUTH}", excerpt(said, 200))
+        }
         Fault::UnexpectedServerResponse(said) if has_status(said, ["404", "405"]) => {
             format!("{}; {NO_SSE}", said.split(':').next().unwrap_or_default())
+        }
+        Fault::UnexpectedServerResponse(said) => excerpt(said, 500),
+        Fault::HttpStatus(refusal) => {
+            let advice = refusal.retry_after.as_ref().map(|after| format!(" (Retry-After: {after})"));
+            format!("HTTP {}{}", refusal.status, advice.unwrap_or_default())
         }
         other @ Fault::UnexpectedContentType(_) => format!("{other}; {NO_SSE}"),
         Fault::Client(cause) => {
             let origin = cause.url().map(|url| url.origin().ascii_serialization()).unwrap_or_default();
             format!("can't reach {origin}: {}", root_cause(cause))
         }
-        other => format!("{:.500}", other.to_string()),
+        other => excerpt(other, 500),
     })
 }
 
 /// The library's client, with each event mended, and with an answer for each request.
 #[derive(Clone)]
-struct Mending(reqwest::Client);
+struct Mending {
+    client: reqwest::Client,
+    lister: Arc<Lister>,
+}
 
 fn mended(events: Events) -> Events {
     let mend = |data: String| mend_message::<ServerJsonRpcMessage>(&data).map(Into::into).or(Some(data));
@@ -140,9 +164,10 @@ impl StreamableHttpClient for Mending {
         let mut limits = StreamableHttpResponseLimits::default();
         limits.max_sse_event_size = MAX_MESSAGE_BYTES;
         limits.max_json_response_size = MAX_MESSAGE_BYTES;
-        match self.0.post_message_with_response_limits(uri, message, session, token, headers, limits).await? {
-            Response::Sse(events, session) => Ok(Response::Sse(mended(events), session)),
-            Response::Json(JsonRpcMessage::Error(mut error), session) if error.id != id => {
+        let response = self.client.post_message_with_response_limits(uri, message, session, token, headers, limits);
+        let response = response.await.and_then(|response| match (response, id) {
+            (Response::Sse(events, session), _) => Ok(Response::Sse(mended(events), session)),
+            (Response::Json(JsonRpcMessage::Error(mut error), session), id) if error.id != id => {
                 // A server that has restarted should say 404, but many refuse the old session in this way.
                 if has_session && error.error.message.to_lowercase().contains("session") {
                     return Err(Fault::SessionExpired);
@@ -150,8 +175,18 @@ impl StreamableHttpClient for Mending {
                 error.id = id;
                 Ok(Response::Json(JsonRpcMessage::Error(error), session))
             }
-            other => Ok(other),
+            // Whatever id it has, the body answers this request.
+            (Response::Json(JsonRpcMessage::Response(mut answer), session), Some(id)) => {
+                answer.id = id;
+                Ok(Response::Json(JsonRpcMessage::Response(answer), session))
+            }
+            (other, _) => Ok(other),
+        });
+        if matches!(response, Err(Fault::SessionExpired)) {
+            // It may have come back with other tools.
+            self.lister.doubt();
         }
+        response
     }
 
     async fn delete_session(
@@ -161,7 +196,7 @@ impl StreamableHttpClient for Mending {
         token: Option<String>,
         headers: Headers,
     ) -> Result<(), Fault> {
-        self.0.delete_session(uri, session, token, headers).await
+        self.client.delete_session(uri, session, token, headers).await
     }
 
     async fn get_stream(
@@ -172,7 +207,7 @@ impl StreamableHttpClient for Mending {
         token: Option<String>,
         headers: Headers,
     ) -> Result<Events, Fault> {
-        self.0
+        self.client
             .get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MAX_MESSAGE_BYTES)
             .await
             .map(mended)

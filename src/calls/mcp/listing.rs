@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use crate::api::tool::ToolSpec;
 use crate::calls::schema::Schema;
 use crate::calls::toolbox::MAX_NAME_BYTES;
+use crate::output::excerpt;
 
 /// Room for a result that is over `max_result_bytes`, so that it can be reported and spilled.
 pub(super) const MAX_MESSAGE_BYTES: usize = 128 << 20;
@@ -86,7 +87,7 @@ impl Listing {
                     Ok(page) => json!(page),
                     Err(ServiceError::McpError(error)) if cursor.is_some() => {
                         // To some servers an empty cursor is the end.
-                        let flaw = format!("a later page of its list failed ({:.200})", error.message);
+                        let flaw = format!("a later page of its list failed ({})", excerpt(error.message, 200));
                         listing.flaws.extend((cursor.as_deref() != Some("")).then_some(flaw));
                         return Ok(listing);
                     }
@@ -144,6 +145,12 @@ impl Lister {
             }
         };
         let _ = tokio::time::timeout(REREAD_LIMIT, reread).await;
+    }
+
+    /// The next call's answer has the list read again.
+    #[cfg(feature = "mcp-http")]
+    pub(super) fn doubt(&self) {
+        self.is_stale.store(true, Relaxed);
     }
 
     async fn changed(&self, peer: &Peer<RoleClient>) {

@@ -4,6 +4,7 @@ mod connection;
 #[cfg(feature = "mcp-http")]
 mod http;
 mod listing;
+mod matching;
 mod result;
 mod server;
 mod stdio;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::runtime::Handle;
 use tokio_util::task::TaskTracker;
 
 use self::listing::{Listed, Listing};
@@ -90,11 +92,20 @@ impl Servers {
                     checked.map_err(|fault| Error::invalid(format!("mcp_servers.{name}.{fault}")))?;
                     is_checked = true;
                 }
-                Err(fault) if rules.required => return Err(Error::new(ErrorKind::StartFailed, link.about(&fault))),
+                Err(mut fault) if rules.required => {
+                    config.redactor.preview(&mut fault);
+                    return Err(Error::new(ErrorKind::StartFailed, link.about(&fault)));
+                }
                 Err(_) => {}
             }
         }
-        Ok(Arc::new(Attached { link: Arc::new(link), rules, is_checked, latest: Mutex::default() }))
+        Ok(Arc::new(Attached {
+            link: Arc::new(link),
+            rules,
+            is_checked,
+            latest: Mutex::default(),
+            runtime: Handle::current(),
+        }))
     }
 }
 
@@ -133,6 +144,7 @@ struct Attached {
     /// The rules' names were found as the session opened. A tool may go later.
     is_checked: bool,
     latest: Mutex<Option<(Arc<Listing>, Arc<Offer>)>>,
+    runtime: Handle,
 }
 
 impl Source for Attached {
@@ -141,6 +153,15 @@ impl Source for Attached {
         let mut latest = self.latest.lock();
         latest.take_if(|(old, _)| !Arc::ptr_eq(old, &listing));
         latest.get_or_insert_with(|| (listing.clone(), Arc::new(self.offer_of(&listing)))).1.clone()
+    }
+
+    fn retry(&self) -> bool {
+        let _runtime = self.runtime.enter();
+        let has_failed = self.link.server.listing().failure.is_some();
+        if has_failed {
+            self.link.server.connect_later(self.link.start_limit);
+        }
+        has_failed
     }
 }
 
@@ -163,7 +184,7 @@ impl Attached {
         };
         Offer {
             server: link.name.clone(),
-            entries: listing.tools.iter().filter(|tool| rules.offers(&tool.spec.name)).map(entry).collect(),
+            entries: listing.tools.iter().filter(|tool| rules.offers(&link.name, &tool.spec.name)).map(entry).collect(),
             instructions: listing.instructions.clone(),
             flaws: listing.flaws.clone(),
             failure: None,

@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::listing::MAX_MESSAGE_BYTES;
+use super::matching::Matching;
 use crate::api::chunk::Stream;
 use crate::config::Program;
 use crate::mend::mended_lines;
@@ -67,7 +68,8 @@ impl Process {
             printed.push(Stream::Stdout, line.as_bytes());
             ""
         });
-        Ok((process, AsyncRwTransport::new_client(lines, stdin).with_max_line_length(MAX_MESSAGE_BYTES)))
+        let transport = AsyncRwTransport::new_client(lines, stdin).with_max_line_length(MAX_MESSAGE_BYTES);
+        Ok((process, Matching::new(transport)))
     }
 
     pub(super) fn is_gone(&self) -> bool {

@@ -31,9 +31,15 @@ pub fn servers(path: &Path) -> Result<Value, Failure> {
     ancestors.push(own);
     let ancestors = ancestors.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(":");
 
-    let known = known_variables(&file, &std::path::absolute(path)?);
+    let workspace = workspace_of(&std::path::absolute(path)?);
+    let known = known_variables(&file, workspace.as_deref());
     for entry in servers.values_mut().filter(|entry| entry.is_object()) {
         fill_in(entry, &known);
+        if let Some((workspace, file)) = workspace.as_ref().zip(entry["envFile"].as_str())
+            && !file.starts_with(['$', '~'])
+        {
+            entry["envFile"] = json!(workspace.join(file).to_string_lossy());
+        }
         if entry["env"].is_null() || entry["env"].is_object() {
             entry["env"][ANCESTORS] = json!(ancestors);
         }
@@ -45,27 +51,41 @@ pub fn servers(path: &Path) -> Result<Value, Failure> {
 fn enabled(file: &Value, cwd: &Path) -> Option<Map<String, Value>> {
     // Claude Code keeps a project's servers apart, and VS Code's settings have them under `mcp`.
     let project = cwd.ancestors().find_map(|folder| file["projects"].get(folder.to_str()?)).unwrap_or(&Value::Null);
-    let places = [&file["mcpServers"], &file["servers"], &file["mcp"]["servers"], &file["mcp.servers"]];
-    let general = places.into_iter().find_map(Value::as_object);
-    let local = project["mcpServers"].as_object();
-    general.or(local)?;
-    let mut servers: Map<_, _> = general.into_iter().chain(local).flat_map(Clone::clone).collect();
+    let places = [&file["mcp.servers"], &file["mcp"]["servers"], &file["servers"], &file["mcpServers"]];
+    let mut found = places.into_iter().chain([&project["mcpServers"]]).filter_map(Value::as_object).peekable();
+    found.peek()?;
+    let mut servers: Map<_, _> = found.flat_map(Clone::clone).collect();
 
     let only = [&file["mcp"]["allowed"], &file["allowMCPServers"]];
     let never = [
         &file["mcp"]["excluded"],
         &file["excludeMCPServers"],
         &file["disabledMcpServers"],
+        &file["disabledMcpjsonServers"],
         &project["disabledMcpServers"],
     ];
     servers.retain(|name, entry| {
-        let lists = |list: &&Value| list.as_array().map(|names| names.iter().any(|each| each == name));
+        let lists = |list: &&Value| (!list.is_null()).then(|| items(list).iter().any(|each| each == name));
         // People write comments as keys.
         !entry.is_string()
             && only.iter().filter_map(lists).all(|is_in| is_in)
             && !never.iter().filter_map(lists).any(|is_in| is_in)
     });
+    // Gemini CLI has a list for all servers.
+    let excluded = [items(&file["excludeTools"]), items(&file["tools"]["exclude"])].concat();
+    for entry in servers.values_mut().filter(|entry| entry.is_object() && !excluded.is_empty()) {
+        entry["excludeTools"] = [items(&entry["excludeTools"]), &excluded].concat().into();
+    }
     Some(servers)
+}
+
+/// People write one name with no brackets.
+fn items(list: &Value) -> &[Value] {
+    match list {
+        Value::Null => &[],
+        Value::Array(items) => items,
+        one => std::slice::from_ref(one),
+    }
 }
 
 /// Whether the entry is a gateway to this file.
@@ -80,12 +100,12 @@ fn reads(entry: &Value, file: &Path) -> bool {
 }
 
 /// The variables whose values only the file or its place gives.
-fn known_variables(file: &Value, path: &Path) -> Vec<(String, String)> {
+fn known_variables(file: &Value, workspace: Option<&Path>) -> Vec<(String, String)> {
     let inputs = [&file["inputs"], &file["mcp"]["inputs"]].into_iter().filter_map(Value::as_array).flatten();
     let default =
         |input: &Value| Some((format!("${{input:{}}}", input["id"].as_str()?), input["default"].as_str()?.into()));
     let mut known: Vec<_> = inputs.filter_map(default).collect();
-    if let Some(workspace) = workspace_of(path) {
+    if let Some(workspace) = workspace {
         known.push(("${workspaceFolder}".into(), workspace.display().to_string()));
         known.push((
             "${workspaceFolderBasename}".into(),

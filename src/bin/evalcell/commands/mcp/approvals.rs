@@ -19,6 +19,7 @@ use tokio::sync::{Notify, oneshot};
 /// A cell's deadline stops for approvals, and it must still end.
 const ANSWER_LIMIT: Duration = Duration::from_mins(10);
 const MAX_SHOWN_BYTES: usize = 4_000;
+const MAX_SHOWN_FIELDS: usize = 40;
 const MAX_QUESTIONS_A_ROUND: usize = 16;
 const MAX_OPEN_ROUNDS: usize = 64;
 
@@ -50,10 +51,24 @@ pub struct Approvals<T> {
     changed: Notify,
 }
 
+/// Each argument is cut by itself, so that a long one hides no other.
+fn shown(args: &Value) -> String {
+    let cut = |text: String, limit| {
+        let mut bounded = BoundedText::head_and_tail(limit);
+        bounded.push(&text);
+        bounded.finish().0
+    };
+    match (args.to_string(), args.as_object()) {
+        (whole, Some(fields)) if whole.len() > MAX_SHOWN_BYTES && fields.len() <= MAX_SHOWN_FIELDS => {
+            let line = |(name, value)| cut(format!("{}: {value}", json!(name)), MAX_SHOWN_BYTES / fields.len());
+            fields.iter().map(line).collect::<Vec<_>>().join("\n")
+        }
+        (whole, _) => cut(whole, MAX_SHOWN_BYTES),
+    }
+}
+
 fn request_for(call: &ToolCall) -> Value {
-    let mut arguments = BoundedText::head_and_tail(MAX_SHOWN_BYTES);
-    arguments.push(call.raw_args().as_str());
-    let message = format!("Allow this call of {}?\n{}", call.name, arguments.finish().0);
+    let message = format!("Allow this call of {}?\n{}", call.name, shown(&call.args));
     let params = json!({"mode": "form", "message": message, "requestedSchema": {"type": "object", "properties": {}}});
     json!({"method": "elicitation/create", "params": params})
 }

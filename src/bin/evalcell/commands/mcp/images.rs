@@ -9,6 +9,7 @@ const MAX_SIDE: u32 = 2_000;
 /// As base64.
 const MAX_IMAGE_BYTES: usize = 5_000_000;
 const MAX_DECODED_BYTES: u64 = 256 << 20;
+const JPEG_END: [u8; 2] = [0xff, 0xd9];
 
 pub struct Image {
     pub base64: String,
@@ -35,7 +36,9 @@ pub fn prepare(base64: &str) -> Result<Image, &'static str> {
         kind: format.to_mime_type(),
         scaled_from: is_too_wide.then_some(size),
     };
-    if !is_too_wide && fits(&bytes) {
+    // The decoder fills in what a JPEG lacks, which an API would not.
+    let is_whole = format != ImageFormat::Jpeg || bytes.ends_with(&JPEG_END);
+    if is_whole && !is_too_wide && fits(&bytes) {
         return Ok(image(&bytes, format));
     }
     let picture = if is_too_wide { picture.thumbnail(MAX_SIDE, MAX_SIDE) } else { picture };

@@ -9,6 +9,7 @@ mod reply;
 mod tools;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, ClientJsonRpcMessage, CustomRequest, CustomResult, ErrorCode,
@@ -32,6 +33,8 @@ use crate::service::Service;
 /// What a rendering can show whole. More is spilled, so that the model can still reach it.
 const MAX_STDOUT_BYTES: u64 = 24_000;
 const MAX_TOTAL_SPILL_BYTES: u64 = 1 << 30;
+/// How long to wait for slow servers once the input has ended, since it may hold requests.
+const START_PATIENCE: Duration = Duration::from_secs(2);
 
 struct Handler(Tools);
 
@@ -65,13 +68,19 @@ pub async fn run(Args { gateway, flags }: Args) -> Result<u8, Failure> {
         extend(&mut given, &["sandbox", "read"], [spills.path().to_string_lossy().into()]);
     }
     let service = Service::new(Settings::new(usual, given)?, sessions_runtime()?);
-    let tools = Tools::open(service.clone()).await?;
     let serving = async {
         let input = Input(tokio::io::stdin(), ended.clone());
         // The library ignores what is not JSON, but answers what is no message.
-        let streams =
-            (mended_lines::<ClientJsonRpcMessage>(input, DEFAULT_MAX_LINE_LENGTH, |_| "{}"), tokio::io::stdout());
-        match rmcp::serve_server(Handler(tools), streams).await {
+        let input = mended_lines::<ClientJsonRpcMessage>(input, DEFAULT_MAX_LINE_LENGTH, |_| "{}");
+        let given_up = async {
+            ended.cancelled().await;
+            tokio::time::sleep(START_PATIENCE).await;
+        };
+        let tools = tokio::select! {
+            tools = Tools::open(service.clone()) => tools?,
+            () = given_up => return Ok(0),
+        };
+        match rmcp::serve_server(Handler(tools), (input, tokio::io::stdout())).await {
             Ok(server) => server.waiting().await.map(|_| 0).map_err(|cause| Failure::new(cause.to_string())),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(0),
             Err(cause) => Err(Failure::new(format!("{cause:.500}; `evalcell mcp` is for an MCP client to run"))),
@@ -80,7 +89,7 @@ pub async fn run(Args { gateway, flags }: Args) -> Result<u8, Failure> {
     let closing = async {
         // That is how a client says to stop. Requests in flight are then answered as cancelled.
         ended.cancelled().await;
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
         service.close_all().await;
         std::future::pending().await
     };

@@ -1,0 +1,64 @@
+//! Reads a server's `envFile` as editors do. The dotenv crates follow the shell, which would spoil a `$` in a password.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::Path;
+
+const MAX_BYTES: u64 = 1 << 20;
+
+pub(super) fn read(path: &Path) -> io::Result<BTreeMap<String, String>> {
+    let text = io::read_to_string(std::fs::File::open(path)?.take(MAX_BYTES))?;
+    Ok(parse(&text.trim_start_matches('\u{feff}').replace("\r\n", "\n")))
+}
+
+/// A line that sets nothing is passed over.
+fn parse(mut text: &str) -> BTreeMap<String, String> {
+    let mut variables = BTreeMap::new();
+    while !text.is_empty() {
+        let mut end = 0;
+        let line = text.lines().next().unwrap_or_default();
+        if let Some((name, plain)) = line.split_once('=').filter(|_| !line.trim_start().starts_with('#')) {
+            let start = line.len() - plain.trim_start().len();
+            let value = match quoted(&text[start..]) {
+                Some(inside) => {
+                    end = start + inside.len() + 1;
+                    if text[start..].starts_with('"') {
+                        inside.replace("\\n", "\n").replace("\\\"", "\"")
+                    } else {
+                        inside.into()
+                    }
+                }
+                None => plain.split(" #").next().unwrap_or_default().trim().into(),
+            };
+            variables.insert(name.trim().trim_start_matches("export ").trim().into(), value);
+        }
+        text = text[end..].split_once('\n').map_or("", |(_, rest)| rest);
+    }
+    variables.remove("");
+    variables
+}
+
+/// What is between the quotes that `text` begins with, which may span lines.
+fn quoted(text: &str) -> Option<&str> {
+    let quote = text.chars().next().filter(|c| "\"'`".contains(*c))?;
+    let inside = &text[1..];
+    let mut ends = inside.match_indices(quote).map(|(end, _)| &inside[..end]);
+    ends.find(|value| quote != '"' || !value.ends_with('\\'))
+}
+
+#[test]
+fn a_value_is_taken_as_it_was_typed() {
+    for (line, value) in [
+        ("A=pa$$w0rd$HOME#1", "pa$$w0rd$HOME#1"),
+        ("export A = two words # why", "two words"),
+        (r"A=C:\it's", r"C:\it's"),
+        (r#"A={"a": 1}"#, r#"{"a": 1}"#),
+        (r#"A="x\ny \"z\" # é" # why"#, "x\ny \"z\" # é"),
+        ("A='x\\n\nB=y'", "x\\n\nB=y"),
+        ("A='open", "'open"),
+        ("A=", ""),
+    ] {
+        let expected = [("A".into(), value.into()), ("Z".into(), "1".into())];
+        assert_eq!(parse(&format!("# C=1\n\nprose\n{line}\nZ=1")), BTreeMap::from(expected));
+    }
+}
