@@ -42,7 +42,9 @@ def run(cell: Coroutine[Any, Any, object]) -> object:
         nonlocal stopped
         stopped = True
         if not loop.in_task(frame):
-            running.call_soon_threadsafe(task.cancel)
+            # At once, since its next step may be due, and may never end.
+            task.cancel()
+            running.call_soon_threadsafe(lambda: None)
             return False
         return True
 
@@ -64,6 +66,8 @@ def run(cell: Coroutine[Any, Any, object]) -> object:
     finally:
         interrupt.divert = None
         task.cancel()
+        if task.cancelled():
+            cell.close()
         # The task had a copy of the context, and what the cell set there must last.
         for variable, value in context.items():
             variable.set(value)
@@ -72,6 +76,8 @@ def run(cell: Coroutine[Any, Any, object]) -> object:
             raise KeyboardInterrupt().with_traceback(failures[-1].__traceback__)
         if failures:
             raise failures[0]
+        if stopped and task.cancelled():
+            raise KeyboardInterrupt
         return task.result()
     finally:
         # They lead back to this frame, and the cycle would keep the cell's coroutines until a later one.
@@ -88,8 +94,9 @@ def cancel(owner: owners.Owner) -> None:
     running = loop.current
     if running is None or not running.is_ours() or running.is_running():
         return
-    # One whose making was interrupted is not on record.
-    tasks = [task for task in asyncio.all_tasks(running) if loop.task_owners.get(task, owner) is owner]
+    # One whose making was interrupted is not on our record, and perhaps not on asyncio's either.
+    due = {handle._callback.__self__ for handle in list(vars(running)["_ready"]) if is_step(handle)}
+    tasks = [task for task in {*asyncio.all_tasks(running), *due} if loop.task_owners.get(task, owner) is owner]
     for task in tasks:
         task.cancel()
         # Nobody is left to hear how it ends.
@@ -106,6 +113,10 @@ def cancel(owner: owners.Owner) -> None:
     tasks.clear()
     # What the interrupt left half made warns as it is freed, which must be now.
     gc.collect(1)
+
+
+def is_step(handle: Any) -> bool:
+    return isinstance(getattr(handle._callback, "__self__", None), asyncio.Task)
 
 
 def is_asyncios_own(timer: Any) -> bool:
