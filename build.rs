@@ -47,7 +47,10 @@ fn list_drivers(out: &Path) -> io::Result<()> {
     let root = Path::new("kernels/python/_evalcell");
     let python =
         sources(root, "py")?.into_iter().filter(|path| !path.ends_with("__init__.py") || path.parent() == Some(root));
-    let named = python.map(|path| (path.file_stem().unwrap_or_default().display().to_string(), path));
+    // Both ends of a rich value's way have the same code.
+    let shared =
+        sources(Path::new("python/evalcell/_rich"), "py")?.into_iter().filter(|path| !path.ends_with("__init__.py"));
+    let named = python.chain(shared).map(|path| (path.file_stem().unwrap_or_default().display().to_string(), path));
     list_modules(&out.join("python_modules.rs"), named)?;
 
     let root = Path::new("kernels/js");

@@ -3,6 +3,7 @@
 
 #[macro_use]
 mod api;
+mod blocking;
 mod calls;
 mod config;
 mod kernel;
@@ -29,8 +30,9 @@ pub use crate::api::outcome::{
     CallRecord, CallStatus, CellError, Changes, Finish, Omitted, Outcome, Restarted, Spill, State, Status, Value,
 };
 pub use crate::api::raw_outcome::RawOutcome;
-pub use crate::api::tool::{Approval, Tool, ToolCall, ToolError, ToolErrorKind, ToolOutput, ToolSpec};
+pub use crate::api::tool::{Approval, Tool, ToolCall, ToolError, ToolErrorKind, ToolFailure, ToolOutput, ToolSpec};
 pub use crate::api::variables::{Restored, Skipped, Variable, VariableReply, VariableRequest};
+pub use crate::blocking::BlockingSession;
 pub use crate::calls::Instructions;
 pub use crate::kernel::{
     About, Capability, ChildProcess, ChildSpec, ForkReport, Instance, Interrupt, Job, Kernel, Launch, MemoryGauge,

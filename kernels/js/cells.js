@@ -31,6 +31,7 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @property {(error: any) => string | undefined} hint
  * @property {(task: () => void) => void} later Runs a task once the pending jobs have run.
  * @property {import('./tools.js').Link['send']} send
+ * @property {import('./tools.js').Link['receive']} receive
  * @property {(bundle: string) => void} display Takes JSON, which is null for a bundle that is too large.
  * @property {number} maxDisplayBytes
  * @property {number} maxValueBytes
@@ -124,6 +125,11 @@ function createCells(engine) {
 
   const tools = createTools({
     send: engine.send,
+    receive: engine.receive,
+    halt() {
+      stop();
+      return ENDED;
+    },
     isOpen: () => current?.open ?? false,
     owner: engine.owner,
     within: engine.within,

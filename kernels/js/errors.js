@@ -1,7 +1,8 @@
 // Describes a thrown value, as the JSON of a reply.
 'use strict';
 
-const { quote } = require('./plain.js');
+const { quote, toJson } = require('./plain.js');
+const { ToolError } = require('./tools.js');
 
 // Taken now, so that a cell's patches and names can't reach them.
 const { Error, Uint8Array } = globalThis;
@@ -111,6 +112,12 @@ function heading(engine, thrown) {
   return { name: 'Error', message: typeof thrown === 'string' ? thrown : engine.inspect(thrown) };
 }
 
+/** @param {any} error */
+function toolFields({ code, limit }) {
+  const json = toJson(code, MAX_ERROR_LENGTH);
+  return `,"code":${typeof json === 'string' ? json : null},"limit":${typeof limit === 'string' ? quote(clip(limit)) : null}`;
+}
+
 /** @type {(engine: Engine, thrown: any, at: number | null) => string} */
 function describe(engine, thrown, at) {
   let name = 'Error';
@@ -118,17 +125,19 @@ function describe(engine, thrown, at) {
   let stack = '';
   let details = '';
   let hint = '';
+  let ofTool = '';
   try {
     ({ name, message } = heading(engine, thrown));
     stack = frames(thrown);
     stack += causes(engine, thrown);
     details = properties(engine, thrown);
     hint = engine.hint(thrown) ?? '';
+    if (thrown instanceof ToolError) ofTool = toolFields(thrown);
   } catch {
     // What was found so far will do.
   }
   const texts = `"name":${quote(clip(name))},"message":${quote(clip(message))},"traceback":${quote(clip(stack).replaceAll(DETAILS, '') + DETAILS + clip(details))}`;
-  return `{"error":{${texts},"hint":${hint ? quote(hint) : null}},"raised_at":${at}}`;
+  return `{"error":{${texts},"hint":${hint ? quote(hint) : null}${ofTool}},"raised_at":${at}}`;
 }
 
 module.exports = { describe };

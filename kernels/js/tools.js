@@ -1,11 +1,15 @@
 // `tools`, `ToolError`, global tools and finishers. The host resolves each name and checks each call.
 'use strict';
 
-const { TOO_LARGE, quote, toJson } = require('./plain.js');
+const { ofFinisher, ofTool } = require('./arguments.js');
+const { note } = require('./notes.js');
+const { quote } = require('./plain.js');
 
 // Taken now, so that a cell's patches and names can't reach them.
 const { BigInt, Error, Object, Promise, Proxy, WeakSet } = globalThis;
-const { defineProperty, hasOwn, keys } = Object;
+const { defineProperty, hasOwn, keys, setPrototypeOf } = Object;
+const { get } = Reflect;
+const { parse } = JSON;
 const global = /** @type {Record<string, unknown>} */ (globalThis);
 
 const HELPERS = ['list', 'search', 'describe', 'budget'];
@@ -14,12 +18,14 @@ const MAX_REFUSALS = 20;
 
 /**
  * @typedef {{value: any, integer_mark?: string}} Data
- * @typedef {{answer: number, data?: Data, error?: {kind: string, message: string, code: unknown}}} Answer
- * @typedef {{attributes: string[], globals: [string, string][], finishers: string[]}} ToolNames
+ * @typedef {{answer: number, data?: Data, error?: {kind: string, message: string, code: unknown, limit?: string}}} Answer
+ * @typedef {{attributes: string[], globals: [string, string][], finishers: string[], sync: string[]}} ToolNames
  * @typedef {{tool_names?: ToolNames, inputs?: Data}} Setup
  *
  * @typedef {object} Link
  * @property {(json: string) => Answer | undefined} send Gives the answer, if it is ready at once.
+ * @property {() => Answer | undefined} receive Blocks until any call's answer comes. With none, the cell is to stop.
+ * @property {() => Error} halt Stops the running cell, and gives what unwinds it.
  * @property {() => boolean} isOpen Whether a cell is running.
  * @property {import('./cells.js').Engine['owner']} owner
  * @property {import('./cells.js').Engine['within']} within
@@ -54,6 +60,33 @@ function revive({ value, integer_mark: mark }) {
   return value;
 }
 
+/** @type {(error: Answer['error'], site: Error) => ToolError} */
+function failure(error, site) {
+  const made = new ToolError(error?.message, error?.kind, error?.code);
+  const frames = `${site.stack}`
+    .split('\n')
+    .filter((line) => line.startsWith('    at ') && !line.includes('evalcell:'));
+  define(made, 'stack', [`ToolError: ${made.message}`, ...frames].join('\n'));
+  define(made, 'limit', error?.limit ?? null);
+  return made;
+}
+
+/** The prototype of a call's promise. A field that is read of one is undefined, with no error to say why. */
+const UNAWAITED = Object.create(
+  new Proxy(Object.create(Promise.prototype), {
+    get(target, key, promise) {
+      // Writers of JSON and inspectors ask any object for these two.
+      if (typeof key === 'string' && !(key in target) && key !== 'toJSON' && key !== 'href')
+        note(
+          `The cell read \`${key.slice(0, 80)}\` of a tool call that it did not await, and so got undefined. Write \`(await call).field\`.`,
+        );
+      return get(target, key, promise);
+    },
+  }),
+  // So that an `await` does not go through the proxy.
+  Object.getOwnPropertyDescriptors(Promise.prototype),
+);
+
 /** @param {Link} link */
 function createTools(link) {
   /** @type {Record<number, {owner: import('./cells.js').Run | undefined, take: (answer: Answer) => void}>} */
@@ -62,13 +95,12 @@ function createTools(link) {
   let waiting = 0;
   /** @type {Record<string, unknown>} */
   let bare = Object.create(null);
+  /** By a `via`, a space and a name. @type {Record<string, true>} */
+  let isSync = Object.create(null);
 
-  /** @type {(via: string, name: string, json: string | symbol) => Answer | undefined} */
-  function send(via, name, json) {
-    const body =
-      typeof json === 'string' ? `"args":${json}` : `"fault":"${json === TOO_LARGE ? 'too_large' : 'invalid_args'}"`;
-    return link.send(`{"id":${++lastId},"via":"${via}","name":${quote(name.slice(0, 300))},${body}}`);
-  }
+  /** @type {(via: string, name: string, fields: string) => Answer | undefined} */
+  const send = (via, name, fields) =>
+    link.send(`{"id":${++lastId},"via":"${via}","name":${quote(name.slice(0, 300))},${fields}}`);
 
   const closed = () => new ToolError('tools can only be called while a cell runs, and the cell has ended', 'denied');
 
@@ -79,37 +111,65 @@ function createTools(link) {
     owner.refusals = (owner.refusals ?? 0) + 1;
     const refusal = new ToolError('the cell that started this work was stopped, so it may call no tools', 'denied');
     refusals.add(refusal);
-    return owner.refusals > MAX_REFUSALS ? new Promise(() => {}) : Promise.reject(refusal);
+    return refusal;
+  }
+
+  /** @type {(via: string, name: string, fields: string, take: (answer: Answer) => void) => void} */
+  function begin(via, name, fields, take) {
+    const now = send(via, name, fields);
+    if (now) return take(now);
+    takers[lastId] = { owner: link.owner(), take };
+    waiting++;
+  }
+
+  /** @param {Answer} answer */
+  function take(answer) {
+    const taker = takers[answer.answer];
+    if (!taker) return;
+    delete takers[answer.answer];
+    waiting--;
+    link.within(taker.owner, () => taker.take(answer));
   }
 
   /** @type {(via: string, name: string, args: unknown[]) => Promise<unknown>} */
-  function call(via, name, args) {
+  function callAsync(via, name, args) {
     const owner = link.owner();
-    if (owner?.isStopped) return refuse(owner);
+    if (owner?.isStopped)
+      return (owner.refusals ?? 0) < MAX_REFUSALS ? Promise.reject(refuse(owner)) : new Promise(() => {});
     if (!link.isOpen()) return Promise.reject(closed());
     // Made now, it has the caller's frames. It becomes the error if there is one.
     const site = new Error();
-    const json =
-      args.length > 1 && args[1] !== undefined ? Symbol() : toJson(args[0] === undefined ? {} : args[0], link.maxBytes);
-    const now = send(via, name, json);
-    return new Promise((resolve, reject) => {
-      /** @param {Answer} answer */
-      const take = ({ data, error }) => {
-        if (data) return resolve(revive(data));
-        const failure = new ToolError(error?.message, error?.kind, error?.code);
-        const frames = `${site.stack}`
-          .split('\n')
-          .filter((line) => line.startsWith('    at ') && !line.includes('evalcell:'));
-        define(failure, 'stack', [`ToolError: ${failure.message}`, ...frames].join('\n'));
-        reject(failure);
-      };
-      if (now) return take(now);
-      takers[lastId] = { owner, take };
-      waiting++;
-    });
+    const promise = new Promise((resolve, reject) =>
+      begin(via, name, ofTool(args, link.maxBytes), ({ data, error }) =>
+        data ? resolve(revive(data)) : reject(failure(error, site)),
+      ),
+    );
+    return setPrototypeOf(promise, UNAWAITED);
   }
 
-  /** @type {(via: string, name: string) => (...args: unknown[]) => Promise<unknown>} */
+  /** @type {(via: string, name: string, args: unknown[]) => unknown} */
+  function callSync(via, name, args) {
+    const owner = link.owner();
+    if (owner?.isStopped) throw refuse(owner);
+    if (!link.isOpen()) throw closed();
+    /** @type {Answer | undefined} */
+    let own;
+    begin(via, name, ofTool(args, link.maxBytes), (answer) => (own = answer));
+    while (!own) {
+      const answer = link.receive();
+      if (!answer) throw link.halt();
+      // Another call's only settles its promise, whose jobs wait for their turn.
+      take(answer);
+      link.within(owner, () => {});
+    }
+    if (own.data) return revive(own.data);
+    throw failure(own.error, new Error());
+  }
+
+  /** @type {(via: string, name: string, args: unknown[]) => unknown} */
+  const call = (via, name, args) => (isSync[`${via} ${name}`] ? callSync : callAsync)(via, name, args);
+
+  /** @type {(via: string, name: string) => (...args: unknown[]) => unknown} */
   const caller = (via, name) =>
     defineProperty((/** @type {unknown[]} */ ...args) => call(via, name, args), 'name', { value: name });
 
@@ -126,7 +186,7 @@ function createTools(link) {
     });
 
   const root = {};
-  /** @type {(name: unknown, ...args: unknown[]) => Promise<unknown>} */
+  /** @type {(name: unknown, ...args: unknown[]) => unknown} */
   const byName = (name, ...args) => call('name', `${name}`, args);
   const meta = Object.fromEntries(HELPERS.map((name) => [name, caller('meta', name)]));
   const tools = open(root, '');
@@ -134,28 +194,30 @@ function createTools(link) {
   define(global, 'tools', tools);
   define(global, 'ToolError', ToolError);
 
+  /** @type {(name: string, said: {fault: string, reason?: string}) => ToolError} */
+  function finisherFault(name, { fault, reason }) {
+    const tooLarge = `the arguments of ${name} have more than max_result_bytes, which is ${link.maxBytes}; give less`;
+    const message = reason ? `bad arguments for \`${name}\`: ${reason}, and they must be plain data` : tooLarge;
+    return failure({ kind: fault, message, code: null, limit: reason ? undefined : 'max_result_bytes' }, new Error());
+  }
+
   /** @type {(name: string) => (...args: unknown[]) => never} */
   const finisher =
     (name) =>
     (...args) => {
       if (link.owner()?.isStopped) return link.finish();
       if (!link.isOpen()) throw closed();
-      const json = toJson(
-        args.map((arg) => arg ?? null),
-        link.maxBytes,
-      );
-      if (json === TOO_LARGE)
-        throw new ToolError(
-          `the arguments of ${name} have more than max_result_bytes, which is ${link.maxBytes}; give less`,
-          'too_large',
-        );
-      if (typeof json !== 'string') throw new ToolError(`the arguments of ${name} must be plain data`, 'invalid_args');
-      send('finisher', name, json);
+      const fields = ofFinisher(args, link.maxBytes);
+      // The cell could not wait for the host's refusal.
+      if (fields.startsWith('"fault"')) throw finisherFault(name, parse(`{${fields}}`));
+      send('finisher', name, fields);
       return link.finish();
     };
 
   /** @param {ToolNames} names */
-  function defineNames({ attributes, globals, finishers }) {
+  function defineNames({ attributes, globals, finishers, sync }) {
+    isSync = Object.create(null);
+    for (const way of sync) isSync[way] = true;
     for (const name of keys(root)) Reflect.deleteProperty(root, name);
     for (const path of attributes) {
       const [first, second] = path.split('.');
@@ -177,13 +239,7 @@ function createTools(link) {
       if (names) defineNames(names);
       if (inputs) global.inputs = revive(inputs);
     },
-    /** @param {Answer} answer */
-    take(answer) {
-      const { owner, take } = takers[answer.answer];
-      delete takers[answer.answer];
-      waiting--;
-      link.within(owner, () => take(answer));
-    },
+    take,
     /** @param {Answer} answer */
     awaits: (answer) => answer.answer in takers,
     /** @param {any} thrown */
@@ -205,4 +261,4 @@ function createTools(link) {
   };
 }
 
-module.exports = { createTools, revive };
+module.exports = { ToolError, createTools, revive };

@@ -63,6 +63,8 @@ pub enum ErrorKind {
     SandboxUnavailable,
 }
 
+display_as_json!(ErrorKind);
+
 /// The death of an instance.
 #[derive(Clone, Debug)]
 pub struct Exit {

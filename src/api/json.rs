@@ -26,7 +26,7 @@ const RESERVED_KEY: &str = "{\"$serde_json::private::RawValue\":";
 
 impl RawJson {
     /// `text` must be what `serde_json` writes.
-    fn written(text: String) -> Self {
+    pub(crate) fn written(text: String) -> Self {
         let text = if text.contains(RESERVED_KEY) {
             Some(Text::Plain(text))
         } else {
@@ -174,6 +174,17 @@ impl fmt::Debug for RawJson {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.as_str())
     }
+}
+
+/// Reads data as a type. The error says where the fault is.
+pub(crate) fn typed<T: serde::de::DeserializeOwned>(value: &Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(value).map_err(|fault| fault.to_string())
+}
+
+/// Takes no value but a small one, since its sender is not trusted.
+pub(crate) fn small<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
+    const MAX_BYTES: usize = 16 << 10;
+    Ok(Option::<RawJson>::deserialize(from)?.filter(|json| json.len() <= MAX_BYTES).map(|json| json.to_value()))
 }
 
 /// Keeps a `null` that is there apart from a key that is not.

@@ -11,6 +11,17 @@ macro_rules! setters {
     )*};
 }
 
+/// Has enums print as the words that their JSON has.
+macro_rules! display_as_json {
+    ($($name:ident),*) => {$(
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, f)
+            }
+        }
+    )*};
+}
+
 pub(crate) mod cell;
 pub(crate) mod chunk;
 pub(crate) mod error;

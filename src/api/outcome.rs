@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::chunk::Bundle;
-use super::json::present;
+use super::error::{Error, ErrorKind};
+use super::json::{present, small, typed};
 use super::tool::ToolErrorKind;
 
 /// The result of one cell. It serialises to the JSON that `evalcell serve` sends.
@@ -65,6 +66,26 @@ impl Default for Outcome {
 }
 
 impl Outcome {
+    /// What the cell gave, as a type: its finisher's first argument, or else its value, or else null.
+    ///
+    /// # Errors
+    /// [`ErrorKind::NotTransferable`] if the cell did not end as `ok`, or gave something else.
+    pub fn value_as<T: serde::de::DeserializeOwned>(&self) -> Result<T, Error> {
+        let failed = |fault| Error::new(ErrorKind::NotTransferable, fault);
+        if let Some(CellError { name, message, .. }) = &self.error {
+            return Err(failed(format!("the cell ended as {}, with {name}: {message}", self.status)));
+        }
+        let data = match (&self.finish, &self.value) {
+            (Some(finish), _) => finish.args.first().or(finish.kwargs.values().next()),
+            (None, Some(Value { json: None, text })) => {
+                return Err(failed(format!("the value is not plain data within max_value_bytes: {text:.200}")));
+            }
+            (None, value) => value.as_ref().and_then(|value| value.json.as_ref()),
+        };
+        typed(data.unwrap_or(&serde_json::Value::Null))
+            .map_err(|fault| failed(format!("the cell's value is of another type: {fault}")))
+    }
+
     /// An `ok` outcome with nothing in it.
     pub(crate) fn blank(kernel: &str, cell: u64) -> Self {
         Self {
@@ -196,6 +217,9 @@ pub struct CellError {
     pub limit: Option<String>,
     /// What to do next.
     pub hint: Option<String>,
+    /// The tool's own category, if this is the error of a tool that gave one.
+    #[serde(default, deserialize_with = "small", skip_serializing_if = "Option::is_none")]
+    pub code: Option<serde_json::Value>,
 }
 
 impl CellError {
@@ -209,6 +233,7 @@ impl CellError {
             column: None,
             limit: None,
             hint: None,
+            code: None,
         }
     }
 
@@ -246,6 +271,9 @@ pub struct CallRecord {
     pub kind: Option<ToolErrorKind>,
     /// That error's message, in at most 1 KiB.
     pub message: Option<String>,
+    /// The tool's own category, if it gave one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<serde_json::Value>,
     /// From the call to its end, waits included.
     pub duration_ms: f64,
 }
@@ -273,12 +301,12 @@ pub struct Finish {
     pub name: String,
     /// Its arguments.
     pub args: Vec<serde_json::Value>,
+    /// Those that Python gave by keyword.
+    #[serde(default, skip_serializing_if = "serde_json::Map::is_empty")]
+    pub kwargs: serde_json::Map<String, serde_json::Value>,
 }
 
-/// A status or state as its JSON has it, for a `tracing` field. It costs nothing unless that is recorded.
-pub(crate) fn word(value: impl Serialize) -> impl tracing::Value {
-    tracing::field::display(std::fmt::from_fn(move |f| value.serialize(f)))
-}
+display_as_json!(Status, State, CallStatus);
 
 /// A time as outcomes give it, to the microsecond.
 pub(crate) fn milliseconds(time: std::time::Duration) -> f64 {

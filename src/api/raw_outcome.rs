@@ -17,17 +17,19 @@ const MAX_ABRIDGED_FORMS: usize = 64;
 /// memory than their size. It serialises to the same JSON as the outcome.
 #[derive(Clone, Debug)]
 pub struct RawOutcome {
-    /// It lacks the three that follow.
+    /// It lacks what follows.
     pub(crate) outcome: Outcome,
     pub(crate) displays: Vec<RawJson>,
     pub(crate) value_json: Option<RawJson>,
     /// A list.
     pub(crate) finish_args: Option<RawJson>,
+    /// An object.
+    pub(crate) finish_kwargs: Option<RawJson>,
 }
 
 impl RawOutcome {
     pub(crate) fn new(outcome: Outcome) -> Self {
-        Self { outcome, displays: Vec::new(), value_json: None, finish_args: None }
+        Self { outcome, displays: Vec::new(), value_json: None, finish_args: None, finish_kwargs: None }
     }
 
     /// The outcome with no displays, no JSON of its value, and no arguments of its finisher.
@@ -37,7 +39,8 @@ impl RawOutcome {
 
     /// The size of what that leaves out.
     pub fn data_bytes(&self) -> usize {
-        self.displays.iter().chain(&self.value_json).chain(&self.finish_args).map(RawJson::len).sum()
+        let data = [&self.value_json, &self.finish_args, &self.finish_kwargs];
+        self.displays.iter().chain(data.into_iter().flatten()).map(RawJson::len).sum()
     }
 
     /// Enough of the outcome to [`render`](Outcome::render) it and show its images.
@@ -49,6 +52,10 @@ impl RawOutcome {
         if let (Some(finish), Some(args)) = (&mut outcome.finish, &self.finish_args) {
             finish.args =
                 if args.len() <= MAX_ABRIDGED_BYTES { list(args) } else { vec![abridged(args.as_str()).into()] };
+            finish.kwargs = match &self.finish_kwargs {
+                Some(kwargs) if kwargs.len() > MAX_ABRIDGED_BYTES => abridged_bundle(kwargs),
+                kwargs => kwargs.as_ref().map(bundle).unwrap_or_default(),
+            };
         }
         outcome
     }
@@ -62,6 +69,7 @@ impl RawOutcome {
         }
         if let (Some(finish), Some(args)) = (&mut outcome.finish, &self.finish_args) {
             finish.args = list(args);
+            finish.kwargs = self.finish_kwargs.as_ref().map(bundle).unwrap_or_default();
         }
         outcome
     }
@@ -99,6 +107,8 @@ struct Value<'a> {
 struct Finish<'a> {
     name: &'a str,
     args: Option<&'a RawJson>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kwargs: Option<&'a RawJson>,
 }
 
 impl Serialize for RawOutcome {
@@ -123,7 +133,7 @@ impl Serialize for RawOutcome {
             displays = self.displays,
             display_offsets => !display_offsets.is_empty(),
             calls,
-            finish = finish.as_ref().map(|finish| Finish { name: &finish.name, args: self.finish_args.as_ref() }),
+            finish = finish.as_ref().map(|finish| Finish { name: &finish.name, args: self.finish_args.as_ref(), kwargs: self.finish_kwargs.as_ref() }),
             changes => changes.is_some(),
             spill => spill.is_some(),
             duration_ms,

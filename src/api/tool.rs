@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
-use super::json::RawJson;
+use super::json::{RawJson, typed};
 
 /// Something that cells can call. [`ToolSpec::handler`] makes one of a closure.
 #[async_trait]
@@ -70,6 +70,7 @@ impl fmt::Debug for dyn Tool {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 #[must_use]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent options")]
 pub struct ToolSpec {
     /// What cells call it.
     pub name: String,
@@ -88,6 +89,9 @@ pub struct ToolSpec {
     /// It is also a bare function.
     #[serde(default)]
     pub global: bool,
+    /// In JavaScript a call blocks, and gives its result or throws.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sync: bool,
 }
 
 impl ToolSpec {
@@ -101,6 +105,7 @@ impl ToolSpec {
             parallel: false,
             approval: false,
             global: false,
+            sync: false,
         }
     }
 
@@ -121,6 +126,8 @@ impl ToolSpec {
         approval: bool,
         /// Makes it a bare function too.
         global: bool,
+        /// Makes JavaScript's calls block, so that they need no `await`.
+        sync: bool,
     }
 
     /// A tool of a closure. Arguments that don't deserialise are `invalid_args`, and it does not run.
@@ -131,6 +138,31 @@ impl ToolSpec {
         Fut: Future<Output = Result<Output, ToolError>> + Send,
     {
         Closure { spec: self, handler, args: PhantomData }
+    }
+
+    /// As [`handler`](Self::handler), with the schemas that the types have, and with `?` for any error.
+    ///
+    /// ```
+    /// #[derive(serde::Deserialize, schemars::JsonSchema)]
+    /// struct Read {
+    ///     /// Doc comments reach the model.
+    ///     path: String,
+    /// }
+    /// let tool = evalcell::ToolSpec::new("read").typed(async |args: Read| Ok(std::fs::read_to_string(args.path)?));
+    /// ```
+    #[cfg(feature = "schemars")]
+    pub fn typed<Args, Output, Fut>(mut self, handler: impl Fn(Args) -> Fut + Send + Sync + 'static) -> impl Tool
+    where
+        Args: DeserializeOwned + schemars::JsonSchema + 'static,
+        Output: Serialize + schemars::JsonSchema,
+        Fut: Future<Output = Result<Output, ToolFailure>> + Send,
+    {
+        use futures_util::TryFutureExt;
+        use schemars::generate::SchemaSettings;
+        let results = SchemaSettings::default().for_serialize().into_generator();
+        self.input_schema.get_or_insert_with(|| schemars::schema_for!(Args).into());
+        self.output_schema.get_or_insert_with(|| results.into_root_schema_for::<Output>().into());
+        self.handler(move |args| handler(args).err_into())
     }
 }
 
@@ -153,9 +185,8 @@ where
     }
 
     async fn call(&self, call: ToolCall) -> Result<ToolOutput, ToolError> {
-        let bad_args =
-            |cause: serde_json::Error| ToolError::of(ToolErrorKind::InvalidArgs, cause.to_string()).refused(true);
-        let running = (self.handler)(serde_json::from_value(call.args).map_err(bad_args)?);
+        let running = (self.handler)(call.args_as()?);
+        drop(call);
         Ok(serde_json::to_value(running.await?)?.into())
     }
 }
@@ -183,6 +214,28 @@ pub struct ToolCall {
 }
 
 impl ToolCall {
+    /// A call that belongs to no session, for a test of a tool or an approver.
+    pub fn new(name: impl Into<String>, args: Value) -> Self {
+        Self {
+            session: None,
+            kernel: None,
+            cell: None,
+            call_id: 0,
+            name: name.into(),
+            raw_args: RawJson::from(&args),
+            args,
+            cancel: CancellationToken::new(),
+        }
+    }
+
+    /// Reads [`args`](Self::args) as a type.
+    ///
+    /// # Errors
+    /// [`InvalidArgs`](ToolErrorKind::InvalidArgs), which names the field, and costs none of the budget.
+    pub fn args_as<T: DeserializeOwned>(&self) -> Result<T, ToolError> {
+        typed(&self.args).map_err(|fault| ToolError::of(ToolErrorKind::InvalidArgs, fault).refused(true))
+    }
+
     /// The arguments as the cell sent them.
     pub fn raw_args(&self) -> &RawJson {
         &self.raw_args
@@ -234,6 +287,9 @@ pub struct ToolError {
     pub message: String,
     /// The tool's own category, which the cell sees.
     pub code: Option<Value>,
+    /// The option whose limit the call met.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) limit: Option<&'static str>,
     /// The call changed nothing.
     #[serde(skip)]
     pub refused: bool,
@@ -249,7 +305,11 @@ impl ToolError {
     }
 
     pub(crate) fn of(kind: ToolErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), code: None, refused: false, fatal: false }
+        Self { kind, message: message.into(), code: None, limit: None, refused: false, fatal: false }
+    }
+
+    pub(crate) fn over_limit(kind: ToolErrorKind, option: &'static str, message: String) -> Self {
+        Self { limit: Some(option), ..Self::of(kind, message) }
     }
 
     /// Adds the tool's own category.
@@ -291,6 +351,27 @@ impl From<ToolError> for Box<dyn std::error::Error> {
     }
 }
 
+/// A [`ToolError`] that `?` can make of anything that prints, such as `anyhow`'s errors and boxed ones.
+///
+/// One that is made of a `ToolError` keeps its code and its flags.
+#[derive(Debug)]
+pub struct ToolFailure(ToolError);
+
+// This works only because the type itself is not `Display`.
+impl<E: fmt::Display + 'static> From<E> for ToolFailure {
+    fn from(cause: E) -> Self {
+        let own = (&cause as &dyn std::any::Any).downcast_ref::<ToolError>().cloned();
+        // In the alternate form, `anyhow` gives the causes too.
+        Self(own.unwrap_or_else(|| ToolError::new(format!("{cause:#}"))))
+    }
+}
+
+impl From<ToolFailure> for ToolError {
+    fn from(failure: ToolFailure) -> Self {
+        failure.0
+    }
+}
+
 /// The category of a [`ToolError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -309,6 +390,8 @@ pub enum ToolErrorKind {
     /// The tool failed, or did not answer in time.
     Failed,
 }
+
+display_as_json!(ToolErrorKind);
 
 /// An approver's answer.
 #[derive(Clone, Debug, PartialEq, Eq)]

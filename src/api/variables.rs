@@ -69,6 +69,14 @@ pub enum VariableRequest {
     Complete(Vec<String>),
     /// Give the [`Value`](VariableReply::Value) of this one.
     Get(String),
+    /// The same, for [`Session::get_rich`](crate::Session::get_rich).
+    #[non_exhaustive]
+    GetRich {
+        /// The variable's.
+        name: String,
+        /// For its bulk.
+        file: Option<PathBuf>,
+    },
     /// Assign these, and say [`Done`](VariableReply::Done).
     Set(Vec<(String, RawJson)>),
     /// Remember what each is bound to, and give their [`Names`](VariableReply::Names).
@@ -98,7 +106,7 @@ impl VariableRequest {
         match self {
             Self::Inspect => "inspect",
             Self::Complete(_) => "complete",
-            Self::Get(_) => "get",
+            Self::Get(_) | Self::GetRich { .. } => "get",
             Self::Set(_) => "set",
             Self::Mark => "mark",
             Self::Changes => "changes",

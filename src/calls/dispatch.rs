@@ -15,7 +15,7 @@ use super::ledger::{Halt, Ledger};
 use super::toolbox::Entry;
 use crate::api::json::RawJson;
 use crate::api::options::time_limit;
-use crate::api::outcome::{CallRecord, CallStatus, word};
+use crate::api::outcome::{CallRecord, CallStatus};
 use crate::api::tool::{Approval, ToolCall, ToolError, ToolErrorKind, ToolOutput};
 use crate::kernel::calls::Deliver;
 use crate::output::{Display, json_bytes, shorten};
@@ -94,7 +94,11 @@ impl Admitted {
                 if self.entry.spec.output_schema.is_none() {
                     self.entry.seen.add(&value).await;
                 }
-                let error = self.accept(&gate, &value).await.err();
+                let mut error = self.accept(&gate, &value).await.err();
+                if let Some(error) = error.as_mut().filter(|error| gate.is_fatal_budget(error)) {
+                    error.fatal = true;
+                    gate.set_halt(Halt::Fatal(error.clone()));
+                }
                 (CallStatus::Ok, Some(value), error)
             }
             Err((status, error)) => (status, None, Some(error)),
@@ -104,8 +108,9 @@ impl Admitted {
             gate.dispatcher.config.redactor.preview(&mut error.message);
             shorten(&mut error.message, MAX_MESSAGE_BYTES);
             error.code.take_if(|code| json_bytes(code, MAX_MESSAGE_BYTES as u64).is_none());
+            gate.dispatcher.config.redactor.code(&mut error.code);
         }
-        tracing::Span::current().record("status", word(status));
+        tracing::Span::current().record("status", tracing::field::display(status));
         let record = {
             let mut ledger = gate.ledger.lock();
             if status == CallStatus::Refused {
@@ -179,7 +184,7 @@ impl Admitted {
             Some(Ok(Err(error))) => {
                 if error.fatal && gate.caller.cell.is_some() {
                     // Before the lane is free, so that no call behind this one runs.
-                    gate.set_halt(Halt::Fatal(error.message.clone()));
+                    gate.set_halt(Halt::Fatal(ToolError { limit: None, ..error.clone() }));
                 }
                 Err((if error.refused { CallStatus::Refused } else { CallStatus::Failed }, error))
             }
@@ -205,7 +210,8 @@ impl Admitted {
         }
         let entry = self.entry.clone();
         let args = self.call.raw_args.clone();
-        match unblock(move || entry.faults(&args)).await {
+        let rich_mark = gate.dispatcher.config.options.rich_mark.clone();
+        match unblock(move || entry.faults(&args, rich_mark.as_deref())).await {
             Some(faults) => Err((CallStatus::Refused, gate.bad_args(&self.entry, &faults))),
             None => Ok(()),
         }
@@ -250,15 +256,20 @@ impl Admitted {
         let config = &gate.dispatcher.config;
         let options = &config.options;
         let bytes = value.len() as u64;
-        let (kind, limit) = {
+        let (kind, option, limit) = {
             let mut ledger = gate.ledger.lock();
             if bytes > options.max_result_bytes {
-                (ToolErrorKind::TooLarge, format!("max_result_bytes is {}", options.max_result_bytes))
+                (
+                    ToolErrorKind::TooLarge,
+                    "max_result_bytes",
+                    format!("max_result_bytes is {}", options.max_result_bytes),
+                )
             } else if ledger.result_bytes + bytes > options.max_total_result_bytes {
                 let used = ledger.result_bytes;
                 let limit = options.max_total_result_bytes;
                 (
                     ToolErrorKind::OverBudget,
+                    "max_total_result_bytes",
                     format!("this cell has had {used} of max_total_result_bytes, which is {limit}"),
                 )
             } else {
@@ -278,8 +289,9 @@ impl Admitted {
             }
             None => "Ask for less at once.".into(),
         };
-        Err(ToolError::of(
+        Err(ToolError::over_limit(
             kind,
+            option,
             format!("`{}` ran, but its result has {bytes} bytes, and {limit}. {EFFECTS_STAND} {cure}", self.call.name),
         ))
     }

@@ -14,7 +14,7 @@ use tracing::Span;
 use super::dispatch::Admitted;
 use super::ledger::{Halt, Ledger};
 use super::toolbox::{Entry, Toolbox};
-use super::{Dispatcher, Reservation, helpers};
+use super::{Dispatcher, Reservation, arguments, helpers};
 use crate::api::json::RawJson;
 use crate::api::language::Language;
 use crate::api::outcome::CallStatus;
@@ -159,18 +159,33 @@ impl Gate {
         ToolError::of(ToolErrorKind::InvalidArgs, message)
     }
 
-    /// The checks that cost nothing. Large arguments meet their schema later, on another thread.
-    fn check(&self, entry: &Entry, call: &Call) -> Result<(), ToolError> {
-        let limit = self.dispatcher.config.options.max_result_bytes;
-        if call.fault == Some(ToolErrorKind::TooLarge) || call.args.len() as u64 > limit {
+    /// The checks that cost little, which give the arguments their names. Large ones meet their schema later, on another thread.
+    fn check(&self, entry: &Entry, call: &Call) -> Result<RawJson, ToolError> {
+        let options = &self.dispatcher.config.options;
+        let limit = options.max_result_bytes;
+        if call.fault == Some(ToolErrorKind::TooLarge) || call.bytes() as u64 > limit {
             let message = format!(
                 "the arguments have more than max_result_bytes, which is {limit}, so the call did not run. Send less at once. {EFFECTS_STAND}"
             );
-            return Err(ToolError::of(ToolErrorKind::TooLarge, message));
+            return Err(ToolError::over_limit(ToolErrorKind::TooLarge, "max_result_bytes", message));
+        } else if call.fault.is_some() {
+            return Err(self.bad_args(entry, &not_plain(call)));
         }
-        let not_plain = call.fault.map(|_| "a call takes one argument of plain data: null, booleans, finite numbers, strings, and lists and objects of those".into());
-        let faults = not_plain.or_else(|| (call.args.len() < LARGE_BYTES).then(|| entry.faults(&call.args))?);
-        faults.map_or(Ok(()), |faults| Err(self.bad_args(entry, &faults)))
+        let args = arguments::by_name(&entry.spec, call).map_err(|fault| self.bad_args(entry, &fault))?;
+        let faults = (args.len() < LARGE_BYTES).then(|| entry.faults(&args, options.rich_mark.as_deref())).flatten();
+        faults.map_or(Ok(args), |faults| Err(self.bad_args(entry, &faults)))
+    }
+
+    pub(super) fn redacted(&self, mut error: ToolError) -> ToolError {
+        self.dispatcher.config.redactor.preview(&mut error.message);
+        error
+    }
+
+    /// Whether this error of the host's own ends the cell.
+    pub(super) fn is_fatal_budget(&self, error: &ToolError) -> bool {
+        self.dispatcher.config.options.fatal_budgets
+            && error.kind == ToolErrorKind::OverBudget
+            && self.caller.cell.is_some()
     }
 
     /// Takes one call from the budgets.
@@ -209,14 +224,14 @@ impl Gate {
             let message = format!(
                 "{who} {used} {unit}, and {option} is {limit}, so this call did not run. {cure} {EFFECTS_STAND}"
             );
-            return Err(ToolError::of(ToolErrorKind::OverBudget, message));
+            return Err(ToolError::over_limit(ToolErrorKind::OverBudget, option, message));
         }
         let reservation = self.dispatcher.pending.reserve_for_call(bytes).ok_or_else(|| {
             let limit = options.max_pending_bytes;
             let message = format!(
                 "the calls in flight hold max_pending_bytes, which is {limit}, so this call did not run. Make fewer at once. {EFFECTS_STAND}"
             );
-            ToolError::of(ToolErrorKind::OverBudget, message)
+            ToolError::over_limit(ToolErrorKind::OverBudget, "max_pending_bytes", message)
         })?;
         *in_session += 1;
         ledger.calls_used += 1;
@@ -225,18 +240,30 @@ impl Gate {
 
     fn finish(&self, call: Call) -> CallResult {
         let limit = self.dispatcher.config.options.max_result_bytes;
-        if let Some(kind) = call.fault.or((call.args.len() as u64 > limit).then_some(ToolErrorKind::TooLarge)) {
+        let name = format!("{:.300}", call.name);
+        if call.fault == Some(ToolErrorKind::TooLarge) || call.bytes() as u64 > limit {
+            let message =
+                format!("the arguments of {name} have more than max_result_bytes, which is {limit}; give less");
+            return Err(ToolError::over_limit(ToolErrorKind::TooLarge, "max_result_bytes", message));
+        } else if call.fault.is_some() {
             return Err(ToolError::of(
-                kind,
-                format!("the arguments of a finisher are plain data, of at most max_result_bytes, which is {limit}"),
+                ToolErrorKind::InvalidArgs,
+                format!("bad arguments for `{name}`: {}", not_plain(&call)),
             ));
         }
-        if !self.toolbox.tool_names.finishers.contains(&call.name) || !call.args.as_str().starts_with('[') {
-            return Err(self.toolbox.unknown(&call.name));
-        }
-        self.set_halt(Halt::Finished(call.name, call.args));
+        let is_known = self.toolbox.tool_names.finishers.contains(&name) && call.args.as_str().starts_with('{');
+        let args = call.positional.filter(|args| is_known && args.as_str().starts_with('['));
+        let args = args.ok_or_else(|| self.toolbox.unknown(&name))?;
+        self.set_halt(Halt::Finished { name, args, kwargs: Some(call.args).filter(|kwargs| kwargs.as_str() != "{}") });
         Ok(RawJson::default())
     }
+}
+
+fn not_plain(call: &Call) -> String {
+    format!(
+        "{:.600}, and a call takes plain data: null, booleans, finite numbers, strings, and lists and objects of those",
+        call.reason.as_deref().unwrap_or("one can't be written")
+    )
 }
 
 impl Host for Gate {
@@ -246,7 +273,7 @@ impl Host for Gate {
         if self.closed.is_cancelled() {
             return Some(Err(no_cell()));
         } else if call.via == Via::Finisher {
-            return Some(self.finish(call));
+            return Some(self.finish(call).map_err(|error| self.redacted(error)));
         } else if call.via == Via::Download {
             return self.download(&call.args, deliver).err().map(Err);
         } else if entry.is_none()
@@ -257,16 +284,20 @@ impl Host for Gate {
         }
         let name = entry.as_ref().map_or_else(|| format!("{:.300}", call.name), |entry| entry.spec.name.clone());
         let checked =
-            entry.ok_or_else(|| toolbox.unknown(&name)).and_then(|entry| self.check(&entry, &call).map(|()| entry));
+            entry.ok_or_else(|| toolbox.unknown(&name)).and_then(|entry| Ok((self.check(&entry, &call)?, entry)));
+        let raw_args = checked.as_ref().map_or(&call.args, |(args, _)| args).clone();
 
         let mut ledger = self.ledger.lock();
         if self.closed.is_cancelled() {
             return Some(Err(no_cell()));
+        } else if matches!(ledger.halt, Some(Halt::Fatal(_))) {
+            // The cell is about to be stopped, and must get no error that it could catch and go on from.
+            return None;
         }
         let admitted = if ledger.halt.is_some() {
             Err(no_cell())
         } else {
-            checked.and_then(|entry| Ok((entry, self.charge(&mut ledger, call.args.len())?)))
+            checked.and_then(|(args, entry)| Ok((entry, self.charge(&mut ledger, args.len())?)))
         };
         let kernel = self.caller.kernel.clone();
         let call_id = CALL_IDS.fetch_add(1, Relaxed);
@@ -277,7 +308,7 @@ impl Host for Gate {
             call_id,
             name,
             args: serde_json::Value::Null,
-            raw_args: call.args,
+            raw_args,
             cancel: self.closed.child_token(),
         };
         let span =
@@ -294,18 +325,22 @@ impl Host for Gate {
                 ));
                 None
             }
-            Err(mut error) => {
+            Err(error) => {
                 span.record("status", "refused");
-                let redactor = &self.dispatcher.config.redactor;
-                redactor.preview(&mut error.message);
-                let name = redactor.of(call.name.clone());
+                let error = self.redacted(error);
+                let name = self.dispatcher.config.redactor.of(call.name.clone());
                 let record = ledger.write(call_id, &name, CallStatus::Refused, Some(&error), Duration::ZERO);
+                let is_fatal = self.is_fatal_budget(&error);
+                if is_fatal {
+                    ledger.halt = Some(Halt::Fatal(error.clone()));
+                    self.changed.notify_waiters();
+                }
                 if let Some(record) = record.filter(|_| self.dispatcher.log.is_some()) {
                     let flight = self.begin_call(&mut ledger);
                     drop(ledger);
                     self.dispatcher.runtime.spawn(async move { flight.log(&call, record, None).await });
                 }
-                Some(Err(error))
+                (!is_fatal).then_some(Err(error))
             }
         }
     }

@@ -36,8 +36,7 @@ pub(super) fn answer(gate: &Gate, toolbox: &Toolbox, call: &Call) -> Option<Call
         "budget" => Ok(budget(gate, call.memory)),
         _ => return None,
     };
-    let redact = |error: ToolError| ToolError { message: gate.dispatcher.config.redactor.of(error.message), ..error };
-    Some(result.map(|value| RawJson::from(&value)).map_err(redact))
+    Some(result.map(|value| RawJson::from(&value)).map_err(|error| gate.redacted(error)))
 }
 
 fn summary(entry: &Entry) -> Value {

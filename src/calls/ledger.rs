@@ -7,7 +7,7 @@ use crate::api::json::RawJson;
 use crate::api::outcome::{CallRecord, CallStatus, Finish, milliseconds};
 use crate::api::raw_outcome::RawOutcome;
 use crate::api::tool::ToolError;
-use crate::output::shorten;
+use crate::output::{json_bytes, shorten};
 
 /// A loop of refused calls costs no budget, so it must not cost memory either.
 const MAX_REFUSALS: usize = 20;
@@ -16,9 +16,13 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 /// Why a call ends the whole cell.
 #[derive(Clone, Debug)]
 pub(crate) enum Halt {
-    /// With the finisher's name, and its list of arguments.
-    Finished(String, RawJson),
-    Fatal(String),
+    Finished {
+        name: String,
+        args: RawJson,
+        kwargs: Option<RawJson>,
+    },
+    /// A tool's fatal error, or a spent budget.
+    Fatal(ToolError),
 }
 
 /// The time during which at least one of something was going on.
@@ -85,8 +89,10 @@ impl Ledger {
             message
         });
         let kind = error.map(|error| error.kind);
+        let code = error.and_then(|error| error.code.clone());
+        let code = code.filter(|code| !code.is_null() && json_bytes(code, MAX_MESSAGE_BYTES as u64).is_some());
         let record =
-            CallRecord { name: format!("{name:.300}"), status, kind, message, duration_ms: milliseconds(took) };
+            CallRecord { name: format!("{name:.300}"), status, kind, message, code, duration_ms: milliseconds(took) };
         self.records.insert(id, record.clone());
         Some(record)
     }
@@ -95,9 +101,10 @@ impl Ledger {
     pub(super) fn report(&mut self, raw: &mut RawOutcome) {
         let outcome = &mut raw.outcome;
         outcome.calls = std::mem::take(&mut self.records).into_values().collect();
-        if let Some(Halt::Finished(name, args)) = self.halt.take() {
-            outcome.finish = Some(Finish { name, args: Vec::new() });
+        if let Some(Halt::Finished { name, args, kwargs }) = self.halt.take() {
+            outcome.finish = Some(Finish { name, args: Vec::new(), kwargs: serde_json::Map::new() });
             raw.finish_args = Some(args);
+            raw.finish_kwargs = kwargs;
         }
         if self.refusals > MAX_REFUSALS {
             outcome.notes.push(format!(

@@ -1,5 +1,6 @@
 //! The host's side of tool calls: one gate that no cell can get around, and its ledger.
 
+mod arguments;
 mod budget;
 mod dispatch;
 mod download;

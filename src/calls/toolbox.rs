@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::arguments::without_rich_values;
 use super::names::{FIXED, check_bare, nearest};
 use super::schema::Schema;
 use super::search::Terms;
@@ -70,6 +71,7 @@ pub(super) struct Entry {
     pub(super) spec: ToolSpec,
     pub(super) tool: Arc<dyn Tool>,
     schema: Option<Arc<Schema>>,
+    is_own: bool,
     /// Its path under `tools`, unless it can only be called by name.
     pub(super) attribute: Option<String>,
     pub(super) terms: OnceLock<Terms>,
@@ -98,7 +100,10 @@ impl Toolbox {
         sources: Vec<Arc<dyn Source>>,
         finishers: &[String],
     ) -> Result<Self, Error> {
-        let own = tools.into_iter().map(Entry::own).collect::<Result<Vec<_>, _>>()?;
+        Self::of(tools.into_iter().map(Entry::own).collect::<Result<_, _>>()?, sources, finishers)
+    }
+
+    fn of(own: Vec<Entry>, sources: Vec<Arc<dyn Source>>, finishers: &[String]) -> Result<Self, Error> {
         let mut names = BTreeSet::new();
         if let Some(entry) = own.iter().find(|entry| !names.insert(&entry.spec.name)) {
             return Err(Error::invalid(format!("two tools are named `{}`; rename one", entry.spec.name)));
@@ -134,8 +139,31 @@ impl Toolbox {
         }
         tool_names.attributes = entries.iter().filter_map(|entry| entry.attribute.clone()).collect();
         let entries = entries.into_iter().map(Arc::new).collect();
-        let tool_names = Arc::new(tool_names);
-        Self { entries, by_name, by_attribute, tool_names, own, sources, offers, notes, newer: Mutex::default() }
+        let mut toolbox = Self { entries, by_name, by_attribute, own, sources, offers, notes, ..Self::default() };
+        tool_names.sync = toolbox.ways_to_own(|spec| spec.sync);
+        tool_names.own = toolbox.ways_to_own(|_| true);
+        toolbox.tool_names = Arc::new(tool_names);
+        toolbox
+    }
+
+    /// The calls that lead to some of the host's own tools.
+    fn ways_to_own(&self, is_wanted: fn(&ToolSpec) -> bool) -> Vec<String> {
+        let mut ways = BTreeSet::new();
+        for entry in self.entries[..self.own.len()].iter().filter(|entry| is_wanted(&entry.spec)) {
+            for name in [&entry.spec.name].into_iter().chain(&entry.attribute) {
+                let leads_here =
+                    |is_attribute| self.find(name, is_attribute).is_some_and(|found| Arc::ptr_eq(found, entry));
+                ways.extend(leads_here(false).then(|| format!("name {name}")));
+                ways.extend(leads_here(true).then(|| format!("attribute {name}")));
+            }
+        }
+        ways.into_iter().collect()
+    }
+
+    /// The same with more of the host's own tools.
+    pub(crate) fn with(&self, tools: impl IntoIterator<Item = Arc<dyn Tool>>) -> Result<Self, Error> {
+        let own = self.own.iter().cloned().map(Ok).chain(tools.into_iter().map(Entry::own));
+        Self::of(own.collect::<Result<_, _>>()?, self.sources.clone(), &self.tool_names.finishers)
     }
 
     fn is_current(&self) -> bool {
@@ -205,14 +233,14 @@ fn bare_names(entries: &[Entry], finishers: &[String]) -> Result<ToolNames, Erro
             )));
         }
     }
-    Ok(ToolNames { attributes: Vec::new(), globals, finishers: finishers.to_vec() })
+    Ok(ToolNames { globals, finishers: finishers.to_vec(), ..ToolNames::default() })
 }
 
 impl Entry {
     fn new(path: &[&str], spec: ToolSpec, schema: Option<Arc<Schema>>, tool: Arc<dyn Tool>) -> Self {
         let path: Vec<_> = path.iter().map(|part| identifier(part)).collect();
         let attribute = (!FIXED.contains(&&*path[0])).then(|| path.join("."));
-        Self { spec, tool, schema, attribute, terms: OnceLock::new(), seen: Arc::default() }
+        Self { spec, tool, schema, is_own: path.len() == 1, attribute, terms: OnceLock::new(), seen: Arc::default() }
     }
 
     #[cfg(feature = "mcp")]
@@ -244,8 +272,13 @@ impl Entry {
     }
 
     /// What is wrong with `args`, if anything. Its time grows with their size.
-    pub(super) fn faults(&self, args: &RawJson) -> Option<String> {
-        self.schema.as_ref()?.faults(args)
+    pub(super) fn faults(&self, args: &RawJson, rich_mark: Option<&str>) -> Option<String> {
+        let schema = self.schema.as_ref()?;
+        // A server's tool would get a rich value as the list that it is.
+        match rich_mark.filter(|mark| self.is_own && args.as_str().contains(mark)) {
+            Some(mark) => schema.faults(&without_rich_values(args, mark)),
+            None => schema.faults(args),
+        }
     }
 
     pub(super) fn signature(&self, language: &Language) -> String {

@@ -128,6 +128,11 @@ fn check(options: &Options) -> Result<(), Error> {
         check_env(&format!("kernels.{name}.env"), &kernel.env)?;
         check_command(&format!("kernels.{name}.command"), kernel.command.as_deref())?;
     }
+    let is_mark =
+        |mark: &String| (8..=64).contains(&mark.len()) && mark.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    if !options.rich_mark.iter().all(is_mark) {
+        return Err(Error::invalid("rich_mark: give 8 to 64 random letters and digits"));
+    }
     if options.max_concurrent_calls == 0 {
         return Err(Error::invalid("max_concurrent_calls: no call could run with 0; give 1 or more"));
     }

@@ -25,10 +25,15 @@ pub(crate) struct Call {
     pub(crate) id: u64,
     pub(crate) via: Via,
     pub(crate) name: String,
+    /// The one argument, or Python's keywords.
     #[serde(default)]
     pub(crate) args: RawJson,
+    /// The arguments that have no names: for a tool, an object of them by their places; for a finisher, a list.
+    pub(crate) positional: Option<RawJson>,
     /// The driver could not write the arguments.
     pub(crate) fault: Option<ToolErrorKind>,
+    /// Which of them, and why.
+    pub(crate) reason: Option<String>,
     /// Used and allowed bytes, from a kernel that counts its own memory.
     pub(crate) memory: Option<(u64, Option<u64>)>,
 }
@@ -49,7 +54,11 @@ pub(crate) enum Via {
 
 impl Call {
     pub(crate) fn by_name(name: String, args: RawJson) -> Self {
-        Self { id: 0, via: Via::Name, name, args, fault: None, memory: None }
+        Self { id: 0, via: Via::Name, name, args, positional: None, fault: None, reason: None, memory: None }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.args.len() + self.positional.as_ref().map_or(0, RawJson::len)
     }
 }
 
@@ -65,6 +74,10 @@ pub(crate) struct ToolNames {
     /// Identifiers, each with its tool's name.
     pub(crate) globals: Vec<(String, String)>,
     pub(crate) finishers: Vec<String>,
+    /// Each way to call a `sync` tool: a `via`, a space and a name.
+    pub(crate) sync: Vec<String>,
+    /// The same for the host's own tools, which unlike a server's can take rich values.
+    pub(crate) own: Vec<String>,
 }
 
 /// What a driver does before a cell.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-pub(crate) use self::signature::parameter_notes;
+pub(crate) use self::signature::{parameter_names, parameter_notes};
 use crate::api::language::Language;
 use crate::api::options::Options;
 use crate::config::Config;

@@ -57,6 +57,14 @@ pub(crate) fn parameter_notes(spec: &ToolSpec) -> Vec<ParameterNote<'_>> {
     notes
 }
 
+/// The names that positional arguments fill, in their order.
+pub(crate) fn parameter_names(spec: &ToolSpec) -> Vec<&str> {
+    let schema = spec.input_schema.as_ref().map(|root| resolve(root, root));
+    let schema = schema.filter(|schema| schema.get("type").is_none_or(|kind| kind == "object"));
+    let properties = schema.and_then(|schema| schema["properties"].as_object()).into_iter().flatten();
+    properties.filter(|(_, property)| **property != false).map(|(name, _)| &**name).collect()
+}
+
 /// A call by the tool's attribute, or else by its name.
 pub(super) fn call(spec: &ToolSpec, attribute: Option<&str>, params: &str) -> String {
     let comma = if params.is_empty() { "" } else { ", " };

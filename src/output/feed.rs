@@ -2,10 +2,13 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::task::AtomicWaker;
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -25,7 +28,7 @@ const CHUNK_BYTES: usize = 64;
 #[derive(Debug, Default)]
 struct FeedInner {
     state: Mutex<State>,
-    filled: Notify,
+    reader: AtomicWaker,
     drained: Notify,
 }
 
@@ -59,7 +62,7 @@ pub(crate) struct Feed(Arc<FeedInner>);
 
 /// A cell's output as it happens, from [`Session::stream`](crate::Session::stream).
 ///
-/// The cell waits while this is not read. Dropping it lets the cell run on.
+/// It is also a `Stream`. The cell waits while this is not read. Dropping it lets the cell run on.
 pub struct Chunks {
     feed: Arc<FeedInner>,
     read_bundle: fn(&RawJson) -> Bundle,
@@ -84,8 +87,19 @@ impl State {
 impl FeedInner {
     fn update(&self, change: impl FnOnce(&mut State)) {
         change(&mut self.state.lock());
-        self.filled.notify_one();
+        self.reader.wake();
         self.drained.notify_waiters();
+    }
+
+    fn poll_piece(&self, context: &Context<'_>) -> Poll<Option<Piece>> {
+        self.reader.register(context.waker());
+        let mut state = self.state.lock();
+        let Some(piece) = state.pieces.pop_front() else {
+            return if state.closed { Poll::Ready(None) } else { Poll::Pending };
+        };
+        state.bytes -= piece.bytes() + CHUNK_BYTES;
+        self.drained.notify_waiters();
+        Poll::Ready(Some(piece))
     }
 }
 
@@ -108,7 +122,7 @@ impl Feed {
             }
         }
         drop(state);
-        self.0.filled.notify_one();
+        self.0.reader.wake();
     }
 
     /// `max_display_bytes` bounds these, so none is dropped.
@@ -166,10 +180,26 @@ impl Chunks {
     ///
     /// Dropping the future loses nothing.
     pub async fn next(&mut self) -> Option<Chunk> {
-        if self.parsing.get_mut().is_none() {
-            let display = match self.next_piece().await? {
-                Piece::Text(stream, text) => return Some(Chunk { stream, text, display: None, display_info: None }),
-                Piece::Display(display) => display,
+        StreamExt::next(self).await
+    }
+}
+
+impl futures_util::Stream for Chunks {
+    type Item = Chunk;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Chunk>> {
+        loop {
+            if let Some(parsing) = self.parsing.get_mut() {
+                let chunk = ready!(parsing.poll_unpin(context));
+                *self.parsing.get_mut() = None;
+                return Poll::Ready(Some(chunk));
+            }
+            let display = match ready!(self.feed.poll_piece(context)) {
+                Some(Piece::Display(display)) => display,
+                Some(Piece::Text(stream, text)) => {
+                    return Poll::Ready(Some(Chunk { stream, text, display: None, display_info: None }));
+                }
+                None => return Poll::Ready(None),
             };
             let read_bundle = self.read_bundle;
             let parsing = offload(display.bytes(), move || Chunk {
@@ -179,26 +209,6 @@ impl Chunks {
                 display_info: display.info.and_then(|info| serde_json::from_str(info.as_str()).ok()),
             });
             *self.parsing.get_mut() = Some(parsing.boxed());
-        }
-        let chunk = self.parsing.get_mut().as_mut()?.await;
-        *self.parsing.get_mut() = None;
-        Some(chunk)
-    }
-
-    async fn next_piece(&self) -> Option<Piece> {
-        loop {
-            {
-                let mut state = self.feed.state.lock();
-                if let Some(piece) = state.pieces.pop_front() {
-                    state.bytes -= piece.bytes() + CHUNK_BYTES;
-                    self.feed.drained.notify_waiters();
-                    return Some(piece);
-                }
-                if state.closed {
-                    return None;
-                }
-            }
-            self.feed.filled.notified().await;
         }
     }
 }

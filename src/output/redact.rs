@@ -111,6 +111,11 @@ impl Redactor {
         self.scalars(json, Self::text)
     }
 
+    /// For a tool's own category of error.
+    pub(crate) fn code(&self, code: &mut Option<Value>) {
+        *code = code.take().map(|code| self.json(&RawJson::from(&code)).to_value());
+    }
+
     /// As [`json`](Self::json), for data whose strings may be [previews](Self::preview).
     pub(super) fn previews(&self, json: &RawJson) -> RawJson {
         self.scalars(json, Self::preview)

@@ -102,11 +102,9 @@ impl Outcome {
     fn remarks(&self) -> impl Iterator<Item = String> {
         let lost = (self.state == State::Lost && self.error.is_none()).then(|| "All variables are gone.".to_owned());
         let finish = self.finish.as_ref().map(|finish| {
-            format!(
-                "Finished: {}({})",
-                finish.name,
-                finish.args.iter().map(Value::to_string).collect::<Vec<_>>().join(", ")
-            )
+            let keywords = finish.kwargs.iter().map(|(name, value)| format!("{name}={value}"));
+            let args: Vec<_> = finish.args.iter().map(Value::to_string).chain(keywords).collect();
+            format!("Finished: {}({})", finish.name, args.join(", "))
         });
         let files = self.spill.iter().flat_map(|spill| [("stdout", &spill.stdout), ("stderr", &spill.stderr)]);
         let files = files.filter_map(|(name, path)| Some(format!("Full {name}: {}", path.as_ref()?.display())));
@@ -189,7 +187,7 @@ mod tests {
         #[test]
         fn no_flood_pushes_out_the_error_the_loss_or_the_calls(sizes in prop::array::uniform8(prop_oneof![0..50usize, 0..40_000usize])) {
             let [a, b, c, d, e, f, g, h] = sizes.map(|size| "é".repeat(size));
-            let call = |index| CallRecord { name: format!("send{index}"), status: CallStatus::Ok, kind: None, message: None, duration_ms: 0.0 };
+            let call = |index| CallRecord { name: format!("send{index}"), status: CallStatus::Ok, kind: None, message: None, code: None, duration_ms: 0.0 };
             let outcome = Outcome {
                 status: Status::Crashed,
                 state: State::Lost,
@@ -200,7 +198,7 @@ mod tests {
                 value: Some(crate::Value::new(d)),
                 error: Some(CellError { traceback: Some(e), hint: Some(f.clone()), ..CellError::new("KernelDied", format!("the cause {f}")) }),
                 notes: vec![g.clone()],
-                finish: Some(Finish { name: g, args: Vec::new() }),
+                finish: Some(Finish { name: g, args: Vec::new(), kwargs: serde_json::Map::new() }),
                 spill: Some(Spill { stdout: Some(h.clone().into()), stderr: Some(h.into()) }),
                 calls: (0..=(sizes[0] % 300)).map(call).collect(),
                 ..Outcome::default()

@@ -24,6 +24,8 @@ pub(super) struct Entry {
     pub(super) language: Language,
     pub(super) download: Option<Download>,
     pub(super) is_built_in: bool,
+    /// Each piece of code, and whether it is TypeScript.
+    pub(super) prelude: Vec<(String, bool)>,
     command: Option<Vec<String>>,
     env: Env,
 }
@@ -39,6 +41,7 @@ impl Entry {
             kernel,
             download: built_in.and_then(|kernel| kernel.download),
             is_built_in: built_in.is_some(),
+            prelude: Vec::new(),
             command: None,
             env: config.env.clone(),
         })
@@ -90,10 +93,30 @@ impl Catalog {
             entry.env.extend(changes.env.clone());
             catalog.put(entry);
         }
+        for (language, code) in &config.options.prelude {
+            catalog.add_prelude(language, code)?;
+        }
         if let Some(names) = &config.options.enabled_kernels {
             catalog.keep_only(names)?;
         }
         Ok(catalog)
+    }
+
+    /// The language may go by an alias, such as `js`.
+    fn add_prelude(&mut self, given: &str, code: &str) -> Result<(), Error> {
+        let name = given.to_lowercase();
+        let language = meanings(&name).next().and_then(|kernel| self.position(kernel));
+        let language = language.map_or(name.clone(), |index| self.entries[index].kernel.language().to_lowercase());
+        let is_meant = |entry: &Entry| entry.kernel.language().eq_ignore_ascii_case(&language) || entry.name == name;
+        if !self.entries.iter().any(is_meant) {
+            return Err(Error::invalid(format!(
+                "prelude: no kernel has the language `{given:.80}`; use one such as python or javascript"
+            )));
+        }
+        for entry in self.entries.iter_mut().filter(|entry| is_meant(entry)) {
+            entry.prelude.push((code.into(), means_typescript(&name)));
+        }
+        Ok(())
     }
 
     fn keep_only(&mut self, names: &[String]) -> Result<(), Error> {

@@ -10,6 +10,12 @@ use crate::api::options::time_limit;
 /// A kernel that dies more often than this as it is readied for one cell is left to fail in that cell.
 const MAX_DEATHS_BEFORE_A_CELL: usize = 3;
 
+/// An end that no outcome tells of, with its reason.
+pub(super) enum Loss {
+    Crash(String),
+    Kill(String),
+}
+
 impl Supervisor {
     /// Makes sure of a live kernel, and of a checkpoint from just before the cell if it should have one.
     pub(super) async fn prepare_for_cell(&mut self, atomic: bool) -> Result<(), Error> {
@@ -21,7 +27,7 @@ impl Supervisor {
             }
             saved = self.save().await;
             let Some(exit) = saved.is_err().then(|| self.death()).flatten() else { break };
-            self.lose(format!("the kernel died between cells ({exit})")).await;
+            self.lose(Loss::Crash(format!("the kernel died between cells ({exit})"))).await;
         }
         match saved {
             Ok(()) => {}
@@ -66,8 +72,12 @@ impl Supervisor {
         }
     }
 
-    /// Deals with a death that no outcome tells of.
-    pub(super) async fn lose(&mut self, reason: String) {
+    pub(super) async fn lose(&mut self, loss: Loss) {
+        match &loss {
+            Loss::Crash(reason) => self.log_crash(reason),
+            Loss::Kill(reason) => self.log_kill(reason),
+        }
+        let (Loss::Crash(reason) | Loss::Kill(reason)) = loss;
         if let Some(notes) = self.recover().await {
             self.tell([format!("A checkpoint from the end of the last cell took over: {reason}.")]);
             self.tell(notes);

@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::guard::catch_panic;
 use super::memory::{BUSY_PERIOD, Excess, MemoryWatch};
 use crate::api::error::Exit;
+use crate::api::tool::ToolError;
 use crate::api::variables::{VariableReply, VariableRequest};
 use crate::calls::{Gate, Halt};
 use crate::kernel::{Instance, Interrupt, Job, Reply};
@@ -29,14 +30,15 @@ pub(super) enum Stop {
     Reset,
     Memory(Excess),
     Finish,
-    FatalTool(String),
+    /// A tool's fatal error, or one that has the limit of a spent budget.
+    Fatal(Box<ToolError>),
 }
 
 impl From<Halt> for Stop {
     fn from(halt: Halt) -> Self {
         match halt {
-            Halt::Finished(..) => Self::Finish,
-            Halt::Fatal(message) => Self::FatalTool(message),
+            Halt::Finished { .. } => Self::Finish,
+            Halt::Fatal(error) => Self::Fatal(error.into()),
         }
     }
 }

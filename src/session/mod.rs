@@ -7,6 +7,7 @@ mod fork;
 mod guard;
 mod live;
 mod memory;
+mod prelude;
 mod probe;
 mod queue;
 mod registry;
@@ -41,6 +42,7 @@ use crate::api::error::{Error, ErrorKind};
 use crate::api::json::RawJson;
 use crate::api::language::Language;
 use crate::api::outcome::Outcome;
+use crate::api::tool::Tool;
 use crate::calls::{Dispatcher, Toolbox};
 use crate::config::Config;
 use crate::kernel::Capability;
@@ -115,16 +117,21 @@ impl Session {
 
     /// Queues a cell, at this call. Await the [`Run`] for the outcome; dropping it cancels the cell.
     pub fn eval(&self, cell: Cell) -> Run {
-        self.submit(cell, None).unwrap_or_else(Run::refused)
+        self.eval_with(cell, Vec::new())
+    }
+
+    /// As [`eval`](Self::eval), with more tools for this cell alone.
+    pub(crate) fn eval_with(&self, cell: Cell, tools: Vec<Arc<dyn Tool>>) -> Run {
+        self.submit(cell, None, tools).unwrap_or_else(Run::refused)
     }
 
     /// As [`eval`](Self::eval), and also gives all of the cell's output as it happens.
     pub fn stream(&self, cell: Cell) -> (Run, Chunks) {
         let (reader, chunks) = feed();
-        (self.submit(cell, Some(reader)).unwrap_or_else(Run::refused), chunks)
+        (self.submit(cell, Some(reader), Vec::new()).unwrap_or_else(Run::refused), chunks)
     }
 
-    fn submit(&self, mut cell: Cell, reader: Option<Feed>) -> Result<Run, Error> {
+    fn submit(&self, mut cell: Cell, reader: Option<Feed>, tools: Vec<Arc<dyn Tool>>) -> Result<Run, Error> {
         let index = self.inner.catalog.resolve(&cell.lang)?;
         let entry = &self.inner.catalog.entries[index];
         cell.typescript |= means_typescript(&cell.lang);
@@ -133,8 +140,9 @@ impl Session {
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let terms = self.terms(cell.inputs.as_ref().map_or(0, RawJson::len))?;
+        let widened = if tools.is_empty() { None } else { Some(Arc::new(self.toolbox().with(tools)?)) };
         let mut state = self.inner.state.lock();
-        let toolbox = state.current_toolbox();
+        let toolbox = widened.unwrap_or_else(|| state.current_toolbox());
         Ok(Run::queued(self.inner.queue(&mut state, index)?.push(cell, reader, toolbox, terms)?, self.clone()))
     }
 
@@ -253,6 +261,7 @@ impl Inner {
         if state.closed.is_cancelled() {
             return Err(queue::closed());
         }
+        let tool_names = state.toolbox.tool_names.clone();
         let queue = state.queues[index].get_or_insert_with(|| {
             let entry = self.catalog.entries[index].clone();
             let queue = Arc::new(Queue::new(&entry.name, self.config.options.max_source_bytes));
@@ -267,6 +276,7 @@ impl Inner {
                     self.kernel_slots.clone(),
                     self.dispatcher.clone(),
                     queue.clone(),
+                    tool_names,
                 )
                 .serve(),
             );

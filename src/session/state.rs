@@ -11,7 +11,7 @@ use super::supervisor::Supervisor;
 use super::{Session, SessionState};
 use crate::api::error::{Error, ErrorKind};
 use crate::api::json::RawJson;
-use crate::api::variables::{Restored, Variable};
+use crate::api::variables::{Restored, Variable, VariableRequest};
 use crate::runtime::{offload, unblock};
 use crate::snapshot::Snapshot;
 
@@ -76,8 +76,29 @@ impl Session {
     /// # Errors
     /// As for [`get`](Self::get).
     pub fn get_raw(&self, lang: &str, name: &str) -> impl Future<Output = Result<RawJson, Error>> + Send + use<> {
-        let name = name.to_owned();
-        self.operate(lang, |kernel| kernel.get(name).boxed())
+        let request = VariableRequest::Get(name.into());
+        self.operate(lang, |kernel| kernel.get(request).boxed())
+    }
+
+    /// The same with its rich values, in the form of `docs/serve.md`, for a session that has a `rich_mark`.
+    ///
+    /// The kernel puts it in `file` if that is given. It must exist, in the [`exchange_folder`](Self::exchange_folder).
+    ///
+    /// # Errors
+    /// Also [`ErrorKind::Io`] if the kernel can't write to the file.
+    pub fn get_rich(
+        &self,
+        lang: &str,
+        name: &str,
+        file: Option<PathBuf>,
+    ) -> impl Future<Output = Result<RawJson, Error>> + Send + use<> {
+        let request = VariableRequest::GetRich { name: name.into(), file };
+        self.operate(lang, |kernel| kernel.get(request).boxed())
+    }
+
+    /// Where to make a file that this session's kernels can read and write, even in a sandbox.
+    pub fn exchange_folder(&self) -> PathBuf {
+        self.inner.config.exchange()
     }
 
     /// The names that can follow a dotted `path`, or with none, the global ones.
@@ -124,7 +145,7 @@ impl Session {
     pub fn copy(&self, name: &str, from: &str, to: &str) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         // Both halves are queued under one lock, so that two copies can't wait for each other.
         let mut state = self.inner.state.lock();
-        let read = name.to_owned();
+        let read = VariableRequest::Get(name.into());
         let written = name.to_owned();
         let value = self.enqueue(&mut state, self.index(from), 0, |kernel| kernel.get(read).boxed());
         self.enqueue(&mut state, self.index(to), 0, |kernel| {

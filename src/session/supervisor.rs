@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
+use tracing::field::display;
 
 use super::catalog::Entry;
+use super::checkpoints::Loss;
 use super::clock::{Clocks, End, Ending, Stop};
 use super::guard::{self, KILL_LIMIT, bounded, catch_panic};
 use super::live::Live;
@@ -18,11 +20,12 @@ use super::verdict;
 use crate::api::cell::clean;
 use crate::api::error::Error;
 use crate::api::options::time_limit;
-use crate::api::outcome::{Outcome, State, Status, word};
+use crate::api::outcome::{Outcome, State, Status};
 use crate::api::raw_outcome::RawOutcome;
 use crate::api::variables::{VariableReply, VariableRequest};
 use crate::calls::{Caller, Dispatcher, Gate};
 use crate::config::Config;
+use crate::kernel::calls::ToolNames;
 use crate::kernel::{Capability, Job, Reply};
 use crate::output::Output;
 use crate::runtime::{after, offload};
@@ -39,6 +42,8 @@ pub(super) struct Supervisor {
     pub(super) kernel_slots: KernelSlots,
     pub(super) dispatcher: Arc<Dispatcher>,
     pub(super) queue: Arc<Queue>,
+    /// Those of the latest cell, for a prelude.
+    pub(super) tool_names: Arc<ToolNames>,
     /// Whether to keep a checkpoint ready at all times.
     pub(super) checkpoints: bool,
     pub(super) output: Output,
@@ -55,14 +60,14 @@ struct Ran {
     names: Option<Vec<String>>,
 }
 
-/// Waits until an instance that runs no cell dies or passes its memory limit, and says which.
-async fn trouble(live: &mut Live) -> String {
+/// Waits until an instance that runs no cell dies or passes its memory limit.
+async fn trouble(live: &mut Live) -> Loss {
     tokio::select! {
         biased;
         exit = catch_panic(live.instance.exited()) => {
-            format!("the kernel died between cells ({})", exit.unwrap_or_else(|panic| panic))
+            Loss::Crash(format!("the kernel died between cells ({})", exit.unwrap_or_else(|panic| panic)))
         }
-        excess = live.memory.exceeded(IDLE_PERIOD) => format!("between cells, {}", verdict::over_memory(excess)),
+        excess = live.memory.exceeded(IDLE_PERIOD) => Loss::Kill(format!("between cells, {}", verdict::over_memory(excess))),
     }
 }
 
@@ -73,6 +78,7 @@ impl Supervisor {
         kernel_slots: KernelSlots,
         dispatcher: Arc<Dispatcher>,
         queue: Arc<Queue>,
+        tool_names: Arc<ToolNames>,
     ) -> Self {
         let checkpoints = config.options.checkpoint && entry.has(Capability::Checkpoint);
         Self {
@@ -82,6 +88,7 @@ impl Supervisor {
             kernel_slots,
             dispatcher,
             queue,
+            tool_names,
             checkpoints,
             live: None,
             lost: false,
@@ -99,7 +106,7 @@ impl Supervisor {
                         self.eval(&mut request).instrument(span).await
                     };
                     if let Ok(RawOutcome { outcome, .. }) = &answer {
-                        request.span.record("status", word(outcome.status)).record("state", word(outcome.state));
+                        request.span.record("status", display(outcome.status)).record("state", display(outcome.state));
                     }
                     self.queue.answer(request, answer);
                     self.renew_checkpoint().await;
@@ -154,6 +161,7 @@ impl Supervisor {
             self.kernel_slots.clone(),
             self.dispatcher.clone(),
             queue,
+            self.tool_names.clone(),
         ));
         apart.checkpoints = false;
         request.cell.atomic = false;
@@ -179,6 +187,7 @@ impl Supervisor {
         if request.cell.changes && !self.entry.has(Capability::Variables) {
             return Err(self.unsupported());
         }
+        self.tool_names = request.toolbox.tool_names.clone();
         tokio::select! {
             biased;
             () = request.reset.cancelled() => return Ok(verdict::unrun(&self.entry.name, request.number, true)),
@@ -275,6 +284,11 @@ impl Supervisor {
         } else {
             live.saved &= !matches!(ending.stop, Some(Stop::Reset));
             self.output.stop_waiting();
+            match &ending.end {
+                End::Died(exit) => self.log_crash(&exit.to_string()),
+                End::GivenUp => self.log_kill(&format!("its cell ended as {}", verdict::status(ending))),
+                End::Replied(_) => {}
+            }
             let notes = self.recover().await;
             outcome.state = if notes.is_some() { State::RolledBack } else { State::Lost };
             outcome.notes.extend(notes.into_iter().flatten());
@@ -291,19 +305,37 @@ impl Supervisor {
         }
     }
 
+    pub(super) fn log_crash(&self, cause: &str) {
+        let cause = self.config.redactor.of(cause.into());
+        tracing::warn!(session = self.config.options.name, kernel = self.entry.name, cause, "kernel crashed");
+    }
+
+    pub(super) fn log_kill(&self, cause: &str) {
+        tracing::warn!(session = self.config.options.name, kernel = self.entry.name, cause, "kernel killed");
+    }
+
     /// Makes sure of a live kernel.
     pub(super) async fn prepare(&mut self) -> Result<(), Error> {
         if self.live.is_none() {
             let slot = self.kernel_slots.take()?;
             // An abandoned thread of the last instance may still write to the old output.
             let last_output = std::mem::replace(&mut self.output, self.config.output()).take_background();
-            let instance = guard::start(&self.entry, self.entry.launch(&self.config, self.output.clone())).await?;
+            let (session, kernel) = (self.config.options.name.clone(), self.entry.name.clone());
+            let log_failure = |error: &Error| tracing::warn!(session, kernel, %error, "kernel failed to start");
+            let starting = guard::start(&self.entry, self.entry.launch(&self.config, self.output.clone()));
+            let instance = starting.await.inspect_err(log_failure)?;
             self.output.push(crate::Stream::Stdout, last_output.as_bytes());
             let mut live = Live::new(instance, &self.entry, &self.config, slot);
-            if let Err(error) = self.define_globals(&mut live).await {
+            let furnished = async {
+                self.define_globals(&mut live).await?;
+                self.run_prelude(&mut live).await
+            };
+            if let Err(error) = furnished.await {
+                log_failure(&error);
                 live.kill().await;
                 return Err(error);
             }
+            tracing::info!(session, kernel, pid = live.instance.about().pid, "kernel started");
             self.queue.set_instance(Some(live.instance.about()));
             self.live = Some(live);
         }
@@ -313,6 +345,7 @@ impl Supervisor {
     pub(super) async fn shut_down(&mut self) {
         if let Some(live) = &mut self.live {
             let _ = bounded(Some(SHUTDOWN_LIMIT), live.instance.shutdown()).await;
+            tracing::info!(session = self.config.options.name, kernel = self.entry.name, "kernel stopped");
         }
         self.kill().await;
     }

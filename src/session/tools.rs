@@ -14,7 +14,7 @@ use crate::kernel::calls::{self, Call};
 use crate::runtime::offload;
 
 impl Session {
-    fn toolbox(&self) -> Arc<Toolbox> {
+    pub(super) fn toolbox(&self) -> Arc<Toolbox> {
         self.inner.state.lock().current_toolbox()
     }
 

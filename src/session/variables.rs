@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+use super::checkpoints::Loss;
 use super::clock::{Clocks, End, Ending, Stop};
 use super::live::Live;
 use super::queue::Request;
@@ -95,7 +96,7 @@ impl Supervisor {
         let kernel = self.entry.name.clone();
         let failed =
             |cause| Error::new(ErrorKind::NotTransferable, format!("`{verb}` failed in the {kernel} kernel: {cause}"));
-        let cause = match (stop, end) {
+        let (loss, cause): (fn(String) -> Loss, _) = match (stop, end) {
             (Some(Stop::Timeout(option, _)), End::Replied(_)) => {
                 return Err(failed(format!("it took longer than {option}; raise that, or delete the slow variable")));
             }
@@ -103,10 +104,10 @@ impl Supervisor {
                 return Err(Error::new(error.kind(), format!("{:.2000}", self.config.redactor.of(error.to_string()))));
             }
             (_, End::Replied(reply)) => return Ok(reply),
-            (_, End::Died(exit)) => exit.to_string(),
-            (_, End::GivenUp) => "it passed a limit on time or memory".into(),
+            (_, End::Died(exit)) => (Loss::Crash, exit.to_string()),
+            (_, End::GivenUp) => (Loss::Kill, "it passed a limit on time or memory".into()),
         };
-        self.lose(format!("the kernel ended during `{verb}` ({cause})")).await;
+        self.lose(loss(format!("the kernel ended during `{verb}` ({cause})"))).await;
         Err(if self.lost { self.lost_error() } else { failed(format!("{cause}, and a checkpoint took over")) })
     }
 
@@ -166,9 +167,10 @@ impl Supervisor {
         ask!(self, VariableRequest::Complete(path), VariableReply::Names(names) => names)
     }
 
-    pub(super) async fn get(&mut self, name: String) -> Result<RawJson, Error> {
+    /// The request is one for a value.
+    pub(super) async fn get(&mut self, request: VariableRequest) -> Result<RawJson, Error> {
         self.ready_to_read().await?;
-        ask!(self, VariableRequest::Get(name), VariableReply::Value(value) => value)
+        ask!(self, request, VariableReply::Value(value) => value)
     }
 
     fn check_name(&self, name: &str) -> Result<(), String> {

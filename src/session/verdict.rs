@@ -8,7 +8,7 @@ use crate::api::outcome::{CallStatus, CellError, Outcome, State, Status, Value, 
 use crate::api::raw_outcome::RawOutcome;
 use crate::config::Config;
 use crate::kernel::Reply;
-use crate::output::{Redactor, shorten};
+use crate::output::{Redactor, json_bytes, shorten};
 
 const MAX_ERROR_BYTES: usize = 16 << 10;
 pub(super) const SURVIVORS: &str = "The kernel was sent a kill, but some of its processes may still be running.";
@@ -46,14 +46,17 @@ pub(super) fn status(ending: &Ending) -> Status {
         (Some(Stop::Cancel | Stop::Reset), _) => Status::Cancelled,
         (Some(Stop::Memory(_)), _) | (None, End::Replied(Reply { limited: true, .. })) => Status::Limit,
         (Some(Stop::Finish), _) | (None, End::Replied(Reply { error: None, .. })) => Status::Ok,
-        (Some(Stop::FatalTool(_)), _) | (None, End::Replied(_)) => Status::Error,
+        (Some(Stop::Fatal(error)), _) if error.limit.is_some() => Status::Limit,
+        (Some(Stop::Fatal(_)), _) | (None, End::Replied(_)) => Status::Error,
         (None, End::Died(_) | End::GivenUp) => Status::Crashed,
     }
 }
 
 /// Completes an outcome whose `state` is settled. With secrets, its time grows with the data.
 pub(super) fn record(raw: &mut RawOutcome, ending: Ending, config: &Config) {
-    raw.finish_args = raw.finish_args.as_ref().map(|args| config.redactor.json(args));
+    for args in [&mut raw.finish_args, &mut raw.finish_kwargs].into_iter().flatten() {
+        *args = config.redactor.json(args);
+    }
     let outcome = &mut raw.outcome;
     outcome.status = status(&ending);
     outcome.duration_ms = milliseconds(ending.took);
@@ -118,10 +121,16 @@ fn imposed_error(ending: &Ending, outcome: &Outcome, config: &Config) -> Option<
             let advice = if outcome.stderr.is_empty() { "" } else { " See stderr for its last words." };
             (CellError::new("KernelDied", format!("the kernel died ({exit})")), advice)
         }
-        (Some(Stop::FatalTool(message)), _) => (CellError::new("ToolError", message), " The tool ended the cell."),
+        (Some(Stop::Fatal(error)), _) if error.limit.is_some() => {
+            (CellError::limit_exceeded(error.limit, &error.message), "")
+        }
+        (Some(Stop::Fatal(error)), _) => {
+            let own = CellError { code: error.code.clone(), ..CellError::new("ToolError", &error.message) };
+            (own, " The tool ended the cell.")
+        }
         (None | Some(Stop::Finish), _) => return None,
     };
-    if let Some(Stop::Timeout(..) | Stop::Cancel | Stop::FatalTool(_)) = ending.stop {
+    if let Some(Stop::Timeout(..) | Stop::Cancel | Stop::Fatal(_)) = ending.stop {
         match &ending.end {
             End::GivenUp => {
                 let fate = if outcome.notes.iter().any(|note| note == SURVIVORS) { "given up" } else { "killed" };
@@ -149,6 +158,8 @@ fn bound_error(error: &mut CellError, redactor: &Redactor) {
     if let Some(traceback) = error.traceback.as_mut().filter(|text| text.contains('\x1b')) {
         *traceback = anstream::adapter::strip_str(traceback).to_string();
     }
+    error.code.take_if(|code| code.is_null() || json_bytes(code, MAX_ERROR_BYTES as u64).is_none());
+    redactor.code(&mut error.code);
     let optional = [&mut error.traceback, &mut error.limit, &mut error.hint].into_iter().flatten();
     for text in [&mut error.name, &mut error.message].into_iter().chain(optional) {
         redactor.preview(text);

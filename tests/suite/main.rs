@@ -27,6 +27,7 @@ mod common;
 mod conformance;
 mod custom;
 mod data;
+mod embedding;
 mod javascript;
 mod layout;
 mod library;

@@ -244,7 +244,8 @@ fn instructions_fall_back_to_names_and_then_to_search() {
 }
 
 #[apply(trial!)]
-fn spans_cover_cells_and_calls_without_their_text() {
+#[each(["python"])]
+fn spans_cover_cells_and_calls_without_their_text(_: &str) {
     #[derive(Clone, Default)]
     struct Text(Arc<Mutex<String>>);
     impl std::io::Write for Text {
@@ -267,12 +268,20 @@ fn spans_cover_cells_and_calls_without_their_text() {
     block_on(async {
         let options = Options::new()
             .tool(echo(ToolSpec::new("traced")))
+            .name("watched")
+            .grace_ms(50)
             .kernel("spanned", evalcell::KernelOptions::new().driver("js"));
         let session = open(options).await;
         session.eval(Cell::new("spanned", "tools.traced('a secret')")).await.unwrap();
+        let deaf = "import signal; signal.signal(2, signal.SIG_IGN)\nwhile True: pass";
+        session.eval(Cell::new("python", "import os; os._exit(3)")).await.unwrap();
+        session.eval(Cell::new("python", deaf).timeout(Duration::from_secs(1))).await.unwrap();
         session.close().await;
     });
     let text = text.0.lock();
+    for event in ["started", "crashed", "killed"] {
+        assert!(text.contains(&format!(r#"kernel {event} session="watched" kernel="python""#)), "{event}");
+    }
     assert!(text.lines().any(|line| line.contains(r#"cell{kernel="spanned" cell=1 status=ok state=kept}"#)));
     assert!(text.lines().any(|line| line.contains("spanned") && line.contains(r#":call{name="traced""#)));
     assert!(!text.contains("a secret"));

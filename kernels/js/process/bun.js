@@ -6,7 +6,7 @@ const { Script } = require('node:vm');
 // @ts-expect-error Only Bun has this module.
 const { drainMicrotasks } = require('bun:jsc');
 
-const { Buffer } = globalThis;
+const { Buffer, Bun } = /** @type {typeof globalThis & {Bun: any}} */ (globalThis);
 
 /**
  * @param {ReturnType<typeof import('./wire.js').openWire>} wire
@@ -55,10 +55,16 @@ function open(wire, interrupted) {
     return prepareStackTrace?.(error, end < 0 ? sites : sites.slice(0, end));
   };
 
+  // A thread's read is the quicker way, but it would take the answer that a `sync` call waits for.
+  let mayUseThread = true;
+
   return {
     about: { version: process.versions.bun ?? '' },
     enter,
     hold: () => false,
+    allowBlockingReads() {
+      mayUseThread = false;
+    },
     recover() {},
     listen(take, end) {
       const buffer = Buffer.allocUnsafe(65536);
@@ -68,9 +74,17 @@ function open(wire, interrupted) {
           try {
             take(buffer.subarray(0, size ?? 0));
           } finally {
-            next();
+            if (mayUseThread) next();
+            else poll(Bun.file(wire.requests).stream().getReader());
           }
         });
+      /** @param {ReadableStreamDefaultReader<Uint8Array>} reader */
+      const poll = (reader) =>
+        void reader.read().then(({ value }) => {
+          if (!value) return end();
+          poll(reader);
+          take(Buffer.from(value));
+        }, end);
       next();
     },
   };

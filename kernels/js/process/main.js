@@ -22,6 +22,7 @@ const INTERRUPTED = '{"error":{"name":"Interrupted","message":"a SIGINT stopped 
  * @property {{version: string, control?: boolean}} about
  * @property {(resume: () => void) => boolean} enter Says whether it ran to its end.
  * @property {(fire: () => void) => boolean} hold Says whether it has put a timer off until after `recover`.
+ * @property {() => void} allowBlockingReads From now on, `listen` reads only on the main thread.
  * @property {() => void} recover Mends what an interrupt left.
  * @property {(take: (bytes: Buffer) => void, end: () => void) => void} listen
  */
@@ -68,6 +69,7 @@ function serve(boot) {
     owner,
     later: (task) => void setImmediate(task),
     send: (call) => void wire.send(`{"call":${call}}`),
+    receive,
     display: (bundle) => wire.send(`{"display":{"bundle":${bundle}}}`),
     maxDisplayBytes: boot.max_display_bytes,
     maxValueBytes: boot.max_value_bytes,
@@ -98,16 +100,38 @@ function serve(boot) {
     wire.answer(id, reply);
   };
   let lastCell = 0;
+  /** What has been read, and has yet to be acted on. @type {any[]} */
+  const lines = [];
+  let next = 0;
   /** @param {Buffer} bytes */
-  const take = (bytes) => {
-    const lines = wire.receive(bytes);
-    // A stop makes all that came before it void.
-    let index = lines.length - 1;
-    while (index > 0 && lines[index].op !== 'stop') index--;
-    for (let line; (line = lines[index]); index++) {
+  const add = (bytes) => {
+    if (next === lines.length) lines.length = next = 0;
+    const more = wire.receive(bytes);
+    for (let index = 0; index < more.length; index++) {
+      // A stop makes all that came before it void.
+      if (more[index].op === 'stop') next = lines.length;
+      lines[lines.length] = more[index];
+    }
+  };
+  /** @returns {import('../tools.js').Answer | undefined} */
+  function receive() {
+    while (next === lines.length) {
+      const bytes = wire.readNow();
+      if (!bytes.length) return undefined;
+      add(bytes);
+    }
+    const answer = lines[next].op ? undefined : lines[next++];
+    // The event loop will hear nothing of the rest.
+    if (next < lines.length) setImmediate(act);
+    return answer;
+  }
+  function act() {
+    while (next < lines.length) {
+      const line = lines[next++];
       const { id, op } = line;
       if (op === 'scripts') {
         lastCell = id;
+        if (line.setup.tool_names?.sync.length) platform.allowBlockingReads();
         imports.beforeCell();
         cells.start(line.scripts, line.setup, (reply) => {
           imports.afterCell();
@@ -123,6 +147,12 @@ function serve(boot) {
         cells.answer(line);
       }
     }
+    lines.length = next = 0;
+  }
+  /** @param {Buffer} bytes */
+  const take = (bytes) => {
+    add(bytes);
+    act();
   };
   platform.listen(take, () => {
     process.exitCode = 0;

@@ -114,6 +114,7 @@ function open(wire, boot, owners) {
       if (wasTerminated) held.push(AsyncResource.bind(fire));
       return wasTerminated;
     },
+    allowBlockingReads() {},
     recover() {
       if (!wasTerminated) return;
       wasTerminated = false;

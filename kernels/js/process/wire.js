@@ -1,13 +1,13 @@
 // The driver's end of the wire: request lines in, frames out, on descriptors of its own.
 'use strict';
 
-const { closeSync, constants, openSync, writeSync } = require('node:fs');
+const { closeSync, constants, openSync, readSync, writeSync } = require('node:fs');
 
 const { Buffer, Int32Array, SharedArrayBuffer } = globalThis;
 const { parse } = JSON;
 const { wait } = Atomics;
 const { min } = Math;
-const { concat, from } = Buffer;
+const { allocUnsafe, concat, from } = Buffer;
 
 const VERSION = 2;
 const LF = 10;
@@ -26,19 +26,26 @@ const never = new Int32Array(new SharedArrayBuffer(4));
  */
 
 /**
+ * There is no way to wait on a pipe that does not block, so this sleeps. It gives the next pause.
+ * @type {(error: any, pause: number) => number}
+ */
+function pauseAfter(error, pause) {
+  if (error.code !== 'EAGAIN' && error.code !== 'EINTR') throw error;
+  wait(never, 0, 0, pause);
+  return min(pause * 2, 20);
+}
+
+/**
  * Returns when all is in the pipe. A stream would queue, and let a later frame overtake it.
  * @param {number} descriptor
  * @param {Uint8Array} bytes
  */
 function writeAll(descriptor, bytes) {
-  for (let done = 0, pause = 0.05; done < bytes.length;) {
+  for (let done = 0, pause = 0.1; done < bytes.length;) {
     try {
       done += writeSync(descriptor, bytes, done);
     } catch (error) {
-      const { code } = /** @type {NodeJS.ErrnoException} */ (error);
-      if (code !== 'EAGAIN' && code !== 'EINTR') throw error;
-      // The pipe is full, and there is no way to wait on it from here.
-      wait(never, 0, 0, (pause = min(pause * 2, 20)));
+      pause = pauseAfter(error, pause);
     }
   }
 }
@@ -65,7 +72,22 @@ function openWire({ marker, frame_bytes: frameBytes }) {
     }
   }
 
+  /** The event loop's descriptor does not block. @type {number | undefined} */
+  let blocking;
+
   return {
+    /** Waits for more of the host's lines, with the event loop held. Gives none at their end. */
+    readNow() {
+      blocking ??= openSync(`/dev/fd/${requests}`, constants.O_RDONLY);
+      const buffer = allocUnsafe(65536);
+      for (let pause = 0.05; ;) {
+        try {
+          return buffer.subarray(0, readSync(blocking, buffer));
+        } catch (error) {
+          pause = pauseAfter(error, pause);
+        }
+      }
+    },
     requests,
     stdout,
     send,

@@ -4,6 +4,7 @@ interface Host {
   maxValueBytes: number;
   maxResultBytes: number;
   call(json: string): string | undefined;
+  nextAnswer(): string | undefined;
   display(json: string): void;
   append(text: string): void;
   read(): string;

@@ -102,6 +102,10 @@ const cells = createCells({
     const answer = host.call(call);
     return answer === undefined ? answer : parse(answer);
   },
+  receive() {
+    const answer = host.nextAnswer();
+    return answer === undefined ? answer : parse(answer);
+  },
   display: host.display,
   maxDisplayBytes: host.maxDisplayBytes,
   maxValueBytes: host.maxValueBytes,

@@ -160,8 +160,6 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
     setup = request.get("setup", ())
     if "tool_names" in setup:
         tools.define_names(setup["tool_names"])
-    if "inputs" in setup:
-        cells.namespace["inputs"] = setup["inputs"]["value"]
     failure: BaseException | None = None
     pipes.is_in_cell = "code" in request
     if pipes.is_in_cell:
@@ -176,6 +174,10 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
                 from .magics import packages
 
                 packages.find_environments()
+            if "inputs" in setup:
+                from .wire import rich_link
+
+                cells.namespace["inputs"] = rich_link.load(setup["inputs"]["value"])
             if pipes.is_in_cell:
                 edits.before_cell()
                 reply = cells.run(request["code"], name, max_value_bytes)

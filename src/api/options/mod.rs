@@ -91,6 +91,8 @@ options! {
         Bytes max_result_bytes: u64 = 8 * MIB;
         /// The size of all the results of a cell.
         Bytes max_total_result_bytes: u64 = 64 * MIB;
+        /// A spent budget of calls or bytes ends the cell as `limit`, and can't be caught.
+        Switch fatal_budgets: bool = false;
     }
     other {
         env: Env;
@@ -99,6 +101,8 @@ options! {
         worker_command: Option<Vec<String>>;
         mcp_servers: BTreeMap<String, McpServer>;
         globals: Arc<BTreeMap<String, serde_json::Value>>;
+        prelude: BTreeMap<String, String>;
+        rich_mark: Option<String>;
         sandbox: Option<Sandbox>;
         redact: Vec<String>;
         #[serde(skip)]
@@ -138,6 +142,12 @@ impl Options {
     /// Defines a variable in each kernel at every start: an entry of the `globals` option.
     pub fn global(mut self, name: impl Into<String>, value: impl Into<serde_json::Value>) -> Self {
         Arc::make_mut(&mut self.globals).insert(name.into(), value.into());
+        self
+    }
+
+    /// Runs code in each kernel of a language at every start, after `globals`: an entry of the `prelude` option.
+    pub fn prelude(mut self, language: impl Into<String>, code: impl Into<String>) -> Self {
+        self.prelude.insert(language.into(), code.into());
         self
     }
 

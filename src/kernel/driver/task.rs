@@ -23,7 +23,7 @@ const MAX_GET_BYTES: u64 = 128 << 20;
 pub(crate) enum Task {
     Inspect,
     Complete { path: Vec<String> },
-    Get { name: String, file: PathBuf, max_bytes: u64 },
+    Get { name: String, file: PathBuf, max_bytes: u64, is_rich: bool, bulk: Option<PathBuf> },
     Set { values: Vec<(String, Data)> },
     Mark,
     Changes,
@@ -63,7 +63,11 @@ impl Task {
             }
             VariableRequest::Get(name) => {
                 let file = reader.file.insert(scratch_file(folder, None).await?).path().into();
-                Self::Get { name: format!("{name:.1000}"), file, max_bytes: MAX_GET_BYTES }
+                Self::Get { name: format!("{name:.1000}"), file, max_bytes: MAX_GET_BYTES, is_rich: false, bulk: None }
+            }
+            VariableRequest::GetRich { name, file: bulk } => {
+                let file = reader.file.insert(scratch_file(folder, None).await?).path().into();
+                Self::Get { name: format!("{name:.1000}"), file, max_bytes: MAX_GET_BYTES, is_rich: true, bulk }
             }
             VariableRequest::Set(values) => {
                 Self::Set { values: values.into_iter().map(|(name, value)| (name, Data::plain(value))).collect() }

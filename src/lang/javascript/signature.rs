@@ -22,7 +22,8 @@ pub(super) fn signature(spec: &ToolSpec, attribute: Option<&str>) -> String {
         Some(schema) => format!("args: {}", TYPES.type_of(schema)),
     };
     let result = spec.output_schema.as_ref().map_or(TYPES.any.into(), |schema| TYPES.type_of(schema));
-    format!("{}: Promise<{result}>", call(spec, attribute, &params))
+    let result = if spec.sync { result } else { format!("Promise<{result}>") };
+    format!("{}: {result}", call(spec, attribute, &params))
 }
 
 fn property(Field { name, kind, is_required, default }: &Field<'_>) -> String {

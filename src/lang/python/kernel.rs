@@ -73,6 +73,7 @@ fn settings(launch: &Launch) -> Value {
         "cache": cache(launch).as_deref().and_then(Path::to_str),
         "sandboxed": sandbox.is_some(),
         "reload_modules": launch.config.options.reload_modules,
+        "rich_mark": launch.config.options.rich_mark,
         "notebook_output": launch.config.options.notebook_output,
         // If the host downloads packages for `%pip`: the folder whose `.venv` a session's forks share.
         "project": sandbox.and_then(|sandbox| Some(sandbox.installer()?.project().display().to_string())),

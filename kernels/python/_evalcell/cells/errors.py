@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import imports
-from ..wire import wire
+from ..wire import plain, tool_error, wire
 from . import hints, sources
 
 TYPE_CHECKING = False
@@ -32,7 +32,17 @@ def describe(error: BaseException, name: str) -> str:
     if hint := hints.for_error(error, said, sources.line(name, line)):
         fields["hint"] = hint
     texts = ",".join(f'"{key}":{wire.quote(clip(value))}' for key, value in fields.items())
+    if isinstance(error, tool_error.ToolError):
+        texts += tool_fields(error)
     return f'{{"error":{{{texts},"line":{line or "null"},"column":{column or "null"}}}}}'
+
+
+def tool_fields(error: tool_error.ToolError) -> str:
+    fields = f',"limit":{wire.quote(clip(error.limit))}' if isinstance(error.limit, str) else ""
+    try:
+        return f'{fields},"code":{plain.dumps(getattr(error, "code", None), MAX_CHARACTERS)}'
+    except (plain.NotPlainError, plain.TooLargeError):
+        return fields
 
 
 def clip(text: str) -> str:

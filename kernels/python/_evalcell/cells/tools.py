@@ -6,7 +6,7 @@ import builtins
 import sys
 
 from .. import imports
-from ..wire import tool_error
+from ..wire import tool_error, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,10 +37,10 @@ def caller(via: str, name: str, aio: bool = False) -> Callable[..., Any]:
 
 
 def finisher(name: str) -> Callable[..., None]:
-    def finish(*args: object) -> None:
+    def finish(*args: object, **kwargs: object) -> None:
         from ..wire import calls
 
-        calls.call("finisher", name, (args,), {})
+        calls.call("finisher", name, args, kwargs)
         # It passes `except Exception`, and ends a thread quietly.
         raise SystemExit
 
@@ -110,6 +110,10 @@ def define_names(tool_names: dict[str, Any]) -> None:
     global leaves
     attributes[:] = tool_names["attributes"]
     leaves = set(attributes) - {name.partition(".")[0] for name in attributes if "." in name}
+    if wire.current.config["rich_mark"]:
+        from ..wire import rich_link
+
+        rich_link.takers = set(tool_names["own"])
     for name, function in bare.items():
         if vars(builtins).get(name) is function:
             del vars(builtins)[name]

@@ -7,7 +7,7 @@ from _signal import ITIMER_REAL, SIGALRM, setitimer, signal  # type: ignore[impo
 from time import monotonic
 
 from ..cells import cells
-from ..wire import plain, wire
+from ..wire import plain, rich_link, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,9 +45,12 @@ def perform(task: dict[str, Any]) -> str:
     marked.clear()
     data: object = None
     if verb == "get":
-        return get(task["name"], task["file"], task["max_bytes"])
+        return get(task)
     if verb == "set":
-        cells.namespace.update((name, data["value"]) for name, data in task["values"])
+        try:
+            cells.namespace.update({name: rich_link.load(data["value"]) for name, data in task["values"]})
+        except ValueError as fault:
+            return refusal("not_transferable", str(fault))
     elif verb == "inspect":
         data = inspect()
     elif verb == "complete":
@@ -84,16 +87,24 @@ def complete(path: list[str]) -> list[str]:
     return dir(value)
 
 
-def get(name: str, file: str, max_bytes: int) -> str:
+def get(task: dict[str, Any]) -> str:
+    name, max_bytes = task["name"], task["max_bytes"]
     if name not in users():
         return refusal("unknown_variable", f"there is no variable `{name}`; `inspect` lists them")
     try:
-        json = plain.dumps(cells.namespace[name], max_bytes)
-    except plain.NotPlainError:
-        return refusal("not_transferable", f"`{name}` is not all plain data; convert it in a cell first")
+        if task["is_rich"] and rich_link.mark:
+            json = rich_link.dumps(cells.namespace[name], max_bytes, task["bulk"], False)
+        else:
+            json = plain.dumps(cells.namespace[name], max_bytes)
+    except plain.NotPlainError as fault:
+        from ..wire import arguments
+
+        said = f"{arguments.place([name, *fault.path], False)} is {fault.what}, which can't cross"
+        said = said if task["is_rich"] and fault.what else f"`{name}` is not all plain data"
+        return refusal("not_transferable", f"{said}; convert it in a cell first")
     except plain.TooLargeError:
         return refusal("not_transferable", f"`{name}` has more than {max_bytes} bytes; pass it through a file")
-    with open(file, "w", encoding="utf-8", errors="evalcell") as out:
+    with open(task["file"], "w", encoding="utf-8", errors="evalcell") as out:
         out.write(json)
     return '{"data":true}'
 

@@ -8,7 +8,7 @@ from itertools import count
 from os import getpid
 
 from .. import owners
-from . import interrupt, plain, tool_error, wire
+from . import arguments, interrupt, rich_link, tool_error, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,26 +23,18 @@ awaiting = allocate_lock()
 reader_is_running = False
 
 
-def send(via: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], take: Callable[[Any], None]) -> int:
+def send(via: str, name: str, fields: str, take: Callable[[Any], None]) -> int:
     """`take` gets the answer, or None if the cell is stopped first."""
-    if getpid() != pipes.owner[0]:
-        raise tool_error.ToolError("a forked process can't call tools; use threads", "denied")
     if owners.is_stopped():
         raise tool_error.ToolError(owners.REFUSAL, "denied")
     if not pipes.is_in_cell or pipes.stopped:
         raise tool_error.ToolError("tools can only be called while a cell runs, and the cell has ended", "denied")
-    try:
-        if len(args) > 1 or (args and kwargs and not isinstance(args[0], dict)):
-            raise plain.NotPlainError
-        value = {**args[0], **kwargs} if args and kwargs else args[0] if args else kwargs
-        body = '"args":' + plain.dumps(value, pipes.config["max_result_bytes"])
-    except plain.NotPlainError:
-        body = '"fault":"invalid_args"'
-    except plain.TooLargeError:
-        body = '"fault":"too_large"'
+    # Last, since a thread that a rollback brought back runs before the driver has noted its new process.
+    if getpid() != pipes.owner[0]:
+        raise tool_error.ToolError("a forked process can't call tools; use threads", "denied")
     number = next(ids)
     pipes.takers[number] = take
-    pipes.send(f'{{"call":{{"id":{number},"via":"{via}","name":{wire.quote(name[:300])},{body}}}}}')
+    pipes.send(f'{{"call":{{"id":{number},"via":"{via}","name":{wire.quote(name[:300])},{fields}}}}}')
     return number
 
 
@@ -50,14 +42,21 @@ def result(answer: dict[str, Any] | None) -> Any:
     if answer is None:
         raise tool_error.ToolError("the cell was stopped during the call")
     if "error" in answer:
-        raise tool_error.ToolError(answer["error"]["message"], answer["error"]["kind"], answer["error"]["code"])
-    return answer["data"]["value"]
+        said = answer["error"]
+        error = tool_error.ToolError(said["message"], said["kind"], said["code"])
+        error.limit = said.get("limit")
+        raise error
+    try:
+        return rich_link.load(answer["data"]["value"])
+    except ValueError as fault:
+        raise tool_error.ToolError(f"the tool ran, but {fault}") from None
 
 
 def call(via: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     answers: list[Any] = []
+    fields = arguments.write(via, name, args, kwargs)
     with interrupt.Deferred(pipes):
-        send(via, name, args, kwargs, answers.append)
+        send(via, name, fields, answers.append)
         pipes.wait(lambda: answers or pipes.stopped)
     return result(answers[0] if answers else None)
 
@@ -83,8 +82,9 @@ async def call_async(via: str, name: str, args: tuple[Any, ...], kwargs: dict[st
         except RuntimeError:
             return  # The loop has closed.
 
+    fields = arguments.write(via, name, args, kwargs)
     with interrupt.Deferred(pipes), awaiting:
-        awaited.add(send(via, name, args, kwargs, take))
+        awaited.add(send(via, name, fields, take))
         if not reader_is_running:
             start_new_thread(read_for_coroutines, ())
             reader_is_running = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from os import PathLike, fsdecode
 
 from . import wire
 
@@ -14,18 +15,30 @@ quote = wire.quote
 
 MAX_DEPTH = 100
 INFINITY = float("inf")
+SCALARS = (int, float, bool, type(None))
+# As the item of a fault, it is in no container, and so the fault is the container's own.
+NOWHERE = object()
 
 
 class NotPlainError(Exception):
-    pass
+    """`what` is such as `NaN`, and `path` has the keys that lead to it."""
+
+    def __init__(self, item: object = None, what: str = "") -> None:
+        self.item = item
+        self.what = what
+        self.path: list[object] = []
+
+    def found_in(self, container: Any, members: Any) -> None:
+        self.path[:0] = [key for key, member in members if member is self.item][:1]
+        self.item = container
 
 
 class TooLargeError(Exception):
     pass
 
 
-def dumps(value: object, limit: int) -> str:
-    """`limit` counts characters; the host checks the bytes."""
+def dumps(value: object, limit: int, is_call: bool = False) -> str:
+    """`limit` counts characters; the host checks the bytes. In a call, dates, times and paths go as text."""
     room = limit
 
     def write(item: Any, depth: int) -> str:
@@ -38,15 +51,22 @@ def dumps(value: object, limit: int) -> str:
             text = quote(item)
         elif issubclass(kind, (list, tuple, dict)):
             if depth == MAX_DEPTH:
-                raise NotPlainError
+                raise NotPlainError(item, f"circular, or more than {MAX_DEPTH} deep")
             base: Any = dict if issubclass(kind, dict) else list if issubclass(kind, list) else tuple
             room -= base.__len__(item) + 1
             if room < base.__len__(item):
                 raise TooLargeError
-            if base is dict:
-                return "{" + ",".join([pair(key, inner, depth + 1) for key, inner in items(item)]) + "}"
-            parts = [write(inner, depth + 1) for inner in base.__iter__(item)]
-            return "[" + ",".join(parts) + "]"
+            try:
+                if base is dict:
+                    return "{" + ",".join([pair(key, inner, depth + 1) for key, inner in items(item)]) + "}"
+                return "[" + ",".join([write(inner, depth + 1) for inner in base.__iter__(item)]) + "]"
+            except NotPlainError as fault:
+                if is_call:
+                    fault.what = fault.what or name_of(fault.item)
+                    fault.found_in(item, items(item) if base is dict else enumerate(base.__iter__(item)))
+                raise
+        elif is_call and kind not in SCALARS and (converted := as_text(item)) is not None:
+            text = quote(converted)
         else:
             text = scalar(item)
         room -= len(text)
@@ -56,14 +76,31 @@ def dumps(value: object, limit: int) -> str:
 
     def pair(key: object, item: Any, depth: int) -> str:
         if not issubclass(type(key), str):
-            raise NotPlainError
+            raise NotPlainError(NOWHERE, f"a dict with a key of type {type(key).__name__}")
         return write(key, depth) + ":" + write(item, depth)
 
     try:
         return write(value, 0)
     except RuntimeError:
         # A thread changed a dict meanwhile, or the cell left little room to recurse.
-        raise NotPlainError from None
+        raise NotPlainError(NOWHERE, "changing, or too deep") from None
+
+
+def as_text(item: Any) -> str | None:
+    if "datetime" in sys.modules:
+        module = sys.modules["datetime"]
+        # pandas' missing time is a date too, and is not equal to itself.
+        if isinstance(item, (getattr(module, "date", ()), getattr(module, "time", ()))) and item == item:
+            return str(item.isoformat())
+    return fsdecode(item) if isinstance(item, PathLike) else None
+
+
+def name_of(item: Any) -> str:
+    """For a message, such as `NaN` or `a set`."""
+    kind = type(item).__name__
+    if isinstance(item, float) or type(item).__module__ == "numpy" and kind.startswith("float"):
+        return "NaN" if item != item else "infinite"
+    return "an int of over 64 bits" if isinstance(item, int) else f"of type {kind}"
 
 
 def items(mapping: Any) -> Any:
@@ -86,6 +123,6 @@ def scalar(item: Any) -> str:
             return float.__repr__(item)
     elif kind.__module__ == "numpy" and issubclass(kind, sys.modules["numpy"].generic) and item.dtype.kind in "biuf":
         native = item.item()
-        if type(native) is not kind:
+        if type(native) is not kind and -INFINITY < native < INFINITY:
             return scalar(native)
-    raise NotPlainError
+    raise NotPlainError(item)

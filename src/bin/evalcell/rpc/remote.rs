@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use evalcell::{
-    Approval, Error, Options, RawJson, Session, Tool, ToolCall, ToolError, ToolOutput, ToolSpec, async_trait,
+    Approval, Error, Options, RawJson, Session, Tool, ToolCall, ToolError, ToolErrorKind, ToolOutput, ToolSpec,
+    async_trait,
 };
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -152,7 +153,10 @@ fn small_tree(json: &RawJson) -> Value {
 
 fn tool_error(error: &Value) -> ToolError {
     let data = &error["data"];
-    let failure = ToolError::new(error["message"].as_str().or(error.as_str()).unwrap_or("the tool failed"));
+    let mut failure = ToolError::new(error["message"].as_str().or(error.as_str()).unwrap_or("the tool failed"));
+    if data["kind"] == "invalid_args" && data["refused"] == true {
+        failure.kind = ToolErrorKind::InvalidArgs;
+    }
     failure.code(data["code"].clone()).refused(data["refused"] == true).fatal(data["fatal"] == true)
 }
 

@@ -52,6 +52,7 @@ methods! {
     "inspect" => Inspect(Inspect),
     "get" => Get(Get),
     "set" => Set(Set),
+    "exchange" => Exchange(Exchange),
     "copy" => Copy(Copy),
     "snapshot" => Snapshot(Snapshot),
     "restore" => Restore(Restore),
@@ -108,8 +109,9 @@ params! {
     Call { name: String, #[serde(default, deserialize_with = "present")] args: Option<RawJson>, #[serde(default, rename = "lang")] _lang: IgnoredAny }
     Instructions { lang: String, max_chars: Option<usize> }
     Inspect { lang: String }
-    Get { lang: String, name: String }
+    Get { lang: String, name: String, rich: Option<bool>, file: Option<PathBuf> }
     Set { lang: String, name: String, #[serde(deserialize_with = "RawJson::deserialize")] value: RawJson }
+    Exchange { lang: String, file: Option<PathBuf> }
     Copy { name: String, from: String, to: String, #[serde(default, rename = "lang")] _lang: IgnoredAny }
     Snapshot { lang: String, path: PathBuf }
     Restore { lang: String, path: PathBuf, replace: Option<bool> }

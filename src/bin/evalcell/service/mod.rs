@@ -3,6 +3,8 @@
 pub mod methods;
 mod table;
 
+use std::fs::File;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use evalcell::{Chunks, Error, ErrorKind, ForkOptions, Options, RawJson, Run, Session, Tool, ToolError, ToolSpec};
@@ -157,6 +159,11 @@ impl Service {
             Request::Inspect(p) => {
                 later(session(p.session).await?.inspect(&p.lang), |all| plain(json!({"variables": all})))
             }
+            Request::Exchange(p) => exchange(&session(p.session).await?, &p.lang, p.file)?,
+            Request::Get(p) if p.rich == Some(true) => {
+                later(session(p.session).await?.get_rich(&p.lang, &p.name, p.file), data)
+            }
+            Request::Get(p) if p.file.is_some() => return Err(invalid("file: it is only for `rich` values")),
             Request::Get(p) => later(session(p.session).await?.get_raw(&p.lang, &p.name), data),
             Request::Set(p) => later(session(p.session).await?.set_raw(&p.lang, &p.name, p.value), nothing),
             Request::Copy(p) => later(session(p.session).await?.copy(&p.name, &p.from, &p.to), nothing),
@@ -230,6 +237,16 @@ fn evaluate(session: Session, params: methods::Eval) -> Step {
     } else {
         Step::Cell(Evaluation { run: session.eval(params.into_cell()), session, chunks: None, render })
     }
+}
+
+/// A client learns from `file` whether it shares the server's files.
+fn exchange(session: &Session, lang: &str, file: Option<PathBuf>) -> Result<Step, Error> {
+    let mut about = json!({"language": session.language(lang)?, "folder": session.exchange_folder().to_str()});
+    let look = move || {
+        about["has_file"] = file.is_some_and(|file| File::options().read(true).write(true).open(file).is_ok()).into();
+        about
+    };
+    Ok(later(tokio::task::spawn_blocking(look).map_err(invalid), plain))
 }
 
 pub fn unknown(name: &str) -> Error {

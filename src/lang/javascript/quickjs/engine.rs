@@ -1,6 +1,6 @@
 //! The thread of one QuickJS runtime: its event loop, and how it is halted.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -49,8 +49,35 @@ pub(super) enum Command {
     Stop(oneshot::Sender<()>),
 }
 
+pub(super) struct Inbox {
+    commands: Receiver<Command>,
+    /// It came while a script waited for an answer.
+    early: Cell<Option<Command>>,
+}
+
+impl Inbox {
+    fn next(&self, due: Option<Instant>) -> Result<Command, RecvTimeoutError> {
+        match (self.early.take(), due) {
+            (Some(command), _) => Ok(command),
+            (None, Some(due)) => self.commands.recv_timeout(due.saturating_duration_since(Instant::now())),
+            (None, None) => self.commands.recv().map_err(RecvTimeoutError::from),
+        }
+    }
+
+    /// For a `sync` call. `None` once any other command has come, which means that the cell must stop.
+    pub(super) fn next_answer(&self) -> Option<String> {
+        match self.next(None).ok()? {
+            Command::Answer(answer) => Some(answer),
+            other => {
+                self.early.set(Some(other));
+                None
+            }
+        }
+    }
+}
+
 /// Runs until it is told to end. `ready` hears of the start.
-pub(super) fn serve(link: &Arc<EngineLink>, commands: &Receiver<Command>, ready: oneshot::Sender<Result<(), String>>) {
+pub(super) fn serve(link: &Arc<EngineLink>, commands: Receiver<Command>, ready: oneshot::Sender<Result<(), String>>) {
     let heap = Heap::new();
     let context = match new_context(link, &heap) {
         Ok(context) => context,
@@ -60,12 +87,13 @@ pub(super) fn serve(link: &Arc<EngineLink>, commands: &Receiver<Command>, ready:
         let _attached = heap.attach(&ctx);
         let _armed = link.alarm.arm(&ctx);
         let mailbox = Rc::default();
-        match natives::boot(&ctx, link, &heap, &mailbox).catch(&ctx) {
+        let inbox = Rc::new(Inbox { commands, early: Cell::default() });
+        match natives::boot(&ctx, link, &heap, &mailbox, &inbox).catch(&ctx) {
             Ok(driver) => {
                 drop(driver.get::<_, Function<'_>>("track").map(|track| ctx.store_userdata(track).is_ok()));
                 heap.ceiling.set(link.limits.heap());
                 drop(ready.send(Ok(())));
-                Engine { ctx, driver, link, heap: &heap, mailbox, running: None, is_cell_begun: false }.serve(commands);
+                Engine { ctx, driver, link, heap: &heap, mailbox, running: None, is_cell_begun: false }.serve(&inbox);
             }
             Err(error) => drop(ready.send(Err(error.to_string()))),
         }
@@ -108,14 +136,10 @@ struct Engine<'a, 'js> {
 }
 
 impl<'js> Engine<'_, 'js> {
-    fn serve(&mut self, commands: &Receiver<Command>) {
+    fn serve(&mut self, inbox: &Inbox) {
         while !self.link.is_dead() {
             let timer = self.mailbox.borrow().next_timer().filter(|_| !self.halted());
-            let command = match timer {
-                Some((due, _)) => commands.recv_timeout(due.saturating_duration_since(Instant::now())),
-                None => commands.recv().map_err(RecvTimeoutError::from),
-            };
-            match (command, timer) {
+            match (inbox.next(timer.map(|(due, _)| due)), timer) {
                 (Ok(Command::Run(run)), _) => self.run(*run),
                 (Ok(Command::Answer(answer)), _) if !self.halted() => self.call("answer", (answer,)),
                 (Ok(Command::Stop(stopped)), _) => {

@@ -190,7 +190,7 @@ impl Embedded {
             .name("evalcell-quickjs".into())
             .stack_size(engine::THREAD_STACK)
             .spawn(move || {
-                engine::serve(&link, &inbox, ready);
+                engine::serve(&link, inbox, ready);
                 drop(ending);
             });
         let failed =

@@ -11,7 +11,7 @@ use rquickjs::promise::PromiseState;
 use rquickjs::{Array, Ctx, Function, Object, Promise, Result, TypedArray, Value};
 use url::{Url, quirks};
 
-use super::engine::Command;
+use super::engine::{Command, Inbox};
 use super::raw::Heap;
 use super::{EngineLink, locale, raw};
 use crate::api::chunk::Stream;
@@ -60,6 +60,7 @@ pub(super) fn boot<'js>(
     link: &Arc<EngineLink>,
     heap: &Rc<Heap>,
     mailbox: &Rc<RefCell<Mailbox>>,
+    inbox: &Rc<Inbox>,
 ) -> Result<Object<'js>> {
     let host = Object::new(ctx.clone())?;
     macro_rules! offer {
@@ -84,6 +85,8 @@ pub(super) fn boot<'js>(
         let commands = caller.commands.clone();
         relay(calls.borrow().host.as_ref(), call, encode, move |answer| drop(commands.send(Command::Answer(answer))))
     });
+    let inbox = inbox.clone();
+    offer!("nextAnswer", move || inbox.next_answer());
     offer!("resolve", |path: String| resolve(&path));
     offer!("load", |ctx: Ctx<'js>, name: String| raw::load(&ctx, &name));
     offer!("evaluate", |ctx: Ctx<'js>, source: String, file: String| evaluate(&ctx, source, file));
