@@ -33,6 +33,7 @@ class CellError:
     column: int | None = None
     limit: str | None = None
     hint: str | None = None
+    code: Any = None
 
 
 @dataclass
@@ -60,6 +61,7 @@ class CallRecord:
     kind: str | None
     message: str | None
     duration_ms: float
+    code: Any = None
 
 
 @dataclass
@@ -68,6 +70,7 @@ class Finish:
 
     name: str
     args: list[Any]
+    kwargs: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass

@@ -14,7 +14,7 @@ from itertools import count
 from queue import SimpleQueue
 from typing import Any
 
-from . import _tools
+from . import _tools, _values
 from ._errors import Error, InvalidParamsError, ServerError, TooManyError
 from ._process import Process, Transport
 from ._results import Chunk
@@ -24,6 +24,8 @@ MAX_UNSENT_BYTES = 512 << 20
 # With this much unread a cell waits for its callback, unless that would hold up other requests.
 WAIT_CHARACTERS = 1 << 20
 DROP_CHARACTERS = 64 << 20
+
+RICH = _values.MARK.encode()
 
 numbers = count(1)
 
@@ -159,6 +161,7 @@ class Server:
             message = json.loads(line)
             method = message.get("method")
             params = message.get("params")
+            message["is_rich"] = RICH in line
             if method in ("tool", "approve"):
                 given_up = self._calls[params["call_id"]] = Future()
                 threading.Thread(
@@ -192,12 +195,22 @@ class Server:
     def _answer(self, message: dict[str, Any], given_up: Future[None]) -> None:
         params = message["params"]
         toolbox = self._toolboxes.get(params["session"]) or _tools.Toolbox({}, None)
-        reply = toolbox.answer(message["method"], params, given_up)
+        reply = toolbox.answer(message, given_up, lambda: self._is_python(params))
         self._calls.pop(params["call_id"], None)
         try:
             self._post(encode({"id": message["id"], **reply}))
         except Exception as error:
             self._post(encode({"id": message["id"], **_tools.failure(error)}))
+
+    def _is_python(self, call: dict[str, Any]) -> bool:
+        """Whether whoever made a call takes rich values. It blocks."""
+        if call["kernel"] is None:
+            return True
+        request = self._send("exchange", {"session": call["session"], "lang": call["kernel"]})
+        news = SimpleQueue[None]()
+        while (reply := self._take(request, lambda: news.put(None))) is None:
+            news.get()
+        return isinstance(reply, dict) and reply.get("result", {}).get("language") == "python"
 
     def _fail(self, error: Error) -> None:
         with self._lock:

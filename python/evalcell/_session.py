@@ -8,13 +8,16 @@ import os
 import uuid
 import weakref
 from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import suppress
-from typing import Any
+from contextlib import ExitStack, suppress
+from typing import Any, TypeVar
 
+from . import _values
 from ._errors import (
     Error,
     InvalidParamsError,
+    IoError,
     NodeLostError,
+    NotTransferableError,
     SessionExistsError,
     UnknownSessionError,
     UnsupportedError,
@@ -38,6 +41,7 @@ from ._results import (
 from ._server import Request, Server
 from ._tools import Tool, Toolbox, as_tools
 
+T = TypeVar("T")
 # Tells a value that is not given from None.
 ABSENT: Any = object()
 
@@ -69,7 +73,7 @@ class AsyncSession:
         offered = as_tools(tools)
         toolbox = Toolbox({}, approver)
         toolbox.add(offered)
-        params = plain({**options, "tools": [tool._spec for tool in offered]})
+        params = plain({**options, "tools": [tool._spec for tool in offered], "rich_mark": _values.MARK})
         if not server:
             server = Server(command)
             server._is_private = True
@@ -85,6 +89,7 @@ class AsyncSession:
             raise SessionExistsError(f"the session `{self.name}` is open; close it first, or choose another name")
         self._running: set[Request] = set()
         self._abandoned: list[Request] = []
+        self._exchanges: dict[str, _values.Exchange] = {}
         self._leave = weakref.finalize(self, leave, server, self.name)
         self._leave.atexit = False
 
@@ -144,6 +149,30 @@ class AsyncSession:
     async def _ask(self, method: str, **params: Any) -> Any:
         return await self._result(await self._start(method, {name: plain(value) for name, value in params.items()}))
 
+    async def _exchange(self, lang: str) -> _values.Exchange:
+        if lang not in self._exchanges:
+            about = await self._ask("exchange", lang=lang)
+            exchange = _values.Exchange(about["language"] == "python", None)
+            # On another machine, a folder of the same name is another folder.
+            with suppress(IoError), _values.Exchange(True, about["folder"]).file() as probe:
+                if probe and (await self._ask("exchange", lang=lang, file=probe.name))["has_file"]:
+                    exchange.folder = about["folder"]
+            self._exchanges[lang] = exchange
+        return self._exchanges[lang]
+
+    async def _pack(self, value: Any, lang: str, files: ExitStack, takes_models: bool = False) -> Any:
+        """A rich value may go through a file, which must last until the reply."""
+        if (data := _values.as_plain(value)) is not _values.NOT_PLAIN:
+            return data
+        exchange = await self._exchange(lang)
+        if not exchange.takes_rich_values:
+            return plain(value)
+        return await self._work(_values.pack, value, files.enter_context(exchange.file()), takes_models)
+
+    async def _work(self, function: Callable[..., T], *args: Any) -> T:
+        """Runs what takes long for a large value."""
+        return await asyncio.to_thread(function, *args)
+
     async def eval(
         self,
         code: str,
@@ -162,8 +191,10 @@ class AsyncSession:
         flags = {"typescript": typescript, "fresh": fresh, "atomic": atomic, "changes": changes, "render": render}
         params = {"lang": lang, "code": code, "timeout_ms": timeout_ms, "stream": bool(on_output), **flags}
         request = Request()
-        params = params if inputs is ABSENT else {**params, "inputs": plain(inputs)}
+        files = ExitStack()
         try:
+            if inputs is not ABSENT:
+                params["inputs"] = await self._pack(inputs, lang, files)
             self._running.add(request)
             await self._start("eval", params, request)
             outcome = read_outcome(await self._result(request, on_output))
@@ -173,12 +204,16 @@ class AsyncSession:
             text = f"KernelDied: {loss}\n{hint}"
             return Outcome(lang, 0, "crashed", "lost", error=error, rendered=text if render else None)
         except BaseException:
-            self._server._abandon(request)
-            self._server._send("cancel", {"id": request.number})
-            self._abandoned = [*filter(may_have_news, self._abandoned), request][-1024:]
+            if request in self._running:
+                self._server._abandon(request)
+                self._server._send("cancel", {"id": request.number})
+                self._abandoned = [*filter(may_have_news, self._abandoned), request][-1024:]
             raise
         finally:
             self._running.discard(request)
+            files.close()
+        if outcome.finish and is_rich(request):
+            await self._work(unpack_finish, outcome)
         if request.dropped:
             outcome.notes.append(f"The last {request.dropped} characters were not streamed: `on_output` was too slow.")
         if self._abandoned and not fresh:
@@ -250,8 +285,9 @@ class AsyncSession:
         earlier = self._toolbox.functions
         try:
             self._toolbox.add(offered)
+            now = self._toolbox.functions
             # A running cell keeps its definitions, such as that a name needs no approval.
-            if self._running and any(self._toolbox.functions[name] != old for name, old in earlier.items()):
+            if self._running and any(now[name]._function != old._function for name, old in earlier.items()):
                 raise UnsupportedError("a tool's name can't be given to another function while a cell runs")
             await self._ask("set_tools", tools=[tool._spec for tool in offered])
         except Error:
@@ -260,7 +296,14 @@ class AsyncSession:
 
     async def call(self, name: str, args: Any = ABSENT) -> Any:
         """Calls one tool with no cell, under the same rules. A failure raises `ToolError`."""
-        return (await self._ask("call", name=name, args={} if args is ABSENT else args))["value"]
+        data = {} if args is ABSENT else _values.as_plain(args)
+        if data is _values.NOT_PLAIN:
+            # A server's tool would get the form in which a rich value crosses.
+            data = _values.pack(args, takes_models=True)[2] if name in self._toolbox.functions else plain(args)
+        request = await self._start("call", {"name": name, "args": data})
+        value = (await self._result(request))["value"]
+        is_whole = is_rich(request) and isinstance(value, list) and value[:2] == [_values.MARK, "value"]
+        return _values.unpack(value[2]) if is_whole else value
 
     async def instructions(self, lang: str = "python", *, max_chars: int | None = None) -> str:
         """Text for a model's prompt: how to use the kernel, its limits, and the tools."""
@@ -271,12 +314,25 @@ class AsyncSession:
         return [read(Variable, variable) for variable in (await self._ask("inspect", lang=lang))["variables"]]
 
     async def get(self, name: str, lang: str = "python") -> Any:
-        """One variable, as plain data."""
-        return (await self._ask("get", name=name, lang=lang))["value"]
+        """One variable: plain data, or from Python a rich value."""
+        try:
+            return (await self._ask("get", name=name, lang=lang))["value"]
+        except NotTransferableError:
+            exchange = await self._exchange(lang)
+            if not exchange.takes_rich_values:
+                raise
+        with exchange.file() as file:
+            data = (await self._ask("get", name=name, lang=lang, rich=True, file=file and file.name))["value"]
+            return await self._work(_values.unpack, data, file)
 
     async def set(self, name: str, value: Any, lang: str = "python") -> None:
-        """Assigns plain data to a variable."""
-        await self._ask("set", name=name, value=value, lang=lang)
+        """Assigns plain data to a variable, or in Python a rich value."""
+        await self._set(name, value, lang)
+
+    async def _set(self, name: str, value: Any, lang: str, takes_models: bool = False) -> None:
+        with ExitStack() as files:
+            data = await self._pack(value, lang, files, takes_models)
+            await self._result(await self._start("set", {"name": name, "value": data, "lang": lang}))
 
     async def copy(self, name: str, from_lang: str, to_lang: str) -> None:
         """Copies a variable of plain data from one kernel to another."""
@@ -310,6 +366,24 @@ class AsyncSession:
             fork._leave()
             raise
         return fork
+
+
+def is_rich(request: Request) -> bool:
+    return isinstance(request.reply, dict) and request.reply["is_rich"]
+
+
+def unpack_finish(outcome: Outcome) -> None:
+    if finish := outcome.finish:
+        try:
+            args = _values.unpack(finish.args)
+            finish.args, finish.kwargs = list(args), _values.unpack(finish.kwargs)
+        except NotTransferableError as fault:
+            # The cell has run, and its outcome must not be lost.
+            outcome.finish = None
+            outcome.status = "error"
+            outcome.error = CellError("ToolError", f"the arguments of {finish.name} did not arrive: {fault}")
+            if outcome.rendered is not None:
+                outcome.rendered += f"\nToolError: {outcome.error.message}"
 
 
 def read_skipped(result: dict[str, Any]) -> list[Skipped]:

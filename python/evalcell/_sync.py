@@ -34,6 +34,9 @@ class Blocking(AsyncSession):
             result.close()
             raise TypeError("an async `on_output` needs an AsyncSession")
 
+    async def _work(self, function: Callable[..., T], *args: Any) -> T:
+        return function(*args)
+
     async def _await_server(self) -> None:
         self._server.close()
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import datetime
+import enum
 import inspect
 import os
 import threading
@@ -11,8 +13,8 @@ from concurrent.futures import Future
 from functools import cache
 from typing import Any
 
-from . import _schemas
-from ._errors import InvalidParamsError, ToolError
+from . import _hints, _schemas, _values
+from ._errors import InvalidParamsError, NotTransferableError, ToolError
 from ._plain import plain
 from ._results import ToolCall, read
 
@@ -21,7 +23,7 @@ class Tool:
     """A plain or async function, with more to say than its name, docstring and type hints do.
 
     Calls of `parallel` tools may overlap, each call of one with `approval` waits for the session's
-    approver, and a `global_` one is also a bare function in cells.
+    approver, a `global_` one is also a bare function in cells, and JavaScript need not await a `sync` one.
     """
 
     def __init__(
@@ -35,12 +37,15 @@ class Tool:
         parallel: bool = False,
         approval: bool = False,
         global_: bool = False,
+        sync: bool = False,
     ) -> None:
         inner = getattr(function, "func", function)
         name = name or getattr(inner, "__name__", "<")
         if not callable(function) or name.startswith("<"):
             raise InvalidParamsError(f"{function!r} is not a function with a name; give Tool(function, name=...)")
         try:
+            # With a schema of its own, a tool takes its arguments as they come.
+            self._convert = _hints.converter(function) if input_schema is None else lambda args, _: args
             input_schema = _schemas.input_schema(function) if input_schema is None else input_schema
         except (TypeError, ValueError, NameError) as fault:
             raise InvalidParamsError(
@@ -55,7 +60,11 @@ class Tool:
             "parallel": parallel,
             "approval": approval,
             "global": global_,
+            "sync": sync,
         }
+
+    def _call(self, args: Any, is_rich: bool) -> Any:
+        return self._function(**self._convert(args, is_rich)) if isinstance(args, dict) else self._function(args)
 
 
 def as_tools(given: Iterable[Tool | Callable[..., Any]]) -> list[Tool]:
@@ -76,26 +85,33 @@ def spare_loop(_pid: int) -> asyncio.AbstractEventLoop:
 class Toolbox:
     """One session's functions. It does not refer to the session, which can then be collected."""
 
-    def __init__(self, functions: dict[str, Callable[..., Any]], approver: Callable[[ToolCall], Any] | None) -> None:
+    def __init__(self, functions: dict[str, Tool], approver: Callable[[ToolCall], Any] | None) -> None:
         self.functions = functions
         self.approver = approver
         self.loop: asyncio.AbstractEventLoop | None = None
 
     def add(self, tools: list[Tool]) -> None:
         # An earlier cell may still call one that has been taken away.
-        self.functions = {**self.functions, **{str(tool._spec["name"]): tool._function for tool in tools}}
+        self.functions = {**self.functions, **{str(tool._spec["name"]): tool for tool in tools}}
 
-    def answer(self, method: str, params: dict[str, Any], given_up: Future[None]) -> dict[str, Any]:
+    def answer(
+        self, message: dict[str, Any], given_up: Future[None], takes_rich_values: Callable[[], bool]
+    ) -> dict[str, Any]:
         """Runs a `tool` or `approve` request, and gives the reply's fields. It blocks, and never raises."""
+        params = message["params"]
         try:
-            if method == "approve":
+            if message["is_rich"]:
+                params["args"] = arguments(params["args"])
+            if message["method"] == "approve":
                 verdict = self.settle(self.approver(read(ToolCall, params)), given_up) if self.approver else False
                 reason = verdict if isinstance(verdict, str) else None if self.approver else "there is no approver"
                 return {"result": {"approved": verdict is True, "reason": reason}}
-            function = self.functions[params["name"]]
-            args = params["args"]
-            result = function(**args) if isinstance(args, dict) else function(args)
-            return {"result": plain(self.settle(result, given_up))}
+            result = self.settle(self.functions[params["name"]]._call(params["args"], message["is_rich"]), given_up)
+            if (data := _values.as_plain(result)) is _values.NOT_PLAIN:
+                data = _values.pack(result, takes_models=True) if takes_rich_values() else plain(result, 0, converted)
+            return {"result": data}
+        except _hints.MismatchError as fault:
+            return {"error": {"code": -32000, "message": str(fault), "data": {"kind": "invalid_args", "refused": True}}}
         except ToolError as error:
             data = {"code": error.code, "refused": error.refused, "fatal": error.fatal}
             return {"error": {"code": -32000, "message": str(error), "data": data}}
@@ -109,6 +125,22 @@ class Toolbox:
         running = asyncio.run_coroutine_threadsafe(contained(result), loop)
         given_up.add_done_callback(lambda _: running.cancel())
         return running.result()
+
+
+def arguments(data: Any) -> Any:
+    try:
+        return _values.unpack(data)
+    except NotTransferableError as fault:
+        raise _hints.MismatchError(str(fault)) from None
+
+
+def converted(value: Any) -> Any:
+    """The plain form of a part of a result, for a kernel that has no rich values."""
+    from ._rich import rich
+
+    if isinstance(value, (datetime.date, datetime.time)):
+        return value.isoformat()
+    return value.value if isinstance(value, enum.Enum) else rich.fields_of(value)
 
 
 async def contained(result: Awaitable[Any]) -> Any:

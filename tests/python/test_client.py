@@ -77,7 +77,7 @@ def test_each_kind_of_error_has_its_exception():
             evalcell.StartFailedError: lambda: session.eval("1", "bun"),
             evalcell.StateLostError: session.inspect,
             evalcell.UnknownVariableError: lambda: session.get("none", "js"),
-            evalcell.NotTransferableError: lambda: session.set("v", {1: 2}),
+            evalcell.NotTransferableError: lambda: session.set("v", {1: 2}, "js"),
             evalcell.BadSnapshotError: lambda: session.restore("junk"),
             evalcell.IoError: lambda: session.restore("none"),
             evalcell.UnsupportedError: lambda: session.eval("1", "js", atomic=True),

@@ -8,6 +8,8 @@ use crate::support::PROGRAM;
 
 const FILES: &[(&str, &str)] = &[
     ("client", "python+pytest+numpy"),
+    ("rich", "python+pytest+numpy+pandas+pyarrow+PIL+pydantic"),
+    ("frameworks", "python+pytest+dspy+smolagents+pandas+PIL"),
     ("install", "python+pytest+pip"),
     ("ray", "python+pytest+ray"),
     ("mcp", "python+node+bun+pytest+mcp+pandas+matplotlib+polars+duckdb+sklearn"),
@@ -23,7 +25,9 @@ inventory::submit!(crate::Trials(all));
 fn all() -> Vec<Trial> {
     let trial = |&(name, needs): &(&'static str, &str)| {
         crate::trial("python", name, Some(needs), move || {
-            let mut pytest = Command::new("python3");
+            let apart: &[_] = if name == "frameworks" { &["unshare", "--map-root-user", "--net"] } else { &[] };
+            let mut pytest = Command::new("env");
+            pytest.args(apart).arg("python3");
             pytest
                 .args(["-m", "pytest", "-q", &format!("tests/python/test_{name}.py")])
                 .env("EVALCELL_PROGRAM", PROGRAM);
