@@ -105,7 +105,8 @@ def among(choices: tuple[Any, ...], value: Any) -> Any:
 def first_fitting(choices: tuple[Any, ...], value: Any, path: str) -> Any:
     """A value that is of one of the types already stays so."""
     faults = []
-    for choice in sorted(choices, key=lambda choice: type(value) is not (get_origin(choice) or choice)):
+    kind: object = type(value)
+    for choice in sorted(choices, key=lambda choice: kind is not (get_origin(choice) or choice)):
         try:
             return convert(choice, value, path)
         except MismatchError as fault:

@@ -123,7 +123,7 @@ def assigned_last(code: str) -> str | None:
 
 def raw(value: Any) -> Any:
     if isinstance(value, AgentType):
-        return value.to_string() if isinstance(value, str) else value.to_raw()
+        return value.to_string() if issubclass(type(value), str) else value.to_raw()
     return value
 
 

@@ -237,7 +237,7 @@ class Point:
 @dataclasses.dataclass
 class Route:
     stops: list[Point]
-    on: Optional[dt.date] = None
+    on: Optional[dt.date] = None  # noqa: UP045
 
 
 class Line(pydantic.BaseModel):
@@ -269,7 +269,8 @@ def test_a_parameter_gets_the_type_of_its_hint():
     with evalcell.Session(tools=[plan]) as session:
         ok(
             session.eval(
-                f"import datetime, decimal\n{start} datetime.date(1970, 1, 1), b'a', {order}, {{'t'}}, {{1: decimal.Decimal(2)}})"
+                f"import datetime, decimal\n{start} datetime.date(1970, 1, 1), "
+                f"b'a', {order}, {{'t'}}, {{1: decimal.Decimal(2)}})"
             )
         )
         ok(session.eval(f"await {start} new Date(0), 'a', {order}, ['t'], {{1: 2}})", "js"))

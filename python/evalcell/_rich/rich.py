@@ -155,7 +155,7 @@ class Writer:
 def fields_of(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, getattr(sys.modules.get("pydantic"), "BaseModel", ())):
+    if rich_arrays.is_instance(value, "pydantic", "BaseModel"):
         # Its own JSON form serves for such as a UUID.
         return value.model_dump(mode="json", by_alias=True)
     return None

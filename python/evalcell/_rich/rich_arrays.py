@@ -18,6 +18,11 @@ class Bulk:
         self.data = data
 
 
+def is_instance(value: Any, module: str, kind: str) -> bool:
+    """It imports nothing: a module that is not loaded has no instances."""
+    return isinstance(value, getattr(sys.modules.get(module), kind, ()))
+
+
 def is_number(value: Any) -> bool:
     numpy = sys.modules.get("numpy")
     return bool(numpy and isinstance(value, numpy.generic) and value.dtype.kind in "biuf")
@@ -28,11 +33,11 @@ def describe(value: Any) -> tuple[str, dict[str, Any]] | None:
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.generic) and not isinstance(value, bytes):
         return "scalar", {"array": numpy.asarray(value)}
-    if numpy and isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+    if numpy and is_instance(value, "numpy.ma", "MaskedArray"):
         return "masked_array", {"data": value.data, "mask": numpy.ma.getmaskarray(value)}
     if numpy and isinstance(value, numpy.ndarray):
         return describe_array(numpy, numpy.asarray(value))
-    if isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ())):
+    if is_instance(value, "PIL.Image", "Image"):
         pixels = Bulk(value.tobytes())
         palette = value.palette and [value.palette.mode, bytes(value.getpalette(value.palette.mode))]
         info = {name: item for name, item in value.info.items() if name in ("transparency", "dpi")}

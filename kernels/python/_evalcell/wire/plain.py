@@ -90,7 +90,8 @@ def as_text(item: Any) -> str | None:
     if "datetime" in sys.modules:
         module = sys.modules["datetime"]
         # pandas' missing time is a date too, and is not equal to itself.
-        if isinstance(item, (getattr(module, "date", ()), getattr(module, "time", ()))) and item == item:
+        kinds: Any = (getattr(module, "date", ()), getattr(module, "time", ()))
+        if isinstance(item, kinds) and item == item:
             return str(item.isoformat())
     return fsdecode(item) if isinstance(item, PathLike) else None
 
