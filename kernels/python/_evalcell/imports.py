@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 LIBRARY = os.path.dirname(os.__file__)
 LIBRARY_PATH = [entry for entry in dict.fromkeys(sys.path) if entry.startswith(LIBRARY)]
+# The entries of `sys.path` that no cell put there.
+own_path: set[str] = set()
 hooks: dict[str, Callable[[Any], object]] = {}
 
 

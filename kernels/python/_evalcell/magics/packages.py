@@ -42,8 +42,10 @@ def use_environment(environment: str) -> None:
     with imports.Standard():
         import site
     others = [index for index, entry in enumerate(sys.path) if entry.endswith("-packages")]
+    before = set(sys.path)
     sys.path.insert(min(others, default=len(sys.path)), folder)
     site.addsitedir(folder)
+    imports.own_path.update(set(sys.path) - before)
     os.environ["PATH"] = programs + os.pathsep + os.environ.get("PATH", os.defpath)
     sys.executable = os.path.join(programs, "python")
 
@@ -128,7 +130,9 @@ def pip(words: list[str], spawn: Callable[..., Any]) -> int:
     imports.forget_folders()
     # An editable package, or the user's own folder, is found through what only a start reads.
     folders = site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
+    before = set(sys.path)
     for folder in dict.fromkeys([*folders, packages_of(os.path.dirname(os.path.dirname(sys.executable)))]):
         if os.path.isdir(folder):
             site.addsitedir(folder)
+    imports.own_path.update(set(sys.path) - before)
     return status

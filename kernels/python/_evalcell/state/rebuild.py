@@ -9,6 +9,7 @@ import sys
 
 from .. import imports
 from ..cells import cells, sources
+from . import search_path
 
 with imports.Standard():
     import marshal
@@ -21,6 +22,14 @@ if TYPE_CHECKING:
     from typing import Any
 
 BYTECODE = (sys.implementation.cache_tag, sys.hexversion >> 16)
+
+
+def find_modules(ahead: list[str], behind: list[str], homes: dict[str, Any]) -> None:
+    search_path.adopt(ahead, behind, homes)
+
+
+def namespace() -> dict[str, Any]:
+    return cells.namespace
 
 
 def module(name: str, submodules: list[str]) -> types.ModuleType:
@@ -78,6 +87,18 @@ def fill_function(made: types.FunctionType, state: tuple[dict[str, Any], dict[st
     made.__globals__.update(state[0])
     for name, value in state[1].items():
         setattr(made, name, value)
+
+
+def fill_object(made: Any, state: Any) -> None:
+    fields, slots = state if isinstance(state, tuple) else (state, None)
+    if fields:
+        vars(made).update(fields)
+    for name, value in (slots or {}).items():
+        object.__setattr__(made, name, value)
+
+
+def method(function: Any, owner: Any) -> types.MethodType:
+    return types.MethodType(function, owner)
 
 
 def cell() -> Any:
@@ -144,4 +165,4 @@ def fill_class(made: Any, state: tuple[dict[str, Any], dict[str, dict[str, Any]]
         vars(made[name]).update(fields)
 
 
-FILLERS = (fill_function, fill_cell, fill_class)
+FILLERS = (fill_object, fill_function, fill_cell, fill_class)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import imports
 from ..cells import cells, errors
-from . import rebuild
+from . import rebuild, search_path
 
 with imports.Standard():
     import pickle
@@ -62,6 +62,8 @@ def load(names: list[str], path: str) -> list[dict[str, str]]:
     except BaseException:
         undo(names)
         raise
+    finally:
+        search_path.forget_homes()
     skipped = {name: broken[id(value)] for name, value in loaded.items() if id(value) in broken}
     undo(list(skipped))
     return [{"name": name, "reason": reason} for name, reason in skipped.items()]

@@ -5,14 +5,15 @@ from __future__ import annotations
 import sys
 
 from .. import imports
-from ..cells import errors, sources
+from ..cells import cells, errors, sources
 from ..wire import plain
-from . import rebuild
+from . import rebuild, search_path
 
 with imports.Standard():
     import copyreg
     import enum
     import functools
+    import io
     import marshal
     import pickle
     import types
@@ -50,11 +51,15 @@ class Sink:
 
 def save(variables: dict[str, Any], path: str, max_bytes: int) -> dict[str, Any]:
     skipped: list[dict[str, str]] = []
+    start = preamble()
+    if len(start) > max_bytes:
+        start, max_bytes = b"", 0
     while True:
         failures = len(skipped)
         copies = {}
         with open(path, "wb") as file:
             sink = Sink(file, max_bytes)
+            sink.write(start)
             pickler = Pickler(sink)
             for name, value in list(variables.items()):
                 room = sink.room
@@ -76,6 +81,22 @@ def save(variables: dict[str, Any], path: str, max_bytes: int) -> dict[str, Any]
             return {"saved": list(variables), "skipped": skipped, "copies": copies}
 
 
+def preamble() -> bytes:
+    """Opcodes to go ahead of the first pickle. They tell where the modules are, and put the namespace in the memo."""
+    paths = search_path.describe()
+    finding = opcodes(Call(rebuild.find_modules, paths)) + pickle.POP if any(paths) else b""
+    return finding + opcodes(Call(rebuild.namespace, ())) + pickle.MEMOIZE + pickle.POP
+
+
+def opcodes(call: Call) -> bytes:
+    """They leave the call's result on the stack, and nothing in the memo."""
+    written = io.BytesIO()
+    pickler = pickle.Pickler(written, 5)
+    pickler.fast = True
+    pickler.dump(call)
+    return written.getvalue()[:-1]
+
+
 def copy(value: object) -> str | None:
     try:
         return plain.dumps(value, MAX_COPY_CHARACTERS)
@@ -93,6 +114,8 @@ def is_importable(named: Any) -> bool:
 class Pickler(pickle.Pickler):
     def __init__(self, sink: Sink) -> None:
         super().__init__(sink, 5)
+        # What holds `globals()`, as pydantic's `validate_call` does, gets the namespace that it is restored into.
+        self.memo = {id(cells.namespace): (0, cells.namespace)}
         self.met_objects = False
         self.texts: dict[str, str] = {}
         # `dataclasses` compares these by identity, so a copy would silently lose a class its fields.
@@ -175,7 +198,7 @@ def reduce_class(kind: Any) -> Any:
         keys["__annotations__"] = kind.__annotations__
         return (
             rebuild.typing_name,
-            (Named(type(kind).__module__, "TypedDict"), (kind.__name__, {}), {}),
+            (named(type(kind).__module__, "TypedDict"), (kind.__name__, {}), {}),
             (keys, {}),
             None,
             None,
@@ -219,14 +242,19 @@ def is_enums(name: str) -> bool:
     return is_sunder or name in ("__new__", "__new_member__", "__objclass__")
 
 
-class Named:
-    """Stands for a module's attribute that need not be importable under a name of its own."""
+class Call:
+    """Stands for what a function will give when the snapshot is restored."""
 
-    def __init__(self, *path: str) -> None:
-        self.path = path
+    def __init__(self, function: Any, args: tuple[Any, ...]) -> None:
+        self.reduced = function, args
 
     def __reduce__(self) -> Any:
-        return rebuild.attribute, self.path
+        return self.reduced
+
+
+def named(module: str, name: str) -> Call:
+    """A module's attribute that need not be importable under a name of its own."""
+    return Call(rebuild.attribute, (module, name))
 
 
 def reduce_other(value: Any, kind: Any) -> Any:
@@ -235,6 +263,9 @@ def reduce_other(value: Any, kind: Any) -> Any:
             return rebuild.cell, (), (value.cell_contents,), None, None, rebuild.fill_cell
         except ValueError:
             return rebuild.cell, ()
+    if kind is types.MethodType and is_users_method(value):
+        # `pickle` would look it up by its name, in a class that may not yet have it, or has another by that name.
+        return rebuild.method, (value.__func__, value.__self__)
     if kind is types.MappingProxyType:
         return rebuild.mapping_proxy, (dict(value),)
     if kind in (classmethod, staticmethod):
@@ -245,21 +276,37 @@ def reduce_other(value: Any, kind: Any) -> Any:
         return kind, (value.func,), {"attrname": value.attrname}
     if getattr(kind, "__module__", None) in ("typing", "annotationlib") and (reduced := reduce_type_hint(value, kind)):
         return reduced
-    if kind in copyreg.dispatch_table or getattr(kind, "__module__", None) not in ("__main__", "functools", "typing"):
+    is_proxy = hasattr(kind, "__getattr__") and not hasattr(kind, "__setstate__")
+    is_ours = is_proxy or getattr(kind, "__module__", None) in ("__main__", "functools", "typing")
+    if kind in copyreg.dispatch_table or not is_ours:
         return NotImplemented
     if kind is CACHE and not is_importable(value):
         return rebuild.cached, (value.__wrapped__, value.cache_parameters())
     reduced = value.__reduce_ex__(5)
     if isinstance(reduced, str) and getattr(value, "__module__", None) == "__main__":
         raise ValueError("it can only be pickled by its name")
+    if is_proxy and isinstance(reduced, tuple) and 2 < len(reduced) < 6:
+        # `pickle` would ask the empty object for `__setstate__`, which sends most `__getattr__` into a loop.
+        return (*reduced, None, None)[:5] + (rebuild.fill_object,)
     return reduced
+
+
+def is_users_method(method: Any) -> bool:
+    """Any other is found again by its name, and so is the library's present one."""
+    function = method.__func__
+    owner = method.__self__ if isinstance(method.__self__, type) else type(method.__self__)
+    if getattr(function, "__module__", None) == "__main__":
+        return True
+    name = getattr(function, "__name__", "")
+    has_own = any(name in vars(each) for each in owner.__mro__ if each.__module__ == "__main__")
+    return has_own or getattr(getattr(method.__self__, name, None), "__func__", None) is not function
 
 
 def reduce_type_hint(value: Any, kind: Any) -> Any:
     """For those that `pickle` would look up by name, or that hold the namespace that they were made in."""
     name = getattr(value, "__name__", "")
     if kind.__name__ == "ForwardRef":
-        return rebuild.typing_name, (Named("typing", "ForwardRef"), (value.__forward_arg__,), {})
+        return rebuild.typing_name, (named("typing", "ForwardRef"), (value.__forward_arg__,), {})
     is_named = kind.__name__ in ("TypeVar", "ParamSpec", "TypeVarTuple", "NewType", "TypeAliasType")
     if not is_named or (
         value.__module__ != "__main__" and getattr(sys.modules.get(value.__module__), name, None) is value
