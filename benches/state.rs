@@ -1,4 +1,4 @@
-//! What checkpoints, forks and snapshots cost. It needs Linux, and a Python with pandas.
+//! What checkpoints, forks, snapshots and `state_dir` cost. It needs Linux, and a Python with pandas.
 //!
 //! Run it with `cargo bench --bench state`. It exits with 1 if a target is missed.
 
@@ -126,14 +126,50 @@ async fn snapshot(megabytes: u32) -> (f64, f64) {
     (seconds, extra)
 }
 
+/// Cells with 200 MB of variables, some of which come while a save is under way.
+async fn saving() -> bool {
+    const ROWS: &str = "rows = [str(n).ljust(1000) for n in range(200_000)]
+class Counted:
+    def __reduce__(self):
+        with open('saves', 'a') as file: file.write('x')
+        return int, ()
+counted = Counted()";
+    let folder = tempfile::tempdir().unwrap();
+    let saves = || fs::read(folder.path().join("saves")).map_or(0, |marks| marks.len());
+    let mut times = Vec::new();
+    let mut burst_saves = 0;
+    for options in [Options::new(), Options::new().state_dir(folder.path().join("state"))] {
+        let session = Registry::new().open(options.cwd(folder.path())).await.unwrap();
+        python(&session, ROWS).await;
+        let [mut quick, mut paced] = <[common::Samples; 2]>::default();
+        for n in 0..100 {
+            quick.time(common::add(&session, "python", n)).await;
+        }
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        burst_saves = saves();
+        for n in 0..60 {
+            paced.time(common::add(&session, "python", n)).await;
+            tokio::time::sleep(Duration::from_millis(50 + n * 137 % 500)).await;
+        }
+        times.push([quick.median_ms(), paced.median_ms(), paced.0[59].as_secs_f64() * 1e3]);
+        session.close().await;
+    }
+    let ratios = [0, 1, 2].map(|index| times[1][index] / times[0][index]);
+    println!("With 200 MB, a cell in a burst, one after a pause, and the longest of those take, in ms:");
+    println!("  {:.2?} with no state_dir, and {:.2?} with it: {ratios:.1?} times as long", times[0], times[1]);
+    println!("Saves for 100 quick cells: {burst_saves}; with 60 more and the close: {}", saves());
+    ratios[0] <= 3.0 && ratios[1] <= 3.0 && (1..=3).contains(&burst_saves)
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let threads_are_cheap = idle_threads().await;
+    let saves_are_cheap = saving().await;
     let no_leak = cycles().await;
     let is_soon = head_start().await;
     let (small, _) = snapshot(50).await;
     let (large, extra) = snapshot(250).await;
-    let met = threads_are_cheap && no_leak && is_soon && extra < 1.5 && large / small < 7.5;
+    let met = threads_are_cheap && saves_are_cheap && no_leak && is_soon && extra < 1.5 && large / small < 7.5;
     println!(
         "Five times the size takes {:.1} times as long\n\nTargets: {}",
         large / small,

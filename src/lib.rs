@@ -16,6 +16,7 @@ mod render;
 mod runtime;
 mod session;
 mod snapshot;
+mod store;
 
 /// The attribute that an implementation of [`Kernel`] or [`Instance`] needs.
 pub use async_trait::async_trait;

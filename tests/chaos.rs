@@ -391,7 +391,8 @@ impl Lane {
             .iter()
             .any(|warning| outcome.stderr.contains(warning) || outcome.background.contains(warning));
         let strays = outcome.finish.is_some() || outcome.calls.iter().any(|call| call.name == "stray");
-        assert!(!strays && !(warns && outcome.status == Status::Ok), "a stopped cell's work: {}", about());
+        assert!(!strays, "a stopped cell's call: {}", about());
+        assert!(!warns || outcome.status != Status::Ok, "a stopped cell's warning: {}", about());
         assert!(outcome.restarted.is_none() || self.shaken, "a restart with no cause: {}", about());
         let mut before = if outcome.restarted.is_some() { HashSet::from([0]) } else { self.model.clone() };
         let saw = outcome.stdout.split_once(" saw ").and_then(|(_, rest)| rest.split_once(';')?.0.parse::<u64>().ok());

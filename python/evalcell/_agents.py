@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ DEFAULTS = {
     "max_total_result_bytes": 1 << 30,
     "max_value_bytes": 16 << 20,
 }
+REUSE_ADVICE = re.compile(r"\n\[.*`reuse_calls`.*\]")
 CALL = {"type": "object", "properties": {"args": {"type": "array"}, "kwargs": {"type": "object"}}}
 
 
@@ -96,6 +98,8 @@ class AgentKernel:
         """Its `notes` and `rendered` begin with what became of the kernel since the last cell."""
         self.context = contextvars.copy_context()
         outcome = self.session.eval(code, render=True)
+        # A framework's model has no way to ask for that.
+        outcome.rendered = REUSE_ADVICE.sub("", outcome.rendered or "")
         self.is_new = outcome.state == "lost" or bool(outcome.restarted)
         if outcome.restarted:
             outcome.notes.insert(0, f"[All earlier variables were lost: {outcome.restarted.reason}]")

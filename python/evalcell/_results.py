@@ -54,7 +54,7 @@ class Omitted:
 
 @dataclass
 class CallRecord:
-    """One tool call. `status` is `ok`, `failed`, `refused` or `unsettled`."""
+    """One tool call. `status` is `ok`, `failed`, `refused`, `unsettled` or `reused`."""
 
     name: str
     status: str

@@ -51,7 +51,8 @@ class AsyncSession:
 
     `tools` are functions that cells can call, and `approver` gets each `ToolCall` that needs consent:
     it gives True, or else False or a reason. The session uses `server`, or starts its own, with
-    `command` if that is given. The other arguments are those of `docs/options.md`.
+    `command` if that is given. The other arguments are those of `docs/options.md`. With `state_dir`,
+    the variables are kept under `name`, which is then `default` unless it is given.
     """
 
     name: str
@@ -77,7 +78,9 @@ class AsyncSession:
         if not server:
             server = Server(command)
             server._is_private = True
-        self._join(server, name, toolbox)
+        self._is_kept = options.get("state_dir") is not None
+        # A random name could never be opened again.
+        self._join(server, name or ("default" if self._is_kept else None), toolbox)
         self._opening = server._send("open", {**params, "session": self.name})
 
     def _join(self, server: Server, name: str | None, toolbox: Toolbox) -> None:
@@ -186,10 +189,14 @@ class AsyncSession:
         atomic: bool = False,
         changes: bool = False,
         render: bool = False,
+        reuse_calls: bool = False,
     ) -> Outcome:
         """Runs a cell. `on_output` gets its output as it happens. Ctrl-C, or cancelling the task, cancels it."""
         flags = {"typescript": typescript, "fresh": fresh, "atomic": atomic, "changes": changes, "render": render}
         params = {"lang": lang, "code": code, "timeout_ms": timeout_ms, "stream": bool(on_output), **flags}
+        if reuse_calls:
+            # An older server would refuse the name.
+            params["reuse_calls"] = True
         request = Request()
         files = ExitStack()
         try:
@@ -357,10 +364,12 @@ class AsyncSession:
         """
         fork = object.__new__(type(self))
         fork._join(self._server, name, Toolbox(self._toolbox.functions, self._toolbox.approver))
+        fork._is_kept = self._is_kept and bool(name)
         try:
-            # An older server would refuse the name.
-            privacy = {"private": True} if private else {}
-            fork._opening = await self._start("fork", {"into": fork.name, "cwd": plain(cwd), **privacy})
+            # An older server would refuse these names.
+            flags = {"private": private, "temporary": self._is_kept and not name}
+            params = {"into": fork.name, "cwd": plain(cwd), **{flag: True for flag in flags if flags[flag]}}
+            fork._opening = await self._start("fork", params)
             fork.skipped = read_skipped(await fork._result(fork._opening))
         except BaseException:
             fork._leave()

@@ -16,6 +16,7 @@ pub struct Cell {
     pub(crate) atomic: bool,
     pub(crate) fresh: bool,
     pub(crate) changes: bool,
+    pub(crate) reuse_calls: bool,
     pub(crate) inputs: Option<RawJson>,
 }
 
@@ -30,6 +31,7 @@ impl Cell {
             atomic: false,
             fresh: false,
             changes: false,
+            reuse_calls: false,
             inputs: None,
         }
     }
@@ -51,6 +53,9 @@ impl Cell {
         fresh: bool,
         /// Has the outcome say which names the cell added, rebound and removed.
         changes: bool,
+        /// For a mended cell: a tool call that the kernel's failed cells have completed, since its last `ok` one, gets
+        /// that result and does not run again.
+        reuse_calls: bool,
     }
 
     /// Assigns data to the variable `inputs` before the cell, so that it need not be pasted into code.

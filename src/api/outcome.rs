@@ -291,6 +291,8 @@ pub enum CallStatus {
     Refused,
     /// It was dispatched and did not answer in time, so its effect is unknown.
     Unsettled,
+    /// It was not dispatched: it got the result of an earlier cell's call, through [`Cell::reuse_calls`](crate::Cell::reuse_calls).
+    Reused,
 }
 
 /// A call of one of the session's `finishers`.

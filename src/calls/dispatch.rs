@@ -12,6 +12,7 @@ use tracing::Instrument;
 use super::Reservation;
 use super::gate::{EFFECTS_STAND, Gate};
 use super::ledger::{Halt, Ledger};
+use super::reuse::Completed;
 use super::toolbox::Entry;
 use crate::api::json::RawJson;
 use crate::api::options::time_limit;
@@ -37,6 +38,11 @@ impl Gate {
         InFlight(self.clone())
     }
 
+    fn keep_for_reuse(&self, ledger: &mut Ledger, call: &ToolCall, result: RawJson) {
+        let completed = Completed { name: call.name.clone(), args: call.raw_args.clone(), result };
+        ledger.for_reuse.add(call.call_id, completed, self.dispatcher.config.options.max_total_result_bytes);
+    }
+
     /// A file may block for ever, as a pipe or a lost mount does. That must not hold up the cell, or its end.
     async fn write_file<T>(&self, writing: impl Future<Output = io::Result<T>>) -> io::Result<T> {
         let last_chance = async {
@@ -54,6 +60,22 @@ impl Gate {
 }
 
 impl InFlight {
+    /// Answers a call with the result that a failed cell got for it. It costs none of the budget of calls.
+    pub(super) async fn reuse(self, call: ToolCall, result: RawJson, deliver: Deliver) {
+        let record = {
+            let mut ledger = self.0.ledger.lock();
+            ledger.result_bytes += result.len() as u64;
+            self.0.keep_for_reuse(&mut ledger, &call, result.clone());
+            ledger.write(call.call_id, &call.name, CallStatus::Reused, None, Duration::ZERO)
+        };
+        if let Some(record) = record {
+            self.log(&call, record, Some(result.clone())).await;
+        }
+        if !self.0.closed.is_cancelled() {
+            offload(result.len(), move || deliver(Ok(result))).await;
+        }
+    }
+
     pub(super) async fn log(&self, call: &ToolCall, record: CallRecord, result: Option<RawJson>) {
         let dispatcher = &self.0.dispatcher;
         if let Some(log) = &dispatcher.log
@@ -116,6 +138,11 @@ impl Admitted {
             if status == CallStatus::Refused {
                 ledger.calls_used -= 1;
                 *gate.dispatcher.calls_used.lock() -= 1;
+            }
+            match (&value, &error) {
+                (Some(value), None) => gate.keep_for_reuse(&mut ledger, &self.call, value.clone()),
+                (Some(_), Some(_)) => ledger.for_reuse.dropped += 1,
+                (None, _) => {}
             }
             ledger.write(self.call.call_id, &self.call.name, status, error.as_ref(), started.elapsed())
         };

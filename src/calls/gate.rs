@@ -13,8 +13,9 @@ use tracing::Span;
 
 use super::dispatch::Admitted;
 use super::ledger::{Halt, Ledger};
+use super::reuse::Offer;
 use super::toolbox::{Entry, Toolbox};
-use super::{Dispatcher, Reservation, arguments, helpers};
+use super::{CellCalls, Dispatcher, Reservation, arguments, helpers};
 use crate::api::json::RawJson;
 use crate::api::language::Language;
 use crate::api::outcome::CallStatus;
@@ -41,12 +42,23 @@ pub(crate) struct Caller {
     pub(crate) timeout: Option<Duration>,
     pub(crate) memory: Option<MemoryGauge>,
     pub(crate) output: Option<Output>,
+    /// For a cell that has `reuse_calls`.
+    pub(crate) offer: Option<Offer>,
 }
 
 impl Default for Caller {
     fn default() -> Self {
         let language = crate::lang::find("typescript").clone();
-        Self { kernel: None, cell: None, language, installer: None, timeout: None, memory: None, output: None }
+        Self {
+            kernel: None,
+            cell: None,
+            language,
+            installer: None,
+            timeout: None,
+            memory: None,
+            output: None,
+            offer: None,
+        }
     }
 }
 
@@ -137,11 +149,12 @@ impl Gate {
     }
 
     /// Closes the gate, and gives `outcome` the ledger, in which each call has then settled.
-    pub(crate) async fn report(&self, outcome: &mut RawOutcome) {
+    pub(crate) async fn report(&self, outcome: &mut RawOutcome) -> CellCalls {
         self.close();
         self.idle().await;
         self.ledger.lock().report(outcome);
         outcome.outcome.notes.extend(self.dispatcher.untold(&self.toolbox));
+        std::mem::take(&mut self.ledger.lock().for_reuse)
     }
 
     /// The first halt stands.
@@ -286,6 +299,8 @@ impl Host for Gate {
         let checked =
             entry.ok_or_else(|| toolbox.unknown(&name)).and_then(|entry| Ok((self.check(&entry, &call)?, entry)));
         let raw_args = checked.as_ref().map_or(&call.args, |(args, _)| args).clone();
+        let offer = self.caller.offer.as_ref().filter(|_| checked.is_ok());
+        let offer = offer.map(|offer| (offer, offer.key(&name, &raw_args)));
 
         let mut ledger = self.ledger.lock();
         if self.closed.is_cancelled() {
@@ -294,11 +309,6 @@ impl Host for Gate {
             // The cell is about to be stopped, and must get no error that it could catch and go on from.
             return None;
         }
-        let admitted = if ledger.halt.is_some() {
-            Err(no_cell())
-        } else {
-            checked.and_then(|(args, entry)| Ok((entry, self.charge(&mut ledger, args.len())?)))
-        };
         let kernel = self.caller.kernel.clone();
         let call_id = CALL_IDS.fetch_add(1, Relaxed);
         let call = ToolCall {
@@ -313,6 +323,18 @@ impl Host for Gate {
         };
         let span =
             tracing::info_span!(parent: &self.span, "call", name = call.name, call_id, status = tracing::field::Empty);
+        let admitted = if ledger.halt.is_some() {
+            Err(no_cell())
+        } else if let Some((place, result)) = offer.and_then(|(offer, key)| offer.take(key)) {
+            ledger.for_reuse.reused.insert(place);
+            let flight = self.begin_call(&mut ledger);
+            drop(ledger);
+            span.record("status", "reused");
+            self.dispatcher.runtime.spawn(flight.reuse(call, result, deliver));
+            return None;
+        } else {
+            checked.and_then(|(args, entry)| Ok((entry, self.charge(&mut ledger, args.len())?)))
+        };
         match admitted {
             Ok((entry, reservation)) => {
                 let (turn, next) = oneshot::channel();

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::CellCalls;
 use crate::api::json::RawJson;
 use crate::api::outcome::{CallRecord, CallStatus, Finish, milliseconds};
 use crate::api::raw_outcome::RawOutcome;
@@ -67,6 +68,7 @@ pub(super) struct Ledger {
     pub(super) approving: Stopwatch,
     pub(super) halt: Option<Halt>,
     pub(super) log_fault: Option<String>,
+    pub(super) for_reuse: CellCalls,
 }
 
 impl Ledger {

@@ -13,6 +13,7 @@ mod log;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod names;
+mod reuse;
 mod schema;
 mod search;
 mod shape;
@@ -31,6 +32,7 @@ pub(crate) use self::ledger::Halt;
 use self::log::CallLog;
 #[cfg(feature = "mcp")]
 pub(crate) use self::mcp::Servers;
+pub(crate) use self::reuse::{CellCalls, KeptCalls};
 pub(crate) use self::toolbox::Toolbox;
 use crate::api::error::Error;
 use crate::config::Config;

@@ -8,14 +8,15 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use self::mcp::Endpoint;
 #[cfg(feature = "mcp")]
 pub(crate) use self::mcp::Program;
 use crate::api::error::Error;
-use crate::api::options::{Env, Options};
+use crate::api::options::{Env, Options, time_limit};
 use crate::output::{Output, Redactor, SpillFolder};
-use crate::process::sandbox::{Confinement, PrivateFolder, is_inherited};
+use crate::process::sandbox::{Confinement, PrivateFolder, Rights, is_inherited};
 
 #[derive(Clone)]
 pub(crate) struct Config {
@@ -28,6 +29,7 @@ pub(crate) struct Config {
     pub(crate) redactor: Redactor,
     /// The MCP servers that are not disabled: how to reach each, or why that can't be done.
     pub(crate) endpoints: Arc<BTreeMap<String, Result<Endpoint, String>>>,
+    pub(crate) state_dir: Option<PathBuf>,
     spill_dir: Option<PathBuf>,
     /// The `TMPDIR` of a private fork, and of its own forks.
     private_folder: Option<Arc<PrivateFolder>>,
@@ -55,6 +57,7 @@ impl Config {
             sandbox: sandbox.map(Arc::new),
             redactor: Redactor::new(&secrets)?,
             endpoints: Arc::new(endpoints),
+            state_dir: options.state_dir.as_ref().map(|folder| absolute("state_dir", folder)).transpose()?,
             spill_dir: options.spill_dir.as_ref().map(|folder| absolute("spill_dir", folder)).transpose()?,
             private_folder: None,
             options,
@@ -96,6 +99,17 @@ impl Config {
     /// Where to put files that pass between the host and a kernel.
     pub(crate) fn exchange(&self) -> PathBuf {
         self.sandbox.as_ref().map_or_else(std::env::temp_dir, |sandbox| sandbox.exchange().into())
+    }
+
+    /// `None` with no sandbox. It blocks briefly.
+    pub(crate) fn rights(&self) -> Option<Rights> {
+        self.sandbox.as_ref().map(|sandbox| sandbox.rights(self.spill_dir.as_deref()))
+    }
+
+    /// How long the variables may take to be saved in `state_dir`, or to come back. A close waits for it, so it is finite.
+    pub(crate) fn save_limit(&self) -> Duration {
+        let longer = time_limit(self.options.timeout_ms).zip(time_limit(self.options.start_timeout_ms));
+        longer.map_or(Duration::from_mins(10), |(cell, start)| cell.max(start))
     }
 
     pub(crate) fn spill_folder(&self) -> Option<SpillFolder> {

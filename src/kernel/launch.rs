@@ -19,6 +19,9 @@ pub struct Launch {
     /// It is for a private fork, as that is made.
     #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has live forks"))]
     pub(crate) is_private: bool,
+    /// It is for a fork that only saves the variables, and is then killed.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has live forks"))]
+    pub(crate) is_for_saving: bool,
 }
 
 impl Launch {

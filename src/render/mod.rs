@@ -7,12 +7,13 @@ mod traceback;
 use serde_json::Value;
 
 use crate::api::options::size;
-use crate::api::outcome::{CallStatus, CellError, Outcome, State, Status};
+use crate::api::outcome::{CallRecord, CallStatus, CellError, Outcome, State, Status};
 
 const MAX_CHARACTERS: usize = 30_000;
 /// For each part that a flood of output must not push out.
 const MAX_ERROR_CHARACTERS: usize = 3_000;
 const MAX_REMARK_CHARACTERS: usize = 1_500;
+const REUSE_ADVICE: &str = "Run the mended cell with `reuse_calls` true, and the calls that are done won't run again.";
 
 impl Outcome {
     /// Text for a model, of at most 30,000 characters, with no colour codes or overwritten lines.
@@ -108,8 +109,11 @@ impl Outcome {
         });
         let files = self.spill.iter().flat_map(|spill| [("stdout", &spill.stdout), ("stderr", &spill.stderr)]);
         let files = files.filter_map(|(name, path)| Some(format!("Full {name}: {}", path.as_ref()?.display())));
-        let remarks =
-            lost.into_iter().chain(finish).chain([self.notes.join(" ")]).chain(files).chain([self.call_summary()]);
+        let is_completed =
+            |call: &CallRecord| matches!(call.status, CallStatus::Ok | CallStatus::Reused) && call.kind.is_none();
+        let reuse = (self.status != Status::Ok && self.calls.iter().any(is_completed)).then(|| REUSE_ADVICE.into());
+        let remarks = lost.into_iter().chain(finish).chain([self.notes.join(" ")]).chain(files);
+        let remarks = remarks.chain(reuse).chain([self.call_summary()]);
         remarks
             .filter(|text| !text.is_empty())
             .map(|text| format!("[{}]", cut(&terminal::as_seen(&text), MAX_REMARK_CHARACTERS)))
@@ -119,6 +123,7 @@ impl Outcome {
     fn call_summary(&self) -> String {
         let fates = [
             (CallStatus::Ok, "done"),
+            (CallStatus::Reused, "reused"),
             (CallStatus::Failed, "failed"),
             (CallStatus::Unsettled, "effect unknown"),
             (CallStatus::Refused, "not run"),
@@ -131,7 +136,7 @@ impl Outcome {
             let names = counts
                 .iter()
                 .map(|(name, count)| if *count == 1 { (*name).clone() } else { format!("{name} x{count}") });
-            let names = cut(&names.collect::<Vec<_>>().join(", "), MAX_REMARK_CHARACTERS / 5).replace('\n', " ");
+            let names = cut(&names.collect::<Vec<_>>().join(", "), MAX_REMARK_CHARACTERS / 6).replace('\n', " ");
             (!counts.is_empty()).then(|| format!("{fate}: {names}"))
         });
         let groups: Vec<_> = groups.collect();
@@ -179,7 +184,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::api::outcome::{CallRecord, Finish, Restarted, Spill};
+    use crate::api::outcome::{Finish, Restarted, Spill};
 
     proptest! {
         #![proptest_config(crate::seeded(48))]

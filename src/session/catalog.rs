@@ -54,7 +54,14 @@ impl Entry {
     pub(super) fn launch(&self, config: &Arc<Config>, output: Output) -> Launch {
         let mut env = self.env.clone();
         env.extend(config.private_env().into_iter().map(|(name, value)| (name, Some(value))));
-        Launch { config: config.clone(), command: self.command.clone(), env, output, is_private: false }
+        Launch {
+            config: config.clone(),
+            command: self.command.clone(),
+            env,
+            output,
+            is_private: false,
+            is_for_saving: false,
+        }
     }
 }
 

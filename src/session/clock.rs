@@ -69,6 +69,22 @@ impl<T> Ending<T> {
     }
 }
 
+impl Ending<VariableReply> {
+    /// The reply, or else the cause of there being none.
+    pub(super) fn into_reply(self) -> Result<VariableReply, String> {
+        match (self.stop, self.end) {
+            (None, End::Replied(VariableReply::Failed(error))) => Err(error.to_string()),
+            (None, End::Replied(reply)) => Ok(reply),
+            (Some(Stop::Memory(_)), _) => Err("that needs more memory than max_memory_bytes allows".into()),
+            (Some(Stop::Timeout(option, limit)), _) => {
+                Err(format!("that took more than {} ms; raise {option}", limit.as_millis()))
+            }
+            (_, End::Died(exit)) => Err(format!("its process died of {exit}")),
+            _ => Err("it did not stop when it was told to".into()),
+        }
+    }
+}
+
 pub(super) struct Clocks<'a> {
     pub(super) timeout: Option<Duration>,
     pub(super) deadline: Option<Duration>,

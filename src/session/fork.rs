@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 
@@ -16,6 +17,7 @@ use crate::api::variables::Skipped;
 use crate::kernel::{Capability, ForkReport, Launch};
 use crate::output::Output;
 use crate::snapshot::Snapshot;
+use crate::store::Keeping;
 
 /// How a fork differs from its parent. It inherits the rest of the options, and the tools.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +26,7 @@ pub struct ForkOptions {
     name: Option<String>,
     cwd: Option<PathBuf>,
     private: bool,
+    temporary: bool,
 }
 
 impl ForkOptions {
@@ -48,6 +51,8 @@ impl ForkOptions {
         /// In a sandbox, with [`cwd`](Self::cwd), it can then write only to those two folders, and can't
         /// read its parent's or its siblings'.
         private: bool,
+        /// Keeps it out of `state_dir`, as is one with no name of its own.
+        temporary: bool,
     }
 }
 
@@ -73,6 +78,7 @@ enum Copied {
 
 impl Supervisor {
     async fn copy_state(&mut self, launch: Launch, moves: bool) -> Result<Copied, Error> {
+        self.wake().await?;
         match &mut self.live {
             _ if self.lost => Err(self.lost_error()),
             None => Ok(Copied::Nothing),
@@ -83,7 +89,7 @@ impl Supervisor {
                 let forked = bounded(limit, live.instance.fork(launch, moves)).await;
                 let instance = forked
                     .map_err(|exit| Error::new(ErrorKind::StartFailed, format!("the fork did not start ({exit})")))??;
-                Ok(Copied::Live(Live::new(instance, &self.entry, &self.config, slot), output))
+                Ok(Copied::Live(Live::new(instance, &self.entry, &self.config, Some(slot)), output))
             }
             Some(_) => match self.snapshot().await {
                 Err(error) if error.kind() == ErrorKind::Unsupported => Ok(Copied::Opaque),
@@ -104,6 +110,7 @@ impl Supervisor {
                 self.queue.set_instance(Some(live.instance.about()));
                 self.live = Some(live);
                 self.output = output;
+                self.note_change(None, Duration::ZERO);
                 skipped
             }
             Copied::Saved(snapshot) => {
@@ -136,7 +143,11 @@ impl Session {
     fn start_fork(&self, changes: ForkOptions) -> Result<(Self, Vec<Adoption>), Error> {
         let inner = &self.inner;
         let moves = changes.cwd.is_some();
-        let config = Arc::new(inner.config.for_fork(changes.name, changes.cwd.as_deref(), changes.private)?);
+        let is_kept = changes.name.is_some() && !changes.temporary;
+        let mut config = inner.config.for_fork(changes.name, changes.cwd.as_deref(), changes.private)?;
+        config.state_dir.take_if(|_| !is_kept);
+        let config = Arc::new(config);
+        let keeping = Keeping::for_fork(&config)?;
         let mut state = inner.state.lock();
         if state.closed.is_cancelled() {
             return Err(super::queue::closed());
@@ -147,10 +158,12 @@ impl Session {
             inner.kernel_slots.clone(),
             inner.dispatcher.for_fork(config.clone()),
             state.toolbox.clone(),
+            keeping,
             inner.runtime.clone(),
         );
         let _entered = inner.runtime.enter();
         let mut adoptions = Vec::new();
+        inner.reach_saved(&mut state);
         for (index, entry) in inner.catalog.entries.iter().enumerate() {
             if state.queues[index].is_some() {
                 let launch = Launch { is_private: changes.private, ..entry.launch(&config, config.output()) };

@@ -24,11 +24,17 @@ pub(super) struct Live {
     has_process: bool,
     /// The built-in instances end when they are dropped, but a user's may rely on `kill`.
     needs_kill: bool,
-    _slot: OwnedSemaphorePermit,
+    /// A copy that only saves the variables takes none.
+    _slot: Option<OwnedSemaphorePermit>,
 }
 
 impl Live {
-    pub(super) fn new(instance: Box<dyn Instance>, entry: &Entry, config: &Config, slot: OwnedSemaphorePermit) -> Self {
+    pub(super) fn new(
+        instance: Box<dyn Instance>,
+        entry: &Entry,
+        config: &Config,
+        slot: Option<OwnedSemaphorePermit>,
+    ) -> Self {
         Self {
             memory: MemoryWatch::new(instance.memory_gauge(), config.options.max_memory_bytes),
             saved: false,

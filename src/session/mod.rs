@@ -1,5 +1,6 @@
 //! A session: at most one live instance of each kernel, each behind a queue and a supervisor.
 
+mod autosave;
 mod catalog;
 mod checkpoints;
 mod clock;
@@ -11,6 +12,7 @@ mod prelude;
 mod probe;
 mod queue;
 mod registry;
+mod resume;
 mod run;
 mod slots;
 mod state;
@@ -29,6 +31,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use self::autosave::Autosave;
 use self::catalog::{Catalog, means_typescript};
 pub use self::fork::{Fork, ForkOptions};
 pub use self::probe::KernelInfo;
@@ -47,6 +50,7 @@ use crate::calls::{Dispatcher, Toolbox};
 use crate::config::Config;
 use crate::kernel::Capability;
 use crate::output::{Chunks, Feed, feed};
+use crate::store::{Keeping, Shelf};
 
 /// A set of kernels whose variables last from cell to cell.
 ///
@@ -74,6 +78,7 @@ struct SessionState {
     toolbox: Arc<Toolbox>,
     /// What each kernel that has yet to start should tell of.
     earlier_loss: Option<String>,
+    keeping: Keeping,
     /// Fires at `close`.
     closed: CancellationToken,
 }
@@ -104,12 +109,14 @@ impl Session {
         kernel_slots: KernelSlots,
         dispatcher: Arc<Dispatcher>,
         toolbox: Arc<Toolbox>,
+        keeping: Keeping,
         runtime: Handle,
     ) -> Self {
         let state = Mutex::new(SessionState {
             queues: vec![None; catalog.entries.len()],
             toolbox,
             earlier_loss: None,
+            keeping,
             closed: CancellationToken::new(),
         });
         Self { inner: Arc::new(Inner { catalog, config, kernel_slots, runtime, dispatcher, state }), is_paused: None }
@@ -180,7 +187,7 @@ impl Session {
         self.inner.state.lock().earlier_loss = Some(reason.into());
     }
 
-    /// Stops one kernel, at this call, and cancels its cells. The future waits until it is gone.
+    /// Stops one kernel, at this call, and cancels its cells. The future waits until it is gone, from `state_dir` too.
     ///
     /// # Errors
     /// [`ErrorKind::UnknownKernel`].
@@ -198,7 +205,7 @@ impl Session {
         self.inner.stop(None, false)
     }
 
-    /// As [`reset_all`](Self::reset_all), and refuses cells from now on.
+    /// As [`reset_all`](Self::reset_all), and refuses cells from now on. With `state_dir`, it saves the variables first.
     pub fn close(&self) -> impl Future<Output = ()> + Send + use<> {
         let stopped = self.inner.stop(None, true);
         let servers = self.inner.dispatcher.servers.clone();
@@ -264,25 +271,39 @@ impl Inner {
         let tool_names = state.toolbox.tool_names.clone();
         let queue = state.queues[index].get_or_insert_with(|| {
             let entry = self.catalog.entries[index].clone();
-            let queue = Arc::new(Queue::new(&entry.name, self.config.options.max_source_bytes));
+            let options = &self.config.options;
+            let store = state.keeping.store().filter(|_| entry.has(Capability::Variables));
+            let autosave = store.map(|store| Autosave::new(Arc::new(Shelf::new(store.clone(), &entry.name))));
+            // With no limit on the grace, an interrupted cell might keep a close waiting for ever.
+            let closes_gently = autosave.is_some() && options.grace_ms > 0;
+            let queue = Arc::new(Queue::new(&entry.name, options.max_source_bytes, closes_gently));
+            if let Keeping::Failed(note) = &state.keeping {
+                queue.unreported(|unreported| unreported.add_notes([note.clone()]));
+            }
             if let Some(reason) = state.earlier_loss.clone() {
                 queue.unreported(|unreported| unreported.add_loss(reason));
             }
             let _entered = self.runtime.enter();
-            self.runtime.spawn(
-                Supervisor::new(
-                    entry,
-                    self.config.clone(),
-                    self.kernel_slots.clone(),
-                    self.dispatcher.clone(),
-                    queue.clone(),
-                    tool_names,
-                )
-                .serve(),
+            let mut supervisor = Supervisor::new(
+                entry,
+                self.config.clone(),
+                self.kernel_slots.clone(),
+                self.dispatcher.clone(),
+                queue.clone(),
+                tool_names,
             );
+            supervisor.autosave = autosave;
+            self.runtime.spawn(supervisor.serve());
             queue
         });
         Ok(queue.clone())
+    }
+
+    /// A kernel that has had no request may have variables in `state_dir`, which only its supervisor can reach.
+    fn reach_saved(&self, state: &mut SessionState) {
+        if state.keeping.store().is_some() {
+            (0..state.queues.len()).for_each(|index| drop(self.queue(state, index)));
+        }
     }
 
     fn stop(&self, only: Option<usize>, close: bool) -> impl Future<Output = ()> + Send + use<> {
@@ -291,7 +312,9 @@ impl Inner {
             state.closed.cancel();
             // This lets go of the MCP servers.
             state.toolbox = Arc::default();
+            std::mem::take(&mut state.keeping).store().inspect(|store| store.begin_closing());
         }
+        self.reach_saved(&mut state);
         state.earlier_loss.take_if(|_| only.is_none());
         let queues = only.map_or(&state.queues[..], |index| &state.queues[index..=index]);
         let stops: Vec<_> = queues.iter().flatten().map(|queue| queue.stop(close)).collect();

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -19,6 +20,7 @@ use crate::api::raw_outcome::RawOutcome;
 use crate::calls::{Reservation, Toolbox};
 use crate::kernel::About;
 use crate::output::Feed;
+use crate::runtime::after;
 
 const MAX_QUEUED: usize = 1024;
 
@@ -37,6 +39,8 @@ pub(super) struct Terms {
 pub(super) struct Queue {
     kernel: String,
     max_source_bytes: u64,
+    /// A close interrupts the running cell and does not kill it, so that the variables can be saved.
+    closes_gently: bool,
     state: Mutex<QueueState>,
     wake: Notify,
 }
@@ -54,9 +58,12 @@ struct QueueState {
     reset: CancellationToken,
     /// A reset or close that the supervisor has yet to finish. It fires this when it has.
     stopping: Option<CancellationToken>,
+    /// That is a reset, though a close may have followed it.
+    is_resetting: bool,
     closed: bool,
     ended: bool,
-    busy: bool,
+    /// Cancels the cell that is running.
+    running: Option<CancellationToken>,
     instance: Option<About>,
     unreported: Unreported,
 }
@@ -87,6 +94,7 @@ pub(super) enum Next {
     Stop {
         done: CancellationToken,
         close: bool,
+        reset: bool,
     },
 }
 
@@ -95,8 +103,14 @@ pub(super) fn closed() -> Error {
 }
 
 impl Queue {
-    pub(super) fn new(kernel: &str, max_source_bytes: u64) -> Self {
-        Self { kernel: kernel.to_owned(), max_source_bytes, state: Mutex::default(), wake: Notify::new() }
+    pub(super) fn new(kernel: &str, max_source_bytes: u64, closes_gently: bool) -> Self {
+        Self {
+            kernel: kernel.to_owned(),
+            max_source_bytes,
+            closes_gently,
+            state: Mutex::default(),
+            wake: Notify::new(),
+        }
     }
 
     fn room(&self) -> Result<parking_lot::MutexGuard<'_, QueueState>, Error> {
@@ -167,8 +181,13 @@ impl Queue {
     pub(super) fn stop(&self, close: bool) -> CancellationToken {
         let mut state = self.state.lock();
         state.closed |= close;
+        state.is_resetting |= !state.closed;
         state.last_before_reset = state.last_numbered;
-        std::mem::take(&mut state.reset).cancel();
+        let is_gentle = self.closes_gently && !state.is_resetting;
+        match &state.running {
+            Some(cell) if is_gentle => cell.cancel(),
+            _ => std::mem::take(&mut state.reset).cancel(),
+        }
         // A snapshot that was asked for just before a close is still taken, unless it would lack a cancelled cell.
         if state.stopping.is_none() || state.ended {
             state.ahead_of_stop = state
@@ -180,7 +199,7 @@ impl Queue {
         let kept = state.ahead_of_stop;
         for (next, _) in state.waiting.drain(kept..) {
             if let Next::Cell(request) = next {
-                let _ = request.reply.send(Ok(verdict::unrun(&self.kernel, request.number, true)));
+                let _ = request.reply.send(Ok(verdict::unrun(&self.kernel, request.number, !is_gentle)));
             }
         }
         self.wake.notify_one();
@@ -212,13 +231,25 @@ impl Queue {
         }
     }
 
+    pub(super) fn is_stopping(&self) -> bool {
+        self.state.lock().stopping.is_some()
+    }
+
+    /// Waits until a request or a stop has waited for `patience`. Only the supervisor may call it.
+    pub(super) async fn wanted_for(&self, patience: Duration) {
+        while !self.is_stopping() && self.state.lock().waiting.is_empty() {
+            self.wake.notified().await;
+        }
+        after(Some(patience)).await;
+    }
+
     /// The request that is due, or else the flag that pauses the first one.
     fn take(&self) -> Result<Next, Option<watch::Receiver<bool>>> {
         let mut state = self.state.lock();
         let is_due = state.ahead_of_stop == 0;
         if let Some(done) = state.stopping.take_if(|_| is_due) {
             state.unreported = Unreported::default();
-            return Ok(Next::Stop { done, close: state.closed });
+            return Ok(Next::Stop { done, close: state.closed, reset: std::mem::take(&mut state.is_resetting) });
         }
         // A stop waits for no reader, and a flag whose sender has gone would never change.
         let flag = state.waiting.front().and_then(|(_, terms)| terms.is_paused.as_ref());
@@ -228,7 +259,7 @@ impl Queue {
         }
         let (next, _) = state.waiting.pop_front().ok_or(None)?;
         state.ahead_of_stop = state.ahead_of_stop.saturating_sub(1);
-        state.busy = matches!(next, Next::Cell(_));
+        state.running = if let Next::Cell(request) = &next { Some(request.cancel.clone()) } else { None };
         Ok(next)
     }
 
@@ -237,7 +268,7 @@ impl Queue {
         drop(reader);
         {
             let mut state = self.state.lock();
-            state.busy = false;
+            state.running = None;
             match &mut answer {
                 // Word of an earlier outcome that nobody received may have come while the cell ran.
                 Ok(raw) if !cell.fresh && number > state.last_before_reset => {
@@ -283,7 +314,7 @@ impl Queue {
 
     pub(super) fn running(&self) -> Option<RunningKernel> {
         let state = self.state.lock();
-        let busy = state.busy || !state.waiting.is_empty();
+        let busy = state.running.is_some() || !state.waiting.is_empty();
         let pid = state.instance.as_ref().and_then(|about| about.pid);
         (busy || state.instance.is_some()).then(|| RunningKernel { name: self.kernel.clone(), pid, busy })
     }

@@ -12,6 +12,7 @@ use crate::api::options::Options;
 use crate::calls::{Dispatcher, Servers, Toolbox};
 use crate::config::Config;
 use crate::kernel::Kernel;
+use crate::store::Keeping;
 
 /// Knows the kernels, and opens sessions. Clones share one count of running kernels.
 #[derive(Clone, Default)]
@@ -46,7 +47,8 @@ impl Registry {
     ///
     /// # Errors
     /// [`ErrorKind::InvalidParams`] for a bad option or tool, [`ErrorKind::Io`] if
-    /// `call_log` can't be opened, and [`ErrorKind::StartFailed`] if a required MCP server does not start.
+    /// `call_log` or `state_dir` can't be opened, [`ErrorKind::SessionExists`] if the session of
+    /// that name in `state_dir` is open, and [`ErrorKind::StartFailed`] if a required MCP server does not start.
     pub async fn open(&self, mut options: Options) -> Result<Session, Error> {
         let runtime = tokio::runtime::Handle::try_current().map_err(|_| {
             Error::new(ErrorKind::Unsupported, "a session needs a tokio runtime; await `open` inside one")
@@ -60,11 +62,12 @@ impl Registry {
             )));
         }
         let catalog = Catalog::new(&self.registered, &config)?;
+        let keeping = Keeping::open(&config).await?;
         let dispatcher = Dispatcher::open(config.clone(), self.servers.clone()).await?;
         let redacted = |error: Error| Error::new(error.kind(), config.redactor.of(error.to_string()));
         let sources = self.servers.attach(&config).await.map_err(redacted)?;
         let toolbox = Arc::new(Toolbox::new(tools, sources, &config.options.finishers)?);
-        Ok(Session::new(catalog, config, self.kernel_slots.clone(), dispatcher, toolbox, runtime))
+        Ok(Session::new(catalog, config, self.kernel_slots.clone(), dispatcher, toolbox, keeping, runtime))
     }
 }
 

@@ -2,12 +2,13 @@
 //! alone knows what became of the state. It never asks which language it has.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use tracing::field::display;
 
+use super::autosave::Autosave;
 use super::catalog::Entry;
 use super::checkpoints::Loss;
 use super::clock::{Clocks, End, Ending, Stop};
@@ -23,7 +24,7 @@ use crate::api::options::time_limit;
 use crate::api::outcome::{Outcome, State, Status};
 use crate::api::raw_outcome::RawOutcome;
 use crate::api::variables::{VariableReply, VariableRequest};
-use crate::calls::{Caller, Dispatcher, Gate};
+use crate::calls::{Caller, CellCalls, Dispatcher, Gate, KeptCalls};
 use crate::config::Config;
 use crate::kernel::calls::ToolNames;
 use crate::kernel::{Capability, Job, Reply};
@@ -50,6 +51,9 @@ pub(super) struct Supervisor {
     pub(super) live: Option<Live>,
     /// The variables were lost, and nothing has run since.
     pub(super) lost: bool,
+    /// With `state_dir`.
+    pub(super) autosave: Option<Autosave>,
+    kept_calls: KeptCalls,
 }
 
 /// A cell that has ended.
@@ -92,6 +96,8 @@ impl Supervisor {
             checkpoints,
             live: None,
             lost: false,
+            autosave: None,
+            kept_calls: KeptCalls::default(),
         }
     }
 
@@ -118,12 +124,20 @@ impl Supervisor {
                     }
                     self.renew_checkpoint().await;
                 }
-                Next::Stop { done, close } => {
-                    self.lost = false;
+                Next::Stop { done, close, reset } => {
                     let _done = done.drop_guard();
+                    if reset {
+                        self.discard_saved().await;
+                    } else {
+                        self.save_before_stop().await;
+                    }
+                    self.lost = false;
+                    self.kept_calls = KeptCalls::default();
                     self.shut_down().await;
                     self.output = self.config.output();
                     if close {
+                        // Its hold on the folder must go before the caller hears.
+                        self.autosave = None;
                         return;
                     }
                 }
@@ -135,13 +149,21 @@ impl Supervisor {
     async fn idle(&mut self) -> Next {
         let queue = self.queue.clone();
         let idle_ms = self.config.options.idle_timeout_ms;
+        let since = Instant::now();
+        if self.autosave.as_ref().is_some_and(Autosave::is_overdue) && !queue.is_stopping() {
+            self.begin_saving(false).await;
+        }
         while let Some(live) = &mut self.live {
+            let save_due = self.autosave.as_ref().and_then(Autosave::due_in);
             // The kernel goes first, so that a death or output from before a cell is not put on it.
             tokio::select! {
                 biased;
                 reason = trouble(live) => self.lose(reason).await,
+                Some(result) = async { Some(self.autosave.as_mut()?.finished().await) } => self.report_save(result),
                 next = queue.next() => return next,
-                () = after(time_limit(idle_ms)) => {
+                () = after(save_due) => self.begin_saving(false).await,
+                () = after(time_limit(idle_ms).map(|limit| limit.saturating_sub(since.elapsed()))) => {
+                    self.save_before_stop().await;
                     self.shut_down().await;
                     let reason = format!("the kernel was stopped when it had been idle for {idle_ms} ms (idle_timeout_ms)");
                     queue.unreported(|unreported| unreported.add_loss(reason));
@@ -154,7 +176,7 @@ impl Supervisor {
 
     /// Runs a `fresh` cell under a supervisor of its own, which has no losses to tell of and makes no checkpoints.
     async fn eval_apart(&mut self, request: &mut Request) -> Answer {
-        let queue = Arc::new(Queue::new(&self.entry.name, 0));
+        let queue = Arc::new(Queue::new(&self.entry.name, 0, false));
         let mut apart = Box::new(Self::new(
             self.entry.clone(),
             self.config.clone(),
@@ -164,6 +186,7 @@ impl Supervisor {
             self.tool_names.clone(),
         ));
         apart.checkpoints = false;
+        apart.kept_calls = std::mem::take(&mut self.kept_calls);
         request.cell.atomic = false;
         let ended = CancellationToken::new();
         let evaluating = async {
@@ -180,7 +203,9 @@ impl Supervisor {
                 self.lose(reason).await;
             }
         };
-        tokio::join!(evaluating, watching).0
+        let (answer, ()) = tokio::join!(evaluating, watching);
+        self.kept_calls = std::mem::take(&mut apart.kept_calls);
+        answer
     }
 
     async fn eval(&mut self, request: &mut Request) -> Answer {
@@ -197,18 +222,32 @@ impl Supervisor {
         let mut raw = RawOutcome::new(Outcome::blank(&self.entry.name, request.number));
         let Ran { ending, gate, names } = self.run_cell(request, &mut raw.outcome).await?;
         self.settle_state(request, &ending, &mut raw.outcome).await;
-        gate.report(&mut raw).await;
+        let calls = gate.report(&mut raw).await;
+        self.keep_calls(calls, verdict::status(&ending), &mut raw.outcome);
         self.output.end(&mut raw).await;
         if request.cell.changes {
             self.report_changes(names, request, &mut raw.outcome).await;
         }
         let config = self.config.clone();
         let bytes = raw.data_bytes() + if let End::Replied(reply) = &ending.end { reply.bytes() } else { 0 };
+        let will_restore = self.autosave.as_ref().is_some_and(Autosave::will_restore) && !request.reset.is_cancelled();
         let record = move || {
             verdict::record(&mut raw, ending, &config);
+            if will_restore && raw.outcome.state == State::Lost {
+                verdict::promise_return(&mut raw.outcome);
+            }
             raw
         };
         Ok(offload(bytes, record).await)
+    }
+
+    /// For `reuse_calls`.
+    fn keep_calls(&mut self, calls: CellCalls, status: Status, outcome: &mut Outcome) {
+        if status == Status::Ok {
+            self.kept_calls = KeptCalls::default();
+        } else if let count @ 1.. = self.kept_calls.add(calls, self.config.options.max_total_result_bytes) {
+            outcome.notes.push(format!("The results of {count} completed calls are too large to keep for reuse."));
+        }
     }
 
     pub(super) fn timeout_of(&self, request: &Request) -> Option<Duration> {
@@ -217,6 +256,11 @@ impl Supervisor {
 
     async fn run_cell(&mut self, request: &mut Request, outcome: &mut Outcome) -> Result<Ran, Error> {
         let timeout = self.timeout_of(request);
+        let mut offer = None;
+        if request.cell.reuse_calls {
+            let kept = self.kept_calls.clone();
+            offer = Some(offload(kept.bytes(), || kept.into_offer()).await);
+        }
         let Some(live) = &mut self.live else { return Err(self.lost_error()) };
         self.queue.unreported(std::mem::take).report(outcome);
         let installs = self.config.sandbox.as_ref().is_some_and(|sandbox| sandbox.installs());
@@ -229,6 +273,7 @@ impl Supervisor {
             timeout,
             memory: live.instance.memory_gauge(),
             output: Some(self.output.clone()),
+            offer,
         };
         let gate = Gate::new(self.dispatcher.clone(), request.toolbox.clone(), caller);
         tracing::trace!(target: "evalcell::source", code = self.config.redactor.of(request.cell.code.clone()));
@@ -281,6 +326,7 @@ impl Supervisor {
         let undo = request.cell.atomic && verdict::status(ending) != Status::Ok;
         if matches!(&ending.end, End::Replied(reply) if !reply.spent) && !undo {
             live.saved = false;
+            self.note_change(Some(request.number), ending.took);
         } else {
             live.saved &= !matches!(ending.stop, Some(Stop::Reset));
             self.output.stop_waiting();
@@ -317,29 +363,38 @@ impl Supervisor {
     /// Makes sure of a live kernel.
     pub(super) async fn prepare(&mut self) -> Result<(), Error> {
         if self.live.is_none() {
-            let slot = self.kernel_slots.take()?;
-            // An abandoned thread of the last instance may still write to the old output.
-            let last_output = std::mem::replace(&mut self.output, self.config.output()).take_background();
             let (session, kernel) = (self.config.options.name.clone(), self.entry.name.clone());
             let log_failure = |error: &Error| tracing::warn!(session, kernel, %error, "kernel failed to start");
-            let starting = guard::start(&self.entry, self.entry.launch(&self.config, self.output.clone()));
-            let instance = starting.await.inspect_err(log_failure)?;
-            self.output.push(crate::Stream::Stdout, last_output.as_bytes());
-            let mut live = Live::new(instance, &self.entry, &self.config, slot);
-            let furnished = async {
-                self.define_globals(&mut live).await?;
-                self.run_prelude(&mut live).await
-            };
-            if let Err(error) = furnished.await {
-                log_failure(&error);
-                live.kill().await;
-                return Err(error);
-            }
+            // Boxed, since every cell's future would otherwise have room for it.
+            let live = Box::pin(self.start_with_saved()).await.inspect_err(log_failure)?;
             tracing::info!(session, kernel, pid = live.instance.about().pid, "kernel started");
             self.queue.set_instance(Some(live.instance.about()));
             self.live = Some(live);
         }
         Ok(())
+    }
+
+    /// An instance with no variables.
+    pub(super) async fn start(&mut self) -> Result<Live, Error> {
+        let slot = self.kernel_slots.take()?;
+        // An abandoned thread of the last instance may still write to the old output.
+        let last_output = std::mem::replace(&mut self.output, self.config.output()).take_background();
+        let instance = guard::start(&self.entry, self.entry.launch(&self.config, self.output.clone())).await?;
+        self.output.push(crate::Stream::Stdout, last_output.as_bytes());
+        Ok(Live::new(instance, &self.entry, &self.config, Some(slot)))
+    }
+
+    /// Defines `globals` and runs `prelude`, or kills the instance.
+    pub(super) async fn furnish(&mut self, mut live: Live) -> Result<Live, Error> {
+        let furnished = async {
+            self.define_globals(&mut live).await?;
+            self.run_prelude(&mut live).await
+        };
+        if let Err(error) = furnished.await {
+            live.kill().await;
+            return Err(error);
+        }
+        Ok(live)
     }
 
     pub(super) async fn shut_down(&mut self) {

@@ -1,5 +1,6 @@
 //! What happened to a kernel's state, and no caller has heard of yet. The next outcome tells it.
 
+use super::resume::RESTORED;
 use super::verdict::SURVIVORS;
 use crate::api::outcome::{Outcome, Restarted, State};
 
@@ -16,6 +17,17 @@ impl Unreported {
     pub(super) fn add_loss(&mut self, reason: String) {
         self.notes.retain(|note| note == SURVIVORS);
         self.loss = Some(reason);
+    }
+
+    /// Saved variables have come back. If they are all that the kernel had, its end was no loss.
+    pub(super) fn add_return(&mut self, mut note: String, is_current: bool) {
+        if let Some(reason) = self.loss.take_if(|_| is_current) {
+            note += &format!(" The kernel is new, since {reason}.");
+        } else if let Some(reason) = &mut self.loss {
+            *reason += "; those last saved in state_dir then came back";
+        }
+        self.notes.insert(0, note);
+        self.notes.truncate(MAX_NOTES);
     }
 
     pub(super) fn add_notes(&mut self, notes: impl IntoIterator<Item = String>) {
@@ -39,6 +51,9 @@ impl Unreported {
             Some(reason) if is_latest => self.add_loss(reason),
             Some(reason) => self.add_notes([format!("The variables from before cell {cell} were lost: {reason}.")]),
             None => {}
+        }
+        if outcome.state != State::Lost {
+            self.add_notes(outcome.notes.iter().filter(|note| note.starts_with(RESTORED)).cloned());
         }
         if outcome.state == State::RolledBack {
             self.add_notes([format!("Abandoned cell {cell} was rolled back.")]);

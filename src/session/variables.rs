@@ -16,19 +16,52 @@ use crate::api::json::RawJson;
 use crate::api::options::time_limit;
 use crate::api::outcome::{Changes, Outcome, State};
 use crate::api::variables::{Restored, Skipped, Variable, VariableReply, VariableRequest};
-use crate::calls::{Caller, Gate};
+use crate::calls::{Caller, Dispatcher, Gate};
+use crate::config::Config;
 use crate::kernel::Capability;
 use crate::lang;
-use crate::output::shorten;
+use crate::output::{Output, shorten};
 use crate::runtime::unblock;
 use crate::snapshot::{Manifest, Snapshot, plain_variables, scratch_failed, scratch_file};
 
 const MAX_PREVIEW_BYTES: usize = 1024;
 
-#[derive(Default)]
-struct Limits {
-    timeout: Option<Duration>,
-    cancel: CancellationToken,
+pub(super) struct Limits {
+    pub(super) timeout: Option<Duration>,
+    pub(super) grace: Option<Duration>,
+    pub(super) cancel: CancellationToken,
+}
+
+/// What it takes to make a request of an instance.
+pub(super) struct Asker {
+    pub(super) config: Arc<Config>,
+    dispatcher: Arc<Dispatcher>,
+    output: Output,
+}
+
+impl Asker {
+    /// Has an instance answer, under the clocks that a cell has.
+    pub(super) async fn ask(&self, live: &mut Live, request: VariableRequest, limits: Limits) -> Ending<VariableReply> {
+        let gate = Gate::new(self.dispatcher.clone(), Arc::default(), Caller::default());
+        let clocks = Clocks {
+            timeout: limits.timeout,
+            deadline: None,
+            grace: limits.grace,
+            cancel: &limits.cancel,
+            reset: &CancellationToken::new(),
+            output: &self.output,
+            gate: &gate,
+        };
+        let interrupt = live.new_interrupt();
+        clocks.ask(&mut *live.instance, &mut live.memory, request, interrupt).await
+    }
+}
+
+pub(super) fn tidy(skipped: &mut [Skipped], config: &Config) {
+    for each in &mut *skipped {
+        config.redactor.cut_text(&mut each.reason);
+    }
+    skipped.sort();
 }
 
 /// Sends a request, and takes its one right kind of reply apart.
@@ -43,25 +76,8 @@ macro_rules! ask {
 }
 
 impl Supervisor {
-    /// Has an instance answer, under the clocks that a cell has.
-    async fn ask_instance(
-        &mut self,
-        live: &mut Live,
-        request: VariableRequest,
-        limits: Limits,
-    ) -> Ending<VariableReply> {
-        let gate = Gate::new(self.dispatcher.clone(), Arc::default(), Caller::default());
-        let clocks = Clocks {
-            timeout: limits.timeout,
-            deadline: None,
-            grace: time_limit(self.config.options.grace_ms),
-            cancel: &limits.cancel,
-            reset: &CancellationToken::new(),
-            output: &self.output,
-            gate: &gate,
-        };
-        let interrupt = live.new_interrupt();
-        clocks.ask(&mut *live.instance, &mut live.memory, request, interrupt).await
+    pub(super) fn asker(&self) -> Asker {
+        Asker { config: self.config.clone(), dispatcher: self.dispatcher.clone(), output: self.output.clone() }
     }
 
     /// In a new instance. One that takes no requests can read them from its launch.
@@ -73,7 +89,7 @@ impl Supervisor {
         let config = self.config.clone();
         let values = move || config.options.globals.iter().map(|(name, value)| (name.clone(), value.into())).collect();
         let request = VariableRequest::Set(unblock(values).await);
-        match self.ask_instance(live, request, self.usual_limits()).await {
+        match self.asker().ask(live, request, self.usual_limits()).await {
             Ending { stop: None, end: End::Replied(VariableReply::Done | VariableReply::Unsupported), .. } => Ok(()),
             _ => Err(Error::new(
                 ErrorKind::StartFailed,
@@ -82,16 +98,21 @@ impl Supervisor {
         }
     }
 
-    fn usual_limits(&self) -> Limits {
-        Limits { timeout: time_limit(self.config.options.timeout_ms), ..Limits::default() }
+    pub(super) fn usual_limits(&self) -> Limits {
+        let options = &self.config.options;
+        let (timeout, grace) = (time_limit(options.timeout_ms), time_limit(options.grace_ms));
+        Limits { timeout, grace, cancel: CancellationToken::new() }
     }
 
     async fn ask_within(&mut self, request: VariableRequest, limits: Limits) -> Result<VariableReply, Error> {
         let verb = request.verb();
         let writes = matches!(request, VariableRequest::Set(_) | VariableRequest::Restore { .. });
         let Some(mut live) = self.live.take() else { return Err(self.lost_error()) };
-        let Ending { stop, end, .. } = self.ask_instance(&mut live, request, limits).await;
-        live.saved &= !(writes && matches!(end, End::Replied(_)));
+        let Ending { stop, end, took } = self.asker().ask(&mut live, request, limits).await;
+        if writes && matches!(end, End::Replied(_)) {
+            live.saved = false;
+            self.note_change(None, took);
+        }
         self.live = Some(live);
         let kernel = self.entry.name.clone();
         let failed =
@@ -128,6 +149,7 @@ impl Supervisor {
 
     /// Starts the kernel if need be. An empty new kernel must never be read as the one that was lost.
     async fn ready_to_read(&mut self) -> Result<(), Error> {
+        self.wake().await?;
         if self.lost && self.entry.has(Capability::Variables) {
             return Err(self.lost_error());
         }
@@ -194,26 +216,25 @@ impl Supervisor {
         let language = self.entry.kernel.language().to_owned();
         let request = VariableRequest::Snapshot { file: file.path().into(), max_bytes };
         let mut manifest = ask!(self, request, VariableReply::Saved { names, skipped, copies } => {
-            Manifest { language, saved: names, skipped, copies }
+            Manifest { language, saved: names, skipped, copies, origin: None }
         })?;
-        self.tidy(&mut manifest.skipped);
-        unblock(move || Snapshot::assemble(manifest, &mut File::open(&file)?, max_bytes)).await.map_err(scratch_failed)
-    }
-
-    fn tidy(&self, skipped: &mut [Skipped]) {
-        for each in &mut *skipped {
-            self.config.redactor.cut_text(&mut each.reason);
-        }
-        skipped.sort();
+        tidy(&mut manifest.skipped, &self.config);
+        unblock(move || Snapshot::assemble(manifest, &File::open(&file)?, max_bytes)).await.map_err(scratch_failed)
     }
 
     pub(super) async fn restore(&mut self, snapshot: Snapshot, replace: bool) -> Result<Restored, Error> {
+        if !snapshot.manifest.allows(self.config.rights().as_ref()) {
+            let message =
+                "the snapshot is from the state_dir of a sandbox that allowed less; restore it in one like that";
+            return Err(Error::new(ErrorKind::BadSnapshot, message));
+        }
         let mut restored = snapshot.manifest.saved.clone();
         let is_native = snapshot.language() == self.entry.kernel.language();
         let file = scratch_file(self.config.exchange(), Some(snapshot.clone()).filter(|_| is_native)).await?;
         if replace && self.entry.has(Capability::Variables) {
             self.shut_down().await;
             self.lost = true;
+            self.autosave.iter_mut().for_each(|autosave| autosave.starts_afresh = true);
             self.queue.unreported(std::mem::take);
         }
         self.ready_to_write().await?;
@@ -228,7 +249,7 @@ impl Supervisor {
             });
             ask!(self, VariableRequest::Set(plain), VariableReply::Done => skipped)?
         };
-        self.tidy(&mut skipped);
+        tidy(&mut skipped, &self.config);
         restored.retain(|name| skipped.binary_search_by(|each| each.name.cmp(name)).is_err());
         restored.sort();
         Ok(Restored { restored, skipped })
@@ -246,10 +267,10 @@ impl Supervisor {
             // Even a cell that was cancelled, or had very little time, gets to tell its changes.
             let grace = time_limit(self.config.options.grace_ms).unwrap_or(Duration::from_secs(2));
             let limits = if request.cancel.is_cancelled() {
-                Limits { timeout: Some(grace), ..Limits::default() }
+                Limits { timeout: Some(grace), ..self.usual_limits() }
             } else {
                 let timeout = self.timeout_of(request).map(|timeout| timeout.max(grace));
-                Limits { timeout, cancel: request.cancel.clone() }
+                Limits { timeout, cancel: request.cancel.clone(), ..self.usual_limits() }
             };
             let asking = self.ask_within(VariableRequest::Changes, limits);
             if let Some(Ok(VariableReply::Changes(read))) = request.reset.run_until_cancelled(asking).await {

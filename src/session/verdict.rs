@@ -52,6 +52,15 @@ pub(super) fn status(ending: &Ending) -> Status {
     }
 }
 
+/// For a cell that lost the variables, when `state_dir` has earlier ones.
+pub(super) fn promise_return(outcome: &mut Outcome) {
+    const PROMISE: &str = "The variables are gone, but the next cell gets those last saved in state_dir.";
+    match outcome.error.as_mut().and_then(|error| error.hint.as_mut()) {
+        Some(hint) if hint.contains(state_hint(State::Lost)) => *hint = hint.replace(state_hint(State::Lost), PROMISE),
+        _ => outcome.notes.push(PROMISE.into()),
+    }
+}
+
 /// Completes an outcome whose `state` is settled. With secrets, its time grows with the data.
 pub(super) fn record(raw: &mut RawOutcome, ending: Ending, config: &Config) {
     for args in [&mut raw.finish_args, &mut raw.finish_kwargs].into_iter().flatten() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::error::{Error, ErrorKind};
 use crate::api::variables::Skipped;
-use crate::process::sandbox::{Confinement, Pinned};
+use crate::process::sandbox::{Confinement, Pinned, Rights};
 
 const MAGIC: &[u8; 8] = b"EVALSNAP";
 const VERSION: u32 = 1;
@@ -40,6 +40,50 @@ pub(crate) struct Manifest {
     /// The JSON of plain values that the host could not read from their records.
     #[serde(default)]
     pub(crate) copies: BTreeMap<String, String>,
+    /// Only one in `state_dir` has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) origin: Option<Origin>,
+}
+
+/// When the variables were saved, and by what kind of session.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    /// The last cell that had run, or 0.
+    pub(crate) cell: u64,
+    /// Since 1970.
+    pub(crate) time_ms: u64,
+    /// A checksum of `globals` and `prelude`.
+    pub(crate) setup: u32,
+    pub(crate) sandbox: Option<Rights>,
+}
+
+impl Manifest {
+    /// Restoring runs code, so a sandboxed cell could otherwise get out by way of a variable.
+    pub(crate) fn allows(&self, rights: Option<&Rights>) -> bool {
+        self.origin.as_ref().and_then(|origin| origin.sandbox.as_ref()).is_none_or(|saved| saved.cover(rights))
+    }
+
+    /// Writes a whole snapshot, with the records in the file that a kernel wrote. Gives where those begin. It blocks.
+    pub(crate) fn write(&self, records: &File, max_bytes: u64, to: &mut (impl Write + Seek)) -> io::Result<usize> {
+        let json = serde_json::to_vec(self)?;
+        let length = records.metadata()?.len();
+        if length > max_bytes || json.len() as u64 > MAX_MANIFEST_BYTES {
+            return Err(io::Error::other("the kernel wrote more than max_snapshot_bytes"));
+        }
+        to.write_all(&[&MAGIC[..], &VERSION.to_le_bytes(), &[0; 4]].concat())?;
+        let head = [&(json.len() as u64).to_le_bytes()[..], &json].concat();
+        let mut rest = BufReader::with_capacity(1 << 18, Read::chain(&*head, records.take(length)));
+        let mut checksum = crc32fast::Hasher::new();
+        while let piece @ [_, ..] = rest.fill_buf()? {
+            checksum.update(piece);
+            to.write_all(piece)?;
+            let count = piece.len();
+            rest.consume(count);
+        }
+        to.seek(SeekFrom::Start(HEADER_BYTES as u64 - 4))?;
+        to.write_all(&checksum.finalize().to_le_bytes())?;
+        Ok(HEADER_BYTES + head.len())
+    }
 }
 
 fn bad(fault: impl fmt::Display) -> Error {
@@ -56,19 +100,11 @@ fn not_a_file() -> io::Error {
 
 impl Snapshot {
     /// Takes the records from the file that a kernel wrote. It blocks.
-    pub(crate) fn assemble(manifest: Manifest, records: &mut File, max_bytes: u64) -> io::Result<Self> {
-        let json = serde_json::to_vec(&manifest)?;
-        let mut bytes =
-            [&MAGIC[..], &VERSION.to_le_bytes(), &[0; 4], &(json.len() as u64).to_le_bytes(), &json].concat();
-        let records_at = bytes.len();
-        let length = records.metadata()?.len();
-        if length > max_bytes || json.len() as u64 > MAX_MANIFEST_BYTES {
-            return Err(io::Error::other("the kernel wrote more than max_snapshot_bytes"));
-        }
-        bytes.reserve_exact(crate::api::options::size(length));
-        records.take(length).read_to_end(&mut bytes)?;
-        let checksum = crc32fast::hash(&bytes[HEADER_BYTES..]);
-        bytes[HEADER_BYTES - 4..HEADER_BYTES].copy_from_slice(&checksum.to_le_bytes());
+    pub(crate) fn assemble(manifest: Manifest, records: &File, max_bytes: u64) -> io::Result<Self> {
+        let mut bytes = Cursor::new(Vec::new());
+        let records_at = manifest.write(records, max_bytes, &mut bytes)?;
+        let mut bytes = bytes.into_inner();
+        bytes.shrink_to_fit();
         Ok(Self { bytes: Arc::new(bytes), manifest: Arc::new(manifest), records_at })
     }
 

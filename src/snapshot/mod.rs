@@ -8,10 +8,12 @@ use std::path::PathBuf;
 
 use tempfile::NamedTempFile;
 
-pub(crate) use self::file::Manifest;
 pub use self::file::Snapshot;
+pub(crate) use self::file::{Manifest, Origin};
 pub(crate) use self::portable::{integer, plain_variables};
 use crate::api::error::{Error, ErrorKind};
+
+pub(crate) const SCRATCH_PREFIX: &str = "evalcell-";
 
 pub(crate) fn scratch_failed(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Io, format!("a temporary file failed ({cause}); check TMPDIR and its free space"))
@@ -20,7 +22,7 @@ pub(crate) fn scratch_failed(cause: impl std::fmt::Display) -> Error {
 /// A private file, through which large data passes to or from a kernel. It may start with a snapshot's records.
 pub(crate) async fn scratch_file(folder: PathBuf, content: Option<Snapshot>) -> Result<NamedTempFile, Error> {
     let make = move || {
-        let mut file = tempfile::Builder::new().prefix("evalcell-").tempfile_in(folder)?;
+        let mut file = tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempfile_in(folder)?;
         file.write_all(content.as_ref().map_or(&[], Snapshot::records)).map(|()| file)
     };
     crate::runtime::unblock(make).await.map_err(scratch_failed)

@@ -27,7 +27,7 @@ fn a_tool_borrows_the_callers_state_for_one_cell(kernel: &str) {
         Ok(seen.len().into())
     });
     assert_eq!((outcome.unwrap().value_as::<u8>().unwrap(), &seen[..]), (3, &[1, 5][..]));
-    let later = session.eval(Cell::new(kernel, either(kernel, "tools.push(1)", "await tools.push(1)"))).unwrap();
+    let later = session.eval(either(kernel, "tools.push(1)", "await tools.push(1)")).unwrap();
     assert_eq!(later.calls[0].kind, Some(ToolErrorKind::UnknownTool));
     session.wait(async |session| session.set(kernel, "x", json!(7)).await).unwrap();
     assert_eq!(session.eval(Cell::new(kernel, "x")).unwrap().value_as::<u8>().unwrap(), 7);

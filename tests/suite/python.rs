@@ -13,6 +13,7 @@ const FILES: &[(&str, &str)] = &[
     ("install", "python+pytest+pip"),
     ("ray", "python+pytest+ray"),
     ("mcp", "python+node+bun+pytest+mcp+pandas+matplotlib+polars+duckdb+sklearn"),
+    ("resume", "python+node+bun+pytest+pandas+polars+duckdb+sklearn"),
     ("mcp_client", "python+node+pytest+trustme"),
     ("gateway", "python+node+pytest+mcp+PIL+mcp-server-everything+mcp-server-filesystem+mcp-server-memory"),
     ("notebooks", "python+node+pytest+nbclient+ipykernel+pandas+matplotlib"),

@@ -181,3 +181,20 @@ fn the_command_line_saves_and_restores() {
     assert_eq!(Program::start(&["eval", "--snapshot", &path, "const half = n => n / 2", "nope"]).exit_code(), Some(1));
     assert_eq!(Program::start(&["eval", "--restore", &path, "half(84)"]).line(), "42\n");
 }
+
+#[apply(trial!)]
+#[each(KERNELS)]
+fn a_later_session_of_the_same_name_has_the_variables_in_state_dir(kernel: &str) {
+    block_on(async {
+        let folder = tempfile::tempdir().unwrap();
+        let options = |name| Options::new().state_dir(folder.path()).name(name);
+        let first = open(options("work")).await;
+        first.eval(Cell::new(kernel, "n = 41")).await.unwrap();
+        // The next one waits for this, though nobody else does.
+        drop(first.close());
+        let (second, other) = (open(options("work")).await, open(options("other")).await);
+        assert_eq!(value(&second, Cell::new(kernel, "n + 1")).await, 42);
+        assert!(other.eval(Cell::new(kernel, "n")).await.unwrap().error.is_some());
+        tokio::join!(second.close(), other.close());
+    });
+}

@@ -52,7 +52,7 @@ fn with_no_descriptor_left_the_memory_limit_holds_and_the_kernel_dies(_: &str) {
         let host = server.child.id();
         let started = server.ask("eval", json!({"lang": "python", "code": "import os, time; os.getpid()"}));
         let kernel = started["result"]["value"]["json"].as_u64().unwrap();
-        let first_free = (0..).find(|number| fs::read_link(format!("/proc/{host}/fd/{number}")).is_err());
+        let first_free = (0..1024).find(|number| fs::read_link(format!("/proc/{host}/fd/{number}")).is_err());
         let limit = Rlimit { current: if can_measure { first_free } else { Some(0) }, ..getrlimit(Resource::Nofile) };
         prlimit(Pid::from_raw(host.try_into().unwrap()), Resource::Nofile, limit).unwrap();
 

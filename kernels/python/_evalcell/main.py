@@ -36,6 +36,9 @@ def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -
         answer_requests(pipes, adopted)
     finally:
         if "branch" in loaded:
+            if loaded["branch"].is_for_saving:
+                # The exit handlers and the unwritten buffers are its parent's.
+                _exit(0)
             loaded["branch"].dismiss()
         if "inherited" in loaded and loaded["inherited"].inheritances:
             loaded["inherited"].exit_fork()
@@ -85,6 +88,7 @@ def cancel_work() -> None:
 
 def prepare(pipes: wire.Wire) -> None:
     sys.argv[:] = [""]
+    imports.own_path.update(sys.path)
     del cells.namespace["boot"]
     cells.namespace["__doc__"] = None
     folder = os.path.dirname(sys.executable or "")

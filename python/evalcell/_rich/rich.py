@@ -9,7 +9,6 @@ import enum
 import json
 import math
 import os
-import sys
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any

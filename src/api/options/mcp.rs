@@ -134,7 +134,8 @@ impl McpServer {
             "parallel" => self.parallel = texts(value)?,
             "approval" => self.approval = texts(value)?,
             "includetools" | "allowedtools" | "enabledtools" | "tools" => {
-                if self.include.replace(texts(value)?).is_some() {
+                let earlier = self.include.replace(texts(value)?);
+                if earlier.is_some() {
                     return Err("is a second list of tools to include; keep one");
                 }
             }

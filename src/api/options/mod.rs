@@ -55,6 +55,8 @@ options! {
         Bytes max_pending_bytes: u64 = 256 * MIB;
         /// The size of a snapshot. Variables that don't fit are skipped.
         Bytes max_snapshot_bytes: u64 = 1024 * MIB;
+        /// Keeps the session's variables in this folder, under its name, and brings them back in a later process.
+        Folder state_dir: Option<PathBuf> = None;
         /// Saves streams that the bounds cut in this folder, which is made if need be.
         Folder spill_dir: Option<PathBuf> = None;
         /// The size of one spill file.
@@ -133,7 +135,7 @@ impl Options {
         self
     }
 
-    /// A name by which tools can tell this session's calls from those of its forks.
+    /// The name under which `state_dir` keeps the session, and by which tools can tell its calls from its forks'.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
         self

@@ -19,6 +19,9 @@ pub struct Input {
     pub lang: String,
     pub code: String,
     pub typescript: bool,
+    /// A server of named sessions from an older release would refuse the name.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reuse_calls: bool,
     /// The user named no language.
     #[serde(skip)]
     pub is_lang_assumed: bool,
@@ -26,7 +29,7 @@ pub struct Input {
 
 impl Input {
     pub fn new(lang: &str, code: String) -> Self {
-        Self { lang: lang.into(), code, typescript: false, is_lang_assumed: false }
+        Self { lang: lang.into(), code, typescript: false, reuse_calls: false, is_lang_assumed: false }
     }
 }
 
@@ -53,7 +56,8 @@ impl Backend {
                 return Ok(outcome);
             }
         };
-        let (run, chunks) = session.stream(Cell::new(input.lang, input.code).typescript(input.typescript));
+        let cell = Cell::new(input.lang, input.code).typescript(input.typescript).reuse_calls(input.reuse_calls);
+        let (run, chunks) = session.stream(cell);
         // A dropped stream lets the cell run on.
         let mut chunks = (terminal.style == Style::Live).then_some(chunks);
         let canceller = run.canceller();

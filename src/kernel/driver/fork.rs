@@ -49,6 +49,7 @@ impl Process {
             cwd: moves.then(|| launch.cwd().into()),
             env: if launch.is_private { launch.config.private_env() } else { BTreeMap::new() },
             private: launch.is_private,
+            for_saving: launch.is_for_saving,
             sandbox: if launch.is_private && moves { self.narrowing(launch).await } else { None },
             helper: self.checkpoints.unsent_helper(),
         };

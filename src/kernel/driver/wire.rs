@@ -79,6 +79,7 @@ pub(crate) enum Op<'a> {
         cwd: Option<PathBuf>,
         env: BTreeMap<String, String>,
         private: bool,
+        for_saving: bool,
         #[serde(skip_deserializing)]
         sandbox: Option<Narrowing>,
         helper: Option<String>,

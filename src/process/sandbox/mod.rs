@@ -8,6 +8,7 @@ mod links;
 #[cfg(target_os = "linux")]
 mod linux;
 mod private;
+mod rights;
 #[cfg(target_os = "linux")]
 mod seccomp;
 #[cfg(target_os = "linux")]
@@ -25,6 +26,7 @@ pub(crate) use self::links::Pinned;
 #[cfg(target_os = "linux")]
 use self::linux::landlock_version;
 pub(crate) use self::private::{Narrowing, PrivateFolder};
+pub(crate) use self::rights::Rights;
 use crate::api::error::{Error, ErrorKind};
 use crate::api::options::{Env, Sandbox};
 

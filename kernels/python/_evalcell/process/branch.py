@@ -6,6 +6,7 @@ The pair waits for its orders, and ends if their pipe closes first.
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from marshal import dumps, loads
@@ -27,6 +28,8 @@ spare: list[tuple[int, int]] = []
 inheritance: inherited.Inheritance | None = None
 # `python_activity()` when those two were made.
 activity: object = None
+# This process is a fork that only saves the variables.
+is_for_saving = False
 
 
 def fork_session(pipes: wire.Wire, request: dict[str, Any]) -> None:
@@ -35,13 +38,13 @@ def fork_session(pipes: wire.Wire, request: dict[str, Any]) -> None:
     sandbox = request.pop("sandbox")
     if python_activity() != activity:
         dismiss()
-    elif sandbox:
+    elif sandbox or request["for_saving"]:
         dismiss_spare()
     streams.flush()
     if not hand_over(pipes, request) and make_pair(pipes, request, sandbox):
         return
     try:
-        if not sandbox and is_large() and is_at_rest():
+        if not sandbox and not request["for_saving"] and is_large() and is_at_rest():
             make_pair(pipes, None, None)
     except OSError:
         return  # The next fork will say why.
@@ -100,8 +103,11 @@ def read_orders(orders: bytes) -> dict[str, Any]:
 
 def make_pair(pipes: wire.Wire, request: dict[str, Any] | None, sandbox: dict[str, Any] | None) -> bool:
     """True in the new worker, once it has had its orders."""
-    make = make_with_threads if copies.has_threads() and copies.has_helper() else make_without_threads
-    heritage = prepare()
+    for_saving = bool(request and request["for_saving"])
+    # The helper keeps the kernel waiting for one copy, and `fork` for two.
+    has_helper = (for_saving or copies.has_threads()) and copies.has_helper()
+    # A look at every object takes long, and such a fork frees none, unless threads that held them are lost.
+    heritage = None if for_saving and (has_helper or not stacks.frames()) else prepare()
     writable = tuple(os.path.join(folder, "") for folder in sandbox["writable"]) if sandbox else ("/",)
 
     def announce(pid: int) -> None:
@@ -118,7 +124,10 @@ def make_pair(pipes: wire.Wire, request: dict[str, Any] | None, sandbox: dict[st
         source, orders = pipe()
         plan.hold(orders)
         try:
-            begun = make(pipes, plan, source, rules, announce)
+            if has_helper:
+                begun = make_with_threads(pipes, plan, source, rules, announce, for_saving)
+            else:
+                begun = make_without_threads(pipes, plan, source, rules, announce)
         except BaseException:
             close(source)
             raise
@@ -146,14 +155,15 @@ def prepare() -> inherited.Inheritance:
 
 
 def make_with_threads(
-    pipes: wire.Wire, plan: descriptors.Plan, source: int, rules: int, announce: Callable[[int], None]
+    pipes: wire.Wire, plan: descriptors.Plan, source: int, rules: int, announce: Callable[[int], None], for_saving: bool
 ) -> tuple[dict[str, Any], Callable[[], dict[str, str]]] | None:
     """In the new worker, gives its orders and a function that names the threads that it lacks."""
     from . import native
 
     frames = stacks.frames()
     may_run = []
-    if frames:
+    # A busy thread would change the variables as they are saved.
+    if frames and not for_saving:
         from . import harmless
 
         may_run = harmless.among(frames)
@@ -234,16 +244,20 @@ def move_in(pipes: wire.Wire, plan: descriptors.Plan, source: int) -> bytes:
 def start(
     pipes: wire.Wire,
     plan: descriptors.Plan,
-    heritage: inherited.Inheritance,
+    heritage: inherited.Inheritance | None,
     request: dict[str, Any],
     count_losses: Callable[[], dict[str, str]],
 ) -> None:
     """In the new worker."""
-    heritage.take()
+    global is_for_saving
+    if is_for_saving := request["for_saving"]:
+        gc.disable()
+    if heritage:
+        heritage.take()
     if running := getattr(vars(sys.modules["_evalcell"]).get("loop"), "current", None):
         running.is_paused = True
     lost = count_losses()
-    if lost and not copies.helper_fault:
+    if heritage and lost and not copies.helper_fault:
         heritage.discard_appends()
     libraries.after_fork(bool(lost))
     if request["cwd"]:

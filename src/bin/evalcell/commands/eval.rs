@@ -17,6 +17,7 @@ use crate::text_file;
 
 #[derive(clap::Args)]
 #[group(skip)]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct Args {
     /// Cells. With none, and no file, standard input is the cell
     #[arg(allow_negative_numbers = true)]
@@ -39,6 +40,9 @@ pub struct Args {
     /// Go on after a cell fails. The exit code is the first failure's
     #[arg(long)]
     keep_going: bool,
+    /// Give tool calls the results that failed cells got for them, and don't run those again
+    #[arg(long)]
+    reuse_calls: bool,
     /// Bring back the variables of a snapshot first. This runs code from the file
     #[arg(long, value_name = "FILE")]
     restore: Option<PathBuf>,
@@ -82,6 +86,7 @@ pub async fn run(mut args: Args, matches: &ArgMatches) -> Result<u8, Failure> {
         }
         let mut code = 0;
         for cell in cells {
+            let cell = Input { reuse_calls: args.reuse_calls, ..cell };
             let last = run_cell(&mut backend, cell, &mut terminal, &mut signals).await?;
             code = if code == 0 || last == INTERRUPTED { last } else { code };
             if last == INTERRUPTED || (last != 0 && !args.keep_going) {

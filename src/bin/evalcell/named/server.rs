@@ -124,8 +124,10 @@ impl Daemon {
         for server in servers.into_iter().flat_map(Map::values_mut).filter_map(Value::as_object_mut) {
             server.entry("cwd").or_insert(json!(cwd));
         }
-        let session = self.service.start(self.service.options(changes).await?.inherit_env(environment.clone())).await?;
-        if self.home.forget(name) {
+        let own = self.service.options(changes).await?.name(name).inherit_env(environment.clone());
+        let session = self.service.start(own).await?;
+        let is_kept = options.get("state_dir").is_some_and(|folder| !folder.is_null());
+        if self.home.forget(name) && !is_kept {
             session.report_loss("the session had expired, so its state is gone and it was opened anew");
         }
         let marker = self.home.marker(name, sandboxed);

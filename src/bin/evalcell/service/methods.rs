@@ -100,6 +100,7 @@ params! {
         atomic: Option<bool>,
         fresh: Option<bool>,
         changes: Option<bool>,
+        reuse_calls: Option<bool>,
         render: Option<bool>,
         #[serde(default, deserialize_with = "present")]
         inputs: Option<RawJson>,
@@ -115,7 +116,7 @@ params! {
     Copy { name: String, from: String, to: String, #[serde(default, rename = "lang")] _lang: IgnoredAny }
     Snapshot { lang: String, path: PathBuf }
     Restore { lang: String, path: PathBuf, replace: Option<bool> }
-    Fork { into: String, cwd: Option<PathBuf>, private: Option<bool> }
+    Fork { into: String, cwd: Option<PathBuf>, private: Option<bool>, temporary: Option<bool> }
 }
 
 #[derive(Deserialize)]
@@ -130,7 +131,8 @@ impl Eval {
             .typescript(is_set(self.typescript))
             .atomic(is_set(self.atomic))
             .fresh(is_set(self.fresh))
-            .changes(is_set(self.changes));
+            .changes(is_set(self.changes))
+            .reuse_calls(is_set(self.reuse_calls));
         if let Some(ms) = self.timeout_ms {
             cell = cell.timeout(Duration::from_millis(ms));
         }

@@ -89,7 +89,9 @@ impl Service {
 
     /// A transport that asks for this at its start hears of a bad default then, and not at each `open`.
     pub async fn template(&self) -> Result<Session, Error> {
-        self.template.get_or_try_init(async || self.start(self.options(Map::new()).await?).await).await.cloned()
+        // It must not hold the place of the session that is named `default`.
+        let changes = Map::from_iter([("state_dir".into(), Value::Null)]);
+        self.template.get_or_try_init(async || self.start(self.options(changes).await?).await).await.cloned()
     }
 
     /// The defaults with `changes` on top, which may hold large `globals`.
@@ -197,7 +199,8 @@ impl Service {
         let claim = self.table.claim_new(&name)?;
         let specs = given.remove("tools").map(from_json::<Vec<ToolSpec>>).transpose();
         let specs = specs.map_err(|error| invalid(format!("tools{error}")))?.unwrap_or_default();
-        let is_slow = given.contains_key("mcp_servers") || given.contains_key("globals");
+        let is_slow = ["mcp_servers", "globals", "state_dir"].iter().any(|name| given.contains_key(*name))
+            || self.settings.defaults.contains_key("state_dir");
         let service = self.clone();
         let own_name = name.clone();
         let opening = async move {
@@ -208,9 +211,9 @@ impl Service {
         Ok(Step::Opening { name, is_slow, work })
     }
 
-    fn fork(&self, parent: &Session, Fork { into, cwd, private, .. }: Fork) -> Result<Step, Error> {
+    fn fork(&self, parent: &Session, Fork { into, cwd, private, temporary, .. }: Fork) -> Result<Step, Error> {
         let claim = self.table.claim_new(&into)?;
-        let options = ForkOptions::new().name(&into).private(private == Some(true));
+        let options = ForkOptions::new().name(&into).private(private == Some(true)).temporary(temporary == Some(true));
         let forking = parent.fork(cwd.into_iter().fold(options, ForkOptions::cwd));
         let opening = async move {
             let fork = forking.await?;

@@ -53,7 +53,8 @@ fn find_counter(ctx: &Ctx<'_>) -> Option<usize> {
         nothing.call::<_, ()>(()).ok()?;
         // SAFETY: the context is one live block from the engine's allocator, which zeroed it, and this is its thread.
         let words = unsafe {
-            std::slice::from_raw_parts(raw.cast::<i32>(), qjs::js_malloc_usable_size(raw, raw.cast()) as usize / 4)
+            let bytes = usize::try_from(qjs::js_malloc_usable_size(raw, raw.cast())).ok()?;
+            std::slice::from_raw_parts(raw.cast::<i32>(), bytes / 4)
         };
         Some(words.to_vec())
     };

@@ -69,9 +69,11 @@ pub(super) fn boot<'js>(
         };
     }
     // As integers, the largest limits would wrap round to -1.
-    host.set("maxValueBytes", link.limits.value as f64)?;
-    host.set("maxResultBytes", link.limits.result as f64)?;
-    host.set("maxDisplayBytes", link.limits.display as f64)?;
+    #[expect(clippy::cast_precision_loss, reason = "no limit of that size can be met")]
+    let number = |limit: u64| limit as f64;
+    host.set("maxValueBytes", number(link.limits.value))?;
+    host.set("maxResultBytes", number(link.limits.result))?;
+    host.set("maxDisplayBytes", number(link.limits.display))?;
     let shown = link.clone();
     offer!("display", move |json: String| shown
         .sink

@@ -17,6 +17,7 @@ pub struct Arguments {
     pub lang: Option<String>,
     pub code: Option<String>,
     pub inputs: Option<RawJson>,
+    pub reuse_calls: Option<bool>,
     pub timeout: Option<Duration>,
     pub wait: Duration,
 }
@@ -28,6 +29,7 @@ struct Sent {
     lang: Option<String>,
     code: Option<String>,
     inputs: Option<RawJson>,
+    reuse_calls: Option<Value>,
     timeout_ms: Option<Value>,
     wait_ms: Option<Value>,
 }
@@ -43,16 +45,23 @@ impl Arguments {
         let as_text =
             sent.get("inputs").and_then(Value::as_str).map(str::trim).filter(|text| text.starts_with(['{', '[']));
         let parsed = as_text.and_then(|text| serde_json::from_str(&mend_surrogates(text)).ok());
-        let Sent { session, lang, code, inputs, timeout_ms, wait_ms } = from_json(sent.into())?;
+        let Sent { session, lang, code, inputs, reuse_calls, timeout_ms, wait_ms } = from_json(sent.into())?;
         Ok(Self {
             session: session.filter(|name| !name.is_empty()).unwrap_or(DEFAULT.into()),
             lang,
             code,
             inputs: parsed.or(inputs),
+            reuse_calls: switch("reuse_calls", reuse_calls)?,
             timeout: time("timeout_ms", timeout_ms)?,
             wait: time("wait_ms", wait_ms)?.unwrap_or(WAIT),
         })
     }
+}
+
+fn switch(name: &str, value: Option<Value>) -> Result<Option<bool>, Error> {
+    let Some(value) = value.filter(|value| value != "" && value != "null") else { return Ok(None) };
+    let truth = value.as_bool().or_else(|| value.as_str()?.trim().to_lowercase().parse().ok());
+    truth.map(Some).ok_or_else(|| invalid(format!("{name}: give true or false, not {:.80}", value.to_string())))
 }
 
 /// To JSON Schema, 5000.0 is an integer too.

@@ -28,13 +28,17 @@ pub fn tools(session: &Session, kernels: &[KernelInfo], cwd: &Path) -> Value {
         json!({"name": name, "description": description, "inputSchema": schema, "annotations": {"readOnlyHint": read_only}})
     };
     // The other tools don't repeat what their arguments mean.
-    let cell = json!({
+    let mut cell = json!({
         "session": {"type": "string", "description": "A name, for a separate set of variables"},
         "code": {"type": "string"},
         "inputs": {"type": "object", "description": "Data to assign to the variable `inputs`, so that it needs no quoting"},
         "timeout_ms": {"type": "integer", "minimum": 0, "description": "When to stop the cell"},
         "wait_ms": {"type": "integer", "minimum": 0, "description": "When to answer with the output so far. Default: 30000"},
     });
+    if !session.tools().is_empty() {
+        let description = "For a mended cell: tool calls that the failed one completed give their results again, unrun";
+        cell["reuse_calls"] = json!({"type": "boolean", "description": description});
+    }
     json!([
         tool("eval", &describe(session, &kernels, cwd), cell, &["lang", "code"], false),
         tool(

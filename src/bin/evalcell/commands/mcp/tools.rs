@@ -81,7 +81,7 @@ impl Tools {
             return Ok(self.follow(waiting, context).await);
         }
         let tool = &*request.name;
-        let Arguments { session: name, lang, code, inputs, timeout, wait } =
+        let Arguments { session: name, lang, code, inputs, reuse_calls, timeout, wait } =
             Arguments::read(request.arguments.unwrap_or_default())?;
         let approvals = self.approvals.clone();
         let session = self
@@ -115,7 +115,7 @@ impl Tools {
             }
             "eval" => {
                 let code = code.ok_or_else(|| invalid("missing field `code`"))?;
-                let cell = Eval { lang, code, inputs, ..Eval::default() }.into_cell();
+                let cell = Eval { lang, code, reuse_calls, inputs, ..Eval::default() }.into_cell();
                 let cell = Watched::start(&session, timeout.into_iter().fold(cell, Cell::timeout));
                 unseen.lock().push(cell.clone());
                 Ok(self.follow(waiting(vec![cell]), context).await)

@@ -1,0 +1,210 @@
+//! `state_dir`: a private folder for each session, which one process holds at a time. `docs/resume.md` has the layout.
+
+mod lock;
+mod shelf;
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use self::lock::{Holder, Lock};
+pub(crate) use self::shelf::{Found, Shelf};
+use crate::api::error::{Error, ErrorKind};
+use crate::config::Config;
+use crate::process::sandbox::Rights;
+use crate::runtime::{after, unblock};
+use crate::snapshot::SCRATCH_PREFIX;
+
+/// The version of the layout.
+const LAYOUT: &str = "v1";
+const MAX_NAME_BYTES: usize = 1024;
+/// File systems allow 255.
+const MAX_PART_BYTES: usize = 200;
+/// A host that restarts may open the session a moment before its last process begins to close it.
+const OPEN_PATIENCE: Duration = Duration::from_secs(2);
+const RETRY_PERIOD: Duration = Duration::from_millis(10);
+
+/// A session's hold on its folder.
+pub(crate) struct Store {
+    folder: PathBuf,
+    lock: Lock,
+    rights: Option<Rights>,
+    /// A checksum of `globals` and `prelude`.
+    setup: u32,
+}
+
+/// Whether a session's variables are kept.
+#[derive(Clone, Default)]
+pub(crate) enum Keeping {
+    #[default]
+    Off,
+    In(Arc<Store>),
+    /// The disk is full, which must not keep the session from opening. It has the note that says so.
+    Failed(String),
+}
+
+impl Keeping {
+    /// It waits for a session of the same name that is closing.
+    pub(crate) async fn open(config: &Arc<Config>) -> Result<Self, Error> {
+        if config.state_dir.is_none() {
+            return Ok(Self::Off);
+        }
+        let started = Instant::now();
+        loop {
+            let own = config.clone();
+            let holder = match unblock(move || Self::try_open(&own)).await? {
+                Ok(keeping) => return Ok(keeping),
+                Err(holder) => holder,
+            };
+            // It may wait for one save, and then make its last.
+            let patience =
+                if holder == Holder::Closing { config.save_limit().saturating_mul(2) } else { OPEN_PATIENCE };
+            if started.elapsed() > patience {
+                return Err(in_use(config, holder));
+            }
+            after(Some(RETRY_PERIOD)).await;
+        }
+    }
+
+    /// A fork begins as a copy, and so would overwrite what its name has. It blocks briefly.
+    pub(crate) fn for_fork(config: &Config) -> Result<Self, Error> {
+        let keeping = Self::try_open(config)?.map_err(|holder| in_use(config, holder))?;
+        if keeping.store().is_some_and(|store| store.has_variables()) {
+            let message = format!(
+                "state_dir has variables of a session named `{:.80}`; open and reset that, or choose another name",
+                name_of(config)
+            );
+            return Err(Error::new(ErrorKind::SessionExists, message));
+        }
+        Ok(keeping)
+    }
+
+    pub(crate) fn store(&self) -> Option<&Arc<Store>> {
+        if let Self::In(store) = self { Some(store) } else { None }
+    }
+
+    /// It blocks.
+    fn try_open(config: &Config) -> Result<Result<Self, Holder>, Error> {
+        let Some(state_dir) = &config.state_dir else { return Ok(Ok(Self::Off)) };
+        let root = state_dir.join(LAYOUT);
+        if config.sandbox.as_ref().is_some_and(|sandbox| sandbox.exposes(&root)) {
+            return Err(Error::invalid(format!(
+                "state_dir: sandboxed cells could write to {}, and restoring runs code from it; name a folder outside cwd and sandbox.write",
+                state_dir.display()
+            )));
+        }
+        if name_of(config).len() > MAX_NAME_BYTES {
+            return Err(Error::invalid(format!("with state_dir, a session's name has at most {MAX_NAME_BYTES} bytes")));
+        }
+        match Store::open(&root, config) {
+            Ok(opened) => Ok(opened.map(|store| Self::In(Arc::new(store)))),
+            Err(cause) if matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+                let note = format!("This session's variables are not being saved in state_dir ({cause}).");
+                Ok(Ok(Self::Failed(note)))
+            }
+            Err(cause) => Err(Error::new(
+                ErrorKind::Io,
+                format!("state_dir: can't use {} ({cause}); name a folder of your own", state_dir.display()),
+            )),
+        }
+    }
+}
+
+impl Store {
+    fn open(root: &Path, config: &Config) -> io::Result<Result<Self, Holder>> {
+        make_folder(root)?;
+        let about = root.symlink_metadata()?;
+        if !about.is_dir() || !is_ours(&about) {
+            return Err(io::Error::other(format!("{LAYOUT} in it is a link, or is another user's")));
+        }
+        if about.mode() & 0o077 != 0 {
+            fs::set_permissions(root, Permissions::from_mode(0o700))?;
+        }
+        let folder = root.join(encoded(name_of(config)));
+        make_folder(&folder)?;
+        // No encoded name has a dot.
+        let lock = match Lock::take(&folder.join("session.lock"))? {
+            Ok(lock) => lock,
+            Err(holder) => return Ok(Err(holder)),
+        };
+        // A process that was killed in the middle of a save leaves these.
+        for entry in folder.read_dir()?.flatten() {
+            if entry.file_name().to_string_lossy().starts_with(SCRATCH_PREFIX) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        let setup = crc32fast::hash(&serde_json::to_vec(&(&config.options.globals, &config.options.prelude))?);
+        Ok(Ok(Self { folder, lock, rights: config.rights(), setup }))
+    }
+
+    /// Whoever opens the session next then waits for its last save.
+    pub(crate) fn begin_closing(&self) {
+        self.lock.begin_closing();
+    }
+
+    fn has_variables(&self) -> bool {
+        self.folder.read_dir().into_iter().flatten().flatten().any(|entry| entry.path().is_dir())
+    }
+}
+
+fn name_of(config: &Config) -> &str {
+    config.options.name.as_deref().unwrap_or("default")
+}
+
+fn in_use(config: &Config, holder: Holder) -> Error {
+    let who = if let Holder::Process(pid) = holder { format!("process {pid}") } else { "another process".into() };
+    let message = format!(
+        "the session `{:.80}` of this state_dir is open in {who}; close it there, or give `session` another name",
+        name_of(config)
+    );
+    Error::new(ErrorKind::SessionExists, message)
+}
+
+fn make_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+fn is_ours(about: &fs::Metadata) -> bool {
+    about.uid() == rustix::process::geteuid().as_raw()
+}
+
+/// A relative path that no other name has, even where letter case does not count, and that leads only downwards.
+fn encoded(name: &str) -> PathBuf {
+    let mut path = PathBuf::new();
+    let mut part = String::from(if name.is_empty() { "%" } else { "" });
+    for byte in name.bytes() {
+        if part.len() >= MAX_PART_BYTES {
+            path.push(std::mem::take(&mut part) + "+");
+        }
+        match byte {
+            b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' => part.push(byte.into()),
+            _ => part += &format!("%{byte:02X}"),
+        }
+    }
+    path.join(part)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Component;
+
+    use proptest::prelude::*;
+
+    use super::encoded;
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn a_name_leads_to_a_folder_of_its_own(name in "[aA./%+é\\x00]{0,300}", end in "[aA./%+]{1,2}") {
+            let path = encoded(&name);
+            prop_assert!(path.components().all(|part| matches!(part, Component::Normal(part) if part.len() < 255)));
+            let folded = |name: &str| std::path::PathBuf::from(encoded(name).display().to_string().to_lowercase());
+            prop_assert!(!folded(&(name.clone() + &end)).starts_with(folded(&name)));
+            prop_assert_eq!(folded(&name) == folded(&name.to_lowercase()), name == name.to_lowercase());
+        }
+    }
+}
