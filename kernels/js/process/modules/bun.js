@@ -21,13 +21,18 @@ function projectFile(specifier, folder) {
 /**
  * Bun does not say what a module has imported, so this reads it.
  * @param {string} path
+ * @param {NodeJS.Require['cache']} cache
  * @returns {string[]}
  */
-function uses(path) {
+function uses(path, cache) {
   try {
     const scanner = new Transpiler({ loader: /^\.[cm]?ts$/.test(extname(path)) ? 'ts' : 'tsx' });
-    const found = scanner.scanImports(readFileSync(path, 'utf8').replace(/^#!/, '//'));
-    return found.flatMap((/** @type {{path: string}} */ each) => projectFile(each.path, dirname(path)));
+    const text = readFileSync(path, 'utf8').replace(/^#!/, '//');
+    const found = scanner.scanImports(text);
+    const named = found.flatMap((/** @type {{path: string}} */ each) => projectFile(each.path, dirname(path)));
+    if (!/\bcreateRequire\b|\bimport\.meta\.require\b/.test(text)) return named;
+    // What an ES module required loses its `parent` at the next garbage collection, so any such file may be its.
+    return [...named, ...Object.keys(cache).filter((key) => !/\.m[jt]s$/.test(key) && !cache[key]?.parent)];
   } catch {
     return [];
   }
@@ -59,7 +64,7 @@ function createLoader({ cwd, require: load }) {
   return {
     prepare() {},
     imported: () => [],
-    uses,
+    uses: (path) => uses(path, load.cache),
     forget(path) {
       delete load.cache[keys.get(path) ?? path];
       return true;
@@ -70,7 +75,7 @@ function createLoader({ cwd, require: load }) {
       for (const path of reached) {
         if (loaded.has(keys.get(path) ?? path)) continue;
         renew(path);
-        for (const used of uses(path)) reached.add(used);
+        for (const used of uses(path, {})) reached.add(used);
       }
     },
   };
