@@ -216,10 +216,12 @@ def test_a_name_is_never_a_path_and_the_folder_is_private():
 def test_a_sandboxed_cell_has_no_way_into_the_folder():
     os.mkdir("work")
     os.symlink("work", "link")
-    for folder in ("work/state", "link/state", "work"):
+    os.mkdir("work/inner")
+    for folder in ("work/state", "link/state", "work", "work/inner/../../state"):
         with pytest.raises(evalcell.InvalidParamsError, match="outside cwd"):
             Session(state_dir=folder, cwd="work", sandbox={})
-    save("n = 1", cwd="work", sandbox={})
+    with Session(state_dir="work/../state", cwd="work", sandbox={}) as session:
+        session.eval("n = 1")
     outcome = later("assert n == 1; open('../state/v1/default/planted', 'w')", cwd="work", sandbox={})
     assert outcome.error.name == "PermissionError"
 

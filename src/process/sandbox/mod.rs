@@ -201,7 +201,11 @@ fn is_inside(path: &Path, roots: &[PathBuf]) -> bool {
 
 /// Whether a cell that writes to `roots` could make `path` mean another file.
 fn can_change(path: &Path, roots: &[PathBuf]) -> bool {
-    path.ancestors().any(|part| part.canonicalize().is_ok_and(|real| is_inside(&real, roots)))
+    let goes_up = std::iter::once(false).chain(path.ancestors().map(|part| part.ends_with("..")));
+    path.ancestors().zip(goes_up).any(|(part, goes_up)| {
+        // A cell can't move a root, so `..` from there leads where it always did.
+        part.canonicalize().is_ok_and(|real| is_inside(&real, roots) && !(goes_up && roots.contains(&real)))
+    })
 }
 
 /// Agents often start their servers in `/` or the home folder. `cwd` is the last of `writable`.
