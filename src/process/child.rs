@@ -107,6 +107,8 @@ impl Drop for Child {
 fn isolate(command: &mut Command, control: Option<PipeReader>) {
     let set_up = move || {
         rustix::process::setsid()?;
+        // SAFETY: it takes plain integers. A shell's background job ignores SIGINT, and would pass that on.
+        unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
         if let Some(control) = &control {
             // SAFETY: both calls take plain integers, in a child that is about to exec. The second
             // is for a pipe that is already on that number, where the first does nothing.
