@@ -134,13 +134,12 @@ def signed(tool: Any) -> Any:
 
     def stand_in() -> None: ...
 
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    if hasattr(tool, "forward"):
+        # `@tool` gives `forward` a `self` that it does not take.
+        parameters = [each for each in inspect.signature(tool.forward).parameters.values() if each.name != "self"]
+    else:
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        parameters = [inspect.Parameter("task", kind), inspect.Parameter("additional_args", kind, default=None)]
     stand_in.__doc__ = tool.description
-    vars(stand_in)["__signature__"] = (
-        inspect.signature(tool.forward)
-        if hasattr(tool, "forward")
-        else inspect.Signature(
-            [inspect.Parameter("task", kind), inspect.Parameter("additional_args", kind, default=None)]
-        )
-    )
+    vars(stand_in)["__signature__"] = inspect.Signature(parameters)
     return stand_in

@@ -53,7 +53,7 @@ class Report(dspy.Signature):
 
 
 def steps(*codes):
-    return DummyLM([{"reasoning": "next", "code": code} for code in codes])
+    return DummyLM([{"plan": "next", "code": code} for code in codes])
 
 
 def test_an_rlm_takes_a_frame_calls_a_tool_survives_a_crash_and_gives_a_frame_and_an_image():
