@@ -178,7 +178,7 @@ mod tests {
     #[test]
     fn only_the_order_of_keys_makes_no_difference() {
         let offer = Offer::default();
-        let key = |name, text: &str| offer.key(name, &serde_json::from_str(text).unwrap());
+        let key = |name, text: &str| offer.key(name, &super::RawJson::written(text.into()));
         assert_eq!(key("a", r#"{"x":1,"y":[{"p":2,"q":3}]}"#), key("a", r#"{"y":[{"q":3,"p":2}],"x":1}"#));
         assert_ne!(key("a", "{}"), key("b", "{}"));
         assert_ne!(key("a", "[100000000000000000001]"), key("a", "[100000000000000000002]"));

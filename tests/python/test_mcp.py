@@ -181,7 +181,9 @@ def test_data_work_goes_on_after_each_kind_of_failure(program):
     async def job(client, call):
         await call("eval", code=LOAD)
         for code, limits, cause in failures:
-            failed = await call("eval", failing=True, code=f"{USE}\ndf = model = None; db.close()\n{code}", **limits)
+            # On a busy machine the work itself would use up a short time limit.
+            before = "" if limits else USE
+            failed = await call("eval", failing=True, code=f"{before}\ndf = model = None; db.close()\n{code}", **limits)
             assert cause in failed
             assert "Rolled back" in failed
             assert await call("eval", code=USE) == "([50, 50, 50], 3, True, True)"

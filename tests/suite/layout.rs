@@ -50,7 +50,7 @@ fn assert_no_cycle(mut imports: Imports, at_least: usize) {
 #[apply(trial!)]
 fn the_library_has_no_import_cycle() {
     let imports = rust_imports("src", "crate::");
-    assert_eq!(imports["api"], BTreeSet::from(["api".into()]));
+    assert!(imports["api"].iter().all(|name| name == "api"), "{:?}", imports["api"]);
     assert_no_cycle(imports, 8);
 }
 

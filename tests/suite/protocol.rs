@@ -17,7 +17,7 @@ fn steady(json: &mut Value) {
             for (name, field) in fields {
                 match (&**name, &field) {
                     ("duration_ms" | "call_id", Value::Number(_)) => *field = json!(0),
-                    ("version" | "message" | "traceback" | "hint" | "reason", Value::String(_)) => {
+                    ("version" | "message" | "traceback" | "hint" | "reason" | "folder", Value::String(_)) => {
                         *field = json!("...");
                     }
                     ("text", Value::String(text)) if text.len() > 100 => *field = json!("..."),
