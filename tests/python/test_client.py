@@ -39,7 +39,8 @@ def test_the_readmes_example_runs():
 def test_every_method_of_the_server_is_there():
     with Session(tools=[add], finishers=["done"], globals={"n": 1}, cwd=Path.cwd()) as session:
         for kind in (Session, AsyncSession):
-            assert [name for name in session.hello()["methods"] if not hasattr(kind, name)] == ["open"]
+            # The session calls these two itself.
+            assert [name for name in session.hello()["methods"] if not hasattr(kind, name)] == ["open", "exchange"]
         outcome = session.eval("import sys; m = tools.add(a=n, b=2); done(sys.prefix)", changes=True, render=True)
         assert (outcome.changes.added, outcome.calls[0].name) == (["m", "sys"], "add")
         assert (outcome.finish.args, "done" in outcome.rendered) == ([sys.prefix], True)
@@ -97,7 +98,7 @@ class Row(TypedDict):
 def test_schemas_come_from_type_hints():
     def find(row: Row, order: Annotated[Literal["up", "down"], "Which way"] = "up", at: tuple[int, float] = (0, 0)): ...
 
-    def when(path: Path): ...
+    def when(event: threading.Event): ...
 
     with Session(tools=[find]) as session:
         assert "Which way" in session.instructions()
@@ -112,14 +113,14 @@ def test_schemas_come_from_type_hints():
         ]:
             with pytest.raises(ToolError, match="bad arguments"):
                 session.call("find", {"row": row, **bad})
-    with pytest.raises(evalcell.InvalidParamsError, match="Path"):
+    with pytest.raises(evalcell.InvalidParamsError, match="Event"):
         Tool(when)
 
 
 def test_a_tool_that_misbehaves_fails_that_call_alone():
     cycle = []
     cycle.append(cycle)
-    results = [object(), float("nan"), {1: 2}, 2**64, cycle, "x" * (129 << 20)]
+    results = [object(), cycle, "x" * (129 << 20)]
     faults = [ValueError("no"), KeyboardInterrupt(), SystemExit(3), ToolError("no", code=object())]
 
     async def fail(n: int):
