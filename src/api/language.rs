@@ -27,6 +27,10 @@ pub struct Language {
     pub tool_usage: &'static str,
     /// A tool's signature for a model, given its attribute of `tools` if it has one.
     pub signature: fn(&ToolSpec, Option<&str>) -> String,
+    /// Whether documents mostly quote it for the reader to type, so that its fenced blocks are not cells unless asked for.
+    pub is_quoted_in_prose: bool,
+    /// Whether a cell's last expression is its value.
+    pub(crate) has_values: bool,
     /// What goes before a call such as `tools.search(text)`, if cells have those helpers.
     pub(crate) helper_prefix: Option<&'static str>,
     /// Whether a bare function of this name would hide a keyword or a built-in.
@@ -65,6 +69,8 @@ impl Language {
             is_variable_name: |name| !name.is_empty(),
             tool_usage: "A cell can call the tools below by name.",
             signature: plain_signature,
+            is_quoted_in_prose: false,
+            has_values: true,
             helper_prefix: None,
             is_built_in: |_| false,
             resembles: |_| false,

@@ -39,9 +39,10 @@ impl Prompt<'_> {
     /// The fullest text that has at most `max_chars` characters. What gives way first is detail on tools.
     pub(crate) fn text(&self, max_chars: Option<usize>) -> String {
         let intro = format!(
-            "Cells are {}, run by the `{}` kernel. Variables last from cell to cell, and the last expression is the value.",
+            "Cells are {}, run by the `{}` kernel. Variables last from cell to cell{}.",
             self.kernel.language(),
-            self.name
+            self.name,
+            if self.language.has_values { ", and the last expression is the value" } else { "" }
         );
         let usage = one_line(&format!("{intro} {} {}", self.kernel.instructions(), self.session()));
         let brief = one_line(&format!("{intro} {}", finishers(self.toolbox)));

@@ -12,6 +12,7 @@ use rustix::process::Signal;
 use super::{About, Job, Launch, MemoryGauge};
 use crate::api::error::{Error, ErrorKind, Exit};
 use crate::api::options::{Env, variable};
+use crate::process::family::Family;
 use crate::process::{Child, Pipes};
 use crate::runtime::unblock;
 
@@ -22,6 +23,7 @@ pub struct ChildSpec {
     /// The program, and any arguments that the user's command replaces with it.
     pub(crate) command: Vec<OsString>,
     args: Vec<OsString>,
+    env: Vec<(OsString, OsString)>,
     readable: Vec<PathBuf>,
     install_hint: String,
 }
@@ -30,12 +32,18 @@ impl ChildSpec {
     /// A path, or a name on the session's `PATH`. A `command` in the `kernels` option takes its place.
     pub fn new(program: impl Into<OsString>) -> Self {
         let install_hint = "install it, or name it with the kernel's `command`".into();
-        Self { command: vec![program.into()], args: Vec::new(), readable: Vec::new(), install_hint }
+        Self { command: vec![program.into()], args: Vec::new(), env: Vec::new(), readable: Vec::new(), install_hint }
     }
 
     /// Adds arguments, which follow the user's command too.
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets a variable of its environment, unless the session's options set or remove that.
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.env.push((name.into(), value.into()));
         self
     }
 
@@ -59,7 +67,7 @@ impl ChildSpec {
     }
 
     /// The program to run. It reads the file system.
-    pub(super) fn locate(&self, launch: &Launch) -> Result<PathBuf, Error> {
+    pub(crate) fn locate(&self, launch: &Launch) -> Result<PathBuf, Error> {
         let program = self.words(launch)[0];
         find_on_path(program, launch.env(), launch.cwd()).ok_or_else(|| {
             let program = program.to_string_lossy();
@@ -80,7 +88,7 @@ impl ChildSpec {
             sandbox.confine(&mut command, &programs, launch.cwd(), &self.readable, launch.env())?;
         }
         command.args(leading_args).args(&self.args);
-        command.current_dir(launch.cwd()).env("PWD", launch.cwd());
+        command.current_dir(launch.cwd()).env("PWD", launch.cwd()).envs(self.env.iter().cloned());
         for (name, value) in launch.env() {
             match value {
                 Some(value) => command.env(name, value),
@@ -121,8 +129,17 @@ impl Launch {
         })
     }
 
+    pub(crate) fn ended_early(&self, program: &Path, exit: &Exit) -> Error {
+        let message = format!(
+            "`{}` ended before it was ready ({exit}); check that it is a working interpreter{}",
+            program.display(),
+            self.sandbox_advice()
+        );
+        Error::new(ErrorKind::StartFailed, message)
+    }
+
     /// The end of a sentence on what to check after a failed start.
-    pub(super) fn sandbox_advice(&self) -> &'static str {
+    fn sandbox_advice(&self) -> &'static str {
         if self.config.sandbox.is_some() { ", and that the sandbox can read its files (--allow-read)" } else { "" }
     }
 }
@@ -150,6 +167,11 @@ impl ChildProcess {
         let since = job.interrupt.since;
         family.signal(family.leader(), Signal::INT);
         unblock(move || family.interrupt_children(since)).await;
+    }
+
+    /// For a kernel that is stopped in another way than by [`interrupt`](Self::interrupt).
+    pub(crate) fn family(&self) -> &Arc<Family> {
+        &self.child.family
     }
 
     /// Kills them all, and waits until they are gone.

@@ -5,6 +5,7 @@ mod child;
 pub(crate) mod driver;
 mod job;
 mod launch;
+mod scratch;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub(crate) use self::child::find_on_path;
 pub use self::child::{ChildProcess, ChildSpec};
 pub use self::job::{Interrupt, Job, Reply};
 pub use self::launch::Launch;
+pub(crate) use self::scratch::Scratch;
 use crate::api::error::{Error, ErrorKind, Exit};
 use crate::api::language::Language;
 use crate::api::variables::{Skipped, VariableReply, VariableRequest};
@@ -44,6 +46,16 @@ pub trait Kernel: Send + Sync + 'static {
     /// A few sentences for a model's prompt, on what its cells can and can't do.
     fn instructions(&self) -> String {
         String::new()
+    }
+
+    /// Whether its cells get `inputs` and can call tools. If not, a cell with inputs is refused, and no prompt has tools.
+    fn reaches_host(&self) -> bool {
+        true
+    }
+
+    /// Says whether it could start, for a kernel that is too slow to start on trial. With `None`, it is started.
+    async fn probe(&self, _launch: &Launch) -> Option<Result<About, Error>> {
+        None
     }
 
     /// Which of the optional behaviours its instances have.

@@ -1,6 +1,9 @@
 //! The built-in languages and their kernels. All that knows one is in its folder, and the lists below name it once.
 
+mod bash;
 pub(crate) mod javascript;
+#[cfg(feature = "jupyter")]
+mod jupyter;
 mod python;
 mod signature;
 
@@ -16,10 +19,20 @@ use crate::config::Config;
 use crate::kernel::Kernel;
 
 /// By the name that kernels and snapshots give.
-pub(crate) static LANGUAGES: [(&str, &Language); 3] =
-    [("python", &python::LANGUAGE), ("javascript", &javascript::LANGUAGE), ("typescript", &javascript::TYPESCRIPT)];
+pub(crate) static LANGUAGES: [(&str, &Language); 4] = [
+    ("python", &python::LANGUAGE),
+    ("javascript", &javascript::LANGUAGE),
+    ("typescript", &javascript::TYPESCRIPT),
+    ("bash", &bash::LANGUAGE),
+];
 
-pub(crate) static KERNELS: [&BuiltIn; 4] = [&javascript::QUICKJS, &python::KERNEL, &javascript::NODE, &javascript::BUN];
+pub(crate) static KERNELS: [&BuiltIn; 5] =
+    [&javascript::QUICKJS, &python::KERNEL, &javascript::NODE, &javascript::BUN, &bash::KERNEL];
+
+pub(crate) static BRIDGES: &[&Bridge] = &[
+    #[cfg(feature = "jupyter")]
+    &jupyter::BRIDGE,
+];
 
 static UNKNOWN: Language = Language::new("");
 
@@ -37,6 +50,21 @@ pub(crate) struct BuiltIn {
     pub(crate) language: &'static Language,
     pub(crate) make: fn(&Options) -> Arc<dyn Kernel>,
     pub(crate) download: Option<Download>,
+}
+
+/// A way to kernels that others have installed. Both functions block briefly.
+pub(crate) struct Bridge {
+    /// What their names begin with, such as `jupyter:`.
+    pub(crate) prefix: &'static str,
+    /// The rest of the name of each that is installed, in lower case.
+    pub(crate) list: fn(&Config) -> Vec<String>,
+    /// One that is not installed says so when it is started.
+    pub(crate) make: fn(&str, &Config) -> Arc<dyn Kernel>,
+}
+
+/// The bridge that a kernel's name leads to, and the rest of that name.
+pub(crate) fn bridge_of(name: &str) -> Option<(&'static Bridge, &str)> {
+    BRIDGES.iter().find_map(|bridge| Some((*bridge, name.strip_prefix(bridge.prefix)?)))
 }
 
 /// The built-in language of that name, or else one of which nothing is known.

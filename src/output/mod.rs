@@ -56,6 +56,11 @@ impl Display {
         Self { bundle, info: None, is_marker: false }
     }
 
+    #[cfg(feature = "jupyter")]
+    pub(crate) fn described(bundle: RawJson, info: &impl serde::Serialize, is_marker: bool) -> Self {
+        Self { bundle, info: Some(RawJson::of(info)), is_marker }
+    }
+
     fn bytes(&self) -> usize {
         self.bundle.len() + self.info.as_ref().map_or(0, RawJson::len)
     }
@@ -277,7 +282,7 @@ impl CellOutput {
     }
 }
 
-fn plain_text(bundle: &RawJson) -> Option<String> {
+pub(crate) fn plain_text(bundle: &RawJson) -> Option<String> {
     #[derive(Deserialize)]
     struct Forms {
         #[serde(rename = "text/plain")]

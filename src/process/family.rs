@@ -157,6 +157,11 @@ impl Family {
     ///
     /// It spares those of earlier cells, such as a server, and whatever they start.
     pub(crate) fn interrupt_children(&self, since: Option<Moment>) -> usize {
+        self.children_since(since).into_iter().filter(|&pid| self.signal(pid, Signal::INT)).count()
+    }
+
+    /// Those that [`interrupt_children`](Self::interrupt_children) would reach. It blocks briefly.
+    pub(crate) fn children_since(&self, since: Option<Moment>) -> Vec<Pid> {
         let roles = self.roles.lock().clone();
         let is_child =
             |pid: &Pid| *pid != self.leader && roles.is_working(*pid) && roles.worker != Some(*pid) && self.holds(*pid);
@@ -164,7 +169,7 @@ impl Family {
         let lineage = |pid| std::iter::successors(Some(pid), |&pid| system::parent(pid)).take_while(is_child);
         let mut chosen = self.members().unwrap_or_default();
         chosen.retain(|&pid| is_child(&pid) && system::is_alive(pid) && lineage(pid).all(is_new));
-        chosen.into_iter().filter(|&pid| self.signal(pid, Signal::INT)).count()
+        chosen
     }
 
     /// Kills the worker and its children, and says whether it had any. It blocks until they end.

@@ -1,7 +1,7 @@
-//! Which kernel a name means in one session: built in, registered, configured, or an alias.
+//! Which kernel a name means in one session: built in, registered, configured, behind a bridge, or an alias.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -10,8 +10,11 @@ use crate::api::language::Language;
 use crate::api::options::Env;
 use crate::config::Config;
 use crate::kernel::{Capability, Kernel, Launch, find_on_path};
-use crate::lang::{self, Download, KERNELS};
+use crate::lang::{self, BRIDGES, Download, KERNELS, bridge_of};
 use crate::output::Output;
+
+/// How many kernels behind bridges a session can use without naming them in its options.
+const MAX_FOUND: usize = 16;
 
 /// Kernels that a host has registered, under lower-case names.
 pub(super) type Registered = Vec<(String, Arc<dyn Kernel>)>;
@@ -34,7 +37,8 @@ impl Entry {
     fn new(name: &str, registered: &Registered, config: &Config) -> Option<Self> {
         let custom = registered.iter().rfind(|(known, _)| known == name).map(|(_, kernel)| kernel.clone());
         let built_in = KERNELS.iter().find(|kernel| kernel.name == name && custom.is_none());
-        let kernel = custom.or_else(|| Some((built_in?.make)(&config.options)))?;
+        let bridged = || bridge_of(name).map(|(bridge, rest)| (bridge.make)(rest, config));
+        let kernel = custom.or_else(|| Some((built_in?.make)(&config.options))).or_else(bridged)?;
         Some(Self {
             name: name.to_owned(),
             language: kernel.describe_language().unwrap_or_else(|| lang::find(kernel.language()).clone()),
@@ -66,8 +70,30 @@ impl Entry {
 }
 
 #[derive(Clone)]
+struct Prelude {
+    /// In lower case, as it was given.
+    name: String,
+    language: String,
+    code: String,
+}
+
+impl Prelude {
+    /// Says whether it was for that kernel.
+    fn add_to(&self, entry: &mut Entry) -> bool {
+        let is_meant = entry.kernel.language().eq_ignore_ascii_case(&self.language) || entry.name == self.name;
+        entry.prelude.extend(is_meant.then(|| (self.code.clone(), means_typescript(&self.name))));
+        is_meant
+    }
+}
+
+#[derive(Clone)]
 pub(super) struct Catalog {
+    /// Those that are known from the start.
     pub(super) entries: Vec<Entry>,
+    /// Those behind bridges, each from its first use. Their indices follow.
+    found: Arc<[OnceLock<Box<Entry>>; MAX_FOUND]>,
+    /// Each piece of `prelude`, for those.
+    preludes: Vec<Prelude>,
     /// The names of those that `enabled_kernels` leaves out.
     disabled: Vec<String>,
     config: Arc<Config>,
@@ -78,13 +104,24 @@ pub(super) struct Catalog {
 impl Catalog {
     pub(super) fn new(registered: &Registered, config: &Arc<Config>) -> Result<Self, Error> {
         let make = |name: &str| Entry::new(name, registered, config);
-        let mut catalog =
-            Self { entries: Vec::new(), disabled: Vec::new(), config: config.clone(), chosen: Arc::default() };
+        let mut catalog = Self {
+            entries: Vec::new(),
+            found: Arc::default(),
+            preludes: Vec::new(),
+            disabled: Vec::new(),
+            config: config.clone(),
+            chosen: Arc::default(),
+        };
         let names = KERNELS.iter().map(|kernel| kernel.name).chain(registered.iter().map(|(name, _)| &**name));
         for entry in names.filter_map(make) {
             catalog.put(entry);
         }
         let drivers = catalog.names();
+        let named = config.options.enabled_kernels.iter().flatten().chain(config.options.prelude.keys());
+        let named = named.map(|name| name.trim().to_lowercase()).filter(|name| bridge_of(name).is_some());
+        for entry in named.filter_map(|name| make(&name)) {
+            catalog.put(entry);
+        }
         for (name, changes) in &config.options.kernels {
             let name = name.to_lowercase();
             let driver = changes.driver.as_ref().map_or_else(|| name.clone(), |driver| driver.to_lowercase());
@@ -114,15 +151,13 @@ impl Catalog {
         let name = given.to_lowercase();
         let language = meanings(&name).next().and_then(|kernel| self.position(kernel));
         let language = language.map_or(name.clone(), |index| self.entries[index].kernel.language().to_lowercase());
-        let is_meant = |entry: &Entry| entry.kernel.language().eq_ignore_ascii_case(&language) || entry.name == name;
-        if !self.entries.iter().any(is_meant) {
+        let prelude = Prelude { name, language, code: code.into() };
+        if self.entries.iter_mut().map(|entry| usize::from(prelude.add_to(entry))).sum::<usize>() == 0 {
             return Err(Error::invalid(format!(
                 "prelude: no kernel has the language `{given:.80}`; use one such as python or javascript"
             )));
         }
-        for entry in self.entries.iter_mut().filter(|entry| is_meant(entry)) {
-            entry.prelude.push((code.into(), means_typescript(&name)));
-        }
+        self.preludes.push(prelude);
         Ok(())
     }
 
@@ -143,7 +178,9 @@ impl Catalog {
 
     pub(super) fn is_disabled(&self, lang: &str) -> bool {
         let name = lang.to_lowercase();
-        self.disabled.iter().any(|disabled| *disabled == name || meanings(&name).any(|meant| meant == disabled))
+        let is_closed = self.config.options.enabled_kernels.is_some();
+        (is_closed && bridge_of(&name).is_some() && self.position(&name).is_none())
+            || self.disabled.iter().any(|disabled| *disabled == name || meanings(&name).any(|meant| meant == disabled))
     }
 
     fn put(&mut self, entry: Entry) {
@@ -164,6 +201,9 @@ impl Catalog {
     /// The index of the kernel that `lang` means.
     pub(super) fn resolve(&self, lang: &str) -> Result<usize, Error> {
         let name = lang.to_lowercase();
+        if self.position(&name).is_none() && bridge_of(&name).is_some() && !self.is_disabled(&name) {
+            return self.find(&name);
+        }
         self.position(&name).or_else(|| self.position(self.choose(&name)?)).ok_or_else(|| {
             let enabled = KERNELS.iter().filter(|kernel| self.position(kernel.name).is_some());
             let mut aliases: Vec<_> = enabled.flat_map(|kernel| kernel.aliases).copied().collect();
@@ -176,7 +216,61 @@ impl Catalog {
     }
 
     pub(super) fn entry(&self, lang: &str) -> Result<&Entry, Error> {
-        Ok(&self.entries[self.resolve(lang)?])
+        Ok(self.at(self.resolve(lang)?))
+    }
+
+    /// The index is one that [`resolve`](Self::resolve) gave.
+    pub(super) fn at(&self, index: usize) -> &Entry {
+        self.all().nth(index).unwrap_or(&self.entries[0])
+    }
+
+    /// Each entry so far, in the order of their indices.
+    pub(super) fn all(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().chain(self.found.iter().map_while(|slot| slot.get().map(|entry| &**entry)))
+    }
+
+    /// No index reaches this.
+    pub(super) fn capacity(&self) -> usize {
+        self.entries.len() + MAX_FOUND
+    }
+
+    /// The names of the kernels behind bridges that a cell could use. It blocks briefly.
+    fn installed(&self) -> Vec<String> {
+        let bridges = BRIDGES.iter().filter(|_| self.config.options.enabled_kernels.is_none());
+        let names = |bridge: &'static &lang::Bridge| {
+            (bridge.list)(&self.config).into_iter().map(|name| format!("{}{name}", bridge.prefix))
+        };
+        bridges.flat_map(names).collect()
+    }
+
+    /// Entries for those that the options don't name, which are only to be listed. It blocks briefly.
+    pub(super) fn unnamed(&self) -> Vec<Entry> {
+        let names = self.installed().into_iter().filter(|name| self.position(name).is_none());
+        names.filter_map(|name| Entry::new(&name, &Vec::new(), &self.config)).collect()
+    }
+
+    /// Gives a kernel behind a bridge its index, at its first use.
+    fn find(&self, name: &str) -> Result<usize, Error> {
+        if let Some(index) = self.all().position(|entry| entry.name == name) {
+            return Ok(index);
+        }
+        let installed = self.installed();
+        let entry = Entry::new(name, &Vec::new(), &self.config).filter(|_| installed.iter().any(|known| known == name));
+        let Some(mut entry) = entry else {
+            let cure =
+                if installed.is_empty() { String::new() } else { format!(", or use one of {}", installed.join(", ")) };
+            let message = format!("no kernel is installed as `{name:.80}`; install it{cure:.2000}");
+            return Err(Error::new(ErrorKind::UnknownKernel, message));
+        };
+        for prelude in &self.preludes {
+            prelude.add_to(&mut entry);
+        }
+        let place = self.found.iter().position(|slot| slot.get_or_init(|| Box::new(entry.clone())).name == name);
+        place.map(|place| self.entries.len() + place).ok_or_else(|| {
+            let message =
+                format!("this session has used {MAX_FOUND} installed kernels; name more in the `kernels` option");
+            Error::new(ErrorKind::TooMany, message)
+        })
     }
 
     fn choose(&self, alias: &str) -> Option<&'static str> {

@@ -164,7 +164,7 @@ impl Session {
         let _entered = inner.runtime.enter();
         let mut adoptions = Vec::new();
         inner.reach_saved(&mut state);
-        for (index, entry) in inner.catalog.entries.iter().enumerate() {
+        for (index, entry) in inner.catalog.all().enumerate() {
             if state.queues[index].is_some() {
                 let launch = Launch { is_private: changes.private, ..entry.launch(&config, config.output()) };
                 let copied =

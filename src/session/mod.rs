@@ -113,7 +113,7 @@ impl Session {
         runtime: Handle,
     ) -> Self {
         let state = Mutex::new(SessionState {
-            queues: vec![None; catalog.entries.len()],
+            queues: vec![None; catalog.capacity()],
             toolbox,
             earlier_loss: None,
             keeping,
@@ -140,10 +140,14 @@ impl Session {
 
     fn submit(&self, mut cell: Cell, reader: Option<Feed>, tools: Vec<Arc<dyn Tool>>) -> Result<Run, Error> {
         let index = self.inner.catalog.resolve(&cell.lang)?;
-        let entry = &self.inner.catalog.entries[index];
+        let entry = self.inner.catalog.at(index);
         cell.typescript |= means_typescript(&cell.lang);
         if cell.atomic && !entry.has(Capability::Checkpoint) {
             let message = format!("the {} kernel can't roll a cell back; run it without `atomic`", entry.name);
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        if (cell.inputs.is_some() || !tools.is_empty()) && !entry.kernel.reaches_host() {
+            let message = format!("the {} kernel takes no inputs or tools; pass the data in a file", entry.name);
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let terms = self.terms(cell.inputs.as_ref().map_or(0, RawJson::len))?;
@@ -215,10 +219,12 @@ impl Session {
         }
     }
 
-    /// Every kernel that this session knows. Each is started on trial, to see that it works.
+    /// Every kernel that this session knows. Each but Jupyter's is started on trial, to see that it works.
     pub async fn kernels(&self) -> Vec<KernelInfo> {
+        let catalog = self.inner.catalog.clone();
+        let unnamed = self.inner.runtime.spawn_blocking(move || catalog.unnamed()).await.unwrap_or_default();
         let probe = |entry| probe::probe(entry, &self.inner.config, &self.inner.runtime);
-        futures_util::future::join_all(self.inner.catalog.entries.iter().map(probe)).await
+        futures_util::future::join_all(self.inner.catalog.entries.iter().chain(&unnamed).map(probe)).await
     }
 
     /// The name of the kernel that `lang` means, as outcomes give it.
@@ -270,7 +276,7 @@ impl Inner {
         }
         let tool_names = state.toolbox.tool_names.clone();
         let queue = state.queues[index].get_or_insert_with(|| {
-            let entry = self.catalog.entries[index].clone();
+            let entry = self.catalog.at(index).clone();
             let options = &self.config.options;
             let store = state.keeping.store().filter(|_| entry.has(Capability::Variables));
             let autosave = store.map(|store| Autosave::new(Arc::new(Shelf::new(store.clone(), &entry.name))));
@@ -302,7 +308,7 @@ impl Inner {
     /// A kernel that has had no request may have variables in `state_dir`, which only its supervisor can reach.
     fn reach_saved(&self, state: &mut SessionState) {
         if state.keeping.store().is_some() {
-            (0..state.queues.len()).for_each(|index| drop(self.queue(state, index)));
+            (0..self.catalog.entries.len()).for_each(|index| drop(self.queue(state, index)));
         }
     }
 

@@ -1,4 +1,4 @@
-//! Finds out whether a kernel works, by starting it.
+//! Finds out whether a kernel works, by starting it if it has no other way to tell.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub struct KernelInfo {
     pub name: String,
     /// The language of its cells.
     pub language: String,
-    /// Whether it started.
+    /// Whether it started, or for a Jupyter kernel, whether its program is there.
     pub available: bool,
     /// Its interpreter's version.
     pub version: Option<String>,
@@ -47,7 +47,11 @@ pub(super) async fn probe(entry: &Entry, config: &Arc<Config>, runtime: &Handle)
     let entry = entry.clone();
     let config = config.clone();
     let trial = AbortOnDropHandle::new(runtime.spawn(async move {
-        let mut instance = guard::start(&entry, entry.launch(&config, config.output())).await?;
+        let launch = entry.launch(&config, config.output());
+        if let Some(probed) = entry.kernel.probe(&launch).await {
+            return probed;
+        }
+        let mut instance = guard::start(&entry, launch).await?;
         let about = instance.about();
         guard::kill(&mut *instance).await;
         Ok(about)

@@ -24,7 +24,7 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// A registry with `quickjs`, `python`, `node` and `bun`. Nothing starts yet.
+    /// A registry with `quickjs`, `python`, `node`, `bun`, `bash` and the installed Jupyter kernels. Nothing starts yet.
     pub fn new() -> Self {
         Self::default()
     }

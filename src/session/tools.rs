@@ -1,6 +1,6 @@
 //! A session's methods for its tools.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use futures_util::TryFutureExt;
 use serde_json::Value;
@@ -95,12 +95,13 @@ impl Session {
     }
 
     fn prompt<'a>(&'a self, lang: &str, toolbox: &'a Toolbox) -> Result<Prompt<'a>, Error> {
+        static NO_TOOLS: LazyLock<Toolbox> = LazyLock::new(Toolbox::default);
         let entry = self.inner.catalog.entry(lang)?;
         Ok(Prompt {
             name: &entry.name,
             kernel: &*entry.kernel,
             language: &entry.language,
-            toolbox,
+            toolbox: if entry.kernel.reaches_host() { toolbox } else { &NO_TOOLS },
             config: &self.inner.config,
         })
     }

@@ -19,7 +19,7 @@ use crate::runtime::{LARGE_BYTES, joined};
 /// More than a pipe holds, but finite: a process that left the Unix session may write for ever.
 const DRAIN_READS: usize = 32;
 
-pub(super) enum Event {
+pub(crate) enum Event {
     /// The latest request has its reply, and all the output from before it has been passed on.
     Answer(Box<Reply>),
     Message(Message),
@@ -33,7 +33,7 @@ pub(super) enum Event {
 /// A message, or `None` for a display, which has gone to the output.
 type Parsed = serde_json::Result<Option<Message>>;
 
-pub(super) struct Channel {
+pub(crate) struct Channel {
     stdin: Option<pipe::Sender>,
     /// Whole lines, so that a large one is never copied.
     unsent: VecDeque<VecDeque<u8>>,
@@ -51,7 +51,7 @@ pub(super) struct Channel {
 }
 
 impl Channel {
-    pub(super) fn new(pipes: Pipes, marker: &str, launch: &Launch) -> Self {
+    pub(crate) fn new(pipes: Pipes, marker: &str, launch: &Launch) -> Self {
         let source = |pipe| Source::new(pipe, Decoder::new(marker, super::max_message(launch)));
         Self {
             stdin: Some(pipes.stdin),
@@ -75,16 +75,27 @@ impl Channel {
     /// Gives the number of bytes that the driver has yet to read.
     pub(super) fn send_line(&mut self, mut line: String) -> usize {
         line.push('\n');
-        self.unsent_bytes += line.len();
-        self.unsent.push_back(line.into_bytes().into());
+        self.send_text(line)
+    }
+
+    /// As [`send_line`](Self::send_line), for a driver that reads no JSON.
+    pub(crate) fn send_text(&mut self, text: String) -> usize {
+        self.unsent_bytes += text.len();
+        self.unsent.push_back(text.into_bytes().into());
         self.write_now();
         self.unsent_bytes
     }
 
     /// Sends a request, and from now on waits for its answer alone.
     pub(super) fn request(&mut self, op: Op<'_>) -> u64 {
+        let id = self.next_id();
+        self.send(&Request { id, op });
+        id
+    }
+
+    /// The id for a new request, whose answer is the only one to wait for from now on.
+    pub(crate) fn next_id(&mut self) -> u64 {
         self.stop_waiting();
-        self.send(&Request { id: self.id, op });
         self.id
     }
 
@@ -104,7 +115,7 @@ impl Channel {
         self.unsent.is_empty()
     }
 
-    pub(super) fn close_input(&mut self) {
+    pub(crate) fn close_input(&mut self) {
         self.stdin = None;
     }
 
@@ -129,7 +140,7 @@ impl Channel {
     }
 
     /// Dropping the future loses nothing.
-    pub(super) async fn next(&mut self) -> Event {
+    pub(crate) async fn next(&mut self) -> Event {
         self.stdout.small_reads = 0;
         self.stderr.small_reads = 0;
         loop {
@@ -199,7 +210,7 @@ impl Channel {
     /// After a death: passes on the output that is left in the pipes, and shows each message.
     ///
     /// Dropping the future loses nothing.
-    pub(super) async fn drain(&mut self, mut show: impl FnMut(Message)) {
+    pub(crate) async fn drain(&mut self, mut show: impl FnMut(Message)) {
         self.stop_waiting();
         self.drop_unsent();
         for _ in 0..DRAIN_READS {

@@ -14,7 +14,7 @@ const MIDDLE: u8 = b'+';
 const LAST: u8 = b'>';
 
 /// A marker for one process. Its first byte is rare in text, so output is seldom held back.
-pub(super) fn marker() -> String {
+pub(crate) fn marker() -> String {
     format!("\x1e{:016x}", crate::random())
 }
 

@@ -25,7 +25,7 @@ use crate::process::child::{Child, describe};
 use crate::process::family::Family;
 
 /// How long a process that is about to exit gets to do so, for the sake of its status or its reaping.
-const EXIT_LIMIT: Duration = Duration::from_millis(200);
+pub(crate) const EXIT_LIMIT: Duration = Duration::from_millis(200);
 
 pub(super) struct Process {
     pub(super) driver: &'static Driver,

@@ -19,7 +19,8 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use self::channel::Channel;
+pub(crate) use self::channel::{Channel, Event};
+pub(crate) use self::instance::EXIT_LIMIT;
 use self::instance::Process;
 pub(crate) use self::interrupt::Force;
 use self::task::Task;
@@ -102,7 +103,7 @@ impl DriverKernel {
 }
 
 /// A value goes as text and as JSON, and an escape takes up to six bytes.
-fn max_message(launch: &Launch) -> usize {
+pub(crate) fn max_message(launch: &Launch) -> usize {
     let options = &launch.config.options;
     let largest = options.max_value_bytes.max(options.max_result_bytes).max(options.max_display_bytes / 4);
     size(largest.saturating_mul(12).saturating_add(32 << 20))
@@ -144,12 +145,7 @@ impl Kernel for DriverKernel {
         let mut process = self.spawn(command, &launch).await?;
         if let Err(exit) = process.handshake().await {
             process.kill().await;
-            let message = format!(
-                "`{}` ended before it was ready ({exit}); check that it is a working interpreter{}",
-                program.display(),
-                launch.sandbox_advice()
-            );
-            return Err(Error::new(ErrorKind::StartFailed, message));
+            return Err(launch.ended_early(&program, &exit));
         }
         if self.driver.skips_shim && launch.command().is_none() {
             *self.shortcut.lock() = process.about().path.map(|real| (found, real));

@@ -23,6 +23,8 @@ pub(super) static LANGUAGE: Language = Language {
     is_variable_name: names::is_variable_name,
     tool_usage: "Call a tool as `await tools.name({arg: value})`, or several at once with `Promise.all`.",
     signature: signature::signature,
+    is_quoted_in_prose: false,
+    has_values: true,
     helper_prefix: Some("await "),
     is_built_in: names::is_built_in,
     resembles: |_| false,

@@ -20,6 +20,8 @@ pub(super) static LANGUAGE: Language = Language {
     is_variable_name: names::is_variable_name,
     tool_usage: "Call a tool as `tools.name(arg=value)`, or several at once with `await asyncio.gather(tools.aio.name(...), ...)`.",
     signature: signature::signature,
+    is_quoted_in_prose: false,
+    has_values: true,
     helper_prefix: Some(""),
     is_built_in: names::is_built_in,
     resembles,

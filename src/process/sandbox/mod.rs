@@ -143,6 +143,20 @@ impl Confinement {
         &self.exchange
     }
 
+    /// The cells' `TMPDIR`.
+    pub(crate) fn temporary(&self) -> &Path {
+        &self.temporary
+    }
+
+    /// Whether a kernel can listen on a Unix socket in its own folders, and whether on loopback.
+    #[cfg(feature = "jupyter")]
+    pub(crate) fn can_listen(&self) -> (bool, bool) {
+        #[cfg(target_os = "linux")]
+        return (self.landlock >= linux::SOCKETS_VERSION, self.network);
+        #[cfg(not(target_os = "linux"))]
+        return (false, false);
+    }
+
     /// Has `command` start inside, with a minimal environment. It blocks briefly.
     ///
     /// `programs` are the interpreter and its wrappers, whose files are found without running them. It can read `extra` too.

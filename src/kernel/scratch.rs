@@ -1,0 +1,50 @@
+//! A private folder that the host shares with one child kernel, also in a sandbox.
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, Mode, OFlags};
+
+use super::Launch;
+use crate::api::error::{Error, ErrorKind};
+use crate::runtime::unblock;
+
+/// It is removed when dropped. A cell can change what is in it, so no link in it is followed.
+pub(crate) struct Scratch {
+    folder: tempfile::TempDir,
+    handle: OwnedFd,
+}
+
+impl Launch {
+    pub(crate) async fn scratch(&self) -> Result<Scratch, Error> {
+        let parent = self.config.sandbox.as_ref().map_or_else(std::env::temp_dir, |sandbox| sandbox.temporary().into());
+        let make = move || {
+            let mut builder = tempfile::Builder::new();
+            let folder = builder.prefix(".evalcell-").permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
+            let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            io::Result::Ok(Scratch { handle: rustix::fs::open(folder.path(), flags, Mode::empty())?, folder })
+        };
+        unblock(make).await.map_err(|cause| {
+            Error::new(ErrorKind::StartFailed, format!("its temporary folder can't be made ({cause}); check TMPDIR"))
+        })
+    }
+}
+
+impl Scratch {
+    pub(crate) fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// It never waits for the other end of a named pipe.
+    pub(crate) fn open(&self, name: &str, flags: OFlags) -> io::Result<File> {
+        let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        Ok(rustix::fs::openat(&self.handle, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+    }
+
+    pub(crate) fn remove(&self, name: &str) {
+        let _ = rustix::fs::unlinkat(&self.handle, name, AtFlags::empty());
+    }
+}

@@ -1,0 +1,66 @@
+//! Bash: the language, and the kernel that `kernels/bash` is the driver of.
+
+mod shell;
+mod stop;
+mod tools;
+
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use self::shell::Shell;
+use crate::api::error::Error;
+use crate::api::language::Language;
+use crate::kernel::{Capability, Instance, Kernel, Launch};
+use crate::lang::BuiltIn;
+
+pub(super) static LANGUAGE: Language = Language {
+    extensions: &["sh", "bash"],
+    line_comment: Some("#"),
+    is_unfinished,
+    tool_usage: "`tools NAME 'JSON'` prints a call's result as JSON, or says why it failed and has status 1. \
+        Find tools with `tools search '\"text\"'`, and see one with `tools describe '\"name\"'`.",
+    is_quoted_in_prose: true,
+    has_values: false,
+    ..Language::new("bash")
+};
+
+pub(super) static KERNEL: BuiltIn = BuiltIn {
+    name: "bash",
+    aliases: &["sh", "shell"],
+    typescript_aliases: &[],
+    language: &LANGUAGE,
+    make: |_| Arc::new(Bash),
+    download: None,
+};
+
+struct Bash;
+
+#[async_trait]
+impl Kernel for Bash {
+    fn language(&self) -> &'static str {
+        "bash"
+    }
+
+    fn instructions(&self) -> String {
+        "The folder and background jobs last too. The last command's status decides. Standard input is empty.".into()
+    }
+
+    fn capabilities(&self) -> Vec<Capability> {
+        vec![Capability::Interrupt, Capability::Sandbox]
+    }
+
+    async fn start(&self, launch: Launch) -> Result<Box<dyn Instance>, Error> {
+        Ok(Box::new(Shell::start(&launch).await?))
+    }
+}
+
+/// Only Bash can parse Bash. With `-n` it runs nothing.
+fn is_unfinished(code: &str) -> bool {
+    let mut parser = Command::new("bash");
+    parser.args(["-O", "extglob", "-n", "-c", "--", code]).env("LC_ALL", "C").stdin(Stdio::null());
+    let said = parser.output().map(|output| String::from_utf8_lossy(&output.stderr).into_owned()).unwrap_or_default();
+    let marks = ["unexpected end of file", "unexpected EOF", "delimited by end-of-file"];
+    code.trim_end_matches('\n').ends_with('\\') || marks.iter().any(|mark| said.contains(mark))
+}
