@@ -18,6 +18,16 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Whether a kernel is in use by default. A Jupyter kernel that just happens to be installed is not.
+    pub fn offers(&self, kernel: &evalcell::KernelInfo) -> bool {
+        let names_it = |option: &str| {
+            let mut names = self.defaults.get(option).and_then(Value::as_object).into_iter().flat_map(Map::keys);
+            names.any(|name| name.eq_ignore_ascii_case(&kernel.name))
+        };
+        let is_enabled = self.defaults.get("enabled_kernels").is_some_and(Value::is_array);
+        !kernel.name.starts_with("jupyter:") || is_enabled || names_it("kernels") || names_it("prelude")
+    }
+
     /// `usual` has a command's own defaults, which the `given` options override.
     pub fn new(usual: Value, given: Map<String, Value>) -> Result<Self, Failure> {
         let mut options: Map<_, _> = from_json(usual)?;

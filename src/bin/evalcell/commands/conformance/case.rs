@@ -32,12 +32,33 @@ pub struct Case {
     pub steps: Vec<Step>,
 }
 
+impl Case {
+    /// A case that names no kernels is for Python and JavaScript, and for Bash if it has code in that.
+    pub fn applies_to(&self, driver: &str) -> bool {
+        match &self.kernels {
+            Some(kernels) => kernels.iter().any(|kernel| kernel == driver),
+            None => driver != "bash" || self.steps.iter().any(|step| step.bash.is_some()),
+        }
+    }
+}
+
+impl Step {
+    pub fn code_for(&self, driver: &str) -> Option<&String> {
+        match driver {
+            "bash" => self.bash.as_ref().or(self.code.as_ref()),
+            "python" => self.code.as_ref().or(self.python.as_ref()),
+            _ => self.code.as_ref().or(self.js.as_ref()),
+        }
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Step {
     pub code: Option<String>,
     pub python: Option<String>,
     pub js: Option<String>,
+    pub bash: Option<String>,
     pub repeat: Option<usize>,
     pub method: Option<String>,
     pub params: Table,

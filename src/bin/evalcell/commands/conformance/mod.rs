@@ -79,7 +79,7 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     let mut passed = 0;
     let mut faults = Vec::new();
     for (suite, case) in &cases {
-        let applies = |subject: &Subject| case.kernels.as_ref().is_none_or(|kernels| kernels.contains(&subject.driver));
+        let applies = |subject: &Subject| case.applies_to(&subject.driver);
         if !subjects.iter().any(applies) {
             continue;
         }
@@ -149,7 +149,7 @@ async fn subjects(settings: &Settings, langs: &[String]) -> Result<Vec<Subject>,
         names.push(session.eval(evalcell::Cell::new(lang, "")).await?.kernel);
     }
     if langs.is_empty() {
-        for kernel in session.kernels().await {
+        for kernel in session.kernels().await.into_iter().filter(|kernel| settings.offers(kernel)) {
             match kernel.reason {
                 Some(reason) => writeln!(io::stdout(), "skipped: {reason}")?,
                 None => names.push(kernel.name),

@@ -112,7 +112,7 @@ impl Trial<'_> {
             } else {
                 params["lang"].as_str().unwrap_or_default()
             };
-            let code = step.code.as_ref().or(if lang == "python" { step.python.as_ref() } else { step.js.as_ref() });
+            let code = step.code_for(lang);
             params.insert(
                 "code".into(),
                 code.ok_or("it has no code for this language")?.repeat(step.repeat.unwrap_or(1)).into(),

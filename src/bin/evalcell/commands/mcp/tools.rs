@@ -64,7 +64,12 @@ impl Tools {
 
     pub async fn listing(&self) -> Value {
         let cwd = self.service.settings.defaults.get("cwd").and_then(Value::as_str).unwrap_or(".");
-        let kernels = self.kernels.get_or_init(|| self.template.kernels()).await;
+        let offered = async || {
+            let mut kernels = self.template.kernels().await;
+            kernels.retain(|kernel| self.service.settings.offers(kernel));
+            kernels
+        };
+        let kernels = self.kernels.get_or_init(offered).await;
         listing::tools(&self.template, kernels, &std::path::absolute(cwd).unwrap_or_default())
     }
 

@@ -13,6 +13,7 @@ use super::text::{self, MAY_RAISE, SKIP, Text};
 
 /// The first minor version in which cells have ids.
 const WITH_IDS: u64 = 5;
+const JUPYTER: &str = "jupyter:";
 
 pub struct Document {
     json: Value,
@@ -33,15 +34,26 @@ pub struct Code {
 }
 
 impl Document {
-    pub fn read(path: &Path, text: &str, session: &Session) -> Result<Self, String> {
+    pub fn read(path: &Path, text: &str, lang: Option<&str>, session: &Session) -> Result<Self, String> {
         // A disabled kernel's block is a cell that fails, and not prose.
-        let is_kernel = |name: &str| session.kernel_name(name).is_ok() || session.is_disabled(name);
+        let is_known = |name: &str| session.kernel_name(name).is_ok() || session.is_disabled(name);
+        let asked = lang.and_then(Language::of_kernel).map(|language| language.lang);
+        let is_quoted = |name: &str| {
+            Language::of_kernel(name)
+                .is_some_and(|language| language.is_quoted_in_prose && Some(language.lang) != asked)
+                && session.describe_language(name).ok().is_none_or(|language| language.is_quoted_in_prose)
+        };
+        let is_kernel = |name: &str| is_known(name) && !is_quoted(name);
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         let Text { pieces, kernelspec, notes } = match (&*extension, Language::of_file(path)) {
             ("ipynb", _) => return Self::from_json(text),
             ("md" | "markdown" | "qmd", _) => text::markdown(text, path, &is_kernel)?,
             (_, Some(language)) => text::script(text, language, &is_kernel)?,
-            _ => return Err("its kind is unknown; give a file that ends in .ipynb, .md, .qmd, .py, .js or .ts".into()),
+            _ => {
+                return Err(
+                    "its kind is unknown; give a file that ends in .ipynb, .md, .qmd, .py, .js, .ts or .sh".into()
+                );
+            }
         };
         let usual = Language::of_file(path).map_or_else(
             || {
@@ -49,7 +61,7 @@ impl Document {
                 if code.clone().any(|piece| piece.kernel.is_none()) {
                     return named_kernel(&json!({"kernelspec": kernelspec}), session).unwrap_or_else(|unknown| unknown);
                 }
-                code.find_map(|piece| piece.kernel.clone().filter(|name| is_kernel(name))).unwrap_or("python".into())
+                code.find_map(|piece| piece.kernel.clone().filter(|name| is_known(name))).unwrap_or("python".into())
             },
             |language| language.lang.into(),
         );
@@ -66,7 +78,10 @@ impl Document {
         });
         let name = if session.kernel_name(&usual).is_ok_and(|kernel| kernel == "python") { "python3" } else { &usual };
         let language = session.language(&usual).unwrap_or_default();
-        let metadata = json!({"kernelspec": {"display_name": name, "language": language, "name": name}});
+        let named = |name| json!({"kernelspec": {"display_name": name, "language": language, "name": name}});
+        // Jupyter knows its kernels by their bare names.
+        let bare = name.strip_prefix(JUPYTER).map(named);
+        let metadata = bare.filter(|bare| named_kernel(bare, session).as_ref() == Ok(&usual)).unwrap_or(named(name));
         let json = json!({"cells": cells.collect::<Vec<_>>(), "metadata": metadata, "nbformat": 4, "nbformat_minor": WITH_IDS});
         Ok(Self { json, indent: " ".into(), lines, notes })
     }
@@ -109,7 +124,9 @@ impl Document {
     pub fn code(&self, lang: Option<&str>, session: &Session) -> Result<Vec<Code>, String> {
         let usual = lang.map_or_else(|| named_kernel(&self.json["metadata"], session), |lang| Ok(lang.into()));
         let usual = usual.map_err(|name| {
-            format!("metadata.kernelspec names `{name:.80}`, which is no kernel here; choose one with --lang")
+            format!(
+                "metadata.kernelspec names `{name:.80}`, which is no kernel here; install it, or choose one with --lang"
+            )
         })?;
         let cells = self.json["cells"].as_array().into_iter().flatten().enumerate();
         let cells = cells.filter(|(_, cell)| cell["cell_type"] == "code" && !has_tag(cell, SKIP));
@@ -196,7 +213,9 @@ fn named_kernel(metadata: &Value, session: &Session) -> Result<String, String> {
     let known = names.iter().copied().find(|name| session.kernel_name(name).is_ok());
     // Such as `python2`, or `conda-env-ml-py`.
     let is_python = || names.len() <= 1 && names.iter().all(|name| name.contains("python") || name.ends_with("-py"));
-    known.or_else(|| is_python().then_some("python")).map(Into::into).ok_or_else(|| names[0].into())
+    let installed = || Some(format!("{JUPYTER}{}", names[0])).filter(|name| session.kernel_name(name).is_ok());
+    let own = known.or_else(|| is_python().then_some("python"));
+    own.map(Into::into).or_else(installed).ok_or_else(|| names[0].into())
 }
 
 fn source_of(cell: &Value) -> Option<String> {

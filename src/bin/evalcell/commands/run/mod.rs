@@ -30,12 +30,12 @@ const MAX_OUTPUT_BYTES: usize = 256 << 20;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// An .ipynb, .md, .qmd, .py, .js or .ts file
+    /// An .ipynb, .md, .qmd, .py, .js, .ts or .sh file
     file: PathBuf,
     /// Write the notebook with its outputs here, in place of printing them. It may be the same file
     #[arg(short, long, value_name = "OUT.ipynb")]
     output: Option<PathBuf>,
-    /// The kernel for the cells that name none [default: by the metadata or the extension]
+    /// The kernel for the cells that name none. With `bash`, shell blocks in Markdown run too [default: by the metadata or the extension]
     #[arg(short, long)]
     lang: Option<String>,
     /// Go on after a cell fails. The exit code is the first failure's
@@ -53,7 +53,7 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     let usual = json!({"timeout_ms": 0, "max_source_bytes": 16 << 20, "notebook_output": true, "cwd": folder.to_string_lossy()});
     let session = Settings::new(usual, args.flags.given()?)?.open(Map::new()).await?;
     let in_file = |fault: String| Failure::new(format!("{}: {fault}", args.file.display()));
-    let mut document = Document::read(&args.file, &text, &session).map_err(in_file)?;
+    let mut document = Document::read(&args.file, &text, args.lang.as_deref(), &session).map_err(in_file)?;
     let cells = document.code(args.lang.as_deref(), &session).map_err(in_file)?;
     let draft = args.output.as_deref().map(Draft::begin).transpose()?;
 

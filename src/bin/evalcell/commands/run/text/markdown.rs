@@ -156,20 +156,25 @@ pub fn markdown(text: &str, path: &Path, is_kernel: IsKernel<'_>) -> Result<Text
     } else {
         Dialect::Plain
     };
+    let kernelspec = Text::new(Vec::new(), &header).kernelspec;
+    let is_the_headers = |name: &str| {
+        !name.is_empty() && kernelspec["language"].as_str().is_some_and(|own| own.eq_ignore_ascii_case(name))
+    };
     let mut pieces = Vec::new();
     let mut notes = Vec::new();
     let mut done = 0;
     let mut checked = 0;
     let mut line = 1;
     for fence in &fences {
-        let language = fence.language(dialect, is_kernel);
+        let language = fence.language(dialect, &|name| is_kernel(name) || is_the_headers(name));
         // A block that is not run may well show a conflict.
         check_conflicts(&text[checked..if language.is_some() { fence.range.end } else { fence.range.start }], line)?;
         line += text[checked..fence.range.start].matches('\n').count();
         if let Some(name) = language {
             pieces.push(Piece { source: text[done..fence.range.start].into(), ..Piece::new("markdown", line) });
             // MyST's may name only a highlighter.
-            let is_headers = dialect == Dialect::Myst && !is_kernel(&name) && (name.is_empty() || !header.is_null());
+            let is_highlighter = dialect == Dialect::Myst && (name.is_empty() || !header.is_null());
+            let is_headers = !is_kernel(&name) && (is_highlighter || is_the_headers(&name));
             let cell = Piece { kernel: (!is_headers).then_some(name), ..Piece::new("code", line) };
             pieces.push(fence.cell(cell, &header, path)?);
             done = fence.range.end;
