@@ -337,3 +337,13 @@ with evalcell.Session() as session:
     env = {**os.environ, "PYTHONPATH": str(Path(evalcell.__file__).parents[1])}
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=env)
     assert "NotTransferableError: the value needs numpy" in ran.stderr
+
+
+@pytest.mark.parametrize("dtype", ["str", "string", "string[python]", object])
+def test_long_columns_of_text_cross_whole(dtype):
+    column = pd.Series(["", "é😀", None, "a b", "x"] * 100, dtype=dtype)
+    with evalcell.Session() as session:
+        for part in (column, column[3:-7], column[:0], pd.concat([column, column[1:]]), column.replace("x", "a\0b")):
+            session.set("part", part)
+            assert session.eval("len(part.dropna())").value.json == len(part.dropna())
+            pd.testing.assert_series_equal(session.get("part"), part, check_dtype=dtype != "string[python]")

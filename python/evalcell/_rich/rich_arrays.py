@@ -9,6 +9,7 @@ from typing import Any
 
 # Types whose items are only bytes. One with objects in it would take those for pointers.
 BARE_TYPE = re.compile(r"[<>|][biufcSUMm]\d+(\[\w+\])?")
+MANY_TEXTS = 100
 
 
 class Bulk:
@@ -49,13 +50,27 @@ def describe_array(numpy: Any, array: Any) -> tuple[str, dict[str, Any]]:
     if array.dtype.names:
         return "records", {"shape": array.shape, "fields": {name: array[name] for name in array.dtype.names}}
     if array.dtype.kind in "OT":
-        return "objects", {"shape": array.shape, "items": array.ravel().tolist(), "is_text": array.dtype.kind == "T"}
+        items = array.ravel().tolist()
+        form = {"shape": array.shape, "is_text": array.dtype.kind == "T"}
+        texts = joined(items)
+        return ("texts", {**form, **texts}) if texts else ("objects", {**form, "items": items})
     if not BARE_TYPE.fullmatch(array.dtype.str):
         raise TypeError(f"an array of {array.dtype}")
     # A frame's columns lie in this order, and so need no copy.
     order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
     data = Bulk(array.ravel(order).view(numpy.uint8))
     return "array", {"dtype": array.dtype.str, "shape": array.shape, "order": order, "data": data}
+
+
+def joined(items: list[Any]) -> dict[str, Any] | None:
+    """Many strings as one buffer, since each alone would be a part to write. `others` has the rest, by place."""
+    others = [(place, item) for place, item in enumerate(items) if type(item) is not str]
+    if len(items) - 2 * len(others) < MANY_TEXTS:
+        return None
+    text = "\0".join([item if type(item) is str else "" for item in items] if others else items)
+    if text.count("\0") >= len(items):
+        return None
+    return {"text": Bulk(text.encode("utf-8", "surrogatepass")), "others": others}
 
 
 def make_array(dtype: str, shape: tuple[int, ...], order: Any, data: Bulk) -> Any:
@@ -75,6 +90,13 @@ def make_objects(shape: tuple[int, ...], items: list[Any], is_text: bool) -> Any
 
     array = numpy.fromiter(items, object, len(items)).reshape(shape)
     return array.astype("T") if is_text else array
+
+
+def make_texts(shape: tuple[int, ...], is_text: bool, text: Bulk, others: list[tuple[int, Any]]) -> Any:
+    items = text.data(bytearray).decode("utf-8", "surrogatepass").split("\0")
+    for place, item in others:
+        items[place] = item
+    return make_objects(shape, items, is_text)
 
 
 def make_records(shape: tuple[int, ...], fields: dict[str, Any]) -> Any:
@@ -111,6 +133,7 @@ def make_image(mode: str, size: tuple[int, int], pixels: Bulk, palette: Any, inf
 MAKERS: dict[str, Callable[..., Any]] = {
     "array": make_array,
     "objects": make_objects,
+    "texts": make_texts,
     "records": make_records,
     "masked_array": make_masked_array,
     "scalar": lambda array: array[()],

@@ -84,12 +84,27 @@ def describe_column(pandas: Any, column: Any) -> Described:
     if isinstance(kind, pandas.PeriodDtype):
         return "periods", {"dtype": str(kind), "ordinals": column.asi8}
     is_text = isinstance(kind, pandas.StringDtype)
+    if is_text and kind.storage == "pyarrow":
+        return "arrow_texts", {"dtype": str(kind), "mask": column.isna(), **arrow_parts(column)}
     if is_text or isinstance(kind, getattr(pandas, "ArrowDtype", ())) and LISTED_TYPE.fullmatch(str(kind)):
-        items = column.to_numpy(object, na_value=None).tolist()
+        items = column.to_numpy(object, na_value=None)
         # Here, this name would mean pandas' own strings.
         name = "utf8[pyarrow]" if str(kind) == "string[pyarrow]" and not is_text else str(kind)
         return "listed", {"dtype": name, "items": items}
     raise TypeError(f"a column of {kind}")
+
+
+def arrow_parts(column: Any) -> dict[str, Any]:
+    """The UTF-8 of a column's strings, and where each begins. They are not copied if they are in one piece."""
+    numpy, arrow = sys.modules["numpy"], sys.modules["pyarrow"]
+    pieces = arrow.chunked_array(column.__arrow_array__()).cast(arrow.large_string())
+    texts = pieces.chunk(0) if pieces.num_chunks == 1 else pieces.combine_chunks()
+    if not len(texts):
+        return {"offsets": numpy.zeros(1, "i8"), "text": numpy.zeros(0, "u1")}
+    _, offsets, text = texts.buffers()
+    offsets = numpy.frombuffer(offsets, "i8", len(texts) + 1, 8 * texts.offset)
+    text = numpy.frombuffer(text or b"", "u1")[offsets[0] : offsets[-1]]
+    return {"offsets": offsets - offsets[0] if offsets[0] else offsets, "text": text}
 
 
 def describe_scalar(pandas: Any, value: Any) -> Described | None:
@@ -161,6 +176,27 @@ def listed_type(name: str) -> Any:
     return object if isinstance(kind, sys.modules["numpy"].dtype) else kind
 
 
+def make_arrow_texts(dtype: str, mask: Any, offsets: Any, text: Any) -> Any:
+    import numpy
+
+    kind = listed_type(dtype)
+    if (mask.dtype, offsets.dtype, text.dtype) != ("?", "i8", "u1") or offsets.shape != (len(checked(mask)) + 1,):
+        raise ValueError("a column's strings don't fit their places")
+    if offsets[0] != 0 or offsets[-1] != len(checked(text)) or (offsets[1:] < offsets[:-1]).any():
+        raise ValueError("a column's strings overlap")
+    if getattr(kind, "storage", None) != "pyarrow":
+        whole, ends = text.tobytes(), offsets.tolist()
+        items = [None if lacks else whole[a:b].decode() for a, b, lacks in zip(ends, ends[1:], mask.tolist())]
+        return pd().array(items, kind)
+    import pyarrow
+
+    buffers = [pyarrow.py_buffer(part) for part in (numpy.packbits(~mask, bitorder="little"), offsets, text)]
+    texts = pyarrow.Array.from_buffers(pyarrow.large_string(), len(mask), buffers)
+    # Native code would trust any bytes to be UTF-8.
+    texts.validate(full=True)
+    return kind.__from_arrow__(texts)
+
+
 def in_zone(utc: Any, zone: Any) -> Any:
     return utc if zone is None else utc.tz_localize("UTC").tz_convert(make_zone(zone))
 
@@ -178,6 +214,7 @@ MAKERS: dict[str, Callable[..., Any]] = {
     "masked": make_masked,
     "periods": lambda dtype, ordinals: pd().arrays.PeriodArray(checked(ordinals), listed_type(dtype)),
     "listed": lambda dtype, items: pd().array(list(items), listed_type(dtype)),
+    "arrow_texts": make_arrow_texts,
     "missing": lambda is_time: pd().NaT if is_time else pd().NA,
     "timestamp": lambda utc, zone: in_zone(pd().Timestamp(utc), zone),
     "duration": lambda length: pd().Timedelta(length),
