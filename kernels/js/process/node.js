@@ -76,6 +76,7 @@ function hideMarks(marks) {
  */
 function open(wire, boot, owners) {
   let wasTerminated = false;
+  let wasEverTerminated = false;
   /** Timers that came due while owners were not followed. The work that they began would have had none. @type {(() => void)[]} */
   const held = [];
   // Before Node 24, owners are followed by hooks, which put these on each promise.
@@ -85,7 +86,7 @@ function open(wire, boot, owners) {
   if (control) {
     pollAfterChildren();
     const beforeTermination = () => {
-      wasTerminated = true;
+      wasTerminated = wasEverTerminated = true;
       // Promise jobs may enter new contexts before the end comes. With no hooks, Node does not mind.
       if (marks.length) owners.disable();
       leaveAsyncContexts();
@@ -116,11 +117,13 @@ function open(wire, boot, owners) {
     },
     allowBlockingReads() {},
     recover() {
-      if (!wasTerminated) return;
-      wasTerminated = false;
+      // A termination can land in here, or after. The host then stops the cell once more, so each stop does it all.
+      if (!wasEverTerminated) return;
       leaveAsyncContexts();
+      if (marks.length) owners.disable();
       // This turns the hooks on again.
       owners.run({}, () => {});
+      wasTerminated = false;
       for (const fire of held.splice(0)) setImmediate(fire);
     },
     listen(take, end) {
