@@ -74,8 +74,13 @@ pub(super) fn filters(network: bool, landlock: u32) -> Result<Vec<BpfProgram>, B
     let mut denied = Calls::default();
     let mut forbidden = Calls::default();
     let mut missing = Calls::default();
+    let mut unsupported = Calls::default();
     denied.always(DENIED_CALLS);
     deny_sockets(&mut denied, network)?;
+    if !network {
+        // ZeroMQ, and so ipykernel, aborts if it can't list the addresses for any other reason.
+        unsupported.when(libc::SYS_socket, [(0, Eq, libc::AF_NETLINK)])?;
+    }
     // A limit on its time would kill another process.
     let sets_anothers = vec![
         SeccompCondition::new(0, SeccompCmpArgLen::Dword, Ne, 0)?,
@@ -99,7 +104,8 @@ pub(super) fn filters(network: bool, landlock: u32) -> Result<Vec<BpfProgram>, B
         // Its flags are behind a pointer. Callers fall back to `openat`.
         missing.always([libc::SYS_openat2]);
     }
-    let groups = [(denied, libc::EACCES), (forbidden, libc::EPERM), (missing, libc::ENOSYS)];
+    let groups =
+        [(denied, libc::EACCES), (forbidden, libc::EPERM), (missing, libc::ENOSYS), (unsupported, libc::EOPNOTSUPP)];
     let groups = groups.into_iter().filter(|(calls, _)| !calls.0.is_empty());
     groups.map(|(calls, error)| calls.compile(SeccompAction::Errno(error.unsigned_abs()))).collect()
 }
