@@ -18,8 +18,9 @@ use libtest_mimic::{Arguments, Trial};
 use parking_lot::Mutex;
 use rustix::process::Signal;
 
-use self::common::{KERNELS, eventually, is_missing, kill, processes};
+use self::common::{eventually, is_missing, kill, processes};
 
+const KERNELS: [&str; 5] = ["quickjs", "python", "node", "bun", "bash"];
 const SESSIONS: u64 = 2;
 
 /// Gives a new Python kernel a pool, a thread that never rests, and a file to read from.
@@ -86,6 +87,23 @@ assert server.poll() is None",
 globalThis.server ??= require('child_process').spawn('sleep', ['9999'])
 if (server.signalCode) throw new Error(server.signalCode)",
 ];
+
+/// The code of a deed in Bash.
+fn in_bash(deed: Deed) -> &'static str {
+    match deed {
+        Deed::Return | Deed::Work => "",
+        Deed::Raise => "set -e; f() { false; }; f",
+        Deed::Flood => "for ((i = 0; i < 3000; i++)); do echo \"<$v><$v><$v>\"; done",
+        Deed::Spin => "while :; do :; done",
+        Deed::Wait => "sleep 0.03; echo \"<$v>\"",
+        Deed::Call => {
+            r#"tools slow "[\"bash\", $v, 0]"; for n in 1 2; do echo "$(tools wide "[\"bash\", $v, $n]")"; done"#
+        }
+        Deed::Stray => "{ sleep 2; tools stray; tools final 1; } & while ((v % 2)); do :; done; sleep 600",
+        Deed::Serve => "[ $server ] || { sleep 9999 & server=$!; }; kill -0 $server",
+        Deed::Crash => "kill -9 $$",
+    }
+}
 
 fn main() {
     let trial = Trial::test("random_operations_agree_with_the_model_and_leak_nothing", || {
@@ -239,6 +257,8 @@ impl Lane {
         };
         let code = if python {
             format!("import os; old = globals().get('v', 0); v = {tag}; print(f'<{tag}> saw {{old}};')\n{in_python}")
+        } else if self.kernel == "bash" {
+            format!("old=${{v-0}} v={tag}; echo \"<{tag}> saw $old;\"\n{}", in_bash(deed))
         } else {
             format!("var old = globalThis.v ?? 0, v = {tag}; console.log(`<{tag}> saw ${{old}};`)\n{in_js}")
         };

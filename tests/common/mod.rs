@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+/// Those whose cells have values.
 pub const KERNELS: [&str; 4] = ["quickjs", "python", "node", "bun"];
 
 /// A test that needs a missing kernel, MCP server or Python package is ignored, unless the full run asks for all.
@@ -16,7 +17,7 @@ pub fn is_missing(need: &str) -> bool {
         && match need {
             "quickjs" => false,
             "python" => which::which("python3").is_err(),
-            "node" | "bun" => which::which(need).is_err(),
+            "node" | "bun" | "bash" => which::which(need).is_err(),
             _ if need.starts_with("mcp-server-") => which::which(need).is_err(),
             _ => lacks_package(),
         }

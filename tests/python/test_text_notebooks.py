@@ -103,3 +103,23 @@ def test_what_jupytext_writes_runs_as_its_notebook_does(program, form):
         assert "bash block at line" in ours.stderr
         theirs.stdout = theirs.stdout.removesuffix("4\n")
     assert (ours.returncode, ours.stdout) == (0, theirs.stdout), ours.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "args", "printed"),
+    [
+        ("a.md", fence("sh", "echo no") + fence("python", YES) + fence("bash", "echo no"), [], "yes\n"),
+        ("a.md", fence("sh", "v=yes") + fence("bash", "echo $v"), ["--lang", "bash"], "yes\n"),
+        (
+            "a.md",
+            "---\njupyter:\n  kernelspec: {name: bash, language: bash}\n---\n" + fence("bash", "echo 1"),
+            [],
+            "1\n",
+        ),
+        ("a.qmd", fence("bash", "echo no") + fence("{bash}", "echo yes"), [], "yes\n"),
+        ("a.sh", "# %%\nv=yes\n# %%\necho $v\n", [], "yes\n"),
+    ],
+)
+def test_a_shell_block_runs_only_if_asked_to(program, name, text, args, printed):
+    ran = run(program, name, text, *args)
+    assert (ran.returncode, ran.stdout) == (0, printed), ran.stderr

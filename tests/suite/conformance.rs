@@ -26,7 +26,9 @@ fn all() -> Vec<Trial> {
         for case in suite["case"].as_array().unwrap() {
             let name = case["name"].as_str().unwrap();
             let named = case.get("kernels").or(suite.get("kernels")).cloned().unwrap_or(json!(KERNELS));
-            for kernel in named.as_array().unwrap().iter().map(|kernel| kernel.as_str().unwrap()) {
+            let has_bash = case["steps"].as_array().unwrap().iter().any(|step| step.get("bash").is_some());
+            let named = named.as_array().unwrap().iter().map(|kernel| kernel.as_str().unwrap());
+            for kernel in named.chain(has_bash.then_some("bash")) {
                 let mut command = Command::new(PROGRAM);
                 command.args(["conformance", "--lang", kernel, "--filter", name]).arg(&file);
                 let packages = case["needs"].as_array().into_iter().flatten().map(|name| name.as_str().unwrap());

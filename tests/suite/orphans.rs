@@ -4,20 +4,28 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use evalcell::{Cell, Options};
+use evalcell::{Cell, Options, Session, Status};
 use rustix::process::Signal;
 use serde_json::json;
 
 use crate::common::{eventually, kill, processes};
-use crate::support::{CHILDREN, Program, block_on, open, value};
+use crate::support::{Program, block_on, open};
 
-/// Starts a grandchild in a process group of its own, and gives the kernel's process id.
+const PARENTS: [&str; 4] = ["python", "node", "bun", "bash"];
+
+/// Starts a grandchild in a process group of its own.
 fn breeder(kernel: &str) -> &'static str {
-    if kernel == "python" {
-        "import os, subprocess; subprocess.run(['bash', '-c', 'set -m; sleep 600 &']); os.getpid()"
-    } else {
-        "require('child_process').spawnSync('bash', ['-c', 'set -m; sleep 600 &'], {stdio: 'ignore'}); process.pid"
+    match kernel {
+        "python" => "import subprocess; subprocess.run(['bash', '-c', 'set -m; sleep 600 &'])",
+        "bash" => "bash -c 'set -m; sleep 600 &'",
+        _ => "require('child_process').spawnSync('bash', ['-c', 'set -m; sleep 600 &'], {stdio: 'ignore'})",
     }
+}
+
+/// Gives the kernel's process id.
+async fn breed(session: &Session, kernel: &str) -> serde_json::Value {
+    assert_eq!(session.eval(Cell::new(kernel, breeder(kernel))).await.unwrap().status, Status::Ok);
+    session.running()[0].pid.into()
 }
 
 /// The Unix session of a kernel, which must have at least `members`.
@@ -35,22 +43,22 @@ fn is_empty(session: u32) -> bool {
 }
 
 #[apply(trial!)]
-#[each(CHILDREN)]
+#[each(PARENTS)]
 fn nothing_is_left_when_close_returns(kernel: &str) {
     block_on(async {
         let session = open(Options::new().checkpoint(true)).await;
-        let unix_session = session_of(&value(&session, Cell::new(kernel, breeder(kernel))).await, 2);
+        let unix_session = session_of(&breed(&session, kernel).await, 2);
         session.close().await;
         assert!(is_empty(unix_session));
     });
 }
 
 #[apply(trial!)]
-#[each(CHILDREN)]
+#[each(PARENTS)]
 fn nothing_is_left_after_a_drop(kernel: &str) {
     block_on(async {
         let session = open(Options::new().checkpoint(true)).await;
-        let unix_session = session_of(&value(&session, Cell::new(kernel, breeder(kernel))).await, 2);
+        let unix_session = session_of(&breed(&session, kernel).await, 2);
         drop(session);
         tokio::task::spawn_blocking(move || eventually("the session is empty", || is_empty(unix_session)))
             .await
@@ -59,11 +67,11 @@ fn nothing_is_left_after_a_drop(kernel: &str) {
 }
 
 #[apply(trial!)]
-#[each(CHILDREN)]
+#[each(PARENTS)]
 fn nothing_is_left_after_the_runtime_has_gone(kernel: &str) {
     let (session, unix_session) = block_on(async {
         let session = open(Options::new()).await;
-        let unix_session = session_of(&value(&session, Cell::new(kernel, breeder(kernel))).await, 2);
+        let unix_session = session_of(&breed(&session, kernel).await, 2);
         (session, unix_session)
     });
     eventually("the session is empty", || is_empty(unix_session));
@@ -72,17 +80,17 @@ fn nothing_is_left_after_the_runtime_has_gone(kernel: &str) {
 }
 
 #[apply(trial!)]
-#[each(["quickjs", "python", "node", "bun"])]
+#[each(["quickjs", "python", "node", "bun", "bash"])]
 fn nothing_is_left_after_a_signal_to_a_busy_host(kernel: &str) {
     for (signal, code) in [(Signal::KILL, None), (Signal::INT, Some(130)), (Signal::TERM, Some(143))] {
         let mut server = Program::start(&["serve", "--checkpoint", "--out-of-process"]);
         let is_worker = kernel == "quickjs";
         server.ask("eval", json!({"lang": kernel, "code": if is_worker { "1" } else { breeder(kernel) }}));
         let pid = server.ask("sessions", json!({}))["result"]["sessions"][0]["kernels"][0]["pid"].take();
-        let stuck = if kernel == "python" {
-            "print(); sum(range(10**13))"
-        } else {
-            "console.log(); for (;;) 'a'.repeat(2e6).indexOf('a'.repeat(1e5) + 'b')"
+        let stuck = match kernel {
+            "python" => "print(); sum(range(10**13))",
+            "bash" => "echo; while :; do :; done",
+            _ => "console.log(); for (;;) 'a'.repeat(2e6).indexOf('a'.repeat(1e5) + 'b')",
         };
         assert_eq!(server.ask("eval", json!({"lang": kernel, "code": stuck, "stream": true}))["method"], "output");
         let unix_session = session_of(&pid, if is_worker { 1 } else { 2 });

@@ -147,6 +147,7 @@ impl Instance for Shell {
             Some(json) => offload(json.len(), move || assignment("inputs", &json)).await,
             None => String::new(),
         };
+        let _cell = self.calls.begin_cell();
         let id = self.channel.next_id();
         self.channel.send_text(format!("{id}\0{}{inputs}\0{code}\0", std::mem::take(&mut self.globals)));
         tokio::select! {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use rustix::fs::OFlags;
 use tokio::task::JoinSet;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::api::json::RawJson;
 use crate::api::tool::{ToolError, ToolErrorKind};
@@ -25,11 +26,18 @@ pub(super) struct Calls {
     scratch: Arc<Scratch>,
     max_bytes: u64,
     running: JoinSet<io::Result<()>>,
+    cell_end: CancellationToken,
 }
 
 impl Calls {
     pub(super) fn new(scratch: Arc<Scratch>, max_bytes: u64) -> Self {
-        Self { scratch, max_bytes, running: JoinSet::new() }
+        Self { scratch, max_bytes, running: JoinSet::new(), cell_end: CancellationToken::new() }
+    }
+
+    /// The cell lasts until this is dropped.
+    pub(super) fn begin_cell(&mut self) -> DropGuard {
+        self.cell_end = CancellationToken::new();
+        self.cell_end.clone().drop_guard()
     }
 
     /// Waits until another call may begin.
@@ -42,12 +50,18 @@ impl Calls {
 
     /// With no cell running, the call is denied.
     pub(super) fn begin(&mut self, id: u64, job: Option<&Job>) {
-        self.running.spawn(answer(self.scratch.clone(), id, self.max_bytes, job.cloned()));
+        self.running.spawn(answer(self.scratch.clone(), id, self.max_bytes, job.cloned(), self.cell_end.clone()));
     }
 }
 
 /// It fails only if the caller has gone, or its files have.
-async fn answer(scratch: Arc<Scratch>, id: u64, max_bytes: u64, job: Option<Job>) -> io::Result<()> {
+async fn answer(
+    scratch: Arc<Scratch>,
+    id: u64,
+    max_bytes: u64,
+    job: Option<Job>,
+    cell_end: CancellationToken,
+) -> io::Result<()> {
     let finishers = job.as_ref().map(|job| job.tool_names.clone()).unwrap_or_default();
     let open = move || {
         let [file, mut done] = [("call", OFlags::RDWR), ("done", OFlags::WRONLY)].map(|(extension, flags)| {
@@ -63,11 +77,16 @@ async fn answer(scratch: Arc<Scratch>, id: u64, max_bytes: u64, job: Option<Job>
         io::Result::Ok((read?, done?))
     };
     let ((call, file), done) = unblock(open).await?;
+    let is_finisher = call.as_ref().is_ok_and(|call| call.via == Via::Finisher);
     let result = match (call, job) {
         (Ok(call), Some(job)) => calls::call(job.host, call).await,
         (Err(error), _) => Err(error),
         (_, None) => Err(calls::no_cell()),
     };
+    if is_finisher && result.is_ok() {
+        // The caller would run its next command before the interrupt came.
+        cell_end.cancelled().await;
+    }
     unblock(move || write_result(&file, done, &result)).await
 }
 

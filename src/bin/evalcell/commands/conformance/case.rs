@@ -33,11 +33,12 @@ pub struct Case {
 }
 
 impl Case {
-    /// A case that names no kernels is for Python and JavaScript, and for Bash if it has code in that.
+    /// A case that names no kernels is for Python and JavaScript. Any that has code in Bash is for that too.
     pub fn applies_to(&self, driver: &str) -> bool {
-        match &self.kernels {
-            Some(kernels) => kernels.iter().any(|kernel| kernel == driver),
-            None => driver != "bash" || self.steps.iter().any(|step| step.bash.is_some()),
+        let is_named = self.kernels.as_ref().map(|kernels| kernels.iter().any(|kernel| kernel == driver));
+        match driver {
+            "bash" => is_named == Some(true) || self.steps.iter().any(|step| step.bash.is_some()),
+            _ => is_named.unwrap_or(!driver.starts_with("jupyter:")),
         }
     }
 }

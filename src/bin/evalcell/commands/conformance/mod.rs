@@ -26,6 +26,7 @@ macro_rules! suites {
 
 const BUILT_IN: &[(&str, &str)] = suites![
     "asyncio",
+    "bash",
     "cells",
     "display",
     "errors",

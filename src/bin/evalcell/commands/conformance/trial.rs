@@ -134,6 +134,9 @@ impl Trial<'_> {
             };
         }
         let mut result = result_of(reply)?;
+        if self.subject.driver == "bash" && step.bash.is_some() {
+            take_printed_value(&mut result)?;
+        }
         result["streamed"] = json!(self.client.streamed);
         result["peak_calls"] = self.client.naps.peak.load(SeqCst).into();
         judge(step, &result)?;
@@ -150,6 +153,17 @@ impl Trial<'_> {
         }
         Ok(())
     }
+}
+
+/// Bash has no values, so a last line of `=> JSON` stands for one.
+fn take_printed_value(outcome: &mut Value) -> Result<(), String> {
+    let stdout = outcome["stdout"].as_str().unwrap_or_default().to_owned();
+    if let Some((before, text)) = stdout.rsplit_once("=> ") {
+        let json: Value = serde_json::from_str(text).map_err(|_| format!("the value is not JSON: {text:.300}"))?;
+        outcome["value"] = json!({"text": text.trim_end(), "json": json});
+        outcome["stdout"] = before.into();
+    }
+    Ok(())
 }
 
 /// A zombie has ended. Where neither source answers, the process counts as running.
