@@ -17,7 +17,8 @@ const FILES: &[(&str, &str)] = &[
     ("mcp_client", "python+node+pytest+trustme"),
     ("gateway", "python+node+pytest+mcp+PIL+mcp-server-everything+mcp-server-filesystem+mcp-server-memory"),
     ("notebooks", "python+node+pytest+nbclient+ipykernel+pandas+matplotlib"),
-    ("text_notebooks", "python+pytest+jupytext"),
+    ("text_notebooks", "python+bash+pytest+jupytext"),
+    ("jupyter", "python+pytest+mcp+nbformat+ipykernel+deno+matplotlib"),
     ("repl", "python+node+bun+pytest+pexpect"),
 ];
 

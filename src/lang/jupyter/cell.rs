@@ -15,8 +15,12 @@ pub(super) struct Cell {
     pub(super) is_idle: bool,
     /// Once the kernel has replied: whether the cell succeeded.
     pub(super) is_ok: Option<bool>,
-    /// Once a result or an error has come: whether that was after `idle`.
-    pub(super) is_result_late: Option<bool>,
+    /// A result or an error has come.
+    pub(super) has_result: bool,
+    /// The id of a request that was sent after `idle`. What the kernel had queued before it comes first.
+    pub(super) fence: Option<String>,
+    pub(super) is_fence_answered: bool,
+    pub(super) is_fenced: bool,
     /// A result or an error has come for a cell that had ended.
     pub(super) missed_result: bool,
     value: Option<String>,
@@ -33,14 +37,15 @@ impl Cell {
     }
 
     pub(super) fn take(&mut self, Incoming { parent, content }: Incoming) {
+        let is_fence = self.fence.as_ref() == Some(&parent);
         let is_own = self.id == Some(parent);
         match content {
             Content::Value(text) if is_own => {
-                self.is_result_late = Some(self.is_idle);
+                self.has_result = true;
                 self.value = text;
             }
             Content::Error(failure) if is_own => {
-                self.is_result_late = Some(self.is_idle);
+                self.has_result = true;
                 self.failure = Some(failure);
             }
             Content::Value(text) => self.miss("result", &text.unwrap_or_default()),
@@ -53,6 +58,8 @@ impl Cell {
                 self.failure = self.failure.take().or(reply.failure.filter(|failure| failure.ename.is_some()));
             }
             Content::Busy => self.has_begun |= is_own,
+            Content::Info(_) => self.is_fence_answered |= is_fence,
+            Content::Idle if is_fence => self.is_fenced = true,
             Content::Idle => self.is_idle |= is_own,
             Content::InputRequest => self.note("The cell asked for input, and there is none."),
             Content::Unreadable { is_reply } => {

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::cell::Cell;
 use super::connect::{Address, Connection, Setback};
 use super::log::Log;
-use super::message::Content;
+use super::message::{Content, KernelInfo};
 use super::outputs::Outputs;
 use super::spec::Spec;
 use crate::api::error::{Error, ErrorKind, Exit};
@@ -39,8 +39,11 @@ pub(super) struct Client {
     version: Option<String>,
     is_interrupted_by_message: bool,
     unanswered_interrupts: usize,
+    /// It is known to publish a cell's result before `idle`.
+    is_in_order: bool,
     doubts: u8,
-    has_late_results: bool,
+    /// It has sent a result after a later request's messages, so only a wait can catch one.
+    has_stray_results: bool,
     _scratch: Scratch,
 }
 
@@ -56,9 +59,9 @@ impl Client {
         let greeted = async {
             let connected = address.connect(&outputs, max_message(launch)).await;
             let mut connection = connected.map_err(|cause| Exit::new(format!("its sockets failed: {cause}")))?;
-            greet(&mut connection).await.map(|version| (connection, version))
+            greet(&mut connection).await.map(|info| (connection, info))
         };
-        let (connection, version) = match tokio::select! {
+        let (connection, info) = match tokio::select! {
             exit = child.exited() => Err(exit),
             greeted = greeted => greeted,
         } {
@@ -91,11 +94,12 @@ impl Client {
             log,
             cell,
             fault: None,
-            version,
+            version: info.language_info.version.map(|version| format!("{version:.80}")),
+            is_in_order: info.implementation == "ipython",
             is_interrupted_by_message: spec.is_interrupted_by_message(),
             unanswered_interrupts: 0,
             doubts: DOUBTS,
-            has_late_results: false,
+            has_stray_results: false,
             _scratch: scratch,
         })
     }
@@ -164,16 +168,21 @@ impl Client {
         Ok(())
     }
 
-    /// Waits a moment for a result that follows `idle`, if this kernel may send one so.
+    /// Waits for a result that follows `idle`. Deno sends one in twenty so.
     async fn await_late_result(&mut self) -> Result<(), Exit> {
-        self.has_late_results |= self.cell.missed_result;
-        if self.cell.is_result_late.is_none() && (self.has_late_results || self.doubts > 0) {
-            self.doubts = self.doubts.saturating_sub(1);
-            self.within(LATE_PATIENCE, |client| client.cell.is_result_late.is_some()).await?;
+        if !self.cell.has_result && !self.is_in_order {
+            let (id, bytes) = self.connection.signer.request(KernelInfoRequest {});
+            self.cell.fence = Some(id);
+            self.connection.shell.send(bytes);
+            self.within(IDLE_PATIENCE, |client| client.cell.has_result || client.cell.is_fence_answered).await?;
+            self.within(LATE_PATIENCE, |client| client.cell.has_result || client.cell.is_fenced).await?;
         }
-        if let Some(is_late) = self.cell.is_result_late {
+        self.has_stray_results |= self.cell.missed_result;
+        if self.cell.has_result {
             self.doubts = 0;
-            self.has_late_results |= is_late;
+        } else if self.has_stray_results || self.doubts > 0 {
+            self.doubts = self.doubts.saturating_sub(1);
+            self.has_stray_results |= self.within(LATE_PATIENCE, |client| client.cell.has_result).await?;
         }
         Ok(())
     }
@@ -210,21 +219,21 @@ impl Client {
     }
 }
 
-/// Waits until the kernel has answered, and what it publishes arrives. Gives its language's version.
-async fn greet(connection: &mut Connection) -> Result<Option<String>, Exit> {
-    let mut version = None;
+/// Waits until the kernel has answered, and what it publishes arrives.
+async fn greet(connection: &mut Connection) -> Result<KernelInfo, Exit> {
+    let mut info = None;
     let mut is_subscribed = false;
     let mut requests = tokio::time::interval(GREETING_PERIOD);
     loop {
         tokio::select! {
             _ = requests.tick() => connection.shell.send(connection.signer.request(KernelInfoRequest {}).1),
             received = connection.receive() => match received?.content {
-                Content::Info { version: given } => version = Some(given),
+                Content::Info(given) => info = Some(given),
                 _ => is_subscribed = true,
             },
         }
-        if let Some(version) = version.take_if(|_| is_subscribed) {
-            return Ok(version);
+        if let Some(info) = info.take_if(|_| is_subscribed) {
+            return Ok(info);
         }
     }
 }

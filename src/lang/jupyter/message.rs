@@ -36,9 +36,7 @@ pub(super) enum Content {
     Busy,
     Idle,
     Reply(ExecuteReply),
-    Info {
-        version: Option<String>,
-    },
+    Info(KernelInfo),
     Interrupted,
     InputRequest,
     /// It was too large, or is not what its type says.
@@ -46,6 +44,18 @@ pub(super) enum Content {
         is_reply: bool,
     },
     Other,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct KernelInfo {
+    pub(super) implementation: String,
+    pub(super) language_info: LanguageInfo,
+}
+
+#[derive(Default, Deserialize)]
+pub(super) struct LanguageInfo {
+    pub(super) version: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -133,14 +143,6 @@ impl Signer {
 }
 
 fn content(kind: &str, json: &[u8]) -> Option<Content> {
-    #[derive(Deserialize)]
-    struct Info {
-        language_info: Version,
-    }
-    #[derive(Deserialize)]
-    struct Version {
-        version: String,
-    }
     Some(match kind {
         "stream" => Content::Stream(parse(json)?),
         "display_data" => Content::Display(parse(json)?),
@@ -154,9 +156,7 @@ fn content(kind: &str, json: &[u8]) -> Option<Content> {
             _ => Content::Other,
         },
         "execute_reply" => Content::Reply(ExecuteReply { failure: parse(json), ..parse(json)? }),
-        "kernel_info_reply" => {
-            Content::Info { version: parse::<Info>(json).map(|info| format!("{:.80}", info.language_info.version)) }
-        }
+        "kernel_info_reply" => Content::Info(parse(json).unwrap_or_default()),
         "interrupt_reply" => Content::Interrupted,
         "input_request" => Content::InputRequest,
         _ => Content::Other,
