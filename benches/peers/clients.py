@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from deno import find_deno_bin
@@ -13,6 +14,11 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import KernelManager
 from pydantic_monty import CollectString, Monty
 
+KERNELS = {
+    "ipykernel": [sys.executable, "-m", "ipykernel_launcher", "-f"],
+    "deno": [str(find_deno_bin()), "jupyter", "--kernel", "--conn"],
+    "bash_kernel": [sys.executable, "-m", "bash_kernel", "-f"],
+}
 BARE = {
     "python": "import json, sys\nfor line in sys.stdin: print(json.dumps(eval(json.loads(line))), flush=True)",
     "node": """const fs = require('fs'), bytes = Buffer.alloc(65536)
@@ -73,17 +79,30 @@ class Evalcell(Piped):
     def run(self, code: str) -> Any:
         outcome = self.request("eval", {"lang": self.lang, "code": code})
         self.printed = outcome["stdout"]
-        return outcome["value"]["json"]
+        value = outcome.get("value") or {"text": self.printed}
+        return value["json"] if "json" in value else int(value["text"])
+
+
+class Bridged(Evalcell):
+    """A Jupyter kernel behind `evalcell serve`."""
+
+    def __init__(self, program: Path, name: str) -> None:
+        self.data = TemporaryDirectory()
+        folder = Path(self.data.name, "kernels", name)
+        folder.mkdir(parents=True)
+        (folder / "kernel.json").write_text(json.dumps({"argv": [*KERNELS[name], "{connection_file}"]}))
+        super().__init__(program, f"jupyter:{name}", env={"JUPYTER_PATH": self.data.name})
+
+    def close(self) -> None:
+        super().close()
+        self.data.cleanup()
 
 
 class Jupyter(Client):
     def __init__(self, name: str) -> None:
-        commands = {
-            "ipykernel": [sys.executable, "-m", "ipykernel_launcher", "-f"],
-            "deno": [str(find_deno_bin()), "jupyter", "--kernel", "--conn"],
-        }
+        self.has_values = name != "bash_kernel"
         self.manager = KernelManager()
-        self.manager._kernel_spec = KernelSpec(argv=[*commands[name], "{connection_file}"])
+        self.manager._kernel_spec = KernelSpec(argv=[*KERNELS[name], "{connection_file}"])
         self.manager.start_kernel(stderr=subprocess.DEVNULL)
         self.client = self.manager.blocking_client()
         self.client.start_channels()
@@ -95,7 +114,7 @@ class Jupyter(Client):
         printed = []
         is_idle = False
         # Deno may say that it is idle before it gives the value.
-        while value is None or not is_idle:
+        while (value is None and self.has_values) or not is_idle:
             message = self.client.get_iopub_msg(timeout=60)
             content = message["content"] if message["parent_header"].get("msg_id") == request else {}
             if "data" in content:
@@ -105,7 +124,7 @@ class Jupyter(Client):
             is_idle |= content.get("execution_state") == "idle"
         self.client.get_shell_msg(timeout=60)
         self.printed = "".join(printed)
-        return value
+        return value if self.has_values else int(self.printed)
 
     def close(self) -> None:
         self.client.stop_channels()

@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import median
 from time import perf_counter
 
-from clients import Bare, Client, Evalcell, Jupyter, MontyPool
+from clients import Bare, Bridged, Client, Evalcell, Jupyter, MontyPool
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = ROOT / "target/release/evalcell"
@@ -26,9 +26,12 @@ CALLS = 100
 SESSIONS = 100
 
 STARTS: dict[str, Callable[[], Client]] = {
-    **{f"evalcell {lang}": partial(Evalcell, PROGRAM, lang) for lang in ("quickjs", "python", "node", "bun")},
+    **{f"evalcell {lang}": partial(Evalcell, PROGRAM, lang) for lang in ("quickjs", "python", "node", "bun", "bash")},
+    "evalcell jupyter:ipykernel": partial(Bridged, PROGRAM, "ipykernel"),
+    "evalcell jupyter:deno": partial(Bridged, PROGRAM, "deno"),
     "ipykernel": partial(Jupyter, "ipykernel"),
     "Deno": partial(Jupyter, "deno"),
+    "bash_kernel": partial(Jupyter, "bash_kernel"),
     "Monty": MontyPool,
     "bare Python": partial(Bare, "python"),
     "bare Node": partial(Bare, "node"),
@@ -46,6 +49,9 @@ TARGETS = [
     ("Warm cell", "evalcell bun", "Deno", 1 / 12),
     ("Warm cell", "evalcell quickjs", "Monty", 1),
     ("Warm cell", "evalcell quickjs, in the library", "Monty", 1 / 2),
+    ("Warm cell", "evalcell bash", "bash_kernel", 1 / 20),
+    ("Warm cell", "evalcell jupyter:ipykernel", "ipykernel", 1),
+    ("Warm cell", "evalcell jupyter:deno", "Deno", 1),
     ("Cold start", "evalcell quickjs", "Monty", 1),
     ("Cold start", "evalcell python", "ipykernel", 1 / 25),
     ("Cold start", "evalcell python", "bare Python", 1.6),
@@ -66,11 +72,15 @@ def timed(name: str, measure: str, client: Client, code: str, answer: int, parts
     assert value == answer, (name, code, value)
 
 
+def plus_one(name: str, n: int) -> str:
+    return f"echo $(({n} + 1))" if "bash" in name else f"{n} + 1"
+
+
 def one_round(name: str) -> None:
     started = perf_counter()
     client = STARTS[name]()
     try:
-        assert client.run(f"{(n := next(numbers))} + 1") == n + 1
+        assert client.run(plus_one(name, n := next(numbers))) == n + 1
         samples[name, "Cold start"].append((perf_counter() - started) * 1e3)
         warm_cells(name, client)
     finally:
@@ -78,9 +88,9 @@ def one_round(name: str) -> None:
 
 
 def warm_cells(name: str, client: Client) -> None:
-    is_slow = isinstance(client, Jupyter)
+    is_slow = isinstance(client, (Jupyter, Bridged))
     for _ in range(30 if is_slow else 1500):
-        timed(name, "Warm cell", client, f"{(n := next(numbers))} + 1", n + 1)
+        timed(name, "Warm cell", client, plus_one(name, n := next(numbers)), n + 1)
     if name in ("evalcell python", "ipykernel", "Monty"):
         timed(name, "100,000 prints", client, f"for i in range(100000): print(i)\n{n}", n)
         assert client.printed.startswith("0\n1\n") and client.printed.endswith("\n99998\n99999\n")
