@@ -9,6 +9,7 @@ const MAX_NOTES: usize = 8;
 
 /// What is known of the running cell. Between cells it has no id, and gathers notes for the next.
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a message, and they come in any order")]
 pub(super) struct Cell {
     pub(super) id: Option<String>,
     pub(super) has_begun: bool,
