@@ -1,8 +1,9 @@
-"""A Python client for each contestant. All have `run(code)`, which gives the value, and `printed`."""
+"""A Python client for each contestant. `run(code)` gives the value, or else its text or what was printed."""
 
 from __future__ import annotations
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -19,15 +20,30 @@ KERNELS = {
     "deno": [str(find_deno_bin()), "jupyter", "--kernel", "--conn"],
     "bash_kernel": [sys.executable, "-m", "bash_kernel", "-f"],
 }
+COLOUR = re.compile("\x1b\\[[0-9]*m")
 BARE = {
     "python": "import json, sys\nfor line in sys.stdin: print(json.dumps(eval(json.loads(line))), flush=True)",
     "node": """const fs = require('fs'), bytes = Buffer.alloc(65536)
 for (let n; (n = fs.readSync(0, bytes)); )
   fs.writeSync(1, JSON.stringify((0, eval)(JSON.parse(bytes.toString('utf8', 0, n)))) + '\\n')""",
 }
+FORKER = """import contextlib, io, json, os, sys, pandas
+for line in sys.stdin:
+    if not os.fork():
+        body, last = json.loads(line).rsplit("\\n", 1)
+        with contextlib.redirect_stdout(io.StringIO()) as printed: exec(body)
+        print(json.dumps([eval(last), printed.getvalue()]), flush=True)
+        os._exit(0)
+    os.wait()
+    print(0, flush=True)"""
+
+
+def language_of(kernel: str) -> str:
+    return "bash" if "bash" in kernel else "python" if "py" in kernel.removeprefix("jupyter:") else "js"
 
 
 class Client:
+    language = "python"
     printed = ""
 
     def run(self, code: str) -> Any:
@@ -63,10 +79,25 @@ class Bare(Piped):
         return self.ask(code)
 
 
+class BareForker(Piped):
+    """The least that could run a cell in a copy of a process, and see that copy to its end."""
+
+    def __init__(self) -> None:
+        super().__init__([sys.executable, "-c", FORKER])
+
+    def run(self, code: str) -> Any:
+        value, self.printed = self.ask(code)
+        self.output.readline()
+        return value
+
+
 class Evalcell(Piped):
+    session = "default"
+
     def __init__(self, program: Path, lang: str, **options: object) -> None:
         super().__init__([str(program), "serve", "--python", sys.executable])
         self.lang = lang
+        self.language = language_of(lang)
         if options:
             self.request("open", options)
 
@@ -77,10 +108,10 @@ class Evalcell(Piped):
         return reply["result"]
 
     def run(self, code: str) -> Any:
-        outcome = self.request("eval", {"lang": self.lang, "code": code})
+        outcome = self.request("eval", {"session": self.session, "lang": self.lang, "code": code})
         self.printed = outcome["stdout"]
-        value = outcome.get("value") or {"text": self.printed}
-        return value["json"] if "json" in value else int(value["text"])
+        value = outcome.get("value") or {"text": self.printed.strip()}
+        return value.get("json", value["text"])
 
 
 class Bridged(Evalcell):
@@ -100,7 +131,7 @@ class Bridged(Evalcell):
 
 class Jupyter(Client):
     def __init__(self, name: str) -> None:
-        self.has_values = name != "bash_kernel"
+        self.language = language_of(name)
         self.manager = KernelManager()
         self.manager._kernel_spec = KernelSpec(argv=[*KERNELS[name], "{connection_file}"])
         self.manager.start_kernel(stderr=subprocess.DEVNULL)
@@ -114,17 +145,16 @@ class Jupyter(Client):
         printed = []
         is_idle = False
         # Deno may say that it is idle before it gives the value.
-        while (value is None and self.has_values) or not is_idle:
+        while (value is None and self.language != "bash") or not is_idle:
             message = self.client.get_iopub_msg(timeout=60)
             content = message["content"] if message["parent_header"].get("msg_id") == request else {}
             if "data" in content:
-                # Deno colours its numbers.
-                value = int(content["data"]["text/plain"].replace("\x1b[33m", "").replace("\x1b[39m", ""))
+                value = content["data"]["text/plain"]
             printed.append(content.get("text", ""))
             is_idle |= content.get("execution_state") == "idle"
         self.client.get_shell_msg(timeout=60)
-        self.printed = "".join(printed)
-        return value if self.has_values else int(self.printed)
+        self.printed = COLOUR.sub("", "".join(printed))
+        return COLOUR.sub("", value or self.printed.strip())
 
     def close(self) -> None:
         self.client.stop_channels()

@@ -1,28 +1,22 @@
-"""Runs evalcell and its peers in turn on the same cells, checks every answer, and prints the tables.
+"""Runs evalcell and its peers in turn on the same work, and prints each ratio's range over several runs.
 
-`scripts/bench` runs it. It exits with 1 if a target is missed.
+`scripts/bench` runs it. It exits with 1 if a target is missed in any run.
 """
 
 from __future__ import annotations
 
 import argparse
 import math
-import subprocess
 import sys
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from itertools import count
 from pathlib import Path
 from statistics import median
-from time import perf_counter
 
+import measures
 from clients import Bare, Bridged, Client, Evalcell, Jupyter, MontyPool
 
-ROOT = Path(__file__).parents[2]
-PROGRAM = ROOT / "target/release/evalcell"
-MEASURES = ["Cold start", "Warm cell", "100,000 prints", "Host call"]
-CALLS = 100
+PROGRAM = Path(__file__).parents[2] / "target/release/evalcell"
 SESSIONS = 100
 
 STARTS: dict[str, Callable[[], Client]] = {
@@ -36,74 +30,45 @@ STARTS: dict[str, Callable[[], Client]] = {
     "bare Python": partial(Bare, "python"),
     "bare Node": partial(Bare, "node"),
 }
-PYTHON_LOOP = f"n = %d\nfor _ in range({CALLS}): n = step(n=n)\nn"
-CALLERS = {
-    "evalcell quickjs": f"let n = %d; for (let i = 0; i < {CALLS}; i++) n = await step({{n}}); n",
-    "evalcell python": PYTHON_LOOP,
-    "Monty": PYTHON_LOOP,
-}
 # Ours may take at most this many times as long as the peer's.
 TARGETS = [
-    ("Warm cell", "evalcell python", "ipykernel", 1 / 50),
-    ("Warm cell", "evalcell node", "Deno", 1 / 12),
-    ("Warm cell", "evalcell bun", "Deno", 1 / 12),
-    ("Warm cell", "evalcell quickjs", "Monty", 1),
-    ("Warm cell", "evalcell quickjs, in the library", "Monty", 1 / 2),
-    ("Warm cell", "evalcell bash", "bash_kernel", 1 / 20),
-    ("Warm cell", "evalcell jupyter:ipykernel", "ipykernel", 1),
-    ("Warm cell", "evalcell jupyter:deno", "Deno", 1),
+    ("Fork with pandas, real cell, close", "evalcell python", "bare Python", 3),
+    ("Open, tiny cell, close", "evalcell python", "bare Python", 1.5),
+    ("Real cell every 30 ms", "with `checkpoint` and a memory limit", "evalcell python", 1.5),
+    ("Real cell", "evalcell python", "Monty", 2),
+    ("Real cell", "evalcell quickjs", "Monty", 2),
+    ("Real cell", "evalcell node", "Deno", 1 / 10),
+    ("Real cell", "evalcell bun", "Deno", 1 / 8),
+    ("Tiny cell", "evalcell python", "ipykernel", 1 / 60),
+    ("Tiny cell", "evalcell node", "Deno", 1 / 16),
+    ("Tiny cell", "evalcell bun", "Deno", 1 / 12),
+    ("Tiny cell", "evalcell quickjs", "Monty", 2),
+    ("Tiny cell", "evalcell bash", "bash_kernel", 1 / 20),
+    ("Tiny cell", "evalcell jupyter:ipykernel", "ipykernel", 1),
+    ("Tiny cell", "evalcell jupyter:deno", "Deno", 1),
+    ("Host call", "evalcell quickjs", "Monty", 1.5),
+    ("Host call", "evalcell python", "Monty", 1.75),
     ("Cold start", "evalcell quickjs", "Monty", 1),
+    ("Cold start", "evalcell python", "bare Python", 1.5),
     ("Cold start", "evalcell python", "ipykernel", 1 / 25),
-    ("Cold start", "evalcell python", "bare Python", 1.6),
-    ("Cold start", "evalcell node", "bare Node", 1.6),
+    ("Cold start", "evalcell node", "bare Node", 1.4),
     ("100,000 prints", "evalcell python", "ipykernel", 1 / 5),
-    ("Host call", "evalcell quickjs", "Monty", 1.25),
-    ("Host call", "evalcell python", "Monty", 2.5),
+    ("100,000 prints", "evalcell python", "Monty", math.inf),
+    ("100 lines of 1 MB", "evalcell bun", "evalcell node", 2),
 ]
 
-samples: dict[tuple[str, str], list[float]] = defaultdict(list)
-numbers = count()
+Medians = dict[tuple[str, str], float]
 
 
-def timed(name: str, measure: str, client: Client, code: str, answer: int, parts: int = 1) -> None:
-    started = perf_counter()
-    value = client.run(code)
-    samples[name, measure].append((perf_counter() - started) * 1e3 / parts)
-    assert value == answer, (name, code, value)
-
-
-def plus_one(name: str, n: int) -> str:
-    return f"echo $(({n} + 1))" if "bash" in name else f"{n} + 1"
-
-
-def one_round(name: str) -> None:
-    started = perf_counter()
-    client = STARTS[name]()
-    try:
-        assert client.run(plus_one(name, n := next(numbers))) == n + 1
-        samples[name, "Cold start"].append((perf_counter() - started) * 1e3)
-        warm_cells(name, client)
-    finally:
-        client.close()
-
-
-def warm_cells(name: str, client: Client) -> None:
-    is_slow = isinstance(client, (Jupyter, Bridged))
-    for _ in range(30 if is_slow else 1500):
-        timed(name, "Warm cell", client, plus_one(name, n := next(numbers)), n + 1)
-    if name in ("evalcell python", "ipykernel", "Monty"):
-        timed(name, "100,000 prints", client, f"for i in range(100000): print(i)\n{n}", n)
-        assert client.printed.startswith("0\n1\n") and client.printed.endswith("\n99998\n99999\n")
-    if name in CALLERS:
-        if isinstance(client, Evalcell):
-            client.request("set_tools", {"tools": [{"name": "step", "global": True}]})
-        for _ in range(8):
-            timed(name, "Host call", client, CALLERS[name] % (n := next(numbers)), n + CALLS, CALLS)
-
-
-def library_round() -> None:
-    command = ["cargo", "bench", "--quiet", "--bench", "cells", "--", "warm-quickjs"]
-    samples["evalcell quickjs, in the library", "Warm cell"].append(float(subprocess.check_output(command, cwd=ROOT)))
+def one_run(rounds: int) -> Medians:
+    measures.samples.clear()
+    for _ in range(rounds):
+        for name, start in STARTS.items():
+            measures.cells(name, start, [measure for measure, *names, _ in TARGETS if name in names])
+        measures.forks(PROGRAM)
+        measures.sessions(PROGRAM)
+        measures.paced_cells(PROGRAM)
+    return {key: median(values) for key, values in measures.samples.items()}
 
 
 def proportional_mib(pids: list[int]) -> float:
@@ -128,7 +93,7 @@ def memory() -> bool:
     ours = proportional_mib([server.process.pid]) / SESSIONS
     server.close()
     kernels = [Jupyter("ipykernel") for _ in range(SESSIONS)]
-    assert all(kernel.run(f"{n}") == n for n, kernel in enumerate(kernels))
+    assert all(kernel.run(f"{n}") == f"{n}" for n, kernel in enumerate(kernels))
     theirs = proportional_mib([kernel.manager.provisioner.pid for kernel in kernels]) / SESSIONS  # type: ignore[union-attr]
     for kernel in kernels:
         kernel.close()
@@ -136,13 +101,29 @@ def memory() -> bool:
     return ours <= theirs / 4
 
 
-def times(ratio: float) -> str:
-    return f"{1 / ratio:.3g} times faster" if ratio < 1 else f"{ratio:.3g} times as long"
+def times(*ratios: float) -> str:
+    is_faster = max(ratios) < 1
+    ends = [1 / max(ratios), 1 / min(ratios)] if is_faster else [min(ratios), max(ratios)]
+    span = " to ".join(dict.fromkeys(f"{end:.{1 if end < 20 else 0}f}" for end in ends))
+    return f"{span} times {'faster' if is_faster else 'as long'}"
 
 
-def chart(medians: dict[tuple[str, str], float]) -> str:
-    rows = sorted((ms, name) for (name, measure), ms in medians.items() if measure == "Warm cell")
-    shapes = ['<text x="10" y="20" font-weight="bold">One warm cell, in ms (logarithmic; shorter is faster)</text>']
+def report(runs: list[Medians]) -> bool:
+    print("| Work | Ours | ms | Against | ms | Result | Target |\n|---|---|--:|---|--:|---|---|")
+    is_met = True
+    for measure, ours, peer, most in TARGETS:
+        ratios = [run[ours, measure] / run[peer, measure] for run in runs]
+        is_met &= max(ratios) <= most
+        verdict = "" if max(ratios) <= most else ": **missed**" if min(ratios) > most else ": **missed** in some"
+        target = "" if most == math.inf else f"{most if most >= 1 else round(1 / most):g}{verdict}"
+        sides = [f"{name} | {median(run[name, measure] for run in runs):.3g}" for name in (ours, peer)]
+        print(f"| {measure} | {' | '.join(sides)} | {times(*ratios)} | {target} |".replace("evalcell ", ""))
+    return is_met
+
+
+def chart(medians: Medians) -> str:
+    rows = sorted((ms, name) for (name, measure), ms in medians.items() if measure == "Tiny cell")
+    shapes = ['<text x="10" y="20" font-weight="bold">One tiny cell, in ms (logarithmic; shorter is faster)</text>']
     for index, (ms, name) in enumerate(rows):
         top = 34 + 24 * index
         width = max(2, round(130 * math.log10(ms / 0.005)))
@@ -157,33 +138,16 @@ def chart(medians: dict[tuple[str, str], float]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=11)
-    parser.add_argument("--quick", action="store_true", help="only the times through `serve`")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5, help="in each run")
+    parser.add_argument("--quick", action="store_true", help="only the times")
     parser.add_argument("--chart", type=Path, help="write an SVG file")
     args = parser.parse_args()
-    for _ in range(args.rounds):
-        for name in STARTS:
-            one_round(name)
-        if not args.quick:
-            library_round()
-    medians = {key: median(values) for key, values in samples.items()}
-    print(f"| ms | {' | '.join(MEASURES)} |\n|---|--:|--:|--:|--:|")
-    for name in dict.fromkeys(name for name, _ in medians):
-        row = [f"{float(f'{medians[name, m]:.3g}'):g}" if (name, m) in medians else "" for m in MEASURES]
-        print(f"| {name} | {' | '.join(row)} |")
-    print("\n| Measure | Ours | Against | Result | Target |\n|---|---|---|---|---|")
-    met = True
-    for measure, ours, peer, most in TARGETS:
-        if (ours, measure) in medians:
-            ratio = medians[ours, measure] / medians[peer, measure]
-            met &= ratio <= most
-            target = "no slower" if most == 1 else times(most)
-            print(
-                f"| {measure} | {ours} | {peer} | {times(ratio)} | {target}{'' if ratio <= most else ': **missed**'} |"
-            )
+    runs = [one_run(args.rounds) for _ in range(args.runs)]
+    is_met = report(runs)
     if args.chart:
-        args.chart.write_text(chart(medians))
-    return int(not ((args.quick or memory()) and met))
+        args.chart.write_text(chart({key: median(run[key] for run in runs) for key in runs[0]}))
+    return int(not ((args.quick or memory()) and is_met))
 
 
 if __name__ == "__main__":
