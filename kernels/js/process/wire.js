@@ -11,6 +11,7 @@ const { allocUnsafe, concat, from } = Buffer;
 
 const VERSION = 2;
 const LF = 10;
+const FIRST_PAUSE_MS = 0.05;
 const never = new Int32Array(new SharedArrayBuffer(4));
 
 /**
@@ -41,9 +42,10 @@ function pauseAfter(error, pause) {
  * @param {Uint8Array} bytes
  */
 function writeAll(descriptor, bytes) {
-  for (let done = 0, pause = 0.1; done < bytes.length;) {
+  for (let done = 0, pause = FIRST_PAUSE_MS; done < bytes.length;) {
     try {
       done += writeSync(descriptor, bytes, done);
+      pause = FIRST_PAUSE_MS;
     } catch (error) {
       pause = pauseAfter(error, pause);
     }
@@ -80,7 +82,7 @@ function openWire({ marker, frame_bytes: frameBytes }) {
     readNow() {
       blocking ??= openSync(`/dev/fd/${requests}`, constants.O_RDONLY);
       const buffer = allocUnsafe(65536);
-      for (let pause = 0.05; ;) {
+      for (let pause = FIRST_PAUSE_MS; ;) {
         try {
           return buffer.subarray(0, readSync(blocking, buffer));
         } catch (error) {
