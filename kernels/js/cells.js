@@ -10,7 +10,6 @@ const { createTools } = require('./tools.js');
 const { Error, Map, Promise, Set, String, Symbol, SyntaxError } = globalThis;
 const { defineProperty, getOwnPropertyDescriptor } = Object;
 const { apply } = Reflect;
-const { isSafeInteger } = Number;
 const { isView } = ArrayBuffer;
 const { then } = Promise.prototype;
 const { slice } = String.prototype;
@@ -186,8 +185,6 @@ function createCells(engine) {
   /** @param {unknown} value */
   function present(value) {
     if (value === undefined) return '{}';
-    // The most common value is not worth the inspector. Zero may be negative.
-    if (value !== 0 && isSafeInteger(value)) return `{"value":{"text":"${value}","json":${value}}}`;
     const json = toJson(value, engine.maxValueBytes);
     const shown = apply(slice, inspectDeep(engine, value, typeof json === 'string'), [0, engine.maxValueBytes + 2]);
     if (isView(value)) {

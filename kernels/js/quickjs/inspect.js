@@ -315,7 +315,8 @@ class Printer {
 }
 
 /** @type {(value: unknown, options?: Record<string, unknown>) => string} */
-function inspect(value, options = {}) {
+function inspect(value, options) {
+  if (!options) return new Printer(DEFAULTS).print(value, 0);
   const given = Object.entries(options).map(([name, setting]) => [name, setting === null ? Infinity : setting]);
   return new Printer({
     ...DEFAULTS,

@@ -99,12 +99,8 @@ async def run_async(parts: list[CodeType]) -> object:
 
 def build(code: str, name: str, flags: int) -> tuple[list[CodeType], bool]:
     """The statements and then any last expression, and whether to show its value."""
-    if code[:1].isalnum() and "\n" not in code and "=" not in code and code.partition(" ")[0] not in STATEMENTS:
-        try:
-            # Most such cells are one expression, which needs no tree.
-            return [compile(code, name, "eval", flags, True)], True
-        except SyntaxError:
-            pass
+    if parts := build_by_lines(code, name, flags):
+        return parts, True
     try:
         tree = parse(code, name, flags)
     except SyntaxError:
@@ -126,6 +122,19 @@ def build(code: str, name: str, flags: int) -> tuple[list[CodeType], bool]:
     if last and ";" in code:
         after = code.replace("\r", "\n").split("\n")[last.end_lineno - 1].encode()[last.end_col_offset :]
     return parts, not after.lstrip().startswith(b";")
+
+
+def build_by_lines(code: str, name: str, flags: int) -> list[CodeType] | None:
+    """For a cell whose last line is an expression, as most are. A tree of objects would double the time."""
+    head, newline, last = code.rstrip().rpartition("\n")
+    if last[:1] in "\t\f )]}#" or last.partition(" ")[0] in STATEMENTS or "\r" in code:
+        return None
+    try:
+        # If both parts are whole, the line is a statement of its own.
+        expression = compile(newline * (head.count("\n") + 1) + last, name, "eval", flags, True)
+        return [compile(head, name, "exec", flags, True), expression] if head else [expression]
+    except SyntaxError:
+        return None
 
 
 def parse(code: str, name: str, flags: int) -> Any:
@@ -162,8 +171,6 @@ def move_up(located: object) -> None:
 
 
 def present(value: object, limit: int) -> str:
-    if type(value) is int and value.bit_length() < 64:
-        return f'{{"value":{{"text":"{value}","json":{value}}}}}'
     try:
         json = plain.dumps(value, limit)
         is_cut = False

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 quote = wire.quote
 
 MAX_DEPTH = 100
+MIN_INTEGER = -(2**63)
+END_OF_INTEGERS = 2**64
 INFINITY = float("inf")
 SCALARS = (int, float, bool, type(None))
 # As the item of a fault, it is in no container, and so the fault is the container's own.
@@ -45,7 +47,9 @@ def dumps(value: object, limit: int, is_call: bool = False) -> str:
         nonlocal room
         # Going by the true type, and the base class's methods, runs none of the user's code.
         kind = type(item)
-        if issubclass(kind, str):
+        if kind is int and MIN_INTEGER <= item < END_OF_INTEGERS:
+            text = f"{item}"
+        elif issubclass(kind, str):
             if str.__len__(item) > room:
                 raise TooLargeError
             text = quote(item)
@@ -117,7 +121,7 @@ def scalar(item: Any) -> str:
     if kind is bool:
         return "true" if item else "false"
     if issubclass(kind, int):
-        if -(2**63) <= int.__int__(item) < 2**64:
+        if MIN_INTEGER <= int.__int__(item) < END_OF_INTEGERS:
             return int.__repr__(item)
     elif issubclass(kind, float):
         if -INFINITY < float.__float__(item) < INFINITY:
