@@ -9,9 +9,12 @@ const STACK_PER_UNIT: usize = if cfg!(debug_assertions) { 12 << 10 } else { 4 <<
 const BASE_STACK: usize = 256 << 10;
 /// A cell of the default `max_source_bytes` always fits. The stack is only address space until used.
 const MAX_UNITS: usize = 256 << 10;
-/// Up to here a parse takes microseconds, and is not worth a thread.
-const INLINE_UNITS: usize = 96;
+/// Up to here, about 25 lines, a parse takes less time than the start of a thread.
+const INLINE_UNITS: usize = 400;
 const INLINE_BYTES: usize = 8 << 10;
+/// Each `<` may triple the time: see [`is_too_nested`].
+const INLINE_ANGLES: usize = 6;
+const MAX_NESTED_ANGLES: usize = 10;
 const MAX_THREADS: usize = 4;
 
 static THREADS: Semaphore = Semaphore::const_new(MAX_THREADS);
@@ -36,7 +39,7 @@ pub(super) async fn with_stack<T: Send + 'static>(
         return Err(format!("the cell has {units} words and operators, and the parser takes {MAX_UNITS}"));
     }
     let stack = BASE_STACK + units * STACK_PER_UNIT;
-    if units <= INLINE_UNITS && source.len() <= INLINE_BYTES {
+    if units <= INLINE_UNITS && source.len() <= INLINE_BYTES && source.matches('<').count() <= INLINE_ANGLES {
         return Ok(stacker::maybe_grow(stack, stack, parse));
     }
     let permit = THREADS.acquire().await;
@@ -52,12 +55,15 @@ pub(super) async fn with_stack<T: Send + 'static>(
 /// Whether the parser would read parts of `source` thousands of times over.
 ///
 /// It tries each `(` as an arrow's parameters, and in TypeScript each `<` as type arguments, so
-/// its time and memory follow the sum of all tokens' depths. This scan knows no grammar: a
-/// regular expression can mislead it, which makes it a guard against accidents alone.
+/// its time and memory follow the sum of all tokens' depths. They multiply for each value inside such a try, as in
+/// `f<(a = f<(a = 1))`. This scan knows no grammar: a regular expression can mislead it, which makes it a guard
+/// against accidents alone.
 pub(super) fn is_too_nested(source: &str, typescript: bool) -> bool {
     let mut brackets = 0usize;
     let mut angles = 0usize;
     let mut work = 0usize;
+    // The depths in brackets at which a `<` is open.
+    let mut tries = Vec::new();
     let mut rest = source.as_bytes();
     while let Some((&byte, after)) = rest.split_first() {
         let skip_past = |end: &[u8]| memchr::memmem::find(after, end).map_or(&[][..], |at| &after[at + end.len()..]);
@@ -78,6 +84,15 @@ pub(super) fn is_too_nested(source: &str, typescript: bool) -> bool {
         // None of these can be inside type arguments, or not for long.
         if matches!((byte, after.first()), (b';', _) | (b'&', Some(b'&')) | (b'|', Some(b'|')) | (b')', Some(b' '))) {
             angles = 0;
+        }
+        let ends_try = byte == b'>' || angles == 0;
+        tries.retain(|&depth| depth < brackets || (depth == brackets && !ends_try));
+        if byte == b'<' && typescript && tries.last() != Some(&brackets) {
+            tries.push(brackets);
+        }
+        let begins_value = b"=[@".contains(&byte) && !matches!(after.first(), Some(b'>' | b']'));
+        if begins_value && tries.len() > MAX_NESTED_ANGLES {
+            return true;
         }
         work += if byte.is_ascii_punctuation() { (brackets + angles).saturating_sub(64) } else { 0 };
     }
