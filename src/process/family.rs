@@ -13,6 +13,8 @@ use crate::process::system::{self, Moment};
 
 /// How long to wait for killed processes. One in an uninterruptible call ends when that does.
 const SWEEP_LIMIT: Duration = Duration::from_secs(5);
+/// A process has its id a moment before it is listed, so a census can miss one.
+const CENSUS_LIFE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Family {
     leader: Pid,
@@ -22,8 +24,16 @@ pub(crate) struct Family {
     pub(crate) roles: Mutex<Roles>,
     /// Those that were still there at the end of the last sweep. `None` if they could not be listed.
     survivors: Mutex<Option<Vec<Pid>>>,
+    census: Mutex<Option<Census>>,
     #[cfg(target_os = "linux")]
     _reserve: std::sync::Arc<system::Reserve>,
+}
+
+/// The members, as they were when `newest` was the system's newest process.
+struct Census {
+    members: Vec<Pid>,
+    newest: Option<Pid>,
+    taken: Instant,
 }
 
 /// The members that are not a cell's children.
@@ -55,6 +65,7 @@ impl Family {
             reaped: RwLock::new(false),
             roles: Mutex::default(),
             survivors: Mutex::new(Some(Vec::new())),
+            census: Mutex::new(None),
             #[cfg(target_os = "linux")]
             _reserve: system::Reserve::hold(),
         })
@@ -89,6 +100,20 @@ impl Family {
 
     fn members(&self) -> io::Result<Vec<Pid>> {
         Ok(system::processes()?.into_iter().filter(|&pid| self.holds(pid)).collect())
+    }
+
+    /// As [`members`](Self::members), but with no look at all processes while none has started. It is not for kills.
+    fn recent_members(&self) -> io::Result<Vec<Pid>> {
+        let newest = system::newest();
+        let mut census = self.census.lock();
+        let is_current =
+            |census: &&Census| newest.is_some() && census.newest == newest && census.taken.elapsed() < CENSUS_LIFE;
+        if let Some(census) = census.as_ref().filter(is_current) {
+            return Ok(census.members.clone());
+        }
+        let members = self.members()?;
+        *census = Some(Census { members: members.clone(), newest, taken: Instant::now() });
+        Ok(members)
     }
 
     /// Names the worker, from its handshake.
@@ -234,7 +259,7 @@ impl Family {
     /// The memory that the worker and its children hold, or `u64::MAX` if that can't be read. It blocks briefly.
     pub(crate) fn memory(&self, limit: u64) -> u64 {
         let roles = self.roles.lock().clone();
-        let sizes = self.members().and_then(|members| {
+        let sizes = self.recent_members().and_then(|members| {
             let working = members.into_iter().filter(|&pid| roles.is_working(pid));
             working.map(|pid| Ok((pid, system::resident_bytes(pid)?))).collect::<io::Result<Vec<_>>>()
         });

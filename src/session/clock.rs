@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::guard::catch_panic;
-use super::memory::{BUSY_PERIOD, Excess, MemoryWatch};
+use super::memory::{Excess, MemoryWatch};
 use crate::api::error::Exit;
 use crate::api::tool::ToolError;
 use crate::api::variables::{VariableReply, VariableRequest};
@@ -156,7 +156,7 @@ impl Clocks<'_> {
             () = self.reset.cancelled() => return (Some(Stop::Reset), End::GivenUp),
             end = run => end,
             // Interrupted, it would still be over the limit.
-            excess = memory.exceeded(BUSY_PERIOD) => return (Some(Stop::Memory(excess)), End::GivenUp),
+            excess = memory.exceeded_in_cell() => return (Some(Stop::Memory(excess)), End::GivenUp),
             () = interrupt_and_wait => End::GivenUp,
         };
         (stop, end)

@@ -11,6 +11,8 @@ pub(super) const BUSY_PERIOD: Duration = Duration::from_millis(10);
 pub(super) const IDLE_PERIOD: Duration = Duration::from_millis(500);
 /// A cell shorter than this can't have touched much memory, and is not worth a reading of its own.
 const SHORT_CELL: Duration = Duration::from_millis(1);
+/// No machine fills pages as fast as this.
+const MAX_BYTES_PER_MS: u64 = 64 << 20;
 
 /// How long a kernel may go unmeasured, as when the host is out of descriptors for a moment.
 const BLIND_LIMIT: Duration = Duration::from_millis(500);
@@ -28,13 +30,21 @@ pub(super) struct MemoryWatch {
     limit: u64,
     /// The clock runs across cells, so that many short ones are measured too.
     last_read: Instant,
+    /// Cells must run this much longer before they can have used what was free at the last reading.
+    safe_for: Duration,
     blind_since: Option<Instant>,
 }
 
 impl MemoryWatch {
     pub(super) fn new(gauge: Option<MemoryGauge>, limit: Option<u64>) -> Self {
         let limit = limit.unwrap_or(0);
-        Self { gauge: gauge.filter(|_| limit > 0), limit, last_read: Instant::now(), blind_since: None }
+        Self {
+            gauge: gauge.filter(|_| limit > 0),
+            limit,
+            last_read: Instant::now(),
+            safe_for: Duration::ZERO,
+            blind_since: None,
+        }
     }
 
     /// Waits until the limit is passed.
@@ -47,9 +57,16 @@ impl MemoryWatch {
         }
     }
 
+    /// As [`exceeded`](Self::exceeded), from a cell's start. One that ends soon is left to `after_cell`.
+    pub(super) async fn exceeded_in_cell(&mut self) -> Excess {
+        after(self.gauge.as_ref().map(|_| BUSY_PERIOD)).await;
+        self.exceeded(BUSY_PERIOD).await
+    }
+
     /// Blames the cell that took the memory, not the one after it.
     pub(super) async fn after_cell(&mut self, took: Duration) -> Option<Excess> {
-        if took < SHORT_CELL && self.last_read.elapsed() < BUSY_PERIOD {
+        self.safe_for = self.safe_for.saturating_sub(took);
+        if !self.safe_for.is_zero() || (took < SHORT_CELL && self.last_read.elapsed() < BUSY_PERIOD) {
             return None;
         }
         self.read().await
@@ -61,6 +78,7 @@ impl MemoryWatch {
         self.last_read = Instant::now();
         // A gauge that panics has measured nothing.
         let used = used.unwrap_or(UNKNOWN);
+        self.safe_for = Duration::from_millis(self.limit.saturating_sub(used) / MAX_BYTES_PER_MS);
         self.blind_since = self.blind_since.or(Some(self.last_read)).filter(|_| used == UNKNOWN);
         let is_excused = self.blind_since.is_some_and(|since| since.elapsed() < BLIND_LIMIT);
         (used > self.limit && !is_excused).then_some(Excess { used, limit: self.limit })

@@ -1,7 +1,7 @@
 //! Processes, from `/proc`.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Weak};
 
@@ -51,9 +51,23 @@ pub(crate) fn processes() -> io::Result<Vec<Pid>> {
     if all.is_empty() { Err(io::Error::other("/proc is not mounted")) } else { Ok(all) }
 }
 
+/// The latest process or thread to have started on the system.
+pub(crate) fn newest() -> Option<Pid> {
+    let mut text = [0; 128];
+    let reserve = RESERVE.lock().upgrade()?;
+    let length = reserve.0.lock().as_ref()?.read_at(&mut text, 0).ok()?;
+    pid(str::from_utf8(&text[..length]).ok()?.split_whitespace().next_back()?)
+}
+
 /// The text is empty for a process that has gone, or is another user's and hidden.
 fn read(process: Pid, file: &str) -> io::Result<String> {
-    match with_descriptor(|| fs::read(format!("/proc/{}/{file}", process.as_raw_pid()))) {
+    let read = || {
+        // Such a file has no size, and `fs::read` would feel its way in seven calls.
+        let mut bytes = Vec::with_capacity(4096);
+        File::open(format!("/proc/{}/{file}", process.as_raw_pid()))?.take(1 << 20).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    match with_descriptor(read) {
         Err(cause) if matches!(cause.raw_os_error(), Some(libc::ENOENT | libc::ESRCH | libc::EACCES | libc::EPERM)) => {
             Ok(String::new())
         }
@@ -98,13 +112,7 @@ impl Moment {
         let time = clock_gettime(ClockId::Boottime);
         let per_second = rustix::param::clock_ticks_per_second();
         let tick = time.tv_sec.unsigned_abs() * per_second + time.tv_nsec.unsigned_abs() * per_second / 1_000_000_000;
-        let newest = || {
-            let mut text = [0; 128];
-            let reserve = RESERVE.lock().upgrade()?;
-            let length = reserve.0.lock().as_ref()?.read_at(&mut text, 0).ok()?;
-            str::from_utf8(&text[..length]).ok()?.split_whitespace().next_back()?.parse().ok()
-        };
-        Self(tick, newest().unwrap_or(0))
+        Self(tick, newest().map_or(0, Pid::as_raw_pid))
     }
 
     pub(crate) fn of_start(process: Pid) -> Option<Self> {

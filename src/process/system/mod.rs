@@ -7,9 +7,14 @@ mod source;
 
 use rustix::process::Pid;
 
-#[cfg(target_os = "linux")]
-pub(crate) use self::source::Reserve;
 pub(crate) use self::source::{Moment, is_alive, parent, processes, proportional_bytes, resident_bytes};
+#[cfg(target_os = "linux")]
+pub(crate) use self::source::{Reserve, newest};
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn newest() -> Option<Pid> {
+    None
+}
 
 #[cfg(not(target_os = "macos"))]
 fn pid(text: &str) -> Option<Pid> {
