@@ -3,6 +3,7 @@
 #include "helper.h"
 
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 
 #define MAX_FRAME_BYTES 256
@@ -102,6 +103,22 @@ static long move_in(const struct plan *plan, int source) {
   return length;
 }
 
+// The linker puts these at the two ends of this library.
+extern char __ehdr_start[] __attribute__((visibility("hidden")));
+extern char _end[] __attribute__((visibility("hidden")));
+
+// Gives up all pages but this library's and the stack's. The keeper would otherwise hold the parent's old
+// memory for as long as the fork lives, and a `close` would wait while it was freed.
+static void drop_memory(void) {
+  const unsigned long page = 4096;
+  const unsigned long stack = ((unsigned long)__builtin_frame_address(0) & -page) - page;
+  const unsigned long start = (unsigned long)__ehdr_start;
+  const unsigned long end = ((unsigned long)_end + page - 1) & -page;
+  if (stack < end) return;
+  SYS(madvise, 0, start, MADV_DONTNEED);
+  SYS(madvise, end, stack - end, MADV_DONTNEED);
+}
+
 // What `_evalcell/process/keeper.py` does. This keeper has no threads, and so can't run Python.
 __attribute__((noreturn)) static void keep(const struct fork_request *request, int relay) {
   close_users_descriptors(&request->plan);
@@ -110,8 +127,10 @@ __attribute__((noreturn)) static void keep(const struct fork_request *request, i
   SYS(close, relay);
   const char *frame = evalcell_orders;
   while (*frame++) continue;
+  const int wire = request->wire;
+  drop_memory();
   int status = 0;
-  for (long pid; (pid = SYS(wait4, -1, &status, 0, NULL)) > 0;) tell(request->wire, frame, pid, status);
+  for (long pid; (pid = SYS(wait4, -1, &status, 0, NULL)) > 0;) tell(wire, frame, pid, status);
   SYS(exit_group, 0);
   __builtin_unreachable();
 }
