@@ -6,6 +6,7 @@ import os
 from _signal import SIG_BLOCK, SIG_SETMASK, SIGUSR1, pthread_sigmask, sigwait  # type: ignore[import-not-found]
 from time import clock_gettime_ns
 
+from ..cells import cells
 from ..wire import wire
 from . import copies, mappings
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 CLOCK_REALTIME_COARSE = 5
 # Where SQLite and DuckDB put a change before it reaches the database's own file.
 JOURNALS = ("-journal", "-wal", ".wal")
+USUAL_CELL = "def f(a, b):\n    return [{'k': x, 'v': f'{x} a'} for x in a if x >= b]\nrows = f(range(9), 5)\nlen(rows)"
 
 # `copies.activity()` at the last checkpoint.
 activity: object = object()
@@ -47,6 +49,7 @@ def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
     report = make(pipes)
     if not report:
         answer(pipes, request, may_go_stale)
+        warm_up()
         return
     activity = object()
     pipes.discard_input()
@@ -60,6 +63,15 @@ def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
         lost = {}
         notes = [f"Threads and open files could not be checked after the rollback ({type(error).__name__})."]
     copies.begin(pipes, lost, notes)
+
+
+def warm_up() -> None:
+    """The first write to each page now copies it. This pays for those that every cell writes, while none waits."""
+    try:
+        cells.build(USUAL_CELL, "<evalcell warm-up>", 0)
+        cells.present({"n": 1, "rows": ["text"]}, 100)
+    except Exception:
+        return  # A cell's audit hook can refuse a compile.
 
 
 def make_with_threads(pipes: wire.Wire) -> Report | None:
