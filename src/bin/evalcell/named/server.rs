@@ -110,7 +110,7 @@ impl Daemon {
         let sandboxed = given.contains_key("sandbox");
         if !sandboxed && self.home.marker(name, true).exists() {
             return Err(invalid(format!(
-                "the session `{name}` has expired, and its variables are gone. It was in a sandbox: give --sandbox again, or first run `evalcell sessions close` on it"
+                "the session `{name}` has expired. It was in a sandbox: give --sandbox again, or first run `evalcell sessions close` on it"
             )));
         }
         let mut changes = Map::from_iter([("cwd".into(), json!(cwd))]);
