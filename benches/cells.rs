@@ -137,16 +137,6 @@ async fn sandbox_cost(kernel: &str, options: &Options) -> f64 {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    if std::env::args().any(|arg| arg == "warm-quickjs") {
-        // For the comparison with the peers.
-        let session = Registry::new().open(Options::new()).await.unwrap();
-        let mut warm = Samples::default();
-        for n in 0..ROUNDS * CELLS {
-            warm.time(add(&session, "quickjs", n)).await;
-        }
-        println!("{}", warm.median_ms());
-        return ExitCode::SUCCESS;
-    }
     let mut kernels = Registry::new().open(Options::new()).await.unwrap().kernels().await;
     kernels.retain(|kernel| kernel.reason.as_ref().inspect(|reason| println!("skipped: {reason}")).is_none());
     // Both sides run the real interpreter, not a shim in front of it.

@@ -57,10 +57,16 @@ TARGETS = [
     ("100 lines of 1 MB", "evalcell bun", "evalcell node", 2),
 ]
 
-Medians = dict[tuple[str, str], float]
+# Milliseconds, by contestant and measure, in order.
+Run = dict[tuple[str, str], list[float]]
 
 
-def one_run(rounds: int) -> Medians:
+def fastest(times: list[float]) -> float:
+    """The time that a twentieth beat. A peer that is only a wake-up or two can have its median from noise alone."""
+    return times[len(times) // 20]
+
+
+def one_run(rounds: int) -> Run:
     measures.samples.clear()
     for _ in range(rounds):
         for name, start in STARTS.items():
@@ -68,7 +74,7 @@ def one_run(rounds: int) -> Medians:
         measures.forks(PROGRAM)
         measures.sessions(PROGRAM)
         measures.paced_cells(PROGRAM)
-    return {key: median(values) for key, values in measures.samples.items()}
+    return {key: sorted(values) for key, values in measures.samples.items()}
 
 
 def proportional_mib(pids: list[int]) -> float:
@@ -108,20 +114,24 @@ def times(*ratios: float) -> str:
     return f"{span} times {'faster' if is_faster else 'as long'}"
 
 
-def report(runs: list[Medians]) -> bool:
-    print("| Work | Ours | ms | Against | ms | Result | Target |\n|---|---|--:|---|--:|---|---|")
+def report(runs: list[Run]) -> bool:
+    print("| Work | Ours | ms | Against | ms | At the median | At the fastest | Target |")
+    print("|---|---|--:|---|--:|---|---|---|")
     is_met = True
     for measure, ours, peer, most in TARGETS:
-        ratios = [run[ours, measure] / run[peer, measure] for run in runs]
-        is_met &= max(ratios) <= most
-        verdict = "" if max(ratios) <= most else ": **missed**" if min(ratios) > most else ": **missed** in some"
+        usual = [median(run[ours, measure]) / median(run[peer, measure]) for run in runs]
+        best = [fastest(run[ours, measure]) / fastest(run[peer, measure]) for run in runs]
+        misses = [ratio > most for ratio in usual + best]
+        is_met &= not any(misses)
+        verdict = ": **missed**" if all(misses) else ": **missed** in some" if any(misses) else ""
         target = "" if most == math.inf else f"{most if most >= 1 else round(1 / most):g}{verdict}"
-        sides = [f"{name} | {median(run[name, measure] for run in runs):.3g}" for name in (ours, peer)]
-        print(f"| {measure} | {' | '.join(sides)} | {times(*ratios)} | {target} |".replace("evalcell ", ""))
+        sides = [f"{name} | {median(median(run[name, measure]) for run in runs):.3g}" for name in (ours, peer)]
+        cells = [measure, *sides, times(*usual), times(*best), target]
+        print(f"| {' | '.join(cells)} |".replace("evalcell ", ""))
     return is_met
 
 
-def chart(medians: Medians) -> str:
+def chart(medians: dict[tuple[str, str], float]) -> str:
     rows = sorted((ms, name) for (name, measure), ms in medians.items() if measure == "Tiny cell")
     shapes = ['<text x="10" y="20" font-weight="bold">One tiny cell, in ms (logarithmic; shorter is faster)</text>']
     for index, (ms, name) in enumerate(rows):
@@ -146,7 +156,7 @@ def main() -> int:
     runs = [one_run(args.rounds) for _ in range(args.runs)]
     is_met = report(runs)
     if args.chart:
-        args.chart.write_text(chart({key: median(run[key] for run in runs) for key in runs[0]}))
+        args.chart.write_text(chart({key: median(median(run[key]) for run in runs) for key in runs[0]}))
     return int(not ((args.quick or memory()) and is_met))
 
 
