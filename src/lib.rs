@@ -18,6 +18,10 @@ mod session;
 mod snapshot;
 mod store;
 
+#[cfg(all(doctest, feature = "schemars"))]
+#[doc = include_str!("../docs/library.md")]
+struct LibraryPage;
+
 /// The attribute that an implementation of [`Kernel`] or [`Instance`] needs.
 pub use async_trait::async_trait;
 

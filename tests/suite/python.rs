@@ -19,6 +19,7 @@ const FILES: &[(&str, &str)] = &[
     ("notebooks", "python+node+pytest+nbclient+ipykernel+pandas+matplotlib"),
     ("text_notebooks", "python+bash+pytest+jupytext"),
     ("jupyter", "python+pytest+mcp+nbformat+ipykernel+deno+matplotlib"),
+    ("docs", "python+node+bash+pytest+mcp+matplotlib+smolagents+mcp-server-filesystem"),
     ("repl", "python+node+bun+pytest+pexpect"),
 ];
 
@@ -27,7 +28,8 @@ inventory::submit!(crate::Trials(all));
 fn all() -> Vec<Trial> {
     let trial = |&(name, needs): &(&'static str, &str)| {
         crate::trial("python", name, Some(needs), move || {
-            let apart: &[_] = if name == "frameworks" { &["unshare", "--map-root-user", "--net"] } else { &[] };
+            let runs_framework = matches!(name, "frameworks" | "docs");
+            let apart: &[_] = if runs_framework { &["unshare", "--map-root-user", "--net"] } else { &[] };
             let mut pytest = Command::new("env");
             pytest.args(apart).arg("python3");
             pytest
