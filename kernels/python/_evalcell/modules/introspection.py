@@ -28,6 +28,9 @@ def place_of(kind: Any) -> tuple[str, int] | None:
         and each.__qualname__.startswith(kind.__qualname__ + ".")
         and each.__code__.co_filename in sources.entries
     ]
+    if codes and (first_line := vars(kind).get("__firstlineno__")):
+        # Since Python 3.13. From 3.14, one of the codes is that of the annotations, and starts above the heading.
+        return codes[0].co_filename, first_line - 1
     is_heading = re.compile(rf"\s*class\s+{re.escape(kind.__name__)}\b").match
     for cell in [codes[0].co_filename] if codes else reversed(list(sources.entries)):
         lines = sources.entries[cell][2]
