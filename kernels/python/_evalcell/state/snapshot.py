@@ -282,6 +282,8 @@ def reduce_other(value: Any, kind: Any) -> Any:
         return NotImplemented
     if kind is CACHE and not is_importable(value):
         return rebuild.cached, (value.__wrapped__, value.cache_parameters())
+    if is_proxy and lends_state(value, kind):
+        raise ValueError("before Python 3.11, an object whose __getattr__ answers for __getstate__ can't be saved")
     reduced = value.__reduce_ex__(5)
     if isinstance(reduced, str) and getattr(value, "__module__", None) == "__main__":
         raise ValueError("it can only be pickled by its name")
@@ -289,6 +291,17 @@ def reduce_other(value: Any, kind: Any) -> Any:
         # `pickle` would ask the empty object for `__setstate__`, which sends most `__getattr__` into a loop.
         return (*reduced, None, None)[:5] + (rebuild.fill_object,)
     return reduced
+
+
+def lends_state(proxy: Any, kind: Any) -> bool:
+    """Whether `pickle` would take what `__getattr__` gives for the state. Since Python 3.11 each class has its own."""
+    has_own_way = kind.__reduce_ex__ is not object.__reduce_ex__ or kind.__reduce__ is not object.__reduce__
+    if has_own_way or hasattr(kind, "__getstate__"):
+        return False
+    try:
+        return hasattr(proxy, "__getstate__")
+    except Exception:
+        return True
 
 
 def is_users_method(method: Any) -> bool:
