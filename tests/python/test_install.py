@@ -82,6 +82,18 @@ def test_packages_go_to_a_new_environment_and_last(index, python):
         assert "--allow-net" in refused.error.hint
 
 
+def test_an_environment_that_is_only_on_the_path_keeps_its_packages(index, program):
+    env = {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.defpath, "PIP_INDEX_URL": index.url}
+
+    def printed(code, *flags):
+        command = [program, "eval", "--cwd", "work", "--lang", "python", *flags, code]
+        return subprocess.check_output(command, env=env, text=True)
+
+    assert printed("%pip install leaf\n!python -c 'import leaf, pytest; print(1)'", "--allow-install").endswith("\n1\n")
+    for flags in (["--allow-install"], ["--sandbox"], []):
+        assert printed("import leaf, pytest; print(leaf.version)", *flags) == "2\n"
+
+
 def test_the_projects_own_environment_is_used(index):
     subprocess.run([BASE, "-m", "venv", "--without-pip", "--copies", "work/env"], check=True)
     with open_session(index, os.path.abspath("work/env/bin/python3")) as session:

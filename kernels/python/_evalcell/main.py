@@ -174,7 +174,7 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
         try:
             interrupt.arm(pipes)
             imports.forget_folders()
-            if pipes.config["project"]:
+            if pipes.config["project"] or pipes.config["has_layer"]:
                 from .magics import packages
 
                 packages.find_environments()

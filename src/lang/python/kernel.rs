@@ -48,11 +48,18 @@ fn child(launch: &Launch) -> ChildSpec {
 }
 
 fn python_environment(launch: &Launch) -> Option<PathBuf> {
-    let folders = [variable(launch.env(), "VIRTUAL_ENV"), Some(".venv".into()), variable(launch.env(), "CONDA_PREFIX")];
+    let local = (!has_layer(launch)).then(|| ".venv".into());
+    let folders = [variable(launch.env(), "VIRTUAL_ENV"), local, variable(launch.env(), "CONDA_PREFIX")];
     let folders = folders.into_iter().flatten().filter(|folder| !folder.is_empty());
     folders
         .flat_map(|folder| ["bin/python3", "bin/python"].map(|program| launch.cwd().join(&folder).join(program)))
         .find(|path| path.is_file())
+}
+
+/// Whether `.venv` only adds packages to another environment, as `magics/packages.py` marks it. A sandbox can read
+/// that one only if the kernel runs its interpreter.
+fn has_layer(launch: &Launch) -> bool {
+    launch.config.sandbox.is_some() && launch.cwd().join(".venv/evalcell-layer").is_file()
 }
 
 /// The start of the path of the driver's cached bytecode. It changes with the source.
@@ -68,7 +75,6 @@ fn cache(launch: &Launch) -> Option<PathBuf> {
 
 fn settings(launch: &Launch) -> Value {
     let sandbox = launch.config.sandbox.as_ref();
-    let is_in_environment = variable(launch.env(), "VIRTUAL_ENV").is_some_and(|folder| !folder.is_empty());
     json!({
         "cache": cache(launch).as_deref().and_then(Path::to_str),
         "sandboxed": sandbox.is_some(),
@@ -77,7 +83,6 @@ fn settings(launch: &Launch) -> Value {
         "notebook_output": launch.config.options.notebook_output,
         // If the host downloads packages for `%pip`: the folder whose `.venv` a session's forks share.
         "project": sandbox.and_then(|sandbox| Some(sandbox.installer()?.project().display().to_string())),
-        // A `.venv` that appears in the working folder won't take this interpreter's place.
-        "is_interpreter_fixed": launch.command().is_some() || is_in_environment,
+        "has_layer": has_layer(launch),
     })
 }

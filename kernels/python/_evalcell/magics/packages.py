@@ -18,7 +18,7 @@ OFFLINE_FLAGS = {"-q", "-qq", "-qqq", "--quiet", "-U", "--upgrade", "-qU", "-Uq"
 RUN_PIP: str = vars(sys.modules["_evalcell"])["sources_by_name"]["run_pip"]
 
 # The folders whose `.venv` is to be used once it is there: the session's first, and this kernel's.
-awaited = list(dict.fromkeys([wire.current.config["project"], wire.current.config["cwd"]]))
+awaited = list(dict.fromkeys(filter(None, [wire.current.config["project"], wire.current.config["cwd"]])))
 
 
 def packages_of(environment: str) -> str:
@@ -62,14 +62,15 @@ def is_own_environment_writable() -> bool:
 
 def make_environment(environment: str, spawn: Callable[..., Any]) -> None:
     if not os.path.exists(os.path.join(environment, "pyvenv.cfg")):
-        # It must have the packages that this kernel has, since child processes and the next kernel run in it.
+        # It must have the packages that this kernel has, since child processes run in it.
         is_virtual = sys.prefix != sys.base_prefix
         flags = [] if is_virtual else ["--system-site-packages"]
         spawn([sys.executable, "-I", "-m", "venv", "--without-pip", *flags, environment], cwd="/")
-        # Otherwise the next kernel's sandbox could not read them.
-        if is_virtual and wire.current.config["is_interpreter_fixed"]:
+        if is_virtual:
             with open(os.path.join(packages_of(environment), "evalcell.pth"), "w") as link:
                 print(packages_of(sys.prefix), file=link)
+            # The next sandboxed kernel then runs this interpreter again, and so can read those packages.
+            open(os.path.join(environment, "evalcell-layer"), "w").close()
     if not os.path.isdir(packages_of(environment)):
         raise RuntimeError(f"{environment} is no environment of this kernel's Python; remove it, and install again")
     use_environment(environment)
