@@ -13,7 +13,7 @@ const MAX_CHARACTERS: usize = 30_000;
 /// For each part that a flood of output must not push out.
 const MAX_ERROR_CHARACTERS: usize = 3_000;
 const MAX_REMARK_CHARACTERS: usize = 1_500;
-const REUSE_ADVICE: &str = "Run the mended cell with `reuse_calls` true, and the calls that are done won't run again.";
+const REUSE_ADVICE: &str = "Run the mended cell with `reuse_calls` true, and the calls that are done won't run again. Reads too give their old results.";
 
 impl Outcome {
     /// Text for a model, of at most 30,000 characters, with no colour codes or overwritten lines.
