@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -14,6 +15,7 @@ use crate::snapshot::{Manifest, Origin, SCRATCH_PREFIX, Snapshot};
 
 /// How many files of other sandboxes are looked at.
 const MAX_OTHERS: usize = 8;
+const MAX_BACKUPS: usize = 4;
 
 pub(crate) struct Shelf {
     store: Arc<Store>,
@@ -83,10 +85,14 @@ impl Shelf {
     }
 
     /// Gives the file that was found a second name, which later saves leave alone.
+    ///
+    /// An earlier backup may be a variable's only copy, so only the last name is ever used again.
     pub(crate) fn back_up(&self) -> Option<PathBuf> {
         let found = self.source.lock().clone().unwrap_or(self.file.clone());
-        let backup = found.with_extension("bak");
-        found.symlink_metadata().ok()?;
+        let inode = found.symlink_metadata().ok()?.ino();
+        let name = |number| found.with_extension(if number == 1 { "bak".into() } else { format!("{number}.bak") });
+        let is_free = |path: &PathBuf| !path.symlink_metadata().is_ok_and(|other| other.ino() != inode);
+        let backup = (1..MAX_BACKUPS).map(name).find(is_free).unwrap_or_else(|| name(MAX_BACKUPS));
         let _ = fs::remove_file(&backup);
         fs::hard_link(found, &backup).ok().map(|()| backup)
     }

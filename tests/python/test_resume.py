@@ -148,6 +148,23 @@ def test_a_damaged_file_gives_a_note_and_is_kept(kernel, damage):
     assert file_of(kernel).with_suffix(".bak").read_bytes() == damaged
 
 
+def test_a_backup_is_not_replaced_by_the_next_and_there_are_at_most_four():
+    for number in range(6):
+        save("n = 41")
+        file_of("python").write_text(f"damage {number}")
+        assert "is kept as" in later("1").notes[0]
+    kept = {path.name: path.read_text() for path in file_of("python").parent.glob("*.bak")}
+    names = ["variables.bak", "variables.2.bak", "variables.3.bak", "variables.4.bak"]
+    assert kept == dict(zip(names, ["damage 0", "damage 1", "damage 2", "damage 5"]))
+
+
+def test_an_object_whose_module_is_gone_names_that_module():
+    Path("shapes.py").write_text("class Point:\n    def __init__(self): self.x = 1")
+    save("from shapes import Point\npoint = Point()\ndel Point")
+    Path("shapes.py").unlink()
+    assert "No module named 'shapes'" in later("1").notes[0]
+
+
 @pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, lambda path: os.symlink("/dev/zero", path)])
 def test_what_is_no_file_gives_a_note(make):
     save("n = 41")

@@ -106,7 +106,8 @@ class Careful(NotFromMain, pickle._Unpickler):
             stack[size:] = [object()] if makes else []
             cause = next((self.broken[id(part)] for part in flat(parts) if id(part) in self.broken), None)
             reason = cause or f"{type(error).__name__}: {errors.message(error)[:300]}"
-            self.broken[id(stack[-1] if filled is None else filled)] = reason
+            # An object that could not be made can't be filled either, and the first is the cause.
+            self.broken.setdefault(id(stack[-1] if filled is None else filled), reason)
         whole = stack[-1] if filled is None else filled
         self.alive += (whole, parts)
         for part in parts:
