@@ -62,15 +62,17 @@ static long await_takeover(void) {
 
 // Makes a standby and announces it. Gives its id in the worker, and 0 in the standby once it has taken over:
 // at SIGUSR1 with every thread, and at SIGUSR2 without the busy Python threads.
-EXPORT long evalcell_checkpoint(int wire, const char *announcement) {
+EXPORT long evalcell_checkpoint(int wire, const char *announcement, struct region *regions, int region_count) {
   unsigned long mask = block_signals();
   long takeover = 0;
   long pid = pause_threads();
   if (pid == 0) pid = record_descriptors();
+  if (pid == 0) save_regions(regions, region_count);
   // One that takes over leaves a standby of its own first, in case a thread is what kills the kernel.
   while (pid == 0 && (pid = make_standby()) == 0) {
     takeover = await_takeover();
     restore_descriptors();
+    restore_regions(regions, region_count);
   }
   if (pid > 0) tell(wire, announcement, pid, 0);
   if (takeover) {

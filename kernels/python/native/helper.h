@@ -68,6 +68,18 @@ long copy_process(long flags);
 // With no selection, all of them.
 void revive_threads(const struct selection *selection);
 
+// memory.c
+
+// Shared memory, and private room for its content.
+struct region {
+  long *start;
+  long size;
+  long *saved;
+};
+
+void save_regions(struct region *regions, int count);
+void restore_regions(const struct region *regions, int count);
+
 // descriptors.c
 
 enum action { KEEP, REOPEN, REPLACE, CLOSE, STREAM };

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .. import imports
+from .. import imports, libc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class Mapping:
         self.size = end - self.start
         self.offset = int(offset, 16)
         self.inode = int(inode)
+        self.place = (self.start, self.size, self.inode)
         self.path = os.fsdecode(path).removesuffix(" (deleted)")
         self.has_name = not path.endswith(b" (deleted)")
         # Other programs may have what still has a name, unless it is one of a sandbox's semaphores.
@@ -41,6 +42,15 @@ class Mapping:
         with imports.Standard():
             from ctypes import c_char
         return memoryview((c_char * self.size).from_address(self.start)).cast("B")
+
+    def read(self) -> bytes | None:
+        """Through a file, so that memory which has just been unmapped gives None, and no crash."""
+        with open(libc.memory_file(), "r+b", 0) as file:
+            try:
+                is_whole = file.write(self.view()) == self.size
+            except OSError:
+                return None
+            return os.pread(file.fileno(), self.size, 0) if is_whole else None
 
 
 def writable() -> list[Mapping]:
@@ -62,23 +72,32 @@ def remap(start: int, size: int, file: int, offset: int) -> None:
         )
 
 
-class Saved:
-    """The contents at a checkpoint. A rollback ends the child processes, so no other process has them then."""
+def to_save() -> tuple[list[Mapping], list[str]]:
+    """What a checkpoint saves, and the names of what a rollback leaves as the cell made it.
 
-    def __init__(self) -> None:
-        self.contents: list[tuple[Mapping, bytes]] = []
-        # What a rollback leaves as the cell made it.
-        self.unsaved: list[str] = []
-        room = MAX_SAVED_BYTES
-        # Reading the list takes longer than a small checkpoint, and Python gets such memory only from these.
-        is_possible = "mmap" in sys.modules or "_multiprocessing" in sys.modules
-        for each in sorted(writable(), key=lambda each: each.size) if is_possible else []:
-            if each.is_memory and each.size <= room:
-                room -= each.size
-                self.contents.append((each, bytes(each.view())))
-            else:
-                self.unsaved.append("shared memory" if each.is_memory else each.path)
+    A rollback ends the child processes, so no other process has the saved memory then.
+    """
+    saved = []
+    unsaved = []
+    room = MAX_SAVED_BYTES
+    # Reading the list takes longer than a small checkpoint, and Python gets such memory only from these.
+    is_possible = "mmap" in sys.modules or "_multiprocessing" in sys.modules
+    for each in sorted(writable(), key=lambda each: each.size) if is_possible else []:
+        if each.is_memory and each.size <= room:
+            room -= each.size
+            saved.append(each)
+        else:
+            unsaved.append("shared memory" if each.is_memory else each.path)
+    return saved, unsaved
+
+
+class Contents:
+    """As the helper's `memory.c`, for a standby that has no threads. One of the worker's may unmap a region."""
+
+    def __init__(self, mappings: list[Mapping]) -> None:
+        self.by_place = {each.place: each.read() for each in mappings}
 
     def restore(self) -> None:
-        for each, content in self.contents:
-            each.view()[:] = content
+        for each in writable() if self.by_place else []:
+            if content := self.by_place.get(each.place):
+                each.view()[:] = content

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .descriptors import Plan
+    from .mappings import Mapping
 
 # What became of a thread, and of a descriptor.
 NO_THREAD, REVIVED, STOPPED, MISSED = range(4)
@@ -47,6 +48,10 @@ class Watch(Structure):
 
 class Remap(Structure):
     _fields_ = [("start", c_long), ("size", c_long), ("fd", c_long), ("offset", c_long)]
+
+
+class Region(Structure):
+    _fields_ = [("start", c_long), ("size", c_long), ("saved", c_char_p)]
 
 
 class Selection(Structure):
@@ -107,9 +112,12 @@ def activity() -> int:
     return int(library.evalcell_activity())
 
 
-def checkpoint(wire: int, announcement: bytes) -> int:
+def checkpoint(wire: int, announcement: bytes, shared: list[Mapping]) -> int:
     """Gives the standby's id, and in the standby 0 once it takes over."""
-    return copy(partial(library.evalcell_checkpoint, wire, announcement))
+    buffers = [ctypes.create_string_buffer(each.size) for each in shared]
+    regions = [Region(each.start, each.size, ctypes.addressof(buffer)) for each, buffer in zip(shared, buffers)]
+    array = (Region * len(regions))(*regions)
+    return copy(partial(library.evalcell_checkpoint, wire, announcement, array, len(regions)))
 
 
 def fork(plan: Plan, harmless: list[int], **fields: int) -> int:

@@ -45,8 +45,8 @@ def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
     make = make_with_threads if copies.has_helper() else make_without_threads
     activity = copies.activity()
     may_go_stale = copies.has_threads() or copies.activity() != activity
-    shared = mappings.Saved()
-    report = make(pipes)
+    shared, unsaved = mappings.to_save()
+    report = make(pipes, shared)
     if not report:
         answer(pipes, request, may_go_stale)
         warm_up()
@@ -54,10 +54,9 @@ def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
     activity = object()
     pipes.discard_input()
     try:
-        shared.restore()
         lost, notes = report()
-        if shared.unsaved:
-            notes.append(f"What the cell wrote to these mappings stays: {copies.listed_files(shared.unsaved)}.")
+        if unsaved:
+            notes.append(f"What the cell wrote to these mappings stays: {copies.listed_files(unsaved)}.")
     except Exception as error:
         # An earlier cell has broken a module that this needs. The variables are no less whole for that.
         lost = {}
@@ -74,14 +73,14 @@ def warm_up() -> None:
         return  # A cell's audit hook can refuse a compile.
 
 
-def make_with_threads(pipes: wire.Wire) -> Report | None:
+def make_with_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Report | None:
     """Gives None in the worker."""
     from . import native
 
     made_at = clock_gettime_ns(CLOCK_REALTIME_COARSE)
     # No thread may be halfway through a message.
     with pipes.sending:
-        if native.checkpoint(pipes.stdout, wire.template(pipes.marker, '{"standby":%}')):
+        if native.checkpoint(pipes.stdout, wire.template(pipes.marker, '{"standby":%}'), shared):
             return None
     return lambda: report_with_threads(made_at)
 
@@ -109,13 +108,14 @@ def report_with_threads(made_at: int) -> tuple[dict[str, str], list[str]]:
     return lost, notes
 
 
-def make_without_threads(pipes: wire.Wire) -> Report | None:
+def make_without_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Report | None:
     """Gives None in the worker. The standby has descriptors of its own, or it would hold open what a cell closes."""
     from . import descriptors, threads
 
     made_at = clock_gettime_ns(CLOCK_REALTIME_COARSE)
     census = threads.Census()
     restore_random = copies.save_random()
+    contents = mappings.Contents(shared)
 
     def settle() -> None:
         # A group of its own keeps it from signals that a cell sends to the worker's.
@@ -134,12 +134,15 @@ def make_without_threads(pipes: wire.Wire) -> Report | None:
         sigwait([SIGUSR1])
     finally:
         pthread_sigmask(SIG_SETMASK, mask)
-    return lambda: report_without_threads(census, plan, made_at)
+    return lambda: report_without_threads(census, plan, contents, made_at)
 
 
-def report_without_threads(census: Census, plan: Plan, made_at: int) -> tuple[dict[str, str], list[str]]:
+def report_without_threads(
+    census: Census, plan: Plan, contents: mappings.Contents, made_at: int
+) -> tuple[dict[str, str], list[str]]:
     from . import libraries, threads
 
+    contents.restore()
     lost = census.bury()
     libraries.after_rollback(bool(lost))
     notes = threads.loss_notes(lost) + file_notes(list(plan.paths.values()), plan.catch_up(), made_at)
