@@ -157,9 +157,8 @@ class Plan:
         elif old.size <= MAX_COPIED_BYTES:
             copy = self.hold(libc.memory_file())
             os.ftruncate(copy, old.size)
-            # Where a plain read past the file's end would crash, this only stops short.
-            os.write(copy, old.view())
-            self.remaps.append((old.start, old.size, copy, 0))
+            if old.write_to(copy):
+                self.remaps.append((old.start, old.size, copy, 0))
         else:
             self.remaps.append((old.start, old.size, -1, 0))
             self.read_only.append("shared memory" if old.is_memory else old.path)

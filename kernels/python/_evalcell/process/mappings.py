@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import sys
+from errno import EFAULT
 
 from .. import imports, libc
 
@@ -43,14 +44,20 @@ class Mapping:
             from ctypes import c_char
         return memoryview((c_char * self.size).from_address(self.start)).cast("B")
 
-    def read(self) -> bytes | None:
-        """Through a file, so that memory which has just been unmapped gives None, and no crash."""
-        with open(libc.memory_file(), "r+b", 0) as file:
-            try:
-                is_whole = file.write(self.view()) == self.size
-            except OSError:
-                return None
-            return os.pread(file.fileno(), self.size, 0) if is_whole else None
+    def write_to(self, file: int) -> bool:
+        """Says whether it is still mapped. Where a plain read would crash, as past a file's end, this stops short."""
+        try:
+            os.write(file, self.view())
+        except OSError as error:
+            if error.errno != EFAULT:
+                raise
+            return False
+        return True
+
+    def read(self) -> bytes:
+        with open(libc.memory_file(), "rb", 0) as file:
+            self.write_to(file.fileno())
+            return os.pread(file.fileno(), self.size, 0)
 
 
 def writable() -> list[Mapping]:
@@ -99,5 +106,5 @@ class Contents:
 
     def restore(self) -> None:
         for each in writable() if self.by_place else []:
-            if content := self.by_place.get(each.place):
-                each.view()[:] = content
+            content = self.by_place.get(each.place, b"")
+            each.view()[: len(content)] = content
