@@ -138,6 +138,7 @@ async fn sandbox_cost(kernel: &str, options: &Options) -> f64 {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let mut kernels = Registry::new().open(Options::new()).await.unwrap().kernels().await;
+    kernels.retain(|kernel| common::KERNELS.contains(&&*kernel.name));
     kernels.retain(|kernel| kernel.reason.as_ref().inspect(|reason| println!("skipped: {reason}")).is_none());
     // Both sides run the real interpreter, not a shim in front of it.
     let mut options = Options::new();

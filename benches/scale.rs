@@ -9,9 +9,8 @@ use std::time::Duration;
 
 use evalcell::{Cell, Options, Registry, Session, Status, ToolError, ToolSpec};
 
-use crate::common::{Samples, add, status_bytes};
+use crate::common::{KERNELS, Samples, add, status_bytes};
 
-const KERNELS: [&str; 4] = ["quickjs", "python", "node", "bun"];
 const ROUNDS: u64 = 15;
 /// Each with its smaller size, and the most that ten times that may cost. A ratio of 1 has room for noise.
 const GROWTHS: [(&str, u64, f64); 6] = [

@@ -5,6 +5,9 @@ use std::time::{Duration, Instant};
 
 use evalcell::{Cell, Session};
 
+/// Bash and Jupyter's kernels are measured beside their own peers, in `benches/peers`.
+pub const KERNELS: [&str; 4] = ["quickjs", "python", "node", "bun"];
+
 /// A cell that no cache can have seen, with its answer checked.
 pub async fn add(session: &Session, kernel: &str, n: u64) {
     let outcome = session.eval(Cell::new(kernel, format!("{n} + 1"))).await.unwrap();
