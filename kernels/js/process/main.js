@@ -23,6 +23,7 @@ const INTERRUPTED = '{"error":{"name":"Interrupted","message":"a SIGINT stopped 
  * @property {(resume: () => void) => boolean} enter Says whether it ran to its end.
  * @property {(fire: () => void) => boolean} hold Says whether it has put a timer off until after `recover`.
  * @property {() => void} allowBlockingReads From now on, `listen` reads only on the main thread.
+ * @property {() => void} [beforeCell]
  * @property {() => void} recover Mends what an interrupt left.
  * @property {(take: (bytes: Buffer) => void, end: () => void) => void} listen
  */
@@ -49,7 +50,7 @@ function serve(boot) {
   }
   const wire = openWire(boot);
   // `fork` and workers would run the driver again.
-  process.execArgv = process.execArgv.slice(0, process.versions.bun ? -3 : -4);
+  process.execArgv = process.execArgv.slice(0, -3);
   /** @type {AsyncLocalStorage<import('../cells.js').Run | undefined>} */
   const owners = new AsyncLocalStorage();
   const owner = () => owners.getStore();
@@ -132,6 +133,7 @@ function serve(boot) {
       if (op === 'scripts') {
         lastCell = id;
         if (line.setup.tool_names?.sync.length) platform.allowBlockingReads();
+        platform.beforeCell?.();
         imports.beforeCell();
         cells.start(line.scripts, line.setup, (reply) => {
           imports.afterCell();

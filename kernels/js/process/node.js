@@ -10,6 +10,7 @@ const { ENDED } = require('../cells.js');
 const { setImmediate } = globalThis;
 const { apply } = Reflect;
 const CONTROL = 3;
+const CACHED_CELLS = 50;
 
 /** @param {string | null} inode */
 function hasControlPipe(inode) {
@@ -69,6 +70,18 @@ function hideMarks(marks) {
 }
 
 /**
+ * It would keep each cell's script for ever. A changed flag also makes each of Node's own modules
+ * three times slower to load, so this waits until the driver and the first cells have theirs.
+ */
+function stopCompilationCache() {
+  try {
+    require('node:v8').setFlagsFromString('--no-compilation-cache');
+  } catch {
+    // A cell has replaced that function, and the next must still run.
+  }
+}
+
+/**
  * @param {ReturnType<typeof import('./wire.js').openWire>} wire
  * @param {import('./wire.js').Boot} boot
  * @param {import('node:async_hooks').AsyncLocalStorage<unknown>} owners
@@ -77,6 +90,7 @@ function hideMarks(marks) {
 function open(wire, boot, owners) {
   let wasTerminated = false;
   let wasEverTerminated = false;
+  let cells = 0;
   /** Timers that came due while owners were not followed. The work that they began would have had none. @type {(() => void)[]} */
   const held = [];
   // Before Node 24, owners are followed by hooks, which put these on each promise.
@@ -110,6 +124,9 @@ function open(wire, boot, owners) {
     enter(resume) {
       resume();
       return true;
+    },
+    beforeCell() {
+      if (++cells === CACHED_CELLS) stopCompilationCache();
     },
     hold(fire) {
       if (wasTerminated) held.push(AsyncResource.bind(fire));

@@ -29,8 +29,7 @@ static NODE_DRIVER: Driver = Driver {
     child: |_| {
         ChildSpec::new("node")
             // Terminated code leaves the async id stack unbalanced, which Node would take as fatal.
-            // The compilation cache would keep each cell's script for ever.
-            .args(["--no-force-async-hooks-checks", "--no-compilation-cache", "-e", BOOT])
+            .args(["--no-force-async-hooks-checks", "-e", BOOT])
             .install_hint("install Node 20 or later, or name it with kernels.node.command (--node)")
     },
     skips_shim: false,
