@@ -62,7 +62,7 @@ pub(super) fn is_too_nested(source: &str, typescript: bool) -> bool {
     let mut brackets = 0usize;
     let mut angles = 0usize;
     let mut work = 0usize;
-    // The depths in brackets at which a `<` is open.
+    // The depths in brackets at which a `<` is open, with the deepest last.
     let mut tries = Vec::new();
     let mut rest = source.as_bytes();
     while let Some((&byte, after)) = rest.split_first() {
@@ -86,7 +86,9 @@ pub(super) fn is_too_nested(source: &str, typescript: bool) -> bool {
             angles = 0;
         }
         let ends_try = byte == b'>' || angles == 0;
-        tries.retain(|&depth| depth < brackets || (depth == brackets && !ends_try));
+        while tries.last().is_some_and(|&depth| depth > brackets || (depth == brackets && ends_try)) {
+            tries.pop();
+        }
         if byte == b'<' && typescript && tries.last() != Some(&brackets) {
             tries.push(brackets);
         }
