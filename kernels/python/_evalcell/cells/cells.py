@@ -129,6 +129,8 @@ def build_by_lines(code: str, name: str, flags: int) -> list[CodeType] | None:
     head, newline, last = code.rstrip().rpartition("\n")
     if last[:1] in "\t\f )]}#" or last.partition(" ")[0] in STATEMENTS or "\r" in code:
         return None
+    if "__future__" in head:
+        return None  # The last line must be compiled with its flags.
     try:
         # If both parts are whole, the line is a statement of its own.
         expression = compile(newline * (head.count("\n") + 1) + last, name, "eval", flags, True)
