@@ -42,7 +42,7 @@ pub(super) struct Client {
     /// It is known to publish a cell's result before `idle`.
     is_in_order: bool,
     doubts: u8,
-    /// It has sent a result after a later request's messages, so only a wait can catch one.
+    /// It has sent a result after `idle`, so only a wait is sure to catch one.
     has_stray_results: bool,
     _scratch: Scratch,
 }
@@ -176,11 +176,13 @@ impl Client {
             self.connection.shell.send(bytes);
             self.within(IDLE_PATIENCE, |client| client.cell.has_result || client.cell.is_fence_answered).await?;
             self.within(LATE_PATIENCE, |client| client.cell.has_result || client.cell.is_fenced).await?;
+            // On a busy machine, a kernel that sends one after `idle` can send the next after the fence.
+            self.has_stray_results |= self.cell.has_result;
         }
         self.has_stray_results |= self.cell.missed_result;
-        if self.cell.has_result {
+        if self.cell.has_result && self.is_in_order {
             self.doubts = 0;
-        } else if self.has_stray_results || self.doubts > 0 {
+        } else if !self.cell.has_result && (self.has_stray_results || self.doubts > 0) {
             self.doubts = self.doubts.saturating_sub(1);
             self.has_stray_results |= self.within(LATE_PATIENCE, |client| client.cell.has_result).await?;
         }
