@@ -42,7 +42,8 @@ def test_the_wheel_gives_the_program_and_the_client(installed):
 def run_configuration(installed, number, job):
     """Starts the server as the README's configuration of that number does, in an empty folder."""
     text = (ROOT / "README.md").read_text().split("```json\n")[number].split("```")[0]
-    server = json.loads(text.replace("/path/to/project", os.getcwd()))["mcpServers"]["evalcell"]
+    text = text.replace("/path/to/project", os.getcwd()).replace("/path/to/state", os.path.abspath("../state"))
+    server = json.loads(text)["mcpServers"]["evalcell"]
     env = {name: value for name, value in os.environ.items() if name not in ("VIRTUAL_ENV", "CONDA_PREFIX")}
     env["PATH"] = f"{installed}/bin:{os.defpath}"
 
