@@ -74,7 +74,7 @@ fn compile_native_helper(out: &Path) -> Result<(), Box<dyn Error>> {
         // The helper calls no library, and a copied thread gets no shadow stack.
         build.flag("-fno-stack-protector").flag("-fcf-protection=none");
         build.files(
-            ["copy.c", "descriptors.c", "memory.c", "text.c", "threads.c", "waits.c"]
+            ["confine.c", "copy.c", "descriptors.c", "memory.c", "text.c", "threads.c", "waits.c"]
                 .map(|name| Path::new(FOLDER).join(name)),
         );
         let mut linker = build.try_get_compiler()?.to_command();

@@ -1,12 +1,16 @@
 # shellcheck shell=sh disable=SC2086
 # evalcell's watchdog: keeps a list of Unix sessions, and kills them when its input closes.
+# It then removes the temporary folders on a second list.
 trap '' HUP INT TERM
-list=' '
-while read -r verb id; do
+list=' ' folders=' '
+# shellcheck disable=SC2034
+while read -r verb id path; do
   [ "$id" -gt 1 ] || continue
   case $verb:$list in
     add:*) list="$list$id " ;;
     remove:*" $id "*) list="${list%%" $id "*} ${list#*" $id "}" ;;
+    folder:*) folders="$folders$id " && eval "folder_$id=\$path" ;;
+    forget:*) folders="${folders%%" $id "*} ${folders#*" $id "}" && unset "folder_$id" ;;
   esac
 done
 # Members are found afresh in each pass, since they may fork, and an old id may be a stranger's.
@@ -28,4 +32,7 @@ for _ in 1 2 3 4 5; do
         }
       }'); do kill -9 "$id"; done
   fi
+done
+for id in $folders; do
+  eval "rm -rf -- \"\$folder_$id\""
 done

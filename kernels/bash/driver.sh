@@ -179,6 +179,16 @@ _evalcell_call() {
   builtin printf '%s\n' "$text"
 }
 
+# The end of a script. Its jobs would outlive it, but they end with the kernel, so they get two seconds.
+_evalcell_finish() {
+  builtin local tries
+  for ((tries = 0; tries < 100; tries++)); do
+    [[ $(builtin jobs -rp) ]] || builtin return 0
+    builtin command -p sleep 0.02
+  done
+  builtin echo 'note: background jobs were still running, and were ended. Use `wait` to let them finish.' >&247
+}
+
 # It is sourced, so that cells declare global variables, and the shell does not announce their jobs.
 _evalcell_loop='while _evalcell_next "$?"; do \eval "$_evalcell_command" && :; done'
 # After a cell is left, the shell reads its next line of input. So there is always another.
@@ -187,6 +197,8 @@ _evalcell_resume() {
   _evalcell_end "$1"
   command exec <<<"$_evalcell_line"$'\n'"$_evalcell_line"$'\n'"$_evalcell_line"
 }
+
+# With `state_dir`, the host puts state.sh here.
 
 _evalcell_read _evalcell_marker
 _evalcell_read _evalcell_folder

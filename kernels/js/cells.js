@@ -21,6 +21,9 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @property {(source: string, file: string) => any} evaluate Runs a global script.
  * @property {(value: unknown, options?: object) => string} inspect
  * @property {() => import('./state/variables.js').Storage} storage
+ * @property {typeof import('./process/surroundings.js')} [surroundings]
+ * @property {() => boolean} mayChange Whether a timer or I/O may change the variables with no request.
+ * @property {(isBusy: () => boolean) => Promise<void>} finish Does what the end of a script does. Tool calls keep it busy.
  * @property {(specifier: string) => unknown} require
  * @property {(resume: () => void) => void} enter Runs a cell's code where it can be interrupted.
  * @property {(owner: Run | undefined, work: () => void) => void} within Makes `work`, and all that follows from it, this cell's.
@@ -100,7 +103,11 @@ function createCells(engine) {
   /** @type {(via: string, specifier: string, options?: any, isHoisted?: boolean) => any} */
   function fetchModule(via, specifier, options, isHoisted) {
     /** @param {unknown} exports */
-    const note = (exports) => (modules.set(`${via} ${specifier}`, { via, specifier, options, exports }), exports);
+    const note = (exports) => {
+      modules.set(`${via} ${specifier}`, { via, specifier, options, exports });
+      require('./state/assignments.js').remember(`${specifier}`, exports);
+      return exports;
+    };
     return via === 'import' ? engine.load(specifier, options, isHoisted).then(note) : note(engine.require(specifier));
   }
 
@@ -109,6 +116,7 @@ function createCells(engine) {
       /** @type {Engine['load']} */
       import: (specifier, options) => fetchModule('import', specifier, options),
       meta: engine.meta,
+      finish: () => engine.finish(() => !tools.isIdle()),
       /** @type {(specifier: string, options: object, names: string[], isForTypes?: boolean) => Promise<object>} */
       async link(specifier, options, names, isForTypes) {
         const loading = fetchModule('import', specifier, options, true);
@@ -320,6 +328,8 @@ function createCells(engine) {
           evaluate,
           inspect,
           storage: engine.storage(),
+          surroundings: engine.surroundings,
+          mayChange: engine.mayChange,
         };
         const reply = await require('./state/variables.js').perform(world, task);
         finish(run, () => reply);

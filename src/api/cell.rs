@@ -17,6 +17,7 @@ pub struct Cell {
     pub(crate) fresh: bool,
     pub(crate) changes: bool,
     pub(crate) reuse_calls: bool,
+    pub(crate) is_final: bool,
     pub(crate) inputs: Option<RawJson>,
 }
 
@@ -32,8 +33,18 @@ impl Cell {
             fresh: false,
             changes: false,
             reuse_calls: false,
+            is_final: false,
             inputs: None,
         }
+    }
+
+    /// A last cell that does what the end of a script does, for a kernel that is about to be closed.
+    ///
+    /// It waits for timers, threads and I/O, and runs the exit handlers. It fails if the script would have, as for
+    /// an unhandled rejection. With `process.exitCode`, its error is a `SystemExit` that has the code as its message.
+    /// It does nothing in a kernel that is not running, or not built in.
+    pub fn finish(lang: impl Into<String>) -> Self {
+        Self { is_final: true, ..Self::new(lang, "") }
     }
 
     /// Overrides the session's `timeout_ms`. Zero means no limit.

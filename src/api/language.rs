@@ -31,6 +31,8 @@ pub struct Language {
     pub is_quoted_in_prose: bool,
     /// Whether a cell's last expression is its value.
     pub(crate) has_values: bool,
+    /// The code of [`Cell::finish`](crate::Cell::finish) in a built-in kernel.
+    pub(crate) final_cell: &'static str,
     /// What goes before a call such as `tools.search(text)`, if cells have those helpers.
     pub(crate) helper_prefix: Option<&'static str>,
     /// Whether a bare function of this name would hide a keyword or a built-in.
@@ -71,6 +73,7 @@ impl Language {
             signature: plain_signature,
             is_quoted_in_prose: false,
             has_values: true,
+            final_cell: "",
             helper_prefix: None,
             is_built_in: |_| false,
             resembles: |_| false,

@@ -90,6 +90,9 @@ pub enum VariableRequest {
         file: PathBuf,
         /// Skip the variables that don't fit.
         max_bytes: u64,
+        /// It is for the same session, so the kernel may add its folder, environment and settings, and answer
+        /// [`SavedWhole`](VariableReply::SavedWhole).
+        is_whole: bool,
     },
     /// Read what `Snapshot` wrote, and give those that were [`Skipped`](VariableReply::Skipped).
     #[non_exhaustive]
@@ -98,6 +101,8 @@ pub enum VariableRequest {
         file: PathBuf,
         /// The names that were saved, in their order.
         names: Vec<String>,
+        /// What [`SavedWhole`](VariableReply::SavedWhole) gave, if more than the variables should come back.
+        context: Option<RawJson>,
     },
 }
 
@@ -142,6 +147,19 @@ pub enum VariableReply {
         skipped: Vec<Skipped>,
         /// By name, the JSON of any that kernels of other languages should be able to restore.
         copies: BTreeMap<String, String>,
+    },
+    /// What a snapshot of a whole kernel holds.
+    SavedWhole {
+        /// The variables that are in the file.
+        names: Vec<String>,
+        /// The variables and settings that are not.
+        skipped: Vec<Skipped>,
+        /// As in [`Saved`](Self::Saved).
+        copies: BTreeMap<String, String>,
+        /// Whatever else the kernel needs in order to restore itself.
+        context: RawJson,
+        /// Whether threads or timers may change the variables with no request.
+        may_change: bool,
     },
     /// Those that did not come back.
     Skipped(Vec<Skipped>),

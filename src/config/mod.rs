@@ -82,6 +82,11 @@ impl Config {
         Ok(fork)
     }
 
+    /// The same, with a sandbox whose `HOME` and `TMPDIR` are this folder.
+    pub(crate) fn with_home(&self, home: PathBuf) -> Self {
+        Self { sandbox: self.sandbox.as_ref().map(|sandbox| Arc::new(sandbox.with_home(home))), ..self.clone() }
+    }
+
     /// The variables that lead a private fork's kernels to its own folder.
     pub(crate) fn private_env(&self) -> BTreeMap<String, String> {
         let Some(folder) = &self.private_folder else { return BTreeMap::new() };

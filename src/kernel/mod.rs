@@ -139,6 +139,13 @@ pub trait Instance: Send + 'static {
         Err(Exit::new("this kernel has no checkpoints"))
     }
 
+    /// After a rollback: names the files that have changed while the instance holds their old contents, if any.
+    ///
+    /// The session then takes a snapshot, kills the instance, and restores the snapshot in a new one.
+    fn stale_files(&mut self) -> Option<String> {
+        None
+    }
+
     /// Makes a live copy for another session. If `moves`, the copy changes to the launch's `cwd`.
     ///
     /// # Errors
@@ -179,6 +186,8 @@ pub enum Capability {
     Checkpoint,
     /// Its instances answer [`Instance::variables`].
     Variables,
+    /// It lacks [`Variables`](Self::Variables), but answers the requests that `globals` and `state_dir` make.
+    Resume,
     /// A fork is a live copy.
     Fork,
     /// Its cells stay inside the `sandbox` option's limits. A session with that option starts no other kernel.

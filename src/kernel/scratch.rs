@@ -1,29 +1,28 @@
 //! A private folder that the host shares with one child kernel, also in a sandbox.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 
 use super::Launch;
 use crate::api::error::{Error, ErrorKind};
+use crate::process::TemporaryFolder;
 use crate::runtime::unblock;
 
 /// It is removed when dropped. A cell can change what is in it, so no link in it is followed.
 pub(crate) struct Scratch {
-    folder: tempfile::TempDir,
+    folder: TemporaryFolder,
     handle: OwnedFd,
 }
 
 impl Launch {
     pub(crate) async fn scratch(&self) -> Result<Scratch, Error> {
-        let parent = self.config.sandbox.as_ref().map_or_else(std::env::temp_dir, |sandbox| sandbox.temporary().into());
+        let parent = self.config.sandbox.as_ref().map_or_else(std::env::temp_dir, |sandbox| sandbox.scratch().into());
         let make = move || {
-            let mut builder = tempfile::Builder::new();
-            let folder = builder.prefix(".evalcell-").permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
+            let folder = TemporaryFolder::new(&parent, ".evalcell-")?;
             let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
             io::Result::Ok(Scratch { handle: rustix::fs::open(folder.path(), flags, Mode::empty())?, folder })
         };

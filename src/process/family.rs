@@ -203,11 +203,12 @@ impl Family {
         self.sweep(|pid| roles.is_working(pid)).into_iter().any(|pid| roles.worker != Some(pid))
     }
 
-    /// Blocks until the ancestors have reaped all the others, or for `limit`.
+    /// Blocks until the ancestors have reaped all the others but the standby, or for `limit`.
     pub(crate) fn await_reaping(&self, limit: Duration) {
         let started = Instant::now();
-        let ancestors = self.roles.lock().ancestors.clone();
-        while started.elapsed() < limit && self.members().into_iter().flatten().any(|pid| !ancestors.contains(&pid)) {
+        let Roles { ancestors, standby, .. } = self.roles.lock().clone();
+        let is_doomed = |pid| !ancestors.contains(&pid) && standby != Some(pid);
+        while started.elapsed() < limit && self.members().into_iter().flatten().any(is_doomed) {
             std::thread::sleep(Duration::from_micros(200));
         }
     }

@@ -1,10 +1,12 @@
-//! Ends every kernel if the host dies without a chance to, as by SIGKILL.
+//! Ends every kernel, and removes their temporary folders, if the host dies without a chance to, as by SIGKILL.
 //!
-//! One shell serves the whole host, for as long as it has a child kernel. `PR_SET_PDEATHSIG`
+//! One shell serves the whole host, for as long as it has either. `PR_SET_PDEATHSIG`
 //! would miss grandchildren, and fires when the spawning thread ends.
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -14,13 +16,30 @@ static CURRENT: Mutex<Weak<Watchdog>> = Mutex::new(Weak::new());
 
 struct Watchdog(Mutex<Child>);
 
-/// Keeps one Unix session on the watchdog's list. Drop it before reaping the leader.
-pub(super) struct Watched(Arc<Watchdog>, Pid);
+/// Keeps one Unix session or folder on the watchdog's list. It has the line that takes that off again.
+pub(super) struct Watched(Arc<Watchdog>, String);
 
+/// Drop the result before reaping the leader.
 pub(super) fn watch(leader: Pid) -> io::Result<Watched> {
+    let id = leader.as_raw_pid();
+    Ok(Watched(tell(&format!("add {id}\n"))?, format!("remove {id}\n")))
+}
+
+pub(super) fn watch_folder(path: &Path) -> io::Result<Watched> {
+    // The script takes no id below 2.
+    static NEXT_ID: AtomicU64 = AtomicU64::new(2);
+    let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+    // The script would read any other as a different path.
+    let is_plain = |text: &&str| path.is_absolute() && !text.contains('\n') && text.trim() == *text;
+    let path = path.to_str().filter(is_plain).ok_or(io::ErrorKind::InvalidFilename)?;
+    Ok(Watched(tell(&format!("folder {id} {path}\n"))?, format!("forget {id}\n")))
+}
+
+/// Starts the watchdog if need be.
+fn tell(line: &str) -> io::Result<Arc<Watchdog>> {
     let mut current = CURRENT.lock();
-    if let Some(watchdog) = current.upgrade().filter(|watchdog| watchdog.tell("add", leader).is_ok()) {
-        return Ok(Watched(watchdog, leader));
+    if let Some(watchdog) = current.upgrade().filter(|watchdog| watchdog.tell(line).is_ok()) {
+        return Ok(watchdog);
     }
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", include_str!("../../kernels/watchdog.sh"), "evalcell-watchdog"]);
@@ -29,21 +48,20 @@ pub(super) fn watch(leader: Pid) -> io::Result<Watched> {
     // In a group of its own it outlives a kill of the host's group.
     let watchdog =
         Arc::new(Watchdog(Mutex::new(std::os::unix::process::CommandExt::process_group(&mut shell, 0).spawn()?)));
-    watchdog.tell("add", leader)?;
+    watchdog.tell(line)?;
     *current = Arc::downgrade(&watchdog);
-    Ok(Watched(watchdog, leader))
+    Ok(watchdog)
 }
 
 impl Watchdog {
-    fn tell(&self, verb: &str, leader: Pid) -> io::Result<()> {
-        let line = format!("{verb} {}\n", leader.as_raw_pid());
+    fn tell(&self, line: &str) -> io::Result<()> {
         self.0.lock().stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write_all(line.as_bytes())
     }
 }
 
 impl Drop for Watched {
     fn drop(&mut self) {
-        let _ = self.0.tell("remove", self.1);
+        let _ = self.0.tell(&self.1);
     }
 }
 

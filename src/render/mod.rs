@@ -89,6 +89,7 @@ impl Outcome {
         let hint = error.hint.as_deref().unwrap_or_default();
         match self.state {
             State::Lost if !hint.contains("gone") => lines.push("[All variables are gone.]".into()),
+            State::RolledBack if hint.contains("except") => lines.push("[Rolled back. Files keep its changes.]".into()),
             State::RolledBack => {
                 lines.push("[Rolled back: variables are as before this cell. Files keep its changes.]".into());
             }

@@ -1,7 +1,7 @@
 //! When and how the supervisor saves the variables in `state_dir`.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tempfile::NamedTempFile;
 use tokio::task::JoinHandle;
@@ -13,12 +13,13 @@ use super::guard::{KILL_LIMIT, bounded};
 use super::live::Live;
 use super::memory::{BUSY_PERIOD, MemoryWatch};
 use super::supervisor::Supervisor;
-use super::variables::{Asker, Limits};
+use super::unsaved::Unsaved;
+use super::variables::{Asker, Limits, NO_SNAPSHOTS, tidy};
 use crate::api::options::time_limit;
 use crate::api::variables::{VariableReply, VariableRequest};
 use crate::kernel::{Capability, Launch};
-use crate::runtime::detach;
-use crate::snapshot::{Manifest, scratch_file};
+use crate::runtime::{detach, unblock};
+use crate::snapshot::{Manifest, Origin, scratch_file};
 use crate::store::Shelf;
 
 /// How long a kernel must be quiet before it is saved, so that a burst of cells causes one save.
@@ -33,18 +34,16 @@ const OVERDUE_PATIENCE: Duration = Duration::from_millis(100);
 const FORK_PATIENCE: Duration = Duration::from_secs(1);
 /// A save that is called off must not cost the kernel, even if it is inside a slow built-in.
 const MIN_GRACE: Duration = Duration::from_secs(10);
+/// A cell does not wait longer than this for its record in the folder.
+const PROGRESS_LIMIT: Duration = Duration::from_secs(1);
 
-/// What one kernel has yet to save. Each change to the variables makes a new revision.
+/// One kernel's saves.
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(super) struct Autosave {
     pub(super) shelf: Arc<Shelf>,
-    revision: u64,
-    /// The latest that a save was begun for, and the latest that the folder has.
-    tried: u64,
-    saved: u64,
-    /// When the oldest work that no save was begun for did.
-    unsaved_since: Option<Instant>,
-    pub(super) last_cell: u64,
+    pub(super) unsaved: Unsaved,
+    /// An instance has started in this run, so `unsaved` knows more than the folder does.
+    pub(super) has_started: bool,
     /// The folder's file is from this session, and so has its cell numbers.
     pub(super) is_own: bool,
     /// The folder has variables for the next instance, as far as is known.
@@ -53,15 +52,14 @@ pub(super) struct Autosave {
     pub(super) starts_afresh: bool,
     /// A save has ended the kernel, so it is saved only when it stops anyway.
     is_harmful: bool,
-    /// The cause that was last told of.
-    fault: Option<String>,
     saving: Option<Saving>,
 }
 
 /// A save that no longer needs the kernel. Dropping it calls it off.
 struct Saving {
     revision: u64,
-    task: JoinHandle<Result<(), String>>,
+    /// Says whether the variables may change with no request.
+    task: JoinHandle<Result<bool, String>>,
     _cancel: tokio_util::sync::DropGuard,
 }
 
@@ -71,7 +69,7 @@ enum Begun {
     Written(VariableReply),
 }
 
-enum Setback {
+enum SaveError {
     /// A request came first.
     CalledOff,
     Failed(String),
@@ -81,36 +79,23 @@ impl Autosave {
     pub(super) fn new(shelf: Arc<Shelf>) -> Self {
         Self {
             shelf,
-            revision: 0,
-            tried: 0,
-            saved: 0,
-            unsaved_since: None,
-            last_cell: 0,
+            unsaved: Unsaved::default(),
+            has_started: false,
             is_own: false,
             has_saved: false,
             starts_afresh: false,
             is_harmful: false,
-            fault: None,
             saving: None,
         }
     }
 
-    /// For a new instance. Says whether the folder has all that the last one had.
-    pub(super) fn start_over(&mut self) -> bool {
-        let is_current = self.saved == self.revision;
-        (self.revision, self.tried, self.saved) = (0, 0, 0);
-        self.unsaved_since = None;
-        self.starts_afresh = false;
-        is_current
-    }
-
     /// How long the kernel must stay quiet for a save to begin, if one should.
     pub(super) fn due_in(&self) -> Option<Duration> {
-        (self.tried < self.revision && self.saving.is_none() && !self.is_harmful).then_some(QUIET)
+        (self.unsaved.untried_for().is_some() && self.saving.is_none() && !self.is_harmful).then_some(QUIET)
     }
 
     pub(super) fn is_overdue(&self) -> bool {
-        self.due_in().is_some() && self.unsaved_since.is_some_and(|since| since.elapsed() > MAX_AGE)
+        self.due_in().is_some() && self.unsaved.untried_for() > Some(MAX_AGE)
     }
 
     /// Whether an instance that started now would get variables.
@@ -122,51 +107,56 @@ impl Autosave {
     pub(super) async fn finished(&mut self) -> Result<(), String> {
         let Some(saving) = &mut self.saving else { return std::future::pending().await };
         let result = (&mut saving.task).await.unwrap_or_else(|panic| Err(panic.to_string()));
-        if result.is_ok() {
-            self.saved = saving.revision;
+        if let Ok(may_change) = result {
+            self.unsaved.end_save(saving.revision, may_change);
             self.is_own = true;
             self.has_saved = true;
         }
         self.saving = None;
-        result
+        result.map(drop)
     }
 }
 
 impl Supervisor {
-    /// Work that took this long has changed the variables. `cell` is its number, if it was one.
-    pub(super) fn note_change(&mut self, cell: Option<u64>, took: Duration) {
+    /// Updates what is unsaved, and writes that down in the folder, so that the next run knows it even after SIGKILL.
+    pub(super) async fn track(&mut self, update: impl FnOnce(&mut Unsaved)) {
         let Some(autosave) = &mut self.autosave else { return };
-        autosave.revision += 1;
-        autosave.last_cell = cell.unwrap_or(autosave.last_cell);
-        autosave.unsaved_since = autosave.unsaved_since.or_else(|| Instant::now().checked_sub(took));
+        update(&mut autosave.unsaved);
+        let (shelf, progress) = (autosave.shelf.clone(), autosave.unsaved.progress().clone());
+        // With no record, the next run says that it does not know.
+        let _ = bounded(Some(PROGRESS_LIMIT), unblock(move || shelf.record(&progress))).await;
     }
 
     /// Tells of a failure, unless the last save had the same.
-    pub(super) fn report_save(&mut self, result: Result<(), String>) {
-        let Some(autosave) = &mut self.autosave else { return };
-        let fault = result.err().map(|cause| format!("{:.500}", self.config.redactor.of(cause)));
-        if let Some(cause) = fault.as_ref().filter(|_| fault != autosave.fault) {
-            tracing::warn!(session = self.config.options.name, kernel = self.entry.name, cause, "state not saved");
-            let note = format!("The variables could not be saved in state_dir ({cause}). Any earlier save stands.");
-            self.queue.unreported(|unreported| unreported.add_notes([note]));
+    pub(super) async fn report_save(&mut self, result: Result<(), String>) {
+        let error = result.err().map(|cause| format!("{:.300}", self.config.redactor.of(cause)));
+        if !self.autosave.as_mut().is_some_and(|autosave| autosave.unsaved.set_error(error.clone())) {
+            return;
         }
-        autosave.fault = fault;
+        if let Some(cause) = error {
+            tracing::warn!(session = self.config.options.name, kernel = self.entry.name, cause, "state not saved");
+            self.tell([format!("The variables could not be saved in state_dir ({cause}). Any earlier save stands.")]);
+        }
+        self.track(|_| {}).await;
     }
 
     pub(super) async fn finish_saving(&mut self) {
         if let Some(autosave) = self.autosave.as_mut().filter(|autosave| autosave.saving.is_some()) {
             let result = autosave.finished().await;
-            self.report_save(result);
+            self.report_save(result).await;
         }
     }
 
-    /// Saves even if no cell has run since the last save, since threads and timers may have.
-    pub(super) async fn save_before_stop(&mut self) {
+    /// Returns once the folder has all that the kernel holds, or with the reason why it does not.
+    pub(super) async fn save_now(&mut self) -> Result<(), String> {
         self.finish_saving().await;
-        if self.autosave.as_ref().is_some_and(|autosave| autosave.revision > 0) {
-            self.begin_saving(true).await;
-            self.finish_saving().await;
+        if self.live.is_none() || !self.autosave.as_ref().is_some_and(|autosave| autosave.unsaved.is_ahead()) {
+            return Ok(());
         }
+        self.begin_saving(true).await;
+        self.finish_saving().await;
+        let error = self.autosave.as_ref().and_then(|autosave| autosave.unsaved.progress().save_error.clone());
+        error.map_or(Ok(()), Err)
     }
 
     /// For a reset.
@@ -177,8 +167,7 @@ impl Supervisor {
         drop(old);
         if let Err(cause) = on_disk(KILL_LIMIT, move || shelf.clear()).await {
             autosave.starts_afresh = true;
-            let note = format!("The reset could not delete the variables in state_dir ({cause}).");
-            self.queue.unreported(|unreported| unreported.add_notes([note]));
+            self.tell([format!("The reset could not delete the variables in state_dir ({cause}).")]);
         }
         self.autosave = Some(autosave);
     }
@@ -187,52 +176,43 @@ impl Supervisor {
     pub(super) async fn begin_saving(&mut self, is_last: bool) {
         let Some(autosave) = self.autosave.as_mut().filter(|_| self.live.is_some()) else { return };
         let patience = if autosave.is_overdue() { OVERDUE_PATIENCE } else { SAVE_PATIENCE };
-        let (shelf, revision) = (autosave.shelf.clone(), autosave.revision);
-        let tried = std::mem::replace(&mut autosave.tried, revision);
-        autosave.unsaved_since = None;
-        let manifest = Manifest {
-            language: self.entry.kernel.language().into(),
-            origin: Some(shelf.origin(autosave.last_cell)),
-            ..Manifest::default()
-        };
+        let shelf = autosave.shelf.clone();
+        let origin = autosave.unsaved.begin_save(shelf.origin());
+        let revision = origin.revision;
         let folder = if self.config.sandbox.is_some() { self.config.exchange() } else { shelf.scratch_folder() };
         let records = match scratch_file(folder, None).await {
             Ok(file) => file,
-            Err(error) => return self.report_save(Err(error.to_string())),
+            Err(error) => return self.report_save(Err(error.to_string())).await,
         };
-        let draft = Draft { asker: self.asker(), shelf, manifest, records, cancel: CancellationToken::new() };
+        let language = self.entry.kernel.language().into();
+        let draft = Draft { asker: self.asker(), shelf, language, origin, records, cancel: CancellationToken::new() };
         let begun = match self.copy_for_saving(is_last).await {
             Some(copied) => copied,
             None => self.write_in_kernel(draft.request(), Some(patience).filter(|_| !is_last)).await,
         };
         let Some(autosave) = &mut self.autosave else { return };
         match begun {
-            Err(Setback::CalledOff) => {
-                autosave.tried = tried;
-                autosave.unsaved_since = Some(Instant::now());
-            }
+            Err(SaveError::CalledOff) => autosave.unsaved.call_off_save(),
             Ok(begun) => {
                 let cancel = draft.cancel.clone().drop_guard();
                 autosave.saving = Some(Saving { revision, task: tokio::spawn(draft.finish(begun)), _cancel: cancel });
             }
-            Err(Setback::Failed(cause)) => self.report_save(Err(cause)),
+            Err(SaveError::Failed(cause)) => self.report_save(Err(cause)).await,
         }
     }
 
     /// A copy spares the kernel the time, the memory, and whatever its objects do as they are saved. `None` if it can't fork.
-    async fn copy_for_saving(&mut self, is_last: bool) -> Option<Result<Begun, Setback>> {
+    async fn copy_for_saving(&mut self, is_last: bool) -> Option<Result<Begun, SaveError>> {
         let live = self.live.as_mut().filter(|_| self.entry.has(Capability::Fork))?;
         let launch = Launch { is_for_saving: true, ..self.entry.launch(&self.config, self.config.output()) };
         let limit = time_limit(self.config.options.start_timeout_ms).unwrap_or(KILL_LIMIT);
         let instance = tokio::select! {
             biased;
             forked = bounded(Some(limit), live.instance.fork(launch, false)) => forked.ok()?.ok()?,
-            () = self.queue.wanted_for(FORK_PATIENCE), if !is_last => return Some(Err(Setback::CalledOff)),
+            () = self.queue.wanted_for(FORK_PATIENCE), if !is_last => return Some(Err(SaveError::CalledOff)),
         };
         let mut copy = Live::new(instance, &self.entry, &self.config, None);
-        // Its gauge counts the pages that it shares with the kernel.
-        let limit = self.config.options.max_memory_bytes.map(|bytes| bytes.saturating_mul(2));
-        copy.memory = MemoryWatch::new(copy.instance.memory_gauge(), limit);
+        copy.allow_saving(&self.config);
         Some(Ok(Begun::InCopy(copy)))
     }
 
@@ -241,9 +221,9 @@ impl Supervisor {
         &mut self,
         request: VariableRequest,
         patience: Option<Duration>,
-    ) -> Result<Begun, Setback> {
+    ) -> Result<Begun, SaveError> {
         let asker = self.asker();
-        let Some(live) = &mut self.live else { return Err(Setback::CalledOff) };
+        let Some(live) = &mut self.live else { return Err(SaveError::CalledOff) };
         let options = &self.config.options;
         let limits = Limits {
             timeout: Some(self.config.save_limit()),
@@ -269,18 +249,20 @@ impl Supervisor {
         };
         live.memory = own_watch;
         match ending {
+            // It finished though it was called off.
+            Ending { end: End::Replied(reply @ VariableReply::SavedWhole { .. }), .. } => Ok(Begun::Written(reply)),
             Ending { end: End::Replied(_), stop: Some(Stop::Cancel), .. } if is_full => {
-                Err(Setback::Failed("that needs more memory than max_memory_bytes leaves".into()))
+                Err(SaveError::Failed("that needs more memory than max_memory_bytes leaves".into()))
             }
-            Ending { end: End::Replied(_), stop: Some(Stop::Cancel), .. } => Err(Setback::CalledOff),
+            Ending { end: End::Replied(_), stop: Some(Stop::Cancel), .. } => Err(SaveError::CalledOff),
             ending @ Ending { end: End::Replied(_), .. } => {
-                ending.into_reply().map(Begun::Written).map_err(Setback::Failed)
+                ending.into_reply().map(Begun::Written).map_err(SaveError::Failed)
             }
             ending => {
                 let cause = ending.into_reply().err().unwrap_or_default();
                 self.autosave.iter_mut().for_each(|autosave| autosave.is_harmful = true);
                 self.lose(Loss::Crash(format!("the kernel ended as its variables were saved ({cause})"))).await;
-                Err(Setback::Failed("that ended the kernel, so from now on they are saved only when it stops".into()))
+                Err(SaveError::Failed("that ended the kernel, so from now on they are saved only when it stops".into()))
             }
         }
     }
@@ -290,7 +272,8 @@ impl Supervisor {
 struct Draft {
     asker: Asker,
     shelf: Arc<Shelf>,
-    manifest: Manifest,
+    language: String,
+    origin: Origin,
     records: NamedTempFile,
     cancel: CancellationToken,
 }
@@ -298,10 +281,10 @@ struct Draft {
 impl Draft {
     fn request(&self) -> VariableRequest {
         let max_bytes = self.asker.config.options.max_snapshot_bytes;
-        VariableRequest::Snapshot { file: self.records.path().into(), max_bytes }
+        VariableRequest::Snapshot { file: self.records.path().into(), max_bytes, is_whole: true }
     }
 
-    async fn finish(self, begun: Begun) -> Result<(), String> {
+    async fn finish(self, begun: Begun) -> Result<bool, String> {
         let config = self.asker.config.clone();
         let reply = match begun {
             Begun::InCopy(mut copy) => {
@@ -316,14 +299,13 @@ impl Draft {
             }
             Begun::Written(reply) => reply,
         };
-        let VariableReply::Saved { names, mut skipped, copies } = reply else {
-            return Err("this kernel has no snapshots".into());
-        };
-        super::variables::tidy(&mut skipped, &config);
-        let Self { shelf, manifest, records, cancel, .. } = self;
-        let manifest = Manifest { saved: names, skipped, copies, ..manifest };
+        let Self { shelf, language, origin, records, cancel, .. } = self;
+        let (mut manifest, may_change) = Manifest::from_reply(&language, reply).ok_or(NO_SNAPSHOTS)?;
+        tidy(&mut manifest.skipped, &config);
+        manifest.origin = Some(origin);
         let max_bytes = config.options.max_snapshot_bytes;
-        on_disk(config.save_limit(), move || shelf.save(&manifest, records.as_file(), max_bytes, &cancel)).await
+        on_disk(config.save_limit(), move || shelf.save(&manifest, records.as_file(), max_bytes, &cancel)).await?;
+        Ok(may_change)
     }
 }
 

@@ -55,6 +55,11 @@ impl Entry {
         self.kernel.capabilities().contains(&capability)
     }
 
+    /// Whether it takes `globals`, and `state_dir` can keep it.
+    pub(super) fn can_resume(&self) -> bool {
+        self.has(Capability::Variables) || self.has(Capability::Resume)
+    }
+
     pub(super) fn launch(&self, config: &Arc<Config>, output: Output) -> Launch {
         let mut env = self.env.clone();
         env.extend(config.private_env().into_iter().map(|(name, value)| (name, Some(value))));

@@ -3,9 +3,11 @@
 use futures_util::FutureExt;
 
 use super::guard::{KILL_LIMIT, bounded, catch_panic};
+use super::queue::Request;
 use super::supervisor::Supervisor;
 use crate::api::error::{Error, ErrorKind, Exit};
 use crate::api::options::time_limit;
+use crate::api::outcome::State;
 
 /// A kernel that dies more often than this as it is readied for one cell is left to fail in that cell.
 const MAX_DEATHS_BEFORE_A_CELL: usize = 3;
@@ -16,28 +18,42 @@ pub(super) enum Loss {
     Kill(String),
 }
 
+/// What became of the variables of an instance that died, or had to be killed.
+pub(super) struct Recovery {
+    pub(super) state: State,
+    pub(super) notes: Vec<String>,
+    /// They were rolled back, but a note names some that are missing.
+    pub(super) is_partial: bool,
+}
+
 impl Supervisor {
     /// Makes sure of a live kernel, and of a checkpoint from just before the cell if it should have one.
-    pub(super) async fn prepare_for_cell(&mut self, atomic: bool) -> Result<(), Error> {
+    ///
+    /// Gives `None` if the cell is cancelled meanwhile. That never cuts a recovery short, which would lose the variables.
+    pub(super) async fn prepare_for_cell(&mut self, request: &Request) -> Option<Result<(), Error>> {
+        let atomic = request.cell.atomic;
         let mut saved = Ok(());
         for _ in 0..MAX_DEATHS_BEFORE_A_CELL {
-            self.prepare().await?;
-            if !atomic && !self.needs_checkpoint().await {
-                return Ok(());
-            }
-            saved = self.save().await;
+            let ready = async {
+                self.prepare().await?;
+                Ok(if atomic || self.needs_checkpoint().await { self.save().await } else { Ok(()) })
+            };
+            saved = match request.unless_stopped(ready).await? {
+                Ok(saved) => saved,
+                Err(error) => return Some(Err(error)),
+            };
             let Some(exit) = saved.is_err().then(|| self.death()).flatten() else { break };
             self.lose(Loss::Crash(format!("the kernel died between cells ({exit})"))).await;
         }
         match saved {
-            Ok(()) => {}
+            Ok(()) => return Some(Ok(())),
             Err(reason) if atomic => {
                 let message = format!("no checkpoint could be made ({reason}), so the atomic cell did not run");
-                return Err(Error::new(ErrorKind::Unsupported, message));
+                return Some(Err(Error::new(ErrorKind::Unsupported, message)));
             }
             Err(reason) => self.tell([format!("No checkpoint could be made before this cell ({reason}).")]),
         }
-        self.prepare().await
+        request.unless_stopped(self.prepare()).await
     }
 
     async fn needs_checkpoint(&mut self) -> bool {
@@ -78,32 +94,44 @@ impl Supervisor {
             Loss::Kill(reason) => self.log_kill(reason),
         }
         let (Loss::Crash(reason) | Loss::Kill(reason)) = loss;
-        if let Some(notes) = self.recover().await {
-            self.tell([format!("A checkpoint from the end of the last cell took over: {reason}.")]);
-            self.tell(notes);
-            self.renew_checkpoint().await;
-        } else {
+        let Recovery { state, notes, .. } = self.recover().await;
+        if state == State::Lost {
             self.lost = true;
             self.queue.unreported(|unreported| unreported.add_loss(reason));
+        } else {
+            self.tell([format!("A checkpoint from the end of the last cell took over: {reason}.")]);
         }
+        self.tell(notes);
+        self.renew_checkpoint().await;
     }
 
     /// Adds notes to the next outcome.
-    fn tell(&self, notes: impl IntoIterator<Item = String>) {
+    pub(super) fn tell(&self, notes: impl IntoIterator<Item = String>) {
         self.queue.unreported(|unreported| unreported.add_notes(notes));
     }
 
-    /// Rolls back and gives the notes on that, or else kills the kernel.
-    pub(super) async fn recover(&mut self) -> Option<Vec<String>> {
-        if let Some(live) = self.live.as_mut().filter(|live| live.saved) {
-            live.saved = false;
-            if let Ok(Ok(notes)) = bounded(Some(KILL_LIMIT), live.instance.rollback()).await {
-                live.saved = self.checkpoints && live.instance.has_checkpoint();
-                self.queue.set_instance(Some(live.instance.about()));
-                return Some(notes);
-            }
+    /// Rolls back, or else kills the kernel.
+    pub(super) async fn recover(&mut self) -> Recovery {
+        let recovery =
+            self.roll_back().await.unwrap_or_else(|notes| Recovery { state: State::Lost, notes, is_partial: false });
+        match &self.live {
+            Some(live) if recovery.state == State::RolledBack => self.queue.set_instance(Some(live.instance.about())),
+            _ => self.kill().await,
         }
-        self.kill().await;
-        None
+        recovery
+    }
+
+    /// The error has any notes on why it could not.
+    async fn roll_back(&mut self) -> Result<Recovery, Vec<String>> {
+        let live = self.live.as_mut().filter(|live| live.saved).ok_or_else(Vec::new)?;
+        live.saved = false;
+        let mut notes = bounded(Some(KILL_LIMIT), live.instance.rollback()).await.flatten().map_err(|_| Vec::new())?;
+        live.saved = self.checkpoints && live.instance.has_checkpoint();
+        let Some((files, old)) = live.instance.stale_files().and_then(|files| Some((files, self.live.take()?))) else {
+            return Ok(Recovery { state: State::RolledBack, notes, is_partial: false });
+        };
+        // Boxed, since every cell's future would otherwise have room for it.
+        notes.insert(0, Box::pin(self.transfer(old, &files)).await.map_err(|note| vec![note])?);
+        Ok(Recovery { state: State::RolledBack, notes, is_partial: true })
     }
 }

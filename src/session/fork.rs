@@ -11,6 +11,7 @@ use super::guard::bounded;
 use super::live::Live;
 use super::state::Queued;
 use super::supervisor::Supervisor;
+use super::variables::RestoreMode;
 use crate::api::error::{Error, ErrorKind};
 use crate::api::options::time_limit;
 use crate::api::variables::Skipped;
@@ -91,7 +92,7 @@ impl Supervisor {
                     .map_err(|exit| Error::new(ErrorKind::StartFailed, format!("the fork did not start ({exit})")))??;
                 Ok(Copied::Live(Live::new(instance, &self.entry, &self.config, Some(slot)), output))
             }
-            Some(_) => match self.snapshot().await {
+            Some(_) => match self.snapshot(true).await {
                 Err(error) if error.kind() == ErrorKind::Unsupported => Ok(Copied::Opaque),
                 saved => saved.map(Copied::Saved),
             },
@@ -110,11 +111,12 @@ impl Supervisor {
                 self.queue.set_instance(Some(live.instance.about()));
                 self.live = Some(live);
                 self.output = output;
-                self.note_change(None, Duration::ZERO);
+                self.autosave.iter_mut().for_each(|autosave| autosave.has_started = true);
+                self.track(|unsaved| unsaved.change(Duration::ZERO)).await;
                 skipped
             }
             Copied::Saved(snapshot) => {
-                [snapshot.skipped().to_vec(), self.restore(snapshot, false).await?.skipped].concat()
+                [snapshot.skipped().to_vec(), self.restore(snapshot, RestoreMode::Whole).await?.skipped].concat()
             }
             Copied::Opaque => vec![Skipped::new("*", "this kernel can't fork or save its variables")],
         };

@@ -45,6 +45,12 @@ impl Live {
         }
     }
 
+    /// For an instance that only saves its variables. That takes memory, and a copy's gauge counts shared pages.
+    pub(super) fn allow_saving(&mut self, config: &Config) {
+        let limit = config.options.max_memory_bytes.map(|bytes| bytes.saturating_mul(2));
+        self.memory = MemoryWatch::new(self.instance.memory_gauge(), limit);
+    }
+
     /// For a request that begins now.
     pub(super) fn new_interrupt(&self) -> Interrupt {
         Interrupt { since: self.has_process.then(Moment::now), ..Interrupt::default() }

@@ -13,18 +13,22 @@ mod probe;
 mod queue;
 mod registry;
 mod resume;
+mod return_note;
 mod run;
 mod slots;
 mod state;
 mod supervisor;
 mod tools;
+mod transfer;
 mod unreported;
+mod unsaved;
 mod variables;
 mod verdict;
 
 use std::fmt;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::runtime::Handle;
@@ -35,7 +39,7 @@ use self::autosave::Autosave;
 use self::catalog::{Catalog, means_typescript};
 pub use self::fork::{Fork, ForkOptions};
 pub use self::probe::KernelInfo;
-use self::queue::{Queue, Terms};
+use self::queue::{OnClose, Queue, StopKind, Terms};
 pub use self::registry::Registry;
 pub use self::run::{Canceller, Run};
 use self::slots::KernelSlots;
@@ -197,25 +201,43 @@ impl Session {
     /// [`ErrorKind::UnknownKernel`].
     pub fn reset(&self, lang: &str) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         let found = self.inner.catalog.resolve(lang);
-        let gone = found.map(|index| self.inner.stop(Some(index), false));
-        async move {
-            gone?.await;
-            Ok(())
-        }
+        let gone = found.map(|index| self.inner.stop(Some(index), StopKind::Reset));
+        async move { gone?.await }
     }
 
     /// As [`reset`](Self::reset), for every kernel.
     pub fn reset_all(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.inner.stop(None, false)
+        self.inner.stop(None, StopKind::Reset).map(drop)
     }
 
     /// As [`reset_all`](Self::reset_all), and refuses cells from now on. With `state_dir`, it saves the variables first.
+    ///
+    /// A running cell is interrupted, so that its kernel can finish its open files. To hear of a save that
+    /// failed, use [`try_close`](Self::try_close).
     pub fn close(&self) -> impl Future<Output = ()> + Send + use<> {
-        let stopped = self.inner.stop(None, true);
+        self.try_close().map(drop)
+    }
+
+    /// Does what [`close`](Self::close) does, and says whether `state_dir` has all the variables.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Io`] if the last save failed. The session is closed all the same.
+    pub fn try_close(&self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+        self.close_as(StopKind::Close)
+    }
+
+    /// Does what [`close`](Self::close) does, but kills a kernel that is running a cell, and does not save that one.
+    pub fn abort(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.close_as(StopKind::Abort).map(drop)
+    }
+
+    fn close_as(&self, kind: StopKind) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+        let stopped = self.inner.stop(None, kind);
         let servers = self.inner.dispatcher.servers.clone();
         async move {
-            stopped.await;
+            let saved = stopped.await;
             servers.ended().await;
+            saved
         }
     }
 
@@ -278,14 +300,17 @@ impl Inner {
         let queue = state.queues[index].get_or_insert_with(|| {
             let entry = self.catalog.at(index).clone();
             let options = &self.config.options;
-            let store = state.keeping.store().filter(|_| entry.has(Capability::Variables));
+            let store = state.keeping.store().filter(|_| entry.can_resume());
             let autosave = store.map(|store| Autosave::new(Arc::new(Shelf::new(store.clone(), &entry.name))));
-            // With no limit on the grace, an interrupted cell might keep a close waiting for ever.
-            let closes_gently = autosave.is_some() && options.grace_ms > 0;
-            let queue = Arc::new(Queue::new(&entry.name, options.max_source_bytes, closes_gently));
-            if let Keeping::Failed(note) = &state.keeping {
-                queue.unreported(|unreported| unreported.add_notes([note.clone()]));
-            }
+            let on_close = match (options.grace_ms, &autosave) {
+                // With no limit on the grace, an interrupted cell might keep a close waiting for ever.
+                (0, _) => OnClose::Kill,
+                (_, Some(_)) => OnClose::InterruptAndSave,
+                _ if entry.has(Capability::Interrupt) => OnClose::Interrupt,
+                _ => OnClose::Kill,
+            };
+            let queue = Arc::new(Queue::new(&entry.name, options.max_source_bytes, on_close));
+            queue.unreported(|unreported| unreported.add_notes(state.keeping.note()));
             if let Some(reason) = state.earlier_loss.clone() {
                 queue.unreported(|unreported| unreported.add_loss(reason));
             }
@@ -312,28 +337,34 @@ impl Inner {
         }
     }
 
-    fn stop(&self, only: Option<usize>, close: bool) -> impl Future<Output = ()> + Send + use<> {
+    /// The error of a close is that of a save which failed.
+    fn stop(&self, only: Option<usize>, kind: StopKind) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         let mut state = self.state.lock();
-        if close {
+        let mut failure = None;
+        if kind != StopKind::Reset {
             state.closed.cancel();
             // This lets go of the MCP servers.
             state.toolbox = Arc::default();
-            std::mem::take(&mut state.keeping).store().inspect(|store| store.begin_closing());
+            let keeping = std::mem::take(&mut state.keeping);
+            keeping.store().inspect(|store| store.begin_closing());
+            failure = keeping.failure().filter(|_| state.queues.iter().any(Option::is_some));
         }
         self.reach_saved(&mut state);
         state.earlier_loss.take_if(|_| only.is_none());
         let queues = only.map_or(&state.queues[..], |index| &state.queues[index..=index]);
-        let stops: Vec<_> = queues.iter().flatten().map(|queue| queue.stop(close)).collect();
+        let stops: Vec<_> = queues.iter().flatten().map(|queue| (queue.stop(kind), queue.clone())).collect();
         async move {
-            for stopped in stops {
+            for (stopped, queue) in stops {
                 stopped.cancelled().await;
+                failure = failure.or(queue.save_error().filter(|_| kind != StopKind::Reset));
             }
+            failure.map_or(Ok(()), Err)
         }
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        drop(self.stop(None, true));
+        drop(self.stop(None, StopKind::Close));
     }
 }

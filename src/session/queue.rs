@@ -36,11 +36,27 @@ pub(super) struct Terms {
     pub(super) is_paused: Option<watch::Receiver<bool>>,
 }
 
+/// What a close does with a cell that is running.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum OnClose {
+    Kill,
+    /// So that the kernel can finish its open files. The variables are lost all the same.
+    Interrupt,
+    InterruptAndSave,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum StopKind {
+    Reset,
+    Close,
+    /// A close that kills a running cell.
+    Abort,
+}
+
 pub(super) struct Queue {
     kernel: String,
     max_source_bytes: u64,
-    /// A close interrupts the running cell and does not kill it, so that the variables can be saved.
-    closes_gently: bool,
+    on_close: OnClose,
     state: Mutex<QueueState>,
     wake: Notify,
 }
@@ -61,6 +77,10 @@ struct QueueState {
     /// That is a reset, though a close may have followed it.
     is_resetting: bool,
     closed: bool,
+    /// What the latest reset or close does with a running cell.
+    stops_by: Option<OnClose>,
+    /// Why the save at the close failed.
+    save_error: Option<String>,
     ended: bool,
     /// Cancels the cell that is running.
     running: Option<CancellationToken>,
@@ -102,15 +122,28 @@ pub(super) fn closed() -> Error {
     Error::new(ErrorKind::UnknownSession, "the session is closed; open a new one")
 }
 
-impl Queue {
-    pub(super) fn new(kernel: &str, max_source_bytes: u64, closes_gently: bool) -> Self {
-        Self {
-            kernel: kernel.to_owned(),
-            max_source_bytes,
-            closes_gently,
-            state: Mutex::default(),
-            wake: Notify::new(),
+pub(super) fn not_saved(kernel: &str, cause: &str) -> Error {
+    let message = format!(
+        "the {kernel} kernel's variables could not be saved in state_dir ({cause}); only its earlier save stands, if any"
+    );
+    Error::new(ErrorKind::Io, message)
+}
+
+impl Request {
+    /// Gives `None` if the cell is cancelled, or its kernel is reset, before `work` is done.
+    pub(super) async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.reset.cancelled() => None,
+            () = self.cancel.cancelled() => None,
+            done = work => Some(done),
         }
+    }
+}
+
+impl Queue {
+    pub(super) fn new(kernel: &str, max_source_bytes: u64, on_close: OnClose) -> Self {
+        Self { kernel: kernel.to_owned(), max_source_bytes, on_close, state: Mutex::default(), wake: Notify::new() }
     }
 
     fn room(&self) -> Result<parking_lot::MutexGuard<'_, QueueState>, Error> {
@@ -178,14 +211,15 @@ impl Queue {
     }
 
     /// Cancels every cell and asks for the kernel's end. The token fires when it is gone.
-    pub(super) fn stop(&self, close: bool) -> CancellationToken {
+    pub(super) fn stop(&self, kind: StopKind) -> CancellationToken {
         let mut state = self.state.lock();
-        state.closed |= close;
+        state.closed |= kind != StopKind::Reset;
         state.is_resetting |= !state.closed;
         state.last_before_reset = state.last_numbered;
-        let is_gentle = self.closes_gently && !state.is_resetting;
+        let way = if state.is_resetting || kind == StopKind::Abort { OnClose::Kill } else { self.on_close };
+        state.stops_by = Some(way);
         match &state.running {
-            Some(cell) if is_gentle => cell.cancel(),
+            Some(cell) if way != OnClose::Kill => cell.cancel(),
             _ => std::mem::take(&mut state.reset).cancel(),
         }
         // A snapshot that was asked for just before a close is still taken, unless it would lack a cancelled cell.
@@ -199,7 +233,11 @@ impl Queue {
         let kept = state.ahead_of_stop;
         for (next, _) in state.waiting.drain(kept..) {
             if let Next::Cell(request) = next {
-                let _ = request.reply.send(Ok(verdict::unrun(&self.kernel, request.number, !is_gentle)));
+                let _ = request.reply.send(Ok(verdict::unrun(
+                    &self.kernel,
+                    request.number,
+                    way != OnClose::InterruptAndSave,
+                )));
             }
         }
         self.wake.notify_one();
@@ -214,7 +252,7 @@ impl Queue {
     pub(super) fn end(&self) {
         self.state.lock().ended = true;
         self.set_instance(None);
-        self.stop(true);
+        self.stop(StopKind::Abort);
     }
 
     /// Dropping the future loses nothing.
@@ -306,6 +344,29 @@ impl Queue {
             token.cancel();
         }
         token
+    }
+
+    /// Whether a reset or close is under way that will not save the variables.
+    pub(super) fn is_discarding(&self) -> bool {
+        let state = self.state.lock();
+        state.stopping.is_some() && state.stops_by != Some(OnClose::InterruptAndSave)
+    }
+
+    /// As [`reset_token`](Self::reset_token), but not for a close that is waiting to save the variables.
+    pub(super) fn discard_token(&self) -> CancellationToken {
+        let token = self.state.lock().reset.child_token();
+        if self.is_discarding() {
+            token.cancel();
+        }
+        token
+    }
+
+    pub(super) fn set_save_error(&self, cause: Option<String>) {
+        self.state.lock().save_error = cause;
+    }
+
+    pub(super) fn save_error(&self) -> Option<Error> {
+        self.state.lock().save_error.as_ref().map(|cause| not_saved(&self.kernel, cause))
     }
 
     pub(super) fn set_instance(&self, about: Option<About>) {

@@ -1,6 +1,7 @@
 //! The registry: the kernels that sessions can use, and how many may run at once.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Session;
@@ -54,7 +55,7 @@ impl Registry {
             Error::new(ErrorKind::Unsupported, "a session needs a tokio runtime; await `open` inside one")
         })?;
         let tools = std::mem::take(&mut options.tools);
-        let config = Arc::new(crate::runtime::unblock(move || Config::new(options)).await?);
+        let mut config = Arc::new(crate::runtime::unblock(move || Config::new(options)).await?);
         let is_usable = |name: &&String| Language::built_in().all(|language| (language.is_variable_name)(name));
         if let Some(name) = config.options.globals.keys().find(|name| !is_usable(name)) {
             return Err(Error::invalid(format!(
@@ -63,11 +64,26 @@ impl Registry {
         }
         let catalog = Catalog::new(&self.registered, &config)?;
         let keeping = Keeping::open(&config).await?;
+        if let Some(home) = keeping.store().and_then(|store| store.home()) {
+            config = Arc::new(config.with_home(home.into()));
+        }
         let dispatcher = Dispatcher::open(config.clone(), self.servers.clone()).await?;
         let redacted = |error: Error| Error::new(error.kind(), config.redactor.of(error.to_string()));
         let sources = self.servers.attach(&config).await.map_err(redacted)?;
         let toolbox = Arc::new(Toolbox::new(tools, sources, &config.options.finishers)?);
         Ok(Session::new(catalog, config, self.kernel_slots.clone(), dispatcher, toolbox, keeping, runtime))
+    }
+
+    /// Deletes all that a `state_dir` has of a closed session: its variables, their backups, and its sandbox's home.
+    ///
+    /// # Errors
+    /// [`ErrorKind::SessionExists`] if it is open, and [`ErrorKind::Io`].
+    pub async fn delete_saved(&self, state_dir: impl Into<PathBuf>, name: &str) -> Result<(), Error> {
+        let options = Options::new().state_dir(state_dir).name(name).cwd("/");
+        let config = Arc::new(crate::runtime::unblock(move || Config::new(options)).await?);
+        let keeping = Keeping::open(&config).await?;
+        let deleted = crate::runtime::unblock(move || keeping.store().map_or(Ok(()), |store| store.delete())).await;
+        deleted.map_err(|cause| Error::new(ErrorKind::Io, format!("state_dir: can't delete `{name:.80}` ({cause})")))
     }
 }
 

@@ -1,21 +1,17 @@
 //! Gives a new instance the variables in `state_dir`, and says what came back.
 
-use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::path::{Path, PathBuf};
 
 use super::live::Live;
+use super::return_note::{self, RESTORED, Return};
 use super::supervisor::Supervisor;
-use super::variables::{Limits, tidy};
+use super::unsaved::Unsaved;
+use super::variables::{NO_SNAPSHOTS, tidy};
 use crate::api::error::Error;
-use crate::api::variables::{Skipped, VariableReply, VariableRequest};
+use crate::api::variables::{Skipped, VariableReply};
 use crate::runtime::unblock;
-use crate::snapshot::{Snapshot, scratch_file};
-use crate::store::Found;
-
-/// How each note on a return begins.
-pub(super) const RESTORED: &str = "From state_dir";
-const MAX_NAMES: usize = 60;
-const MAX_REASONS: usize = 5;
+use crate::snapshot::{Manifest, Snapshot, scratch_file};
+use crate::store::{Found, Progress};
 
 impl Supervisor {
     /// Starts the kernel if `state_dir` has variables for it.
@@ -33,15 +29,18 @@ impl Supervisor {
         self.finish_saving().await;
         let shelf = self.autosave.as_ref().filter(|autosave| !autosave.starts_afresh).map(|own| own.shelf.clone());
         let max_bytes = self.config.options.max_snapshot_bytes;
-        let found = match shelf {
-            Some(shelf) => unblock(move || shelf.find(max_bytes)).await,
-            None => Found::Nothing,
+        let (found, mut progress) = match shelf {
+            Some(shelf) => unblock(move || (shelf.find(max_bytes), shelf.progress())).await,
+            None => (Found::Nothing, None),
         };
+        let own = self.autosave.as_ref().filter(|autosave| autosave.has_started);
+        let never_saved = progress.as_ref().filter(|_| own.is_none()).and_then(return_note::nothing_saved);
+        progress = own.map(|autosave| autosave.unsaved.progress().clone()).or(progress);
         let failure = match found {
             Found::Nothing => None,
             Found::Saved(snapshot) => match self.start_from(&snapshot).await? {
                 Ok((live, lost)) => {
-                    self.report_return(&snapshot, lost).await;
+                    self.report_return(&snapshot, progress.as_ref(), lost).await;
                     return Ok(live);
                 }
                 Err(cause) => Some(cause),
@@ -53,14 +52,19 @@ impl Supervisor {
         };
         let live = self.start().await?;
         let live = self.furnish(live).await?;
-        if let Some(cause) = failure {
-            let cause = format!("{:.500}", self.config.redactor.of(cause));
-            let note = format!("{RESTORED}, no variables came back: {cause}.{}", self.back_up().await);
-            self.queue.unreported(|unreported| unreported.add_notes([note]));
-            self.lost = true;
-        }
+        let note = match failure {
+            Some(cause) => {
+                let cause = format!("{:.500}", self.config.redactor.of(cause));
+                Some(format!("{RESTORED}, no variables came back: {cause}.{}", self.back_up().await))
+            }
+            None => never_saved,
+        };
+        self.lost |= note.is_some();
+        self.tell(note);
         if let Some(autosave) = &mut self.autosave {
-            autosave.start_over();
+            autosave.unsaved = Unsaved::default();
+            autosave.has_started = true;
+            autosave.starts_afresh = false;
             autosave.has_saved = false;
         }
         Ok(live)
@@ -72,13 +76,17 @@ impl Supervisor {
             return Ok(Err(format!("they are in {}", snapshot.language())));
         }
         // What cells made of `globals` and `prelude` stands, unless those have changed since.
-        let setup = self.autosave.as_ref().map(|autosave| autosave.shelf.origin(0).setup);
+        let setup = self.autosave.as_ref().map(|autosave| autosave.shelf.origin().setup);
         let is_same_setup = snapshot.manifest.origin.as_ref().map(|origin| origin.setup) == setup;
+        let file = match scratch_file(self.config.exchange(), Some(snapshot.clone())).await {
+            Ok(file) => file,
+            Err(error) => return Ok(Err(error.to_string())),
+        };
         let mut live = self.start().await?;
         if is_same_setup {
             live = self.furnish(live).await?;
         }
-        match self.restore_into(&mut live, snapshot).await {
+        match self.restore_whole(&mut live, &snapshot.manifest, file.path()).await {
             Ok(lost) if is_same_setup => Ok(Ok((live, lost))),
             Ok(lost) => Ok(Ok((self.furnish(live).await?, lost))),
             Err(cause) => {
@@ -88,14 +96,15 @@ impl Supervisor {
         }
     }
 
-    async fn restore_into(&mut self, live: &mut Live, snapshot: &Snapshot) -> Result<Vec<Skipped>, String> {
-        let file = scratch_file(self.config.exchange(), Some(snapshot.clone())).await;
-        let file = file.map_err(|error| error.to_string())?;
-        let request = VariableRequest::Restore { file: file.path().into(), names: snapshot.manifest.saved.clone() };
-        let limits = Limits { timeout: Some(self.config.save_limit()), ..self.usual_limits() };
-        let VariableReply::Skipped(mut lost) = self.asker().ask(live, request, limits).await.into_reply()? else {
-            return Err("this kernel has no snapshots".into());
-        };
+    /// Gives a new instance all of a snapshot, whose records are in `file`. Gives what did not come back.
+    pub(super) async fn restore_whole(
+        &mut self,
+        live: &mut Live,
+        manifest: &Manifest,
+        file: &Path,
+    ) -> Result<Vec<Skipped>, String> {
+        let ending = self.asker().ask(live, manifest.restore_whole(file), self.save_limits()).await;
+        let VariableReply::Skipped(mut lost) = ending.into_reply()? else { return Err(NO_SNAPSHOTS.into()) };
         tidy(&mut lost, &self.config);
         Ok(lost)
     }
@@ -107,58 +116,23 @@ impl Supervisor {
         backup.map(|path| format!(" The file is kept as {}.", path.display())).unwrap_or_default()
     }
 
-    async fn report_return(&mut self, snapshot: &Snapshot, mut lost: Vec<Skipped>) {
+    async fn report_return(&mut self, snapshot: &Snapshot, progress: Option<&Progress>, mut lost: Vec<Skipped>) {
         let backup = if lost.is_empty() { String::new() } else { self.back_up().await };
         let Some(autosave) = &mut self.autosave else { return };
-        let is_current = autosave.start_over();
-        let origin = snapshot.manifest.origin.as_ref();
-        let cell = origin.map_or(0, |origin| origin.cell);
-        let when = match (cell, autosave.is_own) {
-            (0, _) => String::new(),
-            (_, true) => format!(" after cell {cell}"),
-            (_, false) => format!(" after cell {cell} of an earlier run"),
-        };
-        autosave.last_cell = if autosave.is_own { cell } else { 0 };
-        autosave.has_saved = true;
-        self.lost &= !is_current;
-
         let mut back = snapshot.saved();
         back.retain(|name| lost.binary_search_by(|each| (*each.name).cmp(name)).is_err());
         lost.extend_from_slice(snapshot.skipped());
-        let age = origin.map(|origin| age(origin.time_ms)).unwrap_or_default();
-        let mut note = format!("{RESTORED}, the variables are back as they were{when}{age}: {}.", listed(&back));
-        if !is_current {
-            note += " Later changes are lost.";
-        }
-        if !lost.is_empty() {
-            note += &format!(" These did not come back: {}.{backup}", with_reasons(&lost));
-        }
+        let now = autosave.shelf.origin();
+        // A user may have put an ordinary snapshot there.
+        let saved = snapshot.manifest.origin.as_ref().unwrap_or(&now);
+        let (is_own, is_same_run) = (autosave.is_own, autosave.has_started);
+        let returned = Return { saved, now: &now, progress, is_own, is_same_run, back: &back, skipped: &lost };
+        let is_current = returned.is_current();
+        let note = self.config.redactor.of(returned.note()) + &backup;
+        autosave.unsaved = Unsaved::restored(saved, is_own);
+        autosave.has_started = true;
+        autosave.has_saved = true;
+        self.lost &= !is_current;
         self.queue.unreported(|unreported| unreported.add_return(note, is_current));
     }
-}
-
-/// Nothing for what is recent.
-fn age(time_ms: u64) -> String {
-    let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    match since_1970.saturating_sub(Duration::from_millis(time_ms)).as_secs() / 3600 {
-        0..2 => String::new(),
-        hours @ 2..48 => format!(", {hours} hours ago"),
-        hours => format!(", {} days ago", hours / 24),
-    }
-}
-
-fn listed(names: &[impl AsRef<str>]) -> String {
-    let shown: Vec<_> = names.iter().take(MAX_NAMES).map(|name| format!("{:.200}", name.as_ref())).collect();
-    match names.len() {
-        0 => "none".into(),
-        1..=MAX_NAMES => shown.join(", "),
-        count => format!("{} and {} more", shown.join(", "), count - MAX_NAMES),
-    }
-}
-
-fn with_reasons(lost: &[Skipped]) -> String {
-    let described = lost.iter().enumerate().map(|(index, Skipped { name, reason, .. })| {
-        if index < MAX_REASONS { format!("{name:.60} ({reason:.130})") } else { name.clone() }
-    });
-    listed(&described.collect::<Vec<_>>())
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::supervisor::Supervisor;
+use super::variables::RestoreMode;
 use super::{Session, SessionState};
 use crate::api::error::{Error, ErrorKind};
 use crate::api::json::RawJson;
@@ -153,12 +154,31 @@ impl Session {
         })
     }
 
+    /// Saves every kernel in `state_dir` now, unless it is saved already. With no `state_dir` it does nothing.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Io`], which leaves the last save whole.
+    pub fn save(&self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+        fn save(kernel: &mut Supervisor) -> BoxFuture<'_, Result<(), Error>> {
+            async { kernel.save_now().await.map_err(|cause| super::queue::not_saved(&kernel.entry.name, &cause)) }
+                .boxed()
+        }
+        let mut state = self.inner.state.lock();
+        let used: Vec<_> = (0..state.queues.len()).filter(|&index| state.queues[index].is_some()).collect();
+        let saves: Vec<_> = used.into_iter().map(|index| self.enqueue(&mut state, Ok(index), 0, save)).collect();
+        let failure = state.keeping.failure();
+        async move {
+            futures_util::future::try_join_all(saves).await?;
+            failure.map_or(Ok(()), Err)
+        }
+    }
+
     /// Saves one kernel's variables. Those that could not come back right are skipped, and named.
     ///
     /// # Errors
     /// [`ErrorKind::StateLost`], or [`ErrorKind::NotTransferable`] if it takes longer than `timeout_ms`.
     pub fn snapshot(&self, lang: &str) -> impl Future<Output = Result<Snapshot, Error>> + Send + use<> {
-        self.operate(lang, |kernel| kernel.snapshot().boxed())
+        self.operate(lang, |kernel| kernel.snapshot(false).boxed())
     }
 
     /// As [`snapshot`](Self::snapshot), and writes it to a file with mode 0600.
@@ -172,7 +192,7 @@ impl Session {
     ) -> impl Future<Output = Result<Snapshot, Error>> + Send + use<> {
         self.operate(lang, |kernel| {
             async move {
-                let snapshot = kernel.snapshot().await?;
+                let snapshot = kernel.snapshot(false).await?;
                 let sandbox = kernel.config.sandbox.clone();
                 unblock(move || snapshot.write(&path, sandbox.as_deref()).map(|()| snapshot)).await
             }
@@ -191,7 +211,7 @@ impl Session {
         replace: bool,
     ) -> impl Future<Output = Result<Restored, Error>> + Send + use<> {
         let snapshot = snapshot.clone();
-        self.operate(lang, move |kernel| kernel.restore(snapshot, replace).boxed())
+        self.operate(lang, move |kernel| kernel.restore(snapshot, RestoreMode::replacing(replace)).boxed())
     }
 
     /// As [`restore`](Self::restore), from a file.
@@ -206,6 +226,7 @@ impl Session {
     ) -> impl Future<Output = Result<Restored, Error>> + Send + use<> {
         let config = self.inner.config.clone();
         let read = move || Snapshot::read(&path, config.options.max_snapshot_bytes, config.sandbox.as_deref());
-        self.operate(lang, move |kernel| async move { kernel.restore(unblock(read).await?, replace).await }.boxed())
+        let mode = RestoreMode::replacing(replace);
+        self.operate(lang, move |kernel| async move { kernel.restore(unblock(read).await?, mode).await }.boxed())
     }
 }

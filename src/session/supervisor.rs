@@ -15,8 +15,9 @@ use super::clock::{Clocks, End, Ending, Stop};
 use super::guard::{self, KILL_LIMIT, bounded, catch_panic};
 use super::live::Live;
 use super::memory::IDLE_PERIOD;
-use super::queue::{Answer, Next, Queue, Request};
+use super::queue::{Answer, Next, OnClose, Queue, Request};
 use super::slots::KernelSlots;
+use super::unsaved::Unsaved;
 use super::verdict;
 use crate::api::cell::clean;
 use crate::api::error::Error;
@@ -31,8 +32,10 @@ use crate::kernel::{Capability, Job, Reply};
 use crate::output::Output;
 use crate::runtime::{after, offload};
 
-/// How long an idle kernel has to flush its files and run its exit handlers.
-const SHUTDOWN_LIMIT: Duration = Duration::from_secs(1);
+/// How long an idle kernel has to run its exit handlers and finish its files. A compressor may need seconds.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(5);
+/// The same at a reset, which is the cure for a kernel that hangs.
+const RESET_LIMIT: Duration = Duration::from_secs(1);
 
 /// How long a reset or close waits for a snapshot or the like that came before it.
 const OPERATION_LIMIT: Duration = Duration::from_secs(10);
@@ -129,11 +132,12 @@ impl Supervisor {
                     if reset {
                         self.discard_saved().await;
                     } else {
-                        self.save_before_stop().await;
+                        let saved = self.save_now().await;
+                        self.queue.set_save_error(saved.err());
                     }
                     self.lost = false;
                     self.kept_calls = KeptCalls::default();
-                    self.shut_down().await;
+                    self.shut_down_within(if reset { RESET_LIMIT } else { SHUTDOWN_LIMIT }).await;
                     self.output = self.config.output();
                     if close {
                         // Its hold on the folder must go before the caller hears.
@@ -149,7 +153,7 @@ impl Supervisor {
     async fn idle(&mut self) -> Next {
         let queue = self.queue.clone();
         let idle_ms = self.config.options.idle_timeout_ms;
-        let since = Instant::now();
+        let mut since = Instant::now();
         if self.autosave.as_ref().is_some_and(Autosave::is_overdue) && !queue.is_stopping() {
             self.begin_saving(false).await;
         }
@@ -159,11 +163,15 @@ impl Supervisor {
             tokio::select! {
                 biased;
                 reason = trouble(live) => self.lose(reason).await,
-                Some(result) = async { Some(self.autosave.as_mut()?.finished().await) } => self.report_save(result),
+                Some(result) = async { Some(self.autosave.as_mut()?.finished().await) } => self.report_save(result).await,
                 next = queue.next() => return next,
                 () = after(save_due) => self.begin_saving(false).await,
                 () = after(time_limit(idle_ms).map(|limit| limit.saturating_sub(since.elapsed()))) => {
-                    self.save_before_stop().await;
+                    if self.save_now().await.is_err() {
+                        // It has the only copy of the variables. The next idle period ends in another try.
+                        since = Instant::now();
+                        continue;
+                    }
                     self.shut_down().await;
                     let reason = format!("the kernel was stopped when it had been idle for {idle_ms} ms (idle_timeout_ms)");
                     queue.unreported(|unreported| unreported.add_loss(reason));
@@ -176,7 +184,7 @@ impl Supervisor {
 
     /// Runs a `fresh` cell under a supervisor of its own, which has no losses to tell of and makes no checkpoints.
     async fn eval_apart(&mut self, request: &mut Request) -> Answer {
-        let queue = Arc::new(Queue::new(&self.entry.name, 0, false));
+        let queue = Arc::new(Queue::new(&self.entry.name, 0, OnClose::Kill));
         let mut apart = Box::new(Self::new(
             self.entry.clone(),
             self.config.clone(),
@@ -213,15 +221,28 @@ impl Supervisor {
             return Err(self.unsupported());
         }
         self.tool_names = request.toolbox.tool_names.clone();
-        tokio::select! {
-            biased;
-            () = request.reset.cancelled() => return Ok(verdict::unrun(&self.entry.name, request.number, true)),
-            () = request.cancel.cancelled() => return Ok(verdict::unrun(&self.entry.name, request.number, false)),
-            ready = self.prepare_for_cell(request.cell.atomic) => ready?,
-        }
         let mut raw = RawOutcome::new(Outcome::blank(&self.entry.name, request.number));
-        let Ran { ending, gate, names } = self.run_cell(request, &mut raw.outcome).await?;
-        self.settle_state(request, &ending, &mut raw.outcome).await;
+        if request.cell.is_final {
+            if self.live.is_none() || !self.entry.is_built_in {
+                return Ok(raw);
+            }
+            request.cell.code = self.entry.language.final_cell.into();
+        }
+        let Some(ready) = self.prepare_for_cell(request).await else {
+            let is_lost = request.reset.is_cancelled() || self.queue.is_discarding();
+            return Ok(verdict::unrun(&self.entry.name, request.number, is_lost));
+        };
+        ready?;
+        if !request.cell.is_final {
+            self.track(|unsaved| unsaved.begin_cell(request.number)).await;
+        }
+        let Ran { mut ending, gate, names } = self.run_cell(request, &mut raw.outcome).await?;
+        let is_partial = self.settle_state(request, &ending, &mut raw.outcome).await;
+        if matches!(ending.stop, Some(Stop::Cancel)) && self.queue.is_discarding() {
+            // A close has interrupted it, only so that the kernel can finish its files.
+            ending.stop = Some(Stop::Reset);
+            raw.outcome.state = State::Lost;
+        }
         let calls = gate.report(&mut raw).await;
         self.keep_calls(calls, verdict::status(&ending), &mut raw.outcome);
         self.output.end(&mut raw).await;
@@ -231,10 +252,16 @@ impl Supervisor {
         let config = self.config.clone();
         let bytes = raw.data_bytes() + if let End::Replied(reply) = &ending.end { reply.bytes() } else { 0 };
         let will_restore = self.autosave.as_ref().is_some_and(Autosave::will_restore) && !request.reset.is_cancelled();
+        let is_final = request.cell.is_final;
         let record = move || {
             verdict::record(&mut raw, ending, &config);
-            if will_restore && raw.outcome.state == State::Lost {
-                verdict::promise_return(&mut raw.outcome);
+            match raw.outcome.state {
+                State::Lost if will_restore => verdict::promise_return(&mut raw.outcome),
+                State::RolledBack if is_partial => verdict::admit_gaps(&mut raw.outcome),
+                _ => {}
+            }
+            if is_final {
+                verdict::explain_final(&mut raw.outcome);
             }
             raw
         };
@@ -320,25 +347,32 @@ impl Supervisor {
         Ok(Ran { ending: clocks.run(&mut *live.instance, &mut live.memory, job).await, gate, names })
     }
 
-    /// Keeps the instance, rolls it back or kills it, and says which.
-    async fn settle_state(&mut self, request: &Request, ending: &Ending, outcome: &mut Outcome) {
-        let Some(live) = &mut self.live else { return };
-        let undo = request.cell.atomic && verdict::status(ending) != Status::Ok;
+    /// Keeps the instance, rolls it back or kills it, and says which. True if a rollback cost some variables.
+    async fn settle_state(&mut self, request: &Request, ending: &Ending, outcome: &mut Outcome) -> bool {
+        let Some(live) = &mut self.live else { return false };
+        let status = verdict::status(ending);
+        let undo = request.cell.atomic && status != Status::Ok;
+        let mut is_partial = false;
         if matches!(&ending.end, End::Replied(reply) if !reply.spent) && !undo {
             live.saved = false;
-            self.note_change(Some(request.number), ending.took);
+            self.track(|unsaved| unsaved.end_cell(ending.took, !matches!(status, Status::Ok | Status::Error))).await;
         } else {
             live.saved &= !matches!(ending.stop, Some(Stop::Reset));
             self.output.stop_waiting();
             match &ending.end {
                 End::Died(exit) => self.log_crash(&exit.to_string()),
-                End::GivenUp => self.log_kill(&format!("its cell ended as {}", verdict::status(ending))),
+                End::GivenUp => self.log_kill(&format!("its cell ended as {status}")),
                 End::Replied(_) => {}
             }
-            let notes = self.recover().await;
-            outcome.state = if notes.is_some() { State::RolledBack } else { State::Lost };
-            outcome.notes.extend(notes.into_iter().flatten());
+            let recovery = self.recover().await;
+            is_partial = recovery.is_partial;
+            outcome.state = recovery.state;
+            outcome.notes.extend(recovery.notes);
             self.queue.unreported(std::mem::take).report(outcome);
+            // At a close, nobody may hear this outcome.
+            if outcome.state == State::RolledBack && !self.queue.is_stopping() {
+                self.track(Unsaved::undo_cell).await;
+            }
         }
         if let Some(live) = self.live.as_mut().filter(|_| request.cell.atomic && !self.checkpoints) {
             live.saved = false;
@@ -349,6 +383,7 @@ impl Supervisor {
             // What died was not the session's kernel.
             outcome.state = State::Kept;
         }
+        is_partial
     }
 
     pub(super) fn log_crash(&self, cause: &str) {
@@ -374,13 +409,19 @@ impl Supervisor {
         Ok(())
     }
 
-    /// An instance with no variables.
+    /// An instance with no variables, and with an output of its own.
     pub(super) async fn start(&mut self) -> Result<Live, Error> {
-        let slot = self.kernel_slots.take()?;
         // An abandoned thread of the last instance may still write to the old output.
         let last_output = std::mem::replace(&mut self.output, self.config.output()).take_background();
-        let instance = guard::start(&self.entry, self.entry.launch(&self.config, self.output.clone())).await?;
+        let live = self.launch().await?;
         self.output.push(crate::Stream::Stdout, last_output.as_bytes());
+        Ok(live)
+    }
+
+    /// An instance with no variables, which writes to the present output.
+    pub(super) async fn launch(&mut self) -> Result<Live, Error> {
+        let slot = self.kernel_slots.take()?;
+        let instance = guard::start(&self.entry, self.entry.launch(&self.config, self.output.clone())).await?;
         Ok(Live::new(instance, &self.entry, &self.config, Some(slot)))
     }
 
@@ -398,8 +439,12 @@ impl Supervisor {
     }
 
     pub(super) async fn shut_down(&mut self) {
+        self.shut_down_within(SHUTDOWN_LIMIT).await;
+    }
+
+    async fn shut_down_within(&mut self, limit: Duration) {
         if let Some(live) = &mut self.live {
-            let _ = bounded(Some(SHUTDOWN_LIMIT), live.instance.shutdown()).await;
+            let _ = bounded(Some(limit), live.instance.shutdown()).await;
             tracing::info!(session = self.config.options.name, kernel = self.entry.name, "kernel stopped");
         }
         self.kill().await;

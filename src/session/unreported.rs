@@ -1,6 +1,6 @@
 //! What happened to a kernel's state, and no caller has heard of yet. The next outcome tells it.
 
-use super::resume::RESTORED;
+use super::return_note::RESTORED;
 use super::verdict::SURVIVORS;
 use crate::api::outcome::{Outcome, Restarted, State};
 

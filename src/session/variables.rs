@@ -25,11 +25,28 @@ use crate::runtime::unblock;
 use crate::snapshot::{Manifest, Snapshot, plain_variables, scratch_failed, scratch_file};
 
 const MAX_PREVIEW_BYTES: usize = 1024;
+pub(super) const NO_SNAPSHOTS: &str = "this kernel has no snapshots";
 
 pub(super) struct Limits {
     pub(super) timeout: Option<Duration>,
     pub(super) grace: Option<Duration>,
     pub(super) cancel: CancellationToken,
+}
+
+/// What a restore does beside assigning the snapshot's variables.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum RestoreMode {
+    Add,
+    /// It starts the kernel afresh first.
+    Replace,
+    /// It brings back the folder, environment and settings too.
+    Whole,
+}
+
+impl RestoreMode {
+    pub(super) fn replacing(replace: bool) -> Self {
+        if replace { Self::Replace } else { Self::Add }
+    }
 }
 
 /// What it takes to make a request of an instance.
@@ -83,7 +100,7 @@ impl Supervisor {
     /// In a new instance. One that takes no requests can read them from its launch.
     pub(super) async fn define_globals(&mut self, live: &mut Live) -> Result<(), Error> {
         let globals = &self.config.options.globals;
-        if globals.is_empty() || !self.entry.has(Capability::Variables) {
+        if globals.is_empty() || !self.entry.can_resume() {
             return Ok(());
         }
         let config = self.config.clone();
@@ -104,16 +121,22 @@ impl Supervisor {
         Limits { timeout, grace, cancel: CancellationToken::new() }
     }
 
+    /// For saving or restoring all of a kernel.
+    pub(super) fn save_limits(&self) -> Limits {
+        Limits { timeout: Some(self.config.save_limit()), ..self.usual_limits() }
+    }
+
     async fn ask_within(&mut self, request: VariableRequest, limits: Limits) -> Result<VariableReply, Error> {
         let verb = request.verb();
         let writes = matches!(request, VariableRequest::Set(_) | VariableRequest::Restore { .. });
         let Some(mut live) = self.live.take() else { return Err(self.lost_error()) };
         let Ending { stop, end, took } = self.asker().ask(&mut live, request, limits).await;
-        if writes && matches!(end, End::Replied(_)) {
-            live.saved = false;
-            self.note_change(None, took);
-        }
+        let has_changed = writes && matches!(end, End::Replied(_));
+        live.saved &= !has_changed;
         self.live = Some(live);
+        if has_changed {
+            self.track(|unsaved| unsaved.change(took)).await;
+        }
         let kernel = self.entry.name.clone();
         let failed =
             |cause| Error::new(ErrorKind::NotTransferable, format!("`{verb}` failed in the {kernel} kernel: {cause}"));
@@ -209,20 +232,20 @@ impl Supervisor {
         ask!(self, VariableRequest::Set(vec![(name, value)]), VariableReply::Done => ())
     }
 
-    pub(super) async fn snapshot(&mut self) -> Result<Snapshot, Error> {
+    /// With `is_whole`, it has the kernel's folder, environment and settings too.
+    pub(super) async fn snapshot(&mut self, is_whole: bool) -> Result<Snapshot, Error> {
         self.ready_to_read().await?;
         let file = scratch_file(self.config.exchange(), None).await?;
         let max_bytes = self.config.options.max_snapshot_bytes;
-        let language = self.entry.kernel.language().to_owned();
-        let request = VariableRequest::Snapshot { file: file.path().into(), max_bytes };
-        let mut manifest = ask!(self, request, VariableReply::Saved { names, skipped, copies } => {
-            Manifest { language, saved: names, skipped, copies, origin: None }
-        })?;
+        let request = VariableRequest::Snapshot { file: file.path().into(), max_bytes, is_whole };
+        let reply = self.ask_within(request, self.usual_limits()).await?;
+        let (mut manifest, _) =
+            Manifest::from_reply(self.entry.kernel.language(), reply).ok_or_else(|| self.unsupported())?;
         tidy(&mut manifest.skipped, &self.config);
         unblock(move || Snapshot::assemble(manifest, &File::open(&file)?, max_bytes)).await.map_err(scratch_failed)
     }
 
-    pub(super) async fn restore(&mut self, snapshot: Snapshot, replace: bool) -> Result<Restored, Error> {
+    pub(super) async fn restore(&mut self, snapshot: Snapshot, mode: RestoreMode) -> Result<Restored, Error> {
         if !snapshot.manifest.allows(self.config.rights().as_ref()) {
             let message =
                 "the snapshot is from the state_dir of a sandbox that allowed less; restore it in one like that";
@@ -231,7 +254,7 @@ impl Supervisor {
         let mut restored = snapshot.manifest.saved.clone();
         let is_native = snapshot.language() == self.entry.kernel.language();
         let file = scratch_file(self.config.exchange(), Some(snapshot.clone()).filter(|_| is_native)).await?;
-        if replace && self.entry.has(Capability::Variables) {
+        if mode == RestoreMode::Replace && self.entry.has(Capability::Variables) {
             self.shut_down().await;
             self.lost = true;
             self.autosave.iter_mut().for_each(|autosave| autosave.starts_afresh = true);
@@ -239,7 +262,8 @@ impl Supervisor {
         }
         self.ready_to_write().await?;
         let mut skipped = if is_native {
-            let request = VariableRequest::Restore { file: file.path().into(), names: restored.clone() };
+            let context = snapshot.manifest.context.clone().filter(|_| mode == RestoreMode::Whole);
+            let request = VariableRequest::Restore { file: file.path().into(), names: restored.clone(), context };
             ask!(self, request, VariableReply::Skipped(skipped) => skipped)?
         } else {
             let (mut plain, mut skipped) =

@@ -61,6 +61,24 @@ pub(super) fn promise_return(outcome: &mut Outcome) {
     }
 }
 
+/// For a rollback that cost some variables.
+pub(super) fn admit_gaps(outcome: &mut Outcome) {
+    const WITH_GAPS: &str = "The variables are as they were before this cell, except for those that a note names.";
+    if let Some(hint) = outcome.error.as_mut().and_then(|error| error.hint.as_mut()) {
+        *hint = hint.replace(state_hint(State::RolledBack), WITH_GAPS);
+    }
+}
+
+/// For [`Cell::finish`](crate::Cell::finish), whose code is not the user's.
+pub(super) fn explain_final(outcome: &mut Outcome) {
+    let Some(error) = &mut outcome.error else { return };
+    (error.traceback, error.line, error.column, error.hint) = (None, None, None, None);
+    if outcome.status == Status::Timeout {
+        error.message = "the cells ended, but their timers, threads or I/O did not within the timeout".into();
+        error.hint = Some("Stop them in the last cell, or raise the timeout.".into());
+    }
+}
+
 /// Completes an outcome whose `state` is settled. With secrets, its time grows with the data.
 pub(super) fn record(raw: &mut RawOutcome, ending: Ending, config: &Config) {
     for args in [&mut raw.finish_args, &mut raw.finish_kwargs].into_iter().flatten() {

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::api::error::{Error, ErrorKind};
-use crate::api::variables::Skipped;
+use crate::api::json::RawJson;
+use crate::api::variables::{Skipped, VariableReply, VariableRequest};
 use crate::process::sandbox::{Confinement, Pinned, Rights};
 
 const MAGIC: &[u8; 8] = b"EVALSNAP";
@@ -43,6 +44,9 @@ pub(crate) struct Manifest {
     /// Only one in `state_dir` has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) origin: Option<Origin>,
+    /// In a snapshot of a whole kernel: what that needs in order to restore more than its variables.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) context: Option<RawJson>,
 }
 
 /// When the variables were saved, and by what kind of session.
@@ -55,9 +59,36 @@ pub(crate) struct Origin {
     /// A checksum of `globals` and `prelude`.
     pub(crate) setup: u32,
     pub(crate) sandbox: Option<Rights>,
+    /// A number that grows with each change to the variables.
+    #[serde(default)]
+    pub(crate) revision: u64,
+    /// The last cell was stopped before its end, and the variables are as it left them.
+    #[serde(default)]
+    pub(crate) is_cut_short: bool,
+    /// The session's `cwd`.
+    pub(crate) cwd: Option<String>,
+    /// The sandbox's `HOME`.
+    pub(crate) home: Option<String>,
 }
 
 impl Manifest {
+    /// Reads a kernel's answer to a request for a snapshot. With it comes whether its variables may change unasked.
+    pub(crate) fn from_reply(language: &str, reply: VariableReply) -> Option<(Self, bool)> {
+        let (saved, skipped, copies, context, may_change) = match reply {
+            VariableReply::Saved { names, skipped, copies } => (names, skipped, copies, None, true),
+            VariableReply::SavedWhole { names, skipped, copies, context, may_change } => {
+                (names, skipped, copies, Some(context), may_change)
+            }
+            _ => return None,
+        };
+        Some((Self { language: language.into(), saved, skipped, copies, origin: None, context }, may_change))
+    }
+
+    /// The request that restores all of it from a file of its records.
+    pub(crate) fn restore_whole(&self, file: &Path) -> VariableRequest {
+        VariableRequest::Restore { file: file.into(), names: self.saved.clone(), context: self.context.clone() }
+    }
+
     /// Restoring runs code, so a sandboxed cell could otherwise get out by way of a variable.
     pub(crate) fn allows(&self, rights: Option<&Rights>) -> bool {
         self.origin.as_ref().and_then(|origin| origin.sandbox.as_ref()).is_none_or(|saved| saved.cover(rights))

@@ -1,6 +1,8 @@
 //! `state_dir`: a private folder for each session, which one process holds at a time. `docs/resume.md` has the layout.
 
+mod home;
 mod lock;
+mod progress;
 mod shelf;
 
 use std::fs::{self, DirBuilder, Permissions};
@@ -11,6 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::lock::{Holder, Lock};
+pub(crate) use self::progress::Progress;
 pub(crate) use self::shelf::{Found, Shelf};
 use crate::api::error::{Error, ErrorKind};
 use crate::config::Config;
@@ -25,6 +28,8 @@ const MAX_NAME_BYTES: usize = 1024;
 const MAX_PART_BYTES: usize = 200;
 /// A host that restarts may open the session a moment before its last process begins to close it.
 const OPEN_PATIENCE: Duration = Duration::from_secs(2);
+/// With `state_fallback`, this many processes can each have a session of one name.
+const MAX_COPIES: usize = 64;
 const RETRY_PERIOD: Duration = Duration::from_millis(10);
 
 /// A session's hold on its folder.
@@ -34,6 +39,12 @@ pub(crate) struct Store {
     rights: Option<Rights>,
     /// A checksum of `globals` and `prelude`.
     setup: u32,
+    /// The session's `cwd`, with no link in it.
+    cwd: String,
+    /// The sandbox's `HOME`.
+    home: Option<PathBuf>,
+    /// The name under which it is kept, if another process has its own.
+    fallback_name: Option<String>,
 }
 
 /// Whether a session's variables are kept.
@@ -42,8 +53,16 @@ pub(crate) enum Keeping {
     #[default]
     Off,
     In(Arc<Store>),
-    /// The disk is full, which must not keep the session from opening. It has the note that says so.
+    /// The disk is full, which must not keep the session from opening. It has the cause.
     Failed(String),
+}
+
+#[derive(Clone, Copy)]
+enum Use {
+    /// The first copy has the session's own name.
+    Session { copy: usize },
+    /// It has its parent's sandbox, and so no home of its own.
+    Fork,
 }
 
 impl Keeping {
@@ -53,26 +72,30 @@ impl Keeping {
             return Ok(Self::Off);
         }
         let started = Instant::now();
+        let mut copy = 1;
         loop {
             let own = config.clone();
-            let holder = match unblock(move || Self::try_open(&own)).await? {
+            let holder = match unblock(move || Self::try_open(&own, Use::Session { copy })).await? {
                 Ok(keeping) => return Ok(keeping),
                 Err(holder) => holder,
             };
             // It may wait for one save, and then make its last.
             let patience =
                 if holder == Holder::Closing { config.save_limit().saturating_mul(2) } else { OPEN_PATIENCE };
-            if started.elapsed() > patience {
+            if started.elapsed() <= patience {
+                after(Some(RETRY_PERIOD)).await;
+            } else if config.options.state_fallback && copy < MAX_COPIES {
+                copy += 1;
+            } else {
                 return Err(in_use(config, holder));
             }
-            after(Some(RETRY_PERIOD)).await;
         }
     }
 
     /// A fork begins as a copy, and so would overwrite what its name has. It blocks briefly.
     pub(crate) fn for_fork(config: &Config) -> Result<Self, Error> {
-        let keeping = Self::try_open(config)?.map_err(|holder| in_use(config, holder))?;
-        if keeping.store().is_some_and(|store| store.has_variables()) {
+        let keeping = Self::try_open(config, Use::Fork)?.map_err(|holder| in_use(config, holder))?;
+        if keeping.store().is_some_and(|store| has_variables(&store.folder)) {
             let message = format!(
                 "state_dir has variables of a session named `{:.80}`; open and reset that, or choose another name",
                 name_of(config)
@@ -86,8 +109,30 @@ impl Keeping {
         if let Self::In(store) = self { Some(store) } else { None }
     }
 
+    /// The error of a session that has `state_dir`, and could not use it.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        let Self::Failed(cause) = self else { return None };
+        Some(Error::new(ErrorKind::Io, format!("the variables were not saved in state_dir ({cause}); free some space")))
+    }
+
+    /// What each kernel's first outcome should say.
+    pub(crate) fn note(&self) -> Option<String> {
+        match self {
+            Self::Off => None,
+            Self::In(store) => store.fallback_name.as_ref().map(|name| {
+                format!(
+                    "Another process, such as a second window, has this session of state_dir open. \
+                     So this is a separate session, with variables of its own, which are saved as `{name:.80}`."
+                )
+            }),
+            Self::Failed(cause) => {
+                Some(format!("This session's variables are not being saved in state_dir ({cause})."))
+            }
+        }
+    }
+
     /// It blocks.
-    fn try_open(config: &Config) -> Result<Result<Self, Holder>, Error> {
+    fn try_open(config: &Config, usage: Use) -> Result<Result<Self, Holder>, Error> {
         let Some(state_dir) = &config.state_dir else { return Ok(Ok(Self::Off)) };
         let root = state_dir.join(LAYOUT);
         if config.sandbox.as_ref().is_some_and(|sandbox| sandbox.exposes(&root)) {
@@ -99,11 +144,10 @@ impl Keeping {
         if name_of(config).len() > MAX_NAME_BYTES {
             return Err(Error::invalid(format!("with state_dir, a session's name has at most {MAX_NAME_BYTES} bytes")));
         }
-        match Store::open(&root, config) {
+        match Store::open(&root, config, usage) {
             Ok(opened) => Ok(opened.map(|store| Self::In(Arc::new(store)))),
             Err(cause) if matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
-                let note = format!("This session's variables are not being saved in state_dir ({cause}).");
-                Ok(Ok(Self::Failed(note)))
+                Ok(Ok(Self::Failed(cause.to_string())))
             }
             Err(cause) => Err(Error::new(
                 ErrorKind::Io,
@@ -114,7 +158,7 @@ impl Keeping {
 }
 
 impl Store {
-    fn open(root: &Path, config: &Config) -> io::Result<Result<Self, Holder>> {
+    fn open(root: &Path, config: &Config, usage: Use) -> io::Result<Result<Self, Holder>> {
         make_folder(root)?;
         let about = root.symlink_metadata()?;
         if !about.is_dir() || !is_ours(&about) {
@@ -123,7 +167,11 @@ impl Store {
         if about.mode() & 0o077 != 0 {
             fs::set_permissions(root, Permissions::from_mode(0o700))?;
         }
-        let folder = root.join(encoded(name_of(config)));
+        let fallback_name = match usage {
+            Use::Session { copy: copy @ 2.. } => Some(format!("{}#{copy}", name_of(config))),
+            _ => None,
+        };
+        let folder = root.join(encoded(fallback_name.as_deref().unwrap_or(name_of(config))));
         make_folder(&folder)?;
         // No encoded name has a dot.
         let lock = match Lock::take(&folder.join("session.lock"))? {
@@ -137,17 +185,37 @@ impl Store {
             }
         }
         let setup = crc32fast::hash(&serde_json::to_vec(&(&config.options.globals, &config.options.prelude))?);
-        Ok(Ok(Self { folder, lock, rights: config.rights(), setup }))
+        if !has_variables(&folder) {
+            home::remove_all(&folder);
+        }
+        let rights = config.rights();
+        let home = match (usage, &rights) {
+            (Use::Session { .. }, Some(rights)) => Some(home::claim(&folder, rights)?),
+            _ => config.sandbox.as_ref().map(|sandbox| sandbox.temporary().into()),
+        };
+        let cwd = config.cwd.canonicalize()?.display().to_string();
+        Ok(Ok(Self { folder, lock, rights, setup, cwd, home, fallback_name }))
+    }
+
+    /// It blocks.
+    pub(crate) fn delete(&self) -> io::Result<()> {
+        fs::remove_dir_all(&self.folder)
+    }
+
+    pub(crate) fn home(&self) -> Option<&Path> {
+        self.home.as_deref()
     }
 
     /// Whoever opens the session next then waits for its last save.
     pub(crate) fn begin_closing(&self) {
         self.lock.begin_closing();
     }
+}
 
-    fn has_variables(&self) -> bool {
-        self.folder.read_dir().into_iter().flatten().flatten().any(|entry| entry.path().is_dir())
-    }
+/// Whether a session's folder has one of a kernel. Only the other names in it have a dot.
+fn has_variables(session: &Path) -> bool {
+    let mut entries = session.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    entries.any(|path| path.is_dir() && path.extension().is_none())
 }
 
 fn name_of(config: &Config) -> &str {

@@ -10,12 +10,14 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{Store, encoded, is_ours, make_folder};
+use super::{Progress, Store, encoded, is_ours, make_folder};
 use crate::snapshot::{Manifest, Origin, SCRATCH_PREFIX, Snapshot};
 
 /// How many files of other sandboxes are looked at.
 const MAX_OTHERS: usize = 8;
 const MAX_BACKUPS: usize = 4;
+/// The extension of the record beside each snapshot.
+const PROGRESS: &str = "progress";
 
 pub(crate) struct Shelf {
     store: Arc<Store>,
@@ -49,10 +51,30 @@ impl Shelf {
         Self { file: folder.join(name), folder, store, source: Mutex::default() }
     }
 
-    /// For variables that are saved now. It does not block.
-    pub(crate) fn origin(&self, cell: u64) -> Origin {
+    /// For variables that are saved now, with no cell or change counted yet. It does not block.
+    pub(crate) fn origin(&self) -> Origin {
         let time_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis().try_into().unwrap_or(0));
-        Origin { cell, time_ms, setup: self.store.setup, sandbox: self.store.rights.clone() }
+        Origin {
+            cell: 0,
+            time_ms,
+            setup: self.store.setup,
+            sandbox: self.store.rights.clone(),
+            revision: 0,
+            is_cut_short: false,
+            cwd: Some(self.store.cwd.clone()),
+            home: self.store.home.as_ref().map(|home| home.display().to_string()),
+        }
+    }
+
+    /// How far the last run got beyond the file that [`find`](Self::find) gave, if that is known.
+    pub(crate) fn progress(&self) -> Option<Progress> {
+        let read = |file: &PathBuf| Progress::read(&file.with_extension(PROGRESS));
+        read(&self.file).or_else(|| read(self.source.lock().as_ref()?))
+    }
+
+    pub(crate) fn record(&self, progress: &Progress) -> io::Result<()> {
+        make_folder(&self.folder)?;
+        progress.write(&self.file.with_extension(PROGRESS))
     }
 
     /// A folder for scratch files, which are cleared away if the process is killed. It does not block.
@@ -116,6 +138,7 @@ impl Shelf {
         make_folder(&self.folder)?;
         file.persist(&self.file)?;
         if let Some(replaced) = source.take() {
+            let _ = fs::remove_file(replaced.with_extension(PROGRESS));
             let _ = fs::remove_file(replaced);
         }
         Ok(())

@@ -1,12 +1,16 @@
 // Bun's part. It can only be interrupted inside `breakOnSigint`, so cells and timers run in that guard.
 'use strict';
 
-const { read } = require('node:fs');
+const { constants, openSync, read, readSync } = require('node:fs');
 const { Script } = require('node:vm');
 // @ts-expect-error Only Bun has this module.
 const { drainMicrotasks } = require('bun:jsc');
 
-const { Buffer, Bun } = /** @type {typeof globalThis & {Bun: any}} */ (globalThis);
+const { Buffer, Bun, clearInterval, setInterval } = /** @type {typeof globalThis & {Bun: any}} */ (globalThis);
+
+// Bun does not list its pending I/O. A cell can start some only through one of these names.
+const STARTS_IO = /\b(Bun|WebSocket|Worker|fetch|process|require)\b|__evalcell\.(import|link)/;
+const POLL_MS = 5;
 
 /**
  * @param {ReturnType<typeof import('./wire.js').openWire>} wire
@@ -58,34 +62,76 @@ function open(wire, interrupted) {
   // A thread's read is the quicker way, but it would take the answer that a `sync` call waits for.
   let mayUseThread = true;
 
+  let mayHaveIo = false;
+  // While it is set, this timer looks for the host's lines, since a pending read would keep the event loop busy.
+  /** @type {NodeJS.Timeout | undefined} */
+  let watch;
+  /** @type {number | undefined} */
+  let nonBlocking;
+  let isReading = false;
+  let readNext = () => {};
+  let readReady = () => {};
+
   return {
     about: { version: process.versions.bun ?? '' },
     enter,
     hold: () => false,
+    beforeCell({ functions, body }) {
+      mayHaveIo ||= STARTS_IO.test(functions + body);
+    },
+    hasPendingIo: () => mayHaveIo,
+    keepAlive(isKept) {
+      if (isKept === !watch) return;
+      clearInterval(watch);
+      watch = isKept ? undefined : setInterval(readReady, POLL_MS).unref();
+      readNext();
+    },
     allowBlockingReads() {
       mayUseThread = false;
     },
     recover() {},
     listen(take, end) {
       const buffer = Buffer.allocUnsafe(65536);
-      const next = () =>
-        read(wire.requests, buffer, 0, buffer.length, null, (error, size) => {
-          if (error?.code !== 'EINTR' && !size) return end();
-          try {
-            take(buffer.subarray(0, size ?? 0));
-          } finally {
-            if (mayUseThread) next();
-            else poll(Bun.file(wire.requests).stream().getReader());
-          }
-        });
-      /** @param {ReadableStreamDefaultReader<Uint8Array>} reader */
-      const poll = (reader) =>
-        void reader.read().then(({ value }) => {
-          if (!value) return end();
-          poll(reader);
-          take(Buffer.from(value));
-        }, end);
-      next();
+      /** @type {ReadableStreamDefaultReader<Uint8Array> | undefined} */
+      let reader;
+      /** @param {Buffer | undefined} bytes */
+      const pass = (bytes) => {
+        if (!bytes) return end();
+        try {
+          take(bytes);
+        } finally {
+          isReading = false;
+          readNext();
+        }
+      };
+      readNext = () => {
+        if (isReading) return;
+        if (watch) {
+          reader?.cancel();
+          reader = undefined;
+          return;
+        }
+        isReading = true;
+        if (mayUseThread) {
+          read(wire.requests, buffer, 0, buffer.length, null, (error, size) =>
+            pass(error?.code === 'EINTR' || size ? buffer.subarray(0, size ?? 0) : undefined),
+          );
+        } else {
+          const from = (reader ??= Bun.file(wire.requests).stream().getReader());
+          from.read().then((/** @type {{value?: Uint8Array}} */ { value }) => pass(value && Buffer.from(value)), end);
+        }
+      };
+      readReady = () => {
+        nonBlocking ??= openSync(`/dev/fd/${wire.requests}`, constants.O_RDONLY | constants.O_NONBLOCK);
+        let size;
+        try {
+          size = readSync(nonBlocking, buffer);
+        } catch {
+          return; // Nothing has come.
+        }
+        pass(size ? buffer.subarray(0, size) : undefined);
+      };
+      readNext();
     },
   };
 }

@@ -5,9 +5,11 @@ const { AsyncLocalStorage } = require('node:async_hooks');
 const { inspect } = require('node:util');
 const { Script } = require('node:vm');
 const { ENDED, createCells } = require('../cells.js');
+const { isError, noteHandled, noteUncaught } = require('../ending.js');
 const { withNotes } = require('../notes.js');
 const { installImports } = require('./imports.js');
 const { installStreams } = require('./streams.js');
+const surroundings = require('./surroundings.js');
 const { installTimers } = require('./timers.js');
 const { openWire, writeAll } = require('./wire.js');
 
@@ -23,7 +25,9 @@ const INTERRUPTED = '{"error":{"name":"Interrupted","message":"a SIGINT stopped 
  * @property {(resume: () => void) => boolean} enter Says whether it ran to its end.
  * @property {(fire: () => void) => boolean} hold Says whether it has put a timer off until after `recover`.
  * @property {() => void} allowBlockingReads From now on, `listen` reads only on the main thread.
- * @property {() => void} [beforeCell]
+ * @property {(scripts: import('../cells.js').Scripts) => void} beforeCell
+ * @property {() => boolean} hasPendingIo
+ * @property {(isKept: boolean) => void} keepAlive Whether waiting for the host keeps the event loop from being empty.
  * @property {() => void} recover Mends what an interrupt left.
  * @property {(take: (bytes: Buffer) => void, end: () => void) => void} listen
  */
@@ -59,7 +63,10 @@ function serve(boot) {
   const platform = process.versions.bun
     ? require('./bun.js').open(wire, () => cells.interrupt(INTERRUPTED))
     : require('./node.js').open(wire, boot, owners);
-  installTimers(platform, owner, within);
+  const hasTimers = installTimers(platform, owner, within);
+  // The last cell threw or called `process.exit`, either of which ends a script at once.
+  let hasEnded = false;
+  let hadEnded = false;
   const imports = installImports(boot, (specifier) => cells.fetchModule('require', specifier));
   /** @type {ReturnType<typeof createCells>} */
   const cells = createCells({
@@ -76,6 +83,9 @@ function serve(boot) {
     maxValueBytes: boot.max_value_bytes,
     maxResultBytes: boot.max_result_bytes,
     storage: () => require('./storage.js'),
+    surroundings,
+    mayChange: () => hasTimers() || platform.hasPendingIo(),
+    finish: (isBusy) => require('./exit.js').finish(platform, isBusy, hadEnded),
     ...imports.engine,
   });
 
@@ -84,20 +94,28 @@ function serve(boot) {
   installStreams(() => exiting);
   process.exit = (code = process.exitCode) => {
     const status = Number(code ?? 0);
-    process.exitCode = undefined;
+    process.exitCode = process.versions.bun ? 0 : undefined;
+    hasEnded = true;
     if (cells.end(status ? `{"error":{"name":"SystemExit","message":"${status}"}}` : '{}')) exiting = true;
     throw ENDED;
   };
-  /** @param {unknown} thrown */
-  const report = (thrown) => writeAll(2, Buffer.from(cells.uncaught(thrown)));
+  /** @type {(event: string, thrown: unknown, promise?: object) => void} */
+  const report = (event, thrown, promise) => {
+    const text = cells.uncaught(thrown);
+    writeAll(2, Buffer.from(text));
+    // With a handler of its own, a script would go on.
+    if (text && process.listenerCount(event) + process.listenerCount('uncaughtException') === 2) noteUncaught(promise);
+  };
   process
-    .on('uncaughtException', report)
-    .on('unhandledRejection', report)
+    .on('uncaughtException', (thrown) => report('uncaughtException', thrown))
+    .on('unhandledRejection', (thrown, promise) => report('unhandledRejection', thrown, promise))
+    .on('rejectionHandled', noteHandled)
     .on('SIGINT', () => {});
 
   /** @type {(id: number, reply: string) => void} */
   const answer = (id, reply) => {
     exiting = false;
+    platform.keepAlive(true);
     wire.answer(id, reply);
   };
   let lastCell = 0;
@@ -133,9 +151,12 @@ function serve(boot) {
       if (op === 'scripts') {
         lastCell = id;
         if (line.setup.tool_names?.sync.length) platform.allowBlockingReads();
-        platform.beforeCell?.();
+        hadEnded = hasEnded;
+        hasEnded = false;
+        platform.beforeCell(line.scripts);
         imports.beforeCell();
         cells.start(line.scripts, line.setup, (reply) => {
+          hasEnded ||= isError(reply);
           imports.afterCell();
           answer(id, withNotes(reply));
         });
@@ -156,14 +177,15 @@ function serve(boot) {
     add(bytes);
     act();
   };
-  platform.listen(take, () => {
+  const leave = () => {
     process.exitCode = 0;
     try {
       exit();
     } finally {
       process.kill(process.pid, 'SIGKILL');
     }
-  });
+  };
+  platform.listen(take, () => void require('./exit.js').finishFiles().then(leave, leave));
   wire.greet(platform.about);
 }
 

@@ -7,7 +7,7 @@ const { Socket } = require('node:net');
 
 const { ENDED } = require('../cells.js');
 
-const { setImmediate } = globalThis;
+const { process, setImmediate } = globalThis;
 const { apply } = Reflect;
 const CONTROL = 3;
 const CACHED_CELLS = 50;
@@ -91,6 +91,9 @@ function open(wire, boot, owners) {
   let wasTerminated = false;
   let wasEverTerminated = false;
   let cells = 0;
+  /** @type {Socket} */
+  let requests;
+  let isKeptAlive = true;
   /** Timers that came due while owners were not followed. The work that they began would have had none. @type {(() => void)[]} */
   const held = [];
   // Before Node 24, owners are followed by hooks, which put these on each promise.
@@ -132,6 +135,12 @@ function open(wire, boot, owners) {
       if (wasTerminated) held.push(AsyncResource.bind(fire));
       return wasTerminated;
     },
+    // The pipe of the requests is one.
+    hasPendingIo: () => process.getActiveResourcesInfo().length > 1,
+    keepAlive(isKept) {
+      if (isKept !== isKeptAlive) requests[isKept ? 'ref' : 'unref']();
+      isKeptAlive = isKept;
+    },
     allowBlockingReads() {},
     recover() {
       // A termination can land in here, or after. The host then stops the cell once more, so each stop does it all.
@@ -151,7 +160,7 @@ function open(wire, boot, owners) {
         return true;
       };
       const options = { fd: wire.requests, readable: true, writable: false, onread: { buffer, callback } };
-      new Socket(options).on('end', end).on('error', end).resume();
+      requests = new Socket(options).on('end', end).on('error', end).resume();
     },
   };
 }

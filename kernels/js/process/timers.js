@@ -9,8 +9,13 @@ const { captureStackTrace } = Error;
  * @param {import('./main.js').Platform} platform
  * @param {import('../cells.js').Engine['owner']} currentOwner
  * @param {import('../cells.js').Engine['within']} within
+ * @returns {() => boolean} Says whether any timer has yet to fire.
  */
 function installTimers({ enter, hold }, currentOwner, within) {
+  /** @type {{_destroyed?: boolean}[]} */
+  let timers = [];
+  let room = 64;
+  const prune = () => (timers = timers.filter((timer) => !timer._destroyed)).length;
   for (const name of ['setTimeout', 'setInterval', 'setImmediate']) {
     const original = Reflect.get(globalThis, name);
     /** @type {(callback: unknown, ...rest: unknown[]) => unknown} */
@@ -34,11 +39,13 @@ function installTimers({ enter, hold }, currentOwner, within) {
       };
       const cancel = () => name === 'setInterval' && clearInterval(timer);
       const timer = original(fire, ...rest);
+      if (timers.push(timer) > room) room = 2 * prune() + 64;
       return timer;
     };
     // The copy brings the name, and the form that `util.promisify` looks for.
     Reflect.set(globalThis, name, Object.defineProperties(schedule, Object.getOwnPropertyDescriptors(original)));
   }
+  return () => prune() > 0;
 }
 
 module.exports = { installTimers };

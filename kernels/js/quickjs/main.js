@@ -2,10 +2,11 @@
 'use strict';
 
 const { createCells } = require('../cells.js');
+const { failure, hasFailed, isError, noteHandled, noteUncaught } = require('../ending.js');
 const { withNotes } = require('../notes.js');
 const { wellFormed } = require('../plain.js');
 const { console, show } = require('./console.js');
-const { clearAll, fire, running, timers } = require('./timers.js');
+const { clearAll, fire, hasTimers, running, timers } = require('./timers.js');
 
 const { defineProperty } = Object;
 const { parse } = JSON;
@@ -71,6 +72,9 @@ for (const iterator of [Iterator.from([]).drop(0), Iterator.from({ next() {} })]
 
 /** @type {(() => void) | undefined} */
 let whenSettled;
+// Whether the latest cell threw, and whether the one before it did. That ends a script at once.
+let hasThrown = false;
+let hadThrown = false;
 
 const cells = createCells({
   evaluate: host.evaluate,
@@ -93,6 +97,12 @@ const cells = createCells({
   owner: () => running.owner,
   load: (specifier) => Promise.reject(new Error(`can't import '${specifier}': ${NO_MODULES}`)),
   meta: {},
+  mayChange: hasTimers,
+  async finish(isBusy) {
+    const hasWork = () => !hadThrown && !hasFailed() && (hasTimers() || isBusy());
+    while (hasWork()) await new Promise((resolve) => timers.setTimeout(resolve, 1));
+    if (hasFailed()) throw failure();
+  },
   hint({ message }) {
     if (message === 'Intl is not defined') return NO_INTL;
     return MISSING.test(message) || message.endsWith(NO_MODULES) ? ELSEWHERE : undefined;
@@ -115,13 +125,22 @@ const cells = createCells({
 /** @type {Map<object, unknown>} */
 const unhandled = new Map();
 
-/** @param {unknown} thrown */
-const report = (thrown) => host.write(2, wellFormed(cells.uncaught(thrown)));
+/** @type {(thrown: unknown, promise?: object) => void} */
+function report(thrown, promise) {
+  const text = cells.uncaught(thrown);
+  if (text) noteUncaught(promise);
+  host.write(2, wellFormed(text));
+}
 
 module.exports = {
   /** @type {(file: string, names: string[], functions: string, body: string, setup: string) => void} */
-  run: (file, names, functions, body, setup) =>
-    cells.start({ file, names, functions, body }, setup ? parse(setup) : {}, (reply) => host.reply(withNotes(reply))),
+  run(file, names, functions, body, setup) {
+    hadThrown = hasThrown;
+    cells.start({ file, names, functions, body }, setup ? parse(setup) : {}, (reply) => {
+      hasThrown = isError(reply);
+      host.reply(withNotes(reply));
+    });
+  },
   /** @param {string} json */
   variables: (json) => cells.variables(parse(json), host.reply),
   /** @param {string} json */
@@ -131,16 +150,17 @@ module.exports = {
   /** @param {unknown} thrown */
   fail: (thrown) => cells.fail(thrown) || report(thrown),
   /** @type {(promise: object, reason: unknown, handled: boolean) => unknown} */
-  track: (promise, reason, handled) => (handled ? unhandled.delete(promise) : unhandled.set(promise, reason)),
+  track: (promise, reason, handled) =>
+    handled ? unhandled.delete(promise) || noteHandled(promise) : unhandled.set(promise, reason),
   /** No job is left that could still handle a rejection. */
   settled() {
     const task = whenSettled;
     whenSettled = undefined;
     task?.();
     if (!unhandled.size) return;
-    const reasons = [...unhandled.values()];
+    const rejections = [...unhandled];
     unhandled.clear();
-    for (const reason of reasons) report(reason);
+    for (const [promise, reason] of rejections) report(reason, promise);
   },
   /** @param {boolean} hasBegun */
   stop(hasBegun) {

@@ -67,4 +67,6 @@ const timers = {
   clearImmediate: clear,
 };
 
-module.exports = { clearAll, fire, running, timers };
+const hasTimers = () => pending.size > 0;
+
+module.exports = { clearAll, fire, hasTimers, running, timers };

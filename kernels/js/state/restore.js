@@ -1,6 +1,7 @@
 // Builds variables from a snapshot's graph. One that fails costs only those that lead to what failed.
 'use strict';
 
+const { applyChanges } = require('./assignments.js');
 const { restored } = require('./known.js');
 
 class Builder {
@@ -129,11 +130,14 @@ class Builder {
 }
 
 /** @type {(world: import('./variables.js').World, task: any) => Promise<object[]>} */
-async function restore(world, { file, names }) {
+async function restore(world, { file, names, context }) {
+  // First, since a module may depend on the folder or the environment.
+  const skipped = (context?.env && world.surroundings?.enter(context)) || [];
+  const labels = [...names, ...(context?.records ?? [])];
   const lines = world.storage
     .read(file)
     .split('\n')
-    .slice(0, names.length)
+    .slice(0, labels.length)
     .map((line) => JSON.parse(line));
   const nodes = lines.flatMap((line) => line.nodes);
   for (const node of nodes.filter((each) => each.t === 'Module')) {
@@ -145,14 +149,20 @@ async function restore(world, { file, names }) {
     }
   }
   const builder = new Builder(world, nodes);
-  return lines.flatMap(({ root }, index) => {
+  for (const [index, { root }] of lines.entries()) {
     try {
-      world.assign(names[index], builder.build(root));
-      return [];
+      const value = /** @type {any} */ (builder.build(root));
+      if (index < names.length) {
+        world.assign(names[index], value);
+      } else {
+        const exports = world.fetchModule(value.via, value.specifier, value.options);
+        applyChanges(value.via === 'import' ? await exports : exports, value.changes);
+      }
     } catch (error) {
-      return [{ name: names[index], reason: `${/** @type {any} */ (error)?.message}`.slice(0, 300) }];
+      skipped.push({ name: labels[index], reason: `${/** @type {any} */ (error)?.message}`.slice(0, 300) });
     }
-  });
+  }
+  return skipped;
 }
 
 module.exports = { restore };

@@ -2,6 +2,7 @@
 'use strict';
 
 const { wellFormed } = require('../plain.js');
+const { changesOf } = require('./assignments.js');
 const { knownObjects, restored } = require('./known.js');
 
 const { getOwnPropertyDescriptor, getPrototypeOf } = Object;
@@ -16,15 +17,18 @@ class Writer {
   ids = new Map();
   /** The objects that the present variable has added. @type {any[]} */
   added = [];
+  /** The parts that have been saved of each of `Buffer`'s pools. @type {Map<unknown, {at: number, copy: Uint8Array}[]>} */
+  pools = new Map();
 
   /**
    * @param {import('./variables.js').World} world
    * @param {Map<string, import('./known.js').Recipe>} recipes By the text of the function.
+   * @param {boolean} isWhole
    */
-  constructor(world, recipes) {
+  constructor(world, recipes, isWhole) {
     this.world = world;
     this.recipes = recipes;
-    this.known = knownObjects(world);
+    this.known = knownObjects(world, isWhole);
   }
 
   /** @type {(value: any) => unknown} */
@@ -172,10 +176,29 @@ class Writer {
     if (BOXES.includes(kind)) return { v: this.value(value.valueOf()) };
     if (kind === 'ArrayBuffer' && !value.resizable) return { v: toBase64(new Uint8Array(value)) };
     if (!ArrayBuffer.isView(value)) throw new Error(`it has a ${kind}, whose state is the engine's`);
-    // A `Buffer` may be a slice of a pool that holds other data.
-    const isPooled = maker === this.world.builtIns.Buffer && value.byteLength < value.buffer.byteLength;
-    const view = isPooled ? Uint8Array.from(/** @type {Uint8Array} */ (value)) : value;
+    const { Buffer } = this.world.builtIns;
+    const isPooled = maker === Buffer && value.buffer.byteLength === Buffer.poolSize;
+    const view =
+      isPooled && value.byteLength < Buffer.poolSize ? this.outOfPool(/** @type {Uint8Array} */ (value)) : value;
     return { v: [this.value(view.buffer), view.byteOffset, Reflect.get(view, 'length') ?? view.byteLength] };
+  }
+
+  /**
+   * A small `Buffer` is a slice of a pool that holds other data. This gives a copy, which its own slices share.
+   * @param {Uint8Array} bytes
+   */
+  outOfPool(bytes) {
+    const { byteOffset: start, length } = bytes;
+    const parts = this.pools.get(bytes.buffer) ?? [];
+    this.pools.set(bytes.buffer, parts);
+    const other = parts.find(({ at, copy }) => at < start + length && start < at + copy.length);
+    if (!other) {
+      parts.push({ at: start, copy: Uint8Array.from(bytes) });
+      return parts[parts.length - 1].copy;
+    }
+    if (start < other.at || start + length > other.at + other.copy.length)
+      throw new Error('it has a Buffer that overlaps another, and would come back as a copy');
+    return other.copy.subarray(start - other.at, start - other.at + length);
   }
 
   /** @type {(value: unknown, room: number) => string} */
@@ -205,25 +228,40 @@ function bytes(text) {
 }
 
 /** @type {(world: import('./variables.js').World, task: any) => object} */
-function save(world, { file, max_bytes: room, recipes }) {
-  const writer = new Writer(world, new Map(recipes));
-  const saved = [];
+function save(world, { file, max_bytes: room, recipes, is_whole: isWhole }) {
+  const writer = new Writer(world, new Map(recipes), isWhole);
+  /** @type {{name: string, reason: string}[]} */
   const skipped = [];
-  for (const name of world.names()) {
+  /** Says whether the record was written. @type {(name: string, read: () => unknown) => boolean} */
+  function write(name, read) {
     let line;
     try {
-      const property = getOwnPropertyDescriptor(world.global, name) ?? {};
-      if (!('value' in property)) throw new Error('it is a getter');
-      line = writer.line(property.value, room);
+      line = writer.line(read(), room);
     } catch (error) {
       skipped.push({ name, reason: `${/** @type {any} */ (error)?.message}`.slice(0, 300) });
-      continue;
+      return false;
     }
     world.storage.append(file, line);
     room -= bytes(line);
-    saved.push(name);
+    return true;
   }
-  return { saved, skipped };
+  const saved = world.names().filter((name) =>
+    write(name, () => {
+      const property = getOwnPropertyDescriptor(world.global, name) ?? {};
+      if (!('value' in property)) throw new Error('it is a getter');
+      return property.value;
+    }),
+  );
+  if (!isWhole) return { saved, skipped };
+  /** @param {Function} code */
+  const isCells = (code) => restored.has(code) || writer.recipes.has(textOf(code));
+  const records = [];
+  for (const { exports, ...source } of world.modules.values()) {
+    const changes = changesOf(exports, isCells);
+    const label = `the changes to module ${source.specifier}`;
+    if (changes.length && write(label, () => ({ ...source, changes }))) records.push(label);
+  }
+  return { saved, skipped, context: { ...world.surroundings?.describe(), records }, may_change: world.mayChange() };
 }
 
 module.exports = { save };

@@ -18,6 +18,8 @@ const PREVIEW = { depth: 1, maxArrayLength: 30, maxStringLength: 1024, breakLeng
  * @property {(source: string, file: string) => any} evaluate
  * @property {(value: unknown, options?: object) => string} inspect
  * @property {Storage} storage
+ * @property {import('../cells.js').Engine['surroundings']} surroundings
+ * @property {import('../cells.js').Engine['mayChange']} mayChange
  *
  * @typedef {object} Storage
  * @property {(value: object) => string} classOf The engine's class, such as `Map`, or `Proxy`.

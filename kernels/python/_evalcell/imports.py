@@ -19,6 +19,11 @@ own_path: set[str] = set()
 hooks: dict[str, Callable[[Any], object]] = {}
 
 
+def is_users(file: str) -> bool:
+    """Whether code from this file is a cell's or the project's, and not a library's."""
+    return file.startswith("<cell ") or not (file.startswith(("<", LIBRARY)) or "-packages/" in file)
+
+
 class Standard:
     """Inside it, a standard module's name means that module, whatever the user has imported."""
 

@@ -11,7 +11,8 @@ from . import imports, owners
 from .cells import cells, notes, tools
 from .display import notebook
 from .modules import edits, installed
-from .process import keeper
+from .process import keeper, script_end
+from .state import surroundings
 from .wire import interrupt, streams, wire
 
 TYPE_CHECKING = False
@@ -64,6 +65,11 @@ def answer_requests(pipes: wire.Wire, adopted: bool) -> None:
             streams.repair(pipes)
         elif request["op"] in ("checkpoint", "is_stale", "fork"):
             copy_process(pipes, request, adopted)
+        elif request["op"] == "exits":
+            from .process import children
+
+            children.learn(request["exits"])
+            pipes.answer(request["id"])
         else:
             interrupt.forget()
             imports.rebind_submodules()
@@ -96,13 +102,17 @@ def prepare(pipes: wire.Wire) -> None:
     if folder and path.split(os.pathsep)[0] != folder:
         os.environ["PATH"] = folder + os.pathsep + path
     streams.renew()
-    atexit.register(flush_beside_threads)
+    # The first to be registered runs last.
+    atexit.register(script_end.finish_files)
+    surroundings.remember_start()
     notebook.install()
     owners.install()
     edits.install()
     installed.install()
     imports.after("signal", guard_handlers)
     imports.after("asyncio", set_up_loop)
+    imports.after("uvloop", show_uvloop)
+    imports.after("subprocess", follow_children)
     imports.after("inspect", lambda module: introspection().mend_inspect(module))
     imports.after("joblib.func_inspect", lambda module: introspection().mend_joblib(module))
     imports.after("numba.core.caching", lambda module: introspection().mend_numba(module))
@@ -116,14 +126,6 @@ def prepare(pipes: wire.Wire) -> None:
         imports.after("joblib", lambda _: os.environ.setdefault("JOBLIB_MULTIPROCESSING", "0"))
 
 
-def flush_beside_threads() -> None:
-    """A live thread can keep the variables from being freed at the exit, and so their files from being flushed."""
-    if len(sys._current_frames()) > 1:
-        from .process import buffers
-
-        buffers.flush_all()
-
-
 def guard_handlers(module: Any) -> None:
     from .wire import handlers
 
@@ -135,6 +137,18 @@ def set_up_loop(module: Any) -> None:
         from .cells import loop
 
         loop.install()
+
+
+def show_uvloop(module: Any) -> None:
+    from .process import event_loops
+
+    event_loops.show_uvloop(module)
+
+
+def follow_children(module: Any) -> None:
+    from .process import children
+
+    children.follow(module)
 
 
 def introspection() -> Any:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 REFUSAL = "the cell that started this work was stopped, so it may call no tools"
 # The attribute of a thread that has its owner.
 MARK = "_evalcell_owner"
+# The attribute that says whether a library started it.
+LIBRARY_MARK = "_evalcell_is_librarys"
 
 
 class Owner:
@@ -77,6 +79,7 @@ def follow_threads(threading: Any) -> None:
     @wraps(original := threading.Thread.start)
     def start(thread: object) -> Any:
         vars(thread).setdefault(MARK, current())
+        vars(thread)[LIBRARY_MARK] = not imports.is_users(sys._getframe(1).f_code.co_filename)
         return original(thread)
 
     @wraps(report := threading.excepthook)

@@ -61,22 +61,25 @@ static long await_takeover(void) {
 }
 
 // Makes a standby and announces it. Gives its id in the worker, and 0 in the standby once it has taken over:
-// at SIGUSR1 with every thread, and at SIGUSR2 without the busy Python threads.
-EXPORT long evalcell_checkpoint(int wire, const char *announcement, struct region *regions, int region_count) {
+// at SIGUSR1 with the threads that `selection` allows, and at SIGUSR2 with no busy Python thread at all.
+EXPORT long evalcell_checkpoint(int wire, const char *announcement, struct region *regions, int region_count,
+                                const struct selection *selection) {
   unsigned long mask = block_signals();
   long takeover = 0;
   long pid = pause_threads();
   if (pid == 0) pid = record_descriptors();
+  if (pid == 0) record_files();
   if (pid == 0) save_regions(regions, region_count);
   // One that takes over leaves a standby of its own first, in case a thread is what kills the kernel.
   while (pid == 0 && (pid = make_standby()) == 0) {
     takeover = await_takeover();
+    note_progress();
     restore_descriptors();
     restore_regions(regions, region_count);
   }
   if (pid > 0) tell(wire, announcement, pid, 0);
   if (takeover) {
-    revive_threads(takeover == SIGUSR2 ? &(struct selection){0} : NULL);
+    revive_threads(takeover == SIGUSR2 ? &(struct selection){0} : selection);
   } else {
     release_threads();
   }
@@ -117,6 +120,7 @@ static void drop_memory(void) {
   const unsigned long start = (unsigned long)__ehdr_start;
   const unsigned long end = ((unsigned long)_end + page - 1) & -page;
   if (stack < end) return;
+  unregister_rseq();
   SYS(madvise, 0, start, MADV_DONTNEED);
   SYS(madvise, end, stack - end, MADV_DONTNEED);
 }

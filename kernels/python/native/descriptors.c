@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #define MAX_DESCRIPTORS 65536
+#define TAIL_BYTES 64
+#define MAX_INFO_BYTES 4096
 #define OPEN_FLAGS (O_ACCMODE | O_APPEND | O_NONBLOCK | O_SYNC | O_DIRECT | O_PATH)
 
 enum fate { ABSENT, INTACT, CHANGED, CUT };
@@ -21,6 +23,13 @@ struct report {
   const char *path;
   int flags;
   int fate;
+  // The rest is for a regular file at a checkpoint. `info` is its text in /proc, and is null for any other.
+  const char *info;
+  long size;
+  // The last bytes of a file that is only read. If they stay the same, it has most likely only grown.
+  char tail[TAIL_BYTES];
+  // After a rollback, the real descriptor of a file that has changed and could be written, or else -1.
+  int set_aside;
 };
 
 struct descriptor {
@@ -69,7 +78,8 @@ static long record(int fd, int reader) {
   struct descriptor *record = &table[fd];
   if (SYS(fstat, fd, &record->file) < 0) return 0;
   if (fd >= table_end) table_end = fd + 1;
-  record->report = (struct report){record_path(fd), (int)SYS(fcntl, fd, F_GETFL) & OPEN_FLAGS, INTACT};
+  record->report = (struct report){
+      .path = record_path(fd), .flags = (int)SYS(fcntl, fd, F_GETFL) & OPEN_FLAGS, .fate = INTACT, .set_aside = -1};
   record->closes_at_exec = SYS(fcntl, fd, F_GETFD) & FD_CLOEXEC;
   record->is_locked = S_ISREG(record->file.st_mode) && is_locked(fd);
   record->is_planned = false;
@@ -90,6 +100,35 @@ long record_descriptors(void) {
 }
 
 static bool is_recorded(int fd) { return fd < table_end && table[fd].report.fate != ABSENT; }
+
+static bool is_same_time(struct timespec a, struct timespec b) { return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec; }
+
+// Files get their times from a clock that ticks every few milliseconds. A write in the same tick would not show.
+static void await_tick_after(struct timespec time) {
+  for (struct timespec now; SYS(clock_gettime, CLOCK_REALTIME_COARSE, &now) == 0 && is_same_time(now, time);) {
+    SYS(nanosleep, (&(struct timespec){0, NANOSECONDS_PER_MS / 2}), NULL);
+  }
+}
+
+void record_files(void) {
+  for (int fd = 0; fd < table_end; fd++) {
+    struct report *report = &table[fd].report;
+    const struct stat *file = &table[fd].file;
+    if (!is_recorded(fd) || !S_ISREG(file->st_mode) || report->flags & O_PATH) continue;
+    report->size = file->st_size;
+    report->info = "";
+    if (paths + sizeof paths - paths_end > MAX_INFO_BYTES) {
+      char path[64];
+      fill(path, "/proc/self/fdinfo/%", fd, 0);
+      read_text(path, paths_end, MAX_INFO_BYTES);
+      report->info = paths_end;
+      while (*paths_end++) continue;
+    }
+    const long length = file->st_size < TAIL_BYTES ? file->st_size : TAIL_BYTES;
+    if ((report->flags & O_ACCMODE) == O_RDONLY) SYS(pread64, fd, report->tail, length, file->st_size - length);
+    await_tick_after(file->st_ctim);
+  }
+}
 
 // For the helper's own, and those that it closes.
 void forget_descriptor(int fd) { table[fd].report.fate = ABSENT; }
@@ -144,6 +183,7 @@ static void restore(int fd) {
   struct descriptor *record = &table[fd];
   const struct stat *then = &record->file;
   struct stat now = {0};
+  record->report.set_aside = -1;
   bool is_open = SYS(fstat, fd, &now) == 0 && is_same_file(&now, then) && SYS(fcntl, fd, F_GETSIG) == record->mark;
   if (!is_open) {
     // The keeper has the pipes to the host too, under the same numbers.
@@ -155,8 +195,7 @@ static void restore(int fd) {
     }
     SYS(fstat, fd, &now);
   }
-  bool has_new_time = now.st_mtim.tv_sec != then->st_mtim.tv_sec || now.st_mtim.tv_nsec != then->st_mtim.tv_nsec;
-  bool differs = has_new_time || now.st_size != then->st_size || now.st_nlink < then->st_nlink;
+  bool differs = !is_same_time(now.st_ctim, then->st_ctim) || now.st_size != then->st_size;
   bool is_changed = S_ISREG(now.st_mode) && differs;
   if (S_ISREG(now.st_mode) && !record->is_locked) SYS(fcntl, fd, F_SETLK, &(struct flock){.l_type = F_UNLCK});
   if (is_changed) record->report.fate = CHANGED;
@@ -165,6 +204,14 @@ static void restore(int fd) {
   if (record->offset >= 0 && !has_written) SYS(lseek, fd, record->offset, SEEK_SET);
   if (is_channel(record)) SYS(fcntl, fd, F_SETFL, (SYS(fcntl, fd, F_GETFL) & ~O_NONBLOCK) | record->report.flags);
   copy_to(fd, fd);
+  if (has_written) {
+    // No thread may write old bytes to it. Python puts it back if that is safe.
+    long real = SYS(fcntl, fd, F_DUPFD_CLOEXEC, table_end);
+    cut(fd);
+    if (real < 0) return;
+    record->report.fate = CHANGED;
+    record->report.set_aside = (int)real;
+  }
 }
 
 static long close_if_new(int fd, int reader) {

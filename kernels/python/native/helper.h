@@ -51,22 +51,44 @@ struct call blocked_call(int tid);
 struct wait interrupted_wait(ucontext_t *context, const struct call *blocked);
 long finish_wait(const struct wait *wait);
 bool waits_on_cut_descriptor(const struct wait *wait);
+bool waits_for_input(const struct wait *wait);
 
 // threads.c
 
+// What Python's frames tell of a thread. `_evalcell/process/work.py` decides it.
+enum role {
+  // It waits for work, or can reach nothing outside the process.
+  MAY_GO_ON,
+  // It is idle if the system call that it is in waits for work.
+  UNCLEAR,
+  AT_WORK,
+};
+
+struct python_thread {
+  unsigned long pointer;
+  int role;
+};
+
 // Which threads a copy stops, since they would act a second time outside the process.
 struct selection {
-  // Python threads that may go on though they are busy, by their thread pointers.
-  const unsigned long *harmless;
-  int harmless_count;
+  const struct python_thread *threads;
+  int count;
+  // The original is dead, so the copy takes over its sockets and any work that has not advanced.
+  int is_rollback;
 };
 
 long pause_threads(void);
 bool are_all_waiting(void);
 void release_threads(void);
 long copy_process(long flags);
-// With no selection, all of them.
+// In a standby: notes which of the worker's threads and tasks have run since the checkpoint.
+void note_progress(void);
 void revive_threads(const struct selection *selection);
+void unregister_rseq(void);
+
+// confine.c
+
+void confine_thread(void);
 
 // memory.c
 
@@ -116,6 +138,8 @@ struct plan {
 };
 
 long record_descriptors(void);
+// Adds what a rollback needs to know of the regular files.
+void record_files(void);
 void forget_descriptor(int fd);
 // In a copy: whether it was cut, or is an epoll object that watched one which was.
 bool is_cut(long fd);

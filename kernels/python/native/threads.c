@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
@@ -43,6 +44,11 @@ struct thread {
   int tid;
   bool is_listed;
   struct call blocked;
+  // Its count in `progress` at the last pause, and in a standby whether the worker's thread has run since.
+  unsigned wakings;
+  bool has_run;
+  // In a copy, glibc goes on using its old id.
+  bool keeps_id;
   // The handler sets the rest.
   ucontext_t *context;
   struct wait wait;
@@ -70,6 +76,14 @@ static struct thread threads[MAX_THREADS];
 static struct thread *threads_end = threads;
 #define EACH(thread) for (struct thread *thread = threads; thread < threads_end; thread++)
 
+// How often each thread, and any task that is at work, has woken. A standby shares this with the worker.
+static struct {
+  atomic_uint threads[MAX_THREADS];
+  atomic_uint tasks;
+} *progress;
+static unsigned task_wakings;
+static bool have_tasks_run;
+
 // Both are futexes.
 static atomic_int releases;
 static atomic_int unanswered;
@@ -96,6 +110,7 @@ static void wait_while_paused(struct thread *thread) {
 static void stop_resting(struct thread *thread) {
   while (!change_state(thread, RESTING, RUNNING)) wait_while_paused(thread);
   activity++;
+  progress->threads[thread - threads]++;
 }
 
 static void on_signal(int number, siginfo_t *info, void *raw_context) {
@@ -212,6 +227,20 @@ static bool is_listing_whole(void) {
   return folder.st_nlink <= (unsigned)listed + 3;
 }
 
+static void record_progress(void) {
+  EACH(thread) {
+    thread->wakings = progress->threads[thread - threads];
+    thread->has_run = false;
+  }
+  task_wakings = progress->tasks;
+  have_tasks_run = false;
+}
+
+void note_progress(void) {
+  EACH(thread) thread->has_run |= thread->wakings != progress->threads[thread - threads];
+  have_tasks_run |= task_wakings != progress->tasks;
+}
+
 // Threads start and end meanwhile, so it goes on until a listing has none that is new. `release_threads` must follow.
 long pause_threads(void) {
   own_pid = (int)SYS(getpid);
@@ -232,7 +261,10 @@ long pause_threads(void) {
       thread->state = FREE;
       is_whole = false;
     }
-    if (is_whole && listed == in_handler) return 0;
+    if (is_whole && listed == in_handler) {
+      record_progress();
+      return 0;
+    }
     if (milliseconds() > deadline + ANSWER_MS) return -ETIMEDOUT;
   }
 }
@@ -269,19 +301,32 @@ long copy_process(long flags) {
   return pid;
 }
 
+// With the length that glibc gave, since Linux wants the same one at the end.
+static void call_rseq(char *pointer, long flags) {
+  if (!&__rseq_size || !__rseq_size) return;
+  SYS(rseq, pointer + __rseq_offset, __rseq_size < 32 ? 32 : __rseq_size, flags, RSEQ_SIGNATURE);
+}
+
+// From Linux 7.1 on, a thread whose rseq area has been zeroed gets SIGSEGV when it moves to another processor.
+void unregister_rseq(void) {
+  const long unregister = 1;
+  call_rseq(thread_pointer(), unregister);
+}
+
 static void run_again(void *record) {
   struct thread *thread = record;
   ucontext_t *context = thread->context;
   SYS(set_robust_list, thread->robust_list, thread->robust_list_bytes);
   SYS(prctl, PR_SET_NAME, thread->report.name);
-  if (&__rseq_size && __rseq_size) SYS(rseq, thread->pointer + __rseq_offset, 32, 0, RSEQ_SIGNATURE);
+  call_rseq(thread->pointer, 0);
+  if (thread->report.fate == STOPPED) confine_thread();
   stop_resting(thread);
   resume_context(context);
 }
 
 static void revive(struct thread *thread) {
   const long flags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM | CLONE_SETTLS |
-                     CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
+                     CLONE_CHILD_CLEARTID | (thread->keeps_id ? 0 : CLONE_PARENT_SETTID);
   int *tid = (int *)(thread->pointer + TID_OFFSET);
   // The handler's frames, below the context, are of no more use.
   char *stack = (char *)thread->context - 256;
@@ -292,17 +337,40 @@ static void revive(struct thread *thread) {
   thread->report.tid = (int)started;
 }
 
-static bool must_stop(const struct thread *thread, const struct selection *selection) {
-  const struct wait *wait = &thread->wait;
-  bool serves_outside = waits_on_cut_descriptor(wait);
-  // It waits for work, which only the copy itself can give it.
-  if (wait->kind != NO_WAIT && !wait->ends_by_itself && !serves_outside) return false;
-  for (int i = 0; i < selection->harmless_count; i++) {
-    if (selection->harmless[i] == thread->report.pointer) return false;
+static const struct python_thread *find_python(const struct thread *thread, const struct selection *selection) {
+  for (int i = 0; i < selection->count; i++) {
+    if (selection->threads[i].pointer == (unsigned long)thread->pointer) return &selection->threads[i];
   }
+  return NULL;
+}
+
+// Whether it waits for work that only the copy, or after a rollback a client, can give it.
+static bool is_idle(const struct wait *wait, const struct selection *selection) {
+  if (wait->kind == NO_WAIT || waits_on_cut_descriptor(wait)) return false;
+  return !wait->ends_by_itself || (selection->is_rollback && waits_for_input(wait));
+}
+
+// Whether it is a Python thread in the middle of work that can reach outside the process.
+static bool is_at_work(const struct thread *thread, const struct selection *selection) {
+  const struct python_thread *python = find_python(thread, selection);
+  return python && (python->role == AT_WORK || (python->role == UNCLEAR && !is_idle(&thread->wait, selection)));
+}
+
+// Threads often share a queue of jobs, so one that has advanced puts the others' work in doubt too.
+static bool would_repeat_work(const struct selection *selection) {
+  EACH(thread) {
+    if (thread->state == PAUSED && thread->has_run && is_at_work(thread, selection)) return true;
+  }
+  return !selection->is_rollback;
+}
+
+// For a thread that the selection does not list. It stops the thread if that turns out to be Python's.
+static bool stop_if_busy(const struct thread *thread, const struct selection *selection) {
+  const struct wait *wait = &thread->wait;
+  if (selection->is_rollback || is_idle(wait, selection)) return false;
   bool is_python = raise_in_thread(thread->report.pointer, stop_exception) > 0;
   // A library can't do without its pools and timers. Its event loop just hears no more of what was cut.
-  return is_python || (serves_outside && wait->kind != ON_EPOLL);
+  return is_python || (waits_on_cut_descriptor(wait) && wait->kind != ON_EPOLL);
 }
 
 // A thread that is running, or waits for a lock, may be inside `malloc` or in line for the GIL. So it must
@@ -311,13 +379,21 @@ static bool may_hold_locks(const struct thread *thread) { return thread->wait.ki
 
 void revive_threads(const struct selection *selection) {
   activity++;
+  const bool stops_work = would_repeat_work(selection);
   EACH(thread) {
     struct report *report = &thread->report;
     report->pointer = (unsigned long)thread->pointer;
     report->old_tid = thread->tid;
     report->fate = thread->state == PAUSED ? REVIVED : thread->state == SILENT ? MISSED : NO_THREAD;
-    if (report->fate != REVIVED) thread->state = FREE;
-    if (report->fate == REVIVED && may_hold_locks(thread)) revive(thread);
+    if (report->fate != REVIVED) {
+      thread->state = FREE;
+      continue;
+    }
+    const bool works = is_at_work(thread, selection);
+    // It may hold a recursive mutex, as inside SQLite, and that knows its owner by the id.
+    thread->keeps_id = works || (thread->wait.kind == NO_WAIT && !find_python(thread, selection));
+    if (works && stops_work) report->fate = STOPPED;
+    if (may_hold_locks(thread)) revive(thread);
   }
   // `raise_in_thread` takes a lock, which one of those may hold.
   EACH(thread) {
@@ -326,8 +402,13 @@ void revive_threads(const struct selection *selection) {
   releases++;
   SYS(futex, &releases, FUTEX_WAKE_PRIVATE, INT_MAX);
   EACH(thread) {
-    if (thread->report.fate != REVIVED) continue;
-    if (selection && must_stop(thread, selection)) thread->report.fate = STOPPED;
+    if (thread->report.fate == STOPPED) {
+      raise_in_thread(thread->report.pointer, stop_exception);
+    } else if (thread->report.fate != REVIVED) {
+      continue;
+    } else if (!find_python(thread, selection) && stop_if_busy(thread, selection)) {
+      thread->report.fate = STOPPED;
+    }
     if (may_hold_locks(thread)) continue;
     if (thread->report.fate == STOPPED) {
       thread->state = FREE;
@@ -343,12 +424,21 @@ EXPORT long evalcell_prepare(int (*raise)(unsigned long, void *), void *exceptio
   raise_in_thread = raise;
   stop_exception = exception;
   if (*(int *)(thread_pointer() + TID_OFFSET) != SYS(gettid)) return -ENOTSUP;
+  long shared = SYS(mmap, 0, sizeof *progress, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (shared < 0) return shared;
+  progress = (void *)shared;
   int *exit_word = NULL;
   return SYS(prctl, PR_GET_TID_ADDRESS, &exit_word);
 }
 
 // While it stays the same, no other thread has run.
 EXPORT long evalcell_activity(void) { return activity; }
+
+// Python calls this when an asyncio task that is at work wakes.
+EXPORT void evalcell_note_task(void) { progress->tasks++; }
+
+// In a standby that has taken over: whether the worker called `evalcell_note_task` after the checkpoint.
+EXPORT int evalcell_have_tasks_run(void) { return have_tasks_run; }
 
 // In a copy, what became of each thread. It is null past the last.
 EXPORT const struct report *evalcell_thread(int index) {

@@ -123,3 +123,9 @@ bool waits_on_cut_descriptor(const struct wait *wait) {
   }
   return false;
 }
+
+// Whether the wait is for a descriptor, as a server's is. Python before 3.11 sleeps in a `select` that has none.
+bool waits_for_input(const struct wait *wait) {
+  const long *args = wait->call.args;
+  return (wait->kind == ON_POLL && (unsigned)args[1] > 0) || (wait->kind == ON_SELECT && (int)args[0] > 0);
+}

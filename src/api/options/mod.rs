@@ -57,6 +57,8 @@ options! {
         Bytes max_snapshot_bytes: u64 = 1024 * MIB;
         /// Keeps the session's variables in this folder, under its name, and brings them back in a later process.
         Folder state_dir: Option<PathBuf> = None;
+        /// If another process has this session of `state_dir` open, use a numbered one instead of failing.
+        Switch state_fallback: bool = false;
         /// Saves streams that the bounds cut in this folder, which is made if need be.
         Folder spill_dir: Option<PathBuf> = None;
         /// The size of one spill file.

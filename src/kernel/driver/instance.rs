@@ -119,7 +119,8 @@ impl Process {
                 Event::Closed => timeout(EXIT_LIMIT, self.child.gone()).await.unwrap_or_else(|_| Exit::new("it closed its output")),
                 Event::Broken(fault) => return Err(Exit::new(format!("its driver sent {fault}"))),
                 Event::Message(message) => {
-                    return note(&self.child.family, self.ready.pid, &message).map_or(Ok(Event::Message(message)), Err);
+                    let exit = note(&self.child.family, self.ready.pid, &mut self.checkpoints, &message);
+                    return exit.map_or(Ok(Event::Message(message)), Err);
                 }
                 event => return Ok(event),
             },
@@ -146,7 +147,7 @@ impl Process {
     /// Takes what is left in the pipes. Dropping the future loses nothing.
     pub(super) async fn drain(&mut self) {
         let show = |message| {
-            if let Some(exit) = note(&self.child.family, self.ready.pid, &message) {
+            if let Some(exit) = note(&self.child.family, self.ready.pid, &mut self.checkpoints, &message) {
                 self.reported_exit = Some(exit);
             }
         };
@@ -185,6 +186,11 @@ impl Process {
         self.setup_tracker.invalidate();
     }
 
+    pub(super) async fn await_reaping(&self) {
+        let family = self.family().clone();
+        crate::runtime::unblock(move || family.await_reaping(EXIT_LIMIT)).await;
+    }
+
     pub(super) async fn kill_working(&self) -> bool {
         let family = self.family().clone();
         crate::runtime::unblock(move || family.kill_working()).await
@@ -192,13 +198,16 @@ impl Process {
 }
 
 /// Keeps track of the standby, and gives the worker's exit if the message tells of it.
-fn note(family: &Family, worker: i32, message: &Message) -> Option<Exit> {
+fn note(family: &Family, worker: i32, checkpoints: &mut Checkpoints, message: &Message) -> Option<Exit> {
     match *message {
         // Before the handshake, the keeper has no other child.
         Message::Exited(pid, status) if pid == worker || worker == 0 => {
             return Some(describe(ExitStatus::from_raw(status)));
         }
-        Message::Exited(pid, _) => family.forget(pid),
+        Message::Exited(pid, status) => {
+            family.forget(pid);
+            checkpoints.remember_exit(pid, status);
+        }
         Message::Standby(pid) => family.replace_standby(family.member(pid)),
         _ => {}
     }
@@ -261,8 +270,7 @@ impl Instance for Process {
         if roles.worker.is_some() && !roles.ancestors.is_empty() {
             // Children go first, so that their parents reap them: not every init does.
             self.kill_working().await;
-            let family = self.family().clone();
-            crate::runtime::unblock(move || family.await_reaping(EXIT_LIMIT)).await;
+            self.await_reaping().await;
         }
         self.child.kill().await;
         self.drain().await;
@@ -293,6 +301,10 @@ impl Instance for Process {
 
     async fn is_checkpoint_stale(&mut self) -> bool {
         self.is_standby_stale().await
+    }
+
+    fn stale_files(&mut self) -> Option<String> {
+        self.ready.copy.stale_files.take()
     }
 
     fn fork_report(&mut self) -> ForkReport {

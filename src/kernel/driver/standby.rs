@@ -7,6 +7,7 @@ use super::wire::Op;
 use crate::api::error::Exit;
 
 const MAX_NAMED_THREADS: usize = 8;
+const MAX_EXITS: usize = 4096;
 
 /// What the host knows of a kernel's standbys.
 #[derive(Default)]
@@ -22,6 +23,8 @@ pub(super) struct Checkpoints {
     pub(super) hangs_in_a_row: u32,
     /// The threads that rollbacks and forks have lost.
     lost_threads: Vec<String>,
+    /// The id and wait status of each process that has ended since the last checkpoint was asked for.
+    exits: Vec<(i32, i32)>,
 }
 
 impl Checkpoints {
@@ -32,6 +35,12 @@ impl Checkpoints {
     /// The driver keeps it, so it is sent once.
     pub(super) fn unsent_helper(&mut self) -> Option<String> {
         Some(std::mem::take(&mut self.unsent_helper)).filter(|helper| !helper.is_empty()).map(Into::into)
+    }
+
+    pub(super) fn remember_exit(&mut self, pid: i32, status: i32) {
+        if self.exits.len() < MAX_EXITS {
+            self.exits.push((pid, status));
+        }
     }
 
     pub(super) fn remember_lost(&mut self, names: impl IntoIterator<Item = String>) {
@@ -68,6 +77,7 @@ impl Process {
     pub(super) async fn make_standby(&mut self) -> Result<(), String> {
         let old = self.family().standby();
         let helper = self.checkpoints.unsent_helper();
+        self.checkpoints.exits.clear();
         self.channel.request(Op::Checkpoint { helper });
         let reply = self.answer().await.map_err(|exit| format!("the kernel died: {exit}"))?;
         self.checkpoints.may_go_stale = reply.data.as_str() == "true";
@@ -107,6 +117,8 @@ impl Process {
                 _ => Signal::USR1,
             };
             had_children |= self.kill_working().await;
+            // The keeper reports each child's exit as it reaps it.
+            self.await_reaping().await;
             self.drain().await;
             let worker = self.family().wake_standby(signal).ok_or(Exit::new("the standby is gone"))?;
             self.expect_worker(worker);
@@ -114,6 +126,12 @@ impl Process {
                 break;
             }
             has_threads = true;
+        }
+        let exits = self.checkpoints.exits.clone();
+        if !exits.is_empty() {
+            self.channel.request(Op::Exits { exits });
+            // If a thread kills it again at once, its own standby is still there for the next request.
+            let _ = self.answer().await;
         }
         // Its own standby is from before it mended itself.
         self.checkpoints.may_go_stale = true;

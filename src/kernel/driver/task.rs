@@ -27,8 +27,8 @@ pub(crate) enum Task {
     Set { values: Vec<(String, Data)> },
     Mark,
     Changes,
-    Snapshot { file: PathBuf, max_bytes: u64, recipes: RawJson },
-    Restore { file: PathBuf, names: Vec<String> },
+    Snapshot { file: PathBuf, max_bytes: u64, is_whole: bool, recipes: RawJson },
+    Restore { file: PathBuf, names: Vec<String>, context: Option<RawJson> },
 }
 
 /// Reads the reply to one task.
@@ -45,6 +45,9 @@ struct SnapshotReply {
     skipped: Vec<Skipped>,
     #[serde(default)]
     copies: BTreeMap<String, String>,
+    context: Option<RawJson>,
+    #[serde(default)]
+    may_change: bool,
 }
 
 impl Task {
@@ -80,16 +83,19 @@ impl Task {
                 reader.parse = |json| from_str(json).map(VariableReply::Changes);
                 Self::Changes
             }
-            VariableRequest::Snapshot { file, max_bytes } => {
+            VariableRequest::Snapshot { file, max_bytes, is_whole } => {
                 reader.parse = |json| {
-                    let SnapshotReply { saved, skipped, copies } = from_str(json)?;
-                    Ok(VariableReply::Saved { names: saved, skipped, copies })
+                    let SnapshotReply { saved: names, skipped, copies, context, may_change } = from_str(json)?;
+                    Ok(match context {
+                        Some(context) => VariableReply::SavedWhole { names, skipped, copies, context, may_change },
+                        None => VariableReply::Saved { names, skipped, copies },
+                    })
                 };
-                Self::Snapshot { file, max_bytes, recipes: RawJson::default() }
+                Self::Snapshot { file, max_bytes, is_whole, recipes: RawJson::default() }
             }
-            VariableRequest::Restore { file, names } => {
+            VariableRequest::Restore { file, names, context } => {
                 reader.parse = |json| from_str(json).map(VariableReply::Skipped);
-                Self::Restore { file, names }
+                Self::Restore { file, names, context }
             }
         };
         Ok((task, reader))

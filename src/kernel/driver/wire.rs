@@ -68,6 +68,10 @@ pub(crate) enum Op<'a> {
     },
     /// The reply's data says whether it may have, since the checkpoint.
     IsStale,
+    /// After a rollback: the id and wait status of each process that has ended by itself since the checkpoint.
+    Exits {
+        exits: Vec<(i32, i32)>,
+    },
     /// A request about variables.
     Variables {
         task: Task,
@@ -99,7 +103,7 @@ pub(crate) enum Message {
     Standby(i32),
     /// This process leads the fork's Unix session.
     Forked(i32),
-    /// From a keeper: this process ended with this wait status.
+    /// From a keeper, or from a worker that has reaped a child from before the checkpoint: this process ended with this wait status.
     Exited(i32, i32),
     /// The listener on the control pipe has asked the engine to terminate the running code.
     Terminating,
@@ -127,6 +131,8 @@ pub(crate) struct Ready {
 pub(crate) struct CopyReport {
     pub(crate) has_threads: bool,
     pub(crate) lost_threads: Vec<Skipped>,
+    /// For [`Instance::stale_files`](crate::Instance::stale_files).
+    pub(crate) stale_files: Option<String>,
     notes: Vec<String>,
 }
 

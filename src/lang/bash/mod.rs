@@ -1,6 +1,7 @@
 //! Bash: the language, and the kernel that `kernels/bash` is the driver of.
 
 mod shell;
+mod state;
 mod stop;
 mod tools;
 
@@ -23,6 +24,7 @@ pub(super) static LANGUAGE: Language = Language {
         Find tools with `tools search '\"text\"'`, and see one with `tools describe '\"name\"'`.",
     is_quoted_in_prose: true,
     has_values: false,
+    final_cell: "{ _evalcell_finish; } 247>&2 2>/dev/null",
     ..Language::new("bash")
 };
 
@@ -48,7 +50,7 @@ impl Kernel for Bash {
     }
 
     fn capabilities(&self) -> Vec<Capability> {
-        vec![Capability::Interrupt, Capability::Sandbox]
+        vec![Capability::Interrupt, Capability::Resume, Capability::Sandbox]
     }
 
     async fn start(&self, launch: Launch) -> Result<Box<dyn Instance>, Error> {

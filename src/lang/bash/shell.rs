@@ -1,5 +1,6 @@
 //! A live Bash. It answers in the wire's frames, but its requests are fields that end in NUL, since it reads no JSON.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,19 +8,22 @@ use async_trait::async_trait;
 use serde_json::Value;
 use tokio::time::timeout;
 
+use super::state;
 use super::stop::Stopper;
 use super::tools::Calls;
-use crate::api::error::{Error, Exit};
+use crate::api::error::{Error, ErrorKind, Exit};
 use crate::api::json::RawJson;
 use crate::api::options::time_limit;
 use crate::api::outcome::CellError;
+use crate::api::variables::{VariableReply, VariableRequest};
 use crate::kernel::driver::wire::Message;
 use crate::kernel::driver::{Channel, EXIT_LIMIT, Event, frame};
-use crate::kernel::{About, ChildProcess, ChildSpec, Instance, Job, Launch, MemoryGauge, Reply};
+use crate::kernel::{About, ChildProcess, ChildSpec, Instance, Interrupt, Job, Launch, MemoryGauge, Reply, Scratch};
 use crate::runtime::{offload, unblock};
 
 const BOOT: &str = include_str!("../../../kernels/bash/boot.sh");
 const DRIVER: &str = include_str!("../../../kernels/bash/driver.sh");
+const STATE_PLACE: &str = "# With `state_dir`, the host puts state.sh here.";
 
 pub(super) struct Shell {
     child: ChildProcess,
@@ -27,29 +31,28 @@ pub(super) struct Shell {
     calls: Calls,
     version: Option<String>,
     grace: Option<Duration>,
-    /// The fields that assign `globals`, for the first request.
-    globals: String,
+    scratch: Arc<Scratch>,
 }
 
 impl Shell {
     pub(super) async fn start(launch: &Launch) -> Result<Self, Error> {
-        let scratch = launch.scratch().await?;
+        let scratch = Arc::new(launch.scratch().await?);
         let spec = ChildSpec::new("bash").args(["-c", BOOT]);
         let (child, pipes) =
             launch.spawn(spec.install_hint("install Bash, or name it with kernels.bash.command")).await?;
         let marker = frame::marker();
         let mut channel = Channel::new(pipes, &marker, launch);
-        channel.send_text(format!("{DRIVER}\0{marker}\0{}\0", scratch.path().display()));
+        let state = if launch.config.state_dir.is_some() { state::SOURCE } else { "" };
+        let driver = DRIVER.replace(STATE_PLACE, state);
+        channel.send_text(format!("{driver}\0{marker}\0{}\0", scratch.path().display()));
         let options = &launch.config.options;
-        // Other languages allow more in a name.
-        let globals = launch.globals().iter().filter(|(name, _)| name.is_ascii());
         let mut shell = Self {
             child,
             channel,
-            calls: Calls::new(Arc::new(scratch), options.max_result_bytes),
+            calls: Calls::new(scratch.clone(), options.max_result_bytes),
             version: None,
             grace: time_limit(options.grace_ms),
-            globals: globals.map(|(name, value)| assignment(name, &value.into())).collect(),
+            scratch,
         };
         loop {
             match shell.next(None).await {
@@ -95,6 +98,18 @@ impl Shell {
                 return Ok(verdict(&reply.data));
             }
         }
+    }
+
+    /// `assignments` are made before the code runs.
+    fn send(&mut self, assignments: &str, code: &str) {
+        let id = self.channel.next_id();
+        self.channel.send_text(format!("{id}\0{assignments}\0{code}\0"));
+    }
+
+    /// Runs code of the driver's own on a file.
+    async fn run_on(&mut self, file: &Path, code: &str) -> Result<Reply, Exit> {
+        self.send(&format!("{}\0{}\0", state::FILE, file.display()), code);
+        self.answer(None).await
     }
 
     /// Returns once the shell has answered, and the processes that the cell started have ended.
@@ -148,13 +163,36 @@ impl Instance for Shell {
             None => String::new(),
         };
         let _cell = self.calls.begin_cell();
-        let id = self.channel.next_id();
-        self.channel.send_text(format!("{id}\0{}{inputs}\0{code}\0", std::mem::take(&mut self.globals)));
+        self.send(&inputs, code);
         tokio::select! {
             biased;
             () = job.interrupted() => self.stop(&job).await,
             answer = self.answer(Some(&job)) => answer,
         }
+    }
+
+    /// These are brief, so they take no interrupt.
+    async fn variables(&mut self, request: VariableRequest, _: Interrupt) -> Result<VariableReply, Exit> {
+        let read = match request {
+            VariableRequest::Set(values) => {
+                // Other languages allow more in a name.
+                let values = values.into_iter().filter(|(name, _)| name.is_ascii());
+                let fields: String = unblock(|| values.map(|(name, value)| assignment(&name, &value)).collect()).await;
+                self.send(&fields, ":");
+                return self.answer(None).await.map(|_| VariableReply::Done);
+            }
+            VariableRequest::Snapshot { file, max_bytes, is_whole: true } => {
+                self.run_on(&file, state::SAVE).await?;
+                unblock(move || state::saved(&file, max_bytes)).await
+            }
+            VariableRequest::Restore { file, context: Some(_), .. } => {
+                self.run_on(&file, state::RESTORE).await?;
+                let scratch = self.scratch.clone();
+                unblock(move || state::restored(&scratch)).await
+            }
+            _ => return Ok(VariableReply::Unsupported),
+        };
+        Ok(read.unwrap_or_else(|cause| VariableReply::Failed(Error::new(ErrorKind::Io, cause.to_string()))))
     }
 
     async fn exited(&mut self) -> Exit {

@@ -25,6 +25,7 @@ pub(super) static LANGUAGE: Language = Language {
     signature: signature::signature,
     is_quoted_in_prose: false,
     has_values: true,
+    final_cell: "await __evalcell.finish()",
     helper_prefix: Some("await "),
     is_built_in: names::is_built_in,
     resembles: |_| false,

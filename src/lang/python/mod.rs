@@ -22,6 +22,7 @@ pub(super) static LANGUAGE: Language = Language {
     signature: signature::signature,
     is_quoted_in_prose: false,
     has_values: true,
+    final_cell: "__import__('_evalcell').script_end.finish()",
     helper_prefix: Some(""),
     is_built_in: names::is_built_in,
     resembles,

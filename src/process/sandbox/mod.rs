@@ -15,7 +15,6 @@ mod seccomp;
 mod signals;
 
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -27,6 +26,7 @@ pub(crate) use self::links::Pinned;
 use self::linux::landlock_version;
 pub(crate) use self::private::{Narrowing, PrivateFolder};
 pub(crate) use self::rights::Rights;
+use super::TemporaryFolder;
 use crate::api::error::{Error, ErrorKind};
 use crate::api::options::{Env, Sandbox};
 
@@ -42,10 +42,15 @@ pub(crate) struct Confinement {
     landlock: u32,
     installer: Option<Arc<Installer>>,
     exchange: PathBuf,
-    temporary: PathBuf,
+    /// A writable folder that goes with the session. Its path is short enough for a socket's.
+    scratch: PathBuf,
     /// Holds both of those.
-    _folder: Arc<tempfile::TempDir>,
-    /// A private fork's `temporary`.
+    _folder: Arc<TemporaryFolder>,
+    /// The cells' `HOME` and `TMPDIR`. It is `scratch`, unless `state_dir` keeps one.
+    temporary: PathBuf,
+    /// The folders that were made for it or its ancestors, and not granted by the user.
+    own: Vec<PathBuf>,
+    /// A private fork's `scratch` and `temporary`.
     private: Option<Arc<PrivateFolder>>,
 }
 
@@ -94,8 +99,7 @@ impl Confinement {
         check_home(&writable)?;
 
         let make = || {
-            let folder =
-                tempfile::Builder::new().prefix("evalcell-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+            let folder = TemporaryFolder::new(&std::env::temp_dir(), "evalcell-")?;
             let [exchange, temporary] = ["exchange", "tmp"].map(|name| folder.path().join(name));
             std::fs::create_dir(&exchange).and_then(|()| std::fs::create_dir(&temporary))?;
             let installer = sandbox
@@ -117,10 +121,21 @@ impl Confinement {
             landlock,
             installer,
             exchange,
+            scratch: temporary.clone(),
+            own: vec![temporary.clone()],
             temporary,
             _folder: Arc::new(folder),
             private: None,
         })
+    }
+
+    /// The same sandbox with a lasting `HOME` and `TMPDIR`. The path has no link in it.
+    pub(crate) fn with_home(&self, home: PathBuf) -> Self {
+        let mut sandbox = self.clone();
+        for list in [&mut sandbox.writable, &mut sandbox.exposed, &mut sandbox.own] {
+            list.push(home.clone());
+        }
+        Self { temporary: home, ..sandbox }
     }
 
     /// A live fork can't get more than its parent has.
@@ -143,7 +158,12 @@ impl Confinement {
         &self.exchange
     }
 
-    /// The cells' `TMPDIR`.
+    /// Where the host makes folders that a kernel can write to.
+    pub(crate) fn scratch(&self) -> &Path {
+        &self.scratch
+    }
+
+    /// The cells' `HOME` and `TMPDIR`.
     pub(crate) fn temporary(&self) -> &Path {
         &self.temporary
     }

@@ -21,7 +21,7 @@ pub(crate) struct PrivateFolder {
 impl PrivateFolder {
     /// It blocks briefly.
     pub(crate) fn new(parent: Option<Arc<Confinement>>) -> Result<Self, Error> {
-        let place = parent.as_ref().map_or_else(std::env::temp_dir, |sandbox| sandbox.temporary.clone());
+        let place = parent.as_ref().map_or_else(std::env::temp_dir, |sandbox| sandbox.scratch.clone());
         let make = || {
             let pinned = Pinned::new(&place, parent.as_deref())?;
             let mut builder = tempfile::Builder::new();
@@ -66,6 +66,8 @@ impl Confinement {
     pub(crate) fn for_private_fork(&self, folder: Arc<PrivateFolder>, cwd: Option<&Path>) -> Result<Self, Error> {
         let mut sandbox = self.clone();
         sandbox.temporary = folder.path().into();
+        sandbox.scratch = folder.path().into();
+        sandbox.own.push(folder.path().into());
         sandbox.private = Some(folder);
         if let Some(cwd) = cwd {
             let real = links::resolve(cwd, &self.exposed).ok().filter(|real| is_inside(real, &self.writable));

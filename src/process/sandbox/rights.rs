@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Confinement, can_change, is_inside};
 
 /// It is a part of a stored format.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Rights {
     read: Vec<String>,
     write: Vec<String>,
@@ -31,24 +31,25 @@ impl Confinement {
     /// Without the session's own folders, which may be new in each process: its `TMPDIR` and `spill_dir`.
     pub(crate) fn rights(&self, spill_dir: Option<&Path>) -> Rights {
         let spill_dir = spill_dir.and_then(|folder| folder.canonicalize().ok());
-        let listed = |paths: &[PathBuf], own: Option<&PathBuf>| {
-            let others = paths.iter().filter(|path| Some(*path) != own);
+        let listed = |paths: &[PathBuf], own: &[PathBuf]| {
+            let others = paths.iter().filter(|path| !own.contains(path));
             let mut texts: Vec<_> = others.map(|path| path.display().to_string()).collect();
             texts.sort();
             texts
         };
         Rights {
-            read: listed(&self.readable, spill_dir.as_ref()),
-            write: listed(&self.writable, Some(&self.temporary)),
+            read: listed(&self.readable, spill_dir.as_slice()),
+            write: listed(&self.writable, &self.own),
             network: self.network,
             install: self.installs(),
         }
     }
 
-    /// Whether a cell could change anything in `folder`, or put another in its place. It blocks briefly.
+    /// Whether a cell could change anything in `folder` but its own home, or put another in its place. It blocks briefly.
     pub(crate) fn exposes(&self, folder: &Path) -> bool {
         let real = Vec::from_iter(folder.canonicalize());
-        can_change(folder, &self.exposed) || self.exposed.iter().any(|root| is_inside(root, &real))
+        let mut granted = self.exposed.iter().filter(|root| !self.own.contains(root));
+        can_change(folder, &self.exposed) || granted.any(|root| is_inside(root, &real))
     }
 }
 

@@ -156,6 +156,10 @@ def install(on_source: Callable[[], None]) -> None:
         # Editable installations and `importlib.reload` come only here.
         if isinstance(path, str) and isinstance(name := getattr(loader, "name", None), str):
             see(name, path)
+            if name in sources:
+                from . import baseline
+
+                baseline.await_import(name)
         return standard_stats(loader, path)
 
     FileFinder.find_spec = find_spec  # type: ignore[assignment,method-assign]

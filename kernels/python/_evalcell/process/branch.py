@@ -12,6 +12,7 @@ import sys
 from marshal import dumps, loads
 from os import _exit, close, pipe, read, write
 
+from ..state import surroundings
 from ..wire import streams, wire
 from . import copies, descriptors, inherited, keeper, libraries, stacks, threads
 
@@ -30,10 +31,14 @@ inheritance: inherited.Inheritance | None = None
 activity: object = None
 # This process is a fork that only saves the variables.
 is_for_saving = False
+# For such a fork: its parent had threads or tasks that may change the variables with no request.
+parent_has_background_work = False
 
 
 def fork_session(pipes: wire.Wire, request: dict[str, Any]) -> None:
     """Returns in this worker, and in the worker of each new kernel."""
+    global parent_has_background_work
+    parent_has_background_work = request["for_saving"] and has_background_work()
     # A narrower sandbox must be entered before the fork has threads, so a waiting pair is of no use.
     sandbox = request.pop("sandbox")
     if python_activity() != activity:
@@ -48,6 +53,14 @@ def fork_session(pipes: wire.Wire, request: dict[str, Any]) -> None:
             make_pair(pipes, None, None)
     except OSError:
         return  # The next fork will say why.
+
+
+def has_background_work() -> bool:
+    if copies.is_loop_busy() or not (frames := stacks.frames()):
+        return copies.is_loop_busy()
+    from . import work
+
+    return any(map(work.can_act_unasked, frames.values()))
 
 
 def dismiss() -> None:
@@ -161,16 +174,18 @@ def make_with_threads(
     from . import native
 
     frames = stacks.frames()
-    may_run = []
-    # A busy thread would change the variables as they are saved.
-    if frames and not for_saving:
-        from . import harmless
+    roles: dict[int, int] = {}
+    repairs = []
+    if frames:
+        from . import event_loops, work
 
-        may_run = harmless.among(frames)
+        # A busy thread would change the variables as they are saved.
+        roles = dict.fromkeys(frames, work.UNCLEAR) if for_saving else work.roles_in_fork(frames)
+        repairs = event_loops.repairs(frames)
     fields = {"orders": source, "wire": pipes.stdout, "rules": rules, "has_python_threads": bool(frames)}
     # No thread may be halfway through a message.
     with pipes.sending:
-        pid = native.fork(plan, may_run, **fields)
+        pid = native.fork(plan, roles, repairs, **fields)
         if not pid:
             plan.give_up_held()  # The helper has closed them.
             request = read_orders(native.orders())
@@ -181,7 +196,7 @@ def make_with_threads(
     for number, report in native.descriptor_reports().items():
         if report.fate == native.CUT and number in plan.paths:
             plan.cut[number] = plan.paths[number]
-    return request, lambda: threads.take_stock(WHY_STOPPED)[0]
+    return request, lambda: threads.take_stock(WHY_STOPPED)
 
 
 def make_without_threads(
@@ -260,15 +275,12 @@ def start(
     if heritage and lost and not copies.helper_fault:
         heritage.discard_appends()
     libraries.after_fork(bool(lost))
-    if request["cwd"]:
-        os.chdir(request["cwd"])
-        os.environ["PWD"] = request["cwd"]
-    os.environ.update(request["env"])
+    surroundings.move_fork(request["cwd"], request["env"])
     if request["private"]:
         libraries.make_private()
-    notes = []
-    if closed := plan.losses():
-        notes.append(f"These stayed with the fork's parent, and are closed here: {copies.listed_files(closed)}.")
-    if plan.read_only:
-        notes.append(f"These open files are the parent's, and read-only here: {copies.listed_files(plan.read_only)}.")
-    copies.begin(pipes, lost, notes)
+    report = copies.Report(lost)
+    if closed := copies.listed_files(plan.losses()):
+        report.notes.append(f"These stayed with the fork's parent, and are closed here: {closed}.")
+    if read_only := copies.listed_files(plan.read_only):
+        report.notes.append(f"These open files are the parent's, and read-only here: {read_only}.")
+    copies.begin(pipes, report)

@@ -1,26 +1,14 @@
-"""Finds the process's buffered files, and flushes them."""
+"""Tells the process's buffered files from other objects, and flushes them."""
 
 from __future__ import annotations
 
-import gc
 import io
-from itertools import chain, filterfalse, starmap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 BUFFERED = (io.BufferedWriter, io.BufferedRandom)
-
-
-def tracked_objects(with_frozen: bool) -> list[Any]:
-    if with_frozen:
-        gc.unfreeze()
-    # A tuple that another thread is building must get no second reference. No thread runs during this call.
-    objects = list(filterfalse(tuple.__instancecheck__, chain.from_iterable(starmap(gc.get_objects, [()]))))
-    if with_frozen:
-        gc.freeze()
-    return objects
 
 
 def buffer_of(file: Any) -> Any:
@@ -45,8 +33,3 @@ def flush(files: list[Any]) -> None:
             file.flush()
         except (OSError, ValueError):
             continue  # Its next use will raise that again.
-
-
-def flush_all() -> None:
-    """Frozen ones are left out."""
-    flush([each for each in tracked_objects(False) if buffer_of(each)])

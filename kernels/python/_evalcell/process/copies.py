@@ -10,6 +10,7 @@ from ..wire import streams, wire
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
+    from typing import Any
 
 # How many names a note lists.
 MAX_NAMES = 8
@@ -46,9 +47,14 @@ def has_threads() -> bool:
     return stat("/proc/self/task").st_nlink > 3
 
 
-def is_loop_busy() -> bool:
+def busy_loops() -> list[Any]:
+    """The cells' own event loop, if it may run tasks between cells."""
     loop = vars(sys.modules["_evalcell"]).get("loop")
-    return bool(loop and loop.is_busy())
+    return [loop.current] if loop and loop.is_busy() else []
+
+
+def is_loop_busy() -> bool:
+    return bool(busy_loops())
 
 
 def activity() -> object:
@@ -81,19 +87,31 @@ def plain_name(path: str) -> str:
     return path.removeprefix(environ.get("PWD", "") + "/")
 
 
-def begin(pipes: wire.Wire, lost: dict[str, str], notes: list[str]) -> None:
-    """Has a copy serve the wire. `lost` has the name of each thread that it lacks, with the reason."""
-    if lost:
+class Report:
+    """How a copy differs from its original."""
+
+    def __init__(self, lost_threads: dict[str, str]) -> None:
+        # The name of each thread that it lacks, with the reason.
+        self.lost_threads = lost_threads
+        self.notes: list[str] = []
+        # The changed files that it holds old contents of. With any, it may only save its variables.
+        self.stale_files = ""
+
+
+def begin(pipes: wire.Wire, report: Report) -> None:
+    """Has a copy serve the wire."""
+    if report.lost_threads:
         # One of them may have held a stream's lock.
         streams.renew()
     from ..wire import plain
 
-    report = {
-        "lost_threads": [{"name": name, "reason": reason} for name, reason in lost.items()],
+    fields = {
+        "lost_threads": [{"name": name, "reason": reason} for name, reason in report.lost_threads.items()],
         "has_threads": not helper_fault and has_threads(),
-        "notes": notes,
+        "notes": report.notes,
+        "stale_files": report.stale_files or None,
     }
-    pipes.greet(plain.dumps(report, 1 << 62))
+    pipes.greet(plain.dumps(fields, 1 << 62))
 
 
 def save_random() -> Callable[[], object]:

@@ -32,7 +32,8 @@ class Descriptor:
         self.identity = (self.status.st_dev, self.status.st_ino)
         self.path = os.readlink(f"/proc/self/fd/{number}")
         with open(f"/proc/self/fdinfo/{number}", "rb") as file:
-            self.rows = [line.split() for line in file.read().splitlines() if line]
+            self.info = file.read()
+        self.rows = [line.split() for line in self.info.splitlines() if line]
         self.flags = int(self.field(b"flags:"), 8) & OPEN_FLAGS
         self.is_inheritable = os.get_inheritable(number)
         self.is_written = S_ISREG(self.status.st_mode) and self.flags & os.O_ACCMODE != os.O_RDONLY
@@ -262,18 +263,6 @@ class Plan:
         for epoll, number, event in self.watches:
             if number not in self.cut:
                 libc.function("epoll_ctl")(epoll, EPOLL_CTL_ADD, number, event)
-
-    def catch_up(self) -> list[str]:
-        """In a standby that takes over: names the files that have changed, and moves writers past the new end."""
-        changed = []
-        for number, path in self.paths.items():
-            old = self.found[number]
-            new = os.fstat(number)
-            if S_ISREG(new.st_mode) and (new.st_mtime_ns, new.st_size) != (old.status.st_mtime_ns, old.status.st_size):
-                changed.append(path)
-                if old.is_written and os.lseek(number, 0, os.SEEK_CUR) == old.status.st_size:
-                    os.lseek(number, 0, os.SEEK_END)
-        return changed
 
 
 def grouped(descriptors: list[Descriptor], key: Callable[[Descriptor], object]) -> list[list[Descriptor]]:

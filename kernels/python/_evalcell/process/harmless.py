@@ -1,6 +1,6 @@
-"""Tells which busy threads may run on in a fork: those that can reach nothing outside the process.
+"""Tells which busy threads may run on in a copy of the process: those that can reach nothing outside it.
 
-Any other would write its parent's files, or call its servers, a second time. In doubt, a thread is not harmless.
+Any other would write files, or call servers, a second time. In doubt, a thread is not harmless.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import sys
 
 from .. import imports, owners
 from ..cells import cells
-from . import stacks
+from . import mappings, stacks
 
 with imports.Standard():
     from opcode import opmap
@@ -24,11 +24,19 @@ if TYPE_CHECKING:
 MAX_OBJECTS = 20_000
 # Packages whose functions and classes only compute and wait.
 INERT = {
-    *("builtins", "collections", "concurrent", "contextvars", "datetime", "decimal", "functools", "hashlib"),
-    *("heapq", "itertools", "math", "operator", "queue", "random", "thread", "threading", "time", "weakref"),
+    *("asyncio", "base64", "bisect", "builtins", "collections", "concurrent", "contextvars", "copy", "dataclasses"),
+    *("datetime", "decimal", "enum", "fractions", "functools", "hashlib", "heapq", "itertools", "json", "math"),
+    *("operator", "queue", "random", "re", "statistics", "struct", "thread", "threading", "time", "weakref", "zlib"),
 }
-# Built-ins and attributes that can lead anywhere.
-DOORS = {"open", "eval", "exec", "getattr", "globals", "vars", "__import__", "__globals__", "__builtins__"}
+# These only compute too, unless a file is mapped into memory.
+INERT_IN_MEMORY = ("mmap", "numpy")
+# Built-ins and attributes that can lead anywhere, or to a file, a socket or a process.
+DOORS = {
+    *("open", "eval", "exec", "getattr", "globals", "vars", "__import__", "__globals__", "__builtins__"),
+    *("dump", "lib", "memmap", "save", "savetxt", "savez", "savez_compressed", "tofile"),
+    *("create_subprocess_exec", "create_subprocess_shell", "get_event_loop", "get_running_loop", "new_event_loop"),
+    *("open_connection", "open_unix_connection", "start_server", "start_unix_server", "ProcessPoolExecutor"),
+}
 # Every `Thread` has these, for its start and its end.
 THREADS_OWN = {"_stderr", "_invoke_excepthook", "_started", "_tstate_lock"}
 
@@ -38,7 +46,7 @@ class HarmError(Exception):
 
 
 def among(frames: dict[int, FrameType]) -> list[int]:
-    reaches = {ident: reach(top) for ident, top in frames.items()}
+    reaches = {ident: reach(stacks.stack(top)) for ident, top in frames.items()}
     harmless = {ident: objects for ident, objects in reaches.items() if objects is not None}
     if len(harmless) == len(reaches):
         return list(harmless)
@@ -50,9 +58,9 @@ def can_wake_a_thread(value: object) -> bool:
     return type(value).__name__ in ("lock", "RLock", "SimpleQueue")
 
 
-def reach(top: FrameType) -> list[object] | None:
-    """All the objects that a thread can use, or None if they lead outside."""
-    pending: list[object] = list(stacks.stack(top))
+def reach(frames: Iterable[FrameType]) -> list[object] | None:
+    """All the objects that a thread or task with these frames can use, or None if they lead outside."""
+    pending: list[object] = list(frames)
     seen: dict[int, object] = {}
     try:
         while pending and len(seen) <= MAX_OBJECTS:
@@ -63,11 +71,21 @@ def reach(top: FrameType) -> list[object] | None:
     except Exception:
         # Also a container that changed meanwhile.
         return None
-    return None if pending else list(seen.values())
+    if pending or (any(map(can_map_files, seen.values())) and mappings.has_files()):
+        return None
+    return list(seen.values())
+
+
+def can_map_files(value: object) -> bool:
+    return package_of(value.__name__ if isinstance(value, ModuleType) else type(value).__module__) in INERT_IN_MEMORY
+
+
+def package_of(module: object) -> str:
+    return str(module).partition(".")[0].lstrip("_")
 
 
 def check_package(module: object) -> None:
-    if str(module).partition(".")[0].lstrip("_") not in INERT:
+    if package_of(module) not in INERT and package_of(module) not in INERT_IN_MEMORY:
         raise HarmError
 
 
@@ -77,6 +95,10 @@ def reached_from(value: object) -> Iterable[object]:
         return []
     if isinstance(value, FrameType):
         return [*value.f_locals.values(), *used_by(value.f_code, value.f_globals)]
+    is_function = isinstance(value, FunctionType) or package_of(kind.__module__) == "numpy"
+    # `from numpy import save as keep` hides the name from the code that calls it.
+    if is_function and getattr(value, "__name__", None) in DOORS and value.__module__ != "__main__":
+        raise HarmError
     if isinstance(value, FunctionType):
         held = [value.__closure__, value.__defaults__, value.__kwdefaults__]
         return [*held, *used_by(value.__code__, value.__globals__)]

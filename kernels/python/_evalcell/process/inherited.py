@@ -13,7 +13,7 @@ from itertools import chain, compress
 
 from ..cells import cells
 from ..wire import streams
-from . import buffers, libraries
+from . import buffers, libraries, objects, script_end
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,12 +33,12 @@ class Inheritance:
 
     def __init__(self, has_written_files: bool) -> None:
         self.frozen = gc.get_freeze_count()
-        objects = buffers.tracked_objects(self.frozen > frozen_by_us)
-        self.frozen += len(objects)
+        tracked = objects.tracked(self.frozen > frozen_by_us)
+        self.frozen += len(tracked)
         # A reference keeps an object's finalizer from running.
-        self.held = with_finalizers(objects)
+        self.held = with_finalizers(tracked)
         self.files = [each for each in self.held if buffers.buffer_of(each)]
-        self.objects = objects
+        self.objects = tracked
         self.variables = {name: id(value) for name, value in list(cells.namespace.items())}
         if has_written_files:
             # A native object, such as a database connection, does not show that it has a finalizer.
@@ -59,6 +59,7 @@ class Inheritance:
         """In the fork."""
         global frozen_by_us
         inheritances.append(self)
+        objects.inherited += self.held
         # The collector then leaves the shared pages alone, and lists only the fork's own objects.
         gc.freeze()
         frozen_by_us = self.frozen + 1000
@@ -84,14 +85,14 @@ class Inheritance:
                     os.close(real)
 
 
-def with_finalizers(objects: list[Any]) -> list[Any]:
-    kinds = list(map(type, objects))
+def with_finalizers(candidates: list[Any]) -> list[Any]:
+    kinds = list(map(type, candidates))
     try:
         wanted = set(filter(has_finalizer, set(kinds)))
     except TypeError:
         # A metaclass can make its classes unhashable.
-        return list(compress(objects, map(has_finalizer, kinds)))
-    return list(compress(objects, map(wanted.__contains__, kinds)))
+        return list(compress(candidates, map(has_finalizer, kinds)))
+    return list(compress(candidates, map(wanted.__contains__, kinds)))
 
 
 def has_finalizer(kind: type) -> bool:
@@ -103,7 +104,7 @@ def exit_fork() -> None:
     try:
         if CAN_RUN_OWN_HANDLERS:
             atexit._run_exitfuncs()
-        buffers.flush_all()
+        script_end.finish_files()
         for name, value in reversed(list(cells.namespace.items())):
             # A finalizer may need modules and functions.
             is_data = not (callable(value) or isinstance(value, type(sys)))

@@ -67,6 +67,11 @@ def writable() -> list[Mapping]:
     return [each for each in found if each.is_memory or not each.path.startswith("/dev/") or "/shm/" in each.path]
 
 
+def has_files() -> bool:
+    """Whether a write to memory can reach a file."""
+    return any(not each.is_memory for each in writable())
+
+
 def remap(start: int, size: int, file: int, offset: int) -> None:
     """As the helper does in a fork: puts `file` there, or with -1 makes the memory read-only."""
     with imports.Standard():

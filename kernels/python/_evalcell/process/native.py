@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import sys
 from _thread import allocate_lock
 
 from .. import imports, libc
 
 with imports.Standard():
     import ctypes
-    from ctypes import POINTER, Structure, c_char, c_char_p, c_int, c_long, c_ulong, py_object
+    from ctypes import POINTER, Structure, c_char, c_char_p, c_int, c_long, c_ubyte, c_ulong, py_object
     from functools import partial
     from operator import methodcaller
 
@@ -35,7 +34,15 @@ class ThreadReport(Structure):
 
 
 class DescriptorReport(Structure):
-    _fields_ = [("path", c_char_p), ("flags", c_int), ("fate", c_int)]
+    _fields_ = [
+        ("path", c_char_p),
+        ("flags", c_int),
+        ("fate", c_int),
+        ("info", c_char_p),
+        ("size", c_long),
+        ("tail", c_ubyte * 64),
+        ("set_aside", c_int),
+    ]
 
 
 class Change(Structure):
@@ -54,8 +61,12 @@ class Region(Structure):
     _fields_ = [("start", c_long), ("size", c_long), ("saved", c_char_p)]
 
 
+class PythonThread(Structure):
+    _fields_ = [("ident", c_ulong), ("role", c_int)]
+
+
 class Selection(Structure):
-    _fields_ = [("harmless", POINTER(c_ulong)), ("harmless_count", c_int)]
+    _fields_ = [("threads", POINTER(PythonThread)), ("count", c_int), ("is_rollback", c_int)]
 
 
 class ForkRequest(Structure):
@@ -112,15 +123,29 @@ def activity() -> int:
     return int(library.evalcell_activity())
 
 
-def checkpoint(wire: int, announcement: bytes, shared: list[Mapping]) -> int:
+def note_task(_: object) -> None:
+    """Lets the standby know that a task has woken. It is a future's callback."""
+    library.evalcell_note_task()
+
+
+def selection(roles: dict[int, int], is_rollback: bool) -> Selection:
+    """`roles` has each of Python's other threads, by its ident."""
+    threads = [PythonThread(ident, role) for ident, role in roles.items()]
+    return Selection((PythonThread * len(threads))(*threads), len(threads), is_rollback)
+
+
+def checkpoint(
+    wire: int, announcement: bytes, shared: list[Mapping], roles: dict[int, int], repairs: list[Callable[[], None]]
+) -> int:
     """Gives the standby's id, and in the standby 0 once it takes over."""
     buffers = [ctypes.create_string_buffer(each.size) for each in shared]
     regions = [Region(each.start, each.size, ctypes.addressof(buffer)) for each, buffer in zip(shared, buffers)]
     array = (Region * len(regions))(*regions)
-    return copy(partial(library.evalcell_checkpoint, wire, announcement, array, len(regions)))
+    threads = ctypes.byref(selection(roles, True))
+    return copy(partial(library.evalcell_checkpoint, wire, announcement, array, len(regions), threads), repairs)
 
 
-def fork(plan: Plan, harmless: list[int], **fields: int) -> int:
+def fork(plan: Plan, roles: dict[int, int], repairs: list[Callable[[], None]], **fields: int) -> int:
     """Gives the id of the new keeper, and in the new worker 0 once it has its orders."""
     changes = [Change(fd, *change) for fd, change in plan.changes.items()]
     request = ForkRequest(
@@ -130,31 +155,16 @@ def fork(plan: Plan, harmless: list[int], **fields: int) -> int:
         remap_count=len(plan.remaps),
         change_count=len(changes),
         watch_count=len(plan.watches),
-        selection=Selection((c_ulong * len(harmless))(*harmless), len(harmless)),
+        selection=selection(roles, False),
         **fields,
     )
-    return copy(partial(library.evalcell_fork, ctypes.byref(request)))
+    return copy(partial(library.evalcell_fork, ctypes.byref(request)), repairs)
 
 
-def copy(make: Callable[[], int]) -> int:
-    # The first true result ends the steps, so only the copy goes past `make`. No Python instruction
-    # runs between them, so no other thread can get the GIL before they are done.
-    steps = [make, *loop_repairs()]
-    return checked(next(filter(None, map(methodcaller("__call__"), steps)), 0))
-
-
-def loop_repairs() -> Iterator[Callable[[], Any]]:
-    """Up to Python 3.11, asyncio takes a thread's running loop to be gone once the process id changes."""
-    asyncio: Any = sys.modules.get("asyncio")
-    if sys.version_info >= (3, 12) or not hasattr(asyncio, "BaseEventLoop"):
-        return
-    from . import stacks
-
-    for top in stacks.frames().values():
-        for frame in stacks.stack(top):
-            if frame.f_code is asyncio.BaseEventLoop.run_forever.__code__:
-                loop = frame.f_locals["self"]
-                yield partial(loop._ready.appendleft, asyncio.Handle(asyncio._set_running_loop, (loop,), loop))
+def copy(make: Callable[[], int], repairs: list[Callable[[], None]]) -> int:
+    # The first true result ends the steps, so only the copy goes past `make`. The repairs are native
+    # functions. So no Python instruction runs, and no other thread can get the GIL, before they are done.
+    return checked(next(filter(None, map(methodcaller("__call__"), [make, *repairs])), 0))
 
 
 def orders() -> bytes:

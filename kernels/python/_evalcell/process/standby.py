@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
+import gc
 import os
+import sys
 from _signal import SIG_BLOCK, SIG_SETMASK, SIGUSR1, pthread_sigmask, sigwait  # type: ignore[import-not-found]
-from time import clock_gettime_ns
+from stat import S_ISREG
 
 from ..cells import cells
 from ..wire import wire
-from . import copies, mappings
+from . import children, copies, mappings, open_files, stacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .descriptors import Plan
+    from .descriptors import Descriptor, Plan
+    from .event_loops import Tasks
+    from .open_files import OpenFile
     from .threads import Census
 
-    # Mends a standby that has taken over, and gives the threads that it lacks and the notes for the user.
-    Report = Callable[[], tuple[dict[str, str], list[str]]]
+    # Repairs a standby that has taken over, and says how it differs from the worker.
+    Repair = Callable[[], copies.Report]
 
-# The clock that stamps files.
-CLOCK_REALTIME_COARSE = 5
-# Where SQLite and DuckDB put a change before it reaches the database's own file.
-JOURNALS = ("-journal", "-wal", ".wal")
 USUAL_CELL = "def f(a, b):\n    return [{'k': x, 'v': f'{x} a'} for x in a if x >= b]\nrows = f(range(9), 5)\nlen(rows)"
+WHY_STOPPED = "They were at work, and would have repeated it outside the process. Start them again if they are needed."
 
 # `copies.activity()` at the last checkpoint.
 activity: object = object()
@@ -46,22 +47,33 @@ def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
     activity = copies.activity()
     may_go_stale = copies.has_threads() or copies.activity() != activity
     shared, unsaved = mappings.to_save()
-    report = make(pipes, shared)
-    if not report:
+    children.checkpoints += 1
+    # In the standby, a finalizer could write old bytes to a file that has changed.
+    resume_collector = gc.enable if gc.isenabled() else gc.disable
+    gc.disable()
+    repair = None
+    try:
+        repair = make(pipes, shared)
+    finally:
+        if not repair:
+            resume_collector()
+    if not repair:
         answer(pipes, request, may_go_stale)
         warm_up()
         return
     activity = object()
     pipes.discard_input()
     try:
-        lost, notes = report()
+        report = repair()
         if unsaved:
-            notes.append(f"What the cell wrote to these mappings stays: {copies.listed_files(unsaved)}.")
+            report.notes.append(f"What the cell wrote to these mappings stays: {copies.listed_files(unsaved)}.")
     except Exception as error:
         # An earlier cell has broken a module that this needs. The variables are no less whole for that.
-        lost = {}
-        notes = [f"Threads and open files could not be checked after the rollback ({type(error).__name__})."]
-    copies.begin(pipes, lost, notes)
+        report = copies.Report({})
+        report.notes.append(f"Threads and open files could not be checked after the rollback ({type(error).__name__}).")
+    if not report.stale_files:
+        resume_collector()
+    copies.begin(pipes, report)
 
 
 def warm_up() -> None:
@@ -73,49 +85,64 @@ def warm_up() -> None:
         return  # A cell's audit hook can refuse a compile.
 
 
-def make_with_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Report | None:
+def make_with_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Repair | None:
     """Gives None in the worker."""
     from . import native
 
-    made_at = clock_gettime_ns(CLOCK_REALTIME_COARSE)
+    made_at = open_files.now("dbm.dumb" in sys.modules)
+    roles: dict[int, int] = {}
+    repairs = []
+    tasks = None
+    if stacks.frames():
+        from . import work
+
+        roles = work.roles_in_standby()
+    if "asyncio" in sys.modules and (roles or copies.is_loop_busy()):
+        from . import event_loops
+
+        loops = [*event_loops.running(stacks.frames()), *copies.busy_loops()]
+        tasks = event_loops.Tasks(loops, native.note_task, native.library.evalcell_have_tasks_run)
+        repairs = event_loops.repairs(stacks.frames(), tasks)
     # No thread may be halfway through a message.
     with pipes.sending:
-        if native.checkpoint(pipes.stdout, wire.template(pipes.marker, '{"standby":%}'), shared):
+        if native.checkpoint(pipes.stdout, wire.template(pipes.marker, '{"standby":%}'), shared, roles, repairs):
             return None
-    return lambda: report_with_threads(made_at)
+    return lambda: repair_with_threads(tasks, made_at)
 
 
-def report_with_threads(made_at: int) -> tuple[dict[str, str], list[str]]:
-    from . import libraries, native, threads
+def repair_with_threads(tasks: Tasks | None, made_at: int) -> copies.Report:
+    from . import native, threads
 
-    lost, running = threads.take_stock("They were busy, and the kernel kept dying between cells.")
-    libraries.after_rollback(bool(lost))
-    notes = threads.loss_notes(lost)
-    if running:
-        notes.append(
-            f"Threads went back too, and run on ({copies.listed(sorted(running))}). "
-            "One that was at work may repeat what it did outside the process."
-        )
-    reports = native.descriptor_reports().values()
-    paths = [(os.fsdecode(report.path or b"a file"), report.fate) for report in reports]
-    notes += file_notes(
-        [path for path, _ in paths],
-        changed=[path for path, fate in paths if fate == native.CHANGED],
-        since=made_at,
-    )
-    if closed := [path for path, fate in paths if fate == native.CUT]:
-        notes.append(f"The cell closed these for good, so open them again: {copies.listed_files(closed)}.")
-    return lost, notes
+    files = []
+    closed = []
+    for number, each in native.descriptor_reports().items():
+        path = os.fsdecode(each.path or b"a file")
+        if each.info is not None:
+            file = open_files.OpenFile(number, path, each.flags, each.size, bytes(each.tail), each.info)
+            file.is_changed = each.fate != native.INTACT
+            file.is_gone = each.fate == native.CUT
+            file.set_aside = each.set_aside if each.set_aside >= 0 else None
+            files.append(file)
+        elif each.fate == native.CUT:
+            closed.append(path)
+    report = repair_objects(threads.take_stock(WHY_STOPPED), tasks, files, made_at)
+    if closed:
+        report.notes.append(f"The cell closed these for good, so open them again: {copies.listed_files(closed)}.")
+    return report
 
 
-def make_without_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Report | None:
+def make_without_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Repair | None:
     """Gives None in the worker. The standby has descriptors of its own, or it would hold open what a cell closes."""
     from . import descriptors, threads
 
-    made_at = clock_gettime_ns(CLOCK_REALTIME_COARSE)
     census = threads.Census()
     restore_random = copies.save_random()
     contents = mappings.Contents(shared)
+    tasks = None
+    if copies.is_loop_busy():
+        from . import event_loops
+
+        tasks = event_loops.Tasks(copies.busy_loops(), id, lambda: True)
 
     def settle() -> None:
         # A group of its own keeps it from signals that a cell sends to the worker's.
@@ -126,6 +153,8 @@ def make_without_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Re
     mask = pthread_sigmask(SIG_BLOCK, [SIGUSR1])
     try:
         with descriptors.Plan(pipes) as plan:
+            files = [as_open_file(plan.found[each]) for each in plan.paths if S_ISREG(plan.found[each].status.st_mode)]
+            made_at = open_files.now(bool(files) or "dbm.dumb" in sys.modules)
             census.check_fork_is_safe()
             is_standby = copies.fork_twice(pipes, settle, lambda pid: pipes.send(f'{{"standby":{pid}}}'))
         if not is_standby:
@@ -134,39 +163,62 @@ def make_without_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Re
         sigwait([SIGUSR1])
     finally:
         pthread_sigmask(SIG_SETMASK, mask)
-    return lambda: report_without_threads(census, plan, contents, made_at)
+    return lambda: repair_without_threads(census, plan, contents, tasks, files, made_at)
 
 
-def report_without_threads(
-    census: Census, plan: Plan, contents: mappings.Contents, made_at: int
-) -> tuple[dict[str, str], list[str]]:
+def as_open_file(descriptor: Descriptor) -> OpenFile:
+    size = descriptor.status.st_size
+    try:
+        tail = os.pread(descriptor.number, open_files.TAIL_BYTES, max(size - open_files.TAIL_BYTES, 0))
+    except OSError:
+        tail = b""  # It is only written.
+    return open_files.OpenFile(descriptor.number, descriptor.path, descriptor.flags, size, tail, descriptor.info)
+
+
+def repair_without_threads(
+    census: Census, plan: Plan, contents: mappings.Contents, tasks: Tasks | None, files: list[OpenFile], made_at: int
+) -> copies.Report:
+    contents.restore()
+    files = [file for file in files if file.number not in plan.cut]
+    for file in files:
+        status = os.fstat(file.number)
+        file.is_changed = (status.st_ctime_ns, status.st_size) != (
+            plan.found[file.number].status.st_ctime_ns,
+            file.size,
+        )
+        if file.is_changed and file.is_written:
+            # The worker's position is not known. One that was at the end most likely still was.
+            if file.position == file.size:
+                os.lseek(file.number, 0, os.SEEK_END)
+            file.set_aside = os.dup(file.number)
+    report = repair_objects(census.bury(), tasks, files, made_at)
+    if closed := plan.losses():
+        report.notes.append(f"These did not survive, so open them again: {copies.listed_files(closed)}.")
+    return report
+
+
+def repair_objects(lost: dict[str, str], tasks: Tasks | None, files: list[OpenFile], made_at: int) -> copies.Report:
+    """`lost` has the threads that did not come back, with the reasons."""
     from . import libraries, threads
 
-    contents.restore()
-    lost = census.bury()
+    report = copies.Report(lost)
+    report.notes += threads.loss_notes(lost)
+    if files or "dbm.dumb" in sys.modules:
+        try:
+            from . import stale
+
+            repair = stale.Repair(files, made_at)
+            report.notes += repair.notes()
+            report.stale_files = copies.listed_files(repair.databases)
+        except Exception:
+            # An object or a module that a cell broke is in the way. A new process is always safe.
+            report.stale_files = copies.listed_files(file.path for file in files if file.is_changed)
+    own_loop = next(iter(copies.busy_loops()), None)
+    if report.stale_files and own_loop:
+        own_loop.is_paused = True
+    if names := tasks and tasks.cancel(own_loop):
+        report.notes.append(
+            f"These asyncio tasks were cancelled, so that they do not repeat their work: {copies.listed(names)}."
+        )
     libraries.after_rollback(bool(lost))
-    notes = threads.loss_notes(lost) + file_notes(list(plan.paths.values()), plan.catch_up(), made_at)
-    if closed := plan.losses():
-        notes.append(f"These did not survive, so open them again: {copies.listed_files(closed)}.")
-    return lost, notes
-
-
-def file_notes(paths: list[str], changed: list[str], since: int) -> list[str]:
-    """`paths` were open at the checkpoint."""
-    for path in paths:
-        journals = {path + ending for ending in JOURNALS}.difference(paths)
-        if any(changed_at(journal) >= since for journal in journals):
-            changed.append(path)
-    if not changed:
-        return []
-    return [
-        f"These open files have changed since the checkpoint: {copies.listed_files(changed)}. "
-        "What has them open knows only their old contents, so open a database again before you use it."
-    ]
-
-
-def changed_at(path: str) -> int:
-    try:
-        return os.stat(path).st_ctime_ns
-    except OSError:
-        return 0
+    return report

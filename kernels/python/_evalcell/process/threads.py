@@ -61,12 +61,12 @@ class PythonThread:
             return
         executor._threads.discard(self.thread)
         executor._idle_semaphore = type(executor._idle_semaphore)(0)
+        # The jobs that are waiting would run in both copies.
+        while not executor._threads and not executor._work_queue.empty():
+            if waiting := executor._work_queue.get_nowait():
+                waiting.future.cancel()
+                waiting.future.set_running_or_notify_cancel()
         if self.job:
-            # Those that waited behind it would run in both copies.
-            while not executor._threads and not executor._work_queue.empty():
-                if waiting := executor._work_queue.get_nowait():
-                    waiting.future.cancel()
-                    waiting.future.set_running_or_notify_cancel()
             self.job.set_exception(RuntimeError("its thread did not come along into this copy of the kernel"))
 
 
@@ -89,8 +89,8 @@ def loss_notes(lost: dict[str, str]) -> list[str]:
     return [f"Threads were lost in the rollback: {copies.listed(lost)}. {reasons} What needs them may hang or crash."]
 
 
-def take_stock(why_stopped: str) -> tuple[dict[str, str], list[str]]:
-    """After the helper's copy: gives the threads that were lost, and the names of Python's that run."""
+def take_stock(why_stopped: str) -> dict[str, str]:
+    """After the helper's copy: gives the threads that were lost, with the reasons."""
     from . import native
 
     reports = native.thread_reports()
@@ -118,7 +118,7 @@ def take_stock(why_stopped: str) -> tuple[dict[str, str], list[str]]:
     for ident, tid in {**tids, get_ident(): get_native_id()}.items():
         if ident in threads:
             threads[ident]._native_id = tid
-    return lost, [each.name for each in python.values() if not each.is_drivers]
+    return lost
 
 
 class Census:

@@ -5,6 +5,7 @@ Snapshots call these by name: they are part of the file format, so their argumen
 
 from __future__ import annotations
 
+import os
 import sys
 
 from .. import imports
@@ -163,6 +164,30 @@ def fill_class(made: Any, state: tuple[dict[str, Any], dict[str, dict[str, Any]]
         type.__setattr__(made, name, value)
     for name, fields in state[1].items():
         vars(made[name]).update(fields)
+
+
+def view(owner: Any, kind: Any, dtype: Any, shape: Any, strides: Any, offset: int, is_writable: bool) -> Any:
+    """An array over the memory of another, or of a bytearray."""
+    numpy = module("numpy", [])
+    if dtype.hasobject:
+        first = owner.ravel("K")[offset // dtype.itemsize :]
+        made = numpy.lib.stride_tricks.as_strided(first, shape, strides)
+    else:
+        made = numpy.ndarray(shape, dtype, owner, offset, strides)
+    made = made if kind is numpy.ndarray else made.view(kind)
+    if kind is numpy.memmap:
+        # Without these, `flush` does nothing.
+        vars(made).update(getattr(owner, "__dict__", {}))
+    if not is_writable:
+        made.flags.writeable = False
+    return made
+
+
+def memmap(path: str, offset: int, size: int, dtype: Any, shape: Any, order: str, is_writable: bool) -> Any:
+    # NumPy would fill a short file up with zeros.
+    if os.path.getsize(path) < offset + size:
+        raise ValueError(f"{path} is now too short for it")
+    return module("numpy", []).memmap(path, dtype, "r+" if is_writable else "r", offset, shape, order)
 
 
 FILLERS = (fill_object, fill_function, fill_cell, fill_class)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import imports
 from ..cells import cells, errors
-from . import rebuild, search_path
+from . import rebuild, search_path, surroundings
 
 with imports.Standard():
     import pickle
@@ -30,16 +30,20 @@ MAKERS = {
 CHANGERS = {"BUILD": 1, "APPEND": 1, "SETITEM": 2, "APPENDS": None, "SETITEMS": None, "ADDITEMS": None}
 
 
-def load(names: list[str], path: str) -> list[dict[str, str]]:
-    """Gives the variables that were skipped."""
+def load(names: list[str], path: str, context: dict[str, Any] | None) -> list[dict[str, str]]:
+    """With the `context` of a whole session, restores that too. Gives what was skipped."""
     before = cells.namespace.copy()
+    # First, since an import may depend on the folder or the environment.
+    skipped = surroundings.enter(context) if context else []
+    labels: list[str] = context["records"] if context else []
 
-    def read(unpickler: Any) -> dict[str, object]:
-        loaded = {}
+    def read(unpickler: Any) -> list[Any]:
+        loaded = []
         for name in names:
             # At once, since a later object's `__hash__` or `__setstate__` may need it.
-            cells.namespace[name] = loaded[name] = unpickler.load()
-        return loaded
+            cells.namespace[name] = value = unpickler.load()
+            loaded.append(value)
+        return loaded + [unpickler.load() for _ in labels]
 
     def undo(some: list[str]) -> None:
         for name in some:
@@ -48,25 +52,43 @@ def load(names: list[str], path: str) -> list[dict[str, str]]:
 
     try:
         with open(path, "rb") as file:
+            broken: dict[int, str] | None = {}
             try:
-                read(Quick(file))
+                loaded = read(Quick(file))
             except Exception:
+                broken = None
+            if broken is None:
                 # Its memo is now out of step, so start again with the slow one.
                 undo(names)
                 file.seek(0)
-            else:
-                return []
-            careful = Careful(file)
-            loaded = read(careful)
-            broken = careful.spread()
+                careful = Careful(file)
+                loaded = read(careful)
+                broken = careful.spread()
+        failures = [(name, broken[id(value)]) for name, value in zip(names, loaded) if id(value) in broken]
+        undo([name for name, _ in failures])
+        for label, record in zip(labels, loaded[len(names) :]):
+            if reason := broken.get(id(record)) or apply(label, record):
+                failures.append((label, reason))
     except BaseException:
         undo(names)
         raise
     finally:
         search_path.forget_homes()
-    skipped = {name: broken[id(value)] for name, value in loaded.items() if id(value) in broken}
-    undo(list(skipped))
-    return [{"name": name, "reason": reason} for name, reason in skipped.items()]
+    return skipped + [{"name": name, "reason": reason} for name, reason in failures]
+
+
+def apply(label: str, record: tuple[Any, ...]) -> str | None:
+    """Applies a record that is no variable. Gives the reason if it can't."""
+    from . import assignments, settings
+
+    try:
+        if record[0] == "setting":
+            settings.apply(label, record[1])
+        else:
+            getattr(assignments, record[0])(*record[1:])
+    except Exception as error:
+        return errors.message(error)[:300] or type(error).__name__
+    return None
 
 
 class NotFromMain:

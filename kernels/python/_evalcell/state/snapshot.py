@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from .. import imports
 from ..cells import cells, errors, sources
 from ..wire import plain
-from . import rebuild, search_path
+from . import rebuild, search_path, surroundings
 
 with imports.Standard():
     import copyreg
@@ -21,6 +22,8 @@ with imports.Standard():
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, BinaryIO
+
+    from .arrays import Arrays
 
 # The host reads plain data from the pickles itself, but not that of subclasses. Small ones get a copy.
 MAX_COPY_CHARACTERS = 1 << 16
@@ -49,19 +52,51 @@ class Sink:
         self.file.write(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
 
 
-def save(variables: dict[str, Any], path: str, max_bytes: int) -> dict[str, Any]:
+def save(variables: dict[str, Any], path: str, max_bytes: int, is_whole: bool) -> dict[str, Any]:
+    """If `is_whole`, records of the modules' changes and of the settings follow those of the variables."""
     skipped: list[dict[str, str]] = []
+    # By their labels, with a mark that no variable's name can be taken for.
+    extras: dict[tuple[str], Any] = {}
+    if is_whole:
+        from . import assignments, settings
+
+        extras.update(((label,), record) for label, record in assignments.records())
+        extras.update(((label,), ("setting", value)) for label, value in settings.records(skipped))
+    records: dict[Any, Any] = {**variables, **extras}
+    copies = write(records, path, max_bytes, skipped)
+    saved = [name for name in records if name in variables]
+    reply: dict[str, Any] = {"saved": saved, "skipped": skipped, "copies": copies}
+    if is_whole:
+        labels = [key[0] for key in records if key in extras]
+        reply.update(context={**surroundings.describe(), "records": labels}, may_change=may_change())
+    return reply
+
+
+def may_change() -> bool:
+    """Whether the kernel's variables can change with no request."""
+    from ..process import branch
+
+    return branch.parent_has_background_work if branch.is_for_saving else True
+
+
+def write(records: dict[Any, Any], path: str, max_bytes: int, skipped: list[dict[str, str]]) -> dict[str, str]:
+    """Moves those that can't be pickled to `skipped`. Gives the copies for other languages."""
     start = preamble()
     if len(start) > max_bytes:
         start, max_bytes = b"", 0
+    shared_arrays = None
+    if hasattr(sys.modules.get("numpy"), "ndarray"):
+        from . import arrays
+
+        shared_arrays = arrays.Arrays(records.values())
     while True:
         failures = len(skipped)
         copies = {}
         with open(path, "wb") as file:
             sink = Sink(file, max_bytes)
             sink.write(start)
-            pickler = Pickler(sink)
-            for name, value in list(variables.items()):
+            pickler = Pickler(sink, shared_arrays)
+            for name, value in list(records.items()):
                 room = sink.room
                 pickler.met_objects = False
                 try:
@@ -69,16 +104,18 @@ def save(variables: dict[str, Any], path: str, max_bytes: int) -> dict[str, Any]
                 except Exception as error:
                     if isinstance(error, OSError) and error.errno:
                         raise
-                    skipped.append({"name": name, "reason": errors.message(error)[:300] or type(error).__name__})
-                    del variables[name]
+                    reason = errors.message(error)[:300] or type(error).__name__
+                    skipped.append({"name": name if isinstance(name, str) else name[0], "reason": reason})
+                    del records[name]
                     # The memo now names objects that were never written. This pass only finds other failures.
                     sink.room = room
-                    pickler = Pickler(sink)
+                    pickler = Pickler(sink, shared_arrays)
                 else:
-                    if (pickler.met_objects or type(value).__module__ != "builtins") and (json := copy(value)):
+                    needs_copy = pickler.met_objects or type(value).__module__ != "builtins"
+                    if isinstance(name, str) and needs_copy and (json := copy(value)):
                         copies[name] = json
         if failures == len(skipped):
-            return {"saved": list(variables), "skipped": skipped, "copies": copies}
+            return copies
 
 
 def preamble() -> bytes:
@@ -105,6 +142,8 @@ def copy(value: object) -> str | None:
 
 
 def is_importable(named: Any) -> bool:
+    if getattr(named, "__globals__", None) is cells.namespace:
+        return False  # It is a cell's wrapper, which has taken a library function's name and place.
     found: Any = sys.modules.get(named.__module__) if named.__module__ != "__main__" else None
     for part in named.__qualname__.split("."):
         found = getattr(found, part, None)
@@ -112,8 +151,9 @@ def is_importable(named: Any) -> bool:
 
 
 class Pickler(pickle.Pickler):
-    def __init__(self, sink: Sink) -> None:
+    def __init__(self, sink: Sink, shared_arrays: Arrays | None) -> None:
         super().__init__(sink, 5)
+        self.arrays = shared_arrays
         # What holds `globals()`, as pydantic's `validate_call` does, gets the namespace that it is restored into.
         self.memo = {id(cells.namespace): (0, cells.namespace)}
         self.met_objects = False
@@ -130,6 +170,11 @@ class Pickler(pickle.Pickler):
         if value is enum.EnumMeta:
             # Its own name is newer than Python 3.9.
             return rebuild.attribute, ("enum", "EnumMeta")
+        if value is os.environ:
+            # A copy would store the host's own environment.
+            return rebuild.attribute, ("os", "environ")
+        if self.arrays and issubclass(kind, self.arrays.numpy.ndarray) and (reduced := self.arrays.reduce(value)):
+            return reduced
         if issubclass(kind, type):
             is_native = not value.__flags__ & (1 << 9)
             return NotImplemented if is_native or is_importable(value) else reduce_class(value)
@@ -266,6 +311,9 @@ def reduce_other(value: Any, kind: Any) -> Any:
     if kind is types.MethodType and is_users_method(value):
         # `pickle` would look it up by its name, in a class that may not yet have it, or has another by that name.
         return rebuild.method, (value.__func__, value.__self__)
+    if kind.__module__ == "dbm.dumb":
+        # `pickle` would take its index, which would later be written over the file's.
+        raise ValueError("it has an open database")
     if kind is types.MappingProxyType:
         return rebuild.mapping_proxy, (dict(value),)
     if kind in (classmethod, staticmethod):

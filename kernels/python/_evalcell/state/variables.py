@@ -69,11 +69,11 @@ def perform(task: dict[str, Any]) -> str:
     elif verb == "snapshot":
         from . import snapshot
 
-        data = snapshot.save(users(), task["file"], task["max_bytes"])
+        data = snapshot.save(users(), task["file"], task["max_bytes"], task["is_whole"])
     else:
         from . import restore
 
-        data = restore.load(task["names"], task["file"])
+        data = restore.load(task["names"], task["file"], task["context"])
     return f'{{"data":{plain.dumps(data, 1 << 62)}}}'
 
 

@@ -1,0 +1,76 @@
+"""Gives a true exit status for a child process that a rollback has ended, or that a fork has left behind.
+
+Such a process is no child of the copy. `subprocess` takes that to mean status 0.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..wire import wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# For one that the rollback killed, or whose end nobody saw.
+SIGKILL = 9
+
+# The wait status of each process that the host has seen end since the checkpoint.
+statuses: dict[int, int] = {}
+# How many checkpoints this process has made.
+checkpoints = 0
+
+
+def return_code(pid: int) -> int:
+    return os.waitstatus_to_exitcode(statuses.get(pid, SIGKILL))
+
+
+def learn(exits: list[list[int]]) -> None:
+    """Takes what the host knows, just after a rollback."""
+    statuses.update((pid, status) for pid, status in exits)
+    for child in list(getattr(sys.modules.get("multiprocessing.process"), "_children", ())):
+        if child.pid in statuses:
+            child._popen.returncode = return_code(child.pid)
+
+
+def follow(subprocess: Any) -> None:
+    """It replaces private methods, which all of `Popen`'s ways to wait go through."""
+    popen = subprocess.Popen
+    standard_wait = popen._try_wait
+    standard_poll = popen._internal_poll
+    standard_handle = popen._handle_exitstatus
+    standard_new = popen.__new__
+    # A finalizer may poll when the modules have gone.
+    getpid = os.getpid
+
+    def new(kind: type, *_: object, **__: object) -> Any:
+        child = standard_new(kind)
+        child._evalcell_start = (getpid(), checkpoints)
+        return child
+
+    def is_orphan(child: Any) -> bool:
+        return "_evalcell_start" in vars(child) and child._evalcell_start[0] != getpid()
+
+    def try_wait(child: Any, flags: int) -> Any:
+        result = (child.pid, 0) if is_orphan(child) else standard_wait(child, flags)
+        # A thread may have been inside the call at the checkpoint.
+        return (child.pid, statuses.get(child.pid, SIGKILL)) if is_orphan(child) else result
+
+    def poll(child: Any, *args: Any, **kwargs: Any) -> Any:
+        if child.returncode is None and is_orphan(child):
+            child.returncode = return_code(child.pid)
+        return standard_poll(child, *args, **kwargs)
+
+    def handle(child: Any, status: int, *args: Any, **kwargs: Any) -> None:
+        standard_handle(child, status, *args, **kwargs)
+        pipes = wire.current
+        # The standby still takes it to be running, and the keeper will never hear of its end.
+        if vars(child).get("_evalcell_start", (0, checkpoints))[1] < checkpoints and pipes.is_owner():
+            pipes.frame(pipes.stdout, b'={"exited":[%d,%d]}' % (child.pid, status))
+
+    popen.__new__ = staticmethod(new)
+    popen._try_wait = try_wait
+    popen._internal_poll = poll
+    popen._handle_exitstatus = handle

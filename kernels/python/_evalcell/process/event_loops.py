@@ -1,0 +1,115 @@
+"""Keeps asyncio's loops working in a copy of the process, and keeps their tasks from repeating work outside it."""
+
+from __future__ import annotations
+
+import sys
+
+from .. import imports
+from . import stacks
+
+with imports.Standard():
+    from functools import partial
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from types import FrameType
+    from typing import Any
+
+# A task that awaits one of these is waiting for work.
+IDLE_AWAITS = {("asyncio.locks", "wait"), ("asyncio.queues", "get"), ("asyncio.tasks", "wait")}
+
+
+def running(frames: dict[int, FrameType]) -> list[Any]:
+    """The loops that other threads are running. uvloop has such a frame too, by `show_uvloop`."""
+    kind: Any = getattr(sys.modules.get("asyncio"), "AbstractEventLoop", ())
+    calls = [frame for top in frames.values() for frame in stacks.stack(top) if frame.f_code.co_name == "run_forever"]
+    owners = [frame.f_locals.get("self") for frame in calls]
+    return list({id(loop): loop for loop in owners if isinstance(loop, kind)}.values())
+
+
+def show_uvloop(uvloop: Any) -> None:
+    """Its own `run_forever` is compiled, and so has no frame."""
+    compiled = uvloop.Loop.run_forever
+
+    def run_forever(self: object) -> None:
+        compiled(self)
+
+    uvloop.Loop.run_forever = run_forever
+
+
+def repairs(frames: dict[int, FrameType], tasks: Tasks | None = None) -> list[Callable[[], None]]:
+    """Native functions, each of which has one loop repair itself before it runs anything else."""
+    steps: list[Callable[[], None]] = []
+    for loop in running(frames):
+        if hasattr(loop, "_ready"):
+            steps.append(partial(loop._ready.appendleft, sys.modules["asyncio"].Handle(repair, (loop, tasks), loop)))
+        else:
+            # uvloop. Extending a list gives None, where the call itself would give a handle.
+            steps.append(partial([].extend, map(loop.call_soon_threadsafe, [partial(repair, loop, tasks)])))
+    return steps
+
+
+def repair(loop: Any, tasks: Tasks | None) -> None:
+    # Up to Python 3.11, asyncio takes a thread's running loop to be gone once the process id changes.
+    sys.modules["asyncio"]._set_running_loop(loop)
+    if tasks:
+        tasks.cancel_in(loop)
+
+
+class Tasks:
+    """The tasks that, at a checkpoint, are in the middle of work that can reach outside the process.
+
+    With the native helper, `note` records in the worker that one has woken, and `have_run` tells the standby.
+    """
+
+    def __init__(self, loops: list[Any], note: Callable[[object], object], have_run: Callable[[], object]) -> None:
+        everything = [task for loop in loops for task in sys.modules["asyncio"].all_tasks(loop)]
+        self.tasks = [task for task in everything if is_at_work(task)]
+        self.have_run = have_run
+        self.is_any_ready = False
+        for task in self.tasks:
+            awaited = task._fut_waiter
+            if awaited is None or awaited.done():
+                self.is_any_ready = True
+            else:
+                awaited.remove_done_callback(note)
+                awaited.add_done_callback(note)
+
+    def stale(self) -> list[Any]:
+        return self.tasks if self.is_any_ready or self.have_run() else []
+
+    def cancel_in(self, loop: Any) -> None:
+        for task in self.stale():
+            if task.get_loop() is loop:
+                task.cancel()
+
+    def cancel(self, own_loop: Any) -> list[str]:
+        """In a standby that has taken over. Gives the names of their coroutines."""
+        self.cancel_in(own_loop)
+        for loop in {task.get_loop() for task in self.stale()} - {own_loop}:
+            # Its thread has the repair waiting, and only needs waking.
+            loop.call_soon_threadsafe(int)
+        return [getattr(task.get_coro(), "__qualname__", "a task") for task in self.stale()]
+
+
+def awaiting(coroutine: Any) -> Iterator[FrameType]:
+    """Its frame, and those of what it awaits."""
+    while frame := getattr(coroutine, "cr_frame", None):
+        yield frame
+        coroutine = coroutine.cr_await
+
+
+def is_at_work(task: Any) -> bool:
+    frames = list(awaiting(task.get_coro()))
+    users = [frame for frame in frames if imports.is_users(frame.f_code.co_filename)]
+    if not users:
+        return False
+    awaited = frames[frames.index(users[-1]) + 1 :]
+    if awaited and (stacks.place(awaited[0]) in IDLE_AWAITS or awaited[0].f_code.co_name.startswith("serve")):
+        return False
+    if not awaited and type(task._fut_waiter).__name__ == "Future" and "Future" in users[-1].f_code.co_names:
+        return False  # `await asyncio.Future()` is how a server is kept open.
+    from . import harmless
+
+    return harmless.reach(users) is None

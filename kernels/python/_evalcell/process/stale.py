@@ -1,0 +1,201 @@
+"""After a rollback: keeps objects from before it away from the files that have changed.
+
+A rollback takes memory back and leaves files. An object that had a changed file open then holds old pages, an old
+position or an old compressor, and any use of it would write those over the file. Closing it is a use, and so is its
+finalizer. A plain stream can be repaired or closed in place. A database can't be, since DuckDB finds its instance by
+the path, and SQLite deletes journals by the path. So the host then moves the variables to a new process.
+"""
+
+from __future__ import annotations
+
+import gc
+import io
+import os
+import sys
+
+from .. import libc
+from ..cells import cells
+from . import buffers, copies, descriptors, objects, open_files
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .open_files import OpenFile
+
+# Objects from these modules remember nothing of the contents of a file that they hold.
+PLAIN_HOLDERS = ("builtins", "__main__", "_io", "_csv", "csv", "contextlib", "itertools", "tempfile")
+COMPRESSORS = ("gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile", "compression.zstd.ZstdFile", "tarfile.TarFile")
+
+
+class Repair:
+    """Does its work as it is made. `files` were open at the checkpoint, which was made at `since`."""
+
+    def __init__(self, files: list[OpenFile], since: int) -> None:
+        # The files that need a new process.
+        self.databases = open_files.changed_databases(files, since)
+        self.continued: list[str] = []
+        self.closed: list[str] = []
+        self.closed_objects: list[object] = []
+        intact = [file for file in files if not file.is_gone]
+        changed = [file for file in files if file.is_changed]
+        if changed and not self.databases:
+            streams = python_streams()
+            for file in changed:
+                if not self.repair(file, streams.get(file.number), files):
+                    intact = [each for each in intact if each is not file]
+        if self.closed_objects and not self.databases:
+            self.close_compressors()
+        if "dbm.dumb" in sys.modules:
+            self.close_dumb_databases(since)
+        if not self.databases and any(file.locks for file in intact):
+            self.databases = open_files.restore_locks(intact)
+        if self.databases:
+            # Saving the variables runs their objects' code.
+            for file in files:
+                if file.is_written and not file.is_gone:
+                    descriptors.cut(file.number, False)
+
+    def repair(self, file: OpenFile, layers: list[Any] | None, files: list[OpenFile]) -> bool:
+        """`layers` are Python's objects for it, from the raw file upwards. Says whether it stays open."""
+        # SQLite's readers write to its shared index too.
+        if not file.is_gone and (file.path.endswith("-shm") or (not layers and is_mapped_by_python(file))):
+            file.put_back()
+            return True
+        if layers and file.has_only_grown():
+            return True
+        if layers and not file.is_read and continue_writing(file, layers):
+            self.continued.append(file.path)
+            return True
+        # LevelDB and RocksDB keep a database as a folder of logs.
+        is_in_store = any(each.path == os.path.join(os.path.dirname(file.path), "LOCK") for each in files)
+        if (file.is_read and (not layers or is_wrapped(layers))) or (is_in_store and not layers):
+            self.databases.append(file.path)
+            return False
+        descriptors.cut(file.number, False)
+        file.let_go()
+        if layers:
+            # Only the raw file, since any other layer would flush.
+            layers[0].close()
+            self.closed_objects += layers
+        self.closed.append(file.path)
+        return False
+
+    def close_compressors(self) -> None:
+        """They can write nothing now, but would claim to be open, and fail when they are closed or freed."""
+        for compressor in objects.instances_of(objects.loaded_classes(COMPRESSORS)):
+            if any(value is each for value in objects.reachable(compressor) for each in self.closed_objects):
+                self.closed_objects.append(compressor)
+                try:
+                    compressor.close()
+                except (OSError, ValueError):
+                    continue
+
+    def close_dumb_databases(self, since: int) -> None:
+        """`shelve` may use these. They hold no file open, and write their whole index as they are closed."""
+        for database in objects.instances_of(sys.modules["dbm.dumb"]._Database):
+            paths = [] if database._index is None else [database._datfile, database._dirfile]
+            if any(open_files.has_changed(path, since) for path in paths):
+                database._index = None
+                self.closed.append(os.path.abspath(os.fsdecode(paths[0])))
+                self.closed_objects.append(database)
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.continued and not self.databases:
+            notes.append(
+                f"These open files have changed since the checkpoint: {copies.listed_files(self.continued)}. "
+                "Later writes go after what the failed cell wrote."
+            )
+        if self.closed and not self.databases:
+            names = variables_that(self.is_closed)
+            cost = f" So these variables can no longer use them: {copies.listed(names)}." if names else ""
+            notes.append(
+                f"These files changed while they were open, and are now closed: {copies.listed_files(self.closed)}."
+                f"{cost} Each is as the failed cell left it, with nothing that was still buffered. Open it again."
+            )
+        return notes
+
+    def is_closed(self, value: object) -> bool:
+        if any(value is each for each in self.closed_objects):
+            return True
+        # A native writer, such as Parquet's, shows only its path.
+        fields = getattr(value, "__dict__", None) if hasattr(type(value), "close") else None
+        texts = [each for each in (fields or {}).values() if isinstance(each, (str, os.PathLike))]
+        return any(os.path.abspath(text) in self.closed for text in texts)
+
+
+def python_streams() -> dict[int, list[Any]]:
+    """For each descriptor that Python's own files use: the raw file, and any buffer and text layer above it."""
+    found: dict[int, list[Any]] = {}
+    for stream in objects.instances_of((io.FileIO, io.BufferedReader, *buffers.BUFFERED, io.TextIOWrapper)):
+        layers = [stream]
+        try:
+            while type(layers[0]) is not io.FileIO:
+                layers.insert(0, layers[0].buffer if isinstance(layers[0], io.TextIOWrapper) else layers[0].raw)
+            number = layers[0].fileno()
+        except (AttributeError, ValueError):
+            continue  # It is closed or detached, or it writes to another kind of object.
+        found[number] = max(layers, found.get(number, []), key=len)
+    return found
+
+
+def continue_writing(file: OpenFile, layers: list[Any]) -> bool:
+    """Drops what a plain writer had buffered, if the failed cell has written that. Says whether it can go on."""
+    is_plain = isinstance(layers[-1], io.TextIOWrapper) or is_held_only_by_variables(layers)
+    if file.set_aside is None or not is_plain:
+        return False
+    status = os.fstat(file.set_aside)
+    position = os.lseek(file.set_aside, 0, os.SEEK_CUR)
+    use_memory_file(file)
+    layers[-1].flush()
+    is_all_written = os.fstat(file.number).st_size <= max(position - file.position, 0)
+    is_at_end = file.appends or position == status.st_size
+    if not (is_all_written and is_at_end and status.st_size >= file.size):
+        return False
+    file.put_back()
+    layers[-1].seek(0, os.SEEK_END)
+    return True
+
+
+def use_memory_file(file: OpenFile) -> None:
+    """Puts an empty file in the place of one that has been set aside."""
+    descriptors.move(libc.memory_file(), file.number)
+
+
+def is_mapped_by_python(file: OpenFile) -> bool:
+    """Whether the descriptor is an `mmap` object's. A mapping always shows the file as it is, so it can go on."""
+    if file.set_aside is None or "mmap" not in sys.modules or os.fstat(file.set_aside).st_size < file.size:
+        return False
+    # Such an object hides its descriptor, but tells the size of the file there.
+    mark = (1 << 40) + file.number
+    use_memory_file(file)
+    os.ftruncate(file.number, mark)
+    for mapping in objects.instances_of(sys.modules["mmap"].mmap, with_untracked=True):
+        try:
+            if mapping.size() == mark:
+                return True
+        except (OSError, ValueError):
+            continue  # It is closed, or has no file.
+    return False
+
+
+def is_held_only_by_variables(layers: list[Any]) -> bool:
+    """A compressor may hold a binary file in a way that the collector can't see, but the reference count shows it."""
+    names = sum(value is layers[-1] for value in list(cells.namespace.values()))
+    control = [object()]
+    return sys.getrefcount(layers[-1]) - names == sys.getrefcount(control[-1])
+
+
+def is_wrapped(layers: list[Any]) -> bool:
+    """Whether a library's object holds the file, as `ZipFile` does, and so may remember its contents."""
+    holders = gc.get_referrers(layers[-1])
+    # An object may hold it through its `__dict__`.
+    holders += gc.get_referrers(*(each for each in holders if type(each) is dict and each is not cells.namespace))
+    return any(type(each).__module__ not in PLAIN_HOLDERS for each in holders)
+
+
+def variables_that(is_wanted: Callable[[object], bool]) -> list[str]:
+    """The variables that lead to a wanted object."""
+    return [name for name, value in list(cells.namespace.items()) if any(map(is_wanted, objects.reachable(value)))]

@@ -1,0 +1,87 @@
+"""Tells what each of Python's threads is doing, so that a copy of the process repeats no work outside it."""
+
+from __future__ import annotations
+
+from time import sleep
+
+from .. import imports, owners
+from . import stacks, threads
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
+
+# A thread's role, as `helper.h` has it.
+MAY_GO_ON, UNCLEAR, AT_WORK = range(3)
+# A thread that waits inside these is in the middle of something: a request, a command or another thread's job.
+CLIENTS = ("subprocess", "http.client", "urllib3.", "httpcore.", "concurrent.futures._base")
+# The names by which a user's own code waits for work.
+WAITING_CALLS = {"get", "recv", "recvfrom", "recv_into", "read", "readline", "select", "poll", "wait"}
+SERVER_LOOPS = ("serve_forever", "run_forever")
+# How long a checkpoint waits for a server to finish a request.
+SETTLE_MS = 50
+
+
+def roles_in_fork(frames: dict[int, FrameType]) -> dict[int, int]:
+    return with_harmless(dict.fromkeys(frames, UNCLEAR), frames)
+
+
+def roles_in_standby() -> dict[int, int]:
+    for _ in range(SETTLE_MS):
+        frames = stacks.frames()
+        known = threads.known()
+        roles = {ident: role_of(top, known.get(ident)) for ident, top in frames.items()}
+        # The last cell may have been a server's client, and have ended just before the server did.
+        if not any(role != MAY_GO_ON and is_server(frames[ident]) for ident, role in roles.items()):
+            break
+        sleep(0.001)
+    return with_harmless(roles, frames)
+
+
+def with_harmless(roles: dict[int, int], frames: dict[int, FrameType]) -> dict[int, int]:
+    if all(role == MAY_GO_ON for role in roles.values()):
+        return roles
+    from . import harmless
+
+    return {**roles, **dict.fromkeys(harmless.among(frames), MAY_GO_ON)}
+
+
+def is_server(top: FrameType) -> bool:
+    return any(frame.f_code.co_name in SERVER_LOOPS for frame in stacks.stack(top))
+
+
+def role_of(top: FrameType, thread: Any) -> int:
+    calls = list(stacks.stack(top))
+    places = [stacks.place(frame) for frame in calls]
+    if (threads.POOL, "_worker") in places:
+        return MAY_GO_ON if is_pool_idle(calls[places.index((threads.POOL, "_worker"))].f_locals) else AT_WORK
+    if any(frame.f_code is owners.run_as.__code__ for frame in calls):
+        return AT_WORK
+    has_users_code = any(imports.is_users(frame.f_code.co_filename) for frame in calls)
+    if not has_users_code and getattr(thread, owners.LIBRARY_MARK, False):
+        # A library needs the threads that it started for itself, such as a monitor or a pool's manager.
+        return MAY_GO_ON
+    if ("threading", "join") in places or any(str(module).startswith(CLIENTS) for module, _ in places):
+        return AT_WORK
+    if imports.is_users(top.f_code.co_filename):
+        return UNCLEAR if WAITING_CALLS.intersection(top.f_code.co_names) else AT_WORK
+    if places[:2] == [("threading", "wait"), ("queue", "get")]:
+        return AT_WORK if calls[1].f_locals["self"]._qsize() else MAY_GO_ON
+    return MAY_GO_ON if top.f_code.co_name in ("select", "poll", "accept", *SERVER_LOOPS) else UNCLEAR
+
+
+def is_pool_idle(worker: dict[str, Any]) -> bool:
+    """`worker` has the local variables of a `ThreadPoolExecutor`'s thread."""
+    job = getattr(worker.get("work_item"), "future", None)
+    # A future's own `done` would wait for a lock.
+    return bool(worker["work_queue"].empty()) and (job is None or job._state == "FINISHED")
+
+
+def can_act_unasked(top: FrameType) -> bool:
+    """Whether a thread may change the variables before the next cell."""
+    calls = {stacks.place(frame): frame for frame in stacks.stack(top)}
+    if worker := calls.get((threads.POOL, "_worker")):
+        return not is_pool_idle(worker.f_locals)
+    waits_for_cell = stacks.place(top) == ("threading", "wait") and top.f_locals.get("timeout", 0) is None
+    return not (waits_for_cell or ("tqdm._monitor", "run") in calls)

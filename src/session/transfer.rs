@@ -1,0 +1,59 @@
+//! Moves the variables to a new instance, when a rollback has left the old one with the old contents of a file.
+
+use super::live::Live;
+use super::return_note::with_reasons;
+use super::supervisor::Supervisor;
+use super::variables::{NO_SNAPSHOTS, tidy};
+use crate::api::variables::{Skipped, VariableRequest};
+use crate::snapshot::{Manifest, scratch_file};
+
+/// The variables pass through a file, and never through the host's memory. So `max_snapshot_bytes` need not cost any.
+const MIN_ROOM: u64 = 64 << 30;
+
+impl Supervisor {
+    /// Replaces `old`, whose objects hold the old contents of `files`. Gives a note, which is an error if all is lost.
+    pub(super) async fn transfer(&mut self, old: Live, files: &str) -> Result<String, String> {
+        let why = format!("These open files have changed since the checkpoint: {files:.1000}.");
+        let discarded = self.queue.discard_token();
+        let moved = discarded.run_until_cancelled(self.move_variables(old)).await;
+        match moved.unwrap_or_else(|| Err("the kernel was reset or closed".into())) {
+            Ok(lost) => {
+                let cost = if lost.is_empty() { "none".into() } else { with_reasons(&lost) };
+                Ok(format!(
+                    "{why} An old connection would damage them, so the variables were moved to a new process, without \
+                     any threads, tasks or open files. These variables did not come along: {cost}. \
+                     The files have not been touched, and it is safe to open them again."
+                ))
+            }
+            Err(cause) => Err(format!(
+                "{why} An old connection would damage them, and the variables could not be moved to a new process \
+                 ({:.500}). The files have not been touched.",
+                self.config.redactor.of(cause)
+            )),
+        }
+    }
+
+    /// Gives what did not come along.
+    async fn move_variables(&mut self, mut old: Live) -> Result<Vec<Skipped>, String> {
+        let file = scratch_file(self.config.exchange(), None).await.map_err(|error| error.to_string())?;
+        let max_bytes = self.config.options.max_snapshot_bytes.max(MIN_ROOM);
+        let request = VariableRequest::Snapshot { file: file.path().into(), max_bytes, is_whole: true };
+        old.allow_saving(&self.config);
+        let ending = self.asker().ask(&mut old, request, self.save_limits()).await;
+        // It gets no shutdown, since its finalizers would write to the files.
+        if !old.kill().await {
+            return Err("the old process could not be ended".into());
+        }
+        let (mut manifest, _) = Manifest::from_reply("", ending.into_reply()?).ok_or(NO_SNAPSHOTS)?;
+        tidy(&mut manifest.skipped, &self.config);
+        // The output stays the same, since the failed cell's outcome has yet to take its part.
+        let started = async {
+            let new = self.launch().await?;
+            self.furnish(new).await
+        };
+        let mut new = started.await.map_err(|error| error.to_string())?;
+        let restored = self.restore_whole(&mut new, &manifest, file.path()).await;
+        self.live = Some(new);
+        Ok([manifest.skipped, restored?].concat())
+    }
+}

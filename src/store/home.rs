@@ -1,0 +1,53 @@
+//! The lasting home and temporary folder of a sandboxed session.
+//!
+//! Variables hold its path, so it never moves. Programs run code from a home folder, so it follows the rule for
+//! snapshots: no sandbox gets one that was written with fewer rights.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use super::make_folder;
+use crate::process::sandbox::Rights;
+use crate::snapshot::SCRATCH_PREFIX;
+
+const MAX_HOMES: usize = 64;
+
+/// Finds or makes the one for these rights in a session's folder, and gives its real path. It blocks.
+pub(super) fn claim(session: &Path, rights: &Rights) -> io::Result<PathBuf> {
+    let homes: Vec<_> = all(session).map(|home| (rights_of(&home), home)).collect();
+    let own = homes.iter().find(|(saved, _)| saved.as_ref() == Some(rights));
+    let wider = || homes.iter().find(|(saved, _)| saved.as_ref().is_some_and(|saved| saved.cover(Some(rights))));
+    let unused = || homes.iter().find(|(saved, home)| saved.is_none() && !home.exists());
+    let found = own.or_else(wider).or_else(unused);
+    let (saved, home) = found.ok_or_else(|| io::Error::other("the session has been in too many sandboxes"))?;
+    if saved.as_ref() != Some(rights) {
+        let mut record = tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempfile_in(session)?;
+        record.write_all(&serde_json::to_vec(rights)?)?;
+        record.as_file().sync_all()?;
+        record.persist(record_of(home))?;
+    }
+    make_folder(home)?;
+    home.canonicalize()
+}
+
+/// For a session that has no variables. It blocks.
+pub(super) fn remove_all(session: &Path) {
+    for home in all(session).take_while(|home| home.exists()) {
+        if fs::remove_dir_all(&home).is_ok() {
+            let _ = fs::remove_file(record_of(&home));
+        }
+    }
+}
+
+fn all(session: &Path) -> impl Iterator<Item = PathBuf> {
+    (1..=MAX_HOMES).map(|number| session.join(format!("home.{number}")))
+}
+
+fn record_of(home: &Path) -> PathBuf {
+    home.with_added_extension("json")
+}
+
+fn rights_of(home: &Path) -> Option<Rights> {
+    serde_json::from_slice(&fs::read(record_of(home)).ok()?).ok()
+}
