@@ -260,15 +260,24 @@ class AsyncSession:
             self._abandoned = []
 
     async def close(self) -> None:
-        """Ends the session's kernels, and the server if that was its own and no fork still uses it."""
-        if self._leave.detach():
-            try:
-                with suppress(Error):
-                    await self._result(self._server._send("close", {"session": self.name}))
-            finally:
-                is_last = forget(self._server, self.name)
-            if is_last:
-                await self._await_server()
+        """Ends the session's kernels, and the server if that was its own and no fork still uses it.
+
+        Raises `IoError` if the variables could not be saved in `state_dir`. The session is closed all the same.
+        """
+        if not self._leave.detach():
+            return
+        unsaved = None
+        try:
+            await self._result(self._server._send("close", {"session": self.name}))
+        except Error as error:
+            # Any other means that the session is gone already.
+            unsaved = error if isinstance(error, IoError) else None
+        finally:
+            is_last = forget(self._server, self.name)
+        if is_last:
+            await self._await_server()
+        if unsaved:
+            raise unsaved
 
     async def hello(self) -> dict[str, Any]:
         """The server's `version` and `methods`."""

@@ -118,13 +118,28 @@ fn a_stale_socket_is_replaced_and_an_unsafe_folder_refused() {
 }
 
 #[apply(trial!)]
-fn an_expired_session_says_that_its_state_is_gone() {
+#[each(["python"])]
+fn an_expired_session_comes_back_with_its_folder_and_options_until_it_is_closed(_: &str) {
     let shell = Shell::new();
-    Ran::of(shell.command(&["eval", "--session", "work", "n = 1"]).env("EVALCELL_SESSIONS_IDLE_MS", "1"));
+    let folder = tempfile::tempdir().unwrap();
+    let opening = ["eval", "--session", "work", "--redact", "hunter2", "--lang", "python", "word = 'hunter2'"];
+    Ran::of(shell.command(&opening).current_dir(&folder).env("EVALCELL_SESSIONS_IDLE_MS", "1"));
     shell.await_the_servers_end();
-    let ran = shell.eval(&["typeof n"]);
-    assert!(ran.stdout.contains("undefined") && ran.stderr.contains("its state is gone"), "{}", ran.stderr);
-    assert_eq!(shell.eval(&["1"]).stderr, "");
+    assert!(Ran::of(&mut shell.command(&["sessions"])).stderr.contains("come back at their next command: work"));
+    let ran = shell.eval(&["--lang", "python", "import os; print(word, os.getcwd())"]);
+    assert_eq!(ran.stdout, format!("[redacted] {}\n", folder.path().display()));
+    assert_eq!(Ran::of(&mut shell.command(&["sessions", "close", "work"])).code, 0);
+    let ran = shell.eval(&["--lang", "python", "'word' in globals()"]);
+    assert_eq!((&*ran.stdout, &*ran.stderr), ("False\n", ""));
+}
+
+#[apply(trial!)]
+fn the_fixture_of_a_marker_opens() {
+    let shell = Shell::new();
+    std::fs::create_dir(shell.home()).unwrap();
+    std::fs::set_permissions(shell.home(), PermissionsExt::from_mode(0o700)).unwrap();
+    std::fs::write(shell.home().join("776f726b.open"), include_str!("../fixtures/named-session-v1.json")).unwrap();
+    assert_eq!(shell.eval(&["print('hunter2')"]).stdout, "[redacted]\n");
 }
 
 #[apply(trial!)]

@@ -454,7 +454,16 @@ fn a_named_session_stays_inside(_: &str) {
     shell.await_the_servers_end();
     Ran::of(shell.command(&opening).env("EVALCELL_SESSIONS_IDLE_MS", "1"));
     shell.await_the_servers_end();
+    assert!(shell.eval(&["--lang", "python", "os.listdir('..')"]).stderr.contains("PermissionError"));
+
+    // A sandbox that can write to the saved sessions is not one of them.
+    Ran::of(&mut shell.command(&["sessions", "close", "work"]));
+    shell.await_the_servers_end();
+    let exposing = ["eval", "--session", "work", "--sandbox", "n = 1"];
+    assert_eq!(Ran::of(shell.command(&exposing).env("EVALCELL_SESSIONS_IDLE_MS", "1")).code, 0);
+    shell.await_the_servers_end();
     assert!(shell.eval(&["1"]).stderr.contains("give --sandbox again"));
+    assert!(shell.eval(&["--sandbox", "n"]).stderr.contains("its state is gone"));
 }
 
 #[apply(trial!)]

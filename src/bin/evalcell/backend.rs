@@ -13,6 +13,8 @@ use crate::console::terminal::{Style, Terminal};
 use crate::failure::Failure;
 use crate::named::Attached;
 
+pub const TIMED_OUT: u8 = 124;
+
 /// A cell, as the parameters of `eval`.
 #[derive(Serialize)]
 pub struct Input {
@@ -57,17 +59,7 @@ impl Backend {
             }
         };
         let cell = Cell::new(input.lang, input.code).typescript(input.typescript).reuse_calls(input.reuse_calls);
-        let (run, chunks) = session.stream(cell);
-        // A dropped stream lets the cell run on.
-        let mut chunks = (terminal.style == Style::Live).then_some(chunks);
-        let canceller = run.canceller();
-        let shown = async {
-            while let Some(chunk) = async { chunks.as_mut()?.next().await }.await {
-                terminal.write(chunk.stream, &chunk.text).await?;
-            }
-            Ok(run.await?)
-        };
-        crate::console::signals::cancellable(cancel, || canceller.cancel(), shown).await
+        stream(session, cell, terminal, cancel).await
     }
 
     pub async fn restore(&mut self, lang: &str, path: &Path) -> Result<Vec<Skipped>, Failure> {
@@ -84,12 +76,33 @@ impl Backend {
         }
     }
 
-    /// A named session stays open.
-    pub async fn leave(self) {
-        if let Self::Own(session) = self {
-            session.close().await;
+    /// A named session stays open. The error is that of a save which failed.
+    pub async fn leave(self) -> Result<(), evalcell::Error> {
+        match self {
+            Self::Own(session) => session.try_close().await,
+            Self::Named(_) => Ok(()),
         }
     }
+}
+
+/// Runs a cell, and passes its output to a live terminal as it happens.
+pub async fn stream(
+    session: &Session,
+    cell: Cell,
+    terminal: &mut Terminal,
+    cancel: &CancellationToken,
+) -> Result<Outcome, Failure> {
+    let (run, chunks) = session.stream(cell);
+    // A dropped stream lets the cell run on.
+    let mut chunks = (terminal.style == Style::Live).then_some(chunks);
+    let canceller = run.canceller();
+    let shown = async {
+        while let Some(chunk) = async { chunks.as_mut()?.next().await }.await {
+            terminal.write(chunk.stream, &chunk.text).await?;
+        }
+        Ok(run.await?)
+    };
+    crate::console::signals::cancellable(cancel, || canceller.cancel(), shown).await
 }
 
 /// A session does not remember `--lang`, so a cell that forgets it finds none of its variables.
@@ -131,7 +144,7 @@ pub fn exit_code(status: Status) -> u8 {
     match status {
         Status::Ok => 0,
         Status::Error => 1,
-        Status::Timeout => 124,
+        Status::Timeout => TIMED_OUT,
         Status::Cancelled => INTERRUPTED,
         _ => 3,
     }

@@ -12,6 +12,16 @@ impl Failure {
     pub fn new(message: impl Into<String>) -> Self {
         Self { code: 2, message: message.into() }
     }
+
+    /// Adds the result of a last step, such as a save, to that of a command. An earlier failure keeps its exit code.
+    pub fn after(result: Result<u8, Self>, step: Result<(), impl Into<Self>>) -> Result<u8, Self> {
+        let Err(Self { code, message }) = step.map_err(Into::into) else { return result };
+        let earlier = result.map_or_else(|failure| failure, |code| Self { code, message: String::new() });
+        Err(Self {
+            code: if earlier.code == 0 { code } else { earlier.code },
+            message: if earlier.message.is_empty() { message } else { format!("{}\n{message}", earlier.message) },
+        })
+    }
 }
 
 impl From<evalcell::Error> for Failure {

@@ -9,6 +9,7 @@ mod failure;
 mod mend;
 mod named;
 mod rpc;
+mod script_end;
 mod service;
 mod text_file;
 

@@ -14,6 +14,7 @@ use std::io::{self, Write};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::config::Flags;
+use crate::console::lifeline::Lifeline;
 use crate::failure::Failure;
 
 /// Persistent, notebook-like code cells for AI agents, in QuickJS, Python, Node and Bun.
@@ -87,7 +88,7 @@ Examples:
     Worker,
     /// The server behind --session
     #[command(hide = true)]
-    ServeNamed { folder: std::path::PathBuf, idle_ms: u64 },
+    ServeNamed { folder: std::path::PathBuf, archive: std::path::PathBuf, idle_ms: u64 },
 }
 
 /// Gives the exit code.
@@ -107,26 +108,36 @@ fn run() -> Result<u8, Failure> {
     if matches!(command, Command::Serve(_) | Command::Mcp(_) | Command::ServeNamed { .. }) {
         evalcell::raise_descriptor_limit();
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(async {
-        match command {
-            Command::Eval(args) => eval::run(args, matches.subcommand_matches("eval").unwrap_or(&matches)).await,
-            Command::Run(args) => run::run(args).await,
-            Command::Repl(args) => repl::run(args).await,
-            Command::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "evalcell", &mut script);
-                Ok(io::stdout().write_all(&script).map(|()| 0)?)
-            }
-            Command::Kernels(args) => kernels::run(args).await,
-            Command::Serve(flags) => serve::run(flags.settings()?).await,
-            Command::Mcp(flags) => Box::pin(mcp::run(flags)).await,
-            Command::Sessions(args) => sessions::run(args).await,
-            Command::ServeNamed { folder, idle_ms } => crate::named::serve(folder, idle_ms).await,
-            Command::Conformance(args) => conformance::run(args).await,
-            Command::Worker => Ok(evalcell::run_worker().map(|()| 0)?),
+    match command {
+        Command::Serve(flags) => {
+            let settings = flags.settings()?;
+            let lifeline =
+                if settings.defaults.contains_key("state_dir") { Lifeline::split()? } else { Lifeline::default() };
+            block_on(serve::run(settings, lifeline))
         }
-    });
+        Command::Mcp(args) => {
+            let lifeline = Lifeline::split()?;
+            block_on(Box::pin(mcp::run(args, lifeline)))
+        }
+        Command::Eval(args) => block_on(eval::run(args, matches.subcommand_matches("eval").unwrap_or(&matches))),
+        Command::Run(args) => block_on(run::run(args)),
+        Command::Repl(args) => block_on(repl::run(args)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "evalcell", &mut script);
+            Ok(io::stdout().write_all(&script).map(|()| 0)?)
+        }
+        Command::Kernels(args) => block_on(kernels::run(args)),
+        Command::Sessions(args) => block_on(sessions::run(args)),
+        Command::ServeNamed { folder, archive, idle_ms } => block_on(crate::named::serve(folder, archive, idle_ms)),
+        Command::Conformance(args) => block_on(conformance::run(args)),
+        Command::Worker => Ok(evalcell::run_worker().map(|()| 0)?),
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<u8, Failure>>) -> Result<u8, Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(command);
     runtime.shutdown_background();
     result
 }

@@ -3,12 +3,13 @@
 use tokio::runtime::Handle;
 
 use crate::config::Settings;
+use crate::console::lifeline::Lifeline;
 use crate::console::signals::Signals;
 use crate::failure::Failure;
 use crate::rpc::{End, Inbox, Outbox, converse};
 use crate::service::Service;
 
-pub async fn run(settings: Settings) -> Result<u8, Failure> {
+pub async fn run(settings: Settings, lifeline: Lifeline) -> Result<u8, Failure> {
     let service = Service::new(settings, Handle::current());
     service.template().await?;
     let mut signals = Signals::catch()?;
@@ -16,17 +17,24 @@ pub async fn run(settings: Settings) -> Result<u8, Failure> {
     let (output, writer) = End::stdout()?;
     let outbox = Outbox::new(output);
     let code = tokio::select! {
+        biased;
+        () = lifeline.cut() => {
+            lifeline.bound(service.abort_all()).await;
+            return Ok(0);
+        }
         code = signals.next() => code,
         () = converse(&service, None, inbox, &outbox) => 0,
     };
-    service.close_all().await;
+    let saved = lifeline.bound(service.close_all()).await.unwrap_or(Ok(()));
     let written = async {
         outbox.close().await;
         let _ = tokio::task::spawn_blocking(|| writer.map(std::thread::JoinHandle::join)).await;
     };
-    tokio::select! {
-        code = signals.next(), if code == 0 => Ok(code),
-        () = written, if code == 0 => Ok(0),
-        else => Ok(code),
-    }
+    let code = tokio::select! {
+        code = signals.next(), if code == 0 => code,
+        () = lifeline.cut(), if code == 0 => 0,
+        () = written, if code == 0 => 0,
+        else => code,
+    };
+    Failure::after(Ok(code), saved)
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use crate::failure::Failure;
-use crate::named::{Hello, greet};
+use crate::named::{Hello, greet, saved_names};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -46,6 +46,12 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
         for [name, kernels, folder] in table {
             writeln!(out, "{name:first$}  {kernels:second$}  {folder}")?;
         }
+    }
+    let mut expired = saved_names()?;
+    expired.retain(|name| rows.iter().all(|row| row["name"] != *name));
+    if !args.json && !expired.is_empty() {
+        let names = expired.join(", ");
+        writeln!(io::stderr(), "These have expired, and come back at their next command: {}", names.escape_debug())?;
     }
     Ok(0)
 }

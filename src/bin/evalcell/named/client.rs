@@ -8,6 +8,7 @@ use evalcell::{Chunk, OptionKind, Options, Outcome};
 use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 
+use super::archive::Archive;
 use super::home::Home;
 use super::{Attach, Hello, Welcome};
 use crate::config::from_json;
@@ -92,11 +93,22 @@ pub async fn greet(hello: &Hello) -> Result<(Value, Connection), Failure> {
     )))
 }
 
+/// The sessions that are open, or have expired and would come back.
+pub fn saved_names() -> Result<Vec<String>, Failure> {
+    Ok(Archive::find(&Home::find()?).saved_names())
+}
+
 fn start(home: &Home) -> std::io::Result<Child> {
     let idle_ms = std::env::var("EVALCELL_SESSIONS_IDLE_MS").ok().and_then(|ms| ms.parse().ok()).unwrap_or(IDLE_MS);
     keep_descriptors();
     let mut command = Command::new(std::env::current_exe()?);
-    command.arg("serve-named").arg(&home.path).arg(idle_ms.to_string()).env_clear().current_dir("/");
+    command
+        .arg("serve-named")
+        .arg(&home.path)
+        .arg(Archive::find(home).0)
+        .arg(idle_ms.to_string())
+        .env_clear()
+        .current_dir("/");
     // `/tmp` may not be writable.
     command.envs(std::env::var_os("TMPDIR").map(|folder| ("TMPDIR", folder)));
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
@@ -145,8 +157,11 @@ impl Attached {
     }
 
     async fn result(&mut self, mut terminal: Option<&mut Terminal>) -> Result<Value, Failure> {
-        let gone =
-            || Failure { code: 3, message: "the server of named sessions ended, and the variables are gone".into() };
+        let gone = || Failure {
+            code: 3,
+            message: "the server of named sessions ended; the next command gets the variables that it last saved"
+                .into(),
+        };
         loop {
             let mut message = self.connection.receive().await.ok_or_else(gone)?;
             match (message["method"].as_str(), &mut terminal) {

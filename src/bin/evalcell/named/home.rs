@@ -1,4 +1,4 @@
-//! The folder of the background server: its socket, its lock, and a marker for each open session.
+//! The folder of the background server, with its socket and its lock.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -10,17 +10,19 @@ use crate::failure::Failure;
 
 /// Less than any system's limit.
 const MAX_SOCKET_PATH: usize = 100;
-/// More of a name would not fit in that of a file.
-const SPELLED_BYTES: usize = 100;
 
 pub struct Home {
     pub path: PathBuf,
     handle: File,
 }
 
+/// A folder that an environment variable names.
+pub fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
 impl Home {
     pub fn find() -> Result<Self, Failure> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let runtime = || Some(variable("XDG_RUNTIME_DIR").filter(|folder| folder.is_dir())?.join("evalcell"));
         let temporary = || std::env::temp_dir().join(format!("evalcell-{}", rustix::process::geteuid().as_raw()));
         Self::open(&variable("EVALCELL_SESSIONS_DIR").or_else(runtime).unwrap_or_else(temporary))
@@ -63,20 +65,5 @@ impl Home {
             Err(fs::TryLockError::WouldBlock) => Ok(None),
             Err(fs::TryLockError::Error(cause)) => Err(cause),
         }
-    }
-
-    /// An empty file, by which a later server knows that the session was open. Hexadecimal can't be a path.
-    pub fn marker(&self, name: &str, sandboxed: bool) -> PathBuf {
-        let mut digits =
-            name.bytes().take(SPELLED_BYTES).fold(String::new(), |digits, byte| digits + &format!("{byte:02x}"));
-        if name.len() > SPELLED_BYTES {
-            digits += &format!("-{:08x}", crc32fast::hash(name.as_bytes()));
-        }
-        self.path.join(format!("{digits}.{}", if sandboxed { "sandboxed" } else { "open" }))
-    }
-
-    /// Says whether there was a marker.
-    pub fn forget(&self, name: &str) -> bool {
-        [true, false].map(|sandboxed| fs::remove_file(self.marker(name, sandboxed)).is_ok()).contains(&true)
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A connection opens with one [`Hello`] line and its [`Welcome`]. After an `Attach` it goes on as `serve` does.
 
+mod archive;
 mod client;
 mod home;
 mod server;
@@ -11,7 +12,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub use self::client::{Attached, attach, greet};
+pub use self::client::{Attached, attach, greet, saved_names};
 pub use self::server::serve;
 
 #[derive(Serialize, Deserialize)]

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evalcell::{Error, Options, Session};
+use evalcell::{Error, ErrorKind, Options, Session};
 use serde_json::{Map, Value, json};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
+use super::archive::{Archive, Earlier, Marker};
 use super::home::Home;
 use super::{Attach, Hello, Welcome};
 use crate::config::{Settings, from_json, invalid, layer};
@@ -23,10 +24,11 @@ const EMPTY_LIMIT: Duration = Duration::from_millis(500);
 
 struct Daemon {
     home: Home,
+    archive: Archive,
     service: Service,
 }
 
-pub async fn serve(folder: PathBuf, idle_ms: u64) -> Result<u8, Failure> {
+pub async fn serve(folder: PathBuf, archive: PathBuf, idle_ms: u64) -> Result<u8, Failure> {
     // The terminal's signals are for the command that started it.
     let _ = rustix::process::setsid();
     let home = Home::open(&folder)?;
@@ -37,7 +39,7 @@ pub async fn serve(folder: PathBuf, idle_ms: u64) -> Result<u8, Failure> {
     let settings =
         Settings::new(json!({"checkpoint": true, "out_of_process": true, "reload_modules": true}), Map::new())?;
     let service = Service::new(settings, tokio::runtime::Handle::current());
-    let server = Arc::new(Daemon { home, service });
+    let server = Arc::new(Daemon { home, archive: Archive(archive), service });
     let mut clients = JoinSet::new();
     loop {
         let idle = if server.service.table.is_empty() { EMPTY_LIMIT } else { Duration::from_millis(idle_ms) };
@@ -48,14 +50,18 @@ pub async fn serve(folder: PathBuf, idle_ms: u64) -> Result<u8, Failure> {
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
             },
             Some(_) = clients.join_next() => {}
-            () = tokio::time::sleep(idle), if clients.is_empty() => break,
+            () = tokio::time::sleep(idle), if clients.is_empty() => {
+                // A session that can't be saved stays open, until the next try.
+                if server.save_all().await {
+                    break;
+                }
+            }
             _ = signals.next() => break,
         }
     }
     let _ = std::fs::remove_file(server.home.socket());
     drop(listener);
-    server.service.close_all().await;
-    Ok(0)
+    Failure::after(Ok(0), server.service.close_all().await)
 }
 
 impl Daemon {
@@ -106,33 +112,68 @@ impl Daemon {
         Ok(session)
     }
 
+    /// One that has expired comes back with its folder and options, and with the environment of this command.
     async fn open(&self, Attach { name, given, cwd, environment }: &Attach) -> Result<Entry, Error> {
-        let sandboxed = given.contains_key("sandbox");
-        if !sandboxed && self.home.marker(name, true).exists() {
-            return Err(invalid(format!(
-                "the session `{name}` has expired. It was in a sandbox: give --sandbox again, or first run `evalcell sessions close` on it"
-            )));
-        }
-        let mut changes = Map::from_iter([("cwd".into(), json!(cwd))]);
-        layer(&mut changes, given.clone());
+        let earlier = self.archive.recall(name);
+        let is_lost = matches!(earlier, Earlier::Lost { .. }) && !given.contains_key("state_dir");
+        let is_new = !matches!(earlier, Earlier::Saved(_));
+        let marker = match earlier {
+            Earlier::Saved(marker) => marker,
+            Earlier::Lost { sandboxed: true } if !given.contains_key("sandbox") => {
+                return Err(invalid(format!(
+                    "the session `{name}` has expired. It was in a sandbox: give --sandbox again, or first run `evalcell sessions close` on it"
+                )));
+            }
+            _ => Marker::new(name, cwd, given.clone()),
+        };
+        let mut changes = Map::from_iter([("cwd".into(), json!(marker.cwd))]);
+        layer(&mut changes, marker.given.clone());
         // A later `--env` that repeats what the session inherited is no difference.
-        let inherited = if sandboxed { json!({}) } else { json!(environment) };
+        let inherited = if marker.is_sandboxed() { json!({}) } else { json!(environment) };
         let mut options = self.service.settings.options(Map::from_iter([("env".into(), inherited)]));
         layer(&mut options, changes.clone());
 
         let servers = changes.get_mut("mcp_servers").and_then(Value::as_object_mut);
         for server in servers.into_iter().flat_map(Map::values_mut).filter_map(Value::as_object_mut) {
-            server.entry("cwd").or_insert(json!(cwd));
+            server.entry("cwd").or_insert(json!(marker.cwd));
+        }
+        if is_new {
+            self.discard_saved(name).await;
         }
         let own = self.service.options(changes).await?.name(name).inherit_env(environment.clone());
-        let session = self.service.start(own).await?;
-        let is_kept = options.get("state_dir").is_some_and(|folder| !folder.is_null());
-        if self.home.forget(name) && !is_kept {
+        let (session, is_saved) = self.start(own, &marker).await.map_err(|error| {
+            let cure = format!(". To start the expired session `{name}` afresh, run `evalcell sessions close` on it");
+            if is_new { error } else { Error::new(error.kind(), format!("{error}{cure}")) }
+        })?;
+        if is_lost {
             session.report_loss("the session had expired, so its state is gone and it was opened anew");
         }
-        let marker = self.home.marker(name, sandboxed);
-        std::fs::write(&marker, "").map_err(|cause| invalid(format!("can't write {}: {cause}", marker.display())))?;
+        let unwritable = |cause| invalid(format!("can't write to {}: {cause}", self.archive.0.display()));
+        self.archive.remember(&marker, is_saved).map_err(unwritable)?;
         Ok(Entry { session, options: Arc::new(options) })
+    }
+
+    /// Also says whether the session is being saved.
+    async fn start(&self, options: Options, marker: &Marker) -> Result<(Session, bool), Error> {
+        if marker.given.contains_key("state_dir") {
+            return Ok((self.service.start(options).await?, true));
+        }
+        match self.service.start(options.clone().state_dir(self.archive.state_dir())).await {
+            // The sandbox could write to that folder. Any other bad option fails again.
+            Err(error) if error.kind() == ErrorKind::InvalidParams => Ok((self.service.start(options).await?, false)),
+            started => Ok((started?, true)),
+        }
+    }
+
+    /// Says whether every session is saved.
+    async fn save_all(&self) -> bool {
+        let saves = self.service.table.list().into_iter().map(|(_, entry)| entry.session.save());
+        futures_util::future::join_all(saves).await.iter().all(Result::is_ok)
+    }
+
+    /// Deletes what the server's own `state_dir` has of a session that is not open.
+    async fn discard_saved(&self, name: &str) {
+        let _ = self.service.settings.registry.delete_saved(self.archive.state_dir(), name).await;
     }
 
     fn list(&self) -> Value {
@@ -141,12 +182,19 @@ impl Daemon {
     }
 
     async fn close(&self, name: &str) -> Welcome {
-        let was_known = self.home.forget(name);
+        let is_kept =
+            matches!(self.archive.recall(name), Earlier::Saved(marker) if marker.given.contains_key("state_dir"));
+        let was_known = self.archive.forget(name);
         match self.service.table.remove(name) {
-            Some(session) => session.close().await,
+            Some(session) => {
+                let closed = session.try_close().await;
+                // With no `--state-dir`, nobody wanted that save.
+                closed.or_else(|error| if is_kept { Err(error.to_string()) } else { Ok(()) })?;
+            }
             None if was_known => {}
             None => return Err(format!("no session is named `{name:.80}`; `evalcell sessions` lists them")),
         }
+        self.discard_saved(name).await;
         Ok(Value::Null)
     }
 }

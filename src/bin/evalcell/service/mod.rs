@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use evalcell::{Chunks, Error, ErrorKind, ForkOptions, Options, RawJson, Run, Session, Tool, ToolError, ToolSpec};
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use futures_util::{FutureExt, TryFutureExt};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -115,9 +115,18 @@ impl Service {
         Ok(self.table.claim(name)?.get_or_open(opening).await?.session)
     }
 
-    pub async fn close_all(&self) {
-        let open = self.table.list().into_iter().map(|(_, entry)| entry.session);
-        futures_util::future::join_all(open.chain(self.template.get().cloned()).map(|session| session.close())).await;
+    fn sessions(&self) -> impl Iterator<Item = Session> {
+        self.table.list().into_iter().map(|(_, entry)| entry.session).chain(self.template.get().cloned())
+    }
+
+    /// The error is that of a save which failed.
+    pub async fn close_all(&self) -> Result<(), Error> {
+        join_all(self.sessions().map(|session| session.try_close())).await.into_iter().collect()
+    }
+
+    /// For a server that has been killed. Its idle kernels are still saved.
+    pub async fn abort_all(&self) {
+        join_all(self.sessions().map(|session| session.abort())).await;
     }
 
     /// Makes a request take effect. A transport that awaits this for each in turn keeps their order.
@@ -225,7 +234,7 @@ impl Service {
 
     fn close(&self, name: &str) -> Result<Step, Error> {
         match self.table.remove(name) {
-            Some(session) => Ok(later(session.close().map(Ok), nothing)),
+            Some(session) => Ok(later(session.try_close(), nothing)),
             None if name == DEFAULT => Ok(done(json!({}))),
             None => Err(unknown(name)),
         }

@@ -6,16 +6,19 @@ mod cells;
 mod images;
 mod listing;
 mod reply;
+mod sent;
 mod tools;
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, ClientJsonRpcMessage, CustomRequest, CustomResult, ErrorCode,
-    Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
+    CallToolRequestParams, CallToolResponse, CancelledNotificationParam, ClientJsonRpcMessage, CustomRequest,
+    CustomResult, ErrorCode, Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
 };
-use rmcp::service::{RequestContext, ServerInitializeError};
+use rmcp::service::{NotificationContext, RequestContext, ServerInitializeError};
 use rmcp::transport::async_rw::DEFAULT_MAX_LINE_LENGTH;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::json;
@@ -24,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::tools::Tools;
 use crate::config::{Flags, Settings, extend};
+use crate::console::lifeline::Lifeline;
 use crate::console::signals::Signals;
 use crate::failure::Failure;
 use crate::mend::{UNREADABLE, mended_lines};
@@ -35,6 +39,10 @@ const MAX_STDOUT_BYTES: u64 = 24_000;
 const MAX_TOTAL_SPILL_BYTES: u64 = 1 << 30;
 /// How long to wait for slow servers once the input has ended, since it may hold requests.
 const START_PATIENCE: Duration = Duration::from_secs(2);
+/// A client that kills the server closes its input too, and that may be seen first.
+const KILL_LAG: Duration = Duration::from_millis(100);
+/// How much longer the requests in flight get, once the input has ended.
+const LAST_REQUESTS: Duration = Duration::from_millis(900);
 
 struct Handler(Tools);
 
@@ -47,12 +55,13 @@ pub struct Args {
     flags: Flags,
 }
 
-pub async fn run(Args { gateway, flags }: Args) -> Result<u8, Failure> {
+pub async fn run(Args { gateway, flags }: Args, lifeline: Lifeline) -> Result<u8, Failure> {
     let spills = private_folder("evalcell-spill-")?;
     let usual = json!({
         "checkpoint": true,
         "out_of_process": true,
         "reload_modules": true,
+        "state_fallback": true,
         "spill_dir": spills.path().to_string_lossy(),
         "max_total_spill_bytes": MAX_TOTAL_SPILL_BYTES,
         "timeout_ms": 600_000,
@@ -86,20 +95,28 @@ pub async fn run(Args { gateway, flags }: Args) -> Result<u8, Failure> {
             Err(cause) => Err(Failure::new(format!("{cause:.500}; `evalcell mcp` is for an MCP client to run"))),
         }
     };
+    let was_asked_to_stop = AtomicBool::new(false);
     let closing = async {
         // That is how a client says to stop. Requests in flight are then answered as cancelled.
         ended.cancelled().await;
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        service.close_all().await;
+        tokio::time::sleep(KILL_LAG).await;
+        was_asked_to_stop.store(true, Relaxed);
+        tokio::time::sleep(LAST_REQUESTS).await;
+        let _ = service.close_all().await;
         std::future::pending().await
     };
     let result = tokio::select! {
-        result = serving => result,
-        result = closing => result,
-        code = signals.next() => Ok(code),
+        biased;
+        () = lifeline.cut() => None,
+        code = signals.next() => Some(Ok(code)),
+        result = serving => Some(result),
+        result = closing => Some(result),
     };
-    service.close_all().await;
-    result
+    if result.is_none() && !was_asked_to_stop.load(Relaxed) {
+        lifeline.bound(service.abort_all()).await;
+        return Ok(0);
+    }
+    Failure::after(result.unwrap_or(Ok(0)), lifeline.bound(service.close_all()).await.unwrap_or(Ok(())))
 }
 
 /// The protocol's library parses each message where it reads it, which must not hold up the sessions' clocks.
@@ -166,6 +183,12 @@ impl ServerHandler for Handler {
             }
             _ => ErrorData::new(ErrorCode::METHOD_NOT_FOUND, format!("{method:.80}"), None),
         })
+    }
+
+    async fn on_cancelled(&self, notification: CancelledNotificationParam, _: NotificationContext<RoleServer>) {
+        if let Some(request) = notification.request_id {
+            self.0.take_back(&request);
+        }
     }
 
     async fn list_tools(

@@ -5,6 +5,7 @@ use rmcp::model::{CallToolResponse, CallToolResult, ContentBlock, InputRequiredR
 use serde_json::{Map, Value};
 
 use super::images::{Image, prepare};
+use super::sent::news_of;
 
 const IMAGE_KINDS: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const MAX_IMAGES: usize = 20;
@@ -18,6 +19,8 @@ pub struct Reply {
     images: Vec<String>,
     images_over: usize,
     pub is_error: bool,
+    /// What its outcomes say of the variables.
+    pub news: Vec<Outcome>,
     /// What the client must ask its user first. It is sent in place of the rest.
     pub questions: Option<InputRequiredResult>,
 }
@@ -44,6 +47,7 @@ impl Reply {
 
     pub fn add(&mut self, outcome: &Outcome) {
         self.texts.push(outcome.render());
+        self.news.extend(news_of(outcome));
         self.is_error = outcome.status != Status::Ok;
         for image in outcome.displays.iter().filter_map(image_of) {
             if self.images.len() < MAX_IMAGES {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use evalcell::{Cell, Error, ErrorKind, KernelInfo, Session};
 use parking_lot::Mutex;
 use rmcp::RoleServer;
-use rmcp::model::{CallToolRequestParams, ProgressNotificationParam};
+use rmcp::model::{CallToolRequestParams, ProgressNotificationParam, RequestId};
 use rmcp::service::RequestContext;
 use serde_json::Value;
 use tokio::sync::OnceCell;
@@ -18,6 +18,7 @@ use super::arguments::Arguments;
 use super::cells::Watched;
 use super::listing;
 use super::reply::Reply;
+use super::sent::Sent;
 use crate::config::invalid;
 use crate::console::terminal;
 use crate::service::methods::Eval;
@@ -40,6 +41,7 @@ pub struct Tools {
     watched: Mutex<BTreeMap<Place, Unseen>>,
     kernels: OnceCell<Vec<KernelInfo>>,
     approvals: Arc<Approvals<Waiting>>,
+    sent: Sent,
 }
 
 /// A request that waits for cells.
@@ -59,7 +61,14 @@ struct Waiting {
 impl Tools {
     pub async fn open(service: Service) -> Result<Self, Error> {
         let template = service.template().await?;
-        Ok(Self { service, template, watched: Mutex::default(), kernels: OnceCell::new(), approvals: Approvals::new() })
+        Ok(Self {
+            service,
+            template,
+            watched: Mutex::default(),
+            kernels: OnceCell::new(),
+            approvals: Approvals::new(),
+            sent: Sent::default(),
+        })
     }
 
     pub async fn listing(&self) -> Value {
@@ -77,7 +86,18 @@ impl Tools {
         listing::instructions(&self.template)
     }
 
+    /// For a request that was cancelled. If it has been answered, the next outcome repeats any loss in that answer.
+    pub fn take_back(&self, request: &RequestId) {
+        for (name, outcome) in self.sent.take(request) {
+            if let Some(session) = self.service.table.get(&name) {
+                session.report_unheard(&outcome);
+            }
+        }
+    }
+
     pub async fn call(&self, request: CallToolRequestParams, context: &Context) -> Result<Reply, Error> {
+        // A client may use an id again.
+        self.sent.take(&context.id);
         self.approvals.meet(context);
         if let Some(token) = &request.request_state {
             let waiting = self.approvals.resume(token, request.input_responses.unwrap_or_default());
@@ -170,7 +190,9 @@ impl Tools {
         }
         let ask = || self.approvals.round(place, Waiting { rounds: rounds + 1, ..waiting.clone() });
         let questions = (has_question && *rounds < MAX_ROUNDS).then(ask).flatten();
-        questions.map_or_else(|| report_up_to(cell, &waiting.unseen), Reply::asking)
+        let mut reply = questions.map_or_else(|| report_up_to(cell, &waiting.unseen), Reply::asking);
+        self.sent.remember(&context.id, &place.0, std::mem::take(&mut reply.news));
+        reply
     }
 
     async fn reset_all(&self, name: &str, session: &Session) -> Reply {

@@ -54,8 +54,7 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
         // A signal may have come while the editor had the terminal.
         let _ = tcsetattr(std::io::stdin(), OptionalActions::Now, &modes);
     }
-    repl.session.close().await;
-    result
+    Failure::after(result, repl.session.try_close().await)
 }
 
 impl Repl {

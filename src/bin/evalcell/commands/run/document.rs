@@ -146,11 +146,12 @@ impl Document {
             .collect()
     }
 
-    /// The file, in which the cells that did not run have no outputs.
-    pub fn with_outputs(&mut self, code: &[Code], results: Vec<Outputs>) -> Vec<u8> {
+    /// The whole file. The cells that were not reached have no outputs, unless `keeps_unreached`.
+    pub fn with_outputs(&mut self, code: &[Code], results: Vec<Outputs>, keeps_unreached: bool) -> Vec<u8> {
         self.mend();
+        let changed = if keeps_unreached { results.len() } else { code.len() };
         let mut results = results.into_iter();
-        for Code { index, .. } in code {
+        for Code { index, .. } in code.iter().take(changed) {
             let cell = &mut self.json["cells"][index];
             let result = results.next();
             cell["execution_count"] = json!(result.as_ref().map(|outputs| outputs.count));

@@ -1,26 +1,26 @@
 //! `evalcell run`: runs a notebook's cells, and can write it back with their outputs.
 
 mod document;
+mod draft;
 mod outputs;
 mod text;
 
-use std::io::{IsTerminal, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::io::IsTerminal;
+use std::path::PathBuf;
 
 use evalcell::{Cell, Language, Session, Status, Stream};
 use serde_json::{Map, json};
-use tempfile::NamedTempFile;
 use tokio_util::sync::CancellationToken;
 
 use self::document::{Code, Document};
+use self::draft::Draft;
 use self::outputs::Outputs;
 use crate::backend::exit_code;
 use crate::config::{Flags, Settings};
 use crate::console::signals::{INTERRUPTED, Signals, cancellable};
 use crate::console::terminal::{Style, Terminal, remarks};
 use crate::failure::Failure;
-use crate::text_file;
+use crate::{script_end, text_file};
 
 /// Images make notebooks large.
 const MAX_FILE_BYTES: u64 = 512 << 20;
@@ -51,11 +51,13 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
         .replace("\r\n", "\n")
         .replace('\r', "\n");
     let usual = json!({"timeout_ms": 0, "max_source_bytes": 16 << 20, "notebook_output": true, "cwd": folder.to_string_lossy()});
-    let session = Settings::new(usual, args.flags.given()?)?.open(Map::new()).await?;
+    let given = args.flags.given()?;
+    let is_sandboxed = given.contains_key("sandbox");
+    let session = Settings::new(usual, given)?.open(Map::new()).await?;
     let in_file = |fault: String| Failure::new(format!("{}: {fault}", args.file.display()));
     let mut document = Document::read(&args.file, &text, args.lang.as_deref(), &session).map_err(in_file)?;
     let cells = document.code(args.lang.as_deref(), &session).map_err(in_file)?;
-    let draft = args.output.as_deref().map(Draft::begin).transpose()?;
+    let draft = args.output.as_deref().map(|path| Draft::begin(path, is_sandboxed)).transpose()?;
 
     let mut runner = Runner {
         session: &session,
@@ -74,12 +76,22 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     let mut results: Vec<Outputs> = Vec::new();
     let result = signals.guard(&cancel, runner.run_all(&cells, &mut results, args.keep_going, &cancel)).await;
     // If nothing ran, the old outputs are still the best there are.
-    let saved = match draft.filter(|_| result.is_ok() || !results.is_empty()) {
-        Some(draft) => draft.finish(&document.with_outputs(&cells, results)),
-        None => Ok(()),
+    let mut written = Ok(());
+    if let Some(draft) = draft.filter(|_| result.is_ok() || !results.is_empty()) {
+        // In the notebook's own file, they may be the only copy.
+        let keeps_unreached = draft.replaces(&args.file);
+        if keeps_unreached && results.len() < cells.len() {
+            let note = "note: the cells that were not reached keep the outputs of their last run";
+            let _ = runner.terminal.line(Stream::Stderr, note).await;
+        }
+        written = draft.finish(&document.with_outputs(&cells, results, keeps_unreached));
+    }
+    let result = match result {
+        Ok(code) => script_end::finish(&session, code, &mut runner.terminal, &mut signals).await,
+        failed => failed,
     };
-    session.close().await;
-    saved.and(result)
+    let closed = session.try_close().await;
+    Failure::after(written.and(result), closed)
 }
 
 struct Runner<'a> {
@@ -153,42 +165,5 @@ impl Runner<'_> {
             }
         }
         Ok(outcome.status)
-    }
-}
-
-/// A file beside the output, which then takes its place. It is made first, so that no long run is wasted.
-struct Draft {
-    file: NamedTempFile,
-    path: PathBuf,
-}
-
-fn unwritable(path: &Path, cause: impl std::fmt::Display) -> Failure {
-    Failure::new(format!("can't write {}: {cause}", path.display()))
-}
-
-impl Draft {
-    fn begin(path: &Path) -> Result<Self, Failure> {
-        let old = path.metadata().ok();
-        if path.extension().is_none_or(|extension| extension != "ipynb")
-            || old.as_ref().is_some_and(|old| !old.is_file())
-        {
-            return Err(unwritable(path, "the output is a notebook; name a file that ends in .ipynb"));
-        }
-        let path = std::path::absolute(path)?;
-        let mut builder = tempfile::Builder::new();
-        let made = builder
-            .prefix(".evalcell-")
-            .permissions(PermissionsExt::from_mode(0o666))
-            .tempfile_in(path.with_file_name(""));
-        let file = made.map_err(|cause| unwritable(&path, cause.kind()))?;
-        old.map(|old| file.as_file().set_permissions(old.permissions())).transpose()?;
-        Ok(Self { file, path })
-    }
-
-    fn finish(self, bytes: &[u8]) -> Result<(), Failure> {
-        let Self { mut file, path } = self;
-        let written =
-            file.write_all(bytes).and_then(|()| file.as_file().sync_all()).and_then(|()| Ok(file.persist(&path)?));
-        written.map(drop).map_err(|cause| unwritable(&path, cause))
     }
 }

@@ -1,5 +1,7 @@
 //! `evalcell eval`.
 
+mod snapshot;
+
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
@@ -7,13 +9,13 @@ use clap::ArgMatches;
 use evalcell::Language;
 use serde_json::{Map, Value, json};
 
+use self::snapshot::Saving;
 use crate::backend::{Backend, Input, run_cell};
 use crate::config::{Flags, Settings};
 use crate::console::signals::{INTERRUPTED, Signals};
 use crate::console::terminal::{Style, Terminal};
 use crate::failure::Failure;
-use crate::named;
-use crate::text_file;
+use crate::{named, script_end, text_file};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -81,8 +83,11 @@ pub async fn run(mut args: Args, matches: &ArgMatches) -> Result<u8, Failure> {
     let mut signals = Signals::catch()?;
     let mut terminal = Terminal::new(style);
     let result = async {
+        let mut restored = None;
         if let Some(path) = args.restore {
-            terminal.tell("restored", &backend.restore(&usual, &path).await?).await?;
+            let skipped = backend.restore(&usual, &path).await?;
+            terminal.tell("restored", &skipped).await?;
+            restored = Some((path, skipped));
         }
         let mut code = 0;
         for cell in cells {
@@ -93,15 +98,15 @@ pub async fn run(mut args: Args, matches: &ArgMatches) -> Result<u8, Failure> {
                 break;
             }
         }
+        if let Backend::Own(session) = &backend {
+            code = script_end::finish(session, code, &mut terminal, &mut signals).await?;
+        }
         let Some(path) = args.snapshot else { return Ok(code) };
-        // A cell's own failure says more than that the state is gone.
-        let failed = |failure| Failure { code: if code == 0 { 2 } else { code }, ..failure };
-        terminal.tell("saved", &backend.snapshot(&usual, &path).await.map_err(failed)?).await?;
-        Ok(code)
+        let saving = Saving { lang: &usual, path: &path, restored, has_failed: code != 0 };
+        Failure::after(Ok(code), saving.run(&mut backend, &mut terminal).await)
     }
     .await;
-    backend.leave().await;
-    result
+    Failure::after(result, backend.leave().await)
 }
 
 /// The cells in the order of the command line. All are read before any runs.
