@@ -27,7 +27,7 @@ RESULTS = {
     "outcomes": (r'"json":\[1, ?2\].*', 0),
     "platforms": (r"\b0 failed.*", 0),
     "python": ("0\n1\n2\n3", 0),
-    "resume": (r"\[1, 2, 3\]\nnote: .*: rows.", 0),
+    "resume": (r"\[1, 2, 3\]\nnote: .*: rows\. They were saved .* ago\.", 0),
     "security": ("5\n.*PermissionError.*", 1),
     "serve": ('"json":42.*', 0),
     "state": ("42", 0),

@@ -8,22 +8,18 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+from hosts import Mcp, eventually
 
 import evalcell
 from evalcell import Server, Session
 
 KERNELS = ["python", "quickjs", "node", "bun"]
+ONLY = ["--enabled-kernels", "python,js"]
 FIXTURE = Path(__file__).parents[1] / "fixtures/state-v1"
-
-
-def eventually(holds):
-    deadline = time.monotonic() + 30
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def file_of(kernel, name="default"):
@@ -170,7 +166,9 @@ def test_what_is_no_file_gives_a_note(make):
     save("n = 41")
     file_of("python").unlink()
     make(file_of("python"))
-    outcome = later("6 * 7")
+    # No save can take a folder's place.
+    with pytest.raises(evalcell.IoError) if make is os.mkdir else nullcontext(), Session(state_dir="state") as session:
+        outcome = session.eval("6 * 7")
     assert outcome.value.json == 42
     assert "no variables came back" in outcome.notes[0]
 
@@ -184,13 +182,16 @@ def test_a_variable_that_ends_or_holds_its_restore_does_not_keep_the_kernel_from
 
 
 def test_a_save_that_crashes_leaves_the_last_one():
-    with Session(state_dir="state") as session:
+    with pytest.raises(evalcell.IoError, match="could not be saved.*SIGABRT"), Session(state_dir="state") as session:
         session.eval("n = 1")
         eventually(lambda: saved_cell("python") == 1)
         session.eval("import os\nclass Bad:\n    def __reduce__(self): os.abort()\nbad = Bad(); n = 2")
         eventually(lambda: time.sleep(0.3) or "could not be saved" in str(session.eval("n").notes))
         assert session.get("n") == 2
-    assert later("n").value.json == 1
+    outcome = later("n")
+    assert outcome.value.json == 1
+    assert "Later changes are lost" in outcome.notes[0]
+    assert "The last save failed (its process died of SIGABRT)" in outcome.notes[0]
 
 
 @pytest.mark.parametrize("kernel", ["python", "quickjs"])
@@ -200,14 +201,17 @@ def test_a_full_disk_leaves_the_last_save(program, kernel):
     large = "n = 'x' * 10**6" if kernel == "python" else "n = 'x'.repeat(1e6); 0"
     with Server(["unshare", "--map-root-user", "--mount", "sh", "-c", mount, program]) as server:
         save("n = 1", kernel, server=server)
-        with Session(state_dir="state", server=server) as session:
+        with pytest.raises(evalcell.IoError, match="space"), Session(state_dir="state", server=server) as session:
             session.eval(large, lang=kernel)
             eventually(lambda: time.sleep(0.3) or "space" in str(session.eval("0", lang=kernel).notes))
         assert later("n", kernel, server=server).value.json == 1
         with Session(server=server) as filler:
             assert filler.eval("open('state/filler', 'wb', 0).write(bytes(10**6))").value.json < 10**6
-        assert later("n", kernel, server=server).value.json == 1
-        assert later("6 * 7", kernel, server=server, name="new").value.json == 42
+        for name, code, value in (None, "n", 1), ("new", "6 * 7", 42):
+            session = Session(state_dir="state", server=server, name=name)
+            assert session.eval(code, lang=kernel).value.json == value
+            with pytest.raises(evalcell.IoError, match="space"):
+                session.close()
 
 
 def test_a_second_process_is_refused_until_the_first_has_gone():
@@ -299,45 +303,14 @@ def test_the_fixture_of_version_1_opens_whole():
     assert "allowed less" in later("rows", "quickjs", name="boxed").notes[0]
 
 
-class Mcp:
-    """A host that can end the server at any moment."""
-
-    def __init__(self, program, folder):
-        command = [program, "mcp", "--state-dir", folder, "--enabled-kernels", "python,js"]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
-        client = {"name": "test", "version": "1"}
-        self.send("initialize", {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client})
-        self.process.stdout.readline()
-
-    def send(self, method, params):
-        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode())
-        self.process.stdin.write(b"\n")
-
-    def start(self, lang, code):
-        self.send("tools/call", {"name": "eval", "arguments": {"lang": lang, "code": code}})
-
-    def eval(self, lang, code):
-        self.start(lang, code)
-        result = json.loads(self.process.stdout.readline())["result"]
-        assert not result.get("isError"), result
-        return result["content"][0]["text"]
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        with self.process:
-            self.process.kill()
-
-
 @pytest.mark.parametrize("end", ["input", signal.SIGTERM, signal.SIGINT])
 def test_the_mcp_server_saves_at_a_clean_exit(program, end):
-    with Mcp(program, "state") as server:
+    with Mcp(program, "--state-dir", "state", *ONLY) as server:
         server.eval("python", "n = 41")
         server.eval("js", "n = 1")
         server.process.stdin.close() if end == "input" else server.process.send_signal(end)
         server.process.wait()
-    with Mcp(program, "state") as server:
+    with Mcp(program, "--state-dir", "state", *ONLY) as server:
         assert "42" in server.eval("python", "n + 1")
         assert server.eval("js", "n + 1").startswith("2\n")
 
@@ -357,14 +330,14 @@ def test_a_kill_at_any_moment_leaves_the_variables_of_a_finished_cell(program):
     def kill_often(seed):
         lang, folder = ["python", "python", "python", "js"][seed], f"state-{seed}"
         dice = random.Random(seed)
-        with Mcp(program, folder) as server:
+        with Mcp(program, "--state-dir", folder, *ONLY) as server:
             server.eval(lang, "first = 0")
             server.eval(lang, STEP[lang])
             server.process.stdin.close()
             server.process.wait()
         found = [1]
         for kills_left in range(50, -1, -1):
-            with Mcp(program, folder) as server:
+            with Mcp(program, "--state-dir", folder, *ONLY) as server:
                 first, last, count, in_rows = map(int, server.eval(lang, READ[lang]).splitlines()[0].split())
                 assert (last, count, in_rows) == (first, 50_000, first)
                 assert found[-1] <= first <= found[-1] + 2
