@@ -183,10 +183,16 @@ _evalcell_call() {
 _evalcell_finish() {
   builtin local tries
   for ((tries = 0; tries < 100; tries++)); do
-    [[ $(builtin jobs -rp) ]] || builtin return 0
+    # `jobs` does not list a process substitution.
+    [[ $(builtin jobs -rp) ]] || builtin kill -0 "${!-}" || builtin break
     builtin command -p sleep 0.02
   done
-  builtin echo 'note: background jobs were still running, and were ended. Use `wait` to let them finish.' >&247
+  [[ ! $(builtin jobs -rp) ]] ||
+    builtin echo 'note: background jobs were still running, and were ended. Use `wait` to let them finish.' >&247
+  # It prints `trap -- COMMAND EXIT`.
+  builtin eval "builtin set -- $(builtin trap -p EXIT)"
+  builtin trap - EXIT
+  builtin eval "${3-}" 2>&247 || :
 }
 
 # It is sourced, so that cells declare global variables, and the shell does not announce their jobs.

@@ -86,6 +86,13 @@ _evalcell_save() (
     for _evalcell_name in $(builtin compgen -v); do
       _evalcell_is_own "$_evalcell_name" || _evalcell_save_variable "$_evalcell_name"
     done
+    # `compgen` leaves out a variable that has a type and no value yet, as after `declare -A`.
+    while builtin read -r _evalcell_text _evalcell_text _evalcell_name; do
+      [[ $_evalcell_text != -*[Aailu]* || $_evalcell_name != [A-Za-z_]* || $_evalcell_name == *[!A-Za-z0-9_]* ]] ||
+        _evalcell_is_own "$_evalcell_name" || [[ ${!_evalcell_name+set} ]] ||
+        ! _evalcell_text=$(builtin declare -p "$_evalcell_name") ||
+        _evalcell_record variable "$_evalcell_name" "$_evalcell_text"
+    done < <(builtin declare -p)
     for _evalcell_name in $_evalcell_inherited; do
       _evalcell_is_own "$_evalcell_name" || [[ ${!_evalcell_name+set} ]] ||
         _evalcell_record setting "$_evalcell_name" "builtin unset -v $_evalcell_name"

@@ -121,7 +121,7 @@ fn listed(names: &[impl AsRef<str>]) -> String {
 
 pub(super) fn with_reasons(lost: &[Skipped]) -> String {
     let described = lost.iter().enumerate().map(|(index, Skipped { name, reason, .. })| {
-        if index < MAX_REASONS { format!("{name:.60} ({reason:.130})") } else { name.clone() }
+        if index < MAX_REASONS { format!("{name:.200} ({reason:.130})") } else { name.clone() }
     });
     listed(&described.collect::<Vec<_>>())
 }

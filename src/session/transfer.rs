@@ -21,13 +21,16 @@ impl Supervisor {
                 let cost = if lost.is_empty() { "none".into() } else { with_reasons(&lost) };
                 Ok(format!(
                     "{why} An old connection would damage them, so the variables were moved to a new process, without \
-                     any threads, tasks or open files. These variables did not come along: {cost}. \
-                     The files have not been touched, and it is safe to open them again."
+                     any threads, tasks, exit handlers or connections, and so without in-memory databases. \
+                     These variables did not come along: {cost}. \
+                     Those files have not been touched, and it is safe to open them again. \
+                     Files that had not changed were flushed and closed. \
+                     Modules were imported again, and any prelude ran again."
                 ))
             }
             Err(cause) => Err(format!(
                 "{why} An old connection would damage them, and the variables could not be moved to a new process \
-                 ({:.500}). The files have not been touched.",
+                 ({:.500}). Those files have not been touched.",
                 self.config.redactor.of(cause)
             )),
         }

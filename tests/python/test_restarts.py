@@ -190,7 +190,7 @@ def test_a_cancel_that_crosses_the_reply_does_not_hide_the_loss(program):
 
 def test_the_hosts_environment_is_never_stored(program):
     cells = {
-        "python": "import os; from os import environ; environ['PATH'] += ':/added'",
+        "python": "import os; from os import environ, environb; environ['PATH'] += ':/added'",
         "node": "const env = process.env; env.PATH += ':/added'",
         "bun": "const {env} = require('process'); env.PATH += ':/added'; 0",
         "bash": "PATH=$PATH:/added",

@@ -140,3 +140,18 @@ def test_a_snapshot_that_loses_nothing_unasked_leaves_no_backup(run):
     run("eval", "--restore", "s", "--snapshot", "s", "delete globalThis.a")
     run("eval", "--restore", "s", "--snapshot", "s", "b.c.d")
     assert os.listdir() == ["s"]
+
+
+def test_a_shelf_and_a_native_compressor_are_finished(run):
+    script = """
+import pyarrow, shelve
+packed = pyarrow.output_stream('a.gz'); packed.write(b'abc')
+shelf = shelve.open('shelf', writeback=True); shelf['a'] = []; shelf['a'].append(1)"""
+    assert run("eval", "-l", "python", script).returncode == 0
+    assert gzip.decompress(Path("a.gz").read_bytes()) == b"abc"
+    assert run("eval", "-l", "python", "import shelve; shelve.open('shelf')['a']").stdout == "[1]\n"
+
+
+def test_a_shell_finishes_a_process_substitution_and_reports_its_exit_trap(run):
+    ran = run("eval", "-l", "bash", "trap 'echo bye >&2; exit 4' EXIT; echo a > >(sleep 0.2; cat > out)")
+    assert (ran.returncode, ran.stderr.count("bye\n"), Path("out").read_text()) == (1, 1, "a\n")

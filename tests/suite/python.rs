@@ -16,7 +16,7 @@ const FILES: &[(&str, &str)] = &[
     ("resume", "python+node+bun+pytest+pandas+polars+duckdb+sklearn"),
     ("restarts", "python+node+bun+bash+pytest+numpy"),
     ("crashes", "python+pytest+duckdb"),
-    ("script_end", "python+node+bun+bash+pytest"),
+    ("script_end", "python+node+bun+bash+pytest+pyarrow"),
     ("mcp_client", "python+node+pytest+trustme"),
     ("gateway", "python+node+pytest+mcp+PIL+mcp-server-everything+mcp-server-filesystem+mcp-server-memory"),
     ("notebooks", "python+node+pytest+nbclient+ipykernel+pandas+matplotlib"),

@@ -459,11 +459,19 @@ fn a_named_session_stays_inside(_: &str) {
     // A sandbox that can write to the saved sessions is not one of them.
     Ran::of(&mut shell.command(&["sessions", "close", "work"]));
     shell.await_the_servers_end();
-    let exposing = ["eval", "--session", "work", "--sandbox", "n = 1"];
+    let forge =
+        r#"open('h' * 120 + '/776f726b.sandboxed', 'w').write('{"version":1,"name":"work","cwd":"/","given":{}}')"#;
+    let exposing = ["eval", "--session", "work", "--sandbox", "--lang", "python", forge];
     assert_eq!(Ran::of(shell.command(&exposing).env("EVALCELL_SESSIONS_IDLE_MS", "1")).code, 0);
     shell.await_the_servers_end();
     assert!(shell.eval(&["1"]).stderr.contains("give --sandbox again"));
-    assert!(shell.eval(&["--sandbox", "n"]).stderr.contains("its state is gone"));
+    assert!(shell.eval(&["--sandbox", "n"]).stderr.contains("it was opened anew"));
+
+    Ran::of(&mut shell.command(&["sessions", "close", "work"]));
+    shell.await_the_servers_end();
+    Ran::of(&mut shell.command(&["eval", "--session", "other", "1"]));
+    assert!(shell.eval(&["--sandbox", "1"]).stderr.contains("where other sessions are saved"));
+    Ran::of(&mut shell.command(&["sessions", "close", "other"]));
 }
 
 #[apply(trial!)]

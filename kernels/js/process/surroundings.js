@@ -1,7 +1,11 @@
 // The kernel's folder and what cells changed in its environment, for a snapshot of the whole session.
 'use strict';
 
+const fs = require('node:fs');
+
 const { Object, process } = globalThis;
+// A module's own variable that can be assigned again, or a private one that begins as an empty collection.
+const PRIVATE_STATE = /^((export )?(let|var) (?!.*\brequire\()|const \w+ = (new (Map|Set)\(\)|\[]|\{}))/m;
 
 // What the host gave the kernel. None of that environment is ever saved.
 const startFolder = process.cwd();
@@ -9,11 +13,51 @@ const startEnvironment = { ...process.env };
 
 /**
  * A changed variable is null if it was removed, and else the parts between which its value at the start stands.
- * @typedef {{start: string, cwd: string, env: Record<string, string[] | null>}} Surroundings
+ * @typedef {{start: string, cwd: string, env: Record<string, string[] | null>, umask: number, descriptors: number[]}} Surroundings
  */
 
-/** @returns {Surroundings} */
-function describe() {
+/** @param {string} specifier */
+function hasPrivateState(specifier) {
+  try {
+    const { resolve } = require('node:module').createRequire(`${process.cwd()}/`);
+    return PRIVATE_STATE.test(
+      fs.readFileSync(specifier.startsWith('file:') ? new URL(specifier) : resolve(specifier), 'utf8'),
+    );
+  } catch {
+    return true; // It can't be ruled out.
+  }
+}
+
+/**
+ * The open descriptors that a variable may hold as a plain number.
+ * @param {unknown[]} values
+ */
+function usedDescriptors(values) {
+  return fs
+    .readdirSync('/dev/fd')
+    .map(Number)
+    .filter((number) => {
+      try {
+        return fs.fstatSync(number).isFile() || values.includes(number);
+      } catch {
+        return false; // It was the listing's own.
+      }
+    });
+}
+
+/**
+ * Keeps other files from getting these numbers. A write by an old number then fails, and harms nothing.
+ * @param {number[]} numbers
+ */
+function reserve(numbers) {
+  // Each gets the lowest free number.
+  const opened = [];
+  for (let last = 0; last < Math.max(...numbers); opened.push(last)) last = fs.openSync(startFolder, 'r');
+  for (const number of opened) if (!numbers.includes(number)) fs.closeSync(number);
+}
+
+/** @type {(values: unknown[]) => Surroundings} */
+function describe(values) {
   /** @type {Surroundings['env']} */
   const env = {};
   for (const name of Object.keys({ ...startEnvironment, ...process.env })) {
@@ -24,10 +68,11 @@ function describe() {
     if (value === undefined) env[name] = null;
     else env[name] = old && `:${value}:`.includes(`:${old}:`) ? `${value}`.split(old) : [`${value}`];
   }
+  const rest = { start: startFolder, env, umask: process.umask(), descriptors: usedDescriptors(values) };
   try {
-    return { start: startFolder, cwd: process.cwd(), env };
+    return { ...rest, cwd: process.cwd() };
   } catch {
-    return { start: startFolder, cwd: '', env };
+    return { ...rest, cwd: '' };
   }
 }
 
@@ -35,7 +80,9 @@ function describe() {
  * Gives what could not come back.
  * @param {Surroundings} saved
  */
-function enter({ start, cwd, env }) {
+function enter({ start, cwd, env, umask, descriptors }) {
+  process.umask(umask);
+  reserve(descriptors);
   for (const [name, parts] of Object.entries(env)) {
     if (parts) process.env[name] = parts.join(startEnvironment[name] ?? '');
     else delete process.env[name];
@@ -50,4 +97,4 @@ function enter({ start, cwd, env }) {
   }
 }
 
-module.exports = { describe, enter, environment: process.env };
+module.exports = { describe, enter, environment: process.env, hasPrivateState };

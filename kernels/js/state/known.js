@@ -41,7 +41,7 @@ function knownObjects(world, isWhole) {
     for (const [key, value] of baseline?.holders[0]?.fields ?? fieldsOf(exports))
       if (hasCode(value)) add(value, { ...node, path: [key] });
     if (isWhole && baseline?.isProjects && baseline.isComplete)
-      for (const { object, path } of baseline.holders) add(object, { ...node, path });
+      for (const { object, path } of [...baseline.holders, ...baseline.collections]) add(object, { ...node, path });
   }
   return known;
 }

@@ -2,7 +2,7 @@
 'use strict';
 
 const { wellFormed } = require('../plain.js');
-const { changesOf } = require('./assignments.js');
+const { baselines, changesOf, refillsOf } = require('./assignments.js');
 const { knownObjects, restored } = require('./known.js');
 
 const { getOwnPropertyDescriptor, getPrototypeOf } = Object;
@@ -257,11 +257,21 @@ function save(world, { file, max_bytes: room, recipes, is_whole: isWhole }) {
   const isCells = (code) => restored.has(code) || writer.recipes.has(textOf(code));
   const records = [];
   for (const { exports, ...source } of world.modules.values()) {
-    const changes = changesOf(exports, isCells);
-    const label = `the changes to module ${source.specifier}`;
-    if (changes.length && write(label, () => ({ ...source, changes }))) records.push(label);
+    const module = `module ${source.specifier}`;
+    /** Refills go first, since a change may move a collection. @type {[string, unknown[]][]} */
+    const parts = refillsOf(exports).map((refill) => [`${refill[0].join('.')} of ${module}`, [refill]]);
+    parts.push([`the changes to ${module}`, changesOf(exports, isCells)]);
+    for (const [label, changes] of parts)
+      if (changes.length && write(label, () => ({ ...source, changes }))) records.push(label);
+    if (baselines.get(exports)?.hasPrivateState)
+      skipped.push({
+        name: `the private variables of ${module}`,
+        reason: 'they start afresh, as no code can read them',
+      });
   }
-  return { saved, skipped, context: { ...world.surroundings?.describe(), records }, may_change: world.mayChange() };
+  const values = world.names().map((name) => getOwnPropertyDescriptor(world.global, name)?.value);
+  const context = { ...world.surroundings?.describe(values), records };
+  return { saved, skipped, context, may_change: world.mayChange() };
 }
 
 module.exports = { save };

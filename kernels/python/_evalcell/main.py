@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+MAX_SOCKET_FOLDER_BYTES = 64
+
 # The driver's modules that are in use.
 loaded = vars(sys.modules["_evalcell"])
 
@@ -104,6 +106,7 @@ def prepare(pipes: wire.Wire) -> None:
     streams.renew()
     # The first to be registered runs last.
     atexit.register(script_end.finish_files)
+    atexit.register(script_end.close_shelves)
     surroundings.remember_start()
     notebook.install()
     owners.install()
@@ -122,6 +125,7 @@ def prepare(pipes: wire.Wire) -> None:
     if pipes.config["sandboxed"]:
         imports.after("_multiprocessing", do_without_names)
         imports.after("multiprocessing.heap", lambda heap: heap.Arena._dir_candidates.clear())
+        imports.after("multiprocessing.util", lambda util: keep_socket_paths_short(util, pipes.config["scratch"]))
         # Its workers would each find no semaphores, and warn of it.
         imports.after("joblib", lambda _: os.environ.setdefault("JOBLIB_MULTIPROCESSING", "0"))
 
@@ -161,6 +165,24 @@ def do_without_names(module: Any) -> None:
     from .process import semaphores
 
     semaphores.install(module)
+
+
+def keep_socket_paths_short(util: Any, scratch: str) -> None:
+    """A socket's path has some 100 bytes at most, and TMPDIR may be deep inside `state_dir`."""
+    standard = util.get_temp_dir
+
+    def get_temp_dir() -> Any:
+        import tempfile
+
+        usual = tempfile.tempdir
+        if len(os.fsencode(tempfile.gettempdir())) > MAX_SOCKET_FOLDER_BYTES:
+            tempfile.tempdir = scratch
+        try:
+            return standard()
+        finally:
+            tempfile.tempdir = usual
+
+    util.get_temp_dir = get_temp_dir
 
 
 def default_to_fork(multiprocessing: Any) -> None:

@@ -78,6 +78,7 @@ fn settings(launch: &Launch) -> Value {
     json!({
         "cache": cache(launch).as_deref().and_then(Path::to_str),
         "sandboxed": sandbox.is_some(),
+        "scratch": sandbox.and_then(|sandbox| sandbox.scratch().to_str()),
         "reload_modules": launch.config.options.reload_modules,
         "rich_mark": launch.config.options.rich_mark,
         "notebook_output": launch.config.options.notebook_output,

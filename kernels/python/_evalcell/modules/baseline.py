@@ -9,11 +9,12 @@ from .. import imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
 # How many objects one fingerprint covers.
 MAX_OBJECTS = 10_000
-SCALARS = (int, float, complex, bool, type(None))
+SCALAR_IDS = set(map(id, (int, float, complex, bool, type(None), str, bytes)))
 CONTAINERS = (dict, list, set, tuple, frozenset)
 
 # By the module's name: its id, and the fingerprint of each of its globals.
@@ -37,12 +38,19 @@ def await_import(name: str) -> None:
         spec.__class__ = Importing
 
 
+def state_of(module: Any) -> dict[str, object]:
+    """Its globals, and the attributes of its own classes as `Class.attribute`."""
+    state: dict[str, object] = {}
+    for name, value in list(vars(module).items()):
+        if not name.startswith("__") and not issubclass(type(value), type(sys)):
+            state[name] = value
+            if issubclass(type(value), type) and vars(value).get("__module__") == module.__name__:
+                state.update((f"{name}.{key}", each) for key, each in list(vars(value).items()) if key[:2] != "__")
+    return state
+
+
 def fingerprints(module: Any) -> dict[str, int]:
-    return {
-        name: fingerprint(value)
-        for name, value in list(vars(module).items())
-        if not name.startswith("__") and not issubclass(type(value), type(sys))
-    }
+    return {name: fingerprint(value) for name, value in state_of(module).items()}
 
 
 def has_fields(value: object) -> bool:
@@ -53,24 +61,34 @@ def has_fields(value: object) -> bool:
     return (is_users or kind.__name__ in ("SimpleNamespace", "Namespace")) and bool(kind.__dictoffset__)
 
 
-def fingerprint(root: object) -> int:
-    """It changes with the value, or with anything in it. It keeps no object alive, and runs none of their code."""
-    parts: list[object] = []
+def contents(root: object) -> Iterator[tuple[Any, int | None]]:
+    """Each of the first objects in a value, with how many it holds, or None if it can't be looked into."""
     found = [root]
     for value in found:
         kind = type(value)
-        if any(kind is each for each in SCALARS):
-            # -1 and -2 have one hash.
-            parts.append((kind, value, value == -1))
-        elif kind is str or kind is bytes:
-            parts.append(value)
+        base: Any = next((each for each in CONTAINERS if issubclass(kind, each)), None)
+        if base:
+            inner = [*base.__iter__(value), *(dict.values(value) if base is dict else ())]  # type: ignore[arg-type]
+        elif not is_scalar(value) and not issubclass(kind, type) and has_fields(value):
+            inner = list(object.__getattribute__(value, "__dict__").values())
         else:
-            base: Any = next((each for each in CONTAINERS if issubclass(kind, each)), None)
-            inner: list[object] = []
-            if base:
-                inner = [*base.__iter__(value), *(dict.values(value) if base is dict else ())]  # type: ignore[arg-type]
-            elif not issubclass(kind, type) and has_fields(value):
-                inner = list(object.__getattribute__(value, "__dict__").values())
-            parts.append((id(value), len(inner)))
-            found += inner[: MAX_OBJECTS - len(found)]
+            yield value, None
+            continue
+        yield value, len(inner)
+        found += inner[: MAX_OBJECTS - len(found)]
+
+
+def is_scalar(value: object) -> bool:
+    return id(type(value)) in SCALAR_IDS
+
+
+def fingerprint(root: object) -> int:
+    """It changes with anything in `contents`. It keeps no object alive, and runs none of their code."""
+    parts: list[object] = []
+    for value, size in contents(root):
+        if is_scalar(value):
+            # -1 and -2 have one hash.
+            parts.append((type(value), value, type(value) is not bytes and value == -1))
+        else:
+            parts.append((id(value), size))
     return hash(tuple(parts))

@@ -274,6 +274,8 @@ def start(
     lost = count_losses()
     if heritage and lost and not copies.helper_fault:
         heritage.discard_appends()
+    if not is_for_saving:
+        plan.share_databases()
     libraries.after_fork(bool(lost))
     surroundings.move_fork(request["cwd"], request["env"])
     if request["private"]:

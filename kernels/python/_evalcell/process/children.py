@@ -70,6 +70,7 @@ def follow(subprocess: Any) -> None:
         if vars(child).get("_evalcell_start", (0, checkpoints))[1] < checkpoints and pipes.is_owner():
             pipes.frame(pipes.stdout, b'={"exited":[%d,%d]}' % (child.pid, status))
 
+    vars(new)["__wrapped__"] = popen.__init__  # For `inspect.signature`.
     popen.__new__ = staticmethod(new)
     popen._try_wait = try_wait
     popen._internal_poll = poll

@@ -246,6 +246,18 @@ class Plan:
                 if row[0] == b"tfd:":
                     self.watches.append((each.number, int(row[1]), epoll_event(int(row[3], 16), int(row[5], 16))))
 
+    def share_databases(self) -> None:
+        """In a fork, which inherits no locks. Without SQLite's, the parent would delete the log of a WAL database."""
+        files = {path: self.found[number] for number, path in self.paths.items() if number not in self.cut}
+        shared = [path for path in files if f"{path}-shm" in files and path not in self.read_only]
+        used = [files[path + ending] for path in shared for ending in ("", "-shm")]
+        if used:
+            from . import open_files
+
+            open_files.restore_locks(
+                [open_files.OpenFile(it.number, it.path, it.flags, 0, b"", it.info) for it in used]
+            )
+
     def apply(self) -> None:
         """In a copy that has one thread, while the original waits."""
         for number, (action, value) in self.changes.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from time import monotonic
 
 from .. import imports
 from . import stacks
@@ -66,6 +67,10 @@ class Tasks:
     def __init__(self, loops: list[Any], note: Callable[[object], object], have_run: Callable[[], object]) -> None:
         everything = [task for loop in loops for task in sys.modules["asyncio"].all_tasks(loop)]
         self.tasks = [task for task in everything if is_at_work(task)]
+        self.timers = [(loop, timer) for loop in loops for timer in list(getattr(loop, "_scheduled", ()))]
+        self.timers = [(loop, timer) for loop, timer in self.timers if calls_outside(timer)]
+        # When the standby took over, by the loops' clock.
+        self.took_over: float | None = None
         self.have_run = have_run
         self.is_any_ready = False
         for task in self.tasks:
@@ -79,7 +84,15 @@ class Tasks:
     def stale(self) -> list[Any]:
         return self.tasks if self.is_any_ready or self.have_run() else []
 
+    def due(self) -> list[tuple[Any, Any]]:
+        """The callbacks that may have been called since the checkpoint, each with its loop."""
+        self.took_over = self.took_over or monotonic()
+        return [(loop, timer) for loop, timer in self.timers if timer.when() <= self.took_over]
+
     def cancel_in(self, loop: Any) -> None:
+        for its_loop, timer in self.due():
+            if its_loop is loop:
+                timer.cancel()
         for task in self.stale():
             if task.get_loop() is loop:
                 task.cancel()
@@ -90,7 +103,18 @@ class Tasks:
         for loop in {task.get_loop() for task in self.stale()} - {own_loop}:
             # Its thread has the repair waiting, and only needs waking.
             loop.call_soon_threadsafe(int)
-        return [getattr(task.get_coro(), "__qualname__", "a task") for task in self.stale()]
+        names = [getattr(task.get_coro(), "__qualname__", "a task") for task in self.stale()]
+        return names + ["the callbacks of call_later that were due" for _ in self.due()]
+
+
+def calls_outside(timer: Any) -> bool:
+    """Whether a timer calls a function of the user's that can reach outside the process."""
+    code = getattr(getattr(timer._callback, "func", timer._callback), "__code__", None)
+    if code is None or not imports.is_users(code.co_filename):
+        return False
+    from . import harmless
+
+    return harmless.reach([timer._callback, timer._args]) is None
 
 
 def awaiting(coroutine: Any) -> Iterator[FrameType]:

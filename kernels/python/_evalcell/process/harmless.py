@@ -58,9 +58,9 @@ def can_wake_a_thread(value: object) -> bool:
     return type(value).__name__ in ("lock", "RLock", "SimpleQueue")
 
 
-def reach(frames: Iterable[FrameType]) -> list[object] | None:
-    """All the objects that a thread or task with these frames can use, or None if they lead outside."""
-    pending: list[object] = list(frames)
+def reach(roots: Iterable[object]) -> list[object] | None:
+    """All the objects that these frames or functions can use, or None if they lead outside."""
+    pending = list(roots)
     seen: dict[int, object] = {}
     try:
         while pending and len(seen) <= MAX_OBJECTS:

@@ -19,7 +19,12 @@ CHILD_SECONDS = 2
 # These write an index or a trailer as they are closed, and are not `io` streams.
 ARCHIVES = ("zipfile.ZipFile", "tarfile.TarFile", "wave.Wave_write")
 # The same, with a file that Python can't see.
-NATIVE_ARCHIVES = ("pyarrow.parquet.ParquetWriter",)
+NATIVE_ARCHIVES = (
+    "pyarrow.parquet.ParquetWriter",
+    "pyarrow.CompressedOutputStream",
+    "pyarrow.BufferedOutputStream",
+    "zstandard.ZstdCompressionWriter",
+)
 
 
 def finish() -> None:
@@ -27,11 +32,24 @@ def finish() -> None:
     if threading := sys.modules.get("threading"):
         threading._shutdown()
     atexit.unregister(finish_files)
+    atexit.unregister(close_shelves)
     atexit._run_exitfuncs()
+    close_shelves()
     if errors := finish_files():
         raise errors[0]
     if "subprocess" in sys.modules and streams.has_children():
         await_children(sys.modules["subprocess"])
+
+
+def close_shelves() -> None:
+    """With `writeback`, a shelf writes as it is closed. That fails once the interpreter has begun to drop modules."""
+    if "shelve" in sys.modules:
+        from . import objects
+
+        kinds = objects.loaded_classes(["shelve.Shelf"])
+        for shelf in objects.tracked():
+            if issubclass(type(shelf), kinds):
+                shelf.close()
 
 
 def await_children(subprocess: Any) -> None:
@@ -79,7 +97,9 @@ def finish_files() -> list[Exception]:
     reaches.sort(key=lambda reach: -sum(map(is_wrapper, reach)))
     wrappers: list[Any] = [reach[0] for reach in reaches if any(map(is_written, reach))]
     native = objects.loaded_classes(NATIVE_ARCHIVES)
-    wrappers[:0] = [each for each in everything if issubclass(type(each), native)]
+    # The collector does not list all native objects.
+    held = [*everything, *(() if objects.inherited else vars(sys.modules["__main__"]).values())] if native else []
+    wrappers[:0] = [each for kind in native for each in held if issubclass(type(each), kind)]
     errors = []
     for step in [each.close for each in wrappers] + [each.flush for each in plain]:
         try:

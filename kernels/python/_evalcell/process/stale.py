@@ -15,7 +15,7 @@ import sys
 
 from .. import libc
 from ..cells import cells
-from . import buffers, copies, descriptors, objects, open_files
+from . import buffers, copies, descriptors, objects, open_files, script_end
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 # Objects from these modules remember nothing of the contents of a file that they hold.
 PLAIN_HOLDERS = ("builtins", "__main__", "_io", "_csv", "csv", "contextlib", "itertools", "tempfile")
+SMALLEST_BUFFER = 4096
 COMPRESSORS = ("gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile", "compression.zstd.ZstdFile", "tarfile.TarFile")
 
 
@@ -52,10 +53,8 @@ class Repair:
         if not self.databases and any(file.locks for file in intact):
             self.databases = open_files.restore_locks(intact)
         if self.databases:
-            # Saving the variables runs their objects' code.
-            for file in files:
-                if file.is_written and not file.is_gone:
-                    descriptors.cut(file.number, False)
+            self.databases += [file.path for file in changed if file.is_read and not is_journal(file.path)]
+            finish_unchanged([file for file in files if file.is_written and not file.is_gone])
 
     def repair(self, file: OpenFile, layers: list[Any] | None, files: list[OpenFile]) -> bool:
         """`layers` are Python's objects for it, from the raw file upwards. Says whether it stays open."""
@@ -113,7 +112,8 @@ class Repair:
             cost = f" So these variables can no longer use them: {copies.listed(names)}." if names else ""
             notes.append(
                 f"These files changed while they were open, and are now closed: {copies.listed_files(self.closed)}."
-                f"{cost} Each is as the failed cell left it, with nothing that was still buffered. Open it again."
+                f"{cost} Each is as the failed cell left it, with nothing that was still buffered, "
+                "so it may end in the middle of a record. Open it again."
             )
         return notes
 
@@ -124,6 +124,22 @@ class Repair:
         fields = getattr(value, "__dict__", None) if hasattr(type(value), "close") else None
         texts = [each for each in (fields or {}).values() if isinstance(each, (str, os.PathLike))]
         return any(os.path.abspath(text) in self.closed for text in texts)
+
+
+def is_journal(path: str) -> bool:
+    return path.endswith((*open_files.JOURNALS, "-shm"))
+
+
+def finish_unchanged(written: list[OpenFile]) -> None:
+    """This process is about to be killed. What earlier cells wrote to unchanged files must not go with it."""
+    streams = python_streams()
+    for file in written:
+        if file.is_changed or (file.is_read and file.number not in streams):
+            descriptors.cut(file.number, False)
+    script_end.finish_files()
+    # Saving the variables runs their objects' code.
+    for file in written:
+        descriptors.cut(file.number, False)
 
 
 def python_streams() -> dict[int, list[Any]]:
@@ -152,11 +168,21 @@ def continue_writing(file: OpenFile, layers: list[Any]) -> bool:
     layers[-1].flush()
     is_all_written = os.fstat(file.number).st_size <= max(position - file.position, 0)
     is_at_end = file.appends or position == status.st_size
-    if not (is_all_written and is_at_end and status.st_size >= file.size):
+    if not (is_all_written and is_at_end and status.st_size >= file.size) or ends_in_half_a_line(file, layers):
         return False
     file.put_back()
     layers[-1].seek(0, os.SEEK_END)
     return True
+
+
+def ends_in_half_a_line(file: OpenFile, layers: list[Any]) -> bool:
+    """A full buffer is written out wherever it ends. The next record would join the half that is there."""
+    try:
+        with open(file.path, "rb") as reader:
+            is_overflow = reader.seek(-1, os.SEEK_END) >= file.size + SMALLEST_BUFFER - 1
+            return is_overflow and isinstance(layers[-1], io.TextIOWrapper) and reader.read() != b"\n"
+    except OSError:
+        return False  # It is empty, or has another name now.
 
 
 def use_memory_file(file: OpenFile) -> None:

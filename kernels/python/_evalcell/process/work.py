@@ -67,8 +67,19 @@ def role_of(top: FrameType, thread: Any) -> int:
     if imports.is_users(top.f_code.co_filename):
         return UNCLEAR if WAITING_CALLS.intersection(top.f_code.co_names) else AT_WORK
     if places[:2] == [("threading", "wait"), ("queue", "get")]:
-        return AT_WORK if calls[1].f_locals["self"]._qsize() else MAY_GO_ON
+        return MAY_GO_ON if is_consumer_idle(calls[1].f_locals, calls[2]) else AT_WORK
     return MAY_GO_ON if top.f_code.co_name in ("select", "poll", "accept", *SERVER_LOOPS) else UNCLEAR
+
+
+def is_consumer_idle(get: dict[str, Any], caller: FrameType) -> bool:
+    """`get` has the local variables of `Queue.get`."""
+    if get["self"]._qsize():
+        return False
+    if get["timeout"] is None or not imports.is_users(caller.f_code.co_filename):
+        return True
+    from . import polling
+
+    return polling.only_waits_again(caller.f_code, caller.f_lineno)
 
 
 def is_pool_idle(worker: dict[str, Any]) -> bool:

@@ -24,11 +24,18 @@ class Arrays:
         self.numpy: Any = sys.modules["numpy"]
         # The ids of the arrays that overlap another.
         self.shared: set[int] = set()
+        # By the id of an owner that the user does not hold: an array that can't be bound, and so takes its place.
+        self.heirs: dict[int, object] = {}
         by_owner: dict[int, list[tuple[int, int, int]]] = {}
-        for each in self.held_in(values):
+        held = self.held_in(values)
+        held_ids = set(map(id, held))
+        for each in held:
             array = self.numpy.frombuffer(each, "u1") if type(each) is bytearray else each
             if array.size:
-                by_owner.setdefault(id(self.owner_of(array)), []).append((*bounds(array), id(each)))
+                owner = self.owner_of(array)
+                by_owner.setdefault(id(owner), []).append((*bounds(array), id(each)))
+                if not self.is_plain(array) and id(owner) not in held_ids and array.nbytes == memory_size(owner):
+                    self.heirs.setdefault(id(owner), array)
         for spans in by_owner.values():
             furthest = (0, 0)
             for start, end, identity in sorted(spans):
@@ -54,7 +61,7 @@ class Arrays:
                 elif not issubclass(kind, type) and baseline.has_fields(value):
                     inner = vars(value).values()
                 # Most large containers have only numbers or text, which this passes over at native speed.
-                if not set(map(id, map(type, inner))) <= LEAVES:
+                if not set(map(id, map(type, inner))) <= baseline.SCALAR_IDS:
                     pending += inner
         return list(found.values())
 
@@ -68,6 +75,9 @@ class Arrays:
             base = base.obj if type(base) is memoryview else getattr(base, "base", None)
         return array if base is None else base
 
+    def is_plain(self, array: object) -> bool:
+        return type(array) in (self.numpy.ndarray, self.numpy.memmap, self.numpy.matrix, self.numpy.recarray)
+
     def reduce(self, array: Any) -> Any:
         """Gives None for an array that is saved as a copy."""
         owner = self.owner_of(array)
@@ -77,8 +87,10 @@ class Arrays:
         if not (is_mapped or id(array) in self.shared) or not array.size:
             return None
         whole = self.numpy.frombuffer(owner, "u1") if type(owner) is bytearray else owner
-        is_plain = type(array) in (self.numpy.ndarray, self.numpy.memmap, self.numpy.matrix, self.numpy.recarray)
-        if not (is_plain and whole.flags.forc and (array.dtype == whole.dtype or not array.dtype.hasobject)):
+        if self.heirs.get(id(owner)) is array and not is_mapped:
+            return None
+        can_bind = self.is_plain(array) and (is_mapped or id(owner) not in self.heirs)
+        if not (can_bind and whole.flags.forc and (array.dtype == whole.dtype or not array.dtype.hasobject)):
             raise ValueError("it has a view of another array, and would come back as a copy")
         offset = array.__array_interface__["data"][0] - whole.__array_interface__["data"][0]
         return rebuild.view, (
@@ -92,7 +104,8 @@ class Arrays:
         )
 
 
-LEAVES = set(map(id, (*baseline.SCALARS, str, bytes)))
+def memory_size(owner: Any) -> int:
+    return len(owner) if type(owner) is bytearray else int(owner.nbytes)
 
 
 def bounds(array: Any) -> tuple[int, int]:
@@ -109,5 +122,6 @@ def maps_file(memmap: Any) -> bool:
 
 def reduce_memmap(memmap: Any) -> Any:
     order = "C" if memmap.flags.c_contiguous else "F"
-    place = (os.fspath(memmap.filename), memmap.offset, memmap.nbytes)
+    path = os.fspath(memmap.filename)
+    place = (path, memmap.offset, memmap.nbytes, rebuild.header_checksum(path, memmap.offset))
     return rebuild.memmap, (*place, memmap.dtype, memmap.shape, order, memmap.mode != "r")

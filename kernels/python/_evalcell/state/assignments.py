@@ -11,6 +11,7 @@ import sys
 from .. import imports
 from ..cells import cells, sources
 from ..modules import baseline
+from . import reimport
 
 with imports.Standard():
     import zlib
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 
 # `search_path.py` saves the first, and the driver replaces the others.
 NOT_SAVED = {("sys", (name,)) for name in ("path", "stdin", "stdout", "stderr")}
+# The objects of these packages hold data that changes in place.
+DATA_PACKAGES = {"array", "collections", "networkx", "numpy", "pandas", "polars", "random", "scipy", "sklearn", "torch"}
+CODE = (type, type(sys), type(len), type(lambda: None))
 
 # Each module and path of attributes that was assigned before the last restore, whose cells are no longer here.
 restored: set[tuple[str, tuple[str, ...]]] = set()
@@ -30,21 +34,27 @@ restored: set[tuple[str, tuple[str, ...]]] = set()
 def records() -> Iterator[tuple[str, tuple[Any, ...]]]:
     """Each has a label for the user, and the name and arguments of the function here that applies it."""
     assigned = restored.union(*(targets_in("".join(entry[2])) for entry in list(sources.entries.values())))
+    variables: dict[int, list[str]] = {}
+    for variable, value in list(cells.namespace.items()):
+        variables.setdefault(id(value), []).append(variable)
     for name, (identity, before) in list(baseline.imported.items()):
         module = sys.modules.get(name)
         if id(module) != identity:
             continue
-        now = baseline.fingerprints(module)
-        same = {key for key in now if now[key] == before.get(key)}
-        assigned -= {(name, (key,)) for key in same}
-        values = vars(module)
+        values = baseline.state_of(module)
+        same = {key for key, value in values.items() if baseline.fingerprint(value) == before.get(key)}
+        assigned -= {(name, tuple(key.split("."))) for key in same}
+        changed = {key: values[key] for key in values.keys() - same if (name, tuple(key.split("."))) not in assigned}
         # Its own functions made these changes, which may depend on each other. So they come back together.
-        if own := {key: values[key] for key in now.keys() - same if (name, (key,)) not in assigned}:
-            yield f"the state of module {name}", ("set_globals", name, checksum(module), own)
-        shared = {id(values[key]): key for key in same if is_mutable(values[key])}
-        for variable, value in list(cells.namespace.items()):
-            if id(value) in shared:
-                yield f"the link of {variable} to {name}", ("bind", variable, name, shared[id(value)], checksum(module))
+        if changed:
+            yield f"the state of module {name}", ("set_globals", name, checksum(module), changed)
+        for key in sorted(same):
+            holders = variables.get(id(values[key]), []) if is_mutable(values[key]) else []
+            if may_hide_changes(values[key], bool(holders)):
+                yield f"{name}.{key}", ("set_globals", name, checksum(module), {key: values[key]})
+            else:
+                for variable in holders:
+                    yield f"the link of {variable} to {name}", ("bind", variable, name, key, checksum(module))
     for name, path in sorted(assigned - NOT_SAVED):
         fields = fields_of(owner_of(sys.modules.get(name), path))
         if path[-1] in fields:
@@ -53,6 +63,22 @@ def records() -> Iterator[tuple[str, tuple[Any, ...]]]:
 
 def is_mutable(value: object) -> bool:
     return issubclass(type(value), (dict, list, set)) or (not callable(value) and baseline.has_fields(value))
+
+
+def may_hide_changes(value: object, is_in_variable: bool) -> bool:
+    """Whether it may have changed where its fingerprint can't see. It is then saved whether it has or not.
+
+    Most of a library's other objects, such as clients and locks, can't be saved, and the import makes them anew.
+    """
+    contents = list(baseline.contents(value))
+    unseen = [each for each, size in contents if size is None and not baseline.is_scalar(each)]
+    unseen = [each for each in unseen if not issubclass(type(each), CODE)]
+    return len(contents) >= baseline.MAX_OBJECTS or (is_in_variable and bool(unseen)) or any(map(is_data, unseen))
+
+
+def is_data(value: object) -> bool:
+    kind = type(value)
+    return kind is bytearray or (str(kind.__module__).partition(".")[0] in DATA_PACKAGES and not callable(value))
 
 
 def checksum(module: Any) -> int:
@@ -117,7 +143,7 @@ def resolve(variable: str, path: list[str]) -> tuple[str, tuple[str, ...]] | Non
 
 
 def load(name: str, saved_checksum: int | None = None) -> Any:
-    __import__(name)
+    reimport.load(name)
     if saved_checksum is not None and saved_checksum != checksum(sys.modules[name]):
         raise ValueError("its file has been edited since")
     return sys.modules[name]
@@ -127,12 +153,15 @@ def load(name: str, saved_checksum: int | None = None) -> Any:
 
 
 def set_globals(name: str, saved_checksum: int, values: dict[str, object]) -> None:
-    vars(load(name, saved_checksum)).update(values)
+    module = load(name, saved_checksum)
+    for key, value in values.items():
+        path = tuple(key.split("."))
+        setattr(owner_of(module, path), path[-1], value)
 
 
 def bind(variable: str, name: str, attribute: str, saved_checksum: int) -> None:
     """A variable that was the module's own object is that again, and not a copy."""
-    cells.namespace[variable] = getattr(load(name, saved_checksum), attribute)
+    cells.namespace[variable] = baseline.state_of(load(name, saved_checksum))[attribute]
 
 
 def assign(name: str, path: tuple[str, ...], value: object) -> None:

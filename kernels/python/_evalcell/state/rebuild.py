@@ -10,7 +10,7 @@ import sys
 
 from .. import imports
 from ..cells import cells, sources
-from . import search_path
+from . import reimport, search_path
 
 with imports.Standard():
     import marshal
@@ -34,10 +34,10 @@ def namespace() -> dict[str, Any]:
 
 
 def module(name: str, submodules: list[str]) -> types.ModuleType:
-    __import__(name)
+    reimport.load(name)
     for submodule in submodules:
         try:
-            __import__(submodule)
+            reimport.load(submodule)
         except Exception:
             continue  # The package may have changed, and most of them were never the user's concern.
     return sys.modules[name]
@@ -166,6 +166,12 @@ def fill_class(made: Any, state: tuple[dict[str, Any], dict[str, dict[str, Any]]
         vars(made[name]).update(fields)
 
 
+def temporary_directory(path: str) -> Any:
+    if not os.path.isdir(path):
+        raise ValueError("a TemporaryDirectory deletes its folder when the kernel stops; `tempfile.mkdtemp` does not")
+    return object.__new__(attribute("tempfile", "TemporaryDirectory"))
+
+
 def view(owner: Any, kind: Any, dtype: Any, shape: Any, strides: Any, offset: int, is_writable: bool) -> Any:
     """An array over the memory of another, or of a bytearray."""
     numpy = module("numpy", [])
@@ -183,7 +189,18 @@ def view(owner: Any, kind: Any, dtype: Any, shape: Any, strides: Any, offset: in
     return made
 
 
-def memmap(path: str, offset: int, size: int, dtype: Any, shape: Any, order: str, is_writable: bool) -> Any:
+def header_checksum(path: str, offset: int) -> int:
+    """A `.npy` file has its type and shape before the data."""
+    with open(path, "rb") as file:
+        header = file.read(min(offset, 4096))
+    return zlib.crc32(header) if header.startswith(b"\x93NUMPY") else 0
+
+
+def memmap(
+    path: str, offset: int, size: int, header: int, dtype: Any, shape: Any, order: str, is_writable: bool
+) -> Any:
+    if header_checksum(path, offset) != header:
+        raise ValueError(f"{path} now has an array of another type or shape")
     # NumPy would fill a short file up with zeros.
     if os.path.getsize(path) < offset + size:
         raise ValueError(f"{path} is now too short for it")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import imports
 from ..cells import cells, errors
-from . import rebuild, search_path, surroundings
+from . import rebuild, reimport, search_path, surroundings
 
 with imports.Standard():
     import pickle
@@ -95,6 +95,7 @@ class NotFromMain:
     def find_class(self, module: str, name: str) -> Any:
         if module == "__main__":
             raise ValueError(f"it refers to `{name}` by name, which may be something else now")
+        reimport.load(module)
         return super().find_class(module, name)  # type: ignore[misc]
 
 

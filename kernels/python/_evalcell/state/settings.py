@@ -71,6 +71,22 @@ def write_logging(logging: Any, loggers: list[tuple[Any, ...]]) -> None:
             logger.addHandler(handler)
 
 
+def read_levels(logging: Any) -> tuple[int, dict[str, int]]:
+    named = list(logging.root.manager.loggerDict.items())
+    return logging.root.manager.disable, {name: each.level for name, each in named if getattr(each, "level", 0)}
+
+
+def write_levels(logging: Any, levels: tuple[int, dict[str, int]]) -> None:
+    logging.disable(levels[0])
+    for name, level in levels[1].items():
+        logging.getLogger(name).setLevel(level)
+
+
+def read_dialects(csv: Any) -> dict[str, dict[str, object]]:
+    dialects = {name: csv.get_dialect(name) for name in csv.list_dialects()}
+    return {name: {key: getattr(each, key) for key in dir(each) if key[0] != "_"} for name, each in dialects.items()}
+
+
 # By the label that a snapshot has: the module, how to read the setting, and how to write it.
 SETTINGS: dict[str, tuple[str, Callable[[Any], Any], Callable[[Any, Any], object]]] = {
     "the umask": ("os", read_umask, lambda module, mask: module.umask(mask)),
@@ -80,6 +96,17 @@ SETTINGS: dict[str, tuple[str, Callable[[Any], Any], Callable[[Any, Any], object
     "the locale": ("locale", lambda it: it.setlocale(it.LC_ALL), lambda it, name: it.setlocale(it.LC_ALL, name)),
     "the warning filters": ("warnings", lambda module: list(module.filters), write_warnings),
     "the logging setup": ("logging", read_logging, write_logging),
+    "the loggers' levels": ("logging", read_levels, write_levels),
+    "the limit on digits": (
+        "sys",
+        lambda sys: getattr(sys, "get_int_max_str_digits", lambda: None)(),
+        lambda sys, digits: sys.set_int_max_str_digits(digits),
+    ),
+    "csv's dialects": (
+        "csv",
+        read_dialects,
+        lambda csv, all: [csv.register_dialect(name, **all[name]) for name in all],
+    ),
     "the socket timeout": ("socket", lambda it: it.getdefaulttimeout(), lambda it, s: it.setdefaulttimeout(s)),
     "csv's field limit": ("csv", lambda csv: csv.field_size_limit(), lambda csv, size: csv.field_size_limit(size)),
     "NumPy's random state": ("numpy.random", lambda it: it.get_state(False), lambda it, state: it.set_state(state)),

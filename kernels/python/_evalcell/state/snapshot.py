@@ -170,9 +170,9 @@ class Pickler(pickle.Pickler):
         if value is enum.EnumMeta:
             # Its own name is newer than Python 3.9.
             return rebuild.attribute, ("enum", "EnumMeta")
-        if value is os.environ:
+        if value is os.environ or value is os.environb:
             # A copy would store the host's own environment.
-            return rebuild.attribute, ("os", "environ")
+            return rebuild.attribute, ("os", "environ" if value is os.environ else "environb")
         if self.arrays and issubclass(kind, self.arrays.numpy.ndarray) and (reduced := self.arrays.reduce(value)):
             return reduced
         if issubclass(kind, type):
@@ -314,6 +314,8 @@ def reduce_other(value: Any, kind: Any) -> Any:
     if kind.__module__ == "dbm.dumb":
         # `pickle` would take its index, which would later be written over the file's.
         raise ValueError("it has an open database")
+    if kind is getattr(sys.modules.get("tempfile"), "TemporaryDirectory", None):
+        return rebuild.temporary_directory, (value.name,), vars(value)
     if kind is types.MappingProxyType:
         return rebuild.mapping_proxy, (dict(value),)
     if kind in (classmethod, staticmethod):

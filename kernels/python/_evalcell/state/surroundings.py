@@ -1,4 +1,4 @@
-"""The kernel's folder and what cells changed in its environment, for a snapshot of the whole session.
+"""The kernel's folder, its descriptors and what cells changed in its environment, for a snapshot of the whole session.
 
 Paths and values are bytes, written as Latin-1 text so that any of them fit in JSON.
 """
@@ -7,6 +7,9 @@ from __future__ import annotations
 
 import os
 import time
+from stat import S_ISDIR, S_ISREG
+
+from ..cells import cells
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,7 +50,34 @@ def describe() -> dict[str, Any]:
         folder = text(os.getcwdb())
     except FileNotFoundError:
         folder = ""
-    return {"start": text(start_folder), "cwd": folder, "env": changes}
+    return {"start": text(start_folder), "cwd": folder, "env": changes, "descriptors": used_descriptors()}
+
+
+def used_descriptors() -> list[int]:
+    """The open ones that a variable may hold as a plain number."""
+    numbers = {value for value in list(cells.namespace.values()) if type(value) is int}
+    used = []
+    for number in map(int, os.listdir("/dev/fd")):
+        try:
+            mode = os.fstat(number).st_mode
+        except OSError:
+            continue  # It was the listing's own.
+        # A file that a rollback has cut off looks like a folder.
+        if number in numbers or S_ISREG(mode) or S_ISDIR(mode):
+            used.append(number)
+    return used
+
+
+def reserve(numbers: list[int]) -> None:
+    """Keeps other files from getting these numbers. A write by an old number then fails, and harms nothing."""
+    dead = os.open(os.devnull, getattr(os, "O_PATH", os.O_RDONLY))
+    for number in numbers:
+        try:
+            os.fstat(number)
+        except OSError:
+            os.dup2(dead, number, inheritable=False)
+    if dead not in numbers:
+        os.close(dead)
 
 
 def enter(saved: dict[str, Any]) -> list[dict[str, str]]:
@@ -58,6 +88,7 @@ def enter(saved: dict[str, Any]) -> list[dict[str, str]]:
         else:
             os.environb[raw(name)] = start_environment.get(raw(name), b"").join(map(raw, parts))
     time.tzset()
+    reserve(saved["descriptors"])
     try:
         # A session that has been given another `cwd` stays there.
         if raw(saved["start"]) == start_folder:

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
+use evalcell::Options;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -80,14 +81,44 @@ impl Archive {
         self.0.join(format!("{digits}.{}", if sandboxed { "sandboxed" } else { "open" }))
     }
 
-    /// The marker of a session that is not being saved is empty.
-    pub fn remember(&self, marker: &Marker, is_saved: bool) -> io::Result<()> {
+    pub fn remember(&self, marker: &Marker) -> io::Result<()> {
+        self.write(&marker.name, marker.is_sandboxed(), &serde_json::to_vec(marker)?)
+    }
+
+    /// For a session that is not being saved. Its marker is empty.
+    pub fn remember_lost(&self, name: &str, sandboxed: bool) -> io::Result<()> {
+        self.write(name, sandboxed, b"")
+    }
+
+    fn write(&self, name: &str, sandboxed: bool, content: &[u8]) -> io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
-        if is_saved {
-            file.write_all(&serde_json::to_vec(marker)?)?;
+        file.write_all(content)?;
+        file.as_file().sync_all()?;
+        let _ = fs::remove_file(self.marker(name, !sandboxed));
+        file.persist(self.marker(name, sandboxed))?;
+        Ok(())
+    }
+
+    /// Whether the cells of a sandbox with these options could write here.
+    pub fn is_writable_in(&self, options: &Options) -> bool {
+        let options = serde_json::json!(options);
+        let more = options["sandbox"]["write"].as_array().into_iter().flatten();
+        let mut writable = more.chain([&options["cwd"]]).filter_map(|path| fs::canonicalize(path.as_str()?).ok());
+        let own = self.0.canonicalize().unwrap_or(self.0.clone());
+        writable.any(|path| own.starts_with(&path) || path.starts_with(&own))
+    }
+
+    /// Deletes all that a sandbox may have planted. Each marker stays, empty.
+    pub fn clear(&self) -> io::Result<()> {
+        if self.state_dir().symlink_metadata().is_ok() {
+            fs::remove_dir_all(self.state_dir())?;
         }
-        let _ = fs::remove_file(self.marker(&marker.name, !marker.is_sandboxed()));
-        file.persist(self.marker(&marker.name, marker.is_sandboxed()))?;
+        for path in self.0.read_dir()?.flatten().map(|entry| entry.path()) {
+            if path.extension().is_some_and(|end| end == "open" || end == "sandboxed") && fs::remove_file(&path).is_ok()
+            {
+                fs::File::create_new(path)?;
+            }
+        }
         Ok(())
     }
 

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use evalcell::{Error, ErrorKind, Options, Session};
+use evalcell::{Error, Options, Session};
 use serde_json::{Map, Value, json};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
@@ -25,6 +26,8 @@ const EMPTY_LIMIT: Duration = Duration::from_millis(500);
 struct Daemon {
     home: Home,
     archive: Archive,
+    /// A sandbox could write to the archive. Restoring runs code, so nothing there is used or kept any longer.
+    is_exposed: AtomicBool,
     service: Service,
 }
 
@@ -39,7 +42,7 @@ pub async fn serve(folder: PathBuf, archive: PathBuf, idle_ms: u64) -> Result<u8
     let settings =
         Settings::new(json!({"checkpoint": true, "out_of_process": true, "reload_modules": true}), Map::new())?;
     let service = Service::new(settings, tokio::runtime::Handle::current());
-    let server = Arc::new(Daemon { home, archive: Archive(archive), service });
+    let server = Arc::new(Daemon { home, archive: Archive(archive), is_exposed: false.into(), service });
     let mut clients = JoinSet::new();
     loop {
         let idle = if server.service.table.is_empty() { EMPTY_LIMIT } else { Duration::from_millis(idle_ms) };
@@ -61,7 +64,15 @@ pub async fn serve(folder: PathBuf, archive: PathBuf, idle_ms: u64) -> Result<u8
     }
     let _ = std::fs::remove_file(server.home.socket());
     drop(listener);
-    Failure::after(Ok(0), server.service.close_all().await)
+    let sessions = server.service.table.list();
+    let closed = server.service.close_all().await;
+    if server.is_exposed.load(Relaxed) {
+        server.archive.clear()?;
+        for (name, entry) in sessions {
+            server.archive.remember_lost(&name, entry.options.get("sandbox").is_some_and(Value::is_object))?;
+        }
+    }
+    Failure::after(Ok(0), closed)
 }
 
 impl Daemon {
@@ -114,7 +125,11 @@ impl Daemon {
 
     /// One that has expired comes back with its folder and options, and with the environment of this command.
     async fn open(&self, Attach { name, given, cwd, environment }: &Attach) -> Result<Entry, Error> {
-        let earlier = self.archive.recall(name);
+        let earlier = match self.archive.recall(name) {
+            Earlier::Saved(_) if self.is_exposed.load(Relaxed) => Earlier::Lost { sandboxed: true },
+            earlier => earlier,
+        };
+        let is_unknown = matches!(earlier, Earlier::Nothing);
         let is_lost = matches!(earlier, Earlier::Lost { .. }) && !given.contains_key("state_dir");
         let is_new = !matches!(earlier, Earlier::Saved(_));
         let marker = match earlier {
@@ -137,7 +152,7 @@ impl Daemon {
         for server in servers.into_iter().flat_map(Map::values_mut).filter_map(Value::as_object_mut) {
             server.entry("cwd").or_insert(json!(marker.cwd));
         }
-        if is_new {
+        if is_unknown {
             self.discard_saved(name).await;
         }
         let own = self.service.options(changes).await?.name(name).inherit_env(environment.clone());
@@ -146,23 +161,31 @@ impl Daemon {
             if is_new { error } else { Error::new(error.kind(), format!("{error}{cure}")) }
         })?;
         if is_lost {
-            session.report_loss("the session had expired, so its state is gone and it was opened anew");
+            session.report_loss("the session had expired and its options are gone, so it was opened anew");
         }
         let unwritable = |cause| invalid(format!("can't write to {}: {cause}", self.archive.0.display()));
-        self.archive.remember(&marker, is_saved).map_err(unwritable)?;
+        let remembered = if is_saved {
+            self.archive.remember(&marker)
+        } else {
+            self.archive.remember_lost(name, marker.is_sandboxed())
+        };
+        remembered.map_err(unwritable)?;
         Ok(Entry { session, options: Arc::new(options) })
     }
 
     /// Also says whether the session is being saved.
     async fn start(&self, options: Options, marker: &Marker) -> Result<(Session, bool), Error> {
-        if marker.given.contains_key("state_dir") {
-            return Ok((self.service.start(options).await?, true));
+        let is_exposing = marker.is_sandboxed() && self.archive.is_writable_in(&options);
+        if is_exposing && !self.is_exposed.load(Relaxed) && !self.archive.saved_names().is_empty() {
+            return Err(invalid(format!(
+                "sandboxed cells could write to {}, where other sessions are saved; allow less, or close those sessions",
+                self.archive.0.display()
+            )));
         }
-        match self.service.start(options.clone().state_dir(self.archive.state_dir())).await {
-            // The sandbox could write to that folder. Any other bad option fails again.
-            Err(error) if error.kind() == ErrorKind::InvalidParams => Ok((self.service.start(options).await?, false)),
-            started => Ok((started?, true)),
-        }
+        let is_saved = !(self.is_exposed.fetch_or(is_exposing, Relaxed) || is_exposing);
+        let has_own_folder = marker.given.contains_key("state_dir");
+        let options = if is_saved && !has_own_folder { options.state_dir(self.archive.state_dir()) } else { options };
+        Ok((self.service.start(options).await?, is_saved))
     }
 
     /// Says whether every session is saved.
