@@ -122,8 +122,11 @@ def test_every_committed_row_is_there_exactly_once(program):
                 "python", "print(*filter(is_open, ['delete', 'wal', 'duck', 'gzip', 'log']), '.')"
             ).split()
             for store, (pending, count) in before.items():
-                is_back = store.name in left and len(store.committed) == count
-                store.pending = pending if is_back else None
+                is_unchanged = len(store.committed) == count
+                store.pending = pending if is_unchanged and store.name in left else None
+                if is_unchanged and store.name in ("gzip", "log") and store.name not in left:
+                    # A move to a new process closed it, with what earlier cells had written.
+                    store.committed += pending or []
             code = "".join(store.commit() + f"close({store.name!r})\n" for store in dice.sample(stores, 2))
             server.eval("python", code + "gc.collect(); None")
         server.eval("python", "".join(store.commit() for store in stores) + "None")
