@@ -33,6 +33,8 @@ def instances_of(kinds: Any, with_untracked: bool = False) -> list[Any]:
     objects = tracked()
     try:
         others = gc.get_referents(*objects) if with_untracked else []
+        # A dict that holds only untracked objects is untracked itself.
+        others += gc.get_referents(*(each for each in others if type(each) is dict and not gc.is_tracked(each)))
         return [each for each in chain(objects, inherited, others) if issubclass(type(each), kinds)]
     finally:
         # The list holds itself, and would keep every object alive until the collector ran.
