@@ -43,15 +43,17 @@ fn list_modules(file: &Path, modules: impl Iterator<Item = (String, PathBuf)>) -
 }
 
 fn list_drivers(out: &Path) -> io::Result<()> {
-    // The folders are for readers: a module goes by its file's name alone.
-    let root = Path::new("kernels/python/_evalcell");
-    let python =
-        sources(root, "py")?.into_iter().filter(|path| !path.ends_with("__init__.py") || path.parent() == Some(root));
-    // Both ends of a rich value's way have the same code.
-    let shared =
-        sources(Path::new("python/evalcell/_rich"), "py")?.into_iter().filter(|path| !path.ends_with("__init__.py"));
-    let named = python.chain(shared).map(|path| (path.file_stem().unwrap_or_default().display().to_string(), path));
-    list_modules(&out.join("python_modules.rs"), named)?;
+    // The client's codec of rich values becomes the driver's `_rich`, so that both ends have the same code.
+    let mut named = Vec::new();
+    for (root, folder) in [("kernels/python/_evalcell", ""), ("python/evalcell", "_rich")] {
+        for path in
+            sources(&Path::new(root).join(folder), "py")?.into_iter().filter(|path| !path.ends_with("__init__.py"))
+        {
+            let name = path.strip_prefix(root).unwrap_or(&path).with_extension("");
+            named.push((name.display().to_string().replace('/', "."), path));
+        }
+    }
+    list_modules(&out.join("python_modules.rs"), named.into_iter())?;
 
     let root = Path::new("kernels/js");
     let node = sources(root, "js")?

@@ -1,6 +1,5 @@
 //! A session for a program that has no async runtime.
 
-use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -29,6 +28,8 @@ use crate::session::{Registry, Session};
 /// assert_eq!(outcome.value_as::<u32>()?, 2);
 /// # Ok::<(), evalcell::Error>(())
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("{session:?}")]
 pub struct BlockingSession {
     session: Session,
     /// Dropping it ends the runtime.
@@ -39,7 +40,7 @@ pub struct BlockingSession {
 type Errand = (ToolCall, oneshot::Sender<Result<Value, ToolFailure>>);
 
 impl BlockingSession {
-    /// Opens one with the built-in kernels.
+    /// Opens a session with the built-in kernels.
     ///
     /// # Errors
     /// As for [`Registry::open`].
@@ -47,7 +48,7 @@ impl BlockingSession {
         Self::open_in(&Registry::new(), options)
     }
 
-    /// Opens one with a registry's kernels.
+    /// Opens a session with a registry's kernels.
     ///
     /// # Errors
     /// As for [`Registry::open`].
@@ -76,9 +77,9 @@ impl BlockingSession {
         wait(self.session.eval(cell))
     }
 
-    /// Runs a cell that has these tools beside the session's. `answer` takes their calls one at a time, on this thread.
+    /// Runs a cell with extra tools. `answer` handles their calls one at a time, on this thread.
     ///
-    /// So it can borrow the caller's state. No clock can stop it, though it can ask [`ToolCall::is_cancelled`].
+    /// `answer` can borrow the caller's state. No timeout can stop it, but it can check [`ToolCall::is_cancelled`].
     ///
     /// # Errors
     /// If the cell could not run, as for a tool with a bad name or schema.
@@ -121,12 +122,6 @@ fn wait<T>(future: impl Future<Output = T>) -> T {
 impl Drop for BlockingSession {
     fn drop(&mut self) {
         wait(self.session.close());
-    }
-}
-
-impl fmt::Debug for BlockingSession {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.session.fmt(f)
     }
 }
 

@@ -1,22 +1,31 @@
 #![doc = include_str!("../README.md")]
 #![deny(clippy::print_stdout, clippy::print_stderr)]
+// Some private items are used only by the program.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 #[macro_use]
 mod api;
 mod blocking;
 mod calls;
+#[cfg(feature = "cli")]
+mod cli;
 mod config;
+#[cfg(feature = "mcp")]
+mod json_repair;
 mod kernel;
 mod lang;
-#[cfg(feature = "mcp")]
-mod mend;
 mod output;
 mod process;
 mod render;
 mod runtime;
+mod sandbox;
+#[cfg(feature = "cli")]
+mod service;
 mod session;
 mod snapshot;
 mod store;
+mod text;
+mod workspace;
 
 #[cfg(all(doctest, feature = "schemars"))]
 #[doc = include_str!("../docs/library.md")]
@@ -30,7 +39,7 @@ pub use crate::api::chunk::{Chunk, DisplayInfo, DisplayKind, Stream};
 pub use crate::api::error::{Error, ErrorKind, Exit};
 pub use crate::api::json::RawJson;
 pub use crate::api::language::Language;
-pub use crate::api::options::{KernelOptions, McpServer, OptionInfo, OptionKind, Options, Sandbox};
+pub use crate::api::options::{KernelOptions, McpServer, Options, Sandbox};
 pub use crate::api::outcome::{
     CallRecord, CallStatus, CellError, Changes, Finish, Omitted, Outcome, Restarted, Spill, State, Status, Value,
 };
@@ -38,7 +47,10 @@ pub use crate::api::raw_outcome::RawOutcome;
 pub use crate::api::tool::{Approval, Tool, ToolCall, ToolError, ToolErrorKind, ToolFailure, ToolOutput, ToolSpec};
 pub use crate::api::variables::{Restored, Skipped, Variable, VariableReply, VariableRequest};
 pub use crate::blocking::BlockingSession;
-pub use crate::calls::Instructions;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use crate::cli::run_program;
 pub use crate::kernel::{
     About, Capability, ChildProcess, ChildSpec, ForkReport, Instance, Interrupt, Job, Kernel, Launch, MemoryGauge,
     Reply,

@@ -345,7 +345,7 @@ function createCells(engine) {
     fetchModule,
     end,
     /**
-     * Gives the cell if it is the one that the host stopped, which it is not if that one never began.
+     * Returns the cell if it is the one that the host stopped, which it is not if that one never began.
      * @param {boolean} hasBegun
      */
     stop(hasBegun) {

@@ -78,7 +78,7 @@ function isPlainObject(value) {
 }
 
 /**
- * Gives the JSON, or `NOT_PLAIN` or `TOO_LARGE`.
+ * Returns the JSON, or `NOT_PLAIN` or `TOO_LARGE`.
  * @param {unknown} value
  * @param {number} limit In UTF-16 units; the host checks the bytes.
  * @param {Refusal} [refusal] For a call's arguments, in which `toJSON` counts. It is filled in if they are not plain.

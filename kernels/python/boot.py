@@ -6,7 +6,6 @@ def boot() -> None:
 
     if sys.version_info < (3, 9):  # noqa: UP036
         sys.exit("evalcell needs Python 3.9 or later, and this is " + sys.version.split()[0])
-    import builtins
     import os
 
     # The user's files must not stand in for standard modules while the driver loads.
@@ -26,13 +25,12 @@ def boot() -> None:
         from json import JSONDecoder
 
         scan = JSONDecoder().raw_decode  # type: ignore[assignment]
-    line = b""
-    while not line.endswith(b"\n"):
-        line += os.read(0, 1 << 20) or sys.exit()
-    config = scan(line.decode(), 0)[0]
-    # These globals will be the user's, so nothing that runs later may be defined here.
-    package = sys.modules["_evalcell"] = type(sys)("_evalcell")
-    sources = config.pop("modules")
+    chunks = [b""]
+    while not chunks[-1].endswith(b"\n"):
+        chunks.append(os.read(0, 1 << 20) or sys.exit())
+    # The source is last in the line. It is large, and is parsed only if there is no cache.
+    head, _, source = b"".join(chunks).partition(b',"modules":')
+    config = scan(head.decode() + "}", 0)[0]
     cache = config["cache"] and f"{config['cache']}-{sys.implementation.name}-{sys.hexversion:x}-{sys.flags.optimize}"
     try:
         with open(cache or "", "rb") as file:
@@ -40,12 +38,17 @@ def boot() -> None:
             compiled = loads(file.read()) if os.fstat(file.fileno()).st_uid == os.geteuid() else {}
     except (OSError, EOFError, ValueError, TypeError):
         compiled = {}
-    vars(package).update(__builtins__=dict(vars(builtins)), sources_by_name=sources, compiled=compiled)
-    code = loads(compiled["__init__"]) if compiled else compile(sources["__init__"], "<evalcell __init__>", "exec")
-    exec(code, vars(package))
-    if cache and not compiled:
-        package.bytecode.save(cache, sources)
-    main = package.main
+    # These globals will be the user's, so nothing that runs later may be defined here.
+    embedded: dict = {"__name__": "_evalcell.embedded"}  # type: ignore[type-arg]
+    sources = {} if compiled else scan(source.decode(), 0)[0]
+    exec(
+        loads(compiled["embedded"]) if compiled else compile(sources["embedded"], "<evalcell embedded>", "exec"),
+        embedded,
+    )
+    embedded["Loader"](compiled or embedded["compile_all"](sources, cache))
+    del chunks, source
+    from _evalcell import main
+
     sys.path[:] = ["", *user_path]
     main.serve(config, scan)
 

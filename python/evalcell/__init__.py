@@ -19,17 +19,19 @@ from ._errors import (
     UnknownVariableError,
     UnsupportedError,
 )
-from ._results import (
+from ._protocol import (
     CallRecord,
     CellError,
     Changes,
-    Chunk,
     Finish,
     KernelInfo,
+    KernelOptions,
     Omitted,
+    Options,
     Outcome,
     Restarted,
     Restored,
+    SandboxOptions,
     Saved,
     Skipped,
     Spill,
@@ -37,6 +39,7 @@ from ._results import (
     Value,
     Variable,
 )
+from ._results import Chunk
 from ._server import Server
 from ._session import AsyncSession
 from ._sync import Session
@@ -54,12 +57,15 @@ __all__ = [
     "InvalidParamsError",
     "IoError",
     "KernelInfo",
+    "KernelOptions",
     "KernelUnavailableError",
     "NotTransferableError",
     "Omitted",
+    "Options",
     "Outcome",
     "Restarted",
     "Restored",
+    "SandboxOptions",
     "SandboxUnavailableError",
     "Saved",
     "Server",

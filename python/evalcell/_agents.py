@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _values
-from ._results import Outcome
+from ._protocol import Outcome
 from ._sync import Session, finish
 from ._tools import Tool
 
@@ -75,7 +75,7 @@ class AgentKernel:
     def bind(
         self, tools: Mapping[str, Any], fields: list[str] | None, built_in: dict[str, list[str]] | None = None
     ) -> bool:
-        """Defines the tools, by what has their signatures. Says whether the kernel is new since the last time."""
+        """Defines the tools, by what has their signatures. Returns whether the kernel is new since the last time."""
         if list(tools) != self.offered:
             self.session.set_tools([*self.options.get("tools", ()), *map(self.tool, tools)])
         setup = {

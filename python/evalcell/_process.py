@@ -23,7 +23,7 @@ class Transport(Protocol):
     """One thread reads, and one writes. Either raises an `Error` once the server has gone."""
 
     def read(self) -> bytes:
-        """Gives nothing if a second passes first."""
+        """Returns nothing if a second passes first."""
 
     def write(self, data: bytes) -> None: ...
 

@@ -14,7 +14,7 @@ from itertools import count
 from queue import SimpleQueue
 from typing import Any
 
-from . import _tools, _values
+from . import _protocol, _tools, _values
 from ._errors import Error, InvalidParamsError, ServerError, TooManyError
 from ._process import Process, Transport
 from ._results import Chunk
@@ -73,7 +73,7 @@ class Server:
         self._stopped = threading.Event()
         # It closes with its last session.
         self._is_private = False
-        hello = self._send("hello", {})
+        self._hello = hello = self._send("hello", {})
         for work, args in ((self._read, (hello, time.monotonic() + seconds)), (self._write, ())):
             threading.Thread(target=work, args=args, name="evalcell-server", daemon=True).start()
 
@@ -172,12 +172,15 @@ class Server:
             elif method == "output":
                 self._add_chunk(self._requests[params["id"]], Chunk(params["stream"], params["text"]))
             elif method is None:
+                if message["id"] == self._hello.number and message["result"].get("protocol") != _protocol.VERSION:
+                    cure = "install the same release of evalcell on both sides"
+                    return self._fail(self._transport.failure(f"speaks another version of the protocol; {cure}"))
                 with self._lock:
                     request = self._requests.pop(message["id"])
                     request.reply = message
                     request.wake()
         except (ValueError, LookupError, TypeError, AttributeError):
-            return  # It is late, or is a wrapper's own output, such as a login banner.
+            return None  # It is late, or is a wrapper's own output, such as a login banner.
         except Exception as fault:
             self._fail(self._transport.failure(f"could not be served ({fault!r})"))
 

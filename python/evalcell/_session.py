@@ -9,7 +9,7 @@ import uuid
 import weakref
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _values
 from ._errors import (
@@ -24,22 +24,13 @@ from ._errors import (
     from_reply,
 )
 from ._plain import plain
-from ._results import (
-    CellError,
-    Chunk,
-    KernelInfo,
-    Outcome,
-    Restarted,
-    Restored,
-    Saved,
-    Skipped,
-    ToolCall,
-    Variable,
-    read,
-    read_outcome,
-)
+from ._protocol import CellError, KernelInfo, Options, Outcome, Restored, Saved, Skipped, ToolCall, Variable
+from ._results import Chunk, read
 from ._server import Request, Server
 from ._tools import Tool, Toolbox, as_tools
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 T = TypeVar("T")
 # Tells a value that is not given from None.
@@ -67,7 +58,7 @@ class AsyncSession:
         server: Server | None = None,
         command: Sequence[str | os.PathLike[str]] | None = None,
         name: str | None = None,
-        **options: Any,
+        **options: Unpack[Options],
     ) -> None:
         if server and command:
             raise InvalidParamsError("give `server` or `command`, not both")
@@ -91,7 +82,6 @@ class AsyncSession:
         if server._toolboxes.setdefault(self.name, toolbox) is not toolbox:
             raise SessionExistsError(f"the session `{self.name}` is open; close it first, or choose another name")
         self._running: set[Request] = set()
-        self._abandoned: list[Request] = []
         self._exchanges: dict[str, _values.Exchange] = {}
         self._leave = weakref.finalize(self, leave, server, self.name)
         self._leave.atexit = False
@@ -194,9 +184,7 @@ class AsyncSession:
         """Runs a cell. `on_output` gets its output as it happens. Ctrl-C, or cancelling the task, cancels it."""
         flags = {"typescript": typescript, "fresh": fresh, "atomic": atomic, "changes": changes, "render": render}
         params = {"lang": lang, "code": code, "timeout_ms": timeout_ms, "stream": bool(on_output), **flags}
-        if reuse_calls:
-            # An older server would refuse the name.
-            params["reuse_calls"] = True
+        params["reuse_calls"] = reuse_calls
         request = Request()
         files = ExitStack()
         try:
@@ -204,7 +192,7 @@ class AsyncSession:
                 params["inputs"] = await self._pack(inputs, lang, files)
             self._running.add(request)
             await self._start("eval", params, request)
-            outcome = read_outcome(await self._result(request, on_output))
+            outcome = read(Outcome, await self._result(request, on_output))
         except NodeLostError as loss:
             hint = "All variables are gone. The cell may have run, and was not run again. Go on in a new session."
             error = CellError("KernelDied", str(loss), hint=hint)
@@ -213,8 +201,7 @@ class AsyncSession:
         except BaseException:
             if request in self._running:
                 self._server._abandon(request)
-                self._server._send("cancel", {"id": request.number})
-                self._abandoned = [*filter(may_have_news, self._abandoned), request][-1024:]
+                self._server._send("cancel", {"id": request.number, "abandon": True})
             raise
         finally:
             self._running.discard(request)
@@ -223,30 +210,7 @@ class AsyncSession:
             await self._work(unpack_finish, outcome)
         if request.dropped:
             outcome.notes.append(f"The last {request.dropped} characters were not streamed: `on_output` was too slow.")
-        if self._abandoned and not fresh:
-            self._add_news(outcome)
         return outcome
-
-    def _add_news(self, outcome: Outcome) -> None:
-        """Tells what became of the variables in cells whose outcomes nobody saw."""
-        for request in list(self._abandoned):
-            result = request.reply.get("result") if isinstance(request.reply, dict) else None
-            if not result or result["kernel"] != outcome.kernel or result["cell"] > outcome.cell:
-                continue
-            self._abandoned.remove(request)
-            earlier = read_outcome(result)
-            news = None
-            if earlier.state == "lost" and earlier.error:
-                earlier.restarted = Restarted(
-                    f"abandoned cell {earlier.cell} ended the kernel: {earlier.error.message}"
-                )
-            if earlier.restarted and not outcome.restarted:
-                outcome.restarted = earlier.restarted
-                news = f"All earlier variables were lost: {earlier.restarted.reason}"
-            elif earlier.state == "rolled_back":
-                outcome.notes.append(news := f"Abandoned cell {earlier.cell} was rolled back.")
-            if news and outcome.rendered:
-                outcome.rendered = f"[{news}]\n{outcome.rendered}"
 
     async def cancel(self) -> None:
         """Cancels the running and queued cells, whose callers get their outcomes."""
@@ -256,8 +220,6 @@ class AsyncSession:
     async def reset(self, lang: str | None = None) -> None:
         """Discards the variables of one kernel, or of all."""
         await self._ask("reset", lang=lang)
-        if lang is None:
-            self._abandoned = []
 
     async def close(self) -> None:
         """Ends the session's kernels, and the server if that was its own and no fork still uses it.
@@ -280,7 +242,7 @@ class AsyncSession:
             raise unsaved
 
     async def hello(self) -> dict[str, Any]:
-        """The server's `version` and `methods`."""
+        """The server's `version`, `protocol` and `methods`."""
         return dict(await self._ask("hello"))
 
     async def sessions(self) -> list[dict[str, Any]]:
@@ -356,13 +318,11 @@ class AsyncSession:
 
     async def snapshot(self, path: str | os.PathLike[str], lang: str = "python") -> Saved:
         """Saves the variables in a file on the server's machine."""
-        result = await self._ask("snapshot", path=path, lang=lang)
-        return Saved(result["saved"], read_skipped(result))
+        return read(Saved, await self._ask("snapshot", path=path, lang=lang))
 
     async def restore(self, path: str | os.PathLike[str], lang: str = "python", *, replace: bool = False) -> Restored:
         """Brings a snapshot's variables back, which runs code from it. With `replace`, the others go."""
-        result = await self._ask("restore", path=path, lang=lang, replace=replace)
-        return Restored(result["restored"], read_skipped(result))
+        return read(Restored, await self._ask("restore", path=path, lang=lang, replace=replace))
 
     async def fork(
         self, *, name: str | None = None, cwd: str | os.PathLike[str] | None = None, private: bool = False
@@ -375,11 +335,9 @@ class AsyncSession:
         fork._join(self._server, name, Toolbox(self._toolbox.functions, self._toolbox.approver))
         fork._is_kept = self._is_kept and bool(name)
         try:
-            # An older server would refuse these names.
-            flags = {"private": private, "temporary": self._is_kept and not name}
-            params = {"into": fork.name, "cwd": plain(cwd), **{flag: True for flag in flags if flags[flag]}}
+            params = {"into": fork.name, "cwd": plain(cwd), "private": private, "temporary": self._is_kept and not name}
             fork._opening = await self._start("fork", params)
-            fork.skipped = read_skipped(await fork._result(fork._opening))
+            fork.skipped = [read(Skipped, each) for each in (await fork._result(fork._opening))["skipped"]]
         except BaseException:
             fork._leave()
             raise
@@ -404,17 +362,8 @@ def unpack_finish(outcome: Outcome) -> None:
                 outcome.rendered += f"\nToolError: {outcome.error.message}"
 
 
-def read_skipped(result: dict[str, Any]) -> list[Skipped]:
-    return [read(Skipped, each) for each in result["skipped"]]
-
-
-def may_have_news(request: Request) -> bool:
-    result = request.reply.get("result") if isinstance(request.reply, dict) else None
-    return request.reply is None or bool(result and (result["state"] != "kept" or result["restarted"]))
-
-
 def forget(server: Server, name: str) -> bool:
-    """Says whether that was the last session of a private server, which then ends."""
+    """Returns whether that was the last session of a private server, which then ends."""
     server._toolboxes.pop(name, None)
     if is_last := server._is_private and not server._toolboxes and server._owner == os.getpid():
         server._fail(UnknownSessionError("the session is closed; open a new one"))

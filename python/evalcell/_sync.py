@@ -10,13 +10,14 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._errors import Error
-from ._results import Chunk, Skipped, ToolCall
+from ._protocol import Options, Skipped, ToolCall
+from ._results import Chunk
 from ._server import Request, Server
 from ._session import AsyncSession
 from ._tools import Tool
 
 if TYPE_CHECKING:
-    from typing_extensions import Concatenate, ParamSpec
+    from typing_extensions import Concatenate, ParamSpec, Unpack
 
     P = ParamSpec("P")
 T = TypeVar("T")
@@ -73,7 +74,7 @@ class Session:
         server: Server | None = None,
         command: Sequence[str | os.PathLike[str]] | None = None,
         name: str | None = None,
-        **options: Any,
+        **options: Unpack[Options],
     ) -> None:
         opening = Blocking(tools=tools, approver=approver, server=server, command=command, name=name, **options)
         self._inner = finish(opening.__aenter__())

@@ -16,7 +16,8 @@ from typing import Any
 from . import _hints, _schemas, _values
 from ._errors import InvalidParamsError, NotTransferableError, ToolError
 from ._plain import plain
-from ._results import ToolCall, read
+from ._protocol import ToolCall
+from ._results import read
 
 
 class Tool:

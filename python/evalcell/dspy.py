@@ -92,7 +92,7 @@ class Interpreter:
 
     @with_callbacks
     def execute(self, code: str, variables: dict[str, Any] | None = None) -> Any:
-        """Gives a `FinalOutput` after `SUBMIT`, or else the last expression, or else what was printed, or else None."""
+        """Returns a `FinalOutput` after `SUBMIT`, or else the last expression, or else what was printed, or else None."""
         variables = variables or {}
         fields = ["output"] if self.output_fields is None else [field["name"] for field in self.output_fields]
         check_names("tool", self.tools, ["SUBMIT"])

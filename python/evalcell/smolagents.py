@@ -14,7 +14,7 @@ from smolagents.utils import truncate_content
 
 from ._agents import AgentKernel, printed
 from ._errors import Error, ToolError
-from ._results import Outcome
+from ._protocol import Outcome
 
 __all__ = ["Executor"]
 

@@ -5,6 +5,10 @@ use std::time::Duration;
 use super::json::RawJson;
 
 /// Source text for one kernel.
+///
+/// ```
+/// let cell = evalcell::Cell::new("python", "sum(inputs)").inputs([1, 2, 3]).atomic(true);
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent options")]
@@ -62,10 +66,10 @@ impl Cell {
         atomic: bool,
         /// Runs the cell in a new kernel that is then thrown away. The session's variables are untouched.
         fresh: bool,
-        /// Has the outcome say which names the cell added, rebound and removed.
+        /// Reports in the outcome which variables the cell added, reassigned and removed.
         changes: bool,
-        /// For a mended cell: a tool call that the kernel's failed cells have completed, since its last `ok` one, gets
-        /// that result and does not run again.
+        /// When retrying a failed cell, reuses the results of tool calls that succeeded since the last `ok` cell,
+        /// instead of calling those tools again.
         reuse_calls: bool,
     }
 
@@ -74,7 +78,7 @@ impl Cell {
         self.raw_inputs(RawJson::from(&inputs.into()))
     }
 
-    /// As [`inputs`](Self::inputs), for data that is JSON text.
+    /// Like [`inputs`](Self::inputs), for data that is JSON text.
     pub fn raw_inputs(mut self, inputs: RawJson) -> Self {
         self.inputs = Some(inputs);
         self

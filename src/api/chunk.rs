@@ -7,12 +7,13 @@ pub(crate) type Bundle = serde_json::Map<String, serde_json::Value>;
 
 /// One of a cell's two output streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Stream {
-    /// Descriptor 1.
+    /// Standard output.
     Stdout,
-    /// Descriptor 2.
+    /// Standard error.
     Stderr,
 }
 
@@ -24,24 +25,24 @@ pub struct Chunk {
     pub stream: Stream,
     /// Whole characters, but not always whole lines.
     pub text: String,
-    /// A display, in its place among the output. Its chunk has no text.
+    /// A display, such as an image, in order with the text. A chunk with a display has no text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub display: Option<Bundle>,
-    /// What a notebook does with that display, under the `notebook_output` option.
+    /// How a notebook should show the display. It is set with the `notebook_output` option.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub display_info: Option<DisplayInfo>,
 }
 
-/// What a notebook keeps of a display beside its data.
+/// Details of a display that a notebook stores beside its data.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct DisplayInfo {
-    /// What it does to the cell's outputs.
+    /// How the display changes the cell's outputs.
     pub kind: DisplayKind,
     /// Jupyter's `display_id`.
     pub id: Option<String>,
-    /// Such as an image's size.
+    /// Jupyter's metadata, such as an image's size.
     pub metadata: Bundle,
 }
 
@@ -50,15 +51,15 @@ pub struct DisplayInfo {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum DisplayKind {
-    /// It is one more.
+    /// Adds an output.
     #[default]
     New,
-    /// It replaces the last one that has its id.
+    /// Replaces the last output that has the same id.
     Update,
-    /// It is the cell's value, or with no data the place of the cell's error.
+    /// Shows the cell's value. With no data, it marks where the cell's error belongs.
     Result,
-    /// It has no data, and removes those before it.
+    /// Removes the earlier outputs. It has no data.
     Clear,
-    /// The same, but only when the next output comes.
+    /// Removes the earlier outputs when the next output arrives.
     ClearAtNext,
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// A request that could not run at all. The message names the cause and the cure.
+/// A request that could not run at all. The message says why, and how to fix it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -23,13 +23,19 @@ impl Error {
         self.kind
     }
 
-    pub(crate) fn invalid(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::InvalidParams, message)
+    /// The message is cut, since it may quote a huge parameter.
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::InvalidParams, format!("{:.2000}", message.to_string()))
+    }
+
+    pub(crate) fn closed() -> Self {
+        Self::new(ErrorKind::UnknownSession, "the session is closed; open a new one")
     }
 }
 
-/// The category of an [`Error`]. A session's variables are as they were, unless it is `StateLost`.
+/// The category of an [`Error`]. Only `StateLost` means that a session's variables have changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -39,13 +45,13 @@ pub enum ErrorKind {
     UnknownKernel,
     /// The kernel's interpreter is missing. The next cell looks again.
     KernelUnavailable,
-    /// The interpreter ran but did not become a kernel. The next cell tries again.
+    /// The interpreter ran, but failed during start-up. The next cell tries again.
     StartFailed,
     /// The session is closed, or was never opened.
     UnknownSession,
     /// A session of that name is already open.
     SessionExists,
-    /// A queue is full, or the registry runs as many kernels as it may.
+    /// A queue is full, or the registry has reached its limit on running kernels.
     TooMany,
     /// The kernel's variables were lost, and nothing has run in it since.
     StateLost,
@@ -65,8 +71,9 @@ pub enum ErrorKind {
 
 display_as_json!(ErrorKind);
 
-/// The death of an instance.
-#[derive(Clone, Debug)]
+/// Reports that a kernel instance has died.
+#[derive(derive_more::Display, Clone, Debug)]
+#[display("{cause}")]
 pub struct Exit {
     cause: String,
     is_success: bool,
@@ -85,12 +92,6 @@ impl Exit {
     /// Whether a process ended by itself with the exit code 0.
     pub(crate) fn is_success(&self) -> bool {
         self.is_success
-    }
-}
-
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.cause)
     }
 }
 

@@ -1,6 +1,5 @@
 //! Data as JSON text. A `serde_json::Value` takes 30 to 120 times the memory of its text.
 
-use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -11,7 +10,9 @@ use serde_json::value::RawValue;
 ///
 /// Deserialising one checks the data as deserialising a [`serde_json::Value`] does, but builds no tree.
 /// The default is `null`.
-#[derive(Clone, Default)]
+#[derive(derive_more::Debug, Clone, Default)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema), schemars(with = "Value", inline))]
+#[debug("{}", self.as_str())]
 pub struct RawJson(Option<Arc<Text>>);
 
 enum Text {
@@ -169,12 +170,6 @@ impl PartialEq for RawJson {
 }
 
 impl Eq for RawJson {}
-
-impl fmt::Debug for RawJson {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
 
 /// Reads data as a type. The error says where the fault is.
 pub(crate) fn typed<T: serde::de::DeserializeOwned>(value: &Value) -> Result<T, String> {

@@ -5,29 +5,29 @@ use serde_json::Value;
 use super::chunk::Bundle;
 use super::tool::ToolSpec;
 
-/// What a session and its fronts need to know of the language of a kernel's cells.
+/// Describes the language of a kernel's cells, for the session and the command line.
 ///
 /// Start from [`Language::new`], and set the fields that apply.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Language {
-    /// The `lang` that runs it, such as `js`.
+    /// The value of `lang` that selects this language, such as `js`.
     pub lang: &'static str,
-    /// Those of its source files, in lower case and with no dot.
+    /// The extensions of source files, in lower case and with no dot.
     pub extensions: &'static [&'static str],
-    /// What begins a comment that runs to the end of its line.
+    /// The text that starts a line comment, such as `#`.
     pub line_comment: Option<&'static str>,
-    /// The name of the encoding that a source file declares, if any.
+    /// Returns the name of the encoding that a source file declares, if any.
     pub declared_encoding: fn(&[u8]) -> Option<String>,
-    /// Whether typed code wants another line. It may block.
+    /// Returns true if code typed at a prompt needs another line. It may block.
     pub is_unfinished: fn(&str) -> bool,
-    /// Whether a cell could assign to this name.
+    /// Returns true if a cell could assign to this name.
     pub is_variable_name: fn(&str) -> bool,
     /// A sentence for a model's prompt, on how a cell calls a tool.
     pub tool_usage: &'static str,
-    /// A tool's signature for a model, given its attribute of `tools` if it has one.
+    /// Formats a tool's signature for a model. The second argument is the tool's attribute on `tools`, if any.
     pub signature: fn(&ToolSpec, Option<&str>) -> String,
-    /// Whether documents mostly quote it for the reader to type, so that its fenced blocks are not cells unless asked for.
+    /// True if fenced blocks of this language in Markdown are usually samples, and so do not run by default.
     pub is_quoted_in_prose: bool,
     /// Whether a cell's last expression is its value.
     pub(crate) has_values: bool,
@@ -37,8 +37,6 @@ pub struct Language {
     pub(crate) helper_prefix: Option<&'static str>,
     /// Whether a bare function of this name would hide a keyword or a built-in.
     pub(crate) is_built_in: fn(&str) -> bool,
-    /// Whether code that failed in another language has marks of this one.
-    pub(crate) resembles: fn(&str) -> bool,
     /// For a display that only a browser can draw: how to get a PNG, if a library of this language made it.
     pub(crate) png_recipe: fn(&Bundle) -> Option<&'static str>,
     /// The package of a traceback's line, if that begins a frame which is not the user's.
@@ -60,7 +58,7 @@ pub(crate) enum Node {
 pub(crate) type Graph = (Vec<Node>, Vec<usize>);
 
 impl Language {
-    /// One of which nothing is known: each line is a whole cell, and any name is a variable's.
+    /// Returns a language with defaults: each line is a whole cell, and any name is a valid variable name.
     pub const fn new(lang: &'static str) -> Self {
         Self {
             lang,
@@ -76,7 +74,6 @@ impl Language {
             final_cell: "",
             helper_prefix: None,
             is_built_in: |_| false,
-            resembles: |_| false,
             png_recipe: |_| None,
             library_of: |_| None,
             read_records: |_| Graph::default(),

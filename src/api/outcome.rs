@@ -1,4 +1,4 @@
-//! What running a cell gave.
+//! The result of running a cell.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -11,32 +11,41 @@ use super::json::{present, small, typed};
 use super::tool::ToolErrorKind;
 
 /// The result of one cell. It serialises to the JSON that `evalcell serve` sends.
+///
+/// ```
+/// # use evalcell::*;
+/// let session = BlockingSession::open(Options::new())?;
+/// let outcome = session.eval(Cell::new("js", "console.log('hi'); missing"))?;
+/// assert_eq!((outcome.status, outcome.state, &*outcome.stdout), (Status::Error, State::Kept, "hi\n"));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Outcome {
     /// The kernel's own name, whichever alias the cell used.
     pub kernel: String,
-    /// Counts this kernel's cells in this session from 1, across restarts.
+    /// The cell's number in this kernel. It starts at 1 and continues across restarts.
     pub cell: u64,
     /// How the cell ended.
     pub status: Status,
-    /// What the cell left of the kernel's names.
+    /// What happened to the kernel's variables.
     pub state: State,
-    /// Set when the cell ran on a fresh kernel because of a loss that no outcome has reported.
+    /// Set if the variables were lost before this cell, and no earlier outcome reported that.
     pub restarted: Option<Restarted>,
-    /// The last expression, unless there is none or it is `None` or `undefined`.
+    /// The value of the last expression. It is absent if there is none, or it is `None` or `undefined`.
     pub value: Option<Value>,
-    /// The head and tail of what reached standard output during the cell.
+    /// What the cell wrote to standard output. The middle is cut if it is too long.
     pub stdout: String,
-    /// The tail of what reached standard error during the cell.
+    /// What the cell wrote to standard error. The start is cut if it is too long.
     pub stderr: String,
-    /// The tail of the output that arrived while no cell ran.
+    /// The end of any output that arrived while no cell was running.
     pub background: String,
-    /// How many bytes the bounds cut.
+    /// How many bytes were cut by the size limits.
     pub omitted: Omitted,
-    /// Set for every status but [`Status::Ok`].
+    /// Why the cell failed. It is set for every status except [`Status::Ok`].
     pub error: Option<CellError>,
-    /// Sentences that the caller should see.
+    /// Messages that the caller should see, such as which variables a rollback could not restore.
     pub notes: Vec<String>,
     /// MIME bundles, as in Jupyter, with binary data in base64.
     #[serde(default)]
@@ -44,21 +53,21 @@ pub struct Outcome {
     /// For each display, how many bytes of standard output came before it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub display_offsets: Vec<u64>,
-    /// Each tool call, in call order. Only the host writes this.
+    /// The cell's tool calls, in order. The host records them, so a cell can't forge one.
     pub calls: Vec<CallRecord>,
     /// The finisher that ended the cell.
     pub finish: Option<Finish>,
-    /// The names that the cell changed, if it asked.
+    /// The variables that the cell changed, if `changes` was set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changes: Option<Changes>,
-    /// Where cut streams were saved, under `spill_dir`.
+    /// The files in `spill_dir` that hold the full text of output that was cut.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spill: Option<Spill>,
-    /// The cell's running time, without the queue and the kernel's start.
+    /// The cell's running time, not counting time in the queue or kernel start-up.
     pub duration_ms: f64,
 }
 
-/// An `ok` outcome with nothing in it, of no kernel.
+/// The default is an empty `ok` outcome with no kernel name.
 impl Default for Outcome {
     fn default() -> Self {
         Self::blank("", 0)
@@ -66,10 +75,10 @@ impl Default for Outcome {
 }
 
 impl Outcome {
-    /// What the cell gave, as a type: its finisher's first argument, or else its value, or else null.
+    /// Deserializes the cell's result: the finisher's first argument if there is one, else the value, else null.
     ///
     /// # Errors
-    /// [`ErrorKind::NotTransferable`] if the cell did not end as `ok`, or gave something else.
+    /// [`ErrorKind::NotTransferable`] if the status is not `ok`, or the result does not fit `T`.
     pub fn value_as<T: serde::de::DeserializeOwned>(&self) -> Result<T, Error> {
         let failed = |fault| Error::new(ErrorKind::NotTransferable, fault);
         if let Some(CellError { name, message, .. }) = &self.error {
@@ -84,6 +93,16 @@ impl Outcome {
         };
         typed(data.unwrap_or(&serde_json::Value::Null))
             .map_err(|fault| failed(format!("the cell's value is of another type: {fault}")))
+    }
+
+    /// Says what happened to the variables. A hint that the host writes starts with this sentence.
+    pub(crate) fn state_sentence(&self) -> &'static str {
+        match self.state {
+            State::Kept => "The variables are kept.",
+            State::RolledBack if self.notes.is_empty() => "The variables are as they were before this cell.",
+            State::RolledBack => "The variables are as they were before this cell, except as noted.",
+            State::Lost => "All variables are gone.",
+        }
     }
 
     /// An `ok` outcome with nothing in it.
@@ -114,46 +133,50 @@ impl Outcome {
 
 /// How a cell ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
-    /// It ran to its end.
+    /// The cell ran to its end.
     Ok,
-    /// It raised, or did not parse.
+    /// The cell raised an exception, or had a syntax error.
     Error,
-    /// It ran out of time.
+    /// The cell ran out of time.
     Timeout,
-    /// It was cancelled, or its kernel was reset or closed.
+    /// The cell was cancelled, or its kernel was reset or closed.
     Cancelled,
-    /// It passed a limit on size or memory.
+    /// The cell exceeded a size or memory limit.
     Limit,
-    /// Its kernel died.
+    /// The kernel died.
     Crashed,
 }
 
-/// What a cell left of its kernel's names.
+/// What happened to a kernel's variables during a cell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum State {
-    /// They are there, with whatever the cell did to them.
+    /// The variables remain, with any changes that the cell made.
     Kept,
     /// Memory is as it was just before the cell. Effects outside the process stay.
     RolledBack,
-    /// They are gone, and the next cell starts a fresh kernel.
+    /// The variables are gone, and the next cell starts a fresh kernel.
     Lost,
 }
 
-/// A loss of state that happened outside any delivered outcome.
+/// Reports a loss of variables that no earlier outcome reported.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Restarted {
-    /// What ended the earlier kernel.
+    /// Why the earlier kernel ended.
     pub reason: String,
 }
 
 /// The value of a cell's last expression.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Value {
     /// Python's `repr`, or what Node's `util.inspect` prints.
@@ -164,7 +187,7 @@ pub struct Value {
 }
 
 impl Value {
-    /// A value that has only a text form.
+    /// Returns a value that has only a text form.
     pub fn new(text: impl Into<String>) -> Self {
         Self { text: text.into(), json: None }
     }
@@ -177,8 +200,9 @@ impl Value {
     }
 }
 
-/// Byte counts of what the bounds cut.
+/// How many bytes were cut by the size limits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Omitted {
     /// Exactly how much is missing from the middle of `stdout`.
@@ -189,8 +213,9 @@ pub struct Omitted {
     pub value: u64,
 }
 
-/// The files that hold cut streams.
+/// The files that hold the full text of output that was cut.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Spill {
     /// Standard output, if it was cut.
@@ -201,29 +226,30 @@ pub struct Spill {
 
 /// Why a cell did not end as `ok`. Each text is at most 16 KiB.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct CellError {
     /// The exception's class, or `Timeout`, `Cancelled`, `LimitExceeded` or `KernelDied`.
     pub name: String,
     /// What went wrong.
     pub message: String,
-    /// The frames that led there, with the source of cells.
+    /// The stack trace, with the source lines of cells.
     pub traceback: Option<String>,
     /// The line of the innermost frame in this cell, from 1.
     pub line: Option<u32>,
     /// The column on that line, in characters from 1.
     pub column: Option<u32>,
-    /// The option whose limit was hit.
+    /// The name of the option whose limit was exceeded.
     pub limit: Option<String>,
     /// What to do next.
     pub hint: Option<String>,
-    /// The tool's own category, if this is the error of a tool that gave one.
+    /// The tool's own error code, if a tool raised this error and gave one.
     #[serde(default, deserialize_with = "small", skip_serializing_if = "Option::is_none")]
     pub code: Option<serde_json::Value>,
 }
 
 impl CellError {
-    /// An error with no position. Set the other fields where they are known.
+    /// Returns an error with no position. Set the other fields if you know them.
     pub fn new(name: impl Into<String>, message: impl Into<String>) -> Self {
         Self {
             name: name.into(),
@@ -247,63 +273,67 @@ impl CellError {
     }
 }
 
-/// How a cell changed the kernel's names. A change inside an object is not seen.
+/// The variables that a cell added, reassigned or removed. Changes inside an object are not detected.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Changes {
-    /// Those that are new.
+    /// The new variables.
     pub added: BTreeSet<String>,
-    /// Those that now name another object.
+    /// The variables that now refer to a different object.
     pub rebound: BTreeSet<String>,
-    /// Those that are gone.
+    /// The variables that were deleted.
     pub removed: BTreeSet<String>,
 }
 
-/// One tool call, in an outcome's ledger.
+/// The record of one tool call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct CallRecord {
     /// The tool's name.
     pub name: String,
-    /// Whether it had its effect.
+    /// Whether the call took effect.
     pub status: CallStatus,
-    /// The kind of error that the cell was given, if any.
+    /// The kind of error that the cell received, if any.
     pub kind: Option<ToolErrorKind>,
-    /// That error's message, in at most 1 KiB.
+    /// The error's message, cut to 1 KiB.
     pub message: Option<String>,
-    /// The tool's own category, if it gave one.
+    /// The tool's own error code, if it gave one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<serde_json::Value>,
-    /// From the call to its end, waits included.
+    /// How long the call took, including waits.
     pub duration_ms: f64,
 }
 
-/// Whether a tool call had its effect.
+/// Whether a tool call took effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum CallStatus {
-    /// It ran, even if its result was too large to deliver.
+    /// The tool ran, even if its result was too large to deliver.
     Ok,
-    /// It ran and failed, perhaps after some effects.
+    /// The tool ran and failed, and may have had some effects.
     Failed,
-    /// It had no effect.
+    /// The call had no effect.
     Refused,
-    /// It was dispatched and did not answer in time, so its effect is unknown.
+    /// The tool was called but did not answer in time, so its effect is unknown.
     Unsettled,
-    /// It was not dispatched: it got the result of an earlier cell's call, through [`Cell::reuse_calls`](crate::Cell::reuse_calls).
+    /// The tool was not called. [`Cell::reuse_calls`](crate::Cell::reuse_calls) supplied an earlier result.
     Reused,
 }
 
 /// A call of one of the session's `finishers`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Finish {
-    /// Which one.
+    /// The finisher's name.
     pub name: String,
-    /// Its arguments.
+    /// The positional arguments.
     pub args: Vec<serde_json::Value>,
-    /// Those that Python gave by keyword.
+    /// The keyword arguments, in Python.
     #[serde(default, skip_serializing_if = "serde_json::Map::is_empty")]
     pub kwargs: serde_json::Map<String, serde_json::Value>,
 }

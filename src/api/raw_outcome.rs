@@ -11,7 +11,7 @@ use super::outcome::Outcome;
 const MAX_ABRIDGED_BYTES: usize = 256 << 10;
 const MAX_ABRIDGED_FORMS: usize = 64;
 
-/// An [`Outcome`] for a host that only passes its data on, from [`Run::raw`](crate::Run::raw).
+/// An [`Outcome`] with its data unparsed, for a host that only forwards it. [`Run::raw`](crate::Run::raw) returns one.
 ///
 /// The displays, the value's JSON and the finisher's arguments are still text, so they take no more
 /// memory than their size. It serialises to the same JSON as the outcome.
@@ -32,18 +32,18 @@ impl RawOutcome {
         Self { outcome, displays: Vec::new(), value_json: None, finish_args: None, finish_kwargs: None }
     }
 
-    /// The outcome with no displays, no JSON of its value, and no arguments of its finisher.
+    /// Returns the outcome without its displays, its value's JSON or its finisher's arguments.
     pub fn without_data(&self) -> &Outcome {
         &self.outcome
     }
 
     /// The size of what that leaves out.
-    pub fn data_bytes(&self) -> usize {
+    pub(crate) fn data_bytes(&self) -> usize {
         let data = [&self.value_json, &self.finish_args, &self.finish_kwargs];
         self.displays.iter().chain(data.into_iter().flatten()).map(RawJson::len).sum()
     }
 
-    /// Enough of the outcome to [`render`](Outcome::render) it and show its images.
+    /// Returns enough of the outcome to [`render`](Outcome::render) it and show its images.
     ///
     /// Each form of a display is a string, large data is cut, and the value has no JSON.
     pub fn abridged(&self) -> Outcome {
@@ -60,7 +60,7 @@ impl RawOutcome {
         outcome
     }
 
-    /// The whole outcome. This is slow for large data.
+    /// Parses the whole outcome. This is slow for large data.
     pub fn into_outcome(self) -> Outcome {
         let mut outcome = self.outcome;
         outcome.displays = self.displays.iter().map(bundle).collect();

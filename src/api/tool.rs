@@ -12,10 +12,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::json::{RawJson, typed};
 
-/// Something that cells can call. [`ToolSpec::handler`] makes one of a closure.
+/// A function of the host that cells can call. [`ToolSpec::handler`] makes one from a closure.
 #[async_trait]
 pub trait Tool: Send + Sync + 'static {
-    /// Its name, schemas and rules. It is read once, when a session takes the tool.
+    /// Returns the tool's definition. A session reads it once, when it receives the tool.
     fn spec(&self) -> ToolSpec;
 
     /// Runs one call, whose arguments fit the input schema. A panic fails that call alone.
@@ -27,14 +27,14 @@ pub trait Tool: Send + Sync + 'static {
     /// The cell gets a `ToolError` that it can catch, unless the error is [fatal](ToolError::fatal).
     async fn call(&self, call: ToolCall) -> Result<ToolOutput, ToolError>;
 
-    /// What to add to the error of a call that got no answer, such as a server's latest stderr.
+    /// Returns text to add to the error of an unanswered call, such as a server's latest stderr.
     fn diagnostics(&self) -> Option<String> {
         None
     }
 
-    /// Whether it reads only [`ToolCall::raw_args`], as one that passes them on does.
+    /// Returns true if the tool reads only [`ToolCall::raw_args`], for example to forward them.
     ///
-    /// `args` is then left null, for the approver too, which saves parsing them.
+    /// The arguments are then not parsed, and `args` is null for both the tool and the approver.
     fn takes_raw_args(&self) -> bool {
         false
     }
@@ -67,35 +67,36 @@ impl fmt::Debug for dyn Tool {
 
 /// A tool's definition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 #[must_use]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent options")]
 pub struct ToolSpec {
-    /// What cells call it.
+    /// The name that cells use to call the tool.
     pub name: String,
-    /// What it does, for a model to read.
+    /// What the tool does, for a model to read.
     pub description: Option<String>,
     /// A JSON Schema that arguments must fit before the tool runs.
     pub input_schema: Option<Value>,
-    /// A JSON Schema of its result. It is shown, not enforced.
+    /// A JSON Schema of the result. It is shown to the model, but not enforced.
     pub output_schema: Option<Value>,
-    /// Its calls may overlap those of other parallel tools.
+    /// Lets calls of this tool run at the same time as other parallel calls.
     #[serde(default)]
     pub parallel: bool,
-    /// Each call needs the approver's consent.
+    /// Makes each call wait for the approver.
     #[serde(default)]
     pub approval: bool,
-    /// It is also a bare function.
+    /// Also defines the tool as a global function, without the `tools.` prefix.
     #[serde(default)]
     pub global: bool,
-    /// In JavaScript a call blocks, and gives its result or throws.
+    /// Makes calls from JavaScript block, so that they need no `await`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sync: bool,
 }
 
 impl ToolSpec {
-    /// A serial tool that takes any plain data.
+    /// Defines a tool that accepts any plain data, and runs one call at a time.
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
@@ -109,7 +110,7 @@ impl ToolSpec {
         }
     }
 
-    /// Says what it does.
+    /// Sets the description that a model reads.
     pub fn description(mut self, description: impl Into<String>) -> Self {
         self.description = Some(description.into());
         self
@@ -124,13 +125,13 @@ impl ToolSpec {
         parallel: bool,
         /// Makes each call wait for approval.
         approval: bool,
-        /// Makes it a bare function too.
+        /// Also defines the tool as a global function.
         global: bool,
         /// Makes JavaScript's calls block, so that they need no `await`.
         sync: bool,
     }
 
-    /// A tool of a closure. Arguments that don't deserialise are `invalid_args`, and it does not run.
+    /// Makes a tool from a closure. If the arguments don't deserialize, the call fails with `invalid_args`.
     pub fn handler<Args, Output, Fut>(self, handler: impl Fn(Args) -> Fut + Send + Sync + 'static) -> impl Tool
     where
         Args: DeserializeOwned + 'static,
@@ -140,7 +141,7 @@ impl ToolSpec {
         Closure { spec: self, handler, args: PhantomData }
     }
 
-    /// As [`handler`](Self::handler), with the schemas that the types have, and with `?` for any error.
+    /// Like [`handler`](Self::handler), but derives the schemas from the types, and allows `?` on any error.
     ///
     /// ```
     /// #[derive(serde::Deserialize, schemars::JsonSchema)]
@@ -199,13 +200,13 @@ pub struct ToolCall {
     pub session: Option<String>,
     /// The calling cell's kernel, unless the host made the call.
     pub kernel: Option<String>,
-    /// That cell's number.
+    /// The calling cell's number.
     pub cell: Option<u64>,
-    /// Unique in this process.
+    /// An id that is unique in this process.
     pub call_id: u64,
     /// The tool's name.
     pub name: String,
-    /// Plain data: `{}` if the cell gave none.
+    /// The arguments, or `{}` if the cell passed none.
     pub args: Value,
     #[serde(skip)]
     pub(crate) raw_args: RawJson,
@@ -214,7 +215,7 @@ pub struct ToolCall {
 }
 
 impl ToolCall {
-    /// A call that belongs to no session, for a test of a tool or an approver.
+    /// Makes a call that belongs to no session, for testing a tool or an approver.
     pub fn new(name: impl Into<String>, args: Value) -> Self {
         Self {
             session: None,
@@ -228,10 +229,10 @@ impl ToolCall {
         }
     }
 
-    /// Reads [`args`](Self::args) as a type.
+    /// Deserializes [`args`](Self::args).
     ///
     /// # Errors
-    /// [`InvalidArgs`](ToolErrorKind::InvalidArgs), which names the field, and costs none of the budget.
+    /// [`InvalidArgs`](ToolErrorKind::InvalidArgs), which names the field. It does not count against the budget.
     pub fn args_as<T: DeserializeOwned>(&self) -> Result<T, ToolError> {
         typed(&self.args).map_err(|fault| ToolError::of(ToolErrorKind::InvalidArgs, fault).refused(true))
     }
@@ -241,30 +242,30 @@ impl ToolCall {
         &self.raw_args
     }
 
-    /// Waits until the host no longer waits for this call. It can be moved to another task.
+    /// Waits until the host gives up on this call. The future can be moved to another task.
     pub fn cancelled(&self) -> impl Future<Output = ()> + Send + use<> {
         self.cancel.clone().cancelled_owned()
     }
 
-    /// Whether the host no longer waits for this call.
+    /// Returns true if the host has given up on this call.
     pub fn is_cancelled(&self) -> bool {
         self.cancel.is_cancelled()
     }
 }
 
-/// What a call gave. Make one from a JSON value, with `into`.
+/// The result of a tool call. Make one from a JSON value with `into`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ToolOutput {
-    /// What the cell gets.
+    /// The value that the cell receives.
     pub value: Value,
-    /// MIME bundles that go to the outcome, and never through the cell.
+    /// MIME bundles, such as images, to add to the outcome. The cell does not see them.
     pub displays: Vec<Map<String, Value>>,
     pub(crate) raw: Option<RawJson>,
 }
 
 impl ToolOutput {
-    /// A result that is JSON text. The cell gets it in place of `value`, which is null.
+    /// Makes a result from JSON text. The cell receives that, and `value` is null.
     pub fn raw(json: RawJson) -> Self {
         Self { raw: Some(json), ..Value::Null.into() }
     }
@@ -277,29 +278,30 @@ impl From<Value> for ToolOutput {
 }
 
 /// Why a call failed. Any error converts to one, so a tool can use `?`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(derive_more::Display, Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 #[must_use]
+#[display("{message}")]
 pub struct ToolError {
-    /// The host's category. A tool's own errors are [`Failed`](ToolErrorKind::Failed).
+    /// The category of the error. A tool's own errors are [`Failed`](ToolErrorKind::Failed).
     pub kind: ToolErrorKind,
     /// What went wrong.
     pub message: String,
-    /// The tool's own category, which the cell sees.
+    /// The tool's own error code, which the cell sees.
     pub code: Option<Value>,
     /// The option whose limit the call met.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) limit: Option<&'static str>,
-    /// The call changed nothing.
+    /// True if the call changed nothing.
     #[serde(skip)]
     pub refused: bool,
-    /// It ends the cell, which can't catch it.
+    /// True if the error ends the cell, which can't catch it.
     #[serde(skip)]
     pub fatal: bool,
 }
 
 impl ToolError {
-    /// A failure that the cell can catch, and that may have had effects.
+    /// Makes an error that the cell can catch. The call counts as one that may have had effects.
     pub fn new(message: impl Into<String>) -> Self {
         Self::of(ToolErrorKind::Failed, message)
     }
@@ -312,23 +314,17 @@ impl ToolError {
         Self { limit: Some(option), ..Self::of(kind, message) }
     }
 
-    /// Adds the tool's own category.
+    /// Adds the tool's own error code.
     pub fn code(mut self, code: impl Into<Value>) -> Self {
         self.code = Some(code.into());
         self
     }
 
     setters! {
-        /// Says that the call changed nothing, so that it costs none of the budget.
+        /// Marks the call as having changed nothing, so that it does not count against the budget.
         refused: bool,
         /// Ends the cell.
         fatal: bool,
-    }
-}
-
-impl fmt::Display for ToolError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
     }
 }
 
@@ -351,9 +347,9 @@ impl From<ToolError> for Box<dyn std::error::Error> {
     }
 }
 
-/// A [`ToolError`] that `?` can make of anything that prints, such as `anyhow`'s errors and boxed ones.
+/// Lets `?` turn any printable error into a [`ToolError`], including `anyhow`'s errors and boxed ones.
 ///
-/// One that is made of a `ToolError` keeps its code and its flags.
+/// A `ToolError` that is converted this way keeps its code and its flags.
 #[derive(Debug)]
 pub struct ToolFailure(ToolError);
 
@@ -374,6 +370,7 @@ impl From<ToolFailure> for ToolError {
 
 /// The category of a [`ToolError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ToolErrorKind {
@@ -385,7 +382,7 @@ pub enum ToolErrorKind {
     Denied,
     /// A budget of calls or bytes is spent.
     OverBudget,
-    /// The arguments or the result passed `max_result_bytes`.
+    /// The arguments or the result exceeded `max_result_bytes`.
     TooLarge,
     /// The tool failed, or did not answer in time.
     Failed,
@@ -399,7 +396,7 @@ display_as_json!(ToolErrorKind);
 pub enum Approval {
     /// The call may run.
     Approved,
-    /// It may not, for this reason, which the cell sees.
+    /// The call may not run. The cell sees the reason.
     Denied(String),
 }
 

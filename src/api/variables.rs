@@ -1,4 +1,4 @@
-//! Variables outside a cell: what is known of them, and the requests that reach them.
+//! Types for reading and writing variables between cells.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -11,39 +11,41 @@ use super::outcome::Changes;
 
 /// One of the user's variables, from [`Session::inspect`](crate::Session::inspect).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Variable {
-    /// Its name.
+    /// The variable's name.
     pub name: String,
-    /// Its type or class, in its own language.
+    /// The variable's type or class, as its language names it.
     #[serde(rename = "type")]
     pub type_name: String,
-    /// How it prints, in at most 1 KiB.
+    /// The printed value, cut to 1 KiB.
     pub preview: String,
 }
 
 impl Variable {
-    /// The session cuts a long preview.
+    /// Describes a variable. The session cuts a preview that is too long.
     pub fn new(name: impl Into<String>, type_name: impl Into<String>, preview: impl Into<String>) -> Self {
         Self { name: name.into(), type_name: type_name.into(), preview: preview.into() }
     }
 }
 
-/// A variable that could not be saved, or could not come back right.
+/// A variable that could not be saved, or could not be restored correctly.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Skipped {
-    /// Its kernel, in the result of a fork.
+    /// The variable's kernel. It is set in the result of a fork.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kernel: Option<String>,
-    /// Its name.
+    /// The variable's name.
     pub name: String,
-    /// Why.
+    /// Why the variable was skipped.
     pub reason: String,
 }
 
 impl Skipped {
-    /// The session adds the kernel.
+    /// Describes a skipped variable. The session fills in the kernel.
     pub fn new(name: impl Into<String>, reason: impl Into<String>) -> Self {
         Self { kernel: None, name: name.into(), reason: reason.into() }
     }
@@ -51,11 +53,12 @@ impl Skipped {
 
 /// What a restore did. Both lists are sorted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Restored {
-    /// The names that came back.
+    /// The variables that were restored.
     pub restored: Vec<String>,
-    /// Those in the snapshot that did not.
+    /// The variables in the snapshot that could not be restored.
     pub skipped: Vec<Skipped>,
 }
 
@@ -63,45 +66,45 @@ pub struct Restored {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum VariableRequest {
-    /// List them, as [`VariableReply::Variables`].
+    /// List the variables. Reply with [`VariableReply::Variables`].
     Inspect,
-    /// Give the [`Names`](VariableReply::Names) that can follow this dotted path, or with none, the global ones.
+    /// List the attributes of this dotted path, or the globals if it is empty. Reply with [`VariableReply::Names`].
     Complete(Vec<String>),
-    /// Give the [`Value`](VariableReply::Value) of this one.
+    /// Read one variable. Reply with [`VariableReply::Value`].
     Get(String),
-    /// The same, for [`Session::get_rich`](crate::Session::get_rich).
+    /// Return one variable with its rich values, in the form that `docs/serve.md` describes.
     #[non_exhaustive]
     GetRich {
-        /// The variable's.
+        /// The variable's name.
         name: String,
-        /// For its bulk.
+        /// A file for the large binary parts of the value.
         file: Option<PathBuf>,
     },
-    /// Assign these, and say [`Done`](VariableReply::Done).
+    /// Assign these variables. Reply with [`VariableReply::Done`].
     Set(Vec<(String, RawJson)>),
-    /// Remember what each is bound to, and give their [`Names`](VariableReply::Names).
+    /// Remember the object that each variable refers to. Reply with [`VariableReply::Names`].
     Mark,
-    /// Give the [`Changes`](VariableReply::Changes) since the last `Mark`.
+    /// Compare the variables with the last `Mark`. Reply with [`VariableReply::Changes`].
     Changes,
-    /// Write them in a format of the kernel's own, and say what was [`Saved`](VariableReply::Saved).
+    /// Write the variables to a file in the kernel's own format. Reply with [`VariableReply::Saved`].
     #[non_exhaustive]
     Snapshot {
-        /// It exists, and a sandboxed child can write to it.
+        /// The file to write. It already exists, and a sandboxed child can write to it.
         file: PathBuf,
         /// Skip the variables that don't fit.
         max_bytes: u64,
-        /// It is for the same session, so the kernel may add its folder, environment and settings, and answer
-        /// [`SavedWhole`](VariableReply::SavedWhole).
+        /// True if the snapshot is for the same session. The kernel may then add its folder, environment and settings,
+        /// and reply with [`VariableReply::SavedWhole`].
         is_whole: bool,
     },
-    /// Read what `Snapshot` wrote, and give those that were [`Skipped`](VariableReply::Skipped).
+    /// Read a file that `Snapshot` wrote. Reply with [`VariableReply::Skipped`].
     #[non_exhaustive]
     Restore {
-        /// A sandboxed child can read it.
+        /// The file to read. A sandboxed child can read it.
         file: PathBuf,
         /// The names that were saved, in their order.
         names: Vec<String>,
-        /// What [`SavedWhole`](VariableReply::SavedWhole) gave, if more than the variables should come back.
+        /// The `context` from [`VariableReply::SavedWhole`], if the kernel should restore more than its variables.
         context: Option<RawJson>,
     },
 }
@@ -125,11 +128,11 @@ impl VariableRequest {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum VariableReply {
-    /// The instance does not know this request.
+    /// The instance does not support this request.
     Unsupported,
-    /// It could not be done, as for [`UnknownVariable`](crate::ErrorKind::UnknownVariable).
+    /// The request failed, for example with [`UnknownVariable`](crate::ErrorKind::UnknownVariable).
     Failed(Error),
-    /// It was done.
+    /// The request succeeded.
     Done,
     /// The user's variables, in any order.
     Variables(Vec<Variable>),
@@ -141,11 +144,11 @@ pub enum VariableReply {
     Changes(Changes),
     /// What a snapshot holds.
     Saved {
-        /// Those that are in the file.
+        /// The variables that are in the file.
         names: Vec<String>,
-        /// Those that are not.
+        /// The variables that were left out.
         skipped: Vec<Skipped>,
-        /// By name, the JSON of any that kernels of other languages should be able to restore.
+        /// The JSON of each variable that kernels of other languages should be able to restore.
         copies: BTreeMap<String, String>,
     },
     /// What a snapshot of a whole kernel holds.
@@ -161,6 +164,6 @@ pub enum VariableReply {
         /// Whether threads or timers may change the variables with no request.
         may_change: bool,
     },
-    /// Those that did not come back.
+    /// The variables that could not be restored.
     Skipped(Vec<Skipped>),
 }

@@ -11,7 +11,7 @@ use tracing::Instrument;
 
 use super::Reservation;
 use super::gate::{EFFECTS_STAND, Gate};
-use super::ledger::{Halt, Ledger};
+use super::ledger::{EndingCall, Ledger};
 use super::reuse::Completed;
 use super::toolbox::Entry;
 use crate::api::json::RawJson;
@@ -119,7 +119,7 @@ impl Admitted {
                 let mut error = self.accept(&gate, &value).await.err();
                 if let Some(error) = error.as_mut().filter(|error| gate.is_fatal_budget(error)) {
                     error.fatal = true;
-                    gate.set_halt(Halt::Fatal(error.clone()));
+                    gate.set_halt(EndingCall::Fatal(error.clone()));
                 }
                 (CallStatus::Ok, Some(value), error)
             }
@@ -189,7 +189,7 @@ impl Admitted {
             .closed
             .run_until_cancelled(ready)
             .await
-            .filter(|_| !gate.closed.is_cancelled() && !matches!(gate.halt(), Some(Halt::Fatal(_))));
+            .filter(|_| !gate.closed.is_cancelled() && !matches!(gate.halt(), Some(EndingCall::Fatal(_))));
         let (call, _guards) = ready
             .ok_or_else(|| unrun(ToolErrorKind::Denied, "the cell ended before the call was dispatched".into()))??;
 
@@ -211,7 +211,7 @@ impl Admitted {
             Some(Ok(Err(error))) => {
                 if error.fatal && gate.caller.cell.is_some() {
                     // Before the lane is free, so that no call behind this one runs.
-                    gate.set_halt(Halt::Fatal(ToolError { limit: None, ..error.clone() }));
+                    gate.set_halt(EndingCall::Fatal(ToolError { limit: None, ..error.clone() }));
                 }
                 Err((if error.refused { CallStatus::Refused } else { CallStatus::Failed }, error))
             }
@@ -324,7 +324,7 @@ impl Admitted {
     }
 }
 
-/// Gives the result as text, and sends the displays to the cell's outcome.
+/// Returns the result as text, and sends the displays to the cell's outcome.
 async fn take_output(gate: &Gate, output: ToolOutput) -> RawJson {
     let bytes = json_bytes(&(&output.value, &output.displays), LARGE_BYTES as u64);
     let cell = gate.caller.output.clone();
@@ -339,7 +339,7 @@ async fn take_output(gate: &Gate, output: ToolOutput) -> RawJson {
 
 /// Runs a host's own code as a task apart, so that its panic is caught and it can't hold the gate.
 ///
-/// Gives `None` if `cancel` fires or the time passes first. Then `cancel` has fired, and the work is dropped.
+/// Returns `None` if `cancel` fires or the time passes first. Then `cancel` has fired, and the work is dropped.
 async fn apart<T: Send + 'static>(
     cancel: &CancellationToken,
     limit: Option<Duration>,

@@ -7,8 +7,8 @@ use crate::api::json::RawJson;
 use crate::api::options::time_limit;
 use crate::api::tool::ToolError;
 use crate::kernel::calls::{Deliver, no_cell};
-use crate::process::sandbox::DOWNLOAD_FAILED;
 use crate::runtime::{LARGE_BYTES, after};
+use crate::sandbox::DOWNLOAD_FAILED;
 
 const MAX_DOWNLOADS: u64 = 20;
 

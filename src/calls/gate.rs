@@ -1,9 +1,7 @@
-//! The gate for one cell's calls: admits or refuses each, and keeps the clocks that calls stop.
+//! The gate for one cell's calls: its budgets, its ledger, and the clocks that calls stop.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -11,23 +9,19 @@ use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
-use super::dispatch::Admitted;
-use super::ledger::{Halt, Ledger};
+use super::ledger::{EndingCall, Ledger};
 use super::reuse::Offer;
 use super::toolbox::{Entry, Toolbox};
-use super::{CellCalls, Dispatcher, Reservation, arguments, helpers};
+use super::{CellCalls, Dispatcher, Reservation, arguments};
 use crate::api::json::RawJson;
 use crate::api::language::Language;
-use crate::api::outcome::CallStatus;
 use crate::api::raw_outcome::RawOutcome;
-use crate::api::tool::{ToolCall, ToolError, ToolErrorKind};
+use crate::api::tool::{ToolError, ToolErrorKind};
 use crate::kernel::MemoryGauge;
-use crate::kernel::calls::{Call, CallResult, Deliver, Host, Via, no_cell};
+use crate::kernel::calls::{Call, CallResult};
 use crate::lang::Download;
 use crate::output::Output;
 use crate::runtime::LARGE_BYTES;
-
-static CALL_IDS: AtomicU64 = AtomicU64::new(1);
 
 /// Ends each message about a limit.
 pub(super) const EFFECTS_STAND: &str = "The effects of completed calls stand.";
@@ -62,6 +56,8 @@ impl Default for Caller {
     }
 }
 
+#[derive(derive_more::Debug)]
+#[debug("Gate {{ .. }}")]
 pub(crate) struct Gate {
     pub(super) dispatcher: Arc<Dispatcher>,
     pub(super) toolbox: Arc<Toolbox>,
@@ -75,15 +71,9 @@ pub(crate) struct Gate {
     /// The last reading of the caller's memory, and its time.
     pub(super) memory: Mutex<Option<(Instant, u64)>>,
     /// Closes when the latest call has its lane. Each waits for the one before, so they start in order.
-    turn: Mutex<Option<oneshot::Receiver<()>>>,
+    pub(super) turn: Mutex<Option<oneshot::Receiver<()>>>,
     started: Instant,
-    span: Span,
-}
-
-impl fmt::Debug for Gate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Gate").finish_non_exhaustive()
-    }
+    pub(super) span: Span,
 }
 
 impl Gate {
@@ -112,7 +102,7 @@ impl Gate {
         (self.started.elapsed().saturating_sub(calls.elapsed()), calls.is_running())
     }
 
-    /// The same with its calls, but without waits for approval.
+    /// The cell's time including tool calls, but not approval waits.
     pub(crate) fn whole_time(&self) -> (Duration, bool) {
         let approvals = &self.ledger.lock().approving;
         (self.started.elapsed().saturating_sub(approvals.elapsed()), approvals.is_running())
@@ -134,11 +124,11 @@ impl Gate {
     }
 
     /// Waits until a call ends the cell.
-    pub(crate) async fn halted(&self) -> Halt {
+    pub(crate) async fn halted(&self) -> EndingCall {
         self.wait_for(|ledger| ledger.halt.clone()).await
     }
 
-    pub(crate) fn halt(&self) -> Option<Halt> {
+    pub(crate) fn halt(&self) -> Option<EndingCall> {
         self.ledger.lock().halt.clone()
     }
 
@@ -158,7 +148,7 @@ impl Gate {
     }
 
     /// The first halt stands.
-    pub(super) fn set_halt(&self, halt: Halt) {
+    pub(super) fn set_halt(&self, halt: EndingCall) {
         self.ledger.lock().halt.get_or_insert(halt);
         self.changed.notify_waiters();
     }
@@ -173,7 +163,7 @@ impl Gate {
     }
 
     /// The checks that cost little, which give the arguments their names. Large ones meet their schema later, on another thread.
-    fn check(&self, entry: &Entry, call: &Call) -> Result<RawJson, ToolError> {
+    pub(super) fn check(&self, entry: &Entry, call: &Call) -> Result<RawJson, ToolError> {
         let options = &self.dispatcher.config.options;
         let limit = options.max_result_bytes;
         if call.fault == Some(ToolErrorKind::TooLarge) || call.bytes() as u64 > limit {
@@ -202,7 +192,7 @@ impl Gate {
     }
 
     /// Takes one call from the budgets.
-    fn charge(&self, ledger: &mut Ledger, bytes: usize) -> Result<Reservation, ToolError> {
+    pub(super) fn charge(&self, ledger: &mut Ledger, bytes: usize) -> Result<Reservation, ToolError> {
         let options = &self.dispatcher.config.options;
         let mut in_session = self.dispatcher.calls_used.lock();
         let budgets = [
@@ -251,7 +241,7 @@ impl Gate {
         Ok(reservation)
     }
 
-    fn finish(&self, call: Call) -> CallResult {
+    pub(super) fn finish(&self, call: Call) -> CallResult {
         let limit = self.dispatcher.config.options.max_result_bytes;
         let name = format!("{:.300}", call.name);
         if call.fault == Some(ToolErrorKind::TooLarge) || call.bytes() as u64 > limit {
@@ -267,7 +257,11 @@ impl Gate {
         let is_known = self.toolbox.tool_names.finishers.contains(&name) && call.args.as_str().starts_with('{');
         let args = call.positional.filter(|args| is_known && args.as_str().starts_with('['));
         let args = args.ok_or_else(|| self.toolbox.unknown(&name))?;
-        self.set_halt(Halt::Finished { name, args, kwargs: Some(call.args).filter(|kwargs| kwargs.as_str() != "{}") });
+        self.set_halt(EndingCall::Finished {
+            name,
+            args,
+            kwargs: Some(call.args).filter(|kwargs| kwargs.as_str() != "{}"),
+        });
         Ok(RawJson::default())
     }
 }
@@ -277,93 +271,4 @@ fn not_plain(call: &Call) -> String {
         "{:.600}, and a call takes plain data: null, booleans, finite numbers, strings, and lists and objects of those",
         call.reason.as_deref().unwrap_or("one can't be written")
     )
-}
-
-impl Host for Gate {
-    fn request(self: Arc<Self>, call: Call, deliver: Deliver) -> Option<CallResult> {
-        let toolbox = self.toolbox.current();
-        let entry = toolbox.find(&call.name, call.via == Via::Attribute).filter(|_| call.via != Via::Meta).cloned();
-        if self.closed.is_cancelled() {
-            return Some(Err(no_cell()));
-        } else if call.via == Via::Finisher {
-            return Some(self.finish(call).map_err(|error| self.redacted(error)));
-        } else if call.via == Via::Download {
-            return self.download(&call.args, deliver).err().map(Err);
-        } else if entry.is_none()
-            && call.via != Via::Name
-            && let Some(result) = helpers::answer(&self, &toolbox, &call)
-        {
-            return Some(result);
-        }
-        let name = entry.as_ref().map_or_else(|| format!("{:.300}", call.name), |entry| entry.spec.name.clone());
-        let checked =
-            entry.ok_or_else(|| toolbox.unknown(&name)).and_then(|entry| Ok((self.check(&entry, &call)?, entry)));
-        let raw_args = checked.as_ref().map_or(&call.args, |(args, _)| args).clone();
-        let offer = self.caller.offer.as_ref().filter(|_| checked.is_ok());
-        let offer = offer.map(|offer| (offer, offer.key(&name, &raw_args)));
-
-        let mut ledger = self.ledger.lock();
-        if self.closed.is_cancelled() {
-            return Some(Err(no_cell()));
-        } else if matches!(ledger.halt, Some(Halt::Fatal(_))) {
-            // The cell is about to be stopped, and must get no error that it could catch and go on from.
-            return None;
-        }
-        let kernel = self.caller.kernel.clone();
-        let call_id = CALL_IDS.fetch_add(1, Relaxed);
-        let call = ToolCall {
-            session: self.dispatcher.config.options.name.clone(),
-            kernel,
-            cell: self.caller.cell,
-            call_id,
-            name,
-            args: serde_json::Value::Null,
-            raw_args,
-            cancel: self.closed.child_token(),
-        };
-        let span =
-            tracing::info_span!(parent: &self.span, "call", name = call.name, call_id, status = tracing::field::Empty);
-        let admitted = if ledger.halt.is_some() {
-            Err(no_cell())
-        } else if let Some((place, result)) = offer.and_then(|(offer, key)| offer.take(key)) {
-            ledger.for_reuse.reused.insert(place);
-            let flight = self.begin_call(&mut ledger);
-            drop(ledger);
-            span.record("status", "reused");
-            self.dispatcher.runtime.spawn(flight.reuse(call, result, deliver));
-            return None;
-        } else {
-            checked.and_then(|(args, entry)| Ok((entry, self.charge(&mut ledger, args.len())?)))
-        };
-        match admitted {
-            Ok((entry, reservation)) => {
-                let (turn, next) = oneshot::channel();
-                let after = self.turn.lock().replace(next);
-                let flight = self.begin_call(&mut ledger);
-                drop(ledger);
-                self.dispatcher.runtime.spawn(tracing::Instrument::instrument(
-                    Admitted { flight, entry, call, after, turn: Some(turn), _reservation: reservation }.run(deliver),
-                    span,
-                ));
-                None
-            }
-            Err(error) => {
-                span.record("status", "refused");
-                let error = self.redacted(error);
-                let name = self.dispatcher.config.redactor.of(call.name.clone());
-                let record = ledger.write(call_id, &name, CallStatus::Refused, Some(&error), Duration::ZERO);
-                let is_fatal = self.is_fatal_budget(&error);
-                if is_fatal {
-                    ledger.halt = Some(Halt::Fatal(error.clone()));
-                    self.changed.notify_waiters();
-                }
-                if let Some(record) = record.filter(|_| self.dispatcher.log.is_some()) {
-                    let flight = self.begin_call(&mut ledger);
-                    drop(ledger);
-                    self.dispatcher.runtime.spawn(async move { flight.log(&call, record, None).await });
-                }
-                (!is_fatal).then_some(Err(error))
-            }
-        }
-    }
 }

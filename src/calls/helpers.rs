@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::gate::Gate;
 use super::help;
-use super::search::{Terms, rank};
+use super::search::{SearchTerms, rank};
 use super::toolbox::{Entry, Toolbox};
 use crate::api::json::RawJson;
 use crate::api::language::Language;
@@ -44,7 +44,7 @@ fn summary(entry: &Entry) -> Value {
 }
 
 fn search(toolbox: &Toolbox, text: &str) -> Value {
-    let terms = toolbox.entries.iter().map(|entry| entry.terms.get_or_init(|| Terms::of(&entry.spec)));
+    let terms = toolbox.entries.iter().map(|entry| entry.terms.get_or_init(|| SearchTerms::of(&entry.spec)));
     rank(&terms.collect::<Vec<_>>(), text).into_iter().map(|index| summary(&toolbox.entries[index])).collect()
 }
 

@@ -16,7 +16,7 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 
 /// Why a call ends the whole cell.
 #[derive(Clone, Debug)]
-pub(crate) enum Halt {
+pub(crate) enum EndingCall {
     Finished {
         name: String,
         args: RawJson,
@@ -66,7 +66,7 @@ pub(super) struct Ledger {
     pub(super) result_bytes: u64,
     pub(super) in_flight: Stopwatch,
     pub(super) approving: Stopwatch,
-    pub(super) halt: Option<Halt>,
+    pub(super) halt: Option<EndingCall>,
     pub(super) log_fault: Option<String>,
     pub(super) for_reuse: CellCalls,
 }
@@ -103,7 +103,7 @@ impl Ledger {
     pub(super) fn report(&mut self, raw: &mut RawOutcome) {
         let outcome = &mut raw.outcome;
         outcome.calls = std::mem::take(&mut self.records).into_values().collect();
-        if let Some(Halt::Finished { name, args, kwargs }) = self.halt.take() {
+        if let Some(EndingCall::Finished { name, args, kwargs }) = self.halt.take() {
             outcome.finish = Some(Finish { name, args: Vec::new(), kwargs: serde_json::Map::new() });
             raw.finish_args = Some(args);
             raw.finish_kwargs = kwargs;

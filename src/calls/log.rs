@@ -14,7 +14,7 @@ use crate::api::json::RawJson;
 use crate::api::outcome::CallRecord;
 use crate::api::tool::ToolCall;
 use crate::output::Redactor;
-use crate::process::sandbox::{Confinement, Pinned};
+use crate::sandbox::{Pinned, Policy};
 
 const VERSION: u32 = 1;
 
@@ -36,7 +36,7 @@ struct Line {
 }
 
 impl CallLog {
-    pub(super) async fn open(path: PathBuf, sandbox: Option<Arc<Confinement>>) -> Result<Self, Error> {
+    pub(super) async fn open(path: PathBuf, sandbox: Option<Arc<Policy>>) -> Result<Self, Error> {
         let opening = move || {
             let open = |path: &Path, is_new| {
                 // A named pipe with no reader would never open.

@@ -1,5 +1,6 @@
 //! The host's side of tool calls: one gate that no cell can get around, and its ledger.
 
+mod admission;
 mod arguments;
 mod budget;
 mod dispatch;
@@ -26,9 +27,8 @@ use tokio::sync::RwLock;
 
 pub(crate) use self::budget::{ByteBudget, Reservation};
 pub(crate) use self::gate::{Caller, Gate};
-pub use self::instructions::Instructions;
-pub(crate) use self::instructions::Prompt;
-pub(crate) use self::ledger::Halt;
+pub(crate) use self::instructions::{Instructions, Prompt};
+pub(crate) use self::ledger::EndingCall;
 use self::log::CallLog;
 #[cfg(feature = "mcp")]
 pub(crate) use self::mcp::Servers;
@@ -56,7 +56,7 @@ pub(crate) struct Dispatcher {
 impl Dispatcher {
     pub(crate) async fn open(config: Arc<Config>, servers: Servers) -> Result<Arc<Self>, Error> {
         let log = match config.options.call_log.clone() {
-            Some(path) => Some(CallLog::open(path, config.sandbox.clone()).await?),
+            Some(path) => Some(CallLog::open(path, config.sandbox().cloned()).await?),
             None => None,
         };
         Ok(Self::new(config, Handle::current(), log, servers))

@@ -1,4 +1,4 @@
-//! `reuse_calls`: the results of failed cells' calls, kept so that a mended cell need not make them again.
+//! `reuse_calls`: the results of failed cells' calls, kept so that a retry need not make them again.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::fmt;
@@ -27,7 +27,7 @@ impl Completed {
 
 /// The completed calls of one kernel's failed cells since its last `ok` one.
 ///
-/// The latest cell's come first, since that is the one being mended. Each cell's are in call order.
+/// The latest cell's come first, since that is the one being retried. Each cell's are in call order.
 #[derive(Clone, Default)]
 pub(crate) struct KeptCalls(Vec<Completed>);
 
@@ -46,7 +46,7 @@ impl KeptCalls {
         offer
     }
 
-    /// After a cell that failed. Gives the number of calls that can't be reused, for lack of room.
+    /// After a cell that failed. Returns the number of calls that can't be reused, for lack of room.
     pub(crate) fn add(&mut self, cell: CellCalls, max_bytes: u64) -> usize {
         let earlier = std::mem::take(&mut self.0).into_iter().enumerate();
         let earlier = earlier.filter(|(place, _)| !cell.reused.contains(place)).map(|(_, call)| call);

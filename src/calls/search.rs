@@ -37,7 +37,7 @@ const SYNONYMS: [&str; 16] = [
 
 /// A tool's word stems, each with the weight of the best place that has it.
 #[derive(Clone)]
-pub(super) struct Terms {
+pub(super) struct SearchTerms {
     weights: HashMap<String, f64>,
     name_length: f64,
     /// Its name and description, in lower case.
@@ -60,7 +60,7 @@ fn stems(text: &str) -> impl Iterator<Item = String> + use<> {
     words.take(MAX_WORDS).map(|word| stemmer.stem(word).into_owned()).collect::<Vec<_>>().into_iter()
 }
 
-impl Terms {
+impl SearchTerms {
     pub(super) fn of(spec: &ToolSpec) -> Self {
         let description = spec.description.as_deref().unwrap_or_default();
         let parameters = parameter_notes(spec).into_iter().map(|note| format!("{} {} ", note.path, note.description));
@@ -95,12 +95,12 @@ fn meanings<'a>(word: &str, vocabulary: &BTreeSet<&'a str>) -> Vec<(&'a str, f64
 }
 
 /// The indices of the tools that fit, best first. A word counts for more if few tools have it.
-pub(super) fn rank(tools: &[&Terms], query: &str) -> Vec<usize> {
+pub(super) fn rank(tools: &[&SearchTerms], query: &str) -> Vec<usize> {
     let vocabulary = tools.iter().flat_map(|tool| tool.weights.keys().map(String::as_str)).collect();
     let mut scores = vec![0.0; tools.len()];
     for word in stems(query).take(MAX_QUERY_WORDS) {
         let meanings = meanings(&word, &vocabulary);
-        let best = |tool: &&Terms| {
+        let best = |tool: &&SearchTerms| {
             meanings.iter().filter_map(|(stem, fit)| Some(tool.weights.get(*stem)? * fit)).fold(0.0, f64::max)
         };
         let fits: Vec<_> = tools.iter().map(best).collect();

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::arguments::without_rich_values;
 use super::names::{FIXED, check_bare, nearest};
 use super::schema::Schema;
-use super::search::Terms;
+use super::search::SearchTerms;
 use super::shape::SeenResults;
 use crate::api::error::Error;
 use crate::api::json::RawJson;
@@ -21,7 +21,7 @@ pub(super) const MAX_NAME_BYTES: usize = 256;
 
 /// An MCP server, whose tools may change.
 pub(crate) trait Source: Send + Sync {
-    /// The same `Arc` for as long as nothing has changed.
+    /// Returns the server's tools. The `Arc` stays the same until they change.
     fn offer(&self) -> Arc<Offer>;
 
     /// Starts a failed server again in the background, and says whether that might help.
@@ -74,7 +74,7 @@ pub(super) struct Entry {
     is_own: bool,
     /// Its path under `tools`, unless it can only be called by name.
     pub(super) attribute: Option<String>,
-    pub(super) terms: OnceLock<Terms>,
+    pub(super) terms: OnceLock<SearchTerms>,
     pub(super) seen: Arc<SeenResults>,
 }
 
@@ -160,7 +160,7 @@ impl Toolbox {
         ways.into_iter().collect()
     }
 
-    /// The same with more of the host's own tools.
+    /// Returns a toolbox with these host tools added.
     pub(crate) fn with(&self, tools: impl IntoIterator<Item = Arc<dyn Tool>>) -> Result<Self, Error> {
         let own = self.own.iter().cloned().map(Ok).chain(tools.into_iter().map(Entry::own));
         Self::of(own.collect::<Result<_, _>>()?, self.sources.clone(), &self.tool_names.finishers)
@@ -170,7 +170,7 @@ impl Toolbox {
         self.sources.iter().zip(&self.offers).all(|(source, offer)| Arc::ptr_eq(&source.offer(), offer))
     }
 
-    /// The same, with the tools that the servers have now.
+    /// Returns a toolbox with the tools that the servers offer now.
     pub(crate) fn current(self: &Arc<Self>) -> Arc<Self> {
         if self.is_current() {
             return self.clone();
@@ -250,7 +250,7 @@ impl Entry {
         Self::new(&[server, &name], spec, schema, tool)
     }
 
-    /// A flaw in the host's own tool is an error, since the host can mend it.
+    /// A flaw in the host's own tool is an error, since the host can fix it.
     fn own(tool: Arc<dyn Tool>) -> Result<Self, Error> {
         let spec = tool.spec();
         if spec.name.is_empty() || spec.name.len() > MAX_NAME_BYTES {

@@ -7,8 +7,9 @@ use std::path::Path;
 const MAX_BYTES: u64 = 1 << 20;
 
 pub(super) fn read(path: &Path) -> io::Result<BTreeMap<String, String>> {
-    let text = io::read_to_string(std::fs::File::open(path)?.take(MAX_BYTES))?;
-    Ok(parse(&text.trim_start_matches('\u{feff}').replace("\r\n", "\n")))
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
+    Ok(parse(&crate::text::decode(&bytes, encoding_rs::UTF_8)?.replace("\r\n", "\n")))
 }
 
 /// A line that sets nothing is passed over.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Job;
 use crate::api::json::RawJson;
 use crate::api::tool::{ToolError, ToolErrorKind};
 use crate::runtime::offload;
@@ -15,7 +14,7 @@ pub(crate) type Deliver = Box<dyn FnOnce(CallResult) + Send>;
 
 /// Takes the calls of one cell.
 pub(crate) trait Host: Debug + Send + Sync {
-    /// Gives the result now, or else later to `deliver`, which may block, and is dropped if the cell is stopped.
+    /// Returns the result now, or else later to `deliver`, which may block, and is dropped if the cell is stopped.
     fn request(self: Arc<Self>, call: Call, deliver: Deliver) -> Option<CallResult>;
 }
 
@@ -76,7 +75,7 @@ pub(crate) struct ToolNames {
     pub(crate) finishers: Vec<String>,
     /// Each way to call a `sync` tool: a `via`, a space and a name.
     pub(crate) sync: Vec<String>,
-    /// The same for the host's own tools, which unlike a server's can take rich values.
+    /// Each way to call one of the host's own tools, which unlike a server's can take rich values.
     pub(crate) own: Vec<String>,
 }
 
@@ -98,13 +97,18 @@ impl SetupTracker {
         Self(Some(Arc::default()))
     }
 
-    pub(crate) async fn setup(&mut self, job: &Job, encode: Encode) -> Setup {
-        let inputs = match job.inputs.clone() {
+    pub(crate) async fn setup(
+        &mut self,
+        inputs: Option<RawJson>,
+        tool_names: &Arc<ToolNames>,
+        encode: Encode,
+    ) -> Setup {
+        let inputs = match inputs {
             Some(inputs) => Some(Data::plain(inputs).encoded(encode).await),
             None => None,
         };
-        let known = self.0.replace(job.tool_names.clone());
-        Setup { tool_names: Some(job.tool_names.clone()).filter(|names| known.as_ref() != Some(names)), inputs }
+        let known = self.0.replace(tool_names.clone());
+        Setup { tool_names: Some(tool_names.clone()).filter(|names| known.as_ref() != Some(names)), inputs }
     }
 
     /// After a stop or a rollback, the last setup may not have taken effect.
@@ -138,7 +142,7 @@ impl Data {
 /// The JSON that tells a driver of a call's result.
 pub(crate) fn answer(id: u64, result: CallResult, encode: Encode) -> String {
     #[derive(Serialize)]
-    struct Answer {
+    struct ResultLine {
         answer: u64,
         #[serde(flatten)]
         body: Body,
@@ -150,7 +154,7 @@ pub(crate) fn answer(id: u64, result: CallResult, encode: Encode) -> String {
         Error(ToolError),
     }
     let body = result.map(encode).map_or_else(Body::Error, Body::Data);
-    serde_json::to_string(&Answer { answer: id, body }).unwrap_or_default()
+    serde_json::to_string(&ResultLine { answer: id, body }).unwrap_or_default()
 }
 
 pub(crate) async fn call(host: Arc<dyn Host>, call: Call) -> CallResult {

@@ -1,18 +1,16 @@
 //! Starts a kernel's child process inside the session's sandbox, where the watchdog and the memory gauge see it.
 
 use std::ffi::{OsStr, OsString};
-use std::fmt;
 use std::io::{self, PipeReader};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use rustix::process::Signal;
-
 use super::{About, Job, Launch, MemoryGauge};
 use crate::api::error::{Error, ErrorKind, Exit};
 use crate::api::options::{Env, variable};
-use crate::process::family::Family;
+use crate::process::ProcessTree;
+use crate::process::Signal;
 use crate::process::{Child, Pipes};
 use crate::runtime::unblock;
 
@@ -29,13 +27,13 @@ pub struct ChildSpec {
 }
 
 impl ChildSpec {
-    /// A path, or a name on the session's `PATH`. A `command` in the `kernels` option takes its place.
+    /// Takes a path, or a name on the session's `PATH`. A `command` in the `kernels` option overrides it.
     pub fn new(program: impl Into<OsString>) -> Self {
         let install_hint = "install it, or name it with the kernel's `command`".into();
         Self { command: vec![program.into()], args: Vec::new(), env: Vec::new(), readable: Vec::new(), install_hint }
     }
 
-    /// Adds arguments, which follow the user's command too.
+    /// Adds arguments. They are also appended to a `command` from the `kernels` option.
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         self.args.extend(args.into_iter().map(Into::into));
         self
@@ -53,7 +51,7 @@ impl ChildSpec {
         self
     }
 
-    /// The cure for a missing program, such as `install Lua 5.4`.
+    /// Sets the advice to show if the program is missing, such as `install Lua 5.4`.
     pub fn install_hint(mut self, hint: impl Into<String>) -> Self {
         self.install_hint = hint.into();
         self
@@ -78,23 +76,13 @@ impl ChildSpec {
 
     /// How to run `program`. A sandbox opens the files of the one that was `found`, since a kernel may have named the other.
     pub(super) fn prepare(&self, program: &Path, found: &Path, launch: &Launch) -> Result<Command, Error> {
-        let mut command = Command::new(program);
         let leading_args = &self.words(launch)[1..];
-        if let Some(sandbox) = &launch.config.sandbox {
-            // A wrapper such as `env` names the interpreter among its arguments.
-            let mut programs: Vec<_> =
-                leading_args.iter().filter_map(|word| find_on_path(word, launch.env(), launch.cwd())).collect();
-            programs.push(found.into());
-            sandbox.confine(&mut command, &programs, launch.cwd(), &self.readable, launch.env())?;
-        }
+        // A wrapper such as `env` names the interpreter among its arguments.
+        let named = leading_args.iter().filter_map(|word| find_on_path(word, launch.env(), launch.cwd()));
+        let programs: Vec<_> = named.chain([found.into()]).collect();
+        let mut command =
+            launch.config.workspace.command(program, &programs, &self.readable, &self.env, launch.env())?;
         command.args(leading_args).args(&self.args);
-        command.current_dir(launch.cwd()).env("PWD", launch.cwd()).envs(self.env.iter().cloned());
-        for (name, value) in launch.env() {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
         Ok(command)
     }
 }
@@ -105,7 +93,7 @@ impl Launch {
     /// A kernel whose cells run only in such children can have [`Capability::Sandbox`](crate::Capability::Sandbox).
     ///
     /// # Errors
-    /// Those of [`Kernel::start`](crate::Kernel::start), ready to pass on.
+    /// The errors that [`Kernel::start`](crate::Kernel::start) should return.
     pub async fn spawn(&self, spec: ChildSpec) -> Result<(ChildProcess, Pipes), Error> {
         let launch = self.clone();
         let prepare = move || {
@@ -140,21 +128,23 @@ impl Launch {
 
     /// The end of a sentence on what to check after a failed start.
     fn sandbox_advice(&self) -> &'static str {
-        if self.config.sandbox.is_some() { ", and that the sandbox can read its files (--allow-read)" } else { "" }
+        if self.config.sandbox().is_some() { ", and that the sandbox can read its files (--allow-read)" } else { "" }
     }
 }
 
 /// A child from [`Launch::spawn`], with every process that it starts in its Unix session.
 ///
 /// They are all killed when it ends or is dropped, and if the host dies.
+#[derive(derive_more::Debug)]
+#[debug("ChildProcess({:?})", self.about())]
 pub struct ChildProcess {
-    child: Child,
-    program: PathBuf,
+    pub(crate) child: Child,
+    pub(crate) program: PathBuf,
     max_memory_bytes: u64,
 }
 
 impl ChildProcess {
-    /// Waits for its end. Dropping the future loses nothing.
+    /// Waits for the child to end. The future is safe to drop.
     pub async fn exited(&self) -> Exit {
         self.child.gone().await
     }
@@ -163,39 +153,28 @@ impl ChildProcess {
     ///
     /// To spare those of earlier cells, the session needs the instance's [`about`](Self::about).
     pub async fn interrupt(&self, job: &Job) {
-        let family = self.child.family.clone();
-        let since = job.interrupt.since;
-        family.signal(family.leader(), Signal::INT);
-        unblock(move || family.interrupt_children(since)).await;
+        self.child.tree.signal_leader(Signal::INT);
+        self.child.tree.signal_children(job.interrupt.since, Some(Signal::INT)).await;
     }
 
     /// For a kernel that is stopped in another way than by [`interrupt`](Self::interrupt).
-    pub(crate) fn family(&self) -> &Arc<Family> {
-        &self.child.family
+    pub(crate) fn tree(&self) -> &Arc<ProcessTree> {
+        &self.child.tree
     }
 
-    /// Kills them all, and waits until they are gone.
+    /// Kills the child and its processes, and waits until they are gone.
     pub async fn kill(&self) {
         self.child.kill().await;
     }
 
     /// For [`Instance::about`](crate::Instance::about). It has no version.
     pub fn about(&self) -> About {
-        let pid = self.child.family.leader().as_raw_pid().try_into().ok();
-        About { pid, version: None, path: Some(self.program.clone()) }
+        About { pid: self.child.tree.id(), version: None, path: Some(self.program.clone()) }
     }
 
     /// For [`Instance::memory_gauge`](crate::Instance::memory_gauge).
     pub fn memory_gauge(&self) -> MemoryGauge {
-        let family = self.child.family.clone();
-        let limit = self.max_memory_bytes;
-        Arc::new(move || family.memory(limit))
-    }
-}
-
-impl fmt::Debug for ChildProcess {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ChildProcess").field(&self.about()).finish()
+        self.child.tree.memory_gauge(self.max_memory_bytes)
     }
 }
 

@@ -46,6 +46,21 @@ pub struct Job {
 }
 
 impl Job {
+    pub(crate) fn new(
+        code: String,
+        typescript: bool,
+        interrupt: Interrupt,
+        tool_names: Arc<ToolNames>,
+        host: Arc<dyn Host>,
+    ) -> Self {
+        let code = code.into();
+        Self { cell: 0, code, typescript, interrupt, inputs: None, parsed_inputs: OnceLock::new(), tool_names, host }
+    }
+
+    pub(crate) fn for_cell(self, cell: u64, inputs: Option<RawJson>) -> Self {
+        Self { cell, inputs, ..self }
+    }
+
     /// The cell's number, as in its outcome.
     pub fn cell(&self) -> u64 {
         self.cell
@@ -61,12 +76,12 @@ impl Job {
         self.inputs.as_ref().map(|json| self.parsed_inputs.get_or_init(|| json.to_value()))
     }
 
-    /// The same as JSON text, which costs nothing.
+    /// Returns the inputs as JSON text, without parsing them.
     pub fn raw_inputs(&self) -> Option<&RawJson> {
         self.inputs.as_ref()
     }
 
-    /// Calls one of the session's tools for the cell, through the same gate as every kernel's calls.
+    /// Calls one of the session's tools for the cell, with the usual checks, approvals and budgets.
     ///
     /// # Errors
     /// What the cell should get as a `ToolError`.
@@ -94,7 +109,7 @@ pub(crate) struct ReplyValue {
     pub(crate) json: Option<RawJson>,
 }
 
-/// How a cell ended, in an instance that lives on.
+/// How a cell ended, when the instance survived it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Reply {
@@ -131,7 +146,7 @@ impl Reply {
         Self { error: Some(error), ..Self::default() }
     }
 
-    /// The cell passed a limit that the instance keeps itself.
+    /// The cell exceeded a limit that the instance enforces itself.
     pub fn limit(error: CellError) -> Self {
         Self { limited: true, ..Self::error(error) }
     }

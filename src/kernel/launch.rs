@@ -1,7 +1,6 @@
 //! What a kernel is given to start an instance.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,7 +9,8 @@ use crate::config::Config;
 use crate::output::Output;
 
 /// What a [`Kernel`](crate::Kernel) needs to start an instance.
-#[derive(Clone)]
+#[derive(derive_more::Debug, Clone)]
+#[debug("Launch {{ cwd: {}, .. }}", self.cwd().display())]
 pub struct Launch {
     pub(crate) config: Arc<Config>,
     pub(crate) command: Option<Vec<String>>,
@@ -32,7 +32,7 @@ impl Launch {
 
     /// The working folder.
     pub fn cwd(&self) -> &Path {
-        &self.config.cwd
+        &self.config.workspace.cwd
     }
 
     /// Changes to the host's environment, where `None` removes a variable.
@@ -58,12 +58,5 @@ impl Launch {
     /// The `max_memory_bytes` option, if it was set. 0 means no limit.
     pub fn max_memory_bytes(&self) -> Option<u64> {
         self.config.options.max_memory_bytes
-    }
-}
-
-/// It leaves out the command and the variables, which may hold secrets.
-impl fmt::Debug for Launch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Launch").field("cwd", &self.cwd()).finish_non_exhaustive()
     }
 }

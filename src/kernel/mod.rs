@@ -5,7 +5,6 @@ mod child;
 pub(crate) mod driver;
 mod job;
 mod launch;
-mod scratch;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,21 +16,20 @@ pub(crate) use self::child::find_on_path;
 pub use self::child::{ChildProcess, ChildSpec};
 pub use self::job::{Interrupt, Job, Reply};
 pub use self::launch::Launch;
-pub(crate) use self::scratch::Scratch;
 use crate::api::error::{Error, ErrorKind, Exit};
 use crate::api::language::Language;
 use crate::api::variables::{Skipped, VariableReply, VariableRequest};
 
 /// A way to run cells in some language.
 ///
-/// The session supplies queueing, timeouts, output bounds, respawn and the truth of
+/// The session handles queueing, timeouts, output limits, restarts and the reported
 /// [`State`](crate::State), and turns a panic into a crash. No method may block the runtime.
 #[async_trait]
 pub trait Kernel: Send + Sync + 'static {
     /// The language of its cells, such as `python`.
     fn language(&self) -> &str;
 
-    /// What there is to know of that language. A built-in one needs no description.
+    /// Describes the language. A built-in language needs no description.
     fn describe_language(&self) -> Option<Language> {
         None
     }
@@ -48,12 +46,12 @@ pub trait Kernel: Send + Sync + 'static {
         String::new()
     }
 
-    /// Whether its cells get `inputs` and can call tools. If not, a cell with inputs is refused, and no prompt has tools.
+    /// Returns true if cells can read `inputs` and call tools. If not, inputs are refused and prompts list no tools.
     fn reaches_host(&self) -> bool {
         true
     }
 
-    /// Says whether it could start, for a kernel that is too slow to start on trial. With `None`, it is started.
+    /// Checks that the kernel could start, without starting it. With `None`, the session starts it to find out.
     async fn probe(&self, _launch: &Launch) -> Option<Result<About, Error>> {
         None
     }
@@ -76,7 +74,7 @@ pub trait Instance: Send + 'static {
     /// [`Exit`] if the instance died, and its variables with it.
     async fn run(&mut self, job: Job) -> Result<Reply, Exit>;
 
-    /// Reads or writes variables between cells, under a cell's clocks. It needs [`Capability::Variables`].
+    /// Reads or writes variables between cells, under a cell's time limits. It needs [`Capability::Variables`].
     ///
     /// `Inspect`, `Get` and `Set` are enough for `inspect`, `get`, `set`, `copy` and `globals`.
     ///
@@ -99,12 +97,12 @@ pub trait Instance: Send + 'static {
     /// It is also called on one that has died, and on a runtime of its own if the session's has ended.
     async fn kill(&mut self) {}
 
-    /// What is running.
+    /// Describes the running interpreter.
     fn about(&self) -> About {
         About::default()
     }
 
-    /// Measures the instance for `max_memory_bytes`. With none, the instance keeps the limit itself.
+    /// Returns a gauge for `max_memory_bytes`. With `None`, the instance must enforce the limit itself.
     fn memory_gauge(&self) -> Option<MemoryGauge> {
         None
     }
@@ -117,12 +115,12 @@ pub trait Instance: Send + 'static {
         Err("this kernel has no checkpoints".into())
     }
 
-    /// Whether a rollback has left another checkpoint of the same state.
+    /// Returns true if a checkpoint of the same state still exists after a rollback.
     fn has_checkpoint(&self) -> bool {
         false
     }
 
-    /// Whether the state may have changed since the checkpoint with no request, as by a thread.
+    /// Returns true if background work, such as a thread, may have changed the state since the checkpoint.
     async fn is_checkpoint_stale(&mut self) -> bool {
         false
     }
@@ -130,8 +128,8 @@ pub trait Instance: Send + 'static {
     /// Frees the checkpoint, if there is one.
     async fn discard_checkpoint(&mut self) {}
 
-    /// Goes on from the checkpoint, which it uses up, also after an [`Exit`] or a dropped
-    /// [`run`](Self::run). Gives notes on what did not come back.
+    /// Rolls back to the checkpoint and uses it up. This also works after an [`Exit`] or a dropped
+    /// [`run`](Self::run). Returns notes on anything that could not be restored.
     ///
     /// # Errors
     /// [`Exit`] if the state is lost after all.
@@ -139,7 +137,7 @@ pub trait Instance: Send + 'static {
         Err(Exit::new("this kernel has no checkpoints"))
     }
 
-    /// After a rollback: names the files that have changed while the instance holds their old contents, if any.
+    /// After a rollback, names any changed files whose old contents the instance still holds.
     ///
     /// The session then takes a snapshot, kills the instance, and restores the snapshot in a new one.
     fn stale_files(&mut self) -> Option<String> {
@@ -154,13 +152,13 @@ pub trait Instance: Send + 'static {
         Err(Error::new(ErrorKind::Unsupported, "this kernel can't fork"))
     }
 
-    /// What the instance lacks, if it is a new fork. The session asks once.
+    /// Returns what a new fork could not copy. The session asks once.
     fn fork_report(&mut self) -> ForkReport {
         ForkReport::default()
     }
 }
 
-/// What did not come along into a live fork.
+/// What could not be copied into a live fork.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ForkReport {
@@ -170,13 +168,14 @@ pub struct ForkReport {
     pub notes: Vec<String>,
 }
 
-/// Gives the bytes that an instance and its child processes hold. It may block briefly.
+/// Returns the bytes of memory that an instance and its child processes use. It may block briefly.
 ///
 /// `u64::MAX` means that they can't be measured. If that lasts, the instance is killed.
 pub type MemoryGauge = Arc<dyn Fn() -> u64 + Send + Sync>;
 
 /// A behaviour that only some kernels have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Capability {
@@ -186,15 +185,15 @@ pub enum Capability {
     Checkpoint,
     /// Its instances answer [`Instance::variables`].
     Variables,
-    /// It lacks [`Variables`](Self::Variables), but answers the requests that `globals` and `state_dir` make.
+    /// The kernel lacks [`Variables`](Self::Variables), but answers the requests of `globals` and `state_dir`.
     Resume,
     /// A fork is a live copy.
     Fork,
-    /// Its cells stay inside the `sandbox` option's limits. A session with that option starts no other kernel.
+    /// Cells stay inside the `sandbox` option's limits. A sandboxed session starts only kernels that have this.
     Sandbox,
 }
 
-/// What is known of a running [`Instance`].
+/// Describes a running [`Instance`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct About {

@@ -1,7 +1,6 @@
 //! A queue of output from a kernel to one reader, which slows the kernel when the reader lags.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -63,6 +62,8 @@ pub(crate) struct Feed(Arc<FeedInner>);
 /// A cell's output as it happens, from [`Session::stream`](crate::Session::stream).
 ///
 /// It is also a `Stream`. The cell waits while this is not read. Dropping it lets the cell run on.
+#[derive(derive_more::Debug)]
+#[debug("Chunks {{ .. }}")]
 pub struct Chunks {
     feed: Arc<FeedInner>,
     read_bundle: fn(&RawJson) -> Bundle,
@@ -169,7 +170,7 @@ impl Full {
 }
 
 impl Chunks {
-    /// Gives displays as [`RawOutcome::abridged`](crate::RawOutcome::abridged) does, which takes far less memory.
+    /// Returns displays as [`RawOutcome::abridged`](crate::RawOutcome::abridged) does, which takes far less memory.
     #[must_use]
     pub fn abridged(mut self) -> Self {
         self.read_bundle = abridged_bundle;
@@ -210,12 +211,6 @@ impl futures_util::Stream for Chunks {
             });
             *self.parsing.get_mut() = Some(parsing.boxed());
         }
-    }
-}
-
-impl fmt::Debug for Chunks {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Chunks").finish_non_exhaustive()
     }
 }
 

@@ -1,23 +1,22 @@
 //! Where kernels write: decoding, bounds, streaming and spill files.
 
 mod bounded;
+mod display;
 mod feed;
 mod redact;
 mod screen;
 mod spill;
-mod utf8;
 
-use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
 pub use self::bounded::BoundedText;
 #[cfg(feature = "mcp")]
 pub(crate) use self::bounded::excerpt;
 pub(crate) use self::bounded::{json_bytes, shorten};
+pub(crate) use self::display::{Display, plain_text};
 pub use self::feed::Chunks;
 pub(crate) use self::feed::{Feed, feed};
 pub(crate) use self::redact::Redactor;
@@ -29,6 +28,7 @@ use crate::api::json::RawJson;
 use crate::api::options::{Options, size};
 use crate::api::outcome::Spill;
 use crate::api::raw_outcome::RawOutcome;
+use crate::text::{decode_piece, stream_decoder};
 
 const BACKGROUND_BYTES: usize = 16 << 10;
 /// As a tree, a tiny bundle takes far more memory than its JSON, by which `max_display_bytes` counts.
@@ -36,42 +36,16 @@ const MAX_DISPLAYS: usize = 100_000;
 const LAST_OUTPUT_BYTES: usize = 4 << 10;
 
 /// Takes a kernel's output. It goes to the running cell, or between cells to the background.
-#[derive(Clone)]
+#[derive(derive_more::Debug, Clone)]
+#[debug("Output {{ .. }}")]
 pub struct Output(Arc<Mutex<Capture>>);
-
-/// A display as a kernel sends it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Display {
-    /// Anything but an object stands for one that was too large to send.
-    bundle: RawJson,
-    /// A [`DisplayInfo`](crate::DisplayInfo).
-    info: Option<RawJson>,
-    /// It only marks a place in the stream, and is not for the outcome.
-    #[serde(default)]
-    is_marker: bool,
-}
-
-impl Display {
-    pub(crate) fn new(bundle: RawJson) -> Self {
-        Self { bundle, info: None, is_marker: false }
-    }
-
-    #[cfg(feature = "jupyter")]
-    pub(crate) fn described(bundle: RawJson, info: &impl serde::Serialize, is_marker: bool) -> Self {
-        Self { bundle, info: Some(RawJson::of(info)), is_marker }
-    }
-
-    fn bytes(&self) -> usize {
-        self.bundle.len() + self.info.as_ref().map_or(0, RawJson::len)
-    }
-}
 
 struct Capture {
     limits: [usize; 2],
     max_display_bytes: u64,
     is_notebook: bool,
     folder: Option<(SpillFolder, Handle)>,
-    decoders: [utf8::Decoder; 2],
+    decoders: [encoding_rs::Decoder; 2],
     redactor: Redactor,
     /// For each stream, an end that may be the start of a secret.
     held: [String; 2],
@@ -98,7 +72,7 @@ impl Output {
             max_display_bytes: options.max_display_bytes,
             is_notebook: options.notebook_output,
             folder: folder.zip(Handle::try_current().ok()),
-            decoders: Default::default(),
+            decoders: [stream_decoder(), stream_decoder()],
             redactor,
             held: Default::default(),
             background: BoundedText::tail(BACKGROUND_BYTES),
@@ -134,7 +108,7 @@ impl Output {
     pub(crate) fn push(&self, stream: Stream, bytes: &[u8]) {
         let mut capture = self.0.lock();
         let Capture { decoders, redactor, held, .. } = &mut *capture;
-        let text = decoders[stream as usize].decode(bytes);
+        let text = decode_piece(&mut decoders[stream as usize], bytes, false);
         let text = redactor.pass(&mut held[stream as usize], &text);
         capture.record(stream, &text);
     }
@@ -210,12 +184,6 @@ impl Output {
     }
 }
 
-impl fmt::Debug for Output {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Output").finish_non_exhaustive()
-    }
-}
-
 impl Capture {
     fn record(&mut self, stream: Stream, text: &str) {
         if text.is_empty() {
@@ -265,7 +233,8 @@ impl Capture {
 
     fn take_cell(&mut self) -> Option<CellOutput> {
         for stream in [Stream::Stdout, Stream::Stderr] {
-            let rest = std::mem::take(&mut self.held[stream as usize]) + self.decoders[stream as usize].flush();
+            let mut decoder = std::mem::replace(&mut self.decoders[stream as usize], stream_decoder());
+            let rest = std::mem::take(&mut self.held[stream as usize]) + &decode_piece(&mut decoder, b"", true);
             self.record(stream, &self.redactor.of(rest));
         }
         self.cell.take()
@@ -280,13 +249,4 @@ impl CellOutput {
     fn full(&self) -> Option<feed::Full> {
         self.feeds().find_map(Feed::full)
     }
-}
-
-pub(crate) fn plain_text(bundle: &RawJson) -> Option<String> {
-    #[derive(Deserialize)]
-    struct Forms {
-        #[serde(rename = "text/plain")]
-        text: String,
-    }
-    serde_json::from_str(bundle.as_str()).ok().map(|Forms { text }| text)
 }

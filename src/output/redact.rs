@@ -53,7 +53,7 @@ impl Redactor {
         starts.min().unwrap_or(text.len())
     }
 
-    /// Gives what is safe of `held` and `more`, and leaves the rest in `held`.
+    /// Returns what is safe of `held` and `more`, and leaves the rest in `held`.
     pub(super) fn pass<'a>(&self, held: &mut String, more: &'a str) -> Cow<'a, str> {
         let Some(shared) = &self.0 else { return more.into() };
         let text = std::mem::take(held) + more;

@@ -13,8 +13,8 @@ use tokio::task::JoinHandle;
 
 use super::feed::{Chunks, Feed, feed};
 use crate::api::chunk::Stream;
-use crate::process::sandbox::{Confinement, Pinned};
 use crate::runtime::time_out;
+use crate::sandbox::{Pinned, Policy};
 
 /// At most a few MiB are left to write when a cell ends.
 const FINISH_LIMIT: Duration = Duration::from_secs(2);
@@ -23,7 +23,7 @@ const FINISH_LIMIT: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug)]
 pub(crate) struct SpillFolder {
     pub(crate) path: PathBuf,
-    pub(crate) sandbox: Option<Arc<Confinement>>,
+    pub(crate) sandbox: Option<Arc<Policy>>,
     pub(crate) max_bytes: u64,
     pub(crate) max_total_bytes: Option<u64>,
 }
@@ -56,7 +56,7 @@ impl SpillFile {
         }
     }
 
-    /// Waits for the file. Gives its path if it was written, and notes what it lacks.
+    /// Waits for the file. Returns its path if it was written, and notes what it lacks.
     pub(super) async fn finish(mut self, notes: &mut Vec<String>) -> Option<PathBuf> {
         let dropped = self.feed.close();
         let name = name(self.stream);

@@ -2,7 +2,7 @@
 
 use std::io::{self, PipeReader};
 use std::os::fd::AsRawFd;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use rustix::process::{WaitId, WaitIdOptions, waitid};
 use tokio::net::unix::pipe;
 use tokio::sync::{oneshot, watch};
 
-use super::family::Family;
+use super::tree::ProcessTree;
 use super::watchdog;
 use crate::api::error::Exit;
 
@@ -30,9 +30,9 @@ pub struct Pipes {
     pub stderr: pipe::Receiver,
 }
 
-/// Dropping it kills the whole family.
+/// Dropping it kills the whole tree.
 pub(crate) struct Child {
-    pub(crate) family: Arc<Family>,
+    pub(crate) tree: Arc<ProcessTree>,
     exit: watch::Receiver<Option<Exit>>,
 }
 
@@ -58,25 +58,25 @@ impl Child {
 
     /// Takes charge of a fork of one of `parent`'s processes.
     #[cfg(target_os = "linux")]
-    pub(crate) fn adopt(leader: i32, parent: &Family) -> io::Result<Self> {
+    pub(crate) fn adopt(leader: i32, parent: &ProcessTree) -> io::Result<Self> {
         use rustix::event::{PollFd, PollFlags, poll};
-        let family = Arc::new(
+        let tree = Arc::new(
             parent.forked(leader).ok_or_else(|| io::Error::other("its processes are out of the host's reach"))?,
         );
         let (report, exit) = watch::channel(None);
-        let child = Self { family: family.clone(), exit };
-        let process = rustix::process::pidfd_open(family.leader(), rustix::process::PidfdFlags::empty())?;
+        let child = Self { tree: tree.clone(), exit };
+        let process = rustix::process::pidfd_open(tree.leader(), rustix::process::PidfdFlags::empty())?;
         waiter_thread().spawn(move || {
-            let watched = watchdog::watch(family.leader());
+            let watched = watchdog::watch(tree.leader());
             let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&process, PollFlags::IN)], None));
-            family.kill_members(false);
+            tree.kill_members(false);
             drop(watched);
             report.send_replace(Some(Exit::new("its keeper ended")));
         })?;
         Ok(child)
     }
 
-    /// Waits until the leader has ended, and the rest of the family has been killed.
+    /// Waits until the leader has ended, and the rest of the tree has been killed.
     pub(crate) async fn gone(&self) -> Exit {
         let exit = self.exit.clone().wait_for(Option::is_some).await.ok().and_then(|exit| exit.clone());
         exit.unwrap_or_else(|| Exit::new("an unknown cause"))
@@ -84,9 +84,9 @@ impl Child {
 
     /// It never returns while one of them may be alive, so give it a time limit.
     pub(crate) async fn kill(&self) {
-        self.family.kill_leader();
+        self.tree.kill_leader();
         self.gone().await;
-        while self.family.may_have_survivors() {
+        while self.tree.may_have_survivors() {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
@@ -99,7 +99,7 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        self.family.kill_leader();
+        self.tree.kill_leader();
     }
 }
 
@@ -130,29 +130,30 @@ fn waiter_thread() -> std::thread::Builder {
 
 fn spawn_and_wait(mut command: Command, started: oneshot::Sender<io::Result<Child>>) {
     let spawned = command.spawn().and_then(|process| {
-        let family = i32::try_from(process.id()).ok().and_then(Family::new).ok_or(io::ErrorKind::InvalidData)?;
-        Ok((process, Arc::new(family)))
+        let tree = i32::try_from(process.id()).ok().and_then(ProcessTree::new).ok_or(io::ErrorKind::InvalidData)?;
+        Ok((process, Arc::new(tree)))
     });
     // The command holds the child's ends of the pipes.
     drop(command);
-    let (mut process, family) = match spawned {
+    let (mut process, tree) = match spawned {
         Ok(spawned) => spawned,
         Err(error) => return drop(started.send(Err(error))),
     };
     // Without a shell there is no watchdog. An idle kernel still ends when its input closes.
-    let watched = watchdog::watch(family.leader());
+    let watched = watchdog::watch(tree.leader());
     let (report, exit) = watch::channel(None);
-    drop(started.send(Ok(Child { family: family.clone(), exit })));
-    let wait = || waitid(WaitId::Pid(family.leader()), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+    drop(started.send(Ok(Child { tree: tree.clone(), exit })));
+    let wait = || waitid(WaitId::Pid(tree.leader()), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
     let waited = std::iter::repeat_with(wait).find(|result| !matches!(result, Err(Errno::INTR)));
     // It fails if the host ignores SIGCHLD, or reaps every child itself.
-    family.kill_members(matches!(waited, Some(Ok(_))));
+    tree.kill_members(matches!(waited, Some(Ok(_))));
     drop(watched);
-    report.send_replace(process.wait().ok().map(describe));
+    report.send_replace(process.wait().ok().map(|status| describe(status.into_raw())));
 }
 
 /// `exit code 3`, or `SIGSEGV`.
-pub(crate) fn describe(status: ExitStatus) -> Exit {
+pub(crate) fn describe(wait_status: i32) -> Exit {
+    let status = ExitStatus::from_raw(wait_status);
     Exit::new(match status.code() {
         Some(code) => format!("exit code {code}"),
         // The standard library has the names, but only in its text: `signal: 11 (SIGSEGV)`.

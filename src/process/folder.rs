@@ -1,6 +1,5 @@
 //! A private temporary folder that does not outlive the host, however that ends.
 
-use std::fmt;
 use std::fs::Permissions;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -18,8 +17,7 @@ pub(crate) struct TemporaryFolder {
 impl TemporaryFolder {
     /// It blocks briefly.
     pub(crate) fn new(parent: &Path, prefix: &str) -> io::Result<Self> {
-        let folder =
-            tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
+        let folder = private_folder(parent, prefix)?;
         Ok(Self { _watched: watchdog::watch_folder(folder.path()).ok(), folder })
     }
 
@@ -28,8 +26,7 @@ impl TemporaryFolder {
     }
 }
 
-impl fmt::Debug for TemporaryFolder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.folder.fmt(f)
-    }
+/// A temporary folder that only this user can enter. The watchdog does not know of it.
+pub(crate) fn private_folder(parent: &Path, prefix: &str) -> io::Result<tempfile::TempDir> {
+    tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o700)).tempdir_in(parent)
 }

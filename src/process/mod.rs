@@ -1,15 +1,21 @@
-//! Child processes: how they start, what confines them, and how they end.
+//! Starts, signals and measures processes. No other folder does.
 
-pub(crate) mod child;
-pub(crate) mod family;
+mod child;
 mod folder;
+mod helpers;
+#[cfg(feature = "cli")]
+pub(crate) mod lifeline;
 mod limit;
-pub(crate) mod sandbox;
-mod system;
+pub(crate) mod system;
+mod tree;
 mod watchdog;
 
-pub(crate) use self::child::Child;
+pub(crate) use rustix::process::Signal;
+
 pub use self::child::Pipes;
-pub(crate) use self::folder::TemporaryFolder;
+pub(crate) use self::child::{Child, describe};
+pub(crate) use self::folder::{TemporaryFolder, private_folder};
+pub(crate) use self::helpers::{Helper, complaints_of, is_running, machine_memory};
 pub use self::limit::raise_descriptor_limit;
 pub(crate) use self::system::Moment;
+pub(crate) use self::tree::ProcessTree;

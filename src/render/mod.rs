@@ -13,7 +13,7 @@ const MAX_CHARACTERS: usize = 30_000;
 /// For each part that a flood of output must not push out.
 const MAX_ERROR_CHARACTERS: usize = 3_000;
 const MAX_REMARK_CHARACTERS: usize = 1_500;
-const REUSE_ADVICE: &str = "Run the mended cell with `reuse_calls` true, and the calls that are done won't run again. Reads too give their old results.";
+const REUSE_ADVICE: &str = "Retry with `reuse_calls` true to reuse the results of the completed calls, including reads, instead of repeating them.";
 
 impl Outcome {
     /// Text for a model, of at most 30,000 characters, with no colour codes or overwritten lines.
@@ -85,24 +85,22 @@ impl Outcome {
         if self.status != Status::Error || !heading.lines().all(|line| lines[0].contains(line.trim())) {
             lines.push(cut(&heading, MAX_ERROR_CHARACTERS));
         }
-        // The host's own hints begin with the state.
-        let hint = error.hint.as_deref().unwrap_or_default();
-        match self.state {
-            State::Lost if !hint.contains("gone") => lines.push("[All variables are gone.]".into()),
-            State::RolledBack if hint.contains("except") => lines.push("[Rolled back. Files keep its changes.]".into()),
-            State::RolledBack => {
-                lines.push("[Rolled back: variables are as before this cell. Files keep its changes.]".into());
-            }
-            _ => {}
+        let mut hint = error.hint.as_deref().unwrap_or_default();
+        if self.state != State::Kept {
+            let sentence = self.state_sentence();
+            hint = hint.trim_start_matches(sentence);
+            lines.push(match self.state {
+                State::RolledBack => format!("[Rolled back. {sentence} Files keep the cell's changes.]"),
+                _ => format!("[{sentence}]"),
+            });
         }
-        let hint = hint.replace("The variables are as they were before this cell.", "").replace(": see `calls`", "");
         lines.push(cut(&terminal::as_seen(hint.trim()), MAX_REMARK_CHARACTERS));
         lines.retain(|line| !line.is_empty());
         lines.join("\n")
     }
 
     fn remarks(&self) -> impl Iterator<Item = String> {
-        let lost = (self.state == State::Lost && self.error.is_none()).then(|| "All variables are gone.".to_owned());
+        let lost = (self.state == State::Lost && self.error.is_none()).then(|| self.state_sentence().to_owned());
         let finish = self.finish.as_ref().map(|finish| {
             let keywords = finish.kwargs.iter().map(|(name, value)| format!("{name}={value}"));
             let args: Vec<_> = finish.args.iter().map(Value::to_string).chain(keywords).collect();

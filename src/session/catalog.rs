@@ -47,7 +47,7 @@ impl Entry {
             is_built_in: built_in.is_some(),
             prelude: Vec::new(),
             command: None,
-            env: config.env.clone(),
+            env: config.workspace.env.clone(),
         })
     }
 
@@ -62,7 +62,7 @@ impl Entry {
 
     pub(super) fn launch(&self, config: &Arc<Config>, output: Output) -> Launch {
         let mut env = self.env.clone();
-        env.extend(config.private_env().into_iter().map(|(name, value)| (name, Some(value))));
+        env.extend(config.workspace.private_env().into_iter().map(|(name, value)| (name, Some(value))));
         Launch {
             config: config.clone(),
             command: self.command.clone(),
@@ -83,7 +83,7 @@ struct Prelude {
 }
 
 impl Prelude {
-    /// Says whether it was for that kernel.
+    /// Returns whether it was for that kernel.
     fn add_to(&self, entry: &mut Entry) -> bool {
         let is_meant = entry.kernel.language().eq_ignore_ascii_case(&self.language) || entry.name == self.name;
         entry.prelude.extend(is_meant.then(|| (self.code.clone(), means_typescript(&self.name))));
@@ -93,9 +93,9 @@ impl Prelude {
 
 #[derive(Clone)]
 pub(super) struct Catalog {
-    /// Those that are known from the start.
+    /// The kernels that are known when the session opens.
     pub(super) entries: Vec<Entry>,
-    /// Those behind bridges, each from its first use. Their indices follow.
+    /// The kernels found through bridges, each added at its first use. Their indices follow those of `entries`.
     found: Arc<[OnceLock<Box<Entry>>; MAX_FOUND]>,
     /// Each piece of `prelude`, for those.
     preludes: Vec<Prelude>,
@@ -138,7 +138,7 @@ impl Catalog {
             if changes.driver.is_some() && unalias(&name) != entry.name {
                 entry.name = name;
             }
-            entry.command.clone_from(&changes.command);
+            entry.command = changes.command.as_ref().map(|command| command.words().to_vec());
             entry.env.extend(changes.env.clone());
             catalog.put(entry);
         }
@@ -286,7 +286,7 @@ impl Catalog {
         let is_present = |name: &&str| {
             self.entries.iter().filter(|entry| entry.name == *name).any(|entry| {
                 let program = entry.command.as_ref().map_or(*name, |command| &command[0]);
-                find_on_path(program, &entry.env, &self.config.cwd).is_some()
+                find_on_path(program, &entry.env, &self.config.workspace.cwd).is_some()
             })
         };
         Some(

@@ -24,30 +24,30 @@ use crate::store::Keeping;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ForkOptions {
-    name: Option<String>,
-    cwd: Option<PathBuf>,
-    private: bool,
-    temporary: bool,
+    pub(crate) name: Option<String>,
+    pub(crate) cwd: Option<PathBuf>,
+    pub(crate) private: bool,
+    pub(crate) temporary: bool,
 }
 
 impl ForkOptions {
-    /// No differences.
+    /// Returns options that change nothing.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// As [`Options::name`](crate::Options::name).
+    /// Names the fork, as [`Options::name`](crate::Options::name) names a session.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// Its working folder.
+    /// Sets the fork's working folder.
     pub fn cwd(self, folder: impl Into<PathBuf>) -> Self {
         Self { cwd: Some(folder.into()), ..self }
     }
 
     setters! {
-        /// Gives it a `TMPDIR` of its own, and new seeds for Python's `random` and NumPy's global generator.
+        /// Gives the fork a `TMPDIR` of its own, and new seeds for Python's `random` and NumPy's global generator.
         ///
         /// In a sandbox, with [`cwd`](Self::cwd), it can then write only to those two folders, and can't
         /// read its parent's or its siblings'.
@@ -61,9 +61,9 @@ impl ForkOptions {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Fork {
-    /// It has its own kernels, budgets and life.
+    /// The new session. It has its own kernels and budgets, and can outlive its parent.
     pub session: Session,
-    /// The variables and threads that it lacks.
+    /// The variables and threads that could not be copied.
     pub skipped: Vec<Skipped>,
 }
 
@@ -80,8 +80,9 @@ enum Copied {
 impl Supervisor {
     async fn copy_state(&mut self, launch: Launch, moves: bool) -> Result<Copied, Error> {
         self.wake().await?;
+        let is_lost = self.queue.fate().is_lost();
         match &mut self.live {
-            _ if self.lost => Err(self.lost_error()),
+            _ if is_lost => Err(self.lost_error()),
             None => Ok(Copied::Nothing),
             Some(live) if self.entry.has(Capability::Fork) => {
                 let slot = self.kernel_slots.take()?;
@@ -107,11 +108,11 @@ impl Supervisor {
                 for each in &mut skipped {
                     self.config.redactor.text(&mut each.name);
                 }
-                self.queue.unreported(|unreported| unreported.add_notes(notes));
+                self.queue.fate().add_notes(notes);
                 self.queue.set_instance(Some(live.instance.about()));
                 self.live = Some(live);
                 self.output = output;
-                self.autosave.iter_mut().for_each(|autosave| autosave.has_started = true);
+                self.autosave.iter_mut().for_each(|autosave| autosave.started(None));
                 self.track(|unsaved| unsaved.change(Duration::ZERO)).await;
                 skipped
             }
@@ -127,7 +128,7 @@ impl Supervisor {
 impl Session {
     /// Makes a new session with this one's variables as they are after the requests queued so far.
     ///
-    /// Python's is the live process. JavaScript's goes through a snapshot.
+    /// A Python kernel is copied as a live process. A JavaScript kernel is copied through a snapshot.
     ///
     /// # Errors
     /// [`ErrorKind::StateLost`] if a kernel's variables were lost, and the errors of a start.
@@ -146,13 +147,16 @@ impl Session {
         let inner = &self.inner;
         let moves = changes.cwd.is_some();
         let is_kept = changes.name.is_some() && !changes.temporary;
-        let mut config = inner.config.for_fork(changes.name, changes.cwd.as_deref(), changes.private)?;
+        let workspace = inner.config.workspace.for_fork(changes.cwd.as_deref(), changes.private)?;
+        let mut config = (*inner.config).clone();
+        config.workspace = workspace;
+        config.options.name = changes.name.or(config.options.name);
         config.state_dir.take_if(|_| !is_kept);
         let config = Arc::new(config);
         let keeping = Keeping::for_fork(&config)?;
         let mut state = inner.state.lock();
         if state.closed.is_cancelled() {
-            return Err(super::queue::closed());
+            return Err(Error::closed());
         }
         let session = Self::new(
             inner.catalog.clone(),

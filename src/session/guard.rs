@@ -31,14 +31,14 @@ pub(super) async fn bounded<T>(limit: Option<Duration>, call: impl Future<Output
     }
 }
 
-/// Says whether it is known to be gone.
+/// Returns whether it is known to be gone.
 pub(super) async fn kill(instance: &mut dyn Instance) -> bool {
     bounded(Some(KILL_LIMIT), instance.kill()).await.is_ok()
 }
 
 /// Starts an instance. A failure carries what it wrote to stderr.
 pub(super) async fn start(entry: &Entry, launch: Launch) -> Result<Box<dyn Instance>, Error> {
-    if launch.config.sandbox.is_some() && !entry.has(Capability::Sandbox) {
+    if launch.config.sandbox().is_some() && !entry.has(Capability::Sandbox) {
         let message = format!("the {} kernel can't be confined; run it in a session with no sandbox", entry.name);
         return Err(Error::new(ErrorKind::SandboxUnavailable, message));
     }

@@ -20,7 +20,7 @@ pub(super) struct Live {
     pub(super) instance: Box<dyn Instance>,
     pub(super) memory: MemoryWatch,
     /// There is a checkpoint, and no cell has finished since it was made.
-    pub(super) saved: bool,
+    pub(super) has_checkpoint: bool,
     has_process: bool,
     /// The built-in instances end when they are dropped, but a user's may rely on `kill`.
     needs_kill: bool,
@@ -37,7 +37,7 @@ impl Live {
     ) -> Self {
         Self {
             memory: MemoryWatch::new(instance.memory_gauge(), config.options.max_memory_bytes),
-            saved: false,
+            has_checkpoint: false,
             has_process: instance.about().pid.is_some(),
             needs_kill: !entry.is_built_in,
             instance,
@@ -56,7 +56,7 @@ impl Live {
         Interrupt { since: self.has_process.then(Moment::now), ..Interrupt::default() }
     }
 
-    /// Says whether it is known to be gone.
+    /// Returns whether it is known to be gone.
     pub(super) async fn kill(mut self) -> bool {
         let is_gone = guard::kill(&mut *self.instance).await;
         self.needs_kill = false;

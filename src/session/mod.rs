@@ -2,8 +2,9 @@
 
 mod autosave;
 mod catalog;
-mod checkpoints;
+mod cell;
 mod clock;
+mod fate;
 mod fork;
 mod guard;
 mod live;
@@ -11,26 +12,26 @@ mod memory;
 mod prelude;
 mod probe;
 mod queue;
+mod recovery;
 mod registry;
 mod resume;
 mod return_note;
 mod run;
+mod saving;
+mod serving;
 mod slots;
 mod state;
 mod supervisor;
 mod tools;
 mod transfer;
-mod unreported;
 mod unsaved;
 mod variables;
 mod verdict;
 
-use std::fmt;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use serde::Serialize;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -39,8 +40,10 @@ use self::autosave::Autosave;
 use self::catalog::{Catalog, means_typescript};
 pub use self::fork::{Fork, ForkOptions};
 pub use self::probe::KernelInfo;
-use self::queue::{OnClose, Queue, StopKind, Terms};
+pub use self::queue::RunningKernel;
+use self::queue::{OnClose, Queue, QueuePermit, StopKind};
 pub use self::registry::Registry;
+pub(crate) use self::run::Receipt;
 pub use self::run::{Canceller, Run};
 use self::slots::KernelSlots;
 use self::supervisor::Supervisor;
@@ -56,11 +59,21 @@ use crate::kernel::Capability;
 use crate::output::{Chunks, Feed, feed};
 use crate::store::{Keeping, Shelf};
 
-/// A set of kernels whose variables last from cell to cell.
+/// A set of kernels whose variables persist from cell to cell.
 ///
 /// Requests for one kernel run in the order of the calls, and different kernels run concurrently.
 /// Clones are the same session. It closes when the last clone and the last [`Run`] are dropped.
-#[derive(Clone)]
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), evalcell::Error> {
+/// use evalcell::{Cell, Options, Registry};
+/// let session = Registry::new().open(Options::new()).await?;
+/// session.eval(Cell::new("js", "const n = 6")).await?;
+/// assert_eq!(session.eval(Cell::new("js", "n * 7")).await?.value_as::<u32>()?, 42);
+/// # Ok(()) }
+/// ```
+#[derive(derive_more::Debug, Clone)]
+#[debug("Session {{ running: {:?}, .. }}", self.running())]
 pub struct Session {
     inner: Arc<Inner>,
     is_paused: Option<watch::Receiver<bool>>,
@@ -94,18 +107,6 @@ impl SessionState {
     }
 }
 
-/// A kernel that is running in a session.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct RunningKernel {
-    /// The kernel's name.
-    pub name: String,
-    /// Its process, unless it runs in the host or is still starting.
-    pub pid: Option<u32>,
-    /// Whether a cell is running or queued.
-    pub busy: bool,
-}
-
 impl Session {
     fn new(
         catalog: Catalog,
@@ -126,7 +127,7 @@ impl Session {
         Self { inner: Arc::new(Inner { catalog, config, kernel_slots, runtime, dispatcher, state }), is_paused: None }
     }
 
-    /// Queues a cell, at this call. Await the [`Run`] for the outcome; dropping it cancels the cell.
+    /// Queues a cell immediately. Await the [`Run`] for the outcome, or drop it to cancel the cell.
     pub fn eval(&self, cell: Cell) -> Run {
         self.eval_with(cell, Vec::new())
     }
@@ -136,7 +137,7 @@ impl Session {
         self.submit(cell, None, tools).unwrap_or_else(Run::refused)
     }
 
-    /// As [`eval`](Self::eval), and also gives all of the cell's output as it happens.
+    /// Like [`eval`](Self::eval), but also streams all of the cell's output as it happens.
     pub fn stream(&self, cell: Cell) -> (Run, Chunks) {
         let (reader, chunks) = feed();
         (self.submit(cell, Some(reader), Vec::new()).unwrap_or_else(Run::refused), chunks)
@@ -154,48 +155,55 @@ impl Session {
             let message = format!("the {} kernel takes no inputs or tools; pass the data in a file", entry.name);
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let terms = self.terms(cell.inputs.as_ref().map_or(0, RawJson::len))?;
+        let permit = self.permit(cell.inputs.as_ref().map_or(0, RawJson::len))?;
         let widened = if tools.is_empty() { None } else { Some(Arc::new(self.toolbox().with(tools)?)) };
         let mut state = self.inner.state.lock();
         let toolbox = widened.unwrap_or_else(|| state.current_toolbox());
-        Ok(Run::queued(self.inner.queue(&mut state, index)?.push(cell, reader, toolbox, terms)?, self.clone()))
+        let ticket = self.inner.queue(&mut state, index)?.push(cell, reader, toolbox, permit)?;
+        Ok(Run::queued(ticket, self.inner.runtime.clone(), self.inner.clone()))
     }
 
     /// For a request that holds `bytes` of data while it waits.
-    fn terms(&self, bytes: usize) -> Result<Terms, Error> {
+    fn permit(&self, bytes: usize) -> Result<QueuePermit, Error> {
         let reservation = self.inner.dispatcher.pending.reserve_for_queue(bytes).ok_or_else(|| {
             let limit = self.inner.config.options.max_pending_bytes;
             let message =
                 format!("the data that waits fills half of max_pending_bytes, which is {limit}; wait for some replies");
             Error::new(ErrorKind::TooMany, message)
         })?;
-        Ok(Terms { _reservation: reservation, is_paused: self.is_paused.clone() })
+        Ok(QueuePermit { _reservation: reservation, is_paused: self.is_paused.clone() })
     }
 
-    /// The same session, but requests that are made through this handle don't start while `flag` is true.
+    /// Returns a handle to this session whose requests don't start while `flag` is true.
     ///
-    /// A server sets the flag while its client is behind with its replies, so that no more pile up.
+    /// A server sets the flag while its client is slow to read replies, so that they don't pile up.
     #[must_use]
     pub fn paused_while(&self, flag: watch::Receiver<bool>) -> Self {
         Self { inner: self.inner.clone(), is_paused: Some(flag) }
     }
 
-    /// Says that an outcome never reached whoever it was for, so that the next one tells of any loss in it.
+    /// Reports that an outcome was never delivered, so that the next outcome repeats any loss of variables.
     ///
     /// Dropping a [`Run`] does this by itself.
     pub fn report_unheard(&self, outcome: &Outcome) {
-        let index = self.inner.catalog.resolve(&outcome.kernel).ok();
-        if let Some(queue) = index.and_then(|index| self.inner.state.lock().queues[index].clone()) {
-            queue.unheard(outcome);
-        }
+        self.receipt(outcome).inspect(|receipt| receipt.requeue_undelivered());
+    }
+
+    /// Returns `None` if the outcome says nothing that would need repeating.
+    pub(crate) fn receipt(&self, outcome: &Outcome) -> Option<Receipt> {
+        let index = self.inner.catalog.resolve(&outcome.kernel).ok()?;
+        let queue = self.inner.state.lock().queues[index].clone()?;
+        let has_news = queue.fate().has_news_in(outcome.cell);
+        has_news.then(|| Receipt(Arc::downgrade(&queue), outcome.cell))
     }
 
     /// For a new session that takes the place of a lost one: each kernel's first outcome says why, in `restarted`.
-    pub fn report_loss(&self, reason: impl Into<String>) {
+    pub(crate) fn report_loss(&self, reason: impl Into<String>) {
         self.inner.state.lock().earlier_loss = Some(reason.into());
     }
 
-    /// Stops one kernel, at this call, and cancels its cells. The future waits until it is gone, from `state_dir` too.
+    /// Stops one kernel, cancels its cells and deletes its saved variables. This takes effect immediately; the future
+    /// completes once the kernel has ended.
     ///
     /// # Errors
     /// [`ErrorKind::UnknownKernel`].
@@ -205,28 +213,28 @@ impl Session {
         async move { gone?.await }
     }
 
-    /// As [`reset`](Self::reset), for every kernel.
+    /// Resets every kernel, as [`reset`](Self::reset) does.
     pub fn reset_all(&self) -> impl Future<Output = ()> + Send + use<> {
         self.inner.stop(None, StopKind::Reset).map(drop)
     }
 
-    /// As [`reset_all`](Self::reset_all), and refuses cells from now on. With `state_dir`, it saves the variables first.
+    /// Stops every kernel and refuses further cells. With `state_dir`, it saves the variables first.
     ///
-    /// A running cell is interrupted, so that its kernel can finish its open files. To hear of a save that
+    /// A running cell is interrupted, so that its kernel can close its open files. To detect a save that
     /// failed, use [`try_close`](Self::try_close).
     pub fn close(&self) -> impl Future<Output = ()> + Send + use<> {
         self.try_close().map(drop)
     }
 
-    /// Does what [`close`](Self::close) does, and says whether `state_dir` has all the variables.
+    /// Like [`close`](Self::close), but reports a failure to save the variables in `state_dir`.
     ///
     /// # Errors
-    /// [`ErrorKind::Io`] if the last save failed. The session is closed all the same.
+    /// [`ErrorKind::Io`] if the last save failed. The session is still closed.
     pub fn try_close(&self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         self.close_as(StopKind::Close)
     }
 
-    /// Does what [`close`](Self::close) does, but kills a kernel that is running a cell, and does not save that one.
+    /// Like [`close`](Self::close), but a kernel that is running a cell is killed without being saved.
     pub fn abort(&self) -> impl Future<Output = ()> + Send + use<> {
         self.close_as(StopKind::Abort).map(drop)
     }
@@ -241,7 +249,7 @@ impl Session {
         }
     }
 
-    /// Every kernel that this session knows. Each but Jupyter's is started on trial, to see that it works.
+    /// Lists every kernel of this session. All except Jupyter kernels are started briefly, to check that they work.
     pub async fn kernels(&self) -> Vec<KernelInfo> {
         let catalog = self.inner.catalog.clone();
         let unnamed = self.inner.runtime.spawn_blocking(move || catalog.unnamed()).await.unwrap_or_default();
@@ -249,7 +257,7 @@ impl Session {
         futures_util::future::join_all(self.inner.catalog.entries.iter().chain(&unnamed).map(probe)).await
     }
 
-    /// The name of the kernel that `lang` means, as outcomes give it.
+    /// Resolves `lang`, which may be an alias, to the kernel name that outcomes use.
     ///
     /// # Errors
     /// [`ErrorKind::UnknownKernel`].
@@ -257,7 +265,7 @@ impl Session {
         Ok(&self.inner.catalog.entry(lang)?.name)
     }
 
-    /// The language of that kernel's cells, such as `python` or `javascript`.
+    /// Returns the language of a kernel's cells, such as `python` or `javascript`.
     ///
     /// # Errors
     /// [`ErrorKind::UnknownKernel`].
@@ -265,7 +273,7 @@ impl Session {
         Ok(self.inner.catalog.entry(lang)?.kernel.language())
     }
 
-    /// What there is to know of that language.
+    /// Returns the description of a kernel's language.
     ///
     /// # Errors
     /// [`ErrorKind::UnknownKernel`].
@@ -274,19 +282,13 @@ impl Session {
     }
 
     /// Whether `lang` names a kernel that `enabled_kernels` leaves out.
-    pub fn is_disabled(&self, lang: &str) -> bool {
+    pub(crate) fn is_disabled(&self, lang: &str) -> bool {
         self.inner.catalog.is_disabled(lang)
     }
 
-    /// The kernels that are running now.
+    /// Lists the kernels that are running now.
     pub fn running(&self) -> Vec<RunningKernel> {
         self.inner.state.lock().queues.iter().flatten().filter_map(|queue| queue.running()).collect()
-    }
-}
-
-impl fmt::Debug for Session {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Session").field("running", &self.running()).finish_non_exhaustive()
     }
 }
 
@@ -294,7 +296,7 @@ impl Inner {
     /// The queue of one kernel, whose supervisor starts at the first request.
     fn queue(&self, state: &mut SessionState, index: usize) -> Result<Arc<Queue>, Error> {
         if state.closed.is_cancelled() {
-            return Err(queue::closed());
+            return Err(Error::closed());
         }
         let tool_names = state.toolbox.tool_names.clone();
         let queue = state.queues[index].get_or_insert_with(|| {
@@ -310,9 +312,9 @@ impl Inner {
                 _ => OnClose::Kill,
             };
             let queue = Arc::new(Queue::new(&entry.name, options.max_source_bytes, on_close));
-            queue.unreported(|unreported| unreported.add_notes(state.keeping.note()));
+            queue.fate().add_notes(state.keeping.note());
             if let Some(reason) = state.earlier_loss.clone() {
-                queue.unreported(|unreported| unreported.add_loss(reason));
+                queue.fate().add_loss(reason);
             }
             let _entered = self.runtime.enter();
             let mut supervisor = Supervisor::new(

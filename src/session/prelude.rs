@@ -1,10 +1,8 @@
 //! Runs the `prelude` option's code in a new instance.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use tokio_util::sync::CancellationToken;
-
-use super::clock::{Clocks, End, Ending, Stop};
+use super::clock::{Attempt, Clocks, Limits, Response, StopCause};
 use super::live::Live;
 use super::supervisor::Supervisor;
 use super::verdict;
@@ -23,26 +21,11 @@ impl Supervisor {
             let gate = Gate::new(self.dispatcher.clone(), Arc::default(), Caller::default());
             // No outcome could tell of a call.
             gate.close();
-            let job = Job {
-                cell: 0,
-                code: clean(code.clone()).into(),
-                typescript: *typescript,
-                interrupt: live.new_interrupt(),
-                inputs: None,
-                parsed_inputs: OnceLock::new(),
-                tool_names: self.tool_names.clone(),
-                host: gate.clone(),
-            };
-            let clocks = Clocks {
-                timeout: time_limit(self.config.options.start_timeout_ms),
-                deadline: None,
-                grace: time_limit(self.config.options.grace_ms),
-                cancel: &CancellationToken::new(),
-                reset: &CancellationToken::new(),
-                output: &self.output,
-                gate: &gate,
-            };
-            if let Some(mut fault) = fault_of(clocks.run(&mut *live.instance, &mut live.memory, job).await) {
+            let job =
+                Job::new(clean(code.clone()), *typescript, live.new_interrupt(), self.tool_names.clone(), gate.clone());
+            let limits = Limits { timeout: time_limit(self.config.options.start_timeout_ms), ..self.usual_limits() };
+            let clocks = Clocks { limits, output: &self.output, gate: &gate };
+            if let Some(mut fault) = fault_of(clocks.run(live, job).await) {
                 self.config.redactor.preview(&mut fault);
                 shorten(&mut fault, MAX_FAULT_BYTES);
                 let (name, said) = (&self.entry.name, self.output.last_output());
@@ -54,12 +37,12 @@ impl Supervisor {
     }
 }
 
-fn fault_of(ending: Ending) -> Option<String> {
-    Some(match (ending.stop, ending.end) {
-        (Some(Stop::Memory(excess)), _) => verdict::over_memory(excess),
-        (Some(_), _) | (_, End::GivenUp) => "it took longer than start_timeout_ms".into(),
-        (_, End::Died(exit)) => format!("the kernel died ({exit})"),
-        (_, End::Replied(Reply { error, .. })) => {
+fn fault_of(attempt: Attempt) -> Option<String> {
+    Some(match (attempt.stop, attempt.end) {
+        (Some(StopCause::Memory(excess)), _) => verdict::over_memory(excess),
+        (Some(_), _) | (_, Response::GivenUp) => "it took longer than start_timeout_ms".into(),
+        (_, Response::Died(exit)) => format!("the kernel died ({exit})"),
+        (_, Response::Replied(Reply { error, .. })) => {
             let error = error?;
             let place = error.line.map(|line| format!(" (line {line})")).unwrap_or_default();
             format!("{}: {}{place}", error.name, error.message)

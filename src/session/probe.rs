@@ -9,12 +9,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::catalog::Entry;
 use super::guard;
+use crate::api::error::Error;
 use crate::api::options::Sandbox;
 use crate::config::Config;
 use crate::kernel::Capability;
 
 /// A kernel that a session knows, and whether it can start.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct KernelInfo {
     /// The name that outcomes give.
@@ -56,7 +58,7 @@ pub(super) async fn probe(entry: &Entry, config: &Arc<Config>, runtime: &Handle)
         guard::kill(&mut *instance).await;
         Ok(about)
     }));
-    match trial.await.unwrap_or_else(|_| Err(super::queue::closed())) {
+    match trial.await.unwrap_or_else(|_| Err(Error::closed())) {
         Ok(about) => KernelInfo { available: true, version: about.version, path: about.path, ..info },
         Err(error) => KernelInfo { reason: Some(error.to_string()), ..info },
     }

@@ -1,21 +1,20 @@
 //! The requests that wait for one kernel of one session, and what its callers have yet to hear.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use serde::Serialize;
 use tokio::sync::{Notify, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::field::Empty;
 
-use super::supervisor::Supervisor;
-use super::unreported::Unreported;
-use super::{RunningKernel, verdict};
+use super::fate::Fate;
+use super::verdict;
 use crate::api::cell::Cell;
 use crate::api::error::{Error, ErrorKind};
-use crate::api::outcome::Outcome;
 use crate::api::raw_outcome::RawOutcome;
 use crate::calls::{Reservation, Toolbox};
 use crate::kernel::About;
@@ -24,13 +23,26 @@ use crate::runtime::after;
 
 const MAX_QUEUED: usize = 1024;
 
-pub(super) type Answer = Result<RawOutcome, Error>;
+pub(super) type CellResult = Result<RawOutcome, Error>;
 
-/// A request that is not a cell, such as one about variables.
-pub(super) type Operation = Box<dyn for<'a> FnOnce(&'a mut Supervisor) -> BoxFuture<'a, ()> + Send>;
+/// A request that is not a cell, such as one about variables. Only the supervisor knows its type.
+pub(super) type Operation = Box<dyn Any + Send>;
+
+/// A kernel that is running in a session.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct RunningKernel {
+    /// The kernel's name.
+    pub name: String,
+    /// Its process, unless it runs in the host or is still starting.
+    pub pid: Option<u32>,
+    /// Whether a cell is running or queued.
+    pub busy: bool,
+}
 
 /// What a request holds while it waits.
-pub(super) struct Terms {
+pub(super) struct QueuePermit {
     pub(super) _reservation: Reservation,
     /// It does not start while this is true.
     pub(super) is_paused: Option<watch::Receiver<bool>>,
@@ -63,18 +75,17 @@ pub(super) struct Queue {
 
 #[derive(Default)]
 struct QueueState {
-    waiting: VecDeque<(Next, Terms)>,
+    waiting: VecDeque<(Next, QueuePermit)>,
     /// How many of those go before the stop that is pending.
     ahead_of_stop: usize,
     last_numbered: u64,
-    last_answered: u64,
     /// What the cells up to this one did to the state no longer matters.
     last_before_reset: u64,
     /// Fires at the next reset or close, for everything that came before it.
     reset: CancellationToken,
     /// A reset or close that the supervisor has yet to finish. It fires this when it has.
     stopping: Option<CancellationToken>,
-    /// That is a reset, though a close may have followed it.
+    /// True if the pending stop was requested by `reset`, even if a close has followed.
     is_resetting: bool,
     closed: bool,
     /// What the latest reset or close does with a running cell.
@@ -85,7 +96,7 @@ struct QueueState {
     /// Cancels the cell that is running.
     running: Option<CancellationToken>,
     instance: Option<About>,
-    unreported: Unreported,
+    fate: Fate,
 }
 
 pub(super) struct Request {
@@ -96,13 +107,13 @@ pub(super) struct Request {
     pub(super) span: tracing::Span,
     pub(super) cancel: CancellationToken,
     pub(super) reset: CancellationToken,
-    reply: oneshot::Sender<Answer>,
+    reply: oneshot::Sender<CellResult>,
 }
 
 /// The caller's end of a [`Request`].
 pub(super) struct Ticket {
     pub(super) queue: Arc<Queue>,
-    pub(super) answer: oneshot::Receiver<Answer>,
+    pub(super) answer: oneshot::Receiver<CellResult>,
     pub(super) cancel: CancellationToken,
 }
 
@@ -118,10 +129,6 @@ pub(super) enum Next {
     },
 }
 
-pub(super) fn closed() -> Error {
-    Error::new(ErrorKind::UnknownSession, "the session is closed; open a new one")
-}
-
 pub(super) fn not_saved(kernel: &str, cause: &str) -> Error {
     let message = format!(
         "the {kernel} kernel's variables could not be saved in state_dir ({cause}); only its earlier save stands, if any"
@@ -130,7 +137,7 @@ pub(super) fn not_saved(kernel: &str, cause: &str) -> Error {
 }
 
 impl Request {
-    /// Gives `None` if the cell is cancelled, or its kernel is reset, before `work` is done.
+    /// Returns `None` if the cell is cancelled, or its kernel is reset, before `work` is done.
     pub(super) async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
@@ -146,10 +153,10 @@ impl Queue {
         Self { kernel: kernel.to_owned(), max_source_bytes, on_close, state: Mutex::default(), wake: Notify::new() }
     }
 
-    fn room(&self) -> Result<parking_lot::MutexGuard<'_, QueueState>, Error> {
+    fn room(&self) -> Result<MutexGuard<'_, QueueState>, Error> {
         let state = self.state.lock();
         if state.closed {
-            return Err(closed());
+            return Err(Error::closed());
         }
         if state.waiting.len() >= MAX_QUEUED {
             let message =
@@ -159,10 +166,10 @@ impl Queue {
         Ok(state)
     }
 
-    pub(super) fn push_operation(&self, operation: Operation, terms: Terms) -> Result<(), Error> {
+    pub(super) fn push_operation(&self, operation: Operation, permit: QueuePermit) -> Result<(), Error> {
         let mut state = self.room()?;
         let reset = state.reset.clone();
-        state.waiting.push_back((Next::Operation(operation, reset), terms));
+        state.waiting.push_back((Next::Operation(operation, reset), permit));
         self.wake.notify_one();
         Ok(())
     }
@@ -172,7 +179,7 @@ impl Queue {
         cell: Cell,
         reader: Option<Feed>,
         toolbox: Arc<Toolbox>,
-        terms: Terms,
+        permit: QueuePermit,
     ) -> Result<Ticket, Error> {
         let mut state = self.room()?;
         state.last_numbered += 1;
@@ -189,7 +196,7 @@ impl Queue {
             let span = tracing::info_span!("cell", kernel = self.kernel, cell = number, status = Empty, state = Empty);
             state
                 .waiting
-                .push_back((Next::Cell(Request { cell, number, reader, toolbox, span, cancel, reset, reply }), terms));
+                .push_back((Next::Cell(Request { cell, number, reader, toolbox, span, cancel, reset, reply }), permit));
             self.wake.notify_one();
         }
         Ok(ticket)
@@ -286,11 +293,11 @@ impl Queue {
         let mut state = self.state.lock();
         let is_due = state.ahead_of_stop == 0;
         if let Some(done) = state.stopping.take_if(|_| is_due) {
-            state.unreported = Unreported::default();
+            state.fate = Fate::default();
             return Ok(Next::Stop { done, close: state.closed, reset: std::mem::take(&mut state.is_resetting) });
         }
         // A stop waits for no reader, and a flag whose sender has gone would never change.
-        let flag = state.waiting.front().and_then(|(_, terms)| terms.is_paused.as_ref());
+        let flag = state.waiting.front().and_then(|(_, permit)| permit.is_paused.as_ref());
         if let Some(flag) = flag.filter(|flag| state.stopping.is_none() && *flag.borrow() && flag.has_changed().is_ok())
         {
             return Err(Some(flag.clone()));
@@ -301,39 +308,27 @@ impl Queue {
         Ok(next)
     }
 
-    pub(super) fn answer(&self, request: Request, mut answer: Answer) {
+    pub(super) fn answer(&self, request: Request, mut answer: CellResult) {
         let Request { cell, number, reader, reply, .. } = request;
         drop(reader);
         {
             let mut state = self.state.lock();
             state.running = None;
             match &mut answer {
-                // Word of an earlier outcome that nobody received may have come while the cell ran.
-                Ok(raw) if !cell.fresh && number > state.last_before_reset => {
-                    std::mem::take(&mut state.unreported).report(&mut raw.outcome);
-                    state.last_answered = number;
-                }
+                Ok(raw) if !cell.fresh && number > state.last_before_reset => state.fate.answer(&mut raw.outcome),
                 // A request that could not run is not a cell.
                 Err(_) if state.last_numbered == number && number > state.last_before_reset => state.last_numbered -= 1,
                 _ => {}
             }
         }
-        if let Err(Ok(raw)) = reply.send(answer) {
-            self.unheard(&raw.outcome);
+        if let Err(Ok(_)) = reply.send(answer) {
+            self.fate().requeue_undelivered(number);
         }
     }
 
-    /// Keeps, for the next outcome, what one that nobody received said of the state.
-    pub(super) fn unheard(&self, outcome: &Outcome) {
-        let mut state = self.state.lock();
-        if outcome.cell > state.last_before_reset {
-            let is_latest = outcome.cell >= state.last_answered;
-            state.unreported.take_back(outcome, is_latest);
-        }
-    }
-
-    pub(super) fn unreported<T>(&self, change: impl FnOnce(&mut Unreported) -> T) -> T {
-        change(&mut self.state.lock().unreported)
+    /// Don't hold it across an `await`, or across another call to the queue.
+    pub(super) fn fate(&self) -> MappedMutexGuard<'_, Fate> {
+        MutexGuard::map(self.state.lock(), |state| &mut state.fate)
     }
 
     /// The token that the next reset or close will fire, or has fired if one is under way.

@@ -1,6 +1,5 @@
 //! The registry: the kernels that sessions can use, and how many may run at once.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -15,9 +14,17 @@ use crate::config::Config;
 use crate::kernel::Kernel;
 use crate::store::Keeping;
 
-/// Knows the kernels, and opens sessions. Clones share one count of running kernels.
-#[derive(Clone, Default)]
+/// Holds the available kernels, and opens sessions. Clones share one limit on running kernels.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), evalcell::Error> {
+/// let registry = evalcell::Registry::new().max_kernels(16);
+/// let session = registry.open(evalcell::Options::new()).await?;
+/// # Ok(()) }
+/// ```
+#[derive(derive_more::Debug, Clone, Default)]
 #[must_use]
+#[debug("Registry {{ max_kernels: {}, .. }}", kernel_slots.total)]
 pub struct Registry {
     registered: Registered,
     kernel_slots: KernelSlots,
@@ -65,7 +72,7 @@ impl Registry {
         let catalog = Catalog::new(&self.registered, &config)?;
         let keeping = Keeping::open(&config).await?;
         if let Some(home) = keeping.store().and_then(|store| store.home()) {
-            config = Arc::new(config.with_home(home.into()));
+            Arc::make_mut(&mut config).workspace.set_home(home);
         }
         let dispatcher = Dispatcher::open(config.clone(), self.servers.clone()).await?;
         let redacted = |error: Error| Error::new(error.kind(), config.redactor.of(error.to_string()));
@@ -74,7 +81,7 @@ impl Registry {
         Ok(Session::new(catalog, config, self.kernel_slots.clone(), dispatcher, toolbox, keeping, runtime))
     }
 
-    /// Deletes all that a `state_dir` has of a closed session: its variables, their backups, and its sandbox's home.
+    /// Deletes a closed session from a `state_dir`: its variables, their backups, and its sandbox's home.
     ///
     /// # Errors
     /// [`ErrorKind::SessionExists`] if it is open, and [`ErrorKind::Io`].
@@ -84,11 +91,5 @@ impl Registry {
         let keeping = Keeping::open(&config).await?;
         let deleted = crate::runtime::unblock(move || keeping.store().map_or(Ok(()), |store| store.delete())).await;
         deleted.map_err(|cause| Error::new(ErrorKind::Io, format!("state_dir: can't delete `{name:.80}` ({cause})")))
-    }
-}
-
-impl fmt::Debug for Registry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Registry").field("max_kernels", &self.kernel_slots.total).finish_non_exhaustive()
     }
 }

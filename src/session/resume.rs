@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::live::Live;
-use super::return_note::{self, RESTORED, Return};
+use super::return_note::{self, Return};
 use super::supervisor::Supervisor;
-use super::unsaved::Unsaved;
 use super::variables::{NO_SNAPSHOTS, tidy};
 use crate::api::error::Error;
 use crate::api::variables::{Skipped, VariableReply};
@@ -24,16 +23,16 @@ impl Supervisor {
         if unblock(move || shelf.is_empty()).await { Ok(()) } else { self.prepare().await }
     }
 
-    /// Gives an instance that is ready for cells. Saved variables that can't come back never keep it from starting.
+    /// Returns an instance that is ready for cells. Saved variables that can't come back never keep it from starting.
     pub(super) async fn start_with_saved(&mut self) -> Result<Live, Error> {
         self.finish_saving().await;
-        let shelf = self.autosave.as_ref().filter(|autosave| !autosave.starts_afresh).map(|own| own.shelf.clone());
+        let shelf = self.autosave.as_ref().filter(|autosave| autosave.may_restore()).map(|own| own.shelf.clone());
         let max_bytes = self.config.options.max_snapshot_bytes;
         let (found, mut progress) = match shelf {
             Some(shelf) => unblock(move || (shelf.find(max_bytes), shelf.progress())).await,
             None => (Found::Nothing, None),
         };
-        let own = self.autosave.as_ref().filter(|autosave| autosave.has_started);
+        let own = self.autosave.as_ref().filter(|autosave| autosave.has_started());
         let never_saved = progress.as_ref().filter(|_| own.is_none()).and_then(return_note::nothing_saved);
         progress = own.map(|autosave| autosave.unsaved.progress().clone()).or(progress);
         let failure = match found {
@@ -51,22 +50,18 @@ impl Supervisor {
             ),
         };
         let live = self.start().await?;
-        let live = self.furnish(live).await?;
+        let live = self.initialize(live).await?;
         let note = match failure {
             Some(cause) => {
                 let cause = format!("{:.500}", self.config.redactor.of(cause));
-                Some(format!("{RESTORED}, no variables came back: {cause}.{}", self.back_up().await))
+                Some(format!("From state_dir, no variables came back: {cause}.{}", self.back_up().await))
             }
             None => never_saved,
         };
-        self.lost |= note.is_some();
-        self.tell(note);
-        if let Some(autosave) = &mut self.autosave {
-            autosave.unsaved = Unsaved::default();
-            autosave.has_started = true;
-            autosave.starts_afresh = false;
-            autosave.has_saved = false;
+        if let Some(note) = note {
+            self.queue.fate().not_restored(note);
         }
+        self.autosave.iter_mut().for_each(|autosave| autosave.started(None));
         Ok(live)
     }
 
@@ -78,17 +73,17 @@ impl Supervisor {
         // What cells made of `globals` and `prelude` stands, unless those have changed since.
         let setup = self.autosave.as_ref().map(|autosave| autosave.shelf.origin().setup);
         let is_same_setup = snapshot.manifest.origin.as_ref().map(|origin| origin.setup) == setup;
-        let file = match scratch_file(self.config.exchange(), Some(snapshot.clone())).await {
+        let file = match scratch_file(self.config.workspace.exchange(), Some(snapshot.clone())).await {
             Ok(file) => file,
             Err(error) => return Ok(Err(error.to_string())),
         };
         let mut live = self.start().await?;
         if is_same_setup {
-            live = self.furnish(live).await?;
+            live = self.initialize(live).await?;
         }
         match self.restore_whole(&mut live, &snapshot.manifest, file.path()).await {
             Ok(lost) if is_same_setup => Ok(Ok((live, lost))),
-            Ok(lost) => Ok(Ok((self.furnish(live).await?, lost))),
+            Ok(lost) => Ok(Ok((self.initialize(live).await?, lost))),
             Err(cause) => {
                 live.kill().await;
                 Ok(Err(cause))
@@ -96,20 +91,20 @@ impl Supervisor {
         }
     }
 
-    /// Gives a new instance all of a snapshot, whose records are in `file`. Gives what did not come back.
+    /// Gives a new instance all of a snapshot, whose records are in `file`. Returns what did not come back.
     pub(super) async fn restore_whole(
         &mut self,
         live: &mut Live,
         manifest: &Manifest,
         file: &Path,
     ) -> Result<Vec<Skipped>, String> {
-        let ending = self.asker().ask(live, manifest.restore_whole(file), self.save_limits()).await;
-        let VariableReply::Skipped(mut lost) = ending.into_reply()? else { return Err(NO_SNAPSHOTS.into()) };
+        let attempt = self.asker().ask(live, manifest.restore_whole(file), self.save_limits()).await;
+        let VariableReply::Skipped(mut lost) = attempt.into_reply()? else { return Err(NO_SNAPSHOTS.into()) };
         tidy(&mut lost, &self.config);
         Ok(lost)
     }
 
-    /// The next save will lack what did not come back. Gives the sentence that says where that still is.
+    /// The next save will lack what did not come back. Returns the sentence that says where that still is.
     async fn back_up(&mut self) -> String {
         let shelf = self.autosave.as_ref().map(|autosave| autosave.shelf.clone());
         let backup: Option<PathBuf> = unblock(move || shelf?.back_up()).await;
@@ -125,14 +120,11 @@ impl Supervisor {
         let now = autosave.shelf.origin();
         // A user may have put an ordinary snapshot there.
         let saved = snapshot.manifest.origin.as_ref().unwrap_or(&now);
-        let (is_own, is_same_run) = (autosave.is_own, autosave.has_started);
+        let (is_own, is_same_run) = (autosave.is_own(), autosave.has_started());
         let returned = Return { saved, now: &now, progress, is_own, is_same_run, back: &back, skipped: &lost };
         let is_current = returned.is_current();
         let note = self.config.redactor.of(returned.note()) + &backup;
-        autosave.unsaved = Unsaved::restored(saved, is_own);
-        autosave.has_started = true;
-        autosave.has_saved = true;
-        self.lost &= !is_current;
-        self.queue.unreported(|unreported| unreported.add_return(note, is_current));
+        autosave.started(Some(saved));
+        self.queue.fate().restored(note, is_current);
     }
 }

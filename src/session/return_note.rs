@@ -6,8 +6,6 @@ use crate::api::variables::Skipped;
 use crate::snapshot::Origin;
 use crate::store::Progress;
 
-/// How each such note begins.
-pub(super) const RESTORED: &str = "From state_dir";
 const MAX_NAMES: usize = 60;
 const MAX_REASONS: usize = 5;
 
@@ -41,7 +39,7 @@ impl Return<'_> {
             (_, false) => format!("as they were after cell {cell}{run}"),
             (_, true) => format!("as cell {cell}{run} left them when it was cut short, before it could finish"),
         };
-        let mut sentences = vec![format!("{RESTORED}, the variables are back {when}: {}.", listed(self.back))];
+        let mut sentences = vec![format!("From state_dir, the variables are back {when}: {}.", listed(self.back))];
         if !self.skipped.is_empty() {
             sentences.push(format!("These did not come back: {}.", with_reasons(self.skipped)));
         }
@@ -76,7 +74,10 @@ impl Return<'_> {
 pub(super) fn nothing_saved(progress: &Progress) -> Option<String> {
     let sentences = later_work(progress, progress.revision == 0, false);
     (!sentences.is_empty()).then(|| {
-        format!("{RESTORED}, no variables came back: the last run ended before any were saved. {}", sentences.join(" "))
+        format!(
+            "From state_dir, no variables came back: the last run ended before any were saved. {}",
+            sentences.join(" ")
+        )
     })
 }
 

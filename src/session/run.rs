@@ -1,15 +1,15 @@
 //! The caller's handle on one queued cell.
 
-use std::fmt;
+use std::any::Any;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 
+use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::Session;
-use super::queue::{self, Answer, Queue, Ticket};
+use super::queue::{CellResult, Queue, Ticket};
 use crate::api::error::Error;
 use crate::api::outcome::Outcome;
 use crate::api::raw_outcome::RawOutcome;
@@ -17,14 +17,17 @@ use crate::runtime::LARGE_BYTES;
 
 /// A queued or running cell. Await it for the [`Outcome`], or an [`Error`] if it could not run.
 ///
-/// Dropping it cancels the cell. If that costs the state, the next outcome says so.
+/// Dropping it cancels the cell. If that loses the variables, the next outcome reports the loss.
+#[derive(derive_more::Debug)]
 #[must_use = "dropping a Run cancels its cell"]
+#[debug("Run {{ .. }}")]
 pub struct Run {
     ticket: Option<Ticket>,
     refusal: Option<Error>,
-    /// Large data is parsed on another thread. Meanwhile the rest of the outcome is not yet heard.
-    parsing: Option<Box<(JoinHandle<Outcome>, Outcome)>>,
-    session: Option<Session>,
+    /// The cell's number, and the task that parses its large data on another thread.
+    parsing: Option<(u64, JoinHandle<Outcome>)>,
+    /// The session's runtime, and the session itself, which stays open while this lives.
+    session: Option<(Handle, Arc<dyn Any + Send + Sync>)>,
 }
 
 /// Cancels one cell, from any task or thread.
@@ -32,20 +35,20 @@ pub struct Run {
 pub struct Canceller(Option<(Weak<Queue>, CancellationToken)>);
 
 impl Run {
-    pub(super) fn queued(ticket: Ticket, session: Session) -> Self {
-        Self { ticket: Some(ticket), refusal: None, parsing: None, session: Some(session) }
+    pub(super) fn queued(ticket: Ticket, runtime: Handle, session: Arc<dyn Any + Send + Sync>) -> Self {
+        Self { ticket: Some(ticket), refusal: None, parsing: None, session: Some((runtime, session)) }
     }
 
     pub(super) fn refused(error: Error) -> Self {
         Self { ticket: None, refusal: Some(error), parsing: None, session: None }
     }
 
-    /// A way to cancel the cell and still get its outcome.
+    /// Returns a handle that cancels the cell, while this `Run` still returns its outcome.
     pub fn canceller(&self) -> Canceller {
         Canceller(self.ticket.as_ref().map(|ticket| (Arc::downgrade(&ticket.queue), ticket.cancel.clone())))
     }
 
-    /// Gives the outcome with its data unparsed. Call it in place of awaiting this.
+    /// Returns the outcome with its data unparsed. Call this instead of awaiting the `Run`.
     ///
     /// # Errors
     /// If the cell could not run.
@@ -55,11 +58,11 @@ impl Run {
         answer
     }
 
-    fn poll_answer(&mut self, context: &mut Context<'_>) -> Poll<Answer> {
+    fn poll_answer(&mut self, context: &mut Context<'_>) -> Poll<CellResult> {
         let Some(ticket) = &mut self.ticket else {
             return self.refusal.take().map_or(Poll::Pending, |error| Poll::Ready(Err(error)));
         };
-        Pin::new(&mut ticket.answer).poll(context).map(|answer| answer.unwrap_or_else(|_| Err(queue::closed())))
+        Pin::new(&mut ticket.answer).poll(context).map(|answer| answer.unwrap_or_else(|_| Err(Error::closed())))
     }
 }
 
@@ -69,12 +72,11 @@ impl Future for Run {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let result = loop {
             if let Some(parsing) = &mut self.parsing {
-                break ready!(Pin::new(&mut parsing.0).poll(context)).map_err(|_| queue::closed());
+                break ready!(Pin::new(&mut parsing.1).poll(context)).map_err(|_| Error::closed());
             }
             match (ready!(self.poll_answer(context)), &self.session) {
-                (Ok(raw), Some(session)) if raw.data_bytes() >= LARGE_BYTES => {
-                    let rest = raw.outcome.clone();
-                    self.parsing = Some(Box::new((session.inner.runtime.spawn_blocking(|| raw.into_outcome()), rest)));
+                (Ok(raw), Some((runtime, _))) if raw.data_bytes() >= LARGE_BYTES => {
+                    self.parsing = Some((raw.outcome.cell, runtime.spawn_blocking(|| raw.into_outcome())));
                 }
                 (answer, _) => break answer.map(RawOutcome::into_outcome),
             }
@@ -89,19 +91,11 @@ impl Drop for Run {
     fn drop(&mut self) {
         self.canceller().cancel();
         let Some(ticket) = &mut self.ticket else { return };
-        if let Some(parsing) = &self.parsing {
-            return ticket.queue.unheard(&parsing.1);
-        }
         ticket.answer.close();
-        if let Ok(Ok(raw)) = ticket.answer.try_recv() {
-            ticket.queue.unheard(&raw.outcome);
+        let unread = ticket.answer.try_recv().ok().and_then(Result::ok).map(|raw| raw.outcome.cell);
+        if let Some(cell) = unread.or(self.parsing.as_ref().map(|(cell, _)| *cell)) {
+            ticket.queue.fate().requeue_undelivered(cell);
         }
-    }
-}
-
-impl fmt::Debug for Run {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Run").finish_non_exhaustive()
     }
 }
 
@@ -113,6 +107,18 @@ impl Canceller {
             if let Some(queue) = queue.upgrade() {
                 queue.withdraw_cancelled();
             }
+        }
+    }
+}
+
+/// Stands for an outcome that said something about the variables, which must be repeated if it never arrived.
+#[derive(Clone)]
+pub(crate) struct Receipt(pub(super) Weak<Queue>, pub(super) u64);
+
+impl Receipt {
+    pub(crate) fn requeue_undelivered(&self) {
+        if let Some(queue) = self.0.upgrade() {
+            queue.fate().requeue_undelivered(self.1);
         }
     }
 }

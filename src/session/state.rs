@@ -7,7 +7,7 @@ use futures_util::{FutureExt, TryFutureExt};
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use super::supervisor::Supervisor;
+use super::supervisor::{Supervisor, Work};
 use super::variables::RestoreMode;
 use super::{Session, SessionState};
 use crate::api::error::{Error, ErrorKind};
@@ -29,12 +29,9 @@ impl Session {
         work: impl for<'a> FnOnce(&'a mut Supervisor) -> BoxFuture<'a, Result<T, Error>> + Send + 'static,
     ) -> Queued<T> {
         let (done, result) = oneshot::channel();
-        let queued = index.and_then(|index| {
-            self.inner.queue(state, index)?.push_operation(
-                Box::new(|supervisor| work(supervisor).map(|result| drop(done.send(result))).boxed()),
-                self.terms(bytes)?,
-            )
-        });
+        let work: Work = Box::new(|supervisor| work(supervisor).map(|result| drop(done.send(result))).boxed());
+        let queued =
+            index.and_then(|index| self.inner.queue(state, index)?.push_operation(Box::new(work), self.permit(bytes)?));
         let cut_off =
             || Error::new(ErrorKind::StateLost, "the kernel was reset or closed before this request could finish");
         async move {
@@ -56,15 +53,15 @@ impl Session {
         self.enqueue(&mut self.inner.state.lock(), self.index(lang), 0, work)
     }
 
-    /// The user's variables in one kernel, sorted by name.
+    /// Lists the user's variables in one kernel, sorted by name.
     ///
     /// # Errors
-    /// [`ErrorKind::StateLost`] if they were lost and nothing has run since, as for every read.
+    /// [`ErrorKind::StateLost`] if the variables were lost and no cell has run since. Every read can fail this way.
     pub fn inspect(&self, lang: &str) -> impl Future<Output = Result<Vec<Variable>, Error>> + Send + use<> {
         self.operate(lang, |kernel| kernel.inspect().boxed())
     }
 
-    /// One variable, as plain data.
+    /// Reads one variable as plain data.
     ///
     /// # Errors
     /// [`ErrorKind::UnknownVariable`], or [`ErrorKind::NotTransferable`] if it is not plain data.
@@ -72,7 +69,7 @@ impl Session {
         self.get_raw(lang, name).and_then(|json| offload(json.len(), move || Ok(json.to_value())))
     }
 
-    /// The same as JSON text.
+    /// Reads one variable as JSON text, without parsing it.
     ///
     /// # Errors
     /// As for [`get`](Self::get).
@@ -81,13 +78,10 @@ impl Session {
         self.operate(lang, |kernel| kernel.get(request).boxed())
     }
 
-    /// The same with its rich values, in the form of `docs/serve.md`, for a session that has a `rich_mark`.
+    /// Reads one variable with its rich values, in the form of `docs/serve.md`. The session needs a `rich_mark`.
     ///
     /// The kernel puts it in `file` if that is given. It must exist, in the [`exchange_folder`](Self::exchange_folder).
-    ///
-    /// # Errors
-    /// Also [`ErrorKind::Io`] if the kernel can't write to the file.
-    pub fn get_rich(
+    pub(crate) fn get_rich(
         &self,
         lang: &str,
         name: &str,
@@ -98,11 +92,11 @@ impl Session {
     }
 
     /// Where to make a file that this session's kernels can read and write, even in a sandbox.
-    pub fn exchange_folder(&self) -> PathBuf {
-        self.inner.config.exchange()
+    pub(crate) fn exchange_folder(&self) -> PathBuf {
+        self.inner.config.workspace.exchange()
     }
 
-    /// The names that can follow a dotted `path`, or with none, the global ones.
+    /// Lists the attributes of a dotted `path`, or the global names if `path` is empty.
     ///
     /// # Errors
     /// [`ErrorKind::NotTransferable`] if there is no such path.
@@ -117,13 +111,13 @@ impl Session {
     /// Assigns plain data to a variable.
     ///
     /// # Errors
-    /// [`ErrorKind::InvalidParams`] if the language can't have that name.
+    /// [`ErrorKind::InvalidParams`] if the name is not valid in the kernel's language.
     #[expect(clippy::needless_pass_by_value, reason = "callers have no more use for it")]
     pub fn set(&self, lang: &str, name: &str, value: Value) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         self.set_raw(lang, name, RawJson::from(&value))
     }
 
-    /// The same for data that is JSON text.
+    /// Assigns JSON text to a variable, without parsing it in the host.
     ///
     /// # Errors
     /// As for [`set`](Self::set).
@@ -142,7 +136,7 @@ impl Session {
     /// Copies a variable of plain data from one kernel to another.
     ///
     /// # Errors
-    /// Those of [`get`](Self::get) and [`set`](Self::set).
+    /// The errors of [`get`](Self::get) and [`set`](Self::set).
     pub fn copy(&self, name: &str, from: &str, to: &str) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         // Both halves are queued under one lock, so that two copies can't wait for each other.
         let mut state = self.inner.state.lock();
@@ -154,10 +148,10 @@ impl Session {
         })
     }
 
-    /// Saves every kernel in `state_dir` now, unless it is saved already. With no `state_dir` it does nothing.
+    /// Saves each kernel that has unsaved changes to `state_dir` now. Without `state_dir` it does nothing.
     ///
     /// # Errors
-    /// [`ErrorKind::Io`], which leaves the last save whole.
+    /// [`ErrorKind::Io`]. The previous save is left intact.
     pub fn save(&self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         fn save(kernel: &mut Supervisor) -> BoxFuture<'_, Result<(), Error>> {
             async { kernel.save_now().await.map_err(|cause| super::queue::not_saved(&kernel.entry.name, &cause)) }
@@ -173,7 +167,7 @@ impl Session {
         }
     }
 
-    /// Saves one kernel's variables. Those that could not come back right are skipped, and named.
+    /// Saves one kernel's variables. Any that could not be restored correctly are skipped, and listed in the snapshot.
     ///
     /// # Errors
     /// [`ErrorKind::StateLost`], or [`ErrorKind::NotTransferable`] if it takes longer than `timeout_ms`.
@@ -181,10 +175,10 @@ impl Session {
         self.operate(lang, |kernel| kernel.snapshot(false).boxed())
     }
 
-    /// As [`snapshot`](Self::snapshot), and writes it to a file with mode 0600.
+    /// Takes a [`snapshot`](Self::snapshot) and writes it to a file with mode 0600.
     ///
     /// # Errors
-    /// Also [`ErrorKind::Io`], which leaves any old file whole.
+    /// The errors of `snapshot`, and [`ErrorKind::Io`]. An existing file is left intact.
     pub fn snapshot_to_file(
         &self,
         lang: &str,
@@ -193,14 +187,14 @@ impl Session {
         self.operate(lang, |kernel| {
             async move {
                 let snapshot = kernel.snapshot(false).await?;
-                let sandbox = kernel.config.sandbox.clone();
+                let sandbox = kernel.config.sandbox().cloned();
                 unblock(move || snapshot.write(&path, sandbox.as_deref()).map(|()| snapshot)).await
             }
             .boxed()
         })
     }
 
-    /// Brings a snapshot's variables back, which runs code from it. With `replace`, the kernel starts afresh first.
+    /// Restores a snapshot's variables, which runs code from it. With `replace`, the kernel is restarted first.
     ///
     /// # Errors
     /// [`ErrorKind::NotTransferable`] if it takes longer than `timeout_ms`.
@@ -214,10 +208,10 @@ impl Session {
         self.operate(lang, move |kernel| kernel.restore(snapshot, RestoreMode::replacing(replace)).boxed())
     }
 
-    /// As [`restore`](Self::restore), from a file.
+    /// Reads a snapshot from a file and [`restore`](Self::restore)s it.
     ///
     /// # Errors
-    /// Also [`ErrorKind::Io`] and [`ErrorKind::BadSnapshot`], which change nothing.
+    /// The errors of `restore`, and [`ErrorKind::Io`] or [`ErrorKind::BadSnapshot`], which change nothing.
     pub fn restore_from_file(
         &self,
         lang: &str,
@@ -225,7 +219,8 @@ impl Session {
         replace: bool,
     ) -> impl Future<Output = Result<Restored, Error>> + Send + use<> {
         let config = self.inner.config.clone();
-        let read = move || Snapshot::read(&path, config.options.max_snapshot_bytes, config.sandbox.as_deref());
+        let read =
+            move || Snapshot::read(&path, config.options.max_snapshot_bytes, config.workspace.sandbox.as_deref());
         let mode = RestoreMode::replacing(replace);
         self.operate(lang, move |kernel| async move { kernel.restore(unblock(read).await?, mode).await }.boxed())
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use futures_util::TryFutureExt;
 use serde_json::Value;
 
-use super::{Session, queue};
+use super::Session;
 use crate::api::error::Error;
 use crate::api::json::RawJson;
 use crate::api::tool::{Tool, ToolError, ToolSpec};
@@ -18,12 +18,12 @@ impl Session {
         self.inner.state.lock().current_toolbox()
     }
 
-    /// The tools that the next cell can call, those of MCP servers among them.
+    /// Lists the tools that the next cell can call, including the tools of MCP servers.
     pub fn tools(&self) -> Vec<ToolSpec> {
         self.toolbox().specs()
     }
 
-    /// Replaces the tools, but not those of MCP servers, for the cells that are queued from now on.
+    /// Replaces the host's tools for cells that are queued from now on. The tools of MCP servers stay.
     ///
     /// # Errors
     /// [`InvalidParams`](crate::ErrorKind::InvalidParams) for a bad name or schema. The old tools then stay.
@@ -32,27 +32,27 @@ impl Session {
         let toolbox = Arc::new(Toolbox::new(tools, sources, &self.inner.config.options.finishers)?);
         let mut state = self.inner.state.lock();
         if state.closed.is_cancelled() {
-            return Err(queue::closed());
+            return Err(Error::closed());
         }
         state.toolbox = toolbox;
         Ok(())
     }
 
-    /// Calls one tool with no cell, under the rules that a cell's calls have.
+    /// Calls one tool outside any cell. The usual checks, approvals and budgets apply.
     ///
     /// The call is made when the future is first polled. Dropping the future cancels it.
     ///
     /// # Errors
-    /// What a cell would get.
+    /// The same [`ToolError`] that a cell would receive.
     #[expect(clippy::needless_pass_by_value, reason = "callers have no more use for it")]
     pub fn call(&self, name: &str, args: Value) -> impl Future<Output = Result<Value, ToolError>> + Send + use<> {
         self.call_raw(name, RawJson::from(&args)).and_then(|json| offload(json.len(), move || Ok(json.to_value())))
     }
 
-    /// The same, with the arguments and the result as JSON text.
+    /// Like [`call`](Self::call), with the arguments and the result as JSON text.
     ///
     /// # Errors
-    /// What a cell would get.
+    /// The same [`ToolError`] that a cell would receive.
     pub fn call_raw(
         &self,
         name: &str,
@@ -69,16 +69,16 @@ impl Session {
         let closed = self.inner.state.lock().closed.clone();
         async move {
             let result =
-                closed.run_until_cancelled(calls::call(gate.0.clone(), call)).await.ok_or_else(queue::closed)?;
+                closed.run_until_cancelled(calls::call(gate.0.clone(), call)).await.ok_or_else(Error::closed)?;
             // A refusal is logged after it is given.
             closed.run_until_cancelled(gate.0.idle()).await;
             result
         }
     }
 
-    /// Text for a model's prompt: how to use a kernel, its limits, and the tools' signatures.
+    /// Returns text for a model's prompt: how to use a kernel, its limits, and the tools' signatures.
     ///
-    /// To fit in `max_chars`, it gives only the tools' names, or else only how to search them.
+    /// If that exceeds `max_chars`, it lists only the tools' names, or only explains how to search for tools.
     ///
     /// # Errors
     /// [`UnknownKernel`](crate::ErrorKind::UnknownKernel).
@@ -86,11 +86,8 @@ impl Session {
         Ok(self.prompt(lang, &self.toolbox())?.text(max_chars))
     }
 
-    /// The same in parts, of which only those on tools and servers are each held to `max_tool_chars`.
-    ///
-    /// # Errors
-    /// [`UnknownKernel`](crate::ErrorKind::UnknownKernel).
-    pub fn instruction_parts(&self, lang: &str, max_tool_chars: Option<usize>) -> Result<Instructions, Error> {
+    /// Returns the instructions in parts. `max_tool_chars` limits each of the parts on tools and servers.
+    pub(crate) fn instruction_parts(&self, lang: &str, max_tool_chars: Option<usize>) -> Result<Instructions, Error> {
         Ok(self.prompt(lang, &self.toolbox())?.parts(max_tool_chars))
     }
 

@@ -11,7 +11,7 @@ use crate::snapshot::{Manifest, scratch_file};
 const MIN_ROOM: u64 = 64 << 30;
 
 impl Supervisor {
-    /// Replaces `old`, whose objects hold the old contents of `files`. Gives a note, which is an error if all is lost.
+    /// Replaces `old`, whose objects hold the old contents of `files`. Returns a note, which is an error if all is lost.
     pub(super) async fn transfer(&mut self, old: Live, files: &str) -> Result<String, String> {
         let why = format!("These open files have changed since the checkpoint: {files:.1000}.");
         let discarded = self.queue.discard_token();
@@ -36,23 +36,23 @@ impl Supervisor {
         }
     }
 
-    /// Gives what did not come along.
+    /// Returns what did not come along.
     async fn move_variables(&mut self, mut old: Live) -> Result<Vec<Skipped>, String> {
-        let file = scratch_file(self.config.exchange(), None).await.map_err(|error| error.to_string())?;
+        let file = scratch_file(self.config.workspace.exchange(), None).await.map_err(|error| error.to_string())?;
         let max_bytes = self.config.options.max_snapshot_bytes.max(MIN_ROOM);
         let request = VariableRequest::Snapshot { file: file.path().into(), max_bytes, is_whole: true };
         old.allow_saving(&self.config);
-        let ending = self.asker().ask(&mut old, request, self.save_limits()).await;
+        let attempt = self.asker().ask(&mut old, request, self.save_limits()).await;
         // It gets no shutdown, since its finalizers would write to the files.
         if !old.kill().await {
             return Err("the old process could not be ended".into());
         }
-        let (mut manifest, _) = Manifest::from_reply("", ending.into_reply()?).ok_or(NO_SNAPSHOTS)?;
+        let (mut manifest, _) = Manifest::from_reply("", attempt.into_reply()?).ok_or(NO_SNAPSHOTS)?;
         tidy(&mut manifest.skipped, &self.config);
         // The output stays the same, since the failed cell's outcome has yet to take its part.
         let started = async {
             let new = self.launch().await?;
-            self.furnish(new).await
+            self.initialize(new).await
         };
         let mut new = started.await.map_err(|error| error.to_string())?;
         let restored = self.restore_whole(&mut new, &manifest, file.path()).await;

@@ -93,7 +93,7 @@ impl Unsaved {
         self.may_change = may_change;
     }
 
-    /// Records how the latest save went. Says whether that is news.
+    /// Records how the latest save went. Returns whether that is news.
     pub(super) fn set_error(&mut self, error: Option<String>) -> bool {
         std::mem::replace(&mut self.progress.save_error, error) != self.progress.save_error
     }

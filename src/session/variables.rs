@@ -4,12 +4,12 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio_util::sync::CancellationToken;
-
-use super::checkpoints::Loss;
-use super::clock::{Clocks, End, Ending, Stop};
+use super::autosave::Autosave;
+use super::clock::{Attempt, Clocks, Limits, Response, StopCause};
+use super::fate::Fate;
 use super::live::Live;
 use super::queue::Request;
+use super::recovery::Death;
 use super::supervisor::Supervisor;
 use crate::api::error::{Error, ErrorKind};
 use crate::api::json::RawJson;
@@ -26,12 +26,6 @@ use crate::snapshot::{Manifest, Snapshot, plain_variables, scratch_failed, scrat
 
 const MAX_PREVIEW_BYTES: usize = 1024;
 pub(super) const NO_SNAPSHOTS: &str = "this kernel has no snapshots";
-
-pub(super) struct Limits {
-    pub(super) timeout: Option<Duration>,
-    pub(super) grace: Option<Duration>,
-    pub(super) cancel: CancellationToken,
-}
 
 /// What a restore does beside assigning the snapshot's variables.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,19 +52,14 @@ pub(super) struct Asker {
 
 impl Asker {
     /// Has an instance answer, under the clocks that a cell has.
-    pub(super) async fn ask(&self, live: &mut Live, request: VariableRequest, limits: Limits) -> Ending<VariableReply> {
+    pub(super) async fn ask(
+        &self,
+        live: &mut Live,
+        request: VariableRequest,
+        limits: Limits,
+    ) -> Attempt<VariableReply> {
         let gate = Gate::new(self.dispatcher.clone(), Arc::default(), Caller::default());
-        let clocks = Clocks {
-            timeout: limits.timeout,
-            deadline: None,
-            grace: limits.grace,
-            cancel: &limits.cancel,
-            reset: &CancellationToken::new(),
-            output: &self.output,
-            gate: &gate,
-        };
-        let interrupt = live.new_interrupt();
-        clocks.ask(&mut *live.instance, &mut live.memory, request, interrupt).await
+        Clocks { limits, output: &self.output, gate: &gate }.ask(live, request).await
     }
 }
 
@@ -107,7 +96,9 @@ impl Supervisor {
         let values = move || config.options.globals.iter().map(|(name, value)| (name.clone(), value.into())).collect();
         let request = VariableRequest::Set(unblock(values).await);
         match self.asker().ask(live, request, self.usual_limits()).await {
-            Ending { stop: None, end: End::Replied(VariableReply::Done | VariableReply::Unsupported), .. } => Ok(()),
+            Attempt {
+                stop: None, end: Response::Replied(VariableReply::Done | VariableReply::Unsupported), ..
+            } => Ok(()),
             _ => Err(Error::new(
                 ErrorKind::StartFailed,
                 "`globals` could not be defined within the limits; make them smaller",
@@ -118,7 +109,7 @@ impl Supervisor {
     pub(super) fn usual_limits(&self) -> Limits {
         let options = &self.config.options;
         let (timeout, grace) = (time_limit(options.timeout_ms), time_limit(options.grace_ms));
-        Limits { timeout, grace, cancel: CancellationToken::new() }
+        Limits { timeout, grace, ..Limits::default() }
     }
 
     /// For saving or restoring all of a kernel.
@@ -130,9 +121,9 @@ impl Supervisor {
         let verb = request.verb();
         let writes = matches!(request, VariableRequest::Set(_) | VariableRequest::Restore { .. });
         let Some(mut live) = self.live.take() else { return Err(self.lost_error()) };
-        let Ending { stop, end, took } = self.asker().ask(&mut live, request, limits).await;
-        let has_changed = writes && matches!(end, End::Replied(_));
-        live.saved &= !has_changed;
+        let Attempt { stop, end, took } = self.asker().ask(&mut live, request, limits).await;
+        let has_changed = writes && matches!(end, Response::Replied(_));
+        live.has_checkpoint &= !has_changed;
         self.live = Some(live);
         if has_changed {
             self.track(|unsaved| unsaved.change(took)).await;
@@ -140,19 +131,23 @@ impl Supervisor {
         let kernel = self.entry.name.clone();
         let failed =
             |cause| Error::new(ErrorKind::NotTransferable, format!("`{verb}` failed in the {kernel} kernel: {cause}"));
-        let (loss, cause): (fn(String) -> Loss, _) = match (stop, end) {
-            (Some(Stop::Timeout(option, _)), End::Replied(_)) => {
+        let (loss, cause): (fn(String) -> Death, _) = match (stop, end) {
+            (Some(StopCause::Timeout(option, _)), Response::Replied(_)) => {
                 return Err(failed(format!("it took longer than {option}; raise that, or delete the slow variable")));
             }
-            (_, End::Replied(VariableReply::Failed(error))) => {
+            (_, Response::Replied(VariableReply::Failed(error))) => {
                 return Err(Error::new(error.kind(), format!("{:.2000}", self.config.redactor.of(error.to_string()))));
             }
-            (_, End::Replied(reply)) => return Ok(reply),
-            (_, End::Died(exit)) => (Loss::Crash, exit.to_string()),
-            (_, End::GivenUp) => (Loss::Kill, "it passed a limit on time or memory".into()),
+            (_, Response::Replied(reply)) => return Ok(reply),
+            (_, Response::Died(exit)) => (Death::Crash, exit.to_string()),
+            (_, Response::GivenUp) => (Death::Kill, "it passed a limit on time or memory".into()),
         };
         self.lose(loss(format!("the kernel ended during `{verb}` ({cause})"))).await;
-        Err(if self.lost { self.lost_error() } else { failed(format!("{cause}, and a checkpoint took over")) })
+        Err(if self.queue.fate().is_lost() {
+            self.lost_error()
+        } else {
+            failed(format!("{cause}, and a checkpoint took over"))
+        })
     }
 
     pub(super) fn lost_error(&self) -> Error {
@@ -173,7 +168,7 @@ impl Supervisor {
     /// Starts the kernel if need be. An empty new kernel must never be read as the one that was lost.
     async fn ready_to_read(&mut self) -> Result<(), Error> {
         self.wake().await?;
-        if self.lost && self.entry.has(Capability::Variables) {
+        if self.queue.fate().is_lost() && self.entry.has(Capability::Variables) {
             return Err(self.lost_error());
         }
         self.ready_to_write().await
@@ -185,7 +180,7 @@ impl Supervisor {
         }
         self.prepare().await?;
         self.renew_checkpoint().await;
-        self.lost = false;
+        self.queue.fate().set_lost(false);
         Ok(())
     }
 
@@ -235,7 +230,7 @@ impl Supervisor {
     /// With `is_whole`, it has the kernel's folder, environment and settings too.
     pub(super) async fn snapshot(&mut self, is_whole: bool) -> Result<Snapshot, Error> {
         self.ready_to_read().await?;
-        let file = scratch_file(self.config.exchange(), None).await?;
+        let file = scratch_file(self.config.workspace.exchange(), None).await?;
         let max_bytes = self.config.options.max_snapshot_bytes;
         let request = VariableRequest::Snapshot { file: file.path().into(), max_bytes, is_whole };
         let reply = self.ask_within(request, self.usual_limits()).await?;
@@ -253,12 +248,12 @@ impl Supervisor {
         }
         let mut restored = snapshot.manifest.saved.clone();
         let is_native = snapshot.language() == self.entry.kernel.language();
-        let file = scratch_file(self.config.exchange(), Some(snapshot.clone()).filter(|_| is_native)).await?;
+        let file = scratch_file(self.config.workspace.exchange(), Some(snapshot.clone()).filter(|_| is_native)).await?;
         if mode == RestoreMode::Replace && self.entry.has(Capability::Variables) {
             self.shut_down().await;
-            self.lost = true;
-            self.autosave.iter_mut().for_each(|autosave| autosave.starts_afresh = true);
-            self.queue.unreported(std::mem::take);
+            self.autosave.iter_mut().for_each(Autosave::start_afresh);
+            *self.queue.fate() = Fate::default();
+            self.queue.fate().set_lost(true);
         }
         self.ready_to_write().await?;
         let mut skipped = if is_native {
@@ -299,7 +294,7 @@ impl Supervisor {
             let asking = self.ask_within(VariableRequest::Changes, limits);
             if let Some(Ok(VariableReply::Changes(read))) = request.reset.run_until_cancelled(asking).await {
                 changes = Some(read);
-            } else if !request.cell.fresh && (self.lost || request.reset.is_cancelled()) {
+            } else if !request.cell.fresh && (self.queue.fate().is_lost() || request.reset.is_cancelled()) {
                 outcome.state = State::Lost;
             }
         }

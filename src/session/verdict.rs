@@ -1,6 +1,6 @@
 //! Puts how a cell ended into an outcome's status, value and error.
 
-use super::clock::{End, Ending, Stop};
+use super::clock::{Attempt, Response, StopCause};
 use super::memory::{Excess, UNKNOWN};
 use crate::api::json::RawJson;
 use crate::api::options::size;
@@ -11,7 +11,16 @@ use crate::kernel::Reply;
 use crate::output::{Redactor, json_bytes, shorten};
 
 const MAX_ERROR_BYTES: usize = 16 << 10;
-pub(super) const SURVIVORS: &str = "The kernel was sent a kill, but some of its processes may still be running.";
+const WILL_RESTORE: &str = "The next cell gets the variables that were last saved in state_dir.";
+
+/// What the supervisor knows after a cell, beyond its outcome's `state`.
+#[derive(Clone, Copy)]
+pub(super) struct Aftermath {
+    /// If the variables are lost, the next cell gets those in `state_dir`.
+    pub(super) will_restore: bool,
+    /// Some processes could not be killed.
+    pub(super) has_survivors: bool,
+}
 
 pub(super) fn too_long(kernel: &str, cell: u64, length: u64, limit: u64) -> RawOutcome {
     let message = format!("the cell is {length} bytes, and max_source_bytes is {limit}; none of it ran");
@@ -27,8 +36,9 @@ pub(super) fn unrun(kernel: &str, cell: u64, reset: bool) -> RawOutcome {
     } else {
         (State::Kept, "the cell was cancelled before it ran")
     };
-    let error = CellError::new("Cancelled", message).hinted(state_hint(state));
-    RawOutcome::new(Outcome { status: Status::Cancelled, state, error: Some(error), ..Outcome::blank(kernel, cell) })
+    let mut outcome = Outcome { status: Status::Cancelled, state, ..Outcome::blank(kernel, cell) };
+    outcome.error = Some(CellError::new("Cancelled", message).hinted(state_hint(&outcome, false)));
+    RawOutcome::new(outcome)
 }
 
 pub(super) fn over_memory(Excess { used, limit }: Excess) -> String {
@@ -40,32 +50,15 @@ pub(super) fn over_memory(Excess { used, limit }: Excess) -> String {
     format!("the kernel and its child processes held {used} bytes, and max_memory_bytes is {limit}")
 }
 
-pub(super) fn status(ending: &Ending) -> Status {
-    match (&ending.stop, &ending.end) {
-        (Some(Stop::Timeout(..)), _) => Status::Timeout,
-        (Some(Stop::Cancel | Stop::Reset), _) => Status::Cancelled,
-        (Some(Stop::Memory(_)), _) | (None, End::Replied(Reply { limited: true, .. })) => Status::Limit,
-        (Some(Stop::Finish), _) | (None, End::Replied(Reply { error: None, .. })) => Status::Ok,
-        (Some(Stop::Fatal(error)), _) if error.limit.is_some() => Status::Limit,
-        (Some(Stop::Fatal(_)), _) | (None, End::Replied(_)) => Status::Error,
-        (None, End::Died(_) | End::GivenUp) => Status::Crashed,
-    }
-}
-
-/// For a cell that lost the variables, when `state_dir` has earlier ones.
-pub(super) fn promise_return(outcome: &mut Outcome) {
-    const PROMISE: &str = "The variables are gone, but the next cell gets those last saved in state_dir.";
-    match outcome.error.as_mut().and_then(|error| error.hint.as_mut()) {
-        Some(hint) if hint.contains(state_hint(State::Lost)) => *hint = hint.replace(state_hint(State::Lost), PROMISE),
-        _ => outcome.notes.push(PROMISE.into()),
-    }
-}
-
-/// For a rollback that cost some variables.
-pub(super) fn admit_gaps(outcome: &mut Outcome) {
-    const WITH_GAPS: &str = "The variables are as they were before this cell, except for those that a note names.";
-    if let Some(hint) = outcome.error.as_mut().and_then(|error| error.hint.as_mut()) {
-        *hint = hint.replace(state_hint(State::RolledBack), WITH_GAPS);
+pub(super) fn status(attempt: &Attempt) -> Status {
+    match (&attempt.stop, &attempt.end) {
+        (Some(StopCause::Timeout(..)), _) => Status::Timeout,
+        (Some(StopCause::Cancel | StopCause::Reset), _) => Status::Cancelled,
+        (Some(StopCause::Memory(_)), _) | (None, Response::Replied(Reply { limited: true, .. })) => Status::Limit,
+        (Some(StopCause::Finish), _) | (None, Response::Replied(Reply { error: None, .. })) => Status::Ok,
+        (Some(StopCause::Fatal(error)), _) if error.limit.is_some() => Status::Limit,
+        (Some(StopCause::Fatal(_)), _) | (None, Response::Replied(_)) => Status::Error,
+        (None, Response::Died(_) | Response::GivenUp) => Status::Crashed,
     }
 }
 
@@ -80,16 +73,19 @@ pub(super) fn explain_final(outcome: &mut Outcome) {
 }
 
 /// Completes an outcome whose `state` is settled. With secrets, its time grows with the data.
-pub(super) fn record(raw: &mut RawOutcome, ending: Ending, config: &Config) {
+pub(super) fn record(raw: &mut RawOutcome, attempt: Attempt, after: Aftermath, config: &Config) {
     for args in [&mut raw.finish_args, &mut raw.finish_kwargs].into_iter().flatten() {
         *args = config.redactor.json(args);
     }
     let outcome = &mut raw.outcome;
-    outcome.status = status(&ending);
-    outcome.duration_ms = milliseconds(ending.took);
-    let imposed = imposed_error(&ending, outcome, config);
-    let mut reply = match ending.end {
-        End::Replied(reply) if !matches!(ending.stop, Some(Stop::Finish)) => reply,
+    outcome.status = status(&attempt);
+    outcome.duration_ms = milliseconds(attempt.took);
+    let imposed = imposed_error(&attempt, outcome, after, config);
+    if imposed.is_none() && outcome.state == State::Lost && after.will_restore {
+        outcome.notes.push(WILL_RESTORE.into());
+    }
+    let mut reply = match attempt.end {
+        Response::Replied(reply) if !matches!(attempt.stop, Some(StopCause::Finish)) => reply,
         _ => Reply::default(),
     };
     outcome.notes.append(&mut reply.notes);
@@ -106,10 +102,9 @@ pub(super) fn record(raw: &mut RawOutcome, ending: Ending, config: &Config) {
                 && (outcome.status != Status::Error || outcome.state != State::Kept)
             {
                 let hint = error.hint.take().unwrap_or_default();
-                error.hint =
-                    Some(format!("{hint} The effects of completed tool calls stand: see `calls`.").trim_start().into());
+                error.hint = Some(format!("{hint} The effects of completed tool calls stand.").trim_start().into());
             }
-            if let Some(sandbox) = config.sandbox.as_ref().filter(|_| outcome.status == Status::Error) {
+            if let Some(sandbox) = config.sandbox().filter(|_| outcome.status == Status::Error) {
                 let hint = sandbox.hint(&error.message, error.traceback.as_deref().unwrap_or_default());
                 error.hint = hint.map(Into::into).or(error.hint.take());
             }
@@ -120,65 +115,66 @@ pub(super) fn record(raw: &mut RawOutcome, ending: Ending, config: &Config) {
     if outcome.error.as_ref().is_none_or(|error| error.hint.is_none()) {
         // A child process was denied, or the cell caught the error.
         outcome.notes.extend(
-            config.sandbox.as_ref().and_then(|sandbox| sandbox.hint(&outcome.stderr, &outcome.stderr)).map(Into::into),
+            config.sandbox().and_then(|sandbox| sandbox.hint(&outcome.stderr, &outcome.stderr)).map(Into::into),
         );
     }
     config.redactor.remarks(outcome);
 }
 
 /// The error of a cell that did not end by itself.
-fn imposed_error(ending: &Ending, outcome: &Outcome, config: &Config) -> Option<CellError> {
-    let (mut error, advice) = match (&ending.stop, &ending.end) {
-        (Some(Stop::Timeout(option, limit)), _) => {
+fn imposed_error(attempt: &Attempt, outcome: &Outcome, after: Aftermath, config: &Config) -> Option<CellError> {
+    let (mut error, advice) = match (&attempt.stop, &attempt.end) {
+        (Some(StopCause::Timeout(option, limit)), _) => {
             let error = CellError::new(
                 "Timeout",
                 format!("the cell ran for more than {} ms, which is {option}", limit.as_millis()),
             );
             (CellError { limit: Some((*option).into()), ..error }, " Do less in one cell, or raise that limit.")
         }
-        (Some(Stop::Cancel), _) => (CellError::new("Cancelled", "the cell was cancelled"), ""),
-        (Some(Stop::Reset), _) => {
+        (Some(StopCause::Cancel), _) => (CellError::new("Cancelled", "the cell was cancelled"), ""),
+        (Some(StopCause::Reset), _) => {
             (CellError::new("Cancelled", "the kernel was reset or closed while the cell ran"), "")
         }
-        (Some(Stop::Memory(excess)), _) => (
+        (Some(StopCause::Memory(excess)), _) => (
             CellError::limit_exceeded(Some("max_memory_bytes"), over_memory(*excess)),
             " Hold less at once, or raise max_memory_bytes.",
         ),
-        (None, End::Died(exit)) => {
-            let advice = if outcome.stderr.is_empty() { "" } else { " See stderr for its last words." };
+        (None, Response::Died(exit)) => {
+            let advice = if outcome.stderr.is_empty() { "" } else { " See stderr for its last output." };
             (CellError::new("KernelDied", format!("the kernel died ({exit})")), advice)
         }
-        (Some(Stop::Fatal(error)), _) if error.limit.is_some() => {
+        (Some(StopCause::Fatal(error)), _) if error.limit.is_some() => {
             (CellError::limit_exceeded(error.limit, &error.message), "")
         }
-        (Some(Stop::Fatal(error)), _) => {
+        (Some(StopCause::Fatal(error)), _) => {
             let own = CellError { code: error.code.clone(), ..CellError::new("ToolError", &error.message) };
             (own, " The tool ended the cell.")
         }
-        (None | Some(Stop::Finish), _) => return None,
+        (None | Some(StopCause::Finish), _) => return None,
     };
-    if let Some(Stop::Timeout(..) | Stop::Cancel | Stop::Fatal(_)) = ending.stop {
-        match &ending.end {
-            End::GivenUp => {
-                let fate = if outcome.notes.iter().any(|note| note == SURVIVORS) { "given up" } else { "killed" };
+    if let Some(StopCause::Timeout(..) | StopCause::Cancel | StopCause::Fatal(_)) = attempt.stop {
+        match &attempt.end {
+            Response::GivenUp => {
+                let fate = if after.has_survivors { "given up" } else { "killed" };
                 error.message += &format!(
                     "; it did not stop within grace_ms ({}), so the kernel was {fate}",
                     config.options.grace_ms
                 );
             }
-            End::Died(exit) => error.message += &format!("; the kernel then died ({exit})"),
-            End::Replied(_) => {}
+            Response::Died(exit) => error.message += &format!("; the kernel then died ({exit})"),
+            Response::Replied(_) => {}
         }
     }
-    Some(error.hinted(format!("{}{advice}", state_hint(outcome.state))))
+    Some(error.hinted(format!("{}{advice}", state_hint(outcome, after.will_restore))))
 }
 
-fn state_hint(state: State) -> &'static str {
-    match state {
-        State::Kept => "The variables are kept.",
-        State::RolledBack => "The variables are as they were before this cell.",
-        State::Lost => "All variables are gone: define again what you need.",
-    }
+fn state_hint(outcome: &Outcome, will_restore: bool) -> String {
+    let advice = match outcome.state {
+        State::Lost if will_restore => WILL_RESTORE,
+        State::Lost => "Define again what you need.",
+        State::Kept | State::RolledBack => "",
+    };
+    format!("{} {advice}", outcome.state_sentence()).trim_end().into()
 }
 
 fn bound_error(error: &mut CellError, redactor: &Redactor) {
@@ -194,7 +190,7 @@ fn bound_error(error: &mut CellError, redactor: &Redactor) {
     }
 }
 
-/// Gives the value's JSON, if the outcome should have it.
+/// Returns the value's JSON, if the outcome should have it.
 fn bound_value(outcome: &mut Outcome, reply: Reply, limit: usize, redactor: &Redactor) -> Option<RawJson> {
     let mut value = reply.value?;
     // The kernel stops printing just past the limit.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::error::{Error, ErrorKind};
 use crate::api::json::RawJson;
 use crate::api::variables::{Skipped, VariableReply, VariableRequest};
-use crate::process::sandbox::{Confinement, Pinned, Rights};
+use crate::sandbox::{Pinned, Policy, Rights};
 
 const MAGIC: &[u8; 8] = b"EVALSNAP";
 const VERSION: u32 = 1;
@@ -24,7 +24,15 @@ const MAX_MANIFEST_BYTES: u64 = 256 << 20;
 /// A kernel's variables, as bytes that a host can store as it likes. Clones share the bytes.
 ///
 /// **Restoring a snapshot runs code from it.** The checksum finds damage, not tampering.
-#[derive(Clone)]
+///
+/// ```
+/// # async fn example(session: evalcell::Session) -> Result<(), evalcell::Error> {
+/// let bytes = session.snapshot("python").await?.as_bytes().to_vec();
+/// session.restore("python", &evalcell::Snapshot::from_bytes(bytes)?, false).await?;
+/// # Ok(()) }
+/// ```
+#[derive(derive_more::Debug, Clone)]
+#[debug("Snapshot {{ language: {:?}, saved: {:?}, .. }}", self.language(), self.saved())]
 pub struct Snapshot {
     bytes: Arc<Vec<u8>>,
     pub(crate) manifest: Arc<Manifest>,
@@ -94,7 +102,7 @@ impl Manifest {
         self.origin.as_ref().and_then(|origin| origin.sandbox.as_ref()).is_none_or(|saved| saved.cover(rights))
     }
 
-    /// Writes a whole snapshot, with the records in the file that a kernel wrote. Gives where those begin. It blocks.
+    /// Writes a whole snapshot, with the records in the file that a kernel wrote. Returns where those begin. It blocks.
     pub(crate) fn write(&self, records: &File, max_bytes: u64, to: &mut (impl Write + Seek)) -> io::Result<usize> {
         let json = serde_json::to_vec(self)?;
         let length = records.metadata()?.len();
@@ -192,7 +200,7 @@ impl Snapshot {
     }
 
     /// It blocks.
-    pub(crate) fn read(path: &Path, max_bytes: u64, sandbox: Option<&Confinement>) -> Result<Self, Error> {
+    pub(crate) fn read(path: &Path, max_bytes: u64, sandbox: Option<&Policy>) -> Result<Self, Error> {
         let file = Pinned::new(path, sandbox).map_err(|cause| io_error("read", path, &cause))?;
         let length =
             file.path().metadata().and_then(|file| file.is_file().then_some(file.len()).ok_or_else(not_a_file));
@@ -204,7 +212,7 @@ impl Snapshot {
     }
 
     /// Replaces the file whole or not at all, with mode 0600. It blocks.
-    pub(crate) fn write(&self, path: &Path, sandbox: Option<&Confinement>) -> Result<(), Error> {
+    pub(crate) fn write(&self, path: &Path, sandbox: Option<&Policy>) -> Result<(), Error> {
         let write = || {
             // The rename would replace a device as readily as a file.
             if path.metadata().is_ok_and(|file| !file.is_file()) {
@@ -218,14 +226,5 @@ impl Snapshot {
             Ok(())
         };
         write().map_err(|cause| io_error("write", path, &cause))
-    }
-}
-
-impl fmt::Debug for Snapshot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Snapshot")
-            .field("language", &self.language())
-            .field("saved", &self.saved())
-            .finish_non_exhaustive()
     }
 }

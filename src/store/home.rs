@@ -7,8 +7,8 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::make_folder;
-use crate::process::sandbox::Rights;
+use super::files::make_folder;
+use crate::sandbox::Rights;
 use crate::snapshot::SCRATCH_PREFIX;
 
 const MAX_HOMES: usize = 64;

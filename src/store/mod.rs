@@ -1,31 +1,31 @@
 //! `state_dir`: a private folder for each session, which one process holds at a time. `docs/resume.md` has the layout.
 
+mod files;
 mod home;
 mod lock;
 mod progress;
 mod shelf;
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use self::files::{encoded, is_ours, make_folder};
 use self::lock::{Holder, Lock};
 pub(crate) use self::progress::Progress;
 pub(crate) use self::shelf::{Found, Shelf};
 use crate::api::error::{Error, ErrorKind};
 use crate::config::Config;
-use crate::process::sandbox::Rights;
 use crate::runtime::{after, unblock};
+use crate::sandbox::Rights;
 use crate::snapshot::SCRATCH_PREFIX;
 
 /// The version of the layout.
 const LAYOUT: &str = "v1";
 const MAX_NAME_BYTES: usize = 1024;
-/// File systems allow 255.
-const MAX_PART_BYTES: usize = 200;
 /// A host that restarts may open the session a moment before its last process begins to close it.
 const OPEN_PATIENCE: Duration = Duration::from_secs(2);
 /// With `state_fallback`, this many processes can each have a session of one name.
@@ -135,7 +135,7 @@ impl Keeping {
     fn try_open(config: &Config, usage: Use) -> Result<Result<Self, Holder>, Error> {
         let Some(state_dir) = &config.state_dir else { return Ok(Ok(Self::Off)) };
         let root = state_dir.join(LAYOUT);
-        if config.sandbox.as_ref().is_some_and(|sandbox| sandbox.exposes(&root)) {
+        if config.sandbox().is_some_and(|sandbox| sandbox.exposes(&root)) {
             return Err(Error::invalid(format!(
                 "state_dir: sandboxed cells could write to {}, and restoring runs code from it; name a folder outside cwd and sandbox.write",
                 state_dir.display()
@@ -191,9 +191,9 @@ impl Store {
         let rights = config.rights();
         let home = match (usage, &rights) {
             (Use::Session { .. }, Some(rights)) => Some(home::claim(&folder, rights)?),
-            _ => config.sandbox.as_ref().map(|sandbox| sandbox.temporary().into()),
+            _ => config.sandbox().map(|sandbox| sandbox.temporary.clone()),
         };
-        let cwd = config.cwd.canonicalize()?.display().to_string();
+        let cwd = config.workspace.cwd.canonicalize()?.display().to_string();
         Ok(Ok(Self { folder, lock, rights, setup, cwd, home, fallback_name }))
     }
 
@@ -229,50 +229,4 @@ fn in_use(config: &Config, holder: Holder) -> Error {
         name_of(config)
     );
     Error::new(ErrorKind::SessionExists, message)
-}
-
-fn make_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
-fn is_ours(about: &fs::Metadata) -> bool {
-    about.uid() == rustix::process::geteuid().as_raw()
-}
-
-/// A relative path that no other name has, even where letter case does not count, and that leads only downwards.
-fn encoded(name: &str) -> PathBuf {
-    let mut path = PathBuf::new();
-    let mut part = String::from(if name.is_empty() { "%" } else { "" });
-    for byte in name.bytes() {
-        if part.len() >= MAX_PART_BYTES {
-            path.push(std::mem::take(&mut part) + "+");
-        }
-        match byte {
-            b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' => part.push(byte.into()),
-            _ => part += &format!("%{byte:02X}"),
-        }
-    }
-    path.join(part)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::path::Component;
-
-    use proptest::prelude::*;
-
-    use super::encoded;
-
-    proptest! {
-        #![proptest_config(crate::seeded(256))]
-
-        #[test]
-        fn a_name_leads_to_a_folder_of_its_own(name in "[aA./%+é\\x00]{0,300}", end in "[aA./%+]{1,2}") {
-            let path = encoded(&name);
-            prop_assert!(path.components().all(|part| matches!(part, Component::Normal(part) if part.len() < 255)));
-            let folded = |name: &str| std::path::PathBuf::from(encoded(name).display().to_string().to_lowercase());
-            prop_assert!(!folded(&(name.clone() + &end)).starts_with(folded(&name)));
-            prop_assert_eq!(folded(&name) == folded(&name.to_lowercase()), name == name.to_lowercase());
-        }
-    }
 }

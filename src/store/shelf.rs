@@ -10,7 +10,8 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{Progress, Store, encoded, is_ours, make_folder};
+use super::files::{encoded, is_ours, make_folder};
+use super::{Progress, Store};
 use crate::snapshot::{Manifest, Origin, SCRATCH_PREFIX, Snapshot};
 
 /// How many files of other sandboxes are looked at.

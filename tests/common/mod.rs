@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 /// Those whose cells have values.
@@ -9,17 +10,19 @@ pub const KERNELS: [&str; 4] = ["quickjs", "python", "node", "bun"];
 
 /// A test that needs a missing kernel, MCP server or Python package is ignored, unless the full run asks for all.
 pub fn is_missing(need: &str) -> bool {
-    let lacks_package = || {
-        let find = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))";
-        !Command::new("python3").args(["-c", find, need]).status().is_ok_and(|status| status.success())
-    };
+    // One interpreter lists all packages, and only if a selected test needs any.
+    static PACKAGES: LazyLock<String> = LazyLock::new(|| {
+        let list = "import pkgutil; print(*(module.name for module in pkgutil.iter_modules()))";
+        let listed = Command::new("python3").args(["-c", list]).output();
+        listed.map(|output| String::from_utf8_lossy(&output.stdout).into()).unwrap_or_default()
+    });
     std::env::var_os("EVALCELL_REQUIRE_ALL").is_none()
         && match need {
             "quickjs" => false,
             "python" => which::which("python3").is_err(),
             "node" | "bun" | "bash" => which::which(need).is_err(),
             _ if need.starts_with("mcp-server-") => which::which(need).is_err(),
-            _ => lacks_package(),
+            _ => !PACKAGES.split_whitespace().any(|name| name == need),
         }
 }
 

@@ -209,8 +209,8 @@ def test_a_coding_agents_loop_in_a_python_project(program):
         assert "assert 0 == 3" in await call("eval", code=test)
         Path("shop.py").write_text("def total(a, b): return a + b\n")
         assert "assert 2 == 3" in await call("eval", code=test)
-        mend = "text = open('test_shop.py').read(); open('test_shop.py', 'w').write(text.replace('3', '2'))\n"
-        assert "1 passed" in await call("eval", code=mend + test)
+        fix = "text = open('test_shop.py').read(); open('test_shop.py', 'w').write(text.replace('3', '2'))\n"
+        assert "1 passed" in await call("eval", code=fix + test)
         assert "Timeout" in await call("eval", failing=True, code="while True: pass", timeout_ms=300)
         with socket.create_connection(("127.0.0.1", own), 20) as connection:
             assert connection.recv(2) == b"up"

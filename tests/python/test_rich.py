@@ -215,7 +215,7 @@ def test_a_forged_value_is_refused_and_costs_the_host_nothing(forged):
     def take(thing):
         raise AssertionError(thing)
 
-    forge = "import sys; sys.modules['_evalcell'].rich_link.dumps = lambda value, _: __import__('json').dumps(value)"
+    forge = "import _evalcell; _evalcell.wire.rich_link.dumps = lambda value, _: __import__('json').dumps(value)"
     with evalcell.Session(tools=[take], finishers=["done"]) as session:
         ok(session.eval(f"{forge}; forged = {forged!r}"))
         [call] = session.eval("tools.take(thing=forged)").calls

@@ -1,5 +1,6 @@
 //! Each case of `tests/conformance`, in each of its kernels, through `evalcell conformance`.
 
+use std::env::consts::{ARCH, OS};
 use std::path::Path;
 use std::process::Command;
 
@@ -26,6 +27,8 @@ fn all() -> Vec<Trial> {
         for case in suite["case"].as_array().unwrap() {
             let name = case["name"].as_str().unwrap();
             let named = case.get("kernels").or(suite.get("kernels")).cloned().unwrap_or(json!(KERNELS));
+            let platform = case.get("platform").or(suite.get("platform")).and_then(Value::as_str);
+            let is_for_here = format!("{OS}-{ARCH}").starts_with(platform.unwrap_or_default());
             let has_bash = case["steps"].as_array().unwrap().iter().any(|step| step.get("bash").is_some());
             let named = named.as_array().unwrap().iter().map(|kernel| kernel.as_str().unwrap());
             for kernel in named.chain(has_bash.then_some("bash")) {
@@ -33,7 +36,7 @@ fn all() -> Vec<Trial> {
                 command.args(["conformance", "--lang", kernel, "--filter", name]).arg(&file);
                 let packages = case["needs"].as_array().into_iter().flatten().map(|name| name.as_str().unwrap());
                 let needs = [kernel].into_iter().chain(packages).collect::<Vec<_>>().join("+");
-                trials.push(crate::trial(&module, name, Some(&needs), move || {
+                let trial = crate::trial(&module, name, Some(&needs), move || {
                     let ran = command.output().unwrap();
                     assert!(
                         ran.status.success(),
@@ -41,7 +44,8 @@ fn all() -> Vec<Trial> {
                         String::from_utf8_lossy(&ran.stdout),
                         String::from_utf8_lossy(&ran.stderr)
                     );
-                }));
+                });
+                trials.push(if is_for_here { trial } else { trial.with_ignored_flag(true) });
             }
         }
     }

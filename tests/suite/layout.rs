@@ -56,21 +56,20 @@ fn the_library_has_no_import_cycle() {
 
 #[apply(trial!)]
 fn the_program_has_no_import_cycle() {
-    let imports = rust_imports("src/bin/evalcell", "crate::");
+    let imports = rust_imports("src/cli", "crate::cli::");
     assert!(imports.values().all(|names| !names.contains("commands")), "{imports:?}");
     assert_no_cycle(imports, 6);
 }
 
 #[apply(trial!)]
-fn the_python_driver_has_no_import_cycle() {
-    let mut imports = Imports::new();
-    for file in files(root().join("kernels/python/_evalcell"), "py").iter().filter(|file| stem(file) != "__init__") {
+fn only_the_process_folder_starts_or_signals_processes() {
+    let calls = [".spawn()", ".output()", "kill_process", "libc::fork", "libc::kill", "waitpid", "setsid"];
+    for file in files(root().join("src"), "rs").iter().filter(|file| !file.starts_with(root().join("src/process"))) {
         let text = std::fs::read_to_string(file).unwrap();
-        let statements = text.lines().filter_map(|line| line.trim().strip_prefix("from .")?.split_once(" import "));
-        let names = statements.flat_map(|(_, names)| names.split(", ")).map(Into::into).collect();
-        assert!(imports.insert(stem(file), names).is_none(), "two modules are named as {}", file.display());
+        let starts_commands = text.contains("process::Command");
+        let mut used = calls.iter().filter(|call| starts_commands || !call.starts_with('.'));
+        assert_eq!(used.find(|call| text.contains(**call)), None, "{}", file.display());
     }
-    assert_no_cycle(imports, 30);
 }
 
 #[apply(trial!)]

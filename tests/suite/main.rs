@@ -62,8 +62,11 @@ fn trial(module: &str, name: &str, kernel: Option<&str>, test: impl FnOnce() + S
         test();
         Ok(())
     });
-    trial.with_ignored_flag(kernel.is_some_and(|needs| needs.split('+').any(common::is_missing)))
+    let is_selected = !ARGUMENTS.is_filtered_out(&trial) || ARGUMENTS.ignored;
+    trial.with_ignored_flag(is_selected && kernel.is_some_and(|needs| needs.split('+').any(common::is_missing)))
 }
+
+static ARGUMENTS: std::sync::LazyLock<Arguments> = std::sync::LazyLock::new(Arguments::from_args);
 
 fn main() {
     // The suite is also a host that is its own `out_of_process` worker.
@@ -74,5 +77,5 @@ fn main() {
     trials.sort_by(|a, b| a.name().cmp(b.name()));
     let twice = trials.windows(2).find(|pair| pair[0].name() == pair[1].name());
     assert!(twice.is_none(), "two tests have one name: {twice:?}");
-    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+    libtest_mimic::run(&ARGUMENTS, trials).exit();
 }

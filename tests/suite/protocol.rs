@@ -1,11 +1,13 @@
-//! The `serve` protocol, message by message. `EVALCELL_BLESS=1` writes the transcript anew, for a change that is meant.
+//! The `serve` protocol, message by message. `UPDATE_EXPECT=1` rewrites the transcript and the schema.
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::process::Command;
 
+use expect_test::expect_file;
 use serde_json::{Value, json};
 
-use crate::support::Program;
+use crate::support::{PROGRAM, Program, Ran};
 
 const TRANSCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released/serve.txt");
 
@@ -49,12 +51,39 @@ fn each_message_is_as_in_the_transcript() {
         }
         actual += &format!("{line}\n");
     }
-    if std::env::var_os("EVALCELL_BLESS").is_some() {
-        return std::fs::write(TRANSCRIPT, actual).unwrap();
+    expect_file![TRANSCRIPT].assert_eq(&actual);
+}
+
+fn schema() -> String {
+    Ran::of(Command::new(PROGRAM).arg("schema")).stdout
+}
+
+#[apply(trial!)]
+fn the_schema_in_the_docs_is_current() {
+    expect_file![concat!(env!("CARGO_MANIFEST_DIR"), "/docs/protocol.schema.json")].assert_eq(&schema());
+}
+
+#[apply(trial!)]
+fn each_request_that_succeeds_in_the_transcript_fits_the_schema_and_so_does_its_result() {
+    let schema: Value = serde_json::from_str(&schema()).unwrap();
+    let transcript = std::fs::read_to_string(TRANSCRIPT).unwrap();
+    let mut requests = std::collections::BTreeMap::new();
+    let mut checked = 0;
+    for (mark, line) in transcript.lines().filter_map(|line| line.split_once(' ')) {
+        let message: Value = serde_json::from_str(line).unwrap_or_default();
+        if mark == ">" && message["method"].is_string() {
+            requests.insert(message["id"].to_string(), message);
+        } else if mark == "<" && message.get("result").is_some() {
+            let request = &requests[&message["id"].to_string()];
+            let params = request.get("params").cloned().unwrap_or(json!({}));
+            for (part, data) in [("params", &params), ("result", &message["result"])] {
+                let own = &schema["x-methods"][request["method"].as_str().unwrap()][part];
+                jsonschema::validate(&json!({"$ref": own["$ref"], "$defs": schema["$defs"]}), data).unwrap();
+                checked += 1;
+            }
+        }
     }
-    for (actual, expected) in actual.lines().zip(expected.lines()) {
-        assert_eq!(actual, expected);
-    }
+    assert!(checked > 40);
 }
 
 #[apply(trial!)]

@@ -8,6 +8,8 @@ use crate::support::PROGRAM;
 
 const FILES: &[(&str, &str)] = &[
     ("client", "python+pytest+numpy"),
+    ("driver", "python+pytest"),
+    ("imports", "python+pytest"),
     ("rich", "python+pytest+numpy+pandas+pyarrow+PIL+pydantic"),
     ("frameworks", "python+pytest+dspy+smolagents+pandas+PIL"),
     ("install", "python+pytest+pip"),

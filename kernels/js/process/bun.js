@@ -29,7 +29,7 @@ function open(wire, interrupted) {
   const guard = new Script('__evalcellGuarded()', { filename: 'evalcell:guard' });
 
   /**
-   * Says whether `resume` ran to its end.
+   * Returns whether `resume` ran to its end.
    * @param {() => void} resume
    */
   function enter(resume) {

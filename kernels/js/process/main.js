@@ -22,13 +22,13 @@ const INTERRUPTED = '{"error":{"name":"Interrupted","message":"a SIGINT stopped 
  * What Node and Bun each do in their own way.
  * @typedef {object} Platform
  * @property {{version: string, control?: boolean}} about
- * @property {(resume: () => void) => boolean} enter Says whether it ran to its end.
- * @property {(fire: () => void) => boolean} hold Says whether it has put a timer off until after `recover`.
+ * @property {(resume: () => void) => boolean} enter Returns whether it ran to its end.
+ * @property {(fire: () => void) => boolean} hold Returns whether it has put a timer off until after `recover`.
  * @property {() => void} allowBlockingReads From now on, `listen` reads only on the main thread.
  * @property {(scripts: import('../cells.js').Scripts) => void} beforeCell
  * @property {() => boolean} hasPendingIo
  * @property {(isKept: boolean) => void} keepAlive Whether waiting for the host keeps the event loop from being empty.
- * @property {() => void} recover Mends what an interrupt left.
+ * @property {() => void} recover Repairs what an interrupt left.
  * @property {(take: (bytes: Buffer) => void, end: () => void) => void} listen
  */
 

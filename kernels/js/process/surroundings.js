@@ -77,7 +77,7 @@ function describe(values) {
 }
 
 /**
- * Gives what could not come back.
+ * Returns what could not come back.
  * @param {Surroundings} saved
  */
 function enter({ start, cwd, env, umask, descriptors }) {

@@ -9,7 +9,7 @@ const { captureStackTrace } = Error;
  * @param {import('./main.js').Platform} platform
  * @param {import('../cells.js').Engine['owner']} currentOwner
  * @param {import('../cells.js').Engine['within']} within
- * @returns {() => boolean} Says whether any timer has yet to fire.
+ * @returns {() => boolean} Returns whether any timer has yet to fire.
  */
 function installTimers({ enter, hold }, currentOwner, within) {
   /** @type {{_destroyed?: boolean}[]} */

@@ -78,7 +78,7 @@ function openWire({ marker, frame_bytes: frameBytes }) {
   let blocking;
 
   return {
-    /** Waits for more of the host's lines, with the event loop held. Gives none at their end. */
+    /** Waits for more of the host's lines, with the event loop held. Returns none at their end. */
     readNow() {
       blocking ??= openSync(`/dev/fd/${requests}`, constants.O_RDONLY);
       const buffer = allocUnsafe(65536);

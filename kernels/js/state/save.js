@@ -232,7 +232,7 @@ function save(world, { file, max_bytes: room, recipes, is_whole: isWhole }) {
   const writer = new Writer(world, new Map(recipes), isWhole);
   /** @type {{name: string, reason: string}[]} */
   const skipped = [];
-  /** Says whether the record was written. @type {(name: string, read: () => unknown) => boolean} */
+  /** Returns whether the record was written. @type {(name: string, read: () => unknown) => boolean} */
   function write(name, read) {
     let line;
     try {

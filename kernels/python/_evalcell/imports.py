@@ -5,12 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from importlib.machinery import ModuleSpec
-    from types import ModuleType
-    from typing import Any
+from .hint_types import Any, Callable, ModuleSpec, ModuleType
 
 LIBRARY = os.path.dirname(os.__file__)
 LIBRARY_PATH = [entry for entry in dict.fromkeys(sys.path) if entry.startswith(LIBRARY)]

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from .hint_types import Callable
 
 MFD_CLOEXEC = 1
 SPLICE_F_NONBLOCK = 2

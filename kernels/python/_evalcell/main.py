@@ -7,27 +7,19 @@ import os
 import sys
 from os import _exit
 
-from . import imports, owners
+from . import hooks, imports, owners, patches
 from .cells import cells, notes, tools
 from .display import notebook
+from .hint_types import Any, Callable
 from .modules import edits, installed
 from .process import keeper, script_end
 from .state import surroundings
 from .wire import interrupt, streams, wire
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-MAX_SOCKET_FOLDER_BYTES = 64
-
-# The driver's modules that are in use.
-loaded = vars(sys.modules["_evalcell"])
-
 
 def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -> None:
-    pipes = wire.current = wire.Wire(config, scan)
+    pipes = wire.current
+    pipes.connect(config, scan)
     interrupt.install()
     # Elsewhere nothing needs a keeper, and on macOS a fork with no exec can crash in the system's frameworks.
     adopted = sys.platform == "linux" and keeper.fork_worker(pipes)
@@ -38,29 +30,21 @@ def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -
     try:
         answer_requests(pipes, adopted)
     finally:
-        if "branch" in loaded:
-            if loaded["branch"].is_for_saving:
-                # The exit handlers and the unwritten buffers are its parent's.
-                _exit(0)
-            loaded["branch"].dismiss()
-        if "inherited" in loaded and loaded["inherited"].inheritances:
-            loaded["inherited"].exit_fork()
+        hooks.run(hooks.at_exit)
     if threading := sys.modules.get("threading"):
         # Exit handlers run and files are flushed, with no wait for threads that may never end.
         vars(threading)["_shutdown"] = lambda: None
 
 
 def next_request(pipes: wire.Wire) -> dict[str, Any] | None:
-    if "loop" in loaded:
-        loaded["loop"].run_until_request()
+    hooks.run(hooks.while_idle)
     return pipes.receive()
 
 
 def answer_requests(pipes: wire.Wire, adopted: bool) -> None:
     is_after_cell = False
     while request := next_request(pipes):
-        if "branch" in loaded and request["op"] != "fork":
-            loaded["branch"].dismiss()
+        hooks.run(hooks.before_request, request["op"])
         if request["op"] in ("run", "variables"):
             pipes.answer(request["id"], run(pipes, request, pipes.config["max_value_bytes"]))
             # After the answer, so that the caller does not wait for it.
@@ -84,11 +68,8 @@ def answer_requests(pipes: wire.Wire, adopted: bool) -> None:
 def cancel_work() -> None:
     """Before the stop is answered, so that what the work says as it ends goes to the cell that started it."""
     try:
-        owner = owners.stop()
-        if owner and "loop" in loaded:
-            from .cells import aio
-
-            aio.cancel(owner)
+        if owner := owners.stop():
+            hooks.run(hooks.after_stop, owner)
     except Exception as error:
         print(f"The stopped cell's work could not all be cancelled: {error!r}", file=streams.files[2])
     streams.flush()
@@ -112,87 +93,8 @@ def prepare(pipes: wire.Wire) -> None:
     owners.install()
     edits.install()
     installed.install()
-    imports.after("signal", guard_handlers)
-    imports.after("asyncio", set_up_loop)
-    imports.after("uvloop", show_uvloop)
-    imports.after("subprocess", follow_children)
-    imports.after("inspect", lambda module: introspection().mend_inspect(module))
-    imports.after("joblib.func_inspect", lambda module: introspection().mend_joblib(module))
-    imports.after("numba.core.caching", lambda module: introspection().mend_numba(module))
     interrupt.wrap_system(pipes)
-    if sys.platform == "linux":
-        imports.after("multiprocessing", default_to_fork)
-    if pipes.config["sandboxed"]:
-        imports.after("_multiprocessing", do_without_names)
-        imports.after("multiprocessing.heap", lambda heap: heap.Arena._dir_candidates.clear())
-        imports.after("multiprocessing.util", lambda util: keep_socket_paths_short(util, pipes.config["scratch"]))
-        # Its workers would each find no semaphores, and warn of it.
-        imports.after("joblib", lambda _: os.environ.setdefault("JOBLIB_MULTIPROCESSING", "0"))
-
-
-def guard_handlers(module: Any) -> None:
-    from .wire import handlers
-
-    handlers.install(module)
-
-
-def set_up_loop(module: Any) -> None:
-    if module.__file__.startswith(imports.LIBRARY):
-        from .cells import loop
-
-        loop.install()
-
-
-def show_uvloop(module: Any) -> None:
-    from .process import event_loops
-
-    event_loops.show_uvloop(module)
-
-
-def follow_children(module: Any) -> None:
-    from .process import children
-
-    children.follow(module)
-
-
-def introspection() -> Any:
-    from .modules import introspection
-
-    return introspection
-
-
-def do_without_names(module: Any) -> None:
-    from .process import semaphores
-
-    semaphores.install(module)
-
-
-def keep_socket_paths_short(util: Any, scratch: str) -> None:
-    """A socket's path has some 100 bytes at most, and TMPDIR may be deep inside `state_dir`."""
-    standard = util.get_temp_dir
-
-    def get_temp_dir() -> Any:
-        import tempfile
-
-        usual = tempfile.tempdir
-        if len(os.fsencode(tempfile.gettempdir())) > MAX_SOCKET_FOLDER_BYTES:
-            tempfile.tempdir = scratch
-        try:
-            return standard()
-        finally:
-            tempfile.tempdir = usual
-
-    util.get_temp_dir = get_temp_dir
-
-
-def default_to_fork(multiprocessing: Any) -> None:
-    """Other start methods import `__main__` anew, and so can't find a cell's functions."""
-    default = getattr(multiprocessing.context, "_default_context", None)
-    if hasattr(default, "_default_context"):
-        # Unlike the public way, this leaves a cell free to choose another.
-        vars(default)["_default_context"] = multiprocessing.get_context("fork")
-    else:
-        multiprocessing.set_start_method("fork")
+    patches.install(pipes.config)
 
 
 def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
@@ -219,7 +121,7 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
 
                 cells.namespace["inputs"] = rich_link.load(setup["inputs"]["value"])
             if pipes.is_in_cell:
-                edits.before_cell()
+                hooks.run(hooks.before_cell)
                 reply = cells.run(request["code"], name, max_value_bytes)
             else:
                 from .state import variables
@@ -236,7 +138,7 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
         interrupt.armed = False
         reply = f'{{"error":{{"name":{wire.quote(type(failure or error).__name__)},"message":""}}}}'
     if pipes.is_in_cell:
-        edits.after_cell()
+        hooks.run(hooks.after_cell)
         reply = notes.add_to(reply)
     pipes.is_in_cell = False
     if not pipes.is_owner():

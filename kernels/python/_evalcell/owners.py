@@ -10,11 +10,7 @@ from _contextvars import ContextVar  # type: ignore[import-not-found,unused-igno
 from _thread import get_ident
 
 from . import imports
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+from .hint_types import Any, Callable
 
 REFUSAL = "the cell that started this work was stopped, so it may call no tools"
 # The attribute of a thread that has its owner.

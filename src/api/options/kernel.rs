@@ -1,56 +1,49 @@
 //! One entry of the `kernels` option.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
-use super::{Env, strings, words};
+use super::values::{Command, Env, strings};
 
-/// One entry of the `kernels` option.
-#[derive(Clone, Default, Serialize, Deserialize)]
+/// Settings for one kernel, as an entry of the `kernels` option.
+#[derive(derive_more::Debug, Clone, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 #[must_use]
+// The other fields may hold secrets.
+#[debug("KernelOptions {{ driver: {driver:?}, .. }}")]
 pub struct KernelOptions {
     pub(crate) driver: Option<String>,
-    #[serde(deserialize_with = "words")]
-    pub(crate) command: Option<Vec<String>>,
+    pub(crate) command: Option<Command>,
     pub(crate) env: Env,
 }
 
 impl KernelOptions {
-    /// An entry that changes nothing yet.
+    /// Returns an entry that changes nothing.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The kernel that this one is another of, such as `python`. A new name needs one.
+    /// Sets the built-in kernel that this one is based on, such as `python`. A new kernel name needs this.
     pub fn driver(mut self, driver: impl Into<String>) -> Self {
         self.driver = Some(driver.into());
         self
     }
 
-    /// The interpreter and its first arguments, in place of the one that would be found.
+    /// Sets the interpreter and its first arguments, instead of searching for an interpreter.
     pub fn command(mut self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.command = Some(strings(command));
+        self.command = Some(Command::Words(strings(command)));
         self
     }
 
-    /// Adds a variable for this kernel alone.
+    /// Sets an environment variable for this kernel only.
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.env.insert(name.into(), Some(value.into()));
         self
     }
 
-    /// Removes a variable for this kernel alone.
+    /// Removes an environment variable for this kernel only.
     pub fn env_remove(mut self, name: impl Into<String>) -> Self {
         self.env.insert(name.into(), None);
         self
-    }
-}
-
-/// It leaves out the command and the variables, which may hold secrets.
-impl fmt::Debug for KernelOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("KernelOptions").field("driver", &self.driver).finish_non_exhaustive()
     }
 }

@@ -1,22 +1,28 @@
 //! One entry of the `mcp_servers` option.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use super::strings;
+use super::values::strings;
 
 /// An MCP server, as in the usual `mcpServers` JSON: a program on its standard streams, or a Streamable HTTP address.
 ///
 /// A program starts in the host's folder and environment, not the session's, since sessions share it.
 ///
-/// Any JSON deserialises to one: an entry with a flaw is left out when a session opens. Variables such as `${TOKEN}`
-/// are expanded in what was deserialised, and not in one that these methods built.
-#[derive(Clone, Default, Serialize)]
+/// Deserializing never fails: an invalid entry is skipped when a session opens. Variables such as `${TOKEN}`
+/// are expanded in a deserialized entry, but not in one built with these methods.
+///
+/// ```
+/// let files = evalcell::McpServer::new("mcp-server-filesystem").args(["."]).approval(["write_file"]);
+/// let options = evalcell::Options::new().mcp_server("files", files);
+/// ```
+#[derive(derive_more::Debug, Clone, Default, Serialize)]
 #[must_use]
+// The other fields may hold secrets.
+#[debug("McpServer {{ command: {command:?}, .. }}")]
 pub struct McpServer {
     pub(crate) command: String,
     pub(crate) args: Vec<String>,
@@ -46,12 +52,12 @@ pub struct McpServer {
 }
 
 impl McpServer {
-    /// The server that this program is.
+    /// Describes a server that runs as a program and speaks on its standard streams.
     pub fn new(command: impl Into<String>) -> Self {
         Self { command: command.into(), ..Self::default() }
     }
 
-    /// The server at this address. It needs the `mcp-http` feature.
+    /// Describes a server at an HTTP address. This needs the `mcp-http` feature.
     pub fn http(url: impl Into<String>) -> Self {
         Self { url: Some(url.into()), ..Self::default() }
     }
@@ -62,28 +68,28 @@ impl McpServer {
         self
     }
 
-    /// The program's arguments.
+    /// Sets the program's arguments.
     pub fn args(self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { args: strings(args), ..self }
     }
 
-    /// Adds a variable to its environment.
+    /// Sets an environment variable for the program.
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.env.insert(name.into(), value.into());
         self
     }
 
-    /// Its working folder.
+    /// Sets the program's working folder.
     pub fn cwd(self, folder: impl Into<PathBuf>) -> Self {
         Self { cwd: Some(folder.into()), ..self }
     }
 
-    /// Offers only these of its tools.
+    /// Offers only these tools of the server.
     pub fn allow(self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { allow: Some(strings(tools)), ..self }
     }
 
-    /// Lets calls of these tools overlap, as those of its read-only tools do.
+    /// Lets calls of these tools run at the same time. Read-only tools always can.
     pub fn parallel(self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { parallel: strings(tools), ..self }
     }
@@ -93,7 +99,7 @@ impl McpServer {
         Self { approval: strings(tools), ..self }
     }
 
-    /// Makes `open` fail if it can't be used. Otherwise it is left out, with a note.
+    /// Makes `open` fail if the server can't be used. By default the server is skipped, with a note.
     pub fn required(self, required: bool) -> Self {
         Self { required, ..self }
     }
@@ -223,12 +229,5 @@ impl<'de> Deserialize<'de> for McpServer {
         // Nothing else of it is kept, so that it can't start even if it is serialised and read again.
         let Self { disabled, required, .. } = server;
         Ok(if flaw.is_some() { Self { disabled, required, flaw, ..Self::default() } } else { server })
-    }
-}
-
-/// It leaves out the arguments, the variables and the address, which may hold secrets.
-impl fmt::Debug for McpServer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("McpServer").field("command", &self.command).finish_non_exhaustive()
     }
 }

@@ -1,89 +1,88 @@
-//! A session's options, as a user gives them, under the names that every front shares.
+//! A session's options. The library, the command line and the protocol all use these names.
 
 #[macro_use]
 mod table;
 mod kernel;
 mod mcp;
 mod sandbox;
+mod values;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 pub use self::kernel::KernelOptions;
 pub use self::mcp::McpServer;
 pub use self::sandbox::Sandbox;
-pub use self::table::{OptionInfo, OptionKind};
+pub(crate) use self::table::{OptionInfo, OptionKind};
+use self::values::strings;
+pub(crate) use self::values::{Command, Env, size, time_limit, variable};
 use super::tool::{Approval, Approver, Tool, ToolCall};
 
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;
 
-/// Variables to set, or with `None` to remove.
-pub(crate) type Env = BTreeMap<String, Option<String>>;
-
 options! {
     simple {
-        /// How long a cell may run, without the queue, the kernel's start and tool calls.
+        /// Time limit for a cell, not counting time in the queue, kernel start-up or tool calls.
         Milliseconds timeout_ms: u64 = 30_000;
-        /// The same with tool calls, but not waits for approval. Unset, it is the timeout and 10 minutes.
+        /// Wall-clock limit for a cell, including tool calls but not approval waits. Default: timeout + 10 min.
         Milliseconds deadline_ms: Option<u64> = None;
-        /// How long an interrupted cell has to end before its kernel is killed.
+        /// How long an interrupted cell may take to stop before its kernel is killed.
         Milliseconds grace_ms: u64 = 2_000;
-        /// How long a kernel or an MCP server has to start.
+        /// Time limit for starting a kernel or an MCP server.
         Milliseconds start_timeout_ms: u64 = 20_000;
-        /// How long a kernel may go without a cell before it is stopped.
+        /// Stop a kernel that has been idle for this long.
         Milliseconds idle_timeout_ms: u64 = 0;
-        /// A longer cell ends as `limit`, unrun.
+        /// Size limit for a cell's source. A larger cell does not run, and has the status `limit`.
         Bytes max_source_bytes: u64 = 256 * KIB;
-        /// How much of stdout an outcome keeps, as a head and a tail.
+        /// How much stdout an outcome keeps. The middle of longer output is cut.
         Bytes max_stdout_bytes: u64 = 256 * KIB;
-        /// How much of the tail of stderr an outcome keeps.
+        /// How much stderr an outcome keeps. The start of longer output is cut.
         Bytes max_stderr_bytes: u64 = 16 * KIB;
-        /// Past this a value's text is cut and its JSON left out.
+        /// Size limit for a cell's value. A larger value has its text cut and its JSON left out.
         Bytes max_value_bytes: u64 = 256 * KIB;
-        /// The size of all the displays of a cell.
+        /// Total size limit for a cell's displays, such as images.
         Bytes max_display_bytes: u64 = 32 * MIB;
-        /// The memory of a kernel and its child processes. Unset, only QuickJS has a limit, of 256 MiB.
+        /// Memory limit for a kernel and its child processes. By default only QuickJS has one, of 256 MiB.
         Bytes max_memory_bytes: Option<u64> = None;
-        /// The data that waits in the host: the arguments of tool calls, and up to half as much of queued inputs.
+        /// Limit on the tool arguments that wait in the host. Queued inputs may use up to half of it.
         Bytes max_pending_bytes: u64 = 256 * MIB;
-        /// The size of a snapshot. Variables that don't fit are skipped.
+        /// Size limit for a snapshot. Variables that don't fit are skipped.
         Bytes max_snapshot_bytes: u64 = 1024 * MIB;
-        /// Keeps the session's variables in this folder, under its name, and brings them back in a later process.
+        /// Save the session's variables in this folder, and restore them when a session of that name reopens.
         Folder state_dir: Option<PathBuf> = None;
-        /// If another process has this session of `state_dir` open, use a numbered one instead of failing.
+        /// If another process has this `state_dir` session open, use a numbered session instead of failing.
         Switch state_fallback: bool = false;
-        /// Saves streams that the bounds cut in this folder, which is made if need be.
+        /// When output is cut, save the full text in this folder. It is created if it is missing.
         Folder spill_dir: Option<PathBuf> = None;
-        /// The size of one spill file.
+        /// Size limit for one file in `spill_dir`.
         Bytes max_spill_bytes: u64 = 64 * MIB;
-        /// Past this, the oldest spill files in `spill_dir` are deleted. Unset, none ever is.
+        /// Delete the oldest files in `spill_dir` above this total size. By default none are deleted.
         Bytes max_total_spill_bytes: Option<u64> = None;
-        /// The kernels' working folder. Unset, it is the host's when the session opens.
+        /// The kernels' working folder. Default: the host's working folder when the session opens.
         Folder cwd: Option<PathBuf> = None;
-        /// Only these kernels can start, or are listed. Aliases such as `js` count.
+        /// Allow only these kernels. Aliases such as `js` are accepted.
         Names enabled_kernels: Option<Vec<String>> = None;
-        /// Goes on from just before a cell that crashed or was killed, in kernels that can.
+        /// After a crash or a kill, roll back to just before the cell, in kernels that support checkpoints.
         Switch checkpoint: bool = false;
-        /// Parses and runs QuickJS cells in a child process, which can be killed.
+        /// Parse and run QuickJS cells in a child process, which can be killed.
         Switch out_of_process: bool = false;
-        /// After a project's file changes, the next import of it, or of a module that leads to it, runs the new code.
+        /// When a project file changes, the next import of it, direct or indirect, runs the new code.
         Switch reload_modules: bool = false;
-        /// Python prints, orders and updates its output as in Jupyter, for a notebook file.
+        /// Make Python print, order and update its output as Jupyter does, for writing a notebook file.
         Switch notebook_output: bool = false;
-        /// Defines functions that end a cell as `ok`, and put their arguments in its outcome.
+        /// Define functions that end a cell with the status `ok` and put their arguments in its outcome.
         Names finishers: Vec<String> = Vec::new();
-        /// Appends each tool call, with its arguments and result, to this JSON Lines file.
+        /// Append each tool call, with its arguments and result, to this JSON Lines file.
         File call_log: Option<PathBuf> = None;
-        /// An MCP result that is one block of text, with a JSON object or list in it, arrives as data.
+        /// Parse an MCP result into data if it is a single text block that holds a JSON object or list.
         Switch parse_json_text: bool = false;
-        /// How long one tool call may take.
+        /// Time limit for one tool call.
         Milliseconds call_timeout_ms: u64 = 300_000;
         /// How many tool calls a cell may make.
         Count max_calls: u64 = 200;
@@ -91,18 +90,18 @@ options! {
         Count max_concurrent_calls: u64 = 8;
         /// How many tool calls the whole session may make.
         Count max_session_calls: Option<u64> = None;
-        /// The size, as JSON, of one call's arguments or result.
+        /// Size limit for the arguments or the result of one tool call, as JSON.
         Bytes max_result_bytes: u64 = 8 * MIB;
-        /// The size of all the results of a cell.
+        /// Total size limit for the tool results of one cell.
         Bytes max_total_result_bytes: u64 = 64 * MIB;
-        /// A spent budget of calls or bytes ends the cell as `limit`, and can't be caught.
+        /// When a budget of calls or bytes runs out, end the cell as `limit` instead of raising an error in it.
         Switch fatal_budgets: bool = false;
     }
     other {
         env: Env;
         kernels: BTreeMap<String, KernelOptions>;
-        #[serde(deserialize_with = "words")]
-        worker_command: Option<Vec<String>>;
+        worker_command: Option<Command>;
+        #[cfg_attr(feature = "schemars", schemars(with = "BTreeMap<String, serde_json::Map<String, serde_json::Value>>"))]
         mcp_servers: BTreeMap<String, McpServer>;
         globals: Arc<BTreeMap<String, serde_json::Value>>;
         prelude: BTreeMap<String, String>;
@@ -121,13 +120,13 @@ options! {
 }
 
 impl Options {
-    /// The defaults.
+    /// Returns the default options.
     pub fn new() -> Self {
         Self::default()
     }
 
     setters! {
-        /// Confines the child kernels, or fails where that can't be done.
+        /// Confines the child kernels. A kernel that can't be confined does not start.
         sandbox: Sandbox,
     }
 
@@ -137,19 +136,19 @@ impl Options {
         self
     }
 
-    /// The name under which `state_dir` keeps the session, and by which tools can tell its calls from its forks'.
+    /// Names the session. `state_dir` saves it under this name, and tools see the name in each call.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
         self
     }
 
-    /// Defines a variable in each kernel at every start: an entry of the `globals` option.
+    /// Defines a variable each time that a kernel starts. This adds an entry to the `globals` option.
     pub fn global(mut self, name: impl Into<String>, value: impl Into<serde_json::Value>) -> Self {
         Arc::make_mut(&mut self.globals).insert(name.into(), value.into());
         self
     }
 
-    /// Runs code in each kernel of a language at every start, after `globals`: an entry of the `prelude` option.
+    /// Runs code each time that a kernel of `language` starts, after `globals` are set.
     pub fn prelude(mut self, language: impl Into<String>, code: impl Into<String>) -> Self {
         self.prelude.insert(language.into(), code.into());
         self
@@ -161,7 +160,7 @@ impl Options {
         self
     }
 
-    /// Decides on each call of a tool that needs approval. With no approver, they are all denied.
+    /// Sets the function that approves or denies calls which need approval. Without one, they are denied.
     pub fn approver<Fut>(mut self, approver: impl Fn(ToolCall) -> Fut + Send + Sync + 'static) -> Self
     where
         Fut: Future<Output = Approval> + Send + 'static,
@@ -170,7 +169,7 @@ impl Options {
         self
     }
 
-    /// Adds the tools of an MCP server, as `tools.NAME.TOOL`: an entry of the `mcp_servers` option.
+    /// Adds the tools of an MCP server, which cells call as `tools.NAME.TOOL`.
     pub fn mcp_server(mut self, name: impl Into<String>, server: McpServer) -> Self {
         self.mcp_servers.insert(name.into(), server);
         self
@@ -188,7 +187,7 @@ impl Options {
         self
     }
 
-    /// Changes a kernel or adds one: an entry of the `kernels` option.
+    /// Configures a kernel, or adds one. This adds an entry to the `kernels` option.
     pub fn kernel(mut self, name: impl Into<String>, kernel: KernelOptions) -> Self {
         self.kernels.insert(name.into(), kernel);
         self
@@ -197,16 +196,16 @@ impl Options {
     /// Treats these variables as the host's own, for a server that opens the session for another process.
     ///
     /// Unlike those of [`env`](Self::env), a sandbox keeps most of them from its cells.
-    pub fn inherit_env(mut self, variables: impl IntoIterator<Item = (String, String)>) -> Self {
+    pub(crate) fn inherit_env(mut self, variables: impl IntoIterator<Item = (String, String)>) -> Self {
         self.inherited_env.extend(variables.into_iter().map(|(name, value)| (name, Some(value))));
         self
     }
 
-    /// The program that `out_of_process` runs, with one more argument, `worker`. Default: `evalcell` on `PATH`.
+    /// Sets the command that `out_of_process` runs, with `worker` appended. Default: `evalcell` on `PATH`.
     ///
     /// It can be a program of your own that calls [`run_worker`](crate::run_worker).
     pub fn worker_command(mut self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.worker_command = Some(strings(command));
+        self.worker_command = Some(Command::Words(strings(command)));
         self
     }
 
@@ -214,37 +213,4 @@ impl Options {
     pub(crate) fn deadline(&self, timeout: Option<Duration>) -> Option<Duration> {
         self.deadline_ms.map_or_else(|| timeout?.checked_add(Duration::from_mins(10)), time_limit)
     }
-}
-
-fn strings(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
-    items.into_iter().map(Into::into).collect()
-}
-
-/// A variable as the kernel will see it.
-pub(crate) fn variable(env: &Env, name: &str) -> Option<OsString> {
-    env.get(name).map_or_else(|| std::env::var_os(name), |value| value.clone().map(OsString::from))
-}
-
-/// A time option as a limit, where 0 is none.
-pub(crate) fn time_limit(ms: u64) -> Option<Duration> {
-    (ms > 0).then(|| Duration::from_millis(ms))
-}
-
-/// A size option as a length in memory.
-pub(crate) fn size(bytes: u64) -> usize {
-    usize::try_from(bytes).unwrap_or(usize::MAX)
-}
-
-/// Reads a command, where a lone string is a program with no arguments.
-fn words<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<String>>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a program, or a list of a program and its arguments")]
-    enum Command {
-        Program(String),
-        Words(Vec<String>),
-    }
-    Ok(Option::deserialize(from)?.map(|command| match command {
-        Command::Program(program) => vec![program],
-        Command::Words(words) => words,
-    }))
 }

@@ -4,9 +4,15 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// What a session's child kernels may touch, beside `cwd`, a private `TMPDIR`, and the files of the
+/// What sandboxed kernels may use. They can always use `cwd`, a private `TMPDIR`, and the files of the
 /// system and the interpreter. `docs/security.md` says what it stops, and what it doesn't.
+///
+/// ```
+/// let sandbox = evalcell::Sandbox::new().read("/srv/data").network(true);
+/// let options = evalcell::Options::new().cwd("/srv/work").sandbox(sandbox);
+/// ```
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table, such as {} or {network = true}")]
 #[must_use]
 pub struct Sandbox {
@@ -17,7 +23,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// One that grants nothing more.
+    /// Returns a sandbox with no extra permissions.
     pub fn new() -> Self {
         Self::default()
     }
@@ -28,7 +34,7 @@ impl Sandbox {
         self
     }
 
-    /// As [`read`](Self::read), for writing too.
+    /// Lets cells read and write a file, or a folder and all that is in it.
     pub fn write(mut self, path: impl Into<PathBuf>) -> Self {
         self.write.push(path.into());
         self

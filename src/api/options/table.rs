@@ -1,34 +1,22 @@
 //! Makes an option's field, default, setter and description from its one definition.
 
-/// An option that one flag can set, from [`Options::list`](crate::Options::list).
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct OptionInfo {
-    /// Its name in Rust and in JSON.
-    pub name: &'static str,
-    /// What it takes.
-    pub kind: OptionKind,
-    /// What it means. Serialise [`Options::new`](crate::Options::new) for the defaults.
-    pub help: &'static str,
+/// An option that one flag can set.
+#[derive(Clone, Copy)]
+pub(crate) struct OptionInfo {
+    pub(crate) name: &'static str,
+    pub(crate) kind: OptionKind,
+    pub(crate) help: &'static str,
 }
 
 /// What an option takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum OptionKind {
-    /// A time, where 0 is no limit.
+#[derive(Clone, Copy)]
+pub(crate) enum OptionKind {
     Milliseconds,
-    /// A size.
     Bytes,
-    /// A number of things.
     Count,
-    /// True or false.
     Switch,
-    /// A file's path.
     File,
-    /// A folder's path.
     Folder,
-    /// A list of names.
     Names,
 }
 
@@ -57,14 +45,19 @@ macro_rules! options {
         simple { $(#[doc = $help:literal] $kind:ident $name:ident: $type:ty = $default:expr;)* }
         other { $($(#[$attribute:meta])* $other:ident: $other_type:ty;)* }
     ) => {
-        /// How a session runs its cells. For a time, or for memory, 0 means no limit.
+        /// How a session runs its cells. A time or memory limit of 0 means no limit.
         ///
         /// It deserialises from the object that `open` and `--config` take, and refuses unknown names.
+        ///
+        /// ```
+        /// let options = evalcell::Options::new().timeout_ms(5_000).checkpoint(true).env("TZ", "UTC");
+        /// ```
         #[derive(Clone, Serialize, Deserialize)]
+        #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
         #[serde(default, deny_unknown_fields)]
         #[must_use]
         pub struct Options {
-            $(pub(crate) $name: $type,)*
+            $(#[doc = $help] pub(crate) $name: $type,)*
             $($(#[$attribute])* pub(crate) $other: $other_type,)*
         }
 
@@ -75,8 +68,8 @@ macro_rules! options {
         }
 
         impl Options {
-            /// The options that a flag can set, for a front that makes its own flags or help.
-            pub fn list() -> &'static [OptionInfo] {
+            /// The options that a flag can set.
+            pub(crate) fn list() -> &'static [OptionInfo] {
                 const LIST: &[OptionInfo] =
                     &[$(OptionInfo { name: stringify!($name), kind: OptionKind::$kind, help: $help.trim_ascii() }),*];
                 LIST

@@ -55,7 +55,7 @@ pub(super) enum StartFault {
 }
 
 /// How a call ended.
-pub(super) enum Answer {
+pub(super) enum CallResponse {
     Result(Value),
     Error(ErrorData),
     /// What became of the server, to read on from its name.
@@ -114,7 +114,7 @@ impl Connection {
         tool: &str,
         args: Map<String, Value>,
         cancelled: impl Future<Output = ()> + Send + 'static,
-        read: impl FnOnce(Answer) -> Result<ToolOutput, ToolError> + Send + 'static,
+        read: impl FnOnce(CallResponse) -> Result<ToolOutput, ToolError> + Send + 'static,
     ) -> Result<ToolOutput, ToolError> {
         let remote = self.remote.clone();
         let params = CallToolRequestParams::new(tool.to_owned()).with_arguments(args);
@@ -130,17 +130,17 @@ impl Connection {
                 }
             };
             let answer = match answer.await {
-                Ok(result) => Answer::Result(json!(result)),
-                Err(ServiceError::McpError(error)) => Answer::Error(error),
+                Ok(result) => CallResponse::Result(json!(result)),
+                Err(ServiceError::McpError(error)) => CallResponse::Error(error),
                 #[cfg(feature = "mcp-http")]
                 Err(fault) if super::http::is_status(&fault) => {
-                    Answer::None(format!("answered the call with {}", cause_of(&fault)))
+                    CallResponse::None(format!("answered the call with {}", cause_of(&fault)))
                 }
                 Err(fault @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) => {
                     remote.is_broken.store(true, Relaxed);
-                    Answer::None(remote.loss(&fault).await)
+                    CallResponse::None(remote.loss(&fault).await)
                 }
-                Err(other) => Answer::None(format!("gave no answer ({other})")),
+                Err(other) => CallResponse::None(format!("gave no answer ({other})")),
             };
             // The call may have changed the list, and the cell may use that next.
             remote.lister.catch_up(&remote.peer).await;

@@ -19,7 +19,7 @@ use rustls_platform_verifier::BuilderVerifierExt;
 use url::{Host, Url};
 
 use super::listing::{Lister, MAX_MESSAGE_BYTES};
-use crate::mend::mend_message;
+use crate::json_repair::repair_message;
 use crate::output::excerpt;
 
 const MAX_REDIRECTS: usize = 5;
@@ -50,7 +50,7 @@ pub(super) fn transport(
         .max_sse_event_size(MAX_MESSAGE_BYTES)
         .max_json_response_size(MAX_MESSAGE_BYTES);
     let client = client(url).map_err(|cause| format!("no HTTP client could be made: {}", root_cause(&*cause)))?;
-    Ok(StreamableHttpClientTransport::with_client(Mending { client, lister }, config))
+    Ok(StreamableHttpClientTransport::with_client(Repairing { client, lister }, config))
 }
 
 fn client(url: &Url) -> Result<reqwest::Client, Box<dyn Error>> {
@@ -136,19 +136,19 @@ pub(super) fn explain(fault: &(dyn Error + 'static)) -> Option<String> {
     })
 }
 
-/// The library's client, with each event mended, and with an answer for each request.
+/// The library's client, with each event repaired, and with an answer for each request.
 #[derive(Clone)]
-struct Mending {
+struct Repairing {
     client: reqwest::Client,
     lister: Arc<Lister>,
 }
 
-fn mended(events: Events) -> Events {
-    let mend = |data: String| mend_message::<ServerJsonRpcMessage>(&data).map(Into::into).or(Some(data));
-    events.map_ok(move |event| sse_stream::Sse { data: event.data.and_then(mend), ..event }).boxed()
+fn repaired(events: Events) -> Events {
+    let repair = |data: String| repair_message::<ServerJsonRpcMessage>(&data).map(Into::into).or(Some(data));
+    events.map_ok(move |event| sse_stream::Sse { data: event.data.and_then(repair), ..event }).boxed()
 }
 
-impl StreamableHttpClient for Mending {
+impl StreamableHttpClient for Repairing {
     type Error = reqwest::Error;
 
     async fn post_message(
@@ -166,7 +166,7 @@ impl StreamableHttpClient for Mending {
         limits.max_json_response_size = MAX_MESSAGE_BYTES;
         let response = self.client.post_message_with_response_limits(uri, message, session, token, headers, limits);
         let response = response.await.and_then(|response| match (response, id) {
-            (Response::Sse(events, session), _) => Ok(Response::Sse(mended(events), session)),
+            (Response::Sse(events, session), _) => Ok(Response::Sse(repaired(events), session)),
             (Response::Json(JsonRpcMessage::Error(mut error), session), id) if error.id != id => {
                 // A server that has restarted should say 404, but many refuse the old session in this way.
                 if has_session && error.error.message.to_lowercase().contains("session") {
@@ -210,6 +210,6 @@ impl StreamableHttpClient for Mending {
         self.client
             .get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MAX_MESSAGE_BYTES)
             .await
-            .map(mended)
+            .map(repaired)
     }
 }

@@ -3,28 +3,28 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
-use super::connection::Answer;
+use super::connection::CallResponse;
 use crate::api::json::RawJson;
 use crate::api::tool::{ToolError, ToolOutput};
-use crate::mend::{mend_numbers, mend_surrogates};
+use crate::json_repair::{replace_lone_surrogates, replace_non_finite};
 
 /// `about` puts the server's name before a fault.
 pub(super) fn read(
-    answer: Answer,
+    answer: CallResponse,
     parses_json_text: bool,
     about: impl Fn(&str) -> String,
 ) -> Result<ToolOutput, ToolError> {
     match answer {
-        Answer::Result(result)
+        CallResponse::Result(result)
             if result["resultType"] == "input_required" || result.get("task").or(result.get("taskId")).is_some() =>
         {
             Err(ToolError::new(about("asked for input or began a task, which cells don't support")))
         }
-        Answer::Result(result) => read_result(result, parses_json_text),
-        Answer::Error(error) => {
+        CallResponse::Result(result) => read_result(result, parses_json_text),
+        CallResponse::Error(error) => {
             Err(ToolError::new(with_details(&error.message, error.data.as_ref())).code(error.code.0))
         }
-        Answer::None(fault) => Err(ToolError::new(about(&fault))),
+        CallResponse::None(fault) => Err(ToolError::new(about(&fault))),
     }
 }
 
@@ -38,8 +38,8 @@ fn with_details(message: &str, details: Option<&Value>) -> String {
 
 /// The JSON object or list that a text is.
 fn data_in(text: &str) -> Option<RawJson> {
-    let text = mend_surrogates(Some(text.trim()).filter(|text| text.starts_with(['{', '[']))?);
-    serde_json::from_str(&text).or_else(|_| serde_json::from_str(&mend_numbers(&text))).ok()
+    let text = replace_lone_surrogates(Some(text.trim()).filter(|text| text.starts_with(['{', '[']))?);
+    serde_json::from_str(&text).or_else(|_| serde_json::from_str(&replace_non_finite(&text))).ok()
 }
 
 fn bundle(kind: &str, data: Value) -> Map<String, Value> {

@@ -8,7 +8,6 @@ use rmcp::RoleClient;
 use rmcp::model::ServerJsonRpcMessage;
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use rustix::process::Signal;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -17,8 +16,9 @@ use super::listing::MAX_MESSAGE_BYTES;
 use super::matching::Matching;
 use crate::api::chunk::Stream;
 use crate::config::Program;
-use crate::mend::mended_lines;
+use crate::json_repair::repaired_lines;
 use crate::output::Output;
+use crate::process::Signal;
 use crate::process::{Child, Pipes};
 
 /// How long a server has to exit once its input has closed, and then after each signal.
@@ -64,7 +64,7 @@ impl Process {
             }
             drop(ended);
         });
-        let lines = mended_lines::<ServerJsonRpcMessage>(stdout, MAX_MESSAGE_BYTES, move |line| {
+        let lines = repaired_lines::<ServerJsonRpcMessage>(stdout, MAX_MESSAGE_BYTES, move |line| {
             printed.push(Stream::Stdout, line.as_bytes());
             ""
         });
@@ -86,7 +86,7 @@ impl Process {
     /// For a server whose input has been closed.
     pub(super) async fn end(&self) {
         if timeout(EXIT_LIMIT, self.child.gone()).await.is_err() {
-            self.child.family.signal_group(Signal::TERM);
+            self.child.tree.signal_group(Signal::TERM);
             let _ = timeout(TERM_LIMIT, self.child.gone()).await;
         }
         let _ = timeout(KILL_LIMIT, self.child.kill()).await;

@@ -11,6 +11,7 @@ use super::frame::{Decoder, Piece};
 use super::source::Source;
 use super::wire::{Message, Op, Request};
 use crate::api::chunk::Stream;
+use crate::api::options::size;
 use crate::kernel::{Launch, Reply};
 use crate::output::Output;
 use crate::process::Pipes;
@@ -52,7 +53,7 @@ pub(crate) struct Channel {
 
 impl Channel {
     pub(crate) fn new(pipes: Pipes, marker: &str, launch: &Launch) -> Self {
-        let source = |pipe| Source::new(pipe, Decoder::new(marker, super::max_message(launch)));
+        let source = |pipe| Source::new(pipe, Decoder::new(marker, max_message(launch)));
         Self {
             stdin: Some(pipes.stdin),
             unsent: VecDeque::new(),
@@ -72,7 +73,7 @@ impl Channel {
         self.send_line(serde_json::to_string(message).unwrap_or_default());
     }
 
-    /// Gives the number of bytes that the driver has yet to read.
+    /// Returns the number of bytes that the driver has yet to read.
     pub(super) fn send_line(&mut self, mut line: String) -> usize {
         line.push('\n');
         self.send_text(line)
@@ -207,23 +208,26 @@ impl Channel {
         if self.fenced || !self.stderr.is_open() { self.stop_waiting().map(Event::Answer) } else { None }
     }
 
-    /// After a death: passes on the output that is left in the pipes, and shows each message.
-    ///
-    /// Dropping the future loses nothing.
-    pub(crate) async fn drain(&mut self, mut show: impl FnMut(Message)) {
+    /// Gives up on all requests after a death. Returns the budget of reads for [`next_left_over`](Self::next_left_over).
+    pub(super) fn begin_draining(&mut self) -> usize {
         self.stop_waiting();
         self.drop_unsent();
-        for _ in 0..DRAIN_READS {
-            let more = self.stdout.read_now() | self.stderr.read_now();
+        DRAIN_READS
+    }
+
+    /// Passes on the output that is left in the pipes, up to the next message. Dropping the future loses nothing.
+    pub(super) async fn next_left_over(&mut self, reads: &mut usize) -> Option<Message> {
+        loop {
             while let Some(event) = self.decode().await {
                 if let Event::Message(message) = event {
-                    show(message);
+                    return Some(message);
                 }
             }
-            if !more {
+            *reads = reads.checked_sub(1)?;
+            if !(self.stdout.read_now() | self.stderr.read_now()) {
                 self.output.push(Stream::Stdout, self.stdout.decoder.rest());
                 self.output.push(Stream::Stderr, self.stderr.decoder.rest());
-                return;
+                return None;
             }
         }
     }
@@ -235,4 +239,11 @@ fn parse(json: Vec<u8>, output: &Output) -> Parsed {
     let Message::Display(display) = message else { return Ok(Some(message)) };
     output.push_display(display);
     Ok(None)
+}
+
+/// A value goes as text and as JSON, and an escape takes up to six bytes.
+pub(crate) fn max_message(launch: &Launch) -> usize {
+    let options = &launch.config.options;
+    let largest = options.max_value_bytes.max(options.max_result_bytes).max(options.max_display_bytes / 4);
+    size(largest.saturating_mul(12).saturating_add(32 << 20))
 }

@@ -9,11 +9,10 @@ use tokio::net::unix::pipe::OpenOptions;
 
 use super::channel::{Channel, Event};
 use super::frame;
-use super::instance::Process;
+use super::instance::DriverInstance;
 use super::wire::{Message, Op};
 use crate::kernel::{Instance, Launch};
-use crate::process::child::{Child, Pipes};
-use crate::process::sandbox::Narrowing;
+use crate::process::{Child, Pipes};
 
 const MAX_LOST_THREADS: usize = 4096;
 
@@ -32,9 +31,9 @@ fn named_pipes(folder: &Path) -> io::Result<Pipes> {
     })
 }
 
-impl Process {
+impl DriverInstance {
     pub(super) async fn forked(&mut self, launch: &Launch, moves: bool) -> io::Result<Self> {
-        let exchange = launch.config.exchange();
+        let exchange = launch.config.workspace.exchange();
         let make = || {
             tempfile::Builder::new()
                 .prefix("evalcell-")
@@ -47,16 +46,16 @@ impl Process {
             folder: folder.path().into(),
             marker: marker.clone(),
             cwd: moves.then(|| launch.cwd().into()),
-            env: if launch.is_private { launch.config.private_env() } else { BTreeMap::new() },
+            env: if launch.is_private { launch.config.workspace.private_env() } else { BTreeMap::new() },
             private: launch.is_private,
             for_saving: launch.is_for_saving,
-            sandbox: if launch.is_private && moves { self.narrowing(launch).await } else { None },
+            sandbox: if launch.is_private && moves { self.sandbox_rules(launch).await } else { None },
             helper: self.checkpoints.unsent_helper(),
         };
-        self.channel.request(order);
+        self.connection.channel.request(order);
         let mut leader = 0;
         let reply = loop {
-            match self.next().await.map_err(io::Error::other)? {
+            match self.connection.next().await.map_err(io::Error::other)? {
                 Event::Message(Message::Forked(pid)) => leader = pid,
                 Event::Answer(reply) => break reply,
                 _ => {}
@@ -65,26 +64,25 @@ impl Process {
         if let Some(error) = reply.error {
             return Err(io::Error::other(error.message));
         }
-        let child = Child::adopt(leader, self.family())?;
+        let child = Child::adopt(leader, self.connection.tree())?;
         let mut fork = Self::new(self.driver, child, Channel::new(pipes, &marker, launch), None, launch);
-        if let Err(exit) = fork.handshake().await {
+        if let Err(exit) = fork.connection.handshake().await {
             fork.kill().await;
             return Err(io::Error::other(exit));
         }
-        fork.inherit();
-        fork.checkpoints.is_copy = true;
-        let lost = &mut fork.ready.copy.lost_threads;
+        // The fork has its parent's tools, which the host has not told it of.
+        fork.setup_tracker.invalidate();
+        let lost = &mut fork.connection.ready.copy.lost_threads;
         lost.truncate(MAX_LOST_THREADS);
-        let names = lost.iter().map(|thread| thread.name.clone());
-        fork.checkpoints.remember_lost(names.chain(self.checkpoints.lost_threads().iter().cloned()));
+        fork.checkpoints.inherit(&self.checkpoints, lost.iter().map(|thread| thread.name.clone()));
         Ok(fork)
     }
 
     /// The rules of a private fork's own sandbox, for the interpreter that is running.
-    async fn narrowing(&self, launch: &Launch) -> Option<Narrowing> {
-        let sandbox = launch.config.sandbox.clone()?;
-        let programs = Vec::from_iter(self.ready.path.clone());
+    async fn sandbox_rules(&self, launch: &Launch) -> Option<serde_json::Value> {
+        let sandbox = launch.config.sandbox().cloned()?;
+        let programs = Vec::from_iter(self.connection.ready.path.clone());
         let launch = launch.clone();
-        Some(crate::runtime::unblock(move || sandbox.narrowing(&programs, launch.cwd(), launch.env())).await)
+        Some(crate::runtime::unblock(move || sandbox.rules_for_fork(&programs, launch.cwd(), launch.env())).await)
     }
 }

@@ -3,18 +3,17 @@
 //! Each way ends with the answer to a `stop` request that was sent after the last use of force,
 //! so that no force is left in flight to hit the next cell.
 
-use std::io::Write;
+use std::io::{PipeWriter, Write};
 use std::time::Duration;
 
-use rustix::process::Signal;
 use tokio::time::{Instant, timeout_at};
 
 use super::channel::Event;
-use super::instance::Process;
+use super::connection::{Connection, ToolCalls};
 use super::wire::{Message, Op};
 use crate::api::error::Exit;
-use crate::kernel::Reply;
-use crate::process::Moment;
+use crate::kernel::{Interrupt, Reply};
+use crate::process::{Moment, Signal};
 
 /// An event loop that is only waiting answers at once, and needs no force.
 const FIRST_PATIENCE: Duration = Duration::from_millis(3);
@@ -33,41 +32,52 @@ pub(crate) enum Force {
     ControlPipe,
 }
 
-/// The child processes of the cell that is being stopped.
-struct Children {
+/// Stops one request, and the child processes that began during it.
+pub(super) struct Interrupter<'a, Calls> {
+    connection: &'a mut Connection<Calls>,
+    force: Force,
+    control: Option<&'a mut PipeWriter>,
     since: Option<Moment>,
-    /// How many, once they have been signalled.
+    /// How many child processes were signalled, once that has been done.
     signalled: Option<usize>,
 }
 
-impl Process {
-    /// Stops the cell of request `run`, and the processes that began after `since`. Gives its reply, if it made one.
-    pub(super) async fn stop(&mut self, run: u64, since: Option<Moment>) -> Result<Reply, Exit> {
-        let mut children = Children { since, signalled: None };
-        let mut reply = if matches!(self.driver.force, Force::RepeatedSignal | Force::ControlPipe) {
-            self.stop_event_loop(run, &mut children).await?;
+impl<'a, Calls: ToolCalls> Interrupter<'a, Calls> {
+    pub(super) fn new(
+        connection: &'a mut Connection<Calls>,
+        force: Force,
+        control: Option<&'a mut PipeWriter>,
+        interrupt: &Interrupt,
+    ) -> Self {
+        Self { connection, force, control, since: interrupt.since, signalled: None }
+    }
+
+    /// Stops the request whose id is `run`, and returns its reply if it made one.
+    pub(super) async fn stop(mut self, run: u64) -> Result<Reply, Exit> {
+        let mut reply = if matches!(self.force, Force::RepeatedSignal | Force::ControlPipe) {
+            self.stop_event_loop(run).await?;
             Reply::default()
         } else {
-            self.stop_once(run, &mut children).await?
+            self.stop_once(run).await?
         };
-        if let Some(count @ 1..) = children.signalled {
+        if let Some(count @ 1..) = self.signalled {
             reply.notes.push(format!("The child processes that this cell started ({count}) were interrupted too."));
         }
         Ok(reply)
     }
 
-    async fn stop_once(&mut self, run: u64, children: &mut Children) -> Result<Reply, Exit> {
-        let mut reply = self.channel.stop_waiting();
-        self.channel.request(Op::Stop { request: run });
-        let mut to_signal = self.driver.force == Force::Signal;
+    async fn stop_once(&mut self, run: u64) -> Result<Reply, Exit> {
+        let mut reply = self.connection.channel.stop_waiting();
+        self.connection.channel.request(Op::Stop { request: run });
+        let mut to_signal = self.force == Force::Signal;
         loop {
             // A driver that is signalled before it has begun the cell looks for the request.
-            if to_signal && self.channel.all_sent() {
+            if to_signal && self.connection.channel.all_sent() {
                 to_signal = false;
-                self.signal_worker();
-                self.signal_children(children).await;
+                self.connection.tree().signal_worker(Signal::INT);
+                self.signal_children().await;
             }
-            match self.next().await? {
+            match self.connection.next().await? {
                 Event::Answer(_) => return Ok(reply.map_or_else(Reply::default, |reply| *reply)),
                 Event::Message(Message::Done(id, done)) if id == run => reply = Some(done),
                 _ => {}
@@ -75,34 +85,34 @@ impl Process {
         }
     }
 
-    async fn stop_event_loop(&mut self, run: u64, children: &mut Children) -> Result<(), Exit> {
+    async fn stop_event_loop(&mut self, run: u64) -> Result<(), Exit> {
         let mut patience = FIRST_PATIENCE;
         let mut terminating = false;
         loop {
-            if patience == FIRST_PATIENCE || self.channel.all_sent() {
+            if patience == FIRST_PATIENCE || self.connection.channel.all_sent() {
                 // The engine terminates whatever runs next, which may be the code that reads a request.
-                self.channel.break_line();
-                self.channel.request(Op::Stop { request: run });
+                self.connection.channel.break_line();
+                self.connection.channel.request(Op::Stop { request: run });
             }
             let deadline = Instant::now() + std::mem::replace(&mut patience, PATIENCE);
             let forced = loop {
-                match timeout_at(deadline, self.next()).await.ok().transpose()? {
+                match timeout_at(deadline, self.connection.next()).await.ok().transpose()? {
                     Some(Event::Answer(_)) if !terminating => {
-                        if children.signalled.is_none() {
-                            self.signal_children(children).await;
+                        if self.signalled.is_none() {
+                            self.signal_children().await;
                         }
                         return Ok(());
                     }
                     Some(Event::Message(Message::Terminating)) => break true,
                     Some(Event::Message(Message::Terminated)) => {
                         terminating = false;
-                        self.channel.stop_waiting();
+                        self.connection.channel.stop_waiting();
                         break false;
                     }
                     Some(_) => {}
                     None if terminating => break false,
-                    None if self.driver.force == Force::RepeatedSignal => {
-                        self.signal_worker();
+                    None if self.force == Force::RepeatedSignal => {
+                        self.connection.tree().signal_worker(Signal::INT);
                         break true;
                     }
                     None => {
@@ -113,22 +123,13 @@ impl Process {
             };
             // Only now, or a cell that waits for a child would go on when the child ends.
             if forced {
-                self.signal_children(children).await;
+                self.signal_children().await;
             }
         }
     }
 
-    fn signal_worker(&self) {
-        let worker = self.family().roles.lock().worker;
-        if let Some(worker) = worker {
-            self.family().signal(worker, Signal::INT);
-        }
-    }
-
-    async fn signal_children(&self, children: &mut Children) {
-        let family = self.family().clone();
-        let since = children.since;
-        let count = crate::runtime::unblock(move || family.interrupt_children(since)).await;
-        children.signalled = children.signalled.max(Some(count));
+    async fn signal_children(&mut self) {
+        let count = self.connection.tree().clone().signal_children(self.since, Some(Signal::INT)).await;
+        self.signalled = self.signalled.max(Some(count));
     }
 }

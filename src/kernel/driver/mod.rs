@@ -1,12 +1,14 @@
 //! Kernels that run as child processes, each with a driver that speaks the wire.
 
 mod channel;
+mod connection;
 #[cfg(target_os = "linux")]
 mod fork;
 pub(crate) mod frame;
 mod instance;
 mod interrupt;
 mod source;
+mod spec;
 mod standby;
 pub(crate) mod task;
 pub(crate) mod wire;
@@ -17,54 +19,15 @@ use std::process::Command;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use serde_json::Value;
 
-pub(crate) use self::channel::{Channel, Event};
-pub(crate) use self::instance::EXIT_LIMIT;
-use self::instance::Process;
+pub(crate) use self::channel::{Channel, max_message};
+pub(crate) use self::connection::{Connection, EXIT_LIMIT, ToolCalls};
+use self::instance::DriverInstance;
 pub(crate) use self::interrupt::Force;
-use self::task::Task;
-use super::calls::Encode;
-use super::{Capability, ChildSpec, Instance, Interrupt, Job, Kernel, Launch, Reply};
+pub(crate) use self::spec::{Compile, Driver};
+use super::{Capability, Instance, Kernel, Launch};
 use crate::api::error::{Error, ErrorKind};
-use crate::api::json::RawJson;
-use crate::api::options::size;
 use crate::runtime::unblock;
-
-/// All that differs between the kernels that speak the wire.
-pub(crate) struct Driver {
-    pub(crate) language: &'static str,
-    pub(crate) instructions: &'static str,
-    /// The interpreter, with the arguments that have it read the boot line. It may read the file system.
-    pub(crate) child: fn(&Launch) -> ChildSpec,
-    /// Later starts run the program that the first one named as its own. A shim can cost 100 ms a start.
-    pub(crate) skips_shim: bool,
-    /// The driver's source, by module name.
-    pub(crate) modules: &'static [(&'static str, &'static str)],
-    /// An object with what else the boot line should have.
-    pub(crate) settings: fn(&Launch) -> Value,
-    pub(crate) force: Force,
-    pub(crate) encode: Encode,
-    /// For a driver that does not take source as it is.
-    pub(crate) compiler: Option<fn() -> Box<dyn Compile>>,
-    /// For one that can copy its process: a library to do that with, as hexadecimal text, which may be empty.
-    pub(crate) copy_helper: Option<&'static str>,
-    /// It keeps `max_memory_bytes` itself, and its variables with it.
-    pub(crate) limits_memory: bool,
-}
-
-/// The host's side of an instance whose cells are rewritten first.
-#[async_trait]
-pub(crate) trait Compile: Send + Sync {
-    /// What the driver should run, or the reply of a cell that can't run or was interrupted meanwhile.
-    async fn scripts(&mut self, job: &Job) -> Result<RawJson, Box<Reply>>;
-
-    /// Adds what the driver can't know of the source.
-    async fn complete(&self, task: &mut Task, interrupt: &Interrupt);
-
-    /// Leads the places in an error back to the cell as it was submitted.
-    fn explain(&self, cell: u64, reply: &mut Reply);
-}
 
 pub(crate) struct DriverKernel {
     driver: &'static Driver,
@@ -77,7 +40,7 @@ impl DriverKernel {
         Self { driver, shortcut: Mutex::new(None) }
     }
 
-    async fn spawn(&self, command: Command, launch: &Launch) -> Result<Process, Error> {
+    async fn spawn(&self, command: Command, launch: &Launch) -> Result<DriverInstance, Error> {
         let no_pipe = |cause: io::Error| Error::new(ErrorKind::StartFailed, format!("no pipe could be made ({cause})"));
         let has_control = self.driver.force == Force::ControlPipe;
         let (listener, control) = has_control.then(io::pipe).transpose().map_err(no_pipe)?.unzip();
@@ -98,15 +61,8 @@ impl DriverKernel {
         let (child, pipes) = launch.run(command, listener).await?;
         let mut channel = Channel::new(pipes, &boot.marker, launch);
         channel.send(&boot);
-        Ok(Process::new(self.driver, child, channel, control, launch))
+        Ok(DriverInstance::new(self.driver, child, channel, control, launch))
     }
-}
-
-/// A value goes as text and as JSON, and an escape takes up to six bytes.
-pub(crate) fn max_message(launch: &Launch) -> usize {
-    let options = &launch.config.options;
-    let largest = options.max_value_bytes.max(options.max_result_bytes).max(options.max_display_bytes / 4);
-    size(largest.saturating_mul(12).saturating_add(32 << 20))
 }
 
 #[async_trait]
@@ -143,7 +99,7 @@ impl Kernel for DriverKernel {
         let (command, found) = unblock(prepare).await?;
         let program = PathBuf::from(command.get_program());
         let mut process = self.spawn(command, &launch).await?;
-        if let Err(exit) = process.handshake().await {
+        if let Err(exit) = process.connection.handshake().await {
             process.kill().await;
             return Err(launch.ended_early(&program, &exit));
         }

@@ -12,7 +12,6 @@ use crate::api::variables::Skipped;
 use crate::kernel::Reply;
 use crate::kernel::calls::{Call, Setup};
 use crate::output::{Display, shorten};
-use crate::process::sandbox::Narrowing;
 
 pub(crate) const VERSION: u32 = 2;
 const MAX_NOTES: usize = 8;
@@ -29,11 +28,11 @@ pub(crate) struct Boot {
     pub(crate) max_memory_bytes: Option<u64>,
     /// The inode of the pipe on descriptor 3, which a wrapper command may not have passed on.
     pub(crate) control: Option<String>,
-    /// The driver's source, by module name.
-    #[serde(skip_deserializing)]
-    pub(crate) modules: BTreeMap<&'static str, &'static str>,
     #[serde(flatten)]
     pub(crate) settings: serde_json::Value,
+    /// The driver's source, by module name. It is last, so that a driver with a cache need not parse it.
+    #[serde(skip_deserializing)]
+    pub(crate) modules: BTreeMap<&'static str, &'static str>,
 }
 
 /// A line from the host. Each is answered by a fence and a [`Message::Done`] with its `id`.
@@ -84,8 +83,7 @@ pub(crate) enum Op<'a> {
         env: BTreeMap<String, String>,
         private: bool,
         for_saving: bool,
-        #[serde(skip_deserializing)]
-        sandbox: Option<Narrowing>,
+        sandbox: Option<serde_json::Value>,
         helper: Option<String>,
     },
 }

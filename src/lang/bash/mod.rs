@@ -5,7 +5,7 @@ mod state;
 mod stop;
 mod tools;
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -15,6 +15,7 @@ use crate::api::error::Error;
 use crate::api::language::Language;
 use crate::kernel::{Capability, Instance, Kernel, Launch};
 use crate::lang::BuiltIn;
+use crate::process::complaints_of;
 
 pub(super) static LANGUAGE: Language = Language {
     extensions: &["sh", "bash"],
@@ -60,9 +61,7 @@ impl Kernel for Bash {
 
 /// Only Bash can parse Bash. With `-n` it runs nothing.
 fn is_unfinished(code: &str) -> bool {
-    let mut parser = Command::new("bash");
-    parser.args(["-O", "extglob", "-n", "-c", "--", code]).env("LC_ALL", "C").stdin(Stdio::null());
-    let said = parser.output().map(|output| String::from_utf8_lossy(&output.stderr).into_owned()).unwrap_or_default();
+    let said = complaints_of(Command::new("bash").args(["-O", "extglob", "-n", "-c", "--", code]).env("LC_ALL", "C"));
     let marks = ["unexpected end of file", "unexpected EOF", "delimited by end-of-file"];
     code.trim_end_matches('\n').ends_with('\\') || marks.iter().any(|mark| said.contains(mark))
 }

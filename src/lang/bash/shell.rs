@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::Value;
@@ -16,112 +15,63 @@ use crate::api::json::RawJson;
 use crate::api::options::time_limit;
 use crate::api::outcome::CellError;
 use crate::api::variables::{VariableReply, VariableRequest};
-use crate::kernel::driver::wire::Message;
-use crate::kernel::driver::{Channel, EXIT_LIMIT, Event, frame};
-use crate::kernel::{About, ChildProcess, ChildSpec, Instance, Interrupt, Job, Launch, MemoryGauge, Reply, Scratch};
+use crate::config::Config;
+use crate::kernel::driver::{Channel, Connection, frame};
+use crate::kernel::{About, ChildSpec, Instance, Interrupt, Job, Launch, MemoryGauge, Reply};
 use crate::runtime::{offload, unblock};
+use crate::workspace::Scratch;
 
 const BOOT: &str = include_str!("../../../kernels/bash/boot.sh");
 const DRIVER: &str = include_str!("../../../kernels/bash/driver.sh");
 const STATE_PLACE: &str = "# With `state_dir`, the host puts state.sh here.";
 
 pub(super) struct Shell {
-    child: ChildProcess,
-    channel: Channel,
-    calls: Calls,
-    version: Option<String>,
-    grace: Option<Duration>,
+    connection: Connection<Calls>,
+    config: Arc<Config>,
     scratch: Arc<Scratch>,
 }
 
 impl Shell {
     pub(super) async fn start(launch: &Launch) -> Result<Self, Error> {
-        let scratch = Arc::new(launch.scratch().await?);
+        let config = launch.config.clone();
+        let scratch = Arc::new(config.workspace.scratch().await?);
         let spec = ChildSpec::new("bash").args(["-c", BOOT]);
-        let (child, pipes) =
+        let (process, pipes) =
             launch.spawn(spec.install_hint("install Bash, or name it with kernels.bash.command")).await?;
         let marker = frame::marker();
         let mut channel = Channel::new(pipes, &marker, launch);
-        let state = if launch.config.state_dir.is_some() { state::SOURCE } else { "" };
-        let driver = DRIVER.replace(STATE_PLACE, state);
+        let driver = DRIVER.replace(STATE_PLACE, if config.state_dir.is_some() { state::SOURCE } else { "" });
         channel.send_text(format!("{driver}\0{marker}\0{}\0", scratch.path().display()));
-        let options = &launch.config.options;
-        let mut shell = Self {
-            child,
-            channel,
-            calls: Calls::new(scratch.clone(), options.max_result_bytes),
-            version: None,
-            grace: time_limit(options.grace_ms),
-            scratch,
-        };
-        loop {
-            match shell.next(None).await {
-                Ok(Event::Message(Message::Ready(ready))) => {
-                    let family = shell.child.family().clone();
-                    unblock(move || family.adopt(ready.pid)).await;
-                    shell.version = ready.version;
-                    return Ok(shell);
-                }
-                Ok(_) => {}
-                Err(exit) => return Err(launch.ended_early(&shell.child.about().path.unwrap_or_default(), &exit)),
-            }
-        }
-    }
-
-    /// The next event that is not a death. Calls go to the tools of `job`. Dropping the future loses nothing.
-    async fn next(&mut self, job: Option<&Job>) -> Result<Event, Exit> {
-        let event = async {
-            self.calls.room().await;
-            self.channel.next().await
-        };
-        // A background job may hold the pipes open, so their end can't be waited for.
-        let exit = tokio::select! {
-            biased;
-            exit = self.child.exited() => exit,
-            event = event => match event {
-                Event::Message(Message::Call(call)) => {
-                    self.calls.begin(call.id, job);
-                    return Ok(Event::Sent);
-                }
-                Event::Closed => timeout(EXIT_LIMIT, self.child.exited()).await.unwrap_or_else(|_| Exit::new("it closed its output")),
-                Event::Broken(fault) => Exit::new(format!("its driver sent {fault}")),
-                event => return Ok(event),
-            },
-        };
-        self.channel.drain(drop).await;
-        Err(exit)
-    }
-
-    async fn answer(&mut self, job: Option<&Job>) -> Result<Reply, Exit> {
-        loop {
-            if let Event::Answer(reply) = self.next(job).await? {
-                return Ok(verdict(&reply.data));
-            }
-        }
+        let calls = Calls::new(scratch.clone(), config.options.max_result_bytes);
+        let mut connection = Connection::new(process.child, channel, calls, 0);
+        connection.handshake().await.map_err(|exit| launch.ended_early(&process.program, &exit))?;
+        connection.ready.path = Some(process.program);
+        Ok(Self { connection, config, scratch })
     }
 
     /// `assignments` are made before the code runs.
     fn send(&mut self, assignments: &str, code: &str) {
-        let id = self.channel.next_id();
-        self.channel.send_text(format!("{id}\0{assignments}\0{code}\0"));
+        let id = self.connection.channel.next_id();
+        self.connection.channel.send_text(format!("{id}\0{assignments}\0{code}\0"));
     }
 
     /// Runs code of the driver's own on a file.
     async fn run_on(&mut self, file: &Path, code: &str) -> Result<Reply, Exit> {
         self.send(&format!("{}\0{}\0", state::FILE, file.display()), code);
-        self.answer(None).await
+        self.connection.reply().await
     }
 
     /// Returns once the shell has answered, and the processes that the cell started have ended.
     async fn stop(&mut self, job: &Job) -> Result<Reply, Exit> {
-        let mut stopper = Stopper::new(self.child.family().clone(), job.interrupt.since, self.grace);
+        let grace = time_limit(self.config.options.grace_ms);
+        let mut stopper = Stopper::new(self.connection.tree().clone(), job.interrupt.since, grace);
         let mut has_answered = false;
         loop {
             let has_children = stopper.press(!has_answered).await;
             if has_answered && !has_children {
                 return Ok(Reply { notes: Vec::from_iter(stopper.note()), ..Reply::default() });
             }
-            if let Ok(answer) = timeout(stopper.pause(), self.answer(None)).await {
+            if let Ok(answer) = timeout(stopper.pause(), self.connection.reply()).await {
                 answer?;
                 has_answered = true;
             }
@@ -162,12 +112,17 @@ impl Instance for Shell {
             Some(json) => offload(json.len(), move || assignment("inputs", &json)).await,
             None => String::new(),
         };
-        let _cell = self.calls.begin_cell();
+        let _cell = self.connection.calls.begin_cell(&job);
         self.send(&inputs, code);
-        tokio::select! {
+        let reply = tokio::select! {
             biased;
-            () = job.interrupted() => self.stop(&job).await,
-            answer = self.answer(Some(&job)) => answer,
+            () = job.interrupted() => None,
+            reply = self.connection.reply() => Some(reply),
+        };
+        self.connection.calls.job = None;
+        match reply {
+            Some(reply) => Ok(verdict(&reply?.data)),
+            None => self.stop(&job).await,
         }
     }
 
@@ -179,7 +134,7 @@ impl Instance for Shell {
                 let values = values.into_iter().filter(|(name, _)| name.is_ascii());
                 let fields: String = unblock(|| values.map(|(name, value)| assignment(&name, &value)).collect()).await;
                 self.send(&fields, ":");
-                return self.answer(None).await.map(|_| VariableReply::Done);
+                return self.connection.reply().await.map(|_| VariableReply::Done);
             }
             VariableRequest::Snapshot { file, max_bytes, is_whole: true } => {
                 self.run_on(&file, state::SAVE).await?;
@@ -196,28 +151,22 @@ impl Instance for Shell {
     }
 
     async fn exited(&mut self) -> Exit {
-        loop {
-            if let Err(exit) = self.next(None).await {
-                return exit;
-            }
-        }
+        self.connection.exited().await
     }
 
     async fn shutdown(&mut self) {
-        self.channel.close_input();
-        self.exited().await;
+        self.connection.shutdown().await;
     }
 
     async fn kill(&mut self) {
-        self.child.kill().await;
-        self.channel.drain(drop).await;
+        self.connection.kill().await;
     }
 
     fn about(&self) -> About {
-        About { version: self.version.clone(), ..self.child.about() }
+        self.connection.about()
     }
 
     fn memory_gauge(&self) -> Option<MemoryGauge> {
-        Some(self.child.memory_gauge())
+        Some(self.connection.tree().memory_gauge(self.config.options.max_memory_bytes.unwrap_or(0)))
     }
 }

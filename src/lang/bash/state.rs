@@ -8,7 +8,7 @@ use rustix::fs::OFlags;
 
 use crate::api::json::RawJson;
 use crate::api::variables::{Skipped, VariableReply};
-use crate::kernel::Scratch;
+use crate::workspace::Scratch;
 
 pub(super) const SOURCE: &str = include_str!("../../../kernels/bash/state.sh");
 /// The variable that names the file of records.

@@ -14,9 +14,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::api::json::RawJson;
 use crate::api::tool::{ToolError, ToolErrorKind};
+use crate::kernel::Job;
 use crate::kernel::calls::{self, Call, CallResult, Via};
-use crate::kernel::{Job, Scratch};
+use crate::kernel::driver::ToolCalls;
 use crate::runtime::unblock;
+use crate::workspace::Scratch;
 
 /// Each holds two descriptors. Past this many, the shell's output is left unread.
 const MAX_AT_ONCE: usize = 64;
@@ -26,31 +28,40 @@ pub(super) struct Calls {
     scratch: Arc<Scratch>,
     max_bytes: u64,
     running: JoinSet<io::Result<()>>,
+    /// The running cell. With none, calls are denied.
+    pub(super) job: Option<Job>,
     cell_end: CancellationToken,
 }
 
 impl Calls {
     pub(super) fn new(scratch: Arc<Scratch>, max_bytes: u64) -> Self {
-        Self { scratch, max_bytes, running: JoinSet::new(), cell_end: CancellationToken::new() }
+        Self { scratch, max_bytes, running: JoinSet::new(), job: None, cell_end: CancellationToken::new() }
     }
 
-    /// The cell lasts until this is dropped.
-    pub(super) fn begin_cell(&mut self) -> DropGuard {
+    /// The cell lasts until the guard is dropped.
+    pub(super) fn begin_cell(&mut self, job: &Job) -> DropGuard {
+        self.job = Some(job.clone());
         self.cell_end = CancellationToken::new();
         self.cell_end.clone().drop_guard()
     }
+}
 
-    /// Waits until another call may begin.
-    pub(super) async fn room(&mut self) {
-        while self.running.try_join_next().is_some() {}
-        if self.running.len() >= MAX_AT_ONCE {
-            self.running.join_next().await;
-        }
+impl ToolCalls for Calls {
+    fn begin(&mut self, call: Call) -> Option<String> {
+        let (job, cell_end) = (self.job.clone(), self.cell_end.clone());
+        self.running.spawn(answer(self.scratch.clone(), call.id, self.max_bytes, job, cell_end));
+        None
     }
 
-    /// With no cell running, the call is denied.
-    pub(super) fn begin(&mut self, id: u64, job: Option<&Job>) {
-        self.running.spawn(answer(self.scratch.clone(), id, self.max_bytes, job.cloned(), self.cell_end.clone()));
+    async fn next_answer(&mut self) -> Option<String> {
+        if self.running.join_next().await.is_none() {
+            std::future::pending::<()>().await;
+        }
+        None
+    }
+
+    fn is_full(&self) -> bool {
+        self.running.len() >= MAX_AT_ONCE
     }
 }
 

@@ -28,7 +28,6 @@ pub(super) static LANGUAGE: Language = Language {
     final_cell: "await __evalcell.finish()",
     helper_prefix: Some("await "),
     is_built_in: names::is_built_in,
-    resembles: |_| false,
     png_recipe: |_| None,
     library_of,
     read_records: records::read,

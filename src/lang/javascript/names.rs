@@ -1,7 +1,7 @@
 //! Which names JavaScript reserves or builds in.
 
 use crate::api::language::identifier;
-use crate::lang::is_among;
+use crate::lang::built_in::is_among;
 
 const RESERVED: &str = "Infinity NaN await break case catch class const continue debugger default delete do else \
     enum export extends false finally for function if import in instanceof new null return super switch this throw \

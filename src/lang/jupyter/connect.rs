@@ -16,8 +16,8 @@ use super::message::{Incoming, Signer, hex};
 use super::outputs::Outputs;
 use super::zmtp::{self, Reader, Writer};
 use crate::api::error::{Error, Exit};
-use crate::kernel::Scratch;
 use crate::runtime::offload;
+use crate::workspace::Scratch;
 
 const FILE: &str = "connection.json";
 /// What a Unix socket's path may have on every system.
@@ -27,7 +27,7 @@ const RETRY_PERIOD: Duration = Duration::from_millis(5);
 const MAX_UNSENT: usize = 16;
 
 /// Why a start failed.
-pub(super) enum Setback {
+pub(super) enum StartError {
     /// Another transport may work.
     Transport(Error),
     Other(Error),

@@ -4,19 +4,20 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jupyter_protocol::{ExecuteRequest, InputReply, InterruptRequest, KernelInfoRequest, ShutdownRequest, Transport};
-use rustix::process::Signal;
 use tokio::time::timeout;
 
 use super::cell::Cell;
-use super::connect::{Address, Connection, Setback};
+use super::connect::{Address, Connection, StartError};
 use super::log::Log;
 use super::message::{Content, KernelInfo};
 use super::outputs::Outputs;
 use super::spec::Spec;
 use crate::api::error::{Error, ErrorKind, Exit};
 use crate::kernel::driver::{EXIT_LIMIT, max_message};
-use crate::kernel::{About, ChildProcess, Instance, Job, Launch, MemoryGauge, Reply, Scratch};
+use crate::kernel::{About, ChildProcess, Instance, Job, Launch, MemoryGauge, Reply};
+use crate::process::Signal;
 use crate::runtime::unblock;
+use crate::workspace::Scratch;
 
 /// A subscriber misses what is published before it has joined, so the first request is repeated.
 const GREETING_PERIOD: Duration = Duration::from_millis(100);
@@ -25,7 +26,7 @@ const IDLE_PATIENCE: Duration = Duration::from_secs(2);
 /// For a result that comes after `idle`, and for the answer to an interrupt.
 const LATE_PATIENCE: Duration = Duration::from_millis(200);
 /// Until a kernel has shown when its results come, this many cells wait for a late one.
-const DOUBTS: u8 = 3;
+const LATE_RESULT_PROBES: u8 = 3;
 const FIRST_INTERRUPT_PERIOD: Duration = Duration::from_millis(100);
 
 pub(super) struct Client {
@@ -41,19 +42,19 @@ pub(super) struct Client {
     unanswered_interrupts: usize,
     /// It is known to publish a cell's result before `idle`.
     is_in_order: bool,
-    doubts: u8,
+    probes_left: u8,
     /// It has sent a result after `idle`, so only a wait is sure to catch one.
     has_stray_results: bool,
     _scratch: Scratch,
 }
 
 impl Client {
-    pub(super) async fn start(spec: &Spec, launch: &Launch, transport: Transport) -> Result<Self, Setback> {
+    pub(super) async fn start(spec: &Spec, launch: &Launch, transport: Transport) -> Result<Self, StartError> {
         let failed = |message: String| Error::new(ErrorKind::StartFailed, message);
-        let scratch = launch.scratch().await.map_err(Setback::Other)?;
+        let scratch = launch.config.workspace.scratch().await.map_err(StartError::Other)?;
         let (address, scratch) = unblock(move || (Address::new(&scratch, transport), scratch)).await;
-        let address = address.map_err(|cause| Setback::Transport(failed(format!("it has no address ({cause})"))))?;
-        let (child, pipes) = launch.spawn(spec.child(launch, &address.file)).await.map_err(Setback::Other)?;
+        let address = address.map_err(|cause| StartError::Transport(failed(format!("it has no address ({cause})"))))?;
+        let (child, pipes) = launch.spawn(spec.child(launch, &address.file)).await.map_err(StartError::Other)?;
         let mut log = Log::new(pipes, launch.output().clone());
         let outputs = Outputs::new(launch);
         let greeted = async {
@@ -72,16 +73,15 @@ impl Client {
                 log.finish().await;
                 let program = child.about().path.unwrap_or_default();
                 return Err(match exit {
-                    Ok(exit) => Setback::Transport(launch.ended_early(&program, &exit)),
-                    Err(_) => Setback::Other(failed(format!(
+                    Ok(exit) => StartError::Transport(launch.ended_early(&program, &exit)),
+                    Err(_) => StartError::Other(failed(format!(
                         "{fault}; check that its kernelspec passes on the connection file"
                     ))),
                 });
             }
         };
         if let Some(pid) = connection.pid {
-            let family = child.family().clone();
-            unblock(move || family.adopt(pid)).await;
+            child.tree().set_worker(pid).await;
         }
         let mut cell = Cell::default();
         if !launch.globals().is_empty() {
@@ -98,7 +98,7 @@ impl Client {
             is_in_order: info.implementation == "ipython",
             is_interrupted_by_message: spec.is_interrupted_by_message(),
             unanswered_interrupts: 0,
-            doubts: DOUBTS,
+            probes_left: LATE_RESULT_PROBES,
             has_stray_results: false,
             _scratch: scratch,
         })
@@ -149,7 +149,7 @@ impl Client {
         Ok(())
     }
 
-    /// Says whether it was done in time.
+    /// Returns whether it was done in time.
     async fn within(&mut self, patience: Duration, is_done: fn(&Self) -> bool) -> Result<bool, Exit> {
         Ok(timeout(patience, self.until(is_done)).await.ok().transpose()?.is_some())
     }
@@ -181,9 +181,9 @@ impl Client {
         }
         self.has_stray_results |= self.cell.missed_result;
         if self.cell.has_result && self.is_in_order {
-            self.doubts = 0;
-        } else if !self.cell.has_result && (self.has_stray_results || self.doubts > 0) {
-            self.doubts = self.doubts.saturating_sub(1);
+            self.probes_left = 0;
+        } else if !self.cell.has_result && (self.has_stray_results || self.probes_left > 0) {
+            self.probes_left = self.probes_left.saturating_sub(1);
             self.has_stray_results |= self.within(LATE_PATIENCE, |client| client.cell.has_result).await?;
         }
         Ok(())
@@ -205,18 +205,15 @@ impl Client {
     }
 
     async fn interrupt(&mut self, job: &Job) {
-        let family = self.child.family().clone();
-        let kernel = family.roles.lock().worker;
+        let tree = self.child.tree();
         if self.is_interrupted_by_message {
             self.connection.control.send(self.connection.signer.request(InterruptRequest {}).1);
             self.unanswered_interrupts += 1;
-        } else if let Some(kernel) = kernel {
-            family.signal(kernel, Signal::INT);
-            let since = job.interrupt.since;
-            unblock(move || family.interrupt_children(since)).await;
+        } else if tree.signal_worker(Signal::INT) {
+            tree.signal_children(job.interrupt.since, Some(Signal::INT)).await;
         } else {
             // It may be behind a wrapper. This is what Jupyter does, and it reaches earlier cells' processes too.
-            family.signal_group(Signal::INT);
+            tree.signal_group(Signal::INT);
         }
     }
 }

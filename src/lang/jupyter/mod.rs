@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use jupyter_protocol::Transport;
 
-use self::connect::Setback;
+use self::connect::StartError;
 use self::instance::Client;
 use self::spec::Spec;
 use crate::api::error::{Error, ErrorKind};
@@ -40,7 +40,7 @@ struct Jupyter {
 }
 
 impl Jupyter {
-    /// It is read at each start, so that a mended one counts.
+    /// It is read at each start, so that a fixed one counts.
     async fn spec(&self, launch: &Launch) -> Result<Spec, Error> {
         let (name, config) = (self.name.clone(), launch.config.clone());
         unblock(move || Spec::find(&name, &config)).await
@@ -48,7 +48,8 @@ impl Jupyter {
 
     /// The ways to reach it, the best first.
     fn transports(&self, launch: &Launch) -> Result<Vec<Transport>, Error> {
-        let (unix, loopback) = launch.config.sandbox.as_ref().map_or((true, true), |sandbox| sandbox.can_listen());
+        let (unix, loopback) =
+            launch.config.sandbox().map_or((true, true), |sandbox| crate::sandbox::can_listen(sandbox));
         if !unix && !loopback {
             let message =
                 "it needs sockets, which this system's sandbox allows only with sandbox.network (--allow-net)";
@@ -97,12 +98,12 @@ impl Kernel for Jupyter {
                     self.needs_loopback.store(is_loopback, Ordering::Relaxed);
                     return Ok(Box::new(client));
                 }
-                Err(Setback::Transport(_)) if transports.peek().is_some() => drop(launch.output().take_background()),
-                Err(Setback::Transport(error)) if !is_loopback => {
+                Err(StartError::Transport(_)) if transports.peek().is_some() => drop(launch.output().take_background()),
+                Err(StartError::Transport(error)) if !is_loopback => {
                     let message = format!("{error}. If it knows only TCP, it needs sandbox.network (--allow-net)");
                     return Err(Error::new(error.kind(), message));
                 }
-                Err(Setback::Transport(error) | Setback::Other(error)) => return Err(error),
+                Err(StartError::Transport(error) | StartError::Other(error)) => return Err(error),
             }
         }
         Err(Error::new(ErrorKind::StartFailed, "it has no way to be reached"))

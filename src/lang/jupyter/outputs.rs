@@ -42,7 +42,7 @@ impl Outputs {
         self.count.load(Ordering::Relaxed)
     }
 
-    /// Gives back what bears on how a cell ends. Its time grows with the message.
+    /// Returns what bears on how a cell ends. Its time grows with the message.
     ///
     /// Output goes to the running cell whoever asked for it, as a thread's does in every kernel.
     pub(super) fn pass(&self, Incoming { parent, mut content }: Incoming) -> Option<Incoming> {

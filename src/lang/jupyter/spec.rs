@@ -38,7 +38,7 @@ pub(super) fn installed(config: &Config) -> BTreeMap<String, PathBuf> {
 
 /// The first has precedence.
 fn data_folders(config: &Config) -> Vec<PathBuf> {
-    let setting = |name| variable(&config.env, name).filter(|value| !value.is_empty());
+    let setting = |name| variable(&config.workspace.env, name).filter(|value| !value.is_empty());
     let folder = |name| setting(name).map(PathBuf::from);
     let home = folder("HOME").unwrap_or_default();
     let usual = if cfg!(target_os = "macos") {
@@ -54,15 +54,15 @@ fn data_folders(config: &Config) -> Vec<PathBuf> {
     folders.push(folder("JUPYTER_DATA_DIR").unwrap_or(usual));
     folders.extend(installations(config).into_iter().chain(["/usr/local".into(), "/usr".into()]).map(shared));
     folders.push(folder("IPYTHONDIR").unwrap_or(home.join(".ipython")));
-    folders.into_iter().map(|folder| config.cwd.join(folder)).collect()
+    folders.into_iter().map(|folder| config.workspace.cwd.join(folder)).collect()
 }
 
 /// Where the session's Python, and any `jupyter` on `PATH`, are installed.
 fn installations(config: &Config) -> Vec<PathBuf> {
-    let given = config.options.kernels.get("python").and_then(|python| python.command.as_ref()?.first());
+    let given = config.options.kernels.get("python").and_then(|python| python.command.as_ref()?.words().first());
     let programs = given.map(String::as_str).into_iter().chain(["jupyter", "python3"]);
     let mut prefixes = Vec::new();
-    for program in programs.filter_map(|program| find_on_path(program, &config.env, &config.cwd)) {
+    for program in programs.filter_map(|program| find_on_path(program, &config.workspace.env, &config.workspace.cwd)) {
         let Some(prefix) = program.ancestors().nth(2) else { continue };
         prefixes.push(prefix.into());
         // Only a slow run of a version manager's shim would tell which version it means.
@@ -84,12 +84,12 @@ impl Spec {
         })?;
         let file = folder.join(FILE);
         let json = read(&file).map_err(|cause| {
-            unavailable(format!("{} can't be used ({cause}); mend it, or install the kernel again", file.display()))
+            unavailable(format!("{} can't be used ({cause}); fix it, or install the kernel again", file.display()))
         })?;
         // A sandbox opens the files of the program that it starts, so a cell must not get to choose that.
         let program = Path::new(&json.argv[0]);
-        let is_planted = |path: &Path| config.sandbox.as_ref().is_some_and(|sandbox| sandbox.exposes(path));
-        if is_planted(&file) && program.components().count() > 1 && !is_planted(&config.cwd.join(program)) {
+        let is_planted = |path: &Path| config.sandbox().is_some_and(|sandbox| sandbox.exposes(path));
+        if is_planted(&file) && program.components().count() > 1 && !is_planted(&config.workspace.cwd.join(program)) {
             let message = format!(
                 "cells can change {}, and it names a program outside the sandbox; install the kernelspec elsewhere",
                 file.display()
@@ -120,7 +120,7 @@ impl Spec {
             let own = [prefix.join("bin").join(&program), prefix.join("bin/python3")];
             program = own.into_iter().find(|path| path.is_file()).unwrap_or(program);
         }
-        let hint = format!("install it, or mend {}", self.folder.join(FILE).display());
+        let hint = format!("install it, or fix {}", self.folder.join(FILE).display());
         let child = ChildSpec::new(program).args(self.json.argv[1..].iter().map(fill));
         let child = child.read(&self.folder).install_hint(hint);
         self.json.env.iter().flatten().fold(child, |child, (name, value)| child.env(name, expanded(value, launch)))
@@ -129,8 +129,9 @@ impl Spec {
 
 fn read(path: &Path) -> io::Result<JupyterKernelspec> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    let text = io::read_to_string(file.take(MAX_FILE_BYTES))?;
-    let mut fields: Map<String, Value> = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+    let mut bytes = Vec::new();
+    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+    let mut fields: Map<String, Value> = serde_json::from_str(&crate::text::decode(&bytes, encoding_rs::UTF_8)?)?;
     for optional in ["display_name", "language"] {
         fields.entry(optional).or_insert("".into());
     }
@@ -140,7 +141,7 @@ fn read(path: &Path) -> io::Result<JupyterKernelspec> {
 
 /// Fills in each `${NAME}` that is set. In a sandbox the host's variables may be secrets, so only `PATH` is.
 fn expanded(value: &str, launch: &Launch) -> String {
-    let is_open = |name: &str| launch.config.sandbox.is_none() || name == "PATH" || launch.env().contains_key(name);
+    let is_open = |name: &str| launch.config.sandbox().is_none() || name == "PATH" || launch.env().contains_key(name);
     let mut pieces = value.split("${");
     let mut text = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {

@@ -59,7 +59,7 @@ fn python_environment(launch: &Launch) -> Option<PathBuf> {
 /// Whether `.venv` only adds packages to another environment, as `magics/packages.py` marks it. A sandbox can read
 /// that one only if the kernel runs its interpreter.
 fn has_layer(launch: &Launch) -> bool {
-    launch.config.sandbox.is_some() && launch.cwd().join(".venv/evalcell-layer").is_file()
+    launch.config.sandbox().is_some() && launch.cwd().join(".venv/evalcell-layer").is_file()
 }
 
 /// The start of the path of the driver's cached bytecode. It changes with the source.
@@ -74,16 +74,17 @@ fn cache(launch: &Launch) -> Option<PathBuf> {
 }
 
 fn settings(launch: &Launch) -> Value {
-    let sandbox = launch.config.sandbox.as_ref();
+    let sandbox = launch.config.sandbox();
     json!({
         "cache": cache(launch).as_deref().and_then(Path::to_str),
         "sandboxed": sandbox.is_some(),
-        "scratch": sandbox.and_then(|sandbox| sandbox.scratch().to_str()),
+        "scratch": sandbox.and_then(|sandbox| sandbox.scratch.to_str()),
         "reload_modules": launch.config.options.reload_modules,
         "rich_mark": launch.config.options.rich_mark,
         "notebook_output": launch.config.options.notebook_output,
         // If the host downloads packages for `%pip`: the folder whose `.venv` a session's forks share.
-        "project": sandbox.and_then(|sandbox| Some(sandbox.installer()?.project().display().to_string())),
+        "project": sandbox.and_then(|sandbox| Some(sandbox.installer.as_ref()?.project.display().to_string())),
+        "run_pip": super::pip::RUN_PIP,
         "has_layer": has_layer(launch),
     })
 }

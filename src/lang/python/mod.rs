@@ -22,10 +22,9 @@ pub(super) static LANGUAGE: Language = Language {
     signature: signature::signature,
     is_quoted_in_prose: false,
     has_values: true,
-    final_cell: "__import__('_evalcell').script_end.finish()",
+    final_cell: "__import__('_evalcell').process.script_end.finish()",
     helper_prefix: Some(""),
     is_built_in: names::is_built_in,
-    resembles,
     png_recipe,
     library_of,
     read_records: pickle::read,
@@ -39,6 +38,12 @@ fn coding_line(bytes: &[u8]) -> Option<String> {
         let name = rest.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).next()?;
         (!name.is_empty()).then(|| name.to_lowercase().replace('_', "-"))
     })
+}
+
+/// A hint for JavaScript that failed, if the code or the unknown name looks like Python.
+pub(super) fn hint_if_meant(code: &str) -> Option<String> {
+    let hint = "This looks like python, and it ran as js. Give the cell the lang `python`, as with `--lang python`.";
+    resembles(code).then(|| hint.into())
 }
 
 fn resembles(code: &str) -> bool {
@@ -56,8 +61,10 @@ fn resembles(code: &str) -> bool {
                 || (line.contains(" for ") && line.contains(" in "))
         }
     };
-    crate::lang::is_among("True False None len range str int float dict sorted enumerate isinstance pd np", code)
-        || code.lines().map(str::trim).filter(|line| !line.starts_with("//")).any(is_python)
+    crate::lang::built_in::is_among(
+        "True False None len range str int float dict sorted enumerate isinstance pd np",
+        code,
+    ) || code.lines().map(str::trim).filter(|line| !line.starts_with("//")).any(is_python)
 }
 
 fn png_recipe(bundle: &Bundle) -> Option<&'static str> {

@@ -1,7 +1,7 @@
 //! Which names Python reserves or builds in.
 
 use crate::api::language::identifier;
-use crate::lang::is_among;
+use crate::lang::built_in::is_among;
 
 const KEYWORDS: &str = "False None True and as assert async await break class continue def del elif else except \
     finally for from global if import in is lambda nonlocal not or pass raise return try while with yield";

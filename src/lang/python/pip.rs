@@ -10,13 +10,13 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use crate::api::options::{Env, variable};
 use crate::config::Config;
 use crate::output::shorten;
-use crate::process::sandbox::{Confinement, environment, grants};
 use crate::process::{Child, Pipes};
 use crate::runtime::unblock;
+use crate::sandbox::{Policy, environment, grants};
 
 const MAX_READ_BYTES: u64 = 1 << 20;
 const MAX_MESSAGE_BYTES: usize = 2000;
-const RUN_PIP: &str = include_str!("../../../kernels/python/_evalcell/magics/run_pip.py");
+pub(super) const RUN_PIP: &str = include_str!("../../../kernels/python/_evalcell/magics/run_pip.py");
 const MAX_REQUIREMENTS: usize = 100;
 const MAX_REQUIREMENT_BYTES: usize = 200;
 const FLAGS: [&str; 6] =
@@ -26,9 +26,9 @@ const ARCHIVES: [&str; 11] = [".whl", ".zip", ".tar", ".gz", ".tgz", ".bz2", ".t
 
 /// Dropping the future kills pip.
 pub(super) async fn download(config: Arc<Config>, python: PathBuf, requirements: Vec<String>) -> Result<Value, String> {
-    let sandbox = config.sandbox.as_ref().ok_or("there is no sandbox, so run pip itself")?;
-    let installer = sandbox.installer().ok_or("only the user can allow that, with --allow-install")?;
-    let _turn = installer.turn.lock().await;
+    let sandbox = config.sandbox().ok_or("there is no sandbox, so run pip itself")?;
+    let installer = sandbox.installer.as_ref().ok_or("only the user can allow that, with --allow-install")?;
+    let _turn = config.workspace.downloading.lock().await;
     let command = {
         let sandbox = sandbox.clone();
         let env = config.installer_env();
@@ -37,7 +37,7 @@ pub(super) async fn download(config: Arc<Config>, python: PathBuf, requirements:
     let (child, Pipes { stdout, stderr, .. }) = Child::spawn(command, None).await.map_err(|cause| cause.to_string())?;
     let (exit, stdout, stderr) = tokio::join!(child.gone(), text_of(stdout), text_of(stderr));
     if exit.is_success() {
-        return Ok(json!({"wheels": installer.wheels().to_str(), "cwd": config.cwd.to_str()}));
+        return Ok(json!({"wheels": &installer.wheels.to_str(), "cwd": config.workspace.cwd.to_str()}));
     }
     let mut said = config.redactor.of(stdout + &stderr);
     shorten(&mut said, MAX_MESSAGE_BYTES);
@@ -52,13 +52,8 @@ async fn text_of(pipe: impl AsyncRead + Unpin) -> String {
 }
 
 /// The confined command that downloads `requirements` for the kernel's `python`, or why there is none. It blocks.
-fn download_command(
-    sandbox: &Confinement,
-    python: &Path,
-    requirements: &[String],
-    env: &Env,
-) -> Result<Command, String> {
-    let installer = sandbox.installer().ok_or("the sandbox has no installer")?;
+fn download_command(sandbox: &Policy, python: &Path, requirements: &[String], env: &Env) -> Result<Command, String> {
+    let installer = sandbox.installer.as_ref().ok_or("the sandbox has no installer")?;
     if requirements.is_empty() || requirements.len() > MAX_REQUIREMENTS {
         return Err(format!("name from 1 to {MAX_REQUIREMENTS} packages"));
     }
@@ -81,7 +76,7 @@ fn download_command(
     let mut command = Command::new(&python);
     sandbox
         .for_installer(installer, &settings)
-        .confine(&mut command, &[python], installer.temporary(), &[], env)
+        .confine(&mut command, &[python], &installer.temporary, &[], env)
         .map_err(|error| error.to_string())?;
     for name in env.keys().filter(|name| environment::is_about_network(name)) {
         match variable(env, name) {
@@ -90,14 +85,14 @@ fn download_command(
         };
     }
     command.envs(named.into_iter().filter_map(|(name, value)| Some((name, value?))));
-    command.env("HOME", home).env("XDG_CONFIG_HOME", config).current_dir(installer.temporary());
-    command.args(["-I", "-c", RUN_PIP, "download"]).args(FLAGS).arg("--dest").arg(installer.wheels());
+    command.env("HOME", home).env("XDG_CONFIG_HOME", config).current_dir(&installer.temporary);
+    command.args(["-I", "-c", RUN_PIP, "download"]).args(FLAGS).arg("--dest").arg(&installer.wheels);
     command.arg("--").args(requirements);
     Ok(command)
 }
 
 /// The real program behind a virtual environment, which a cell may have made lead anywhere.
-fn base_interpreter(sandbox: &Confinement, python: &Path) -> Option<PathBuf> {
+fn base_interpreter(sandbox: &Policy, python: &Path) -> Option<PathBuf> {
     let copied_from = grants::home_of(python).zip(python.file_name()).map(|(home, name)| home.join(name));
     [Some(python.into()), copied_from].into_iter().flatten().filter_map(|path: PathBuf| path.canonicalize().ok()).find(
         |real| {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{Pid, pid};
+use super::Pid;
 
 /// It ends with the id of the newest process.
 const LOAD_FILE: &str = "/proc/loadavg";
@@ -119,4 +119,8 @@ impl Moment {
         let text = read(process, "stat").ok()?;
         Some(Self(text.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?, process.as_raw_pid()))
     }
+}
+
+fn pid(text: &str) -> Option<Pid> {
+    Pid::from_raw(text.trim().parse::<i32>().ok()?.max(0))
 }

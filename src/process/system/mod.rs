@@ -2,7 +2,6 @@
 
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
-#[cfg_attr(not(any(target_os = "linux", target_os = "macos")), path = "ps.rs")]
 mod source;
 
 use rustix::process::Pid;
@@ -14,11 +13,6 @@ pub(crate) use self::source::{Reserve, newest};
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn newest() -> Option<Pid> {
     None
-}
-
-#[cfg(not(target_os = "macos"))]
-fn pid(text: &str) -> Option<Pid> {
-    Pid::from_raw(text.trim().parse::<i32>().ok()?.max(0))
 }
 
 #[allow(unsafe_code)]

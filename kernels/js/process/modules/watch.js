@@ -18,7 +18,7 @@ const PACKAGE = /^.*\/node_modules\/(?:@[^/]+\/)?[^/]+(?=\/)/;
  * @property {(via: 'import' | 'require') => void} prepare Comes before a project's file is loaded.
  * @property {() => string[]} imported The files imported since the last call that `require.cache` may lack.
  * @property {(path: string) => Iterable<string>} uses The files that one has loaded.
- * @property {(path: string) => boolean} forget Says whether each way to load it will now run it again.
+ * @property {(path: string) => boolean} forget Returns whether each way to load it will now run it again.
  * @property {(specifier: string, fresh: string[], error: any) => void} failed Lets the import be tried again.
  *
  * @typedef {{cwd: string, require: NodeJS.Require, reloads: boolean, sources: Record<string, string>}} Project

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .. import imports, owners
+from ..hint_types import Any, Coroutine, FrameType
 from ..wire import interrupt
 from . import loop
 
@@ -11,11 +12,6 @@ with imports.Standard():
     import gc
     from contextvars import Context, copy_context
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Coroutine
-    from types import FrameType
-    from typing import Any
 
 # How long a stopped cell's tasks have to clean up. One that takes longer goes on beside later cells.
 CANCEL_SECONDS = 0.25

@@ -5,17 +5,13 @@ import __future__
 
 import builtins
 import sys
-from _ast import AST, Expr, Expression, PyCF_ALLOW_TOP_LEVEL_AWAIT, PyCF_ONLY_AST
 from gc import disable, enable, isenabled
 
 from .. import imports
+from ..hint_types import Any, CodeType
+from ..standard import ast
 from ..wire import plain, wire
 from . import sources
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import CodeType
-    from typing import Any
 
 CO_COROUTINE = 0x80
 FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL.compiler_flag
@@ -24,12 +20,12 @@ STATEMENTS = {"import", "from", "for", "while", "if", "with", "def", "class", "d
 PLAIN_TYPES = (int, str, float, bool, list, tuple, dict, set)
 
 namespace = vars(sys.modules["__main__"])
-flags = PyCF_ALLOW_TOP_LEVEL_AWAIT
+flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 last_value: object = None
 
 
 def run(code: str, name: str, max_value_bytes: int) -> str:
-    """Gives the JSON of the reply."""
+    """Returns the JSON of the reply."""
     global last_value
     sources.remember(name, code)
     # It goes by line numbers alone, and so would hide a later cell's warning.
@@ -63,7 +59,7 @@ def show_figures(value: object) -> None:
 
 
 def execute(code: str, name: str, scope: dict[str, Any]) -> object:
-    """Gives the value to show, or None."""
+    """Returns the value to show, or None."""
     global flags
     # The collector would walk a long cell's tree again and again as it grows.
     pauses = len(code) > 4096 and isenabled()
@@ -113,11 +109,11 @@ def build(code: str, name: str, flags: int) -> tuple[list[CodeType], bool]:
         usage.execute = execute
         code = escapes.translate(code, name)
         tree = parse(code, name, flags)
-    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], Expr) else None
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
     parts = [compile(tree, name, "exec", flags, True)] if tree.body else []
     if last:
         flags |= parts[0].co_flags & FUTURE_FLAGS if parts else 0
-        parts.append(compile(Expression(last.value), name, "eval", flags, True))
+        parts.append(compile(ast.Expression(last.value), name, "eval", flags, True))
     after = b""
     if last and ";" in code:
         after = code.replace("\r", "\n").split("\n")[last.end_lineno - 1].encode()[last.end_col_offset :]
@@ -141,26 +137,26 @@ def build_by_lines(code: str, name: str, flags: int) -> list[CodeType] | None:
 
 def parse(code: str, name: str, flags: int) -> Any:
     try:
-        return compile(code, name, "exec", flags | PyCF_ONLY_AST, True)
+        return compile(code, name, "exec", flags | ast.PyCF_ONLY_AST, True)
     except IndentationError:
         first = next((line for line in code.split("\n") if line.strip()[:1] not in ("", "#")), "")
         if not first.startswith((" ", "\t")):
             raise
     # As the body of a block, an indented cell keeps its columns and the inside of its strings.
     try:
-        tree: Any = compile("if 1:\n" + code, name, "exec", flags | PyCF_ONLY_AST, True)
+        tree: Any = compile("if 1:\n" + code, name, "exec", flags | ast.PyCF_ONLY_AST, True)
     except SyntaxError as error:
         move_up(error)
         raise
     if len(tree.body) > 1 or tree.body[0].orelse:
-        return compile(code, name, "exec", flags | PyCF_ONLY_AST, True)
+        return compile(code, name, "exec", flags | ast.PyCF_ONLY_AST, True)
     tree.body = tree.body[0].body
     nodes = list(tree.body)
     while nodes:
         node = nodes.pop()
         if isinstance(node, list):
             nodes += node
-        elif isinstance(node, AST):
+        elif isinstance(node, ast.AST):
             move_up(node)
             nodes += vars(node).values()
     return tree

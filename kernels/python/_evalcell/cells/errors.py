@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 from .. import imports
+from ..hint_types import Any, TracebackType
 from ..wire import plain, tool_error, wire
 from . import hints, sources
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import TracebackType
-    from typing import Any
 
 # The host cuts each text to 16 KiB. This only keeps a huge one off the wire.
 MAX_CHARACTERS = 1 << 16

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from .. import imports
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import FrameType
+from ..hint_types import FrameType
 
 CO_COROUTINE = 0x80
 NOT_CALLED = "gives its result at once and can't be awaited, so it was not called"

@@ -9,7 +9,8 @@ import os
 import sys
 from _thread import allocate_lock
 
-from .. import imports, owners
+from .. import hooks, imports, owners
+from ..hint_types import Any, FrameType
 from ..wire import interrupt, wire
 
 with imports.Standard():
@@ -19,10 +20,6 @@ with imports.Standard():
     from functools import wraps
     from weakref import WeakKeyDictionary
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import FrameType
-    from typing import Any
 
 ASYNCIO = os.path.dirname(asyncio.__file__)
 
@@ -188,3 +185,13 @@ def install() -> None:
         setattr(asyncio, function.__name__, function)
     if pipes.is_owner():
         get()
+
+
+def pause() -> None:
+    if current:
+        current.is_paused = True
+
+
+hooks.while_idle.append(run_until_request)
+hooks.after_fork.append(pause)
+hooks.busy_loops.append(lambda: current if is_busy() else None)

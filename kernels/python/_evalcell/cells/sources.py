@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from .. import imports
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from ..hint_types import Any
 
 MAX_CHARACTERS = 16 << 20
 # What an entry costs beside its text, so that many small cells count too.

@@ -6,12 +6,8 @@ import builtins
 import sys
 
 from .. import imports
+from ..hint_types import Any, Callable
 from ..wire import tool_error, wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 HELPERS = ["budget", "describe", "list", "search"]
 
@@ -96,13 +92,13 @@ def help_for(thing: object) -> str | None:
     return "".join(f"tools.{each}\n" for each in attributes) + "tools.search(text) finds tools by what they do.\n"
 
 
-def mend_pydoc(pydoc: Any) -> None:
+def patch_pydoc(pydoc: Any) -> None:
     standard = pydoc.render_doc
     pydoc.render_doc = lambda thing, *args, **kwargs: help_for(thing) or standard(thing, *args, **kwargs)
 
 
 def install() -> None:
-    imports.after("pydoc", mend_pydoc)
+    imports.after("pydoc", patch_pydoc)
     vars(builtins).update(tools=namespace("", "attribute", False), ToolError=tool_error.ToolError)
 
 

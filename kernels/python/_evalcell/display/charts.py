@@ -5,16 +5,13 @@ from __future__ import annotations
 import os
 
 from .. import imports
+from ..hint_types import Any
 
 with imports.Standard():
     from types import SimpleNamespace
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
-
-def mend_plotly(module: Any, display: Any) -> None:
+def patch_plotly(module: Any, display: Any) -> None:
     module.ipython_display = SimpleNamespace(display=display)
     module.nbformat = SimpleNamespace(__version__="5.0.0")
     module.display_jupyter_version_warnings = lambda: None
@@ -25,10 +22,10 @@ def mend_plotly(module: Any, display: Any) -> None:
     renderers.default = os.environ.get("PLOTLY_RENDERER") or "plotly_mimetype"
 
 
-def mend_plotly_files(module: Any) -> None:
+def patch_plotly_files(module: Any) -> None:
     module.webbrowser = SimpleNamespace(open=lambda url: print(f"The chart is at {url}"))
 
 
-def mend_altair(altair: Any, display: Any) -> None:
+def patch_altair(altair: Any, display: Any) -> None:
     altair.renderers.register("browser", altair.renderers.get())
     altair.TopLevelMixin.show = lambda chart: display(chart)

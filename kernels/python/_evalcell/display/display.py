@@ -6,15 +6,13 @@ import sys
 from os import getpid
 
 from .. import imports
+from ..hint_types import Any
 from ..wire import interrupt, plain, streams, wire
 from . import preview
 
 with imports.Standard():
     from binascii import b2a_base64
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 FORMS = {
     "_repr_html_": "text/html",
@@ -82,7 +80,7 @@ def value_forms(value: object, text: str, metadata: dict[str, object]) -> dict[s
 
 
 def show_value(value: object, text: str) -> str:
-    """Gives the value's text. Its bundle has the same, by which a front can tell it."""
+    """Returns the value's text. Its bundle has the same, by which a front can tell it."""
     if shows_itself(value):
         return text
     forms = value_forms(value, text, {})

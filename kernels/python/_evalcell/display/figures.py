@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from _io import BytesIO  # type: ignore[import-not-found,unused-ignore]
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from ..hint_types import Any
 
 # Models' APIs refuse much larger images.
 MAX_PIXELS = 4096

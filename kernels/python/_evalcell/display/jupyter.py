@@ -7,6 +7,7 @@ from _io import TextIOWrapper  # type: ignore[import-not-found,unused-ignore]
 from time import monotonic, sleep
 
 from .. import imports
+from ..hint_types import Any
 from ..wire import streams, wire
 from . import preview
 
@@ -14,9 +15,6 @@ with imports.Standard():
     from fcntl import ioctl
     from termios import FIONREAD
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 MAX_WAIT_SECONDS = 1
 

@@ -5,11 +5,8 @@ from __future__ import annotations
 import builtins
 
 from .. import imports
+from ..hint_types import Any
 from ..wire import wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 
 class Handle:
@@ -70,9 +67,9 @@ def install() -> None:
     vars(builtins)["display"] = display
     imports.after("matplotlib", lambda matplotlib: matplotlib.rcParams.update(backend="agg"))
     imports.after("matplotlib.pyplot", draw_inline)
-    imports.after("plotly.io._renderers", lambda module: charts().mend_plotly(module, display))
-    imports.after("plotly.io._html", lambda module: charts().mend_plotly_files(module))
-    imports.after("altair", lambda altair: charts().mend_altair(altair, display))
+    imports.after("plotly.io._renderers", lambda module: charts().patch_plotly(module, display))
+    imports.after("plotly.io._html", lambda module: charts().patch_plotly_files(module))
+    imports.after("altair", lambda altair: charts().patch_altair(altair, display))
     # With no shell of their own, IPython's would only print.
     stand_ins = {"display": display, "clear_output": clear_output, "publish_display_data": publish}
     imports.after("IPython.core.display_functions", lambda module: vars(module).update(stand_ins))

@@ -5,11 +5,8 @@ from __future__ import annotations
 import sys
 from functools import wraps
 
+from ..hint_types import Any
 from . import display, figures
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 last_shown: Any = None
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from ..hint_types import Any
 
 MAX_INTEGER_BITS = 400_000
 BRACKETS: dict[type, tuple[str, str]] = {

@@ -7,13 +7,9 @@ import sys
 
 from .. import imports
 from ..cells import sources, tools
+from ..hint_types import Any, Callable
 from ..modules import edits, watch
 from . import shell, timing, usage
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 # These magics and extensions only tune how IPython looks or prompts. Figures are always shown inline.
 LOOKS = "automagic autosave colors config doctest_mode matplotlib pdb pprint precision xmode"

@@ -6,19 +6,14 @@ import os
 import sys
 
 from .. import imports
+from ..hint_types import Any, Callable
 from ..wire import tool_error, wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 # They only change how the downloaded wheels are installed.
 OFFLINE_FLAGS = {"-q", "-qq", "-qqq", "--quiet", "-U", "--upgrade", "-qU", "-Uq", "--no-cache-dir"}
-RUN_PIP: str = vars(sys.modules["_evalcell"])["sources_by_name"]["run_pip"]
 
 # The folders whose `.venv` is to be used once it is there: the session's first, and this kernel's.
-awaited = list(dict.fromkeys(filter(None, [wire.current.config["project"], wire.current.config["cwd"]])))
+awaited = list(dict.fromkeys(filter(None, map(wire.current.config.get, ("project", "cwd")))))
 
 
 def packages_of(environment: str) -> str:
@@ -96,7 +91,9 @@ def install_through_host(words: list[str], spawn: Callable[..., Any]) -> int:
         if not is_own_environment_writable():
             make_environment(os.path.join(download["cwd"], ".venv"), spawn)
         # Away from the working folder, whose files could stand in for pip's modules.
-        ran = spawn([sys.executable, "-c", RUN_PIP, *arguments], True, cwd=download["wheels"], env=env)
+        ran = spawn(
+            [sys.executable, "-c", wire.current.config["run_pip"], *arguments], True, cwd=download["wheels"], env=env
+        )
     finally:
         os.close(project)
     said = ran.stdout.decode(errors="replace").splitlines(keepends=True)
@@ -111,7 +108,7 @@ def run_in_kernel(words: list[str], spawn: Callable[..., Any]) -> int:
         from shutil import which
     command = [sys.executable, "-m", "pip", *words]
     if wire.current.config["project"]:
-        command = [sys.executable, "-c", RUN_PIP, *words]
+        command = [sys.executable, "-c", wire.current.config["run_pip"], *words]
     elif not find_spec("pip") and (uv := which("uv")):
         # An environment that uv made has no pip.
         command = [uv, "pip", *words, "--python", sys.executable]
@@ -119,7 +116,7 @@ def run_in_kernel(words: list[str], spawn: Callable[..., Any]) -> int:
 
 
 def pip(words: list[str], spawn: Callable[..., Any]) -> int:
-    """Gives pip's exit status."""
+    """Returns pip's exit status."""
     with imports.Standard():
         import site
     verb = next((word for word in words if word not in OFFLINE_FLAGS), None)

@@ -6,6 +6,7 @@ import os
 import sys
 
 from .. import imports
+from ..hint_types import Any
 from ..wire import streams, wire
 from . import usage
 
@@ -13,9 +14,6 @@ with imports.Standard():
     import re
     from shutil import which
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 # With the usual ways to quieten it.
 PIP_INSTALL = re.compile(

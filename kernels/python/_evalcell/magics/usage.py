@@ -6,14 +6,12 @@ import os
 import sys
 
 from .. import imports
+from ..hint_types import Any
 
 with imports.Standard():
     import re
     import shlex
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 # `{{` and `$$` stand for themselves.
 FIELD = re.compile(r"\{\{|\}\}|\$\$|\{([^{}]+)\}|\$([^\W\d][\w.]*)")

@@ -1,1 +1,1 @@
-"""Keeps track of imported files that change, and mends libraries that expect code in files."""
+"""Keeps track of imported files that change, and patches libraries that expect code in files."""

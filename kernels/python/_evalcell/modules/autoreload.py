@@ -6,11 +6,8 @@ import sys
 
 from .. import imports
 from ..cells import notes
+from ..hint_types import Any
 from . import reload, watch
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 with imports.Standard():
     import gc

@@ -6,11 +6,7 @@ import sys
 from _frozen_importlib import ModuleSpec
 
 from .. import imports
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
+from ..hint_types import Any, Iterator
 
 # How many objects one fingerprint covers.
 MAX_OBJECTS = 10_000

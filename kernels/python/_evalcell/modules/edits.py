@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-import sys
-
-from .. import imports
+from .. import hooks, imports
 from ..cells import notes
+from ..hint_types import Any
 from ..wire import wire
 from . import watch
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-# The driver's modules that are in use.
-loaded = vars(sys.modules["_evalcell"])
 # `%autoreload` is on.
 autoreloads = False
 # Without `reload_modules`: the modules that were found edited as the cell began.
@@ -24,9 +17,11 @@ edited: set[str] = set()
 def install() -> None:
     watch.reloads = wire.current.config["reload_modules"]
     watch.install(check_imports)
+    hooks.before_cell.append(before_cell)
+    hooks.after_cell.append(after_cell)
     # A cell may take `reload` or `main` from these before it imports any file of the project.
-    imports.after("importlib", lambda module: watch.reloads and checks().mend_importlib(module))
-    imports.after("pytest", lambda module: checks().mend_pytest(module))
+    imports.after("importlib", lambda module: watch.reloads and checks().patch_importlib(module))
+    imports.after("pytest", lambda module: checks().patch_pytest(module))
 
 
 def checks() -> Any:
@@ -71,5 +66,3 @@ def after_cell() -> None:
                 "Run `%autoreload 2`, set the option reload_modules, or reset the kernel."
             )
         edited.clear()
-    if "reload" in loaded:
-        loaded["reload"].tell()

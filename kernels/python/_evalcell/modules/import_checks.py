@@ -6,13 +6,9 @@ import builtins
 import sys
 
 from .. import imports
+from ..hint_types import Any, FrameType, ModuleType
 from ..wire import wire
 from . import dependencies, reload, watch
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import FrameType, ModuleType
-    from typing import Any
 
 with imports.Standard():
     from functools import wraps
@@ -27,7 +23,7 @@ def install() -> None:
         standard_import = builtins.__import__
         vars(builtins)["__import__"] = checked_import
         if "importlib" in sys.modules:
-            mend_importlib(sys.modules["importlib"])
+            patch_importlib(sys.modules["importlib"])
 
 
 def checked_import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
@@ -51,7 +47,7 @@ def check(name: object, importer: FrameType | None) -> None:
             reload.drop_stale()
 
 
-def mend_importlib(importlib: Any) -> None:
+def patch_importlib(importlib: Any) -> None:
     global is_importlib_mended
     if is_importlib_mended:
         return
@@ -69,7 +65,7 @@ def mend_importlib(importlib: Any) -> None:
         name = getattr(module, "__name__", "")
         check(name, sys._getframe().f_back)
         if name in reload.dropped:
-            reload.take_back(module)
+            reload.reregister(module)
         return standard_reload(module)
 
     importlib.import_module = import_module
@@ -77,7 +73,7 @@ def mend_importlib(importlib: Any) -> None:
     is_importlib_mended = True
 
 
-def mend_pytest(pytest: Any) -> None:
+def patch_pytest(pytest: Any) -> None:
     """With `--import-mode=importlib` it takes loaded modules with no import."""
 
     @wraps(standard_main := pytest.main)

@@ -6,10 +6,7 @@ import sys
 from os import stat
 from time import time_ns
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
-    from typing import Any
+from ..hint_types import Any, ModuleSpec
 
 # The clock that stamps files is a little behind.
 started = time_ns() - 20_000_000

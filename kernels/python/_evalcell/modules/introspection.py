@@ -1,4 +1,4 @@
-"""Mends libraries that look for a definition's file, which a cell does not have. Each loads when its library does."""
+"""Patches libraries that look for a definition's file, which a cell does not have. Each loads when its library does."""
 
 from __future__ import annotations
 
@@ -8,10 +8,7 @@ from functools import wraps
 
 from .. import imports
 from ..cells import sources
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from ..hint_types import Any
 
 
 def place_of(kind: Any) -> tuple[str, int] | None:
@@ -51,7 +48,7 @@ def first_decorator(lines: list[str], start: int) -> int:
     return start
 
 
-def mend_inspect(inspect: Any) -> None:
+def patch_inspect(inspect: Any) -> None:
     @wraps(standard_file := inspect.getfile)
     def getfile(object: Any) -> Any:
         place = place_of(object)
@@ -72,7 +69,7 @@ def without_number(text: str) -> str:
     return before + "cell" + rest.partition(">")[2] if mark else text
 
 
-def mend_joblib(module: Any) -> None:
+def patch_joblib(module: Any) -> None:
     @wraps(standard_name := module.get_func_name)
     def get_func_name(*args: object, **kwargs: object) -> tuple[list[str], str]:
         folders, name = standard_name(*args, **kwargs)
@@ -81,7 +78,7 @@ def mend_joblib(module: Any) -> None:
     module.get_func_name = get_func_name
 
 
-def mend_numba(caching: Any) -> None:
+def patch_numba(caching: Any) -> None:
     """Its locator for IPython goes by a function's source, as a cell needs. Older versions keep both private."""
     base = getattr(caching, "IPythonCacheLocator", None) or caching._IPythonCacheLocator
     cache = getattr(caching, "CacheImpl", None) or caching._CacheImpl

@@ -5,14 +5,10 @@ from __future__ import annotations
 import sys
 from _frozen_importlib import _gcd_import as import_module  # type: ignore[attr-defined]
 
-from .. import imports
+from .. import hooks, imports
 from ..cells import notes
+from ..hint_types import Any, ModuleType
 from . import dependencies, watch
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import ModuleType
-    from typing import Any
 
 namespace = vars(sys.modules["__main__"])
 
@@ -71,7 +67,7 @@ def import_on_use(package: ModuleType) -> None:
     vars(package)["__getattr__"] = __getattr__
 
 
-def take_back(module: ModuleType) -> None:
+def reregister(module: ModuleType) -> None:
     """`importlib.reload` takes only a module that is loaded."""
     package, _, attribute = module.__name__.rpartition(".")
     if package:
@@ -99,3 +95,6 @@ def tell() -> None:
         )
     untold.clear()
     old_variables.clear()
+
+
+hooks.after_cell.append(tell)

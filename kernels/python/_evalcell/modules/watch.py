@@ -8,11 +8,7 @@ from os import stat, unlink
 from time import monotonic, time_ns
 
 from .. import imports
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+from ..hint_types import Any, Callable
 
 # A file's times may be this coarse, so until then only its content shows a second edit.
 SETTLED_NS = 2_000_000_000

@@ -8,18 +8,14 @@ from __future__ import annotations
 
 import gc
 import os
-import sys
 from marshal import dumps, loads
 from os import _exit, close, pipe, read, write
 
+from .. import hooks
+from ..hint_types import Any, Callable
 from ..state import surroundings
 from ..wire import streams, wire
 from . import copies, descriptors, inherited, keeper, libraries, stacks, threads
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 LARGE_BYTES = 48 << 20
 WHY_STOPPED = "This thread was busy, and might have used the parent's files or sockets. Start it again if it is needed."
@@ -196,7 +192,7 @@ def make_with_threads(
     for number, report in native.descriptor_reports().items():
         if report.fate == native.CUT and number in plan.paths:
             plan.cut[number] = plan.paths[number]
-    return request, lambda: threads.take_stock(WHY_STOPPED)
+    return request, lambda: threads.list_lost_threads(WHY_STOPPED)
 
 
 def make_without_threads(
@@ -235,7 +231,7 @@ def make_without_threads(
         request = read_orders(move_in(pipes, plan, relayed))
     except BaseException:
         _exit(1)
-    return request, census.bury
+    return request, census.drop_lost_threads
 
 
 def move_in(pipes: wire.Wire, plan: descriptors.Plan, source: int) -> bytes:
@@ -269,8 +265,7 @@ def start(
         gc.disable()
     if heritage:
         heritage.take()
-    if running := getattr(vars(sys.modules["_evalcell"]).get("loop"), "current", None):
-        running.is_paused = True
+    hooks.run(hooks.after_fork)
     lost = count_losses()
     if heritage and lost and not copies.helper_fault:
         heritage.discard_appends()
@@ -286,3 +281,16 @@ def start(
     if read_only := copies.listed_files(plan.read_only):
         report.notes.append(f"These open files are the parent's, and read-only here: {read_only}.")
     copies.begin(pipes, report)
+
+
+def leave() -> None:
+    if is_for_saving:
+        # The exit handlers and the unwritten buffers are its parent's.
+        _exit(0)
+    dismiss()
+    if inherited.inheritances:
+        inherited.exit_fork()
+
+
+hooks.before_request.append(lambda op: None if op == "fork" else dismiss())
+hooks.at_exit.append(leave)

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import io
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from ..hint_types import Any
 
 BUFFERED = (io.BufferedWriter, io.BufferedRandom)
 

@@ -8,11 +8,8 @@ from __future__ import annotations
 import os
 import sys
 
+from ..hint_types import Any
 from ..wire import wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 # For one that the rollback killed, or whose end nobody saw.
 SIGKILL = 9

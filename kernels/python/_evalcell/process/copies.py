@@ -5,12 +5,10 @@ from __future__ import annotations
 import sys
 from os import _exit, close, environ, fork, getpid, pipe, read, stat, waitpid, write
 
+from .. import hooks
+from ..hint_types import Any, Callable, Iterable
+from ..standard import signal
 from ..wire import streams, wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-    from typing import Any
 
 # How many names a note lists.
 MAX_NAMES = 8
@@ -49,8 +47,7 @@ def has_threads() -> bool:
 
 def busy_loops() -> list[Any]:
     """The cells' own event loop, if it may run tasks between cells."""
-    loop = vars(sys.modules["_evalcell"]).get("loop")
-    return [loop.current] if loop and loop.is_busy() else []
+    return [loop for find in hooks.busy_loops if (loop := find())]
 
 
 def is_loop_busy() -> bool:
@@ -59,9 +56,10 @@ def is_loop_busy() -> bool:
 
 def activity() -> object:
     """It stays equal from just before a copy for as long as nothing but requests can have changed memory."""
-    from _signal import NSIG, SIGINT, getsignal  # type: ignore[import-not-found]
 
-    if is_loop_busy() or any(callable(getsignal(number)) for number in range(1, NSIG) if number != SIGINT):
+    if is_loop_busy() or any(
+        callable(signal.getsignal(number)) for number in range(1, signal.NSIG) if number != signal.SIGINT
+    ):
         return object()
     if helper_fault:
         return object() if has_threads() else None
@@ -180,5 +178,4 @@ def quiet_fork() -> int:
 def forget_threads(pipes: wire.Wire) -> None:
     """Drops the driver's locks, which threads that are gone may have held."""
     pipes.reset()
-    if calls := vars(sys.modules["_evalcell"]).get("calls"):
-        calls.after_fork()
+    hooks.run(hooks.after_losing_threads)

@@ -11,12 +11,9 @@ import sys
 from stat import S_ISCHR, S_ISDIR, S_ISREG, S_ISSOCK
 
 from .. import imports, libc
+from ..hint_types import Callable
 from ..wire import wire
 from . import mappings
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 KEEP, REOPEN, REPLACE, CLOSE, STREAM = range(5)
 OPEN_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_SYNC | os.O_DIRECT | os.O_PATH
@@ -319,7 +316,7 @@ def cut(number: int, is_channel: bool) -> None:
     """As the helper's `cut`."""
     try:
         if is_channel:
-            from _socket import socketpair
+            from _socket import socketpair  # `socket` is slow to import, and is built on this.
 
             end, peer = socketpair()
             peer.close()

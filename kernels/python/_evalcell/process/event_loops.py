@@ -6,16 +6,12 @@ import sys
 from time import monotonic
 
 from .. import imports
+from ..hint_types import Any, Callable, FrameType, Iterator
 from . import stacks
 
 with imports.Standard():
     from functools import partial
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-    from types import FrameType
-    from typing import Any
 
 # A task that awaits one of these is waiting for work.
 IDLE_AWAITS = {("asyncio.locks", "wait"), ("asyncio.queues", "get"), ("asyncio.tasks", "wait")}
@@ -98,7 +94,7 @@ class Tasks:
                 task.cancel()
 
     def cancel(self, own_loop: Any) -> list[str]:
-        """In a standby that has taken over. Gives the names of their coroutines."""
+        """In a standby that has taken over. Returns the names of their coroutines."""
         self.cancel_in(own_loop)
         for loop in {task.get_loop() for task in self.stale()} - {own_loop}:
             # Its thread has the repair waiting, and only needs waking.

@@ -11,15 +11,13 @@ import sys
 
 from .. import imports, owners
 from ..cells import cells
+from ..hint_types import Iterable
 from . import mappings, stacks
 
 with imports.Standard():
     from opcode import opmap
     from types import CodeType, FrameType, FunctionType, ModuleType
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
 
 MAX_OBJECTS = 20_000
 # Packages whose functions and classes only compute and wait.

@@ -12,12 +12,9 @@ import sys
 from itertools import chain, compress
 
 from ..cells import cells
+from ..hint_types import Any
 from ..wire import streams
 from . import buffers, libraries, objects, script_end
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 # Otherwise a fork runs no exit handlers at all.
 CAN_RUN_OWN_HANDLERS = hasattr(atexit, "_clear") and hasattr(atexit, "_run_exitfuncs")
@@ -65,7 +62,7 @@ class Inheritance:
         frozen_by_us = self.frozen + 1000
         if CAN_RUN_OWN_HANDLERS:
             atexit._clear()
-        libraries.mend("weakref", lambda weakref: self.disarm(weakref.finalize))
+        libraries.patch_if_loaded("weakref", lambda weakref: self.disarm(weakref.finalize))
 
     def disarm(self, finalize: Any) -> None:
         self.held.append(finalize._registry.copy())

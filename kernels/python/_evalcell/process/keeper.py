@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import os
-from _signal import SIG_DFL, SIGCHLD, signal  # type: ignore[import-not-found]
 
 from .. import libc
+from ..hint_types import Callable
+from ..standard import signal
 from ..wire import wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 PR_SET_CHILD_SUBREAPER = 36
 # With the id and the wait status.
@@ -20,7 +17,7 @@ EXITED = '{"exited":[%,%]}'
 def fork_worker(pipes: wire.Wire, prepare: Callable[[], None] = lambda: None) -> bool:
     """Returns in the worker alone, and says whether its keeper adopts orphans."""
     adopts = libc.function("prctl")(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
-    signal(SIGCHLD, SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if os.fork() == 0:
         # A cell that signals its own group must not hit the keeper.
         os.setpgid(0, 0)

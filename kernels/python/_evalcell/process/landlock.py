@@ -7,10 +7,7 @@ import sys
 from stat import S_ISDIR
 
 from .. import libc
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from ..hint_types import Any
 
 # These calls have the same numbers on every processor.
 CREATE_RULESET = 444
@@ -24,7 +21,7 @@ def packed(number: int, size: int = 8) -> bytes:
 
 
 def make_rules(sandbox: dict[str, Any]) -> int:
-    """Gives the descriptor of the rule set."""
+    """Returns the descriptor of the rule set."""
     attributes = packed(sandbox["handled"]) + packed(0) + packed(sandbox["scoped"])
     rules = libc.descriptor("syscall", CREATE_RULESET, attributes, len(attributes), 0)
     for path, access in sandbox["grants"]:

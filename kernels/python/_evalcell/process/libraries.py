@@ -1,4 +1,4 @@
-"""Mends libraries that remember the process id, or child processes, in a copy of the process.
+"""Patches libraries that remember the process id, or child processes, in a copy of the process.
 
 Each step reads private attributes of a module that the user has loaded. One that fails costs only itself.
 """
@@ -8,17 +8,14 @@ from __future__ import annotations
 import os
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+from ..hint_types import Any, Callable
 
 SIGKILL = 9
 # joblib's pool of processes.
 LOKY = ("joblib.externals.loky", "loky")
 
 
-def mend(name: str, step: Callable[[Any], object]) -> None:
+def patch_if_loaded(name: str, step: Callable[[Any], object]) -> None:
     if module := sys.modules.get(name):
         try:
             step(module)
@@ -28,25 +25,25 @@ def mend(name: str, step: Callable[[Any], object]) -> None:
 
 def after_rollback(has_lost_threads: bool) -> None:
     after_copy(has_lost_threads)
-    mend("multiprocessing.util", adopt_finalizers)
+    patch_if_loaded("multiprocessing.util", adopt_finalizers)
 
 
 def after_fork(has_lost_threads: bool) -> None:
     # The parent will remove this folder.
-    mend("multiprocessing.process", lambda process: process.current_process()._config.pop("tempdir", None))
+    patch_if_loaded("multiprocessing.process", lambda process: process.current_process()._config.pop("tempdir", None))
     after_copy(has_lost_threads)
 
 
 def after_copy(has_lost_threads: bool) -> None:
-    mend("multiprocessing.pool", close_process_pools)
-    mend("multiprocessing.process", forget_children)
+    patch_if_loaded("multiprocessing.pool", close_process_pools)
+    patch_if_loaded("multiprocessing.process", forget_children)
     for package in ("multiprocessing", *(f"{name}.backend" for name in LOKY)):
-        mend(f"{package}.resource_tracker", forget_tracker)
+        patch_if_loaded(f"{package}.resource_tracker", forget_tracker)
     # joblib would hand its next jobs to workers that are gone.
     for package in LOKY:
-        mend(f"{package}.reusable_executor", lambda module: setattr(module, "_executor", None))
+        patch_if_loaded(f"{package}.reusable_executor", lambda module: setattr(module, "_executor", None))
     if has_lost_threads:
-        mend("logging", renew_locks)
+        patch_if_loaded("logging", renew_locks)
 
 
 def adopt_finalizers(util: Any) -> None:
@@ -92,7 +89,7 @@ def renew_locks(logging: Any) -> None:
 
 def make_private() -> None:
     """The fork has a new `TMPDIR`, and must not draw its siblings' random numbers."""
-    mend("tempfile", lambda tempfile: setattr(tempfile, "tempdir", None))
-    mend("random", lambda random: random.seed())
-    mend("numpy.random", lambda random: random.seed())
-    mend("polars", lambda polars: polars.set_random_seed(int.from_bytes(os.urandom(8), "little")))
+    patch_if_loaded("tempfile", lambda tempfile: setattr(tempfile, "tempdir", None))
+    patch_if_loaded("random", lambda random: random.seed())
+    patch_if_loaded("numpy.random", lambda random: random.seed())
+    patch_if_loaded("polars", lambda polars: polars.set_random_seed(int.from_bytes(os.urandom(8), "little")))

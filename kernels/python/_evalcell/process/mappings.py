@@ -10,10 +10,7 @@ import sys
 from errno import EFAULT
 
 from .. import imports, libc
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from ..hint_types import Any
 
 PROT_READ = 1
 PROT_WRITE = 2
@@ -45,7 +42,7 @@ class Mapping:
         return memoryview((c_char * self.size).from_address(self.start)).cast("B")
 
     def write_to(self, file: int) -> bool:
-        """Says whether it is still mapped. Where a plain read would crash, as past a file's end, this stops short."""
+        """Returns whether it is still mapped. Where a plain read would crash, as past a file's end, this stops short."""
         try:
             os.write(file, self.view())
         except OSError as error:

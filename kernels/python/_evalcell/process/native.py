@@ -137,7 +137,7 @@ def selection(roles: dict[int, int], is_rollback: bool) -> Selection:
 def checkpoint(
     wire: int, announcement: bytes, shared: list[Mapping], roles: dict[int, int], repairs: list[Callable[[], None]]
 ) -> int:
-    """Gives the standby's id, and in the standby 0 once it takes over."""
+    """Returns the standby's id, and in the standby 0 once it takes over."""
     buffers = [ctypes.create_string_buffer(each.size) for each in shared]
     regions = [Region(each.start, each.size, ctypes.addressof(buffer)) for each, buffer in zip(shared, buffers)]
     array = (Region * len(regions))(*regions)
@@ -146,7 +146,7 @@ def checkpoint(
 
 
 def fork(plan: Plan, roles: dict[int, int], repairs: list[Callable[[], None]], **fields: int) -> int:
-    """Gives the id of the new keeper, and in the new worker 0 once it has its orders."""
+    """Returns the id of the new keeper, and in the new worker 0 once it has its orders."""
     changes = [Change(fd, *change) for fd, change in plan.changes.items()]
     request = ForkRequest(
         changes=(Change * len(changes))(*changes),

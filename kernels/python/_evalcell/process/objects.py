@@ -6,10 +6,7 @@ import gc
 import sys
 from itertools import chain, filterfalse, starmap
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-    from typing import Any
+from ..hint_types import Any, Iterable, Iterator
 
 MAX_REACHED = 5000
 # These lead to everything.

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from .. import imports
+from ..hint_types import CodeType
 
 with imports.Standard():
     import ast
     import linecache
     from functools import lru_cache
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import CodeType
 
 
 @lru_cache(256)

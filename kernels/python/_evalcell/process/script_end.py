@@ -9,11 +9,8 @@ from stat import S_ISREG
 from time import monotonic
 
 from ..cells import notes
+from ..hint_types import Any
 from ..wire import streams
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 CHILD_SECONDS = 2
 # These write an index or a trailer as they are closed, and are not `io` streams.

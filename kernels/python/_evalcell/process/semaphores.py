@@ -8,10 +8,7 @@ from __future__ import annotations
 import os
 
 from .. import imports, libc
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from ..hint_types import Any
 
 BYTES = 64
 # Gives the address of the semaphore at `path`, in a worker that has no driver. The mapping lasts as long as that.

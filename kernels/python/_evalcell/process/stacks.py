@@ -5,10 +5,7 @@ from __future__ import annotations
 import sys
 from _thread import get_ident
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from types import FrameType
+from ..hint_types import FrameType, Iterator
 
 # Python still has frames for these threads, which will never run again.
 stopped: set[int] = set()

@@ -57,7 +57,7 @@ class Repair:
             finish_unchanged([file for file in files if file.is_written and not file.is_gone])
 
     def repair(self, file: OpenFile, layers: list[Any] | None, files: list[OpenFile]) -> bool:
-        """`layers` are Python's objects for it, from the raw file upwards. Says whether it stays open."""
+        """`layers` are Python's objects for it, from the raw file upwards. Returns whether it stays open."""
         # SQLite's readers write to its shared index too.
         if not file.is_gone and (file.path.endswith("-shm") or (not layers and is_mapped_by_python(file))):
             file.put_back()
@@ -158,7 +158,7 @@ def python_streams() -> dict[int, list[Any]]:
 
 
 def continue_writing(file: OpenFile, layers: list[Any]) -> bool:
-    """Drops what a plain writer had buffered, if the failed cell has written that. Says whether it can go on."""
+    """Drops what a plain writer had buffered, if the failed cell has written that. Returns whether it can go on."""
     is_plain = isinstance(layers[-1], io.TextIOWrapper) or is_held_only_by_variables(layers)
     if file.set_aside is None or not is_plain:
         return False

@@ -5,10 +5,10 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from _signal import SIG_BLOCK, SIG_SETMASK, SIGUSR1, pthread_sigmask, sigwait  # type: ignore[import-not-found]
 from stat import S_ISREG
 
 from ..cells import cells
+from ..standard import signal
 from ..wire import wire
 from . import children, copies, mappings, open_files, stacks
 
@@ -86,7 +86,7 @@ def warm_up() -> None:
 
 
 def make_with_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Repair | None:
-    """Gives None in the worker."""
+    """Returns None in the worker."""
     from . import native
 
     made_at = open_files.now("dbm.dumb" in sys.modules)
@@ -125,14 +125,14 @@ def repair_with_threads(tasks: Tasks | None, made_at: int) -> copies.Report:
             files.append(file)
         elif each.fate == native.CUT:
             closed.append(path)
-    report = repair_objects(threads.take_stock(WHY_STOPPED), tasks, files, made_at)
+    report = repair_objects(threads.list_lost_threads(WHY_STOPPED), tasks, files, made_at)
     if closed:
         report.notes.append(f"The cell closed these for good, so open them again: {copies.listed_files(closed)}.")
     return report
 
 
 def make_without_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Repair | None:
-    """Gives None in the worker. The standby has descriptors of its own, or it would hold open what a cell closes."""
+    """Returns None in the worker. The standby has descriptors of its own, or it would hold open what a cell closes."""
     from . import descriptors, threads
 
     census = threads.Census()
@@ -150,7 +150,7 @@ def make_without_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Re
         census.drop_ended()
         plan.apply()
 
-    mask = pthread_sigmask(SIG_BLOCK, [SIGUSR1])
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     try:
         with descriptors.Plan(pipes) as plan:
             files = [as_open_file(plan.found[each]) for each in plan.paths if S_ISREG(plan.found[each].status.st_mode)]
@@ -160,9 +160,9 @@ def make_without_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Re
         if not is_standby:
             return None
         restore_random()
-        sigwait([SIGUSR1])
+        signal.sigwait([signal.SIGUSR1])
     finally:
-        pthread_sigmask(SIG_SETMASK, mask)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return lambda: repair_without_threads(census, plan, contents, tasks, files, made_at)
 
 
@@ -191,7 +191,7 @@ def repair_without_threads(
             if file.position == file.size:
                 os.lseek(file.number, 0, os.SEEK_END)
             file.set_aside = os.dup(file.number)
-    report = repair_objects(census.bury(), tasks, files, made_at)
+    report = repair_objects(census.drop_lost_threads(), tasks, files, made_at)
     if closed := plan.losses():
         report.notes.append(f"These did not survive, so open them again: {copies.listed_files(closed)}.")
     return report

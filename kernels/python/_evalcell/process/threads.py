@@ -6,12 +6,8 @@ import os
 import sys
 from _thread import get_ident, get_native_id
 
+from ..hint_types import Any, FrameType
 from . import copies, stacks
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import FrameType
-    from typing import Any
 
 POOL = "concurrent.futures.thread"
 # The functions in which a thread waits for work, or for another thread.
@@ -89,7 +85,7 @@ def loss_notes(lost: dict[str, str]) -> list[str]:
     return [f"Threads were lost in the rollback: {copies.listed(lost)}. {reasons} What needs them may hang or crash."]
 
 
-def take_stock(why_stopped: str) -> dict[str, str]:
+def list_lost_threads(why_stopped: str) -> dict[str, str]:
     """After the helper's copy: gives the threads that were lost, with the reasons."""
     from . import native
 
@@ -153,7 +149,7 @@ class Census:
         """Just after the fork. A library whose fork handler has ended its threads will start new ones."""
         self.native = {tid: name for tid, name in self.native.items() if os.path.exists(f"/proc/{self.pid}/task/{tid}")}
 
-    def bury(self) -> dict[str, str]:
+    def drop_lost_threads(self) -> dict[str, str]:
         stacks.stopped.clear()
         for each in self.python:
             each.end()

@@ -5,12 +5,8 @@ from __future__ import annotations
 from time import sleep
 
 from .. import imports, owners
+from ..hint_types import Any, FrameType
 from . import stacks, threads
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import FrameType
-    from typing import Any
 
 # A thread's role, as `helper.h` has it.
 MAY_GO_ON, UNCLEAR, AT_WORK = range(3)

@@ -5,13 +5,9 @@ from __future__ import annotations
 import os
 import sys
 
+from .. import rebuild
+from ..hint_types import Any, Iterable
 from ..modules import baseline
-from . import rebuild
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any
 
 # How many containers are searched for arrays.
 MAX_CONTAINERS = 200_000
@@ -79,7 +75,7 @@ class Arrays:
         return type(array) in (self.numpy.ndarray, self.numpy.memmap, self.numpy.matrix, self.numpy.recarray)
 
     def reduce(self, array: Any) -> Any:
-        """Gives None for an array that is saved as a copy."""
+        """Returns None for an array that is saved as a copy."""
         owner = self.owner_of(array)
         is_mapped = isinstance(owner, self.numpy.memmap) and maps_file(owner)
         if owner is array:

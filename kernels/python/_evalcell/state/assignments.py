@@ -10,16 +10,13 @@ import sys
 
 from .. import imports
 from ..cells import cells, sources
+from ..hint_types import Any, Iterator
 from ..modules import baseline
 from . import reimport
 
 with imports.Standard():
     import zlib
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
 
 # `search_path.py` saves the first, and the driver replaces the others.
 NOT_SAVED = {("sys", (name,)) for name in ("path", "stdin", "stdout", "stderr")}

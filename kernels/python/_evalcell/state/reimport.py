@@ -13,13 +13,9 @@ import sys
 from stat import S_ISREG
 from time import time_ns
 
+from ..hint_types import Any, Callable
 from ..process import open_files
 from . import search_path
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 
 def load(name: str) -> None:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from .. import imports
+from .. import imports, rebuild
 from ..cells import cells, errors
-from . import rebuild, reimport, search_path, surroundings
+from ..hint_types import Any, Callable
+from . import reimport, search_path, surroundings
 
 with imports.Standard():
     import pickle
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 # How many items each opcode takes from the stack, with None for all since the mark.
 MAKERS = {
@@ -31,7 +28,7 @@ CHANGERS = {"BUILD": 1, "APPEND": 1, "SETITEM": 2, "APPENDS": None, "SETITEMS": 
 
 
 def load(names: list[str], path: str, context: dict[str, Any] | None) -> list[dict[str, str]]:
-    """With the `context` of a whole session, restores that too. Gives what was skipped."""
+    """With the `context` of a whole session, restores that too. Returns what was skipped."""
     before = cells.namespace.copy()
     # First, since an import may depend on the folder or the environment.
     skipped = surroundings.enter(context) if context else []
@@ -78,7 +75,7 @@ def load(names: list[str], path: str, context: dict[str, Any] | None) -> list[di
 
 
 def apply(label: str, record: tuple[Any, ...]) -> str | None:
-    """Applies a record that is no variable. Gives the reason if it can't."""
+    """Applies a record that is no variable. Returns the reason if it can't."""
     from . import assignments, settings
 
     try:

@@ -6,14 +6,12 @@ import os
 import sys
 
 from .. import imports
+from ..hint_types import Any
 
 with imports.Standard():
     from importlib.machinery import ModuleSpec
     from importlib.util import spec_from_file_location
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 # While a snapshot is restored: the file and the package folders of each module that only a cell's doing led to.
 homes: dict[str, tuple[str | None, list[str] | None]] = {}

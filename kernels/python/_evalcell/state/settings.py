@@ -7,14 +7,10 @@ import sys
 
 from .. import imports
 from ..cells import cells
+from ..hint_types import Any, Callable, Iterator
 
 with imports.Standard():
     from importlib import import_module
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-    from typing import Any
 
 
 def read_umask(_: object) -> int:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import sys
 
-from .. import imports
+from .. import imports, rebuild
 from ..cells import cells, errors, sources
 from ..wire import plain
-from . import rebuild, search_path, surroundings
+from . import search_path, surroundings
 
 with imports.Standard():
     import copyreg
@@ -80,7 +80,7 @@ def may_change() -> bool:
 
 
 def write(records: dict[Any, Any], path: str, max_bytes: int, skipped: list[dict[str, str]]) -> dict[str, str]:
-    """Moves those that can't be pickled to `skipped`. Gives the copies for other languages."""
+    """Moves those that can't be pickled to `skipped`. Returns the copies for other languages."""
     start = preamble()
     if len(start) > max_bytes:
         start, max_bytes = b"", 0

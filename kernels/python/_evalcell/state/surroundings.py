@@ -10,10 +10,7 @@ import time
 from stat import S_ISDIR, S_ISREG
 
 from ..cells import cells
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from ..hint_types import Any
 
 # What the host gave the kernel. None of that environment is ever saved.
 start_folder = b""
@@ -81,7 +78,7 @@ def reserve(numbers: list[int]) -> None:
 
 
 def enter(saved: dict[str, Any]) -> list[dict[str, str]]:
-    """Gives what could not come back."""
+    """Returns what could not come back."""
     for name, parts in saved["env"].items():
         if parts is None:
             os.environb.pop(raw(name), None)

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import builtins
-from _signal import ITIMER_REAL, SIGALRM, setitimer, signal  # type: ignore[import-not-found]
 from time import monotonic
 
 from ..cells import cells
+from ..hint_types import Any
+from ..standard import signal
 from ..wire import plain, rich_link, wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 PREVIEW_CHARACTERS = 1024
 # For one `repr`, and for all of them.
@@ -119,14 +116,14 @@ def inspect() -> list[dict[str, str]]:
     found = []
     showing = False
     deadline = monotonic() + INSPECT_SECONDS
-    timer = setitimer(ITIMER_REAL, 0)
-    handler = signal(SIGALRM, ring)
+    timer = signal.setitimer(signal.ITIMER_REAL, 0)
+    handler = signal.signal(signal.SIGALRM, ring)
     try:
         for name, value in users().items():
             try:
                 showing = True
                 # It rings again, for a `repr` that swallows it.
-                setitimer(ITIMER_REAL, PREVIEW_SECONDS if monotonic() < deadline else 0.005, 0.05)
+                signal.setitimer(signal.ITIMER_REAL, PREVIEW_SECONDS if monotonic() < deadline else 0.005, 0.05)
                 text = preview.head_of_repr(value, PREVIEW_CHARACTERS)
                 showing = False
             except BaseException as error:
@@ -141,8 +138,8 @@ def inspect() -> list[dict[str, str]]:
             found.append({"name": name, "type": type(value).__name__, "preview": text})
     finally:
         showing = False
-        setitimer(ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_REAL, 0)
         if handler is not None:
-            signal(SIGALRM, handler)
-        setitimer(ITIMER_REAL, *timer)
+            signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, *timer)
     return found

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
+from ..hint_types import Any
 from . import plain, rich_link, wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 MAX_PATH_STEPS = 12
 

@@ -7,13 +7,9 @@ from _thread import allocate_lock, start_new_thread
 from itertools import count
 from os import getpid
 
-from .. import owners
+from .. import hooks, owners
+from ..hint_types import Any, Callable
 from . import arguments, interrupt, rich_link, tool_error, wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 pipes = wire.current
 ids = count(1)
@@ -107,3 +103,6 @@ def after_fork() -> None:
     awaiting = allocate_lock()
     reader_is_running = False
     awaited.clear()
+
+
+hooks.after_losing_threads.append(after_fork)

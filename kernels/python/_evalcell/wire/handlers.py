@@ -5,13 +5,8 @@ from __future__ import annotations
 import sys
 from functools import wraps
 
+from ..hint_types import Any, Callable, FrameType
 from . import interrupt, wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from types import FrameType
-    from typing import Any
 
 
 class Guarded:

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import os
-from _signal import SIGINT, signal  # type: ignore[import-not-found]
 
+from ..hint_types import Callable, FrameType
+from ..standard import signal
 from . import wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from types import FrameType
 
 armed = False
 # A signal came while no cell ran. It is for the next cell only if a stop request follows that.
@@ -38,7 +34,7 @@ def handle(_number: int, frame: FrameType | None) -> None:
 
 
 def install() -> None:
-    signal(SIGINT, handle)
+    signal.signal(signal.SIGINT, handle)
 
 
 def arm(pipes: wire.Wire) -> None:

@@ -5,11 +5,8 @@ from __future__ import annotations
 import sys
 from os import PathLike, fsdecode
 
+from ..hint_types import Any
 from . import wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 quote = wire.quote
 

@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-mark: str = wire.current.config["rich_mark"] or ""
+mark: str = wire.current.config.get("rich_mark") or ""
 # Each is a `via`, a space and a tool's name.
 takers: set[str] = set()
 
@@ -23,7 +23,7 @@ def codec() -> Any:
         if TYPE_CHECKING:
             from evalcell._rich import rich_files
         else:
-            from .. import rich_files
+            from .._rich import rich_files
     return rich_files
 
 

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-from _codecs import register_error
 from os import dup2, get_blocking, set_blocking
 
 from .. import libc
+from ..hint_types import Any
+from ..standard import codecs
 from . import wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 NAMES = ("stdin", "stdout", "stderr")
 files: list[Any] = [sys.stdin, sys.stdout, sys.stderr]
@@ -102,4 +99,4 @@ def flush() -> None:
     libc.fflush(None)
 
 
-register_error("evalcell", replace_surrogates)
+codecs.register_error("evalcell", replace_surrogates)

@@ -11,11 +11,7 @@ import sys
 from _thread import allocate_lock, get_ident
 from os import getpid, read, set_blocking, write
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from _thread import LockType
-    from collections.abc import Callable
-    from typing import Any
+from ..hint_types import Any, Callable, LockType
 
 try:
     from _json import encode_basestring as quote
@@ -28,9 +24,6 @@ VERSION = 2
 
 __all__ = ["Wire", "current", "quote", "template"]
 
-# The one that this process has.
-current: Wire
-
 
 def template(marker: bytes, json: str) -> bytes:
     """A frame for the native helper to send, with a number in place of each `%`."""
@@ -38,7 +31,10 @@ def template(marker: bytes, json: str) -> bytes:
 
 
 class Wire:
-    def __init__(self, config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -> None:
+    config: dict[str, Any] = {}
+
+    def connect(self, config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -> None:
+        """Takes over the standard streams."""
         self.marker: bytes = config["marker"].encode()
         self.room: int = config["frame_bytes"] - len(self.marker) - 2
         self.scan = scan
@@ -190,3 +186,7 @@ class Wire:
                 set_blocking(descriptor, True)
             else:
                 return
+
+
+# The one that this process has. `main.serve` connects it.
+current = Wire()

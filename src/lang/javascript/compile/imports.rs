@@ -6,7 +6,10 @@ use oxc::ast::ast::{ImportDeclaration, ImportDeclarationSpecifier as Specifier, 
 use oxc::semantic::Scoping;
 use oxc::span::GetSpan;
 
-use super::rewrite::{CELL, MODULES};
+/// The wrapper's parameter: this run's helpers, from `kernels/js/cells.js`.
+pub(super) const CELL: &str = "__cell";
+/// A hidden global that loads modules, for functions that outlive their cell.
+pub(super) const MODULES: &str = "__evalcell";
 
 /// The imported names of a TypeScript cell that it does not use as values.
 ///
@@ -14,7 +17,7 @@ use super::rewrite::{CELL, MODULES};
 #[derive(Default)]
 pub(super) struct TypeUses {
     optional: HashSet<String>,
-    /// Those of them that it uses as types.
+    /// The optional imports that the cell uses as types.
     used: HashSet<String>,
 }
 

@@ -100,7 +100,7 @@ impl Compile for Compiler {
     fn explain(&self, cell: u64, reply: &mut Reply) {
         if let Some(error) = &mut reply.error {
             if let Some(name) = error.message.strip_suffix(" is not defined").filter(|_| error.hint.is_none()) {
-                error.hint = crate::lang::misdirected(name, super::LANGUAGE.lang);
+                error.hint = crate::lang::python::hint_if_meant(name);
             }
             trace::explain(error, cell, reply.raised_at.take(), &self.history.records, self.columns);
         }
@@ -147,7 +147,7 @@ fn split(rewritten: &Rewritten, file: String, columns: Columns) -> Scripts {
 fn refusal(fault: Fault, source: &str, file: &str) -> Reply {
     let (message, hint, offset) = match fault {
         Fault::Syntax { message, help, offset } => {
-            (message, crate::lang::misdirected(source, super::LANGUAGE.lang).or_else(|| slip(source)).or(help), offset)
+            (message, crate::lang::python::hint_if_meant(source).or_else(|| slip(source)).or(help), offset)
         }
         Fault::Unsupported { message, cure, offset } => (message.into(), Some(cure.into()), offset),
         Fault::TooNested => return too_much("the cell is nested too deeply to parse".into()),

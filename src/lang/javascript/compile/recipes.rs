@@ -142,7 +142,7 @@ fn recipe(semantic: &Semantic<'_>, node: &AstNode<'_>, span: Span) -> Option<Rec
     Some(Recipe { source: format!("(__parent)=>{{{strict}return({text})}}"), form, hidden })
 }
 
-/// Cuts what defining the class would run. Says whether its instances have private members.
+/// Cuts what defining the class would run. Returns whether its instances have private members.
 fn strip(class: &Class<'_>, cut: &mut impl FnMut(Span, &'static str)) -> Option<bool> {
     if let Some(heritage) = &class.heritage {
         cut(heritage.expression.span(), " __parent ");

@@ -18,12 +18,8 @@ use oxc::span::{GetSpan, Span};
 use oxc::syntax::scope::ScopeFlags;
 
 use super::imports;
+use super::imports::{CELL, MODULES};
 use super::splice::{Origins, Splice};
-
-/// The wrapper's parameter: this run's helpers, from `kernels/js/cells.js`.
-pub(super) const CELL: &str = "__cell";
-/// A hidden global that loads modules, for functions that outlive their cell.
-pub(super) const MODULES: &str = "__evalcell";
 
 pub(super) struct Rewritten {
     pub(super) text: String,

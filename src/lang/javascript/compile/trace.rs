@@ -106,7 +106,7 @@ pub(super) fn explain(
     error.traceback = Some(text);
 }
 
-/// Gives the line and column of the first frame that is in `cell`.
+/// Returns the line and column of the first frame that is in `cell`.
 fn write_frames(
     text: &mut String,
     stack: &str,

@@ -5,21 +5,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::Instant;
 
 use rquickjs::function::IntoArgs;
 use rquickjs::{CatchResultExt, Context, Ctx, Function, Object, Runtime, Value};
 use tokio::sync::oneshot;
 
-use super::EngineLink;
+use super::link::{Command, EngineLink, Inbox, Run, Work};
 use super::natives::{self, Mailbox};
 use super::raw::{Counting, Heap};
 use crate::api::chunk::Stream;
 use crate::api::outcome::CellError;
 use crate::kernel::Reply;
-use crate::kernel::calls::{Host, Setup};
 use crate::kernel::driver::task::Task;
-use crate::lang::javascript::compile::Scripts;
 
 pub(super) const THREAD_STACK: usize = 8 << 20;
 /// About 10,000 frames. The rest of the thread's stack is for host functions.
@@ -28,53 +25,6 @@ const STACK_LIMIT: usize = 6 << 20;
 const HEADROOM: usize = 1 << 20;
 /// Headroom is granted until the heap is this far past the limit. Then the runtime is given up.
 const MAX_OVERDRAFT: usize = 16 << 20;
-
-pub(super) enum Work {
-    Cell { scripts: Scripts, setup: Setup, host: Arc<dyn Host> },
-    Variables(Task),
-}
-
-pub(super) struct Run {
-    pub(super) work: Work,
-    pub(super) reply: oneshot::Sender<Reply>,
-}
-
-pub(super) enum Command {
-    Run(Box<Run>),
-    /// The JSON of a tool call's result.
-    Answer(String),
-    /// Wakes a dead engine, so that it ends.
-    End,
-    /// Follows each setting of [`EngineLink::halt`]. Answered once the cell can never resume.
-    Stop(oneshot::Sender<()>),
-}
-
-pub(super) struct Inbox {
-    commands: Receiver<Command>,
-    /// It came while a script waited for an answer.
-    early: Cell<Option<Command>>,
-}
-
-impl Inbox {
-    fn next(&self, due: Option<Instant>) -> Result<Command, RecvTimeoutError> {
-        match (self.early.take(), due) {
-            (Some(command), _) => Ok(command),
-            (None, Some(due)) => self.commands.recv_timeout(due.saturating_duration_since(Instant::now())),
-            (None, None) => self.commands.recv().map_err(RecvTimeoutError::from),
-        }
-    }
-
-    /// For a `sync` call. `None` once any other command has come, which means that the cell must stop.
-    pub(super) fn next_answer(&self) -> Option<String> {
-        match self.next(None).ok()? {
-            Command::Answer(answer) => Some(answer),
-            other => {
-                self.early.set(Some(other));
-                None
-            }
-        }
-    }
-}
 
 /// Runs until it is told to end. `ready` hears of the start.
 pub(super) fn serve(link: &Arc<EngineLink>, commands: Receiver<Command>, ready: oneshot::Sender<Result<(), String>>) {
@@ -244,7 +194,7 @@ impl<'js> Engine<'_, 'js> {
         self.mailbox.borrow_mut().reply = None;
     }
 
-    /// Ends the cell or timer that hit the memory limit. Says whether the runtime can go on.
+    /// Ends the cell or timer that hit the memory limit. Returns whether the runtime can go on.
     fn recover_memory(&mut self) -> bool {
         let limit = self.link.limits.heap();
         self.heap.ceiling.set(usize::MAX);
@@ -260,7 +210,7 @@ impl<'js> Engine<'_, 'js> {
             self.link.sink.write(Stream::Stderr, format!("A timer was stopped: {message}\n").as_bytes());
         }
         let hint = if spent {
-            "All variables are gone, since none was freed: hold less at once, or raise max_memory_bytes."
+            "All variables are gone. No memory could be freed: hold less at once, or raise max_memory_bytes."
         } else {
             "The variables are kept: set large ones to null, or raise max_memory_bytes."
         };

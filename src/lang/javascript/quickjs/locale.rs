@@ -5,7 +5,6 @@ use icu_collator::options::{AlternateHandling, CaseLevel, CollatorOptions, Stren
 use icu_collator::preferences::{CollationCaseFirst, CollationNumericOrdering};
 use icu_collator::{Collator, CollatorBorrowed, CollatorPreferences};
 use icu_decimal::DecimalFormatter;
-
 use icu_decimal::options::GroupingStrategy;
 use icu_locale_core::Locale;
 use serde::Deserialize;

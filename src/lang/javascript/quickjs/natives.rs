@@ -11,9 +11,9 @@ use rquickjs::promise::PromiseState;
 use rquickjs::{Array, Ctx, Function, Object, Promise, Result, TypedArray, Value};
 use url::{Url, quirks};
 
-use super::engine::{Command, Inbox};
+use super::link::{Command, EngineLink, Inbox};
 use super::raw::Heap;
-use super::{EngineLink, locale, raw};
+use super::{locale, raw};
 use crate::api::chunk::Stream;
 use crate::kernel::calls::{Call, Host, relay};
 use crate::lang::javascript::encode;

@@ -2,15 +2,15 @@
 
 use std::io::{self, BufRead};
 use std::os::fd::BorrowedFd;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use rustix::stdio::{stderr, stdout};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::engine::Command;
-use super::{Embedded, Limits, Sink};
+use super::embedded::{Embedded, INSTRUCTIONS};
+use super::link::{Command, Limits, Sink};
 use crate::api::chunk::Stream;
 use crate::api::error::Exit;
 use crate::kernel::calls::{self, Call, CallResult, Data, Deliver, Host, ToolNames};
@@ -22,7 +22,7 @@ use crate::output::Display;
 
 pub(super) static DRIVER: Driver = Driver {
     language: "javascript",
-    instructions: super::INSTRUCTIONS,
+    instructions: INSTRUCTIONS,
     child,
     skips_shim: false,
     modules: &[],
@@ -39,7 +39,7 @@ fn child(launch: &Launch) -> ChildSpec {
     let hint = "install the evalcell program, or name it with worker_command";
     let mut spec = ChildSpec::new("evalcell").args(["worker"]).install_hint(hint);
     if let Some(command) = &launch.config.options.worker_command {
-        spec.command = command.iter().map(Into::into).collect();
+        spec.command = command.words().iter().map(Into::into).collect();
     }
     spec
 }
@@ -73,7 +73,7 @@ impl Input {
     /// `None` at the end. Dropping the future loses nothing.
     async fn next_request(&mut self) -> Option<String> {
         #[derive(Deserialize)]
-        struct Answer {
+        struct CallResult {
             answer: u64,
             data: Data,
         }
@@ -84,7 +84,7 @@ impl Input {
             }
             // An error has no data to encode.
             let result = serde_json::from_str(&line)
-                .map(|Answer { answer, data }| calls::answer(answer, Ok(data.value), encode));
+                .map(|CallResult { answer, data }| calls::answer(answer, Ok(data.value), encode));
             drop(self.engine.send(Command::Answer(result.unwrap_or(line))));
         }
     }
@@ -157,17 +157,8 @@ async fn perform(
             if let Some(names) = setup.tool_names {
                 *tool_names = names;
             }
-            let job = Job {
-                cell,
-                code: code.into(),
-                typescript,
-                interrupt,
-                inputs: setup.inputs.map(|data| data.value),
-                parsed_inputs: OnceLock::new(),
-                tool_names: tool_names.clone(),
-                host: host.clone(),
-            };
-            instance.run(job).await
+            let job = Job::new(code.into(), typescript, interrupt, tool_names.clone(), host.clone());
+            instance.run(job.for_cell(cell, setup.inputs.map(|data| data.value))).await
         }
         Op::Variables { task } => instance.perform_task(task, &interrupt).await,
         _ => Ok(Reply::default()),

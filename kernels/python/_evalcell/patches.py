@@ -1,0 +1,101 @@
+"""Adapts libraries to cells, each when it is first imported."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import hooks, imports
+from .hint_types import Any
+
+MAX_SOCKET_FOLDER_BYTES = 64
+
+
+def install(config: dict[str, Any]) -> None:
+    imports.after("signal", guard_handlers)
+    imports.after("asyncio", set_up_loop)
+    imports.after("uvloop", show_uvloop)
+    imports.after("subprocess", follow_children)
+    imports.after("inspect", lambda module: introspection().patch_inspect(module))
+    imports.after("joblib.func_inspect", lambda module: introspection().patch_joblib(module))
+    imports.after("numba.core.caching", lambda module: introspection().patch_numba(module))
+    if sys.platform == "linux":
+        imports.after("multiprocessing", default_to_fork)
+    if config["sandboxed"]:
+        imports.after("_multiprocessing", do_without_names)
+        imports.after("multiprocessing.heap", lambda heap: heap.Arena._dir_candidates.clear())
+        imports.after("multiprocessing.util", lambda util: keep_socket_paths_short(util, config["scratch"]))
+        # Its workers would each find no semaphores, and warn of it.
+        imports.after("joblib", lambda _: os.environ.setdefault("JOBLIB_MULTIPROCESSING", "0"))
+
+
+def guard_handlers(module: Any) -> None:
+    from .wire import handlers
+
+    handlers.install(module)
+
+
+def set_up_loop(module: Any) -> None:
+    if module.__file__.startswith(imports.LIBRARY):
+        from .cells import loop
+
+        loop.install()
+        hooks.after_stop.append(cancel_tasks)
+
+
+def cancel_tasks(owner: Any) -> None:
+    from .cells import aio
+
+    aio.cancel(owner)
+
+
+def show_uvloop(module: Any) -> None:
+    from .process import event_loops
+
+    event_loops.show_uvloop(module)
+
+
+def follow_children(module: Any) -> None:
+    from .process import children
+
+    children.follow(module)
+
+
+def introspection() -> Any:
+    from .modules import introspection
+
+    return introspection
+
+
+def do_without_names(module: Any) -> None:
+    from .process import semaphores
+
+    semaphores.install(module)
+
+
+def keep_socket_paths_short(util: Any, scratch: str) -> None:
+    """A socket's path has some 100 bytes at most, and TMPDIR may be deep inside `state_dir`."""
+    standard = util.get_temp_dir
+
+    def get_temp_dir() -> Any:
+        import tempfile
+
+        usual = tempfile.tempdir
+        if len(os.fsencode(tempfile.gettempdir())) > MAX_SOCKET_FOLDER_BYTES:
+            tempfile.tempdir = scratch
+        try:
+            return standard()
+        finally:
+            tempfile.tempdir = usual
+
+    util.get_temp_dir = get_temp_dir
+
+
+def default_to_fork(multiprocessing: Any) -> None:
+    """Other start methods import `__main__` anew, and so can't find a cell's functions."""
+    default = getattr(multiprocessing.context, "_default_context", None)
+    if hasattr(default, "_default_context"):
+        # Unlike the public way, this leaves a cell free to choose another.
+        vars(default)["_default_context"] = multiprocessing.get_context("fork")
+    else:
+        multiprocessing.set_start_method("fork")

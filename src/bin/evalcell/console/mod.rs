@@ -1,6 +1,0 @@
-//! What a command shows to a person, and the signals that they send.
-
-pub mod images;
-pub mod lifeline;
-pub mod signals;
-pub mod terminal;

@@ -1,0 +1,75 @@
+//! A tool's arguments as models send them, which is often as text.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::json_repair::replace_lone_surrogates;
+use crate::service::DEFAULT;
+use crate::service::settings::from_json;
+use crate::{Error, RawJson};
+
+const WAIT: Duration = Duration::from_secs(30);
+
+pub struct Arguments {
+    pub session: String,
+    pub lang: Option<String>,
+    pub code: Option<String>,
+    pub inputs: Option<RawJson>,
+    pub reuse_calls: Option<bool>,
+    pub timeout: Option<Duration>,
+    pub wait: Duration,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Sent {
+    session: Option<String>,
+    lang: Option<String>,
+    code: Option<String>,
+    inputs: Option<RawJson>,
+    reuse_calls: Option<Value>,
+    timeout_ms: Option<Value>,
+    wait_ms: Option<Value>,
+}
+
+impl Arguments {
+    pub fn read(mut sent: Map<String, Value>) -> Result<Self, Error> {
+        // Some hosts turn any text that looks like a number into one.
+        for (_, value) in
+            sent.iter_mut().filter(|(name, value)| ["session", "code"].contains(&&***name) && value.is_number())
+        {
+            *value = value.to_string().into();
+        }
+        let as_text =
+            sent.get("inputs").and_then(Value::as_str).map(str::trim).filter(|text| text.starts_with(['{', '[']));
+        let parsed = as_text.and_then(|text| serde_json::from_str(&replace_lone_surrogates(text)).ok());
+        let Sent { session, lang, code, inputs, reuse_calls, timeout_ms, wait_ms } = from_json(sent.into())?;
+        Ok(Self {
+            session: session.filter(|name| !name.is_empty()).unwrap_or(DEFAULT.into()),
+            lang,
+            code,
+            inputs: parsed.or(inputs),
+            reuse_calls: switch("reuse_calls", reuse_calls)?,
+            timeout: time("timeout_ms", timeout_ms)?,
+            wait: time("wait_ms", wait_ms)?.unwrap_or(WAIT),
+        })
+    }
+}
+
+fn switch(name: &str, value: Option<Value>) -> Result<Option<bool>, Error> {
+    let Some(value) = value.filter(|value| value != "" && value != "null") else { return Ok(None) };
+    let truth = value.as_bool().or_else(|| value.as_str()?.trim().to_lowercase().parse().ok());
+    truth.map(Some).ok_or_else(|| Error::invalid(format!("{name}: give true or false, not {:.80}", value.to_string())))
+}
+
+/// To JSON Schema, 5000.0 is an integer too.
+fn time(name: &str, ms: Option<Value>) -> Result<Option<Duration>, Error> {
+    let Some(ms) = ms.filter(|ms| ms != "" && ms != "null") else { return Ok(None) };
+    let number = ms.as_f64().or_else(|| ms.as_str()?.trim().parse().ok());
+    let time = number.and_then(|ms| Duration::try_from_secs_f64(ms / 1000.0).ok());
+    time.map(Some).ok_or_else(|| {
+        Error::invalid(format!("{name}: {:.80} is no time; give a number of milliseconds", ms.to_string()))
+    })
+}

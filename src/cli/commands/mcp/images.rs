@@ -1,0 +1,67 @@
+//! Makes an image safe to send. A model's API can refuse a whole conversation over one that it can't take.
+
+use std::io::Cursor;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits};
+
+const MAX_SIDE: u32 = 2_000;
+/// As base64.
+const MAX_IMAGE_BYTES: usize = 5_000_000;
+const MAX_DECODED_BYTES: u64 = 256 << 20;
+const JPEG_END: [u8; 2] = [0xff, 0xd9];
+
+pub struct Image {
+    pub base64: String,
+    /// What its bytes are, whatever it was called.
+    pub kind: &'static str,
+    /// The size that it had, if it was scaled down.
+    pub scaled_from: Option<(u32, u32)>,
+}
+
+/// The error says why it is left out. It blocks.
+pub fn prepare(base64: &str) -> Result<Image, &'static str> {
+    let bytes = crate::cli::console::images::decode(base64).map_err(|_| "it is not base64")?;
+    let format = image::guess_format(&bytes).ok().filter(ImageFormat::reading_enabled);
+    let format = format.ok_or("it is not a PNG, JPEG, GIF or WebP")?;
+    let picture = decode(&bytes, format).map_err(|cause| match cause {
+        image::ImageError::Limits(_) => "it has too many pixels",
+        _ => "it is damaged",
+    })?;
+    let size = (picture.width(), picture.height());
+    let is_too_wide = size.0.max(size.1) > MAX_SIDE;
+    let fits = |bytes: &[u8]| bytes.len() <= MAX_IMAGE_BYTES / 4 * 3;
+    let image = |bytes: &[u8], format: ImageFormat| Image {
+        base64: BASE64_STANDARD.encode(bytes),
+        kind: format.to_mime_type(),
+        scaled_from: is_too_wide.then_some(size),
+    };
+    // The decoder fills in what a JPEG lacks, which an API would not.
+    let is_whole = format != ImageFormat::Jpeg || bytes.ends_with(&JPEG_END);
+    if is_whole && !is_too_wide && fits(&bytes) {
+        return Ok(image(&bytes, format));
+    }
+    let picture = if is_too_wide { picture.thumbnail(MAX_SIDE, MAX_SIDE) } else { picture };
+    // A chart needs PNG's sharp lines. A photograph may fit only as JPEG.
+    let formats = [ImageFormat::Png, ImageFormat::Jpeg].into_iter().skip(usize::from(format == ImageFormat::Jpeg));
+    let mut encoded = formats.filter_map(|format| Some((encode(&picture, format)?, format)));
+    encoded.find(|(bytes, _)| fits(bytes)).map(|(bytes, format)| image(&bytes, format)).ok_or("it is too large")
+}
+
+fn decode(bytes: &[u8], format: ImageFormat) -> image::ImageResult<DynamicImage> {
+    let mut limits = Limits::default();
+    limits.max_alloc = Some(MAX_DECODED_BYTES);
+    let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
+    reader.limits(limits.clone());
+    let mut decoder = reader.into_decoder()?;
+    limits.reserve(decoder.total_bytes())?;
+    let orientation = decoder.orientation()?;
+    let mut picture = DynamicImage::from_decoder(decoder)?;
+    picture.apply_orientation(orientation);
+    Ok(picture)
+}
+
+fn encode(picture: &DynamicImage, format: ImageFormat) -> Option<Vec<u8>> {
+    let mut bytes = Cursor::new(Vec::new());
+    picture.write_to(&mut bytes, format).ok().map(|()| bytes.into_inner())
+}

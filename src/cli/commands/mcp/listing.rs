@@ -1,0 +1,130 @@
+//! The tools' descriptions and schemas, which a model reads at every turn, and so are short.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::calls::Instructions;
+use crate::{KernelInfo, Session};
+
+pub const NAMES: [&str; 5] = ["eval", "wait", "interrupt", "inspect", "reset"];
+/// Hosts cut a description, and a server's instructions, at about this length.
+const MAX_BYTES: usize = 2_048;
+/// For the list of what there is to call, however much else there is to say.
+const MIN_OVERVIEW_BYTES: usize = 200;
+
+const OPENING: &str = "Run code as a notebook cell. Variables persist, separately for each `lang`, and the last expression is the \
+    value. `display(x)` and matplotlib figures give images. A cell that outlasts `wait_ms` runs on: call `wait`.";
+const FINDING: &str = "`tools.search(\"words\")` finds tools, and `tools.describe(\"server.tool\")` shows how to call one \
+    (`await` both in JavaScript). Loop and filter in the cell, and return only the answer.";
+
+/// It names only the kernels that start.
+pub fn tools(session: &Session, kernels: &[KernelInfo], cwd: &Path) -> Value {
+    let kernels: Vec<_> = kernels.iter().filter(|kernel| kernel.available).collect();
+    let names: Vec<_> = kernels.iter().map(|kernel| &*kernel.name).collect();
+    let tool = |name: &str, description: &str, own: Value, required: &[&str], read_only: bool| {
+        let mut properties = json!({"lang": {"type": "string", "enum": names}, "session": {"type": "string"}});
+        own.as_object().into_iter().flatten().for_each(|(name, schema)| properties[name] = schema.clone());
+        let schema =
+            json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
+        json!({"name": name, "description": description, "inputSchema": schema, "annotations": {"readOnlyHint": read_only}})
+    };
+    // The other tools don't repeat what their arguments mean.
+    let mut cell = json!({
+        "session": {"type": "string", "description": "A name, for a separate set of variables"},
+        "code": {"type": "string"},
+        "inputs": {"type": "object", "description": "Data to assign to the variable `inputs`, so that it needs no quoting"},
+        "timeout_ms": {"type": "integer", "minimum": 0, "description": "Time limit for the cell"},
+        "wait_ms": {"type": "integer", "minimum": 0, "description": "Return the output so far after this long. Default: 30000"},
+    });
+    if !session.tools().is_empty() {
+        let description = "When retrying a failed cell, reuse the results of tool calls that already succeeded";
+        cell["reuse_calls"] = json!({"type": "boolean", "description": description});
+    }
+    json!([
+        tool("eval", &describe(session, &kernels, cwd), cell, &["lang", "code"], false),
+        tool(
+            "wait",
+            "Wait for a cell that is still running. Returns only new output.",
+            json!({"wait_ms": {"type": "integer", "minimum": 0}}),
+            &["lang"],
+            true
+        ),
+        tool(
+            "interrupt",
+            "Stop the running cell, and any queued behind it. Variables are kept if possible.",
+            json!({}),
+            &["lang"],
+            false
+        ),
+        tool("inspect", "List the variables, with types and previews.", json!({}), &["lang"], true),
+        tool(
+            "reset",
+            "Discard all variables and stop all cells. With `lang`, reset only that kernel.",
+            json!({}),
+            &[],
+            false
+        ),
+    ])
+}
+
+/// What matters most comes first, in case even the shortest list of tools does not fit.
+fn describe(session: &Session, kernels: &[&KernelInfo], cwd: &Path) -> String {
+    let mut text = format!("{OPENING} The working folder is {:.200}.", cwd.display().to_string());
+    let Some(first) = kernels.first() else { return text };
+    let parts = |name: &str| session.instruction_parts(name, Some(0)).ok();
+    let has_tools = !session.tools().is_empty();
+    if has_tools {
+        let usage = |kernel: &KernelInfo| {
+            session.describe_language(&kernel.name).ok().map(|language| language.tool_usage.into())
+        };
+        text += &format!("{}\n{FINDING}", grouped(kernels, usage, |kernel| kernel.name.clone()));
+    }
+    let label = |kernel: &KernelInfo| format!("{} {:.12}", kernel.name, kernel.version.as_deref().unwrap_or_default());
+    let rest = grouped(kernels, |kernel| Some(parts(&kernel.name)?.kernel), label)
+        + "\n"
+        + &parts(&first.name).map(|parts| parts.session).unwrap_or_default();
+    let room = MAX_BYTES.saturating_sub(text.len() + rest.len() + 1).max(MIN_OVERVIEW_BYTES);
+    let overview = fitted(session, &first.name, room, |parts| parts.overview);
+    if !overview.is_empty() {
+        text += &format!("\n{overview}");
+    }
+    text += &rest;
+    text.truncate(text.floor_char_boundary(MAX_BYTES));
+    text
+}
+
+/// A line for each different text, after the kernels that have it.
+fn grouped(
+    kernels: &[&KernelInfo],
+    text_of: impl Fn(&KernelInfo) -> Option<String>,
+    label: impl Fn(&KernelInfo) -> String,
+) -> String {
+    let mut groups = indexmap::IndexMap::<_, Vec<_>>::new();
+    for kernel in kernels {
+        groups.entry(text_of(kernel).unwrap_or_default()).or_default().push(label(kernel));
+    }
+    groups.iter().map(|(text, labels)| format!("\n{}: {text}", labels.join(", "))).collect::<Vec<_>>().concat()
+}
+
+/// The fullest form of one part that has at most `room` bytes. The library counts characters.
+fn fitted(session: &Session, lang: &str, room: usize, part: fn(Instructions) -> String) -> String {
+    let forms = (1..=4).filter_map(|bytes_each| session.instruction_parts(lang, Some(room / bytes_each)).ok());
+    forms.map(part).find(|text| text.len() <= room).unwrap_or_default()
+}
+
+/// For a host's system prompt: that the servers' tools are behind `eval`, and what those servers say of themselves.
+pub fn instructions(session: &Session) -> String {
+    let mut text =
+        "`eval` runs code in kernels whose variables last. Use it to compute, and to work with data and files."
+            .to_owned();
+    let lang = ["python", "js", "node", "bun"].into_iter().find(|lang| session.kernel_name(lang).is_ok());
+    if let Some(lang) = lang.filter(|_| !session.tools().is_empty()) {
+        text += &format!(" Its cells also call the tools below, as `tools.SERVER.TOOL(...)`. {FINDING} ");
+        text += "`tools.describe(\"server\")` gives all of a server's instructions.\n";
+        let room = MAX_BYTES - text.len() - 1;
+        let said = fitted(session, lang, room / 2, |parts| parts.servers);
+        text += &format!("{}\n{said}", fitted(session, lang, room - said.len(), |parts| parts.overview));
+    }
+    text.trim_end().into()
+}

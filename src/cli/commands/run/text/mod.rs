@@ -1,0 +1,11 @@
+//! Finds the cells of a text file.
+
+mod markdown;
+mod options;
+mod pieces;
+mod script;
+
+pub use self::markdown::markdown;
+pub use self::options::{MAY_RAISE, SKIP};
+pub use self::pieces::{Text, check_conflicts};
+pub use self::script::script;

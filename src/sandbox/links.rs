@@ -1,0 +1,59 @@
+//! Paths that a sandboxed cell may have put links in.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Component, Path, PathBuf};
+
+const MAX_LINKS: usize = 40;
+
+/// The path with no link in it, if no link in one of `roots` leads out of that root. Its end need not exist.
+pub(super) fn resolve(path: &Path, roots: &[PathBuf]) -> io::Result<PathBuf> {
+    follow(PathBuf::new(), &std::path::absolute(path)?, roots, &mut 0)
+}
+
+fn follow(mut real: PathBuf, path: &Path, roots: &[PathBuf], links: &mut usize) -> io::Result<PathBuf> {
+    for part in path.components() {
+        if part == Component::ParentDir {
+            real.pop();
+            continue;
+        }
+        let next = real.join(part);
+        let Ok(target) = next.read_link() else {
+            real = next;
+            continue;
+        };
+        *links += 1;
+        if *links > MAX_LINKS {
+            return Err(rustix::io::Errno::LOOP.into());
+        }
+        real = follow(real, &target, roots, links)?;
+        if roots.iter().any(|root| next.starts_with(root) && !real.starts_with(root)) {
+            return Err(io::Error::other(format!("{} is a link that leads out of the sandbox", next.display())));
+        }
+    }
+    Ok(real)
+}
+
+/// Opens a path that [`resolve`] gave, and fails if a link has come into it since.
+pub(super) fn open(real: &Path) -> io::Result<OwnedFd> {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+        Ok(openat2(CWD, real, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+    }
+    #[cfg(not(target_os = "linux"))]
+    Err(io::Error::other(format!("{} is in a sandbox, which needs Linux", real.display())))
+}
+
+pub(super) fn is_inside(path: &Path, roots: &[PathBuf]) -> bool {
+    roots.iter().any(|root| path.starts_with(root))
+}
+
+/// Whether a cell that writes to `roots` could make `path` mean another file.
+pub(super) fn can_change(path: &Path, roots: &[PathBuf]) -> bool {
+    let goes_up = std::iter::once(false).chain(path.ancestors().map(|part| part.ends_with("..")));
+    path.ancestors().zip(goes_up).any(|(part, goes_up)| {
+        // A cell can't move a root, so `..` from there leads where it always did.
+        part.canonicalize().is_ok_and(|real| is_inside(&real, roots) && !(goes_up && roots.contains(&real)))
+    })
+}

@@ -1,0 +1,177 @@
+//! The system calls that a sandbox refuses, or has the host look at.
+
+use std::collections::BTreeMap;
+
+use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
+};
+
+/// The first version of Landlock that controls truncation, from Linux 6.2.
+pub(super) const TRUNCATION_VERSION: u32 = 3;
+/// The first version that can keep signals inside, from Linux 6.12.
+pub(super) const SIGNALS_VERSION: u32 = 6;
+/// The first version that can tell a Unix socket inside from one outside, from Linux 7.1.
+pub(super) const SOCKETS_VERSION: u32 = 9;
+
+/// Ways around the filter, to the user's keys and to other processes' memory and queues.
+const DENIED_CALLS: [libc::c_long; 21] = [
+    libc::SYS_io_uring_setup,
+    libc::SYS_bpf,
+    libc::SYS_perf_event_open,
+    libc::SYS_userfaultfd,
+    libc::SYS_setns,
+    libc::SYS_syslog,
+    libc::SYS_keyctl,
+    libc::SYS_add_key,
+    libc::SYS_request_key,
+    libc::SYS_shmget,
+    libc::SYS_shmat,
+    libc::SYS_shmctl,
+    libc::SYS_msgget,
+    libc::SYS_msgsnd,
+    libc::SYS_msgrcv,
+    libc::SYS_msgctl,
+    libc::SYS_semget,
+    libc::SYS_semop,
+    libc::SYS_semtimedop,
+    libc::SYS_semctl,
+    libc::SYS_mq_unlink,
+];
+/// On x86-64, a number with this bit is the same call again.
+const X32_BIT: libc::c_long = 0x4000_0000;
+
+/// They name a process that a descriptor will signal, through a pointer that no filter can follow.
+const F_SETOWN_EX: i32 = 15;
+const OWNER_IOCTLS: [i32; 2] = [0x8901, 0x8902];
+
+/// An argument's index, a comparison, and a value.
+type Test = (u8, SeccompCmpOp, i32);
+
+/// The calls that get one action. A call matches if all the tests of one of its rules hold.
+#[derive(Default)]
+struct Calls(BTreeMap<libc::c_long, Vec<SeccompRule>>);
+
+impl Calls {
+    fn always(&mut self, calls: impl IntoIterator<Item = libc::c_long>) {
+        self.0.extend(calls.into_iter().map(|call| (call, Vec::new())));
+    }
+
+    fn when(&mut self, call: libc::c_long, tests: impl IntoIterator<Item = Test>) -> Result<(), BackendError> {
+        let conditions = tests.into_iter().map(|(index, test, value)| {
+            SeccompCondition::new(index, SeccompCmpArgLen::Dword, test, value.unsigned_abs().into())
+        });
+        self.0.entry(call).or_default().push(SeccompRule::new(conditions.collect::<Result<_, _>>()?)?);
+        Ok(())
+    }
+
+    fn compile(mut self, action: SeccompAction) -> Result<BpfProgram, BackendError> {
+        if cfg!(target_arch = "x86_64") {
+            self.always(self.0.keys().map(|call| call | X32_BIT).collect::<Vec<_>>());
+        }
+        SeccompFilter::new(self.0, SeccompAction::Allow, action, std::env::consts::ARCH.try_into()?)?.try_into()
+    }
+}
+
+/// One filter for each error number. Where two refuse a call, the later one's counts.
+pub(super) fn filters(network: bool, landlock: u32) -> Result<Vec<BpfProgram>, BackendError> {
+    let mut denied = Calls::default();
+    let mut forbidden = Calls::default();
+    let mut missing = Calls::default();
+    let mut unsupported = Calls::default();
+    denied.always(DENIED_CALLS);
+    deny_sockets(&mut denied, network)?;
+    if !network {
+        // ZeroMQ, and so ipykernel, aborts if it can't list the addresses for any other reason.
+        unsupported.when(libc::SYS_socket, [(0, Eq, libc::AF_NETLINK)])?;
+    }
+    // A limit on its time would kill another process.
+    let sets_anothers = vec![
+        SeccompCondition::new(0, SeccompCmpArgLen::Dword, Ne, 0)?,
+        SeccompCondition::new(2, SeccompCmpArgLen::Qword, Ne, 0)?,
+    ];
+    denied.0.insert(libc::SYS_prlimit64, vec![SeccompRule::new(sets_anothers)?]);
+    if landlock < SOCKETS_VERSION {
+        forbidden.when(libc::SYS_socket, [(0, Eq, libc::AF_UNIX)])?;
+        for kind in [libc::SOCK_DGRAM, libc::SOCK_RAW] {
+            // One of such a pair can send to any path.
+            forbidden.when(libc::SYS_socketpair, [(1, MaskedEq(0xf), kind)])?;
+        }
+    }
+    if landlock < SIGNALS_VERSION {
+        forbid_unchecked_signals(&mut forbidden)?;
+        // Another thread could change what the descriptor means after the host has looked. Callers fall back to `kill`.
+        missing.always([libc::SYS_pidfd_send_signal]);
+    }
+    if landlock < TRUNCATION_VERSION {
+        deny_truncation(&mut denied)?;
+        // Its flags are behind a pointer. Callers fall back to `openat`.
+        missing.always([libc::SYS_openat2]);
+    }
+    let groups =
+        [(denied, libc::EACCES), (forbidden, libc::EPERM), (missing, libc::ENOSYS), (unsupported, libc::EOPNOTSUPP)];
+    let groups = groups.into_iter().filter(|(calls, _)| !calls.0.is_empty());
+    groups.map(|(calls, error)| calls.compile(SeccompAction::Errno(error.unsigned_abs()))).collect()
+}
+
+fn deny_sockets(denied: &mut Calls, network: bool) -> Result<(), BackendError> {
+    let families: &[i32] =
+        if network { &[libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK] } else { &[libc::AF_UNIX] };
+    denied.when(libc::SYS_socket, families.iter().map(|&family| (0, Ne, family)))?;
+    // Of netlink, only the part that lists addresses and routes.
+    denied.when(libc::SYS_socket, [(0, Eq, libc::AF_NETLINK), (2, Ne, libc::NETLINK_ROUTE)])?;
+    denied.when(libc::SYS_socketpair, [(0, Ne, libc::AF_UNIX)])
+}
+
+/// What is left is to truncate a file that is open for writing, which Landlock has allowed.
+fn deny_truncation(denied: &mut Calls) -> Result<(), BackendError> {
+    denied.always([libc::SYS_truncate]);
+    let opens = [
+        (libc::SYS_openat, 2),
+        #[cfg(target_arch = "x86_64")]
+        (libc::SYS_open, 1),
+    ];
+    let mask = (libc::O_ACCMODE | libc::O_TRUNC).unsigned_abs().into();
+    for (call, flags) in opens {
+        // The second mode is neither reading nor writing, and Landlock checks nothing for it.
+        for mode in [libc::O_RDONLY, libc::O_ACCMODE] {
+            denied.when(call, [(flags, MaskedEq(mask), mode | libc::O_TRUNC)])?;
+        }
+    }
+    Ok(())
+}
+
+fn forbid_unchecked_signals(forbidden: &mut Calls) -> Result<(), BackendError> {
+    forbidden.when(libc::SYS_fcntl, [(1, Eq, F_SETOWN_EX)])?;
+    for request in OWNER_IOCTLS {
+        forbidden.when(libc::SYS_ioctl, [(1, Eq, request)])?;
+    }
+    if cfg!(target_arch = "x86_64") {
+        // x32 has numbers of its own for `ioctl`, `rt_sigqueueinfo` and `rt_tgsigqueueinfo`.
+        forbidden.always([514, 524, 536].map(|call| call | X32_BIT));
+    }
+    // Once the host has gone, a cell's own listener would answer in its place.
+    let listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    forbidden.when(libc::SYS_seccomp, [(1, MaskedEq(listener), listener.try_into().unwrap_or(0))])
+}
+
+/// Passes each call that names a process to signal to a listener.
+pub(super) fn signal_filter() -> Result<BpfProgram, BackendError> {
+    let mut calls = Calls::default();
+    calls.always([
+        libc::SYS_kill,
+        libc::SYS_tkill,
+        libc::SYS_tgkill,
+        libc::SYS_rt_sigqueueinfo,
+        libc::SYS_rt_tgsigqueueinfo,
+    ]);
+    calls.when(libc::SYS_fcntl, [(1, Eq, libc::F_SETOWN)])?;
+    // The compiler does not know that action, so another holds its place.
+    let mut program = calls.compile(SeccompAction::Trace(0))?;
+    let returns = program.iter_mut().filter(|step| u32::from(step.code) == libc::BPF_RET | libc::BPF_K);
+    for step in returns.filter(|step| step.k == libc::SECCOMP_RET_TRACE) {
+        step.k = libc::SECCOMP_RET_USER_NOTIF;
+    }
+    Ok(program)
+}

@@ -1,0 +1,200 @@
+//! The one definition of the protocol. `docs/protocol.schema.json` and the Python client's types are generated from it.
+
+use std::path::PathBuf;
+
+use schemars::{JsonSchema, SchemaGenerator};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::api::json::present;
+use crate::{Error, ErrorKind, KernelInfo, Options, Outcome, RawJson, RawOutcome, Restored};
+use crate::{RunningKernel, Skipped, Stream, ToolSpec, Variable};
+
+/// It goes up whenever a client and a server of different releases would no longer understand each other.
+pub const VERSION: u32 = 2;
+/// Options are read as a tree, which takes far more memory than its text.
+const MAX_OPTIONS_BYTES: usize = 16 << 20;
+
+macro_rules! methods {
+    ($($name:literal => $variant:ident($params:ty) -> $result:ty,)*) => {
+        pub const METHODS: &[&str] = &[$($name),*];
+
+        pub enum Request {
+            $($variant($params)),*
+        }
+
+        #[derive(Serialize)]
+        #[serde(untagged)]
+        pub enum Response {
+            $($variant($result)),*
+        }
+
+        impl Request {
+            /// Returns `None` if there is no such method. Its time grows with the size of `params`.
+            pub fn parse(method: &str, params: &str) -> Option<Result<Self, Error>> {
+                match method {
+                    "open" | "set_tools" if params.len() > MAX_OPTIONS_BYTES => {
+                        Some(Err(Error::invalid(format!("the options have at most {MAX_OPTIONS_BYTES} bytes"))))
+                    }
+                    "hello" => Some(Ok(Self::Hello(Empty {}))),
+                    "sessions" => Some(Ok(Self::Sessions(Empty {}))),
+                    $(name if name == $name => Some(read(params).map(Self::$variant)),)*
+                    _ => None,
+                }
+            }
+        }
+
+        fn describe_methods(types: &mut SchemaGenerator) -> Value {
+            json!({$($name: {"params": types.subschema_for::<$params>(), "result": types.subschema_for::<$result>()}),*})
+        }
+    };
+}
+
+methods! {
+    "hello" => Hello(Empty) -> Greeting,
+    "kernels" => Kernels(InSession) -> KernelList,
+    "open" => Open(Open) -> Empty,
+    "eval" => Eval(Eval) -> Box<EvalResult>,
+    "cancel" => Cancel(Cancel) -> Empty,
+    "reset" => Reset(InSession) -> Empty,
+    "close" => Close(InSession) -> Empty,
+    "sessions" => Sessions(Empty) -> SessionList,
+    "tools" => Tools(InSession) -> ToolList,
+    "set_tools" => SetTools(SetTools) -> Empty,
+    "call" => Call(Call) -> Data,
+    "instructions" => Instructions(Instructions) -> Text,
+    "inspect" => Inspect(Inspect) -> VariableList,
+    "get" => Get(Get) -> Data,
+    "set" => Set(Set) -> Empty,
+    "exchange" => Exchange(Exchange) -> ExchangeInfo,
+    "copy" => Copy(Copy) -> Empty,
+    "snapshot" => Snapshot(Snapshot) -> Saved,
+    "restore" => Restore(Restore) -> Restored,
+    "fork" => Fork(Fork) -> Forked,
+}
+
+/// The whole protocol as a JSON Schema. Its `$defs` has the types, and its other keys say where each is used.
+pub fn schema() -> Value {
+    let mut types = SchemaGenerator::default();
+    json!({
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "evalcell serve",
+        "x-protocol": VERSION,
+        "x-methods": describe_methods(&mut types),
+        "x-client-methods": {
+            "output": {"params": types.subschema_for::<OutputNotice>()},
+            "tool": {"params": types.subschema_for::<ToolRequest>(), "result": true},
+            "approve": {"params": types.subschema_for::<ToolRequest>(), "result": types.subschema_for::<Verdict>()},
+            "tool_cancelled": {"params": types.subschema_for::<CallCancelled>()},
+        },
+        "x-error-kinds": types.subschema_for::<ErrorKind>(),
+        "x-options": types.subschema_for::<Options>(),
+        "$defs": types.take_definitions(true),
+    })
+}
+
+fn read<'a, T: Deserialize<'a>>(params: &'a str) -> Result<T, Error> {
+    // A struct would also take a list.
+    if !params.starts_with('{') {
+        return Err(Error::invalid("`params` must be an object, with the parameters by name"));
+    }
+    // Tracking the path is slow, so it is done only to explain a failure.
+    let explained = || serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(params));
+    serde_json::from_str(params).or_else(|_| explained().map_err(Error::invalid))
+}
+
+/// Defines one public struct for each entry, with these attributes.
+macro_rules! structs {
+    ($attributes:tt $($(#[$own:meta])* $name:ident { $($fields:tt)* })*) => {
+        $(structs!(@one $attributes $(#[$own])* $name { $($fields)* });)*
+    };
+    (@one [$(#[$shared:meta])*] $(#[$own:meta])* $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty),* $(,)? }) => {
+        $(#[$shared])* $(#[$own])*
+        pub struct $name { $($(#[$attribute])* pub $field: $type),* }
+    };
+}
+
+// Methods that need no `lang` still accept one, since a client may add it to every request.
+structs! {
+    [#[derive(Default, Deserialize, JsonSchema)] #[serde(deny_unknown_fields)] #[allow(dead_code)]]
+    InSession { session: Option<String>, lang: Option<String> }
+    Eval {
+        session: Option<String>,
+        lang: String,
+        code: String,
+        timeout_ms: Option<u64>,
+        stream: Option<bool>,
+        typescript: Option<bool>,
+        atomic: Option<bool>,
+        fresh: Option<bool>,
+        changes: Option<bool>,
+        reuse_calls: Option<bool>,
+        render: Option<bool>,
+        #[serde(default, deserialize_with = "present")]
+        inputs: Option<RawJson>,
+    }
+    SetTools { session: Option<String>, lang: Option<String>, tools: Vec<ToolSpec> }
+    Call {
+        session: Option<String>,
+        lang: Option<String>,
+        name: String,
+        #[serde(default, deserialize_with = "present")]
+        args: Option<RawJson>,
+    }
+    Instructions { session: Option<String>, lang: String, max_chars: Option<usize> }
+    Inspect { session: Option<String>, lang: String }
+    Get { session: Option<String>, lang: String, name: String, rich: Option<bool>, file: Option<PathBuf> }
+    Set { session: Option<String>, lang: String, name: String, #[serde(deserialize_with = "RawJson::deserialize")] value: RawJson }
+    Exchange { session: Option<String>, lang: String, file: Option<PathBuf> }
+    Copy { session: Option<String>, lang: Option<String>, name: String, from: String, to: String }
+    Snapshot { session: Option<String>, lang: String, path: PathBuf }
+    Restore { session: Option<String>, lang: String, path: PathBuf, replace: Option<bool> }
+    Fork { session: Option<String>, into: String, cwd: Option<PathBuf>, private: Option<bool>, temporary: Option<bool> }
+}
+
+structs! {
+    [#[derive(Deserialize, JsonSchema)]]
+    /// The other keys are options, which are layered on the server's defaults.
+    Open {
+        session: Option<String>,
+        tools: Option<Vec<ToolSpec>>,
+        #[serde(flatten)]
+        #[schemars(with = "Options")]
+        options: Map<String, Value>,
+    }
+    /// With `abandon`, the client will ignore the outcome, so the next one repeats any loss in it.
+    Cancel { id: RawJson, abandon: Option<bool> }
+    /// The client's answer to `approve`.
+    Verdict { approved: Option<bool>, reason: Option<String> }
+}
+
+structs! {
+    [#[derive(Serialize, JsonSchema)]]
+    #[derive(Deserialize)]
+    Empty {}
+    Greeting { version: &'static str, protocol: u32, methods: &'static [&'static str] }
+    KernelList { kernels: Vec<KernelInfo> }
+    SessionList { sessions: Vec<SessionInfo> }
+    SessionInfo { name: String, kernels: Vec<RunningKernel> }
+    ToolList { tools: Vec<ToolSpec> }
+    VariableList { variables: Vec<Variable> }
+    Data { value: RawJson }
+    Text { text: String }
+    ExchangeInfo { language: String, folder: Option<String>, has_file: bool }
+    /// What a snapshot holds.
+    Saved { saved: Vec<String>, skipped: Vec<Skipped> }
+    Forked { skipped: Vec<Skipped> }
+    /// How a cell ended, and what it left. `rendered` is its text for a model, if that was asked for.
+    EvalResult {
+        #[serde(flatten)]
+        #[schemars(with = "Outcome")]
+        outcome: RawOutcome,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        rendered: Option<String>,
+    }
+    /// A piece of a cell's output, as it happens.
+    OutputNotice { id: Value, stream: Stream, text: String }
+    /// A call that the client must run or approve.
+    ToolRequest { session: Option<String>, kernel: Option<String>, cell: Option<u64>, call_id: u64, name: String, args: RawJson }
+    CallCancelled { call_id: u64 }
+}
