@@ -34,7 +34,7 @@ HEAD = '''"""The protocol's types. `scripts/generate_types.py` writes this file,
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any, TypedDict
@@ -51,7 +51,9 @@ def hint(schema: Any, is_input: bool) -> str:
     if choices := choices or schema.get("anyOf") or schema.get("oneOf"):
         return " | ".join(dict.fromkeys(hint(each, is_input) for each in choices))
     if kinds == "array":
-        return f"{'Sequence' if is_input else 'list'}[{hint(schema['items'], is_input)}]"
+        item = hint(schema["items"], is_input)
+        # A `str` is a `Sequence` too, and must not pass for a list of names.
+        return f"list[Any] | tuple[{item}, ...]" if is_input else f"list[{item}]"
     if kinds == "object":
         return f"{'Mapping' if is_input else 'dict'}[str, {hint(schema.get('additionalProperties', True), is_input)}]"
     # The client turns a path into text wherever it is.

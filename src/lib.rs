@@ -8,6 +8,7 @@ mod api;
 mod blocking;
 mod calls;
 #[cfg(feature = "cli")]
+#[expect(clippy::print_stderr, reason = "the program owns the terminal")]
 mod cli;
 mod config;
 #[cfg(feature = "mcp")]

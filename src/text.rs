@@ -11,7 +11,12 @@ pub(crate) fn decode(bytes: &[u8], encoding: &'static Encoding) -> io::Result<St
         return Ok(text.into());
     };
     let line = text[..fault].split('\n').count();
-    Err(io::Error::other(format!("it is not {} text (line {line}); save it as UTF-8", used.name())))
+    let cause = if text[fault..].starts_with('\0') {
+        format!("line {line} has a NUL byte, as in UTF-32, UTF-16 with no byte order mark, or a binary file")
+    } else {
+        format!("line {line} is not valid {}, so it has another encoding, such as Latin-1", used.name())
+    };
+    Err(io::Error::other(format!("{cause}; save it as UTF-8")))
 }
 
 pub(crate) fn stream_decoder() -> Decoder {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any, TypedDict
@@ -175,8 +175,8 @@ class Restored:
 class SandboxOptions(TypedDict, total=False):
     """What sandboxed kernels may use."""
 
-    read: Sequence[str | PathLike[str]]
-    write: Sequence[str | PathLike[str]]
+    read: list[Any] | tuple[str | PathLike[str], ...]
+    write: list[Any] | tuple[str | PathLike[str], ...]
     network: bool
     install: bool
 
@@ -185,7 +185,7 @@ class KernelOptions(TypedDict, total=False):
     """Settings for one kernel, as an entry of the `kernels` option."""
 
     driver: str | PathLike[str] | None
-    command: str | PathLike[str] | Sequence[str | PathLike[str]] | None
+    command: str | PathLike[str] | list[Any] | tuple[str | PathLike[str], ...] | None
     env: Mapping[str, str | PathLike[str] | None]
 
 
@@ -211,12 +211,12 @@ class Options(TypedDict, total=False):
     max_spill_bytes: int
     max_total_spill_bytes: int | None
     cwd: str | PathLike[str] | None
-    enabled_kernels: Sequence[str | PathLike[str]] | None
+    enabled_kernels: list[Any] | tuple[str | PathLike[str], ...] | None
     checkpoint: bool
     out_of_process: bool
     reload_modules: bool
     notebook_output: bool
-    finishers: Sequence[str | PathLike[str]]
+    finishers: list[Any] | tuple[str | PathLike[str], ...]
     call_log: str | PathLike[str] | None
     parse_json_text: bool
     call_timeout_ms: int
@@ -228,10 +228,10 @@ class Options(TypedDict, total=False):
     fatal_budgets: bool
     env: Mapping[str, str | PathLike[str] | None]
     kernels: Mapping[str, KernelOptions]
-    worker_command: str | PathLike[str] | Sequence[str | PathLike[str]] | None
+    worker_command: str | PathLike[str] | list[Any] | tuple[str | PathLike[str], ...] | None
     mcp_servers: Mapping[str, Mapping[str, Any]]
     globals: Mapping[str, Any]
     prelude: Mapping[str, str | PathLike[str]]
     rich_mark: str | PathLike[str] | None
     sandbox: SandboxOptions | None
-    redact: Sequence[str | PathLike[str]]
+    redact: list[Any] | tuple[str | PathLike[str], ...]

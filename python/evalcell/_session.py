@@ -38,7 +38,7 @@ ABSENT: Any = object()
 
 
 class AsyncSession:
-    """A set of kernels whose variables last from cell to cell. Use it with `async with`, or await it.
+    """A set of kernels whose variables persist from cell to cell. Use it with `async with`, or await it.
 
     `tools` are functions that cells can call, and `approver` gets each `ToolCall` that needs consent:
     it gives True, or else False or a reason. The session uses `server`, or starts its own, with

@@ -61,7 +61,7 @@ def blocking(
 
 
 class Session:
-    """A set of kernels whose variables last from cell to cell. Any thread can use it.
+    """A set of kernels whose variables persist from cell to cell. Any thread can use it.
 
     It takes the arguments of `AsyncSession`, and has the same methods, which block.
     """

@@ -25,7 +25,7 @@ class Interpreter:
     """A `CodeInterpreter`, with the options of a `Session`. A crash or timeout is a `CodeExecutionError`."""
 
     execution_instructions = (
-        "Python runs in a CPython process, whose variables last from step to step. Its installed packages can be "
+        "Python runs in a CPython process, whose variables persist from step to step. Its installed packages can be "
         "imported. A step that runs too long is stopped, and the error says whether the variables were kept."
     )
 
@@ -92,7 +92,7 @@ class Interpreter:
 
     @with_callbacks
     def execute(self, code: str, variables: dict[str, Any] | None = None) -> Any:
-        """Returns a `FinalOutput` after `SUBMIT`, or else the last expression, or else what was printed, or else None."""
+        """Returns a `FinalOutput` after `SUBMIT`, else the last expression, else what was printed, else None."""
         variables = variables or {}
         fields = ["output"] if self.output_fields is None else [field["name"] for field in self.output_fields]
         check_names("tool", self.tools, ["SUBMIT"])

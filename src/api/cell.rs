@@ -42,10 +42,10 @@ impl Cell {
         }
     }
 
-    /// A last cell that does what the end of a script does, for a kernel that is about to be closed.
+    /// Returns a cell to run just before closing a kernel. It finishes pending work, as a script does on exit.
     ///
     /// It waits for timers, threads and I/O, and runs the exit handlers. It fails if the script would have, as for
-    /// an unhandled rejection. With `process.exitCode`, its error is a `SystemExit` that has the code as its message.
+    /// an unhandled rejection. A nonzero `process.exitCode` gives a `SystemExit` whose message is that code.
     /// It does nothing in a kernel that is not running, or not built in.
     pub fn finish(lang: impl Into<String>) -> Self {
         Self { is_final: true, ..Self::new(lang, "") }

@@ -33,7 +33,7 @@ impl Error {
     }
 }
 
-/// The category of an [`Error`]. Only `StateLost` means that a session's variables have changed.
+/// The category of an [`Error`]. Every kind except `StateLost` leaves the variables unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]

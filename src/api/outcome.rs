@@ -209,7 +209,7 @@ pub struct Omitted {
     pub stdout: u64,
     /// Exactly how much is missing from the start of `stderr`.
     pub stderr: u64,
-    /// At least 1 if the value was cut.
+    /// Nonzero if the value was cut. It may not be an exact count.
     pub value: u64,
 }
 

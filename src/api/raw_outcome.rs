@@ -45,7 +45,7 @@ impl RawOutcome {
 
     /// Returns enough of the outcome to [`render`](Outcome::render) it and show its images.
     ///
-    /// Each form of a display is a string, large data is cut, and the value has no JSON.
+    /// Each MIME entry becomes a string, large entries are cut, and `value.json` is left out.
     pub fn abridged(&self) -> Outcome {
         let mut outcome = self.outcome.clone();
         outcome.displays = self.displays.iter().map(abridged_bundle).collect();

@@ -161,7 +161,7 @@ pub enum VariableReply {
         copies: BTreeMap<String, String>,
         /// Whatever else the kernel needs in order to restore itself.
         context: RawJson,
-        /// Whether threads or timers may change the variables with no request.
+        /// True if threads or timers may change the variables between cells.
         may_change: bool,
     },
     /// The variables that could not be restored.

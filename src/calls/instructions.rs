@@ -39,7 +39,7 @@ impl Prompt<'_> {
     /// The fullest text that has at most `max_chars` characters. What gives way first is detail on tools.
     pub(crate) fn text(&self, max_chars: Option<usize>) -> String {
         let intro = format!(
-            "Cells are {}, run by the `{}` kernel. Variables last from cell to cell{}.",
+            "Cells are {}, run by the `{}` kernel. Variables persist from cell to cell{}.",
             self.kernel.language(),
             self.name,
             if self.language.has_values { ", and the last expression is the value" } else { "" }
@@ -139,8 +139,9 @@ impl Prompt<'_> {
     /// The text on tools, from the fullest to the shortest.
     fn tools(&self) -> [String; 4] {
         let guide = format!(
-            "{} Loop and filter inside the cell, and return only the answer. Arguments and results are plain data. A failed call raises \
-             `ToolError`, with a `kind`. A cell may make {} calls, whose time does not count against it.",
+            "{} Loop and filter inside the cell, and return only the answer. Arguments and results are plain data. \
+             In a language with exceptions, a failed call raises `ToolError`, with a `kind`. \
+             A cell may make {} calls, whose time does not count against it.",
             self.language.tool_usage, self.config.options.max_calls
         );
         let finding = self.finding();
@@ -202,7 +203,7 @@ fn limits(config: &Config) -> String {
         .unwrap_or_default();
     let sandbox = config.sandbox().map_or("", |sandbox| sandbox.summary());
     format!(
-        "{time} {memory} {sandbox} Output past {} bytes and values past {} are cut, so print only what you need.",
+        "{time} {memory} {sandbox} Output over {} bytes and values over {} bytes are cut, so print only what you need.",
         options.max_stdout_bytes, options.max_value_bytes
     )
 }

@@ -24,13 +24,13 @@ pub struct Flags {
     /// How many kernels may run at once [default: 1024]
     #[arg(long, value_name = "COUNT")]
     max_kernels: Option<u64>,
-    /// Set a variable for the kernels
+    /// Set an environment variable for the kernels
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     env: Vec<(String, String)>,
     /// Confine cells to their folder, with no network and none of your environment
     #[arg(long)]
     sandbox: bool,
-    /// Let sandboxed cells read this too. It implies --sandbox, as the next three do
+    /// Let sandboxed cells read this too. Every --allow-* flag implies --sandbox
     #[arg(long, value_name = "PATH")]
     allow_read: Vec<String>,
     /// Let sandboxed cells write this too
@@ -39,10 +39,10 @@ pub struct Flags {
     /// Let sandboxed cells use the network
     #[arg(long)]
     allow_net: bool,
-    /// Let sandboxed Python cells use `%pip install NAME`, with no network of their own
+    /// Let sandboxed Python cells use `%pip install NAME`, without giving them network access
     #[arg(long)]
     allow_install: bool,
-    /// Show this as `[redacted]`. A command line is public, so put a real secret in --config
+    /// Show this as `[redacted]`. Other users can see command lines, so put real secrets in a --config file
     #[arg(long, value_name = "TEXT")]
     redact: Vec<String>,
     /// A JSON file with the usual `mcpServers`, whose tools cells can call

@@ -9,9 +9,7 @@ use std::sync::Arc;
 use super::{About, Job, Launch, MemoryGauge};
 use crate::api::error::{Error, ErrorKind, Exit};
 use crate::api::options::{Env, variable};
-use crate::process::ProcessTree;
-use crate::process::Signal;
-use crate::process::{Child, Pipes};
+use crate::process::{Child, Pipes, ProcessTree, Signal};
 use crate::runtime::unblock;
 
 /// The program that a child kernel runs, for [`Launch::spawn`].

@@ -50,7 +50,9 @@ impl Policy {
         let real = |(option, path): (&str, &Path)| {
             links::resolve(path, &roots).and_then(|real| real.metadata().map(|_| real)).map_err(|cause| {
                 let path = path.display();
-                Error::invalid(format!("{option}: can't use {path} ({cause}); give the real path of one that exists"))
+                Error::invalid(format!(
+                    "{option}: can't use {path} ({cause}); give the real path of an existing file or folder"
+                ))
             })
         };
         let mut writable = given.into_iter().map(real).collect::<Result<Vec<_>, _>>()?;

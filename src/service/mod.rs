@@ -19,9 +19,8 @@ use tokio::sync::{OnceCell, Semaphore};
 use self::protocol::{Data, Empty, Request, Response};
 pub use self::replies::Replies;
 pub use self::table::{Entry, Table};
-use crate::Cell;
 use crate::service::settings::{Settings, from_json};
-use crate::{Chunks, Error, ErrorKind, ForkOptions, Options, RawJson, Run, Session, Tool, ToolError, ToolSpec};
+use crate::{Cell, Chunks, Error, ErrorKind, ForkOptions, Options, RawJson, Run, Session, Tool, ToolError, ToolSpec};
 
 pub const DEFAULT: &str = "default";
 

@@ -52,7 +52,7 @@ impl ForkOptions {
         /// In a sandbox, with [`cwd`](Self::cwd), it can then write only to those two folders, and can't
         /// read its parent's or its siblings'.
         private: bool,
-        /// Keeps it out of `state_dir`, as is one with no name of its own.
+        /// Does not save the fork in `state_dir`. An unnamed fork is never saved.
         temporary: bool,
     }
 }
@@ -126,12 +126,12 @@ impl Supervisor {
 }
 
 impl Session {
-    /// Makes a new session with this one's variables as they are after the requests queued so far.
+    /// Copies this session once the queued requests have finished. Bash variables are not copied.
     ///
     /// A Python kernel is copied as a live process. A JavaScript kernel is copied through a snapshot.
     ///
     /// # Errors
-    /// [`ErrorKind::StateLost`] if a kernel's variables were lost, and the errors of a start.
+    /// [`ErrorKind::StateLost`] if a kernel's variables were lost, or any error from starting a kernel.
     pub fn fork(&self, changes: ForkOptions) -> impl Future<Output = Result<Fork, Error>> + Send + use<> {
         let started = self.start_fork(changes);
         async move {

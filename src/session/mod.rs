@@ -174,7 +174,7 @@ impl Session {
         Ok(QueuePermit { _reservation: reservation, is_paused: self.is_paused.clone() })
     }
 
-    /// Returns a handle to this session whose requests don't start while `flag` is true.
+    /// Returns a handle to this session. Requests made through it wait while `flag` is true.
     ///
     /// A server sets the flag while its client is slow to read replies, so that they don't pile up.
     #[must_use]
@@ -186,7 +186,9 @@ impl Session {
     ///
     /// Dropping a [`Run`] does this by itself.
     pub fn report_unheard(&self, outcome: &Outcome) {
-        self.receipt(outcome).inspect(|receipt| receipt.requeue_undelivered());
+        if let Some(receipt) = self.receipt(outcome) {
+            receipt.requeue_undelivered();
+        }
     }
 
     /// Returns `None` if the outcome says nothing that would need repeating.

@@ -89,9 +89,9 @@ impl Supervisor {
         self.queue.fate().kernel_ended(reason);
         let (state, notes) = self.recover().await;
         if state == State::Lost {
-            self.queue.fate().confirm_loss()
+            self.queue.fate().confirm_loss();
         } else {
-            self.queue.fate().rolled_back()
+            self.queue.fate().rolled_back();
         }
         self.tell(notes);
         self.renew_checkpoint().await;

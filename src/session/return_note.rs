@@ -37,7 +37,7 @@ impl Return<'_> {
         let when = match (cell, is_cut_short) {
             (0, _) => "as they were saved".into(),
             (_, false) => format!("as they were after cell {cell}{run}"),
-            (_, true) => format!("as cell {cell}{run} left them when it was cut short, before it could finish"),
+            (_, true) => format!("as cell {cell}{run} left them when it was cut short"),
         };
         let mut sentences = vec![format!("From state_dir, the variables are back {when}: {}.", listed(self.back))];
         if !self.skipped.is_empty() {

@@ -23,14 +23,14 @@ impl Supervisor {
                     "{why} An old connection would damage them, so the variables were moved to a new process, without \
                      any threads, tasks, exit handlers or connections, and so without in-memory databases. \
                      These variables did not come along: {cost}. \
-                     Those files have not been touched, and it is safe to open them again. \
+                     The rollback did not modify those files, and it is safe to open them again. \
                      Files that had not changed were flushed and closed. \
                      Modules were imported again, and any prelude ran again."
                 ))
             }
             Err(cause) => Err(format!(
                 "{why} An old connection would damage them, and the variables could not be moved to a new process \
-                 ({:.500}). Those files have not been touched.",
+                 ({:.500}). The rollback did not modify those files.",
                 self.config.redactor.of(cause)
             )),
         }

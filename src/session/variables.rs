@@ -152,7 +152,7 @@ impl Supervisor {
 
     pub(super) fn lost_error(&self) -> Error {
         let message = format!(
-            "the {} kernel's variables were lost, so there is nothing to read; run a cell, or restore a snapshot",
+            "the {} kernel's variables were lost, so there is nothing to read or copy; run a cell, or restore a snapshot",
             self.entry.name
         );
         Error::new(ErrorKind::StateLost, message)

@@ -11,7 +11,7 @@ use crate::kernel::Reply;
 use crate::output::{Redactor, json_bytes, shorten};
 
 const MAX_ERROR_BYTES: usize = 16 << 10;
-const WILL_RESTORE: &str = "The next cell gets the variables that were last saved in state_dir.";
+const WILL_RESTORE: &str = "The next cell starts a new kernel, with the variables last saved in state_dir.";
 
 /// What the supervisor knows after a cell, beyond its outcome's `state`.
 #[derive(Clone, Copy)]
@@ -127,7 +127,7 @@ fn imposed_error(attempt: &Attempt, outcome: &Outcome, after: Aftermath, config:
         (Some(StopCause::Timeout(option, limit)), _) => {
             let error = CellError::new(
                 "Timeout",
-                format!("the cell ran for more than {} ms, which is {option}", limit.as_millis()),
+                format!("the cell ran for more than {} ms, the limit set by {option}", limit.as_millis()),
             );
             (CellError { limit: Some((*option).into()), ..error }, " Do less in one cell, or raise that limit.")
         }

@@ -100,9 +100,9 @@ fn files_run_however_an_editor_saved_them(_: &str) {
 #[apply(trial!)]
 fn another_encoding_is_named_and_nothing_runs() {
     for (name, bytes, said) in [
-        ("a.js", &b"1\n'\xe9'"[..], "not UTF-8 text (line 2)"),
-        ("a.js", b"\xff\xfe\0\0\x31\0\0\0", "save it as UTF-8"),
-        ("a.js", b"1\0+\x001\0", "save it as UTF-8"),
+        ("a.js", &b"1\n'\xe9'"[..], "line 2 is not valid UTF-8"),
+        ("a.js", b"\xff\xfe\0\0\x31\0\0\0", "UTF-32"),
+        ("a.js", b"1\0+\x001\0", "UTF-16 with no byte order mark"),
         ("a.py", b"# coding: ebcdic\n1", "ebcdic"),
     ] {
         let ran = run(&["eval", "1", "-f", name], &[(name, bytes)]);

@@ -50,13 +50,13 @@ options! {
         Bytes max_display_bytes: u64 = 32 * MIB;
         /// Memory limit for a kernel and its child processes. By default only QuickJS has one, of 256 MiB.
         Bytes max_memory_bytes: Option<u64> = None;
-        /// Limit on the tool arguments that wait in the host. Queued inputs may use up to half of it.
+        /// Total size limit for data waiting in the host: tool arguments, and queued cells' inputs (at most half).
         Bytes max_pending_bytes: u64 = 256 * MIB;
         /// Size limit for a snapshot. Variables that don't fit are skipped.
         Bytes max_snapshot_bytes: u64 = 1024 * MIB;
         /// Save the session's variables in this folder, and restore them when a session of that name reopens.
         Folder state_dir: Option<PathBuf> = None;
-        /// If another process has this `state_dir` session open, use a numbered session instead of failing.
+        /// If another process is using this saved session, use a separate one with a number in its name.
         Switch state_fallback: bool = false;
         /// When output is cut, save the full text in this folder. It is created if it is missing.
         Folder spill_dir: Option<PathBuf> = None;
@@ -72,7 +72,7 @@ options! {
         Switch checkpoint: bool = false;
         /// Parse and run QuickJS cells in a child process, which can be killed.
         Switch out_of_process: bool = false;
-        /// When a project file changes, the next import of it, direct or indirect, runs the new code.
+        /// Reload an edited project file the next time it is imported, even through another module.
         Switch reload_modules: bool = false;
         /// Make Python print, order and update its output as Jupyter does, for writing a notebook file.
         Switch notebook_output: bool = false;
@@ -94,7 +94,7 @@ options! {
         Bytes max_result_bytes: u64 = 8 * MIB;
         /// Total size limit for the tool results of one cell.
         Bytes max_total_result_bytes: u64 = 64 * MIB;
-        /// When a budget of calls or bytes runs out, end the cell as `limit` instead of raising an error in it.
+        /// When a tool budget runs out, end the cell with the status `limit` instead of raising a catchable error.
         Switch fatal_budgets: bool = false;
     }
     other {

@@ -43,7 +43,7 @@ impl Sandbox {
     setters! {
         /// Lets cells use TCP and UDP, to any host.
         network: bool,
-        /// Lets `%pip install NAME` work with no network: the host downloads the wheels.
+        /// Lets cells use `%pip install NAME` without network access, because the host downloads the wheels.
         install: bool,
     }
 }

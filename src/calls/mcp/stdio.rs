@@ -18,8 +18,7 @@ use crate::api::chunk::Stream;
 use crate::config::Program;
 use crate::json_repair::repaired_lines;
 use crate::output::Output;
-use crate::process::Signal;
-use crate::process::{Child, Pipes};
+use crate::process::{Child, Pipes, Signal};
 
 /// How long a server has to exit once its input has closed, and then after each signal.
 const EXIT_LIMIT: Duration = Duration::from_secs(1);

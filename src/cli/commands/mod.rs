@@ -27,7 +27,7 @@ use crate::process::lifeline::Lifeline;
   evalcell eval --lang python 'import math' 'math.factorial(20)'
   evalcell kernels
 
-Without --sandbox, the python, node and bun kernels run with all of your rights."
+Without --sandbox, every kernel except QuickJS runs with all of your rights."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -65,11 +65,12 @@ Examples:
     Serve(Flags),
     /// Be an MCP server on standard input and output, for an agent
     #[command(
-        after_help = r#"Here checkpoints are on, a cell has 10 minutes, and a kernel half of the machine's memory.
+        after_help = r#"--checkpoint, --out-of-process, --reload-modules and --state-fallback are on by default.
 
 Examples:
   evalcell mcp --sandbox --cwd ~/scratch
-  evalcell mcp --mcp-config servers.json    # their tools, behind one `eval`"#
+  evalcell mcp --mcp-config servers.json    # their tools, behind one `eval`"#,
+        mut_args = mcp::show_own_default
     )]
     Mcp(mcp::Args),
     /// List the sessions of `eval --session`, or close one

@@ -15,9 +15,8 @@ use super::home::Home;
 use crate::cli::console::signals::Signals;
 use crate::cli::failure::Failure;
 use crate::cli::rpc::{Inbox, Line, Outbox, Port, converse};
-use crate::service::protocol;
 use crate::service::settings::{Settings, from_json, layer};
-use crate::service::{Entry, Service};
+use crate::service::{Entry, Service, protocol};
 use crate::{Error, Options, Session};
 
 const MAX_CONNECTIONS: usize = 256;

@@ -47,7 +47,7 @@ impl Kernel for Bash {
     }
 
     fn instructions(&self) -> String {
-        "The folder and background jobs last too. The last command's status decides. Standard input is empty.".into()
+        "The working folder and background jobs persist too. A cell fails if its last command fails. Standard input is empty.".into()
     }
 
     fn capabilities(&self) -> Vec<Capability> {

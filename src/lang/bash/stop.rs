@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::process::Moment;
-use crate::process::ProcessTree;
-use crate::process::Signal;
+use crate::process::{Moment, ProcessTree, Signal};
 
 /// A quarter of the grace passes between one and the next.
 const SIGNALS: [Signal; 3] = [Signal::INT, Signal::TERM, Signal::KILL];

@@ -84,7 +84,7 @@ impl Fate {
         if let Some(reason) = self.untold.loss.take_if(|_| is_current) {
             note += &format!(" The kernel is new, since {reason}.");
         } else if let Some(reason) = &mut self.untold.loss {
-            *reason += "; those last saved in state_dir then came back";
+            *reason += "; the variables last saved in state_dir were then restored";
         }
         self.untold.restore = Some(note);
     }
@@ -134,7 +134,8 @@ impl Fate {
             news = News { loss: Some(format!("abandoned cell {cell} ended the kernel: {why}")), ..News::default() };
         } else if state == State::RolledBack {
             news.restore = None;
-            news.notes = [&[format!("Abandoned cell {cell} was rolled back.")], &outcome.notes[..]].concat();
+            news.notes =
+                [&[format!("Cell {cell}, whose request was cancelled, was rolled back.")], &outcome.notes[..]].concat();
         }
         self.last_answered = cell;
         if news.loss.is_some() || news.restore.is_some() || !news.notes.is_empty() {

@@ -42,7 +42,7 @@ class Mapping:
         return memoryview((c_char * self.size).from_address(self.start)).cast("B")
 
     def write_to(self, file: int) -> bool:
-        """Returns whether it is still mapped. Where a plain read would crash, as past a file's end, this stops short."""
+        """Returns whether it is still mapped. This stops where a plain read would crash, as past a file's end."""
         try:
             os.write(file, self.view())
         except OSError as error:

@@ -25,10 +25,10 @@ pub struct Args {
     /// Cells. With none, and no file, standard input is the cell
     #[arg(allow_negative_numbers = true)]
     code: Vec<String>,
-    /// A file to run as one cell, in its place among the others; - is standard input
+    /// Run a file as one cell, in command-line order. Use - for standard input
     #[arg(short, long)]
     file: Vec<PathBuf>,
-    /// js, ts, python, node, bun or another kernel [default: by the file's extension, else js]
+    /// js, ts, python, node, bun, bash or another kernel [default: by the file's extension, else js]
     #[arg(short, long)]
     lang: Option<String>,
     /// Print each cell's outcome as one line of JSON, in place of its output
@@ -37,13 +37,13 @@ pub struct Args {
     /// Print each cell's outcome as bounded text for a model, in place of its output
     #[arg(long, conflicts_with = "json")]
     render: bool,
-    /// Run in the session of this name, whose variables last from command to command
+    /// Run in the session of this name, whose variables persist between commands. It has checkpoints on
     #[arg(short, long, value_name = "NAME")]
     session: Option<String>,
     /// Go on after a cell fails. The exit code is the first failure's
     #[arg(long)]
     keep_going: bool,
-    /// Give tool calls the results that failed cells got for them, and don't run those again
+    /// When retrying a failed cell, reuse the results of its completed tool calls
     #[arg(long)]
     reuse_calls: bool,
     /// Bring back the variables of a snapshot first. This runs code from the file

@@ -70,6 +70,6 @@ fn time(name: &str, ms: Option<Value>) -> Result<Option<Duration>, Error> {
     let number = ms.as_f64().or_else(|| ms.as_str()?.trim().parse().ok());
     let time = number.and_then(|ms| Duration::try_from_secs_f64(ms / 1000.0).ok());
     time.map(Some).ok_or_else(|| {
-        Error::invalid(format!("{name}: {:.80} is no time; give a number of milliseconds", ms.to_string()))
+        Error::invalid(format!("{name}: {:.80} is not a valid duration; give a number of milliseconds", ms.to_string()))
     })
 }

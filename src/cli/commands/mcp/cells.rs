@@ -8,10 +8,9 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
-use crate::BoundedText;
 use crate::service::Evaluation;
 use crate::session::Receipt;
-use crate::{Canceller, Chunk, Error, Outcome, Stream};
+use crate::{BoundedText, Canceller, Chunk, Error, Outcome, Stream};
 
 const UNSEEN_BYTES: usize = 24_000;
 const MAX_PROGRESS_CHARACTERS: usize = 200;

@@ -13,7 +13,7 @@ const MAX_BYTES: usize = 2_048;
 /// For the list of what there is to call, however much else there is to say.
 const MIN_OVERVIEW_BYTES: usize = 200;
 
-const OPENING: &str = "Run code as a notebook cell. Variables persist, separately for each `lang`, and the last expression is the \
+const OPENING: &str = "Run code as a notebook cell. Each `lang` keeps its own variables, and the last expression is the \
     value. `display(x)` and matplotlib figures give images. A cell that outlasts `wait_ms` runs on: call `wait`.";
 const FINDING: &str = "`tools.search(\"words\")` finds tools, and `tools.describe(\"server.tool\")` shows how to call one \
     (`await` both in JavaScript). Loop and filter in the cell, and return only the answer.";
@@ -116,7 +116,7 @@ fn fitted(session: &Session, lang: &str, room: usize, part: fn(Instructions) -> 
 /// For a host's system prompt: that the servers' tools are behind `eval`, and what those servers say of themselves.
 pub fn instructions(session: &Session) -> String {
     let mut text =
-        "`eval` runs code in kernels whose variables last. Use it to compute, and to work with data and files."
+        "`eval` runs code in kernels whose variables persist. Use it to compute, and to work with data and files."
             .to_owned();
     let lang = ["python", "js", "node", "bun"].into_iter().find(|lang| session.kernel_name(lang).is_ok());
     if let Some(lang) = lang.filter(|_| !session.tools().is_empty()) {

@@ -36,6 +36,7 @@ use crate::service::settings::{Settings, extend};
 
 /// What a rendering can show whole. More is spilled, so that the model can still reach it.
 const MAX_STDOUT_BYTES: u64 = 24_000;
+const TIMEOUT_MS: u64 = 600_000;
 const MAX_TOTAL_SPILL_BYTES: u64 = 1 << 30;
 /// How long to wait for slow servers once the input has ended, since it may hold requests.
 const START_PATIENCE: Duration = Duration::from_secs(2);
@@ -48,11 +49,24 @@ struct Handler(Tools);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Put the servers of this MCP configuration behind `eval`: --mcp-config with --parse-json-text
+    /// Let cells call the MCP servers in this file. Short for --mcp-config FILE --parse-json-text
     #[arg(long, value_name = "FILE", conflicts_with = "mcp_config")]
     gateway: Option<PathBuf>,
     #[command(flatten)]
     flags: Flags,
+}
+
+/// Corrects the help of a flag whose default is not the library's.
+pub fn show_own_default(flag: clap::Arg) -> clap::Arg {
+    let default = match flag.get_id().as_str() {
+        "timeout_ms" => TIMEOUT_MS.to_string(),
+        "max_stdout_bytes" => MAX_STDOUT_BYTES.to_string(),
+        "max_memory_bytes" => "half of the machine's memory".into(),
+        _ => return flag,
+    };
+    let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
+    let meaning = help.split(['.', '[']).next().unwrap_or_default().trim_end();
+    flag.help(format!("{meaning} [default: {default}]"))
 }
 
 pub async fn run(Args { gateway, flags }: Args, lifeline: Lifeline) -> Result<u8, Failure> {
@@ -64,7 +78,7 @@ pub async fn run(Args { gateway, flags }: Args, lifeline: Lifeline) -> Result<u8
         "state_fallback": true,
         "spill_dir": spills.path().to_string_lossy(),
         "max_total_spill_bytes": MAX_TOTAL_SPILL_BYTES,
-        "timeout_ms": 600_000,
+        "timeout_ms": TIMEOUT_MS,
         "max_memory_bytes": machine_memory().map(|bytes| bytes / 2),
         "max_stdout_bytes": MAX_STDOUT_BYTES,
     });
@@ -89,7 +103,7 @@ pub async fn run(Args { gateway, flags }: Args, lifeline: Lifeline) -> Result<u8
             tools = Tools::open(service.clone()) => tools?,
             () = given_up => return Ok(0),
         };
-        match rmcp::serve_server(Handler(tools), (input, tokio::io::stdout())).await {
+        match Box::pin(rmcp::serve_server(Handler(tools), (input, tokio::io::stdout()))).await {
             Ok(server) => server.waiting().await.map(|_| 0).map_err(|cause| Failure::new(cause.to_string())),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(0),
             Err(cause) => Err(Failure::new(format!("{cause:.500}; `evalcell mcp` is for an MCP client to run"))),

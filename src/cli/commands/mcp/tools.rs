@@ -17,11 +17,10 @@ use super::arguments::Arguments;
 use super::cells::Watched;
 use super::listing;
 use super::reply::Reply;
-use crate::Options;
 use crate::cli::console::terminal;
 use crate::service::protocol::{Eval, InSession, Inspect, Request, Response};
 use crate::service::{Client, DEFAULT, Replies, Service};
-use crate::{Error, ErrorKind, KernelInfo, Session};
+use crate::{Error, ErrorKind, KernelInfo, Options, Session};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
 const MAX_UNREPORTED: usize = 64;

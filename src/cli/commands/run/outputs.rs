@@ -72,8 +72,7 @@ impl Outputs {
     }
 
     pub fn end(&mut self, outcome: &Outcome) {
-        let mut result = DisplayInfo::default();
-        result.kind = DisplayKind::Result;
+        let result = DisplayInfo { kind: DisplayKind::Result, ..DisplayInfo::default() };
         let marked = self
             .list
             .iter()
