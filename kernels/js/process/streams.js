@@ -45,6 +45,8 @@ function installStreams(isMuted) {
 
   const streams = { stdout: open(1), stderr: open(2) };
   for (const [name, value] of Object.entries(streams)) {
+    // Bun's own stream has a descriptor. If the collector freed that later, a restore could not reserve its number.
+    if (process.versions.bun) Object.defineProperty(value, Symbol('replaced'), { value: Reflect.get(process, name) });
     Object.defineProperty(process, name, { value, configurable: true, enumerable: true, writable: true });
   }
   const direct = /** @type {any} */ (new Console({ ...streams, ignoreErrors: false, colorMode: false }));
