@@ -77,11 +77,11 @@ while (mine % 2) {}
 await new Promise(() => {})",
 ];
 
-/// Starts a child that no later interrupt may reach, or checks that none has.
+/// Starts a child that no later interrupt may reach, or checks that none has. A rollback kills it, with SIGKILL.
 const SERVE: [&str; 2] = [
     "
 import subprocess
-if 'server' not in globals() or server.poll() == 0: server = subprocess.Popen(['sleep', '9999'])
+if 'server' not in globals() or server.poll() == -9: server = subprocess.Popen(['sleep', '9999'])
 assert server.poll() is None",
     "
 globalThis.server ??= require('child_process').spawn('sleep', ['9999'])
