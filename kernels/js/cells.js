@@ -105,7 +105,7 @@ function createCells(engine) {
     /** @param {unknown} exports */
     const note = (exports) => {
       modules.set(`${via} ${specifier}`, { via, specifier, options, exports });
-      require('./state/assignments.js').remember(`${specifier}`, exports, engine.surroundings?.hasPrivateState);
+      require('./state/assignments.js').remember(`${specifier}`, exports);
       return exports;
     };
     return via === 'import' ? engine.load(specifier, options, isHoisted).then(note) : note(engine.require(specifier));

@@ -4,8 +4,6 @@
 const fs = require('node:fs');
 
 const { Object, process } = globalThis;
-// A module's own variable that can be assigned again, or a private one that begins as an empty collection.
-const PRIVATE_STATE = /^((export )?(let|var) (?!.*\brequire\()|const \w+ = (new (Map|Set)\(\)|\[]|\{}))/m;
 
 // What the host gave the kernel. None of that environment is ever saved.
 const startFolder = process.cwd();
@@ -15,18 +13,6 @@ const startEnvironment = { ...process.env };
  * A changed variable is null if it was removed, and else the parts between which its value at the start stands.
  * @typedef {{start: string, cwd: string, env: Record<string, string[] | null>, umask: number, descriptors: number[]}} Surroundings
  */
-
-/** @param {string} specifier */
-function hasPrivateState(specifier) {
-  try {
-    const { resolve } = require('node:module').createRequire(`${process.cwd()}/`);
-    return PRIVATE_STATE.test(
-      fs.readFileSync(specifier.startsWith('file:') ? new URL(specifier) : resolve(specifier), 'utf8'),
-    );
-  } catch {
-    return true; // It can't be ruled out.
-  }
-}
 
 /**
  * The open descriptors that a variable may hold as a plain number.
@@ -97,4 +83,4 @@ function enter({ start, cwd, env, umask, descriptors }) {
   }
 }
 
-module.exports = { describe, enter, environment: process.env, hasPrivateState };
+module.exports = { describe, enter, environment: process.env };

@@ -16,7 +16,7 @@ const RESTLESS = /^(node:)?(process|module|cluster)$/;
  * @property {Collection[]} collections
  * @property {boolean} isProjects
  * @property {boolean} isComplete Every change to it can be seen.
- * @property {boolean} hasPrivateState
+ * @property {boolean} hasPrivateState It exports code, which may use variables that nothing else can see.
  *
  * @typedef {[path: string[], key: string | null, value?: unknown]} Change One with no value removes the property.
  * One with no key replaces the contents of a collection.
@@ -67,8 +67,8 @@ function itemsOf(collection) {
   return items.some((item) => typeof item === 'object' && item !== null) ? undefined : items;
 }
 
-/** @type {(specifier: string, exports: any, hasPrivateState?: (specifier: string) => boolean) => void} */
-function remember(specifier, exports, hasPrivateState) {
+/** @type {(specifier: string, exports: any) => void} */
+function remember(specifier, exports) {
   if (Object(exports) !== exports || baselines.has(exports) || RESTLESS.test(specifier)) return;
   // The contents of a data file are a variable's own.
   const isProjects = /^(\.|\/|file:)/.test(specifier) && !specifier.endsWith('.json');
@@ -79,11 +79,13 @@ function remember(specifier, exports, hasPrivateState) {
   const seen = new Set([exports]);
   let room = specifier.endsWith('.json') ? 0 : MAX_FIELDS;
   let hasHidden = false;
+  let hasCode = typeof exports === 'function';
   try {
     for (const { path, object, fields } of holders) {
       if (room <= 0) break;
       for (const [key, value] of fieldsOf(object)) {
         fields.set(key, value);
+        hasCode ||= typeof value === 'function' || (Object(value) === value && isOpenInstance(value));
         if (--room <= 0 || Object(value) !== value || seen.has(value)) continue;
         const place = { path: [...path, key], object: value };
         const isData = isProjects && typeof value === 'object' && !(value instanceof RegExp);
@@ -102,7 +104,7 @@ function remember(specifier, exports, hasPrivateState) {
     collections,
     isProjects,
     isComplete: room > 0 && !hasHidden,
-    hasPrivateState: isProjects && Boolean(hasPrivateState?.(specifier)),
+    hasPrivateState: isProjects && hasCode,
   });
 }
 

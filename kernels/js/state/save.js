@@ -265,7 +265,7 @@ function save(world, { file, max_bytes: room, recipes, is_whole: isWhole }) {
       if (changes.length && write(label, () => ({ ...source, changes }))) records.push(label);
     if (baselines.get(exports)?.hasPrivateState)
       skipped.push({
-        name: `the private variables of ${module}`,
+        name: `any private variables of ${module}`,
         reason: 'they start afresh, as no code can read them',
       });
   }

@@ -186,6 +186,37 @@ def view(owner: Any, kind: Any, dtype: Any, shape: Any, strides: Any, offset: in
     return made
 
 
+def storage(source: Any, dtype: Any) -> Any:
+    """PyTorch's storage over the memory of another, or of an array of bytes."""
+    torch = module("torch", [])
+    is_storage = isinstance(source, torch.TypedStorage)
+    memory = source._untyped_storage if is_storage else torch.from_numpy(source).untyped_storage()
+    return torch.TypedStorage(wrap_storage=memory, dtype=dtype, _internal=True)
+
+
+def tensor_array(tensor: Any) -> Any:
+    return tensor.numpy()
+
+
+def fill_frame(made: Any, state: tuple[Any, list[list[Any]]]) -> None:
+    """Fills a frame, series or index of pandas, and counts it among the users of the arrays that it shares."""
+    fields, stand_ins = state
+    if fields is not None:
+        made.__setstate__(fields)
+    if not hasattr(made, "_mgr"):
+        if not stand_ins[0]:
+            stand_ins[0].append(attribute("pandas._libs.internals", "BlockValuesRefs")())
+        made._references = stand_ins[0][0]
+        made._references.add_index_reference(made)
+        return
+    for block, stand_in in zip(made._mgr.blocks, stand_ins):
+        if stand_in:
+            block.refs = stand_in[0]
+            block.refs.add_reference(block)
+        else:
+            stand_in.append(block.refs)
+
+
 def header_checksum(path: str, offset: int) -> int:
     """A `.npy` file has its type and shape before the data."""
     with open(path, "rb") as file:
@@ -204,4 +235,4 @@ def memmap(
     return module("numpy", []).memmap(path, dtype, "r+" if is_writable else "r", offset, shape, order)
 
 
-FILLERS = (fill_object, fill_function, fill_cell, fill_class)
+FILLERS = (fill_object, fill_function, fill_cell, fill_class, fill_frame)

@@ -2,64 +2,66 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
-from .. import rebuild
+from .. import imports, rebuild
 from ..hint_types import Any, Iterable
 from ..modules import baseline
+from . import frames, tensors
 
-# How many containers are searched for arrays.
-MAX_CONTAINERS = 200_000
+with imports.Standard():
+    from bisect import bisect_left
+    from collections import deque
+
+# How many objects are searched for arrays, the nearest first.
+MAX_SEARCHED = 200_000
+FUNCTION = type(lambda: None)
 
 
 class Arrays:
-    """Only arrays that the user holds are bound. pandas shares memory between frames that must act as copies."""
-
     def __init__(self, values: Iterable[object]) -> None:
         self.numpy: Any = sys.modules["numpy"]
-        # The ids of the arrays that overlap another.
-        self.shared: set[int] = set()
-        # By the id of an owner that the user does not hold: an array that can't be bound, and so takes its place.
+        # By the id of an owner that nothing holds: an array that can't be bound, and so takes its place.
         self.heirs: dict[int, object] = {}
-        by_owner: dict[int, list[tuple[int, int, int]]] = {}
+        by_owner: dict[int, list[tuple[int, int, bool]]] = {}
+        self.tensors = tensors.Tensors()
         held = self.held_in(values)
-        held_ids = set(map(id, held))
-        for each in held:
+        owners = {}
+        for each, acts_as_copy in held.values():
             array = self.numpy.frombuffer(each, "u1") if type(each) is bytearray else each
             if array.size:
                 owner = self.owner_of(array)
-                by_owner.setdefault(id(owner), []).append((*bounds(array), id(each)))
-                if not self.is_plain(array) and id(owner) not in held_ids and array.nbytes == memory_size(owner):
+                owners[id(owner)] = owner
+                by_owner.setdefault(id(owner), []).append((*bounds(array), acts_as_copy))
+                if not self.is_plain(array) and id(owner) not in held and array.nbytes == memory_size(owner):
                     self.heirs.setdefault(id(owner), array)
-        for spans in by_owner.values():
-            furthest = (0, 0)
-            for start, end, identity in sorted(spans):
-                if start < furthest[0]:
-                    self.shared.update((identity, furthest[1]))
-                furthest = max(furthest, (end, identity))
+        for owner, start, end in self.tensors.find_lenders(owners.values()):
+            by_owner[id(owner)].append((start, end, False))
+        # By the id of their owner: the ranges of addresses that two arrays or more use.
+        self.shared = {owner: shared_ranges(spans) for owner, spans in by_owner.items() if len(spans) > 1}
 
-    def held_in(self, values: Iterable[object]) -> list[Any]:
-        """The arrays in variables, in plain containers and in objects of the user's own classes."""
-        found = {}
-        pending: list[Any] = [list(values)]
-        seen: set[int] = set()
-        while pending and len(seen) < MAX_CONTAINERS:
-            value = pending.pop()
+    def held_in(self, values: Iterable[object]) -> dict[int, tuple[Any, bool]]:
+        """By its id: each array that these lead to, and whether only objects that copy on write hold it."""
+        found: dict[int, tuple[Any, bool]] = {}
+        pending: deque[tuple[Any, bool]] = deque((value, False) for value in values)
+        seen = {id(getattr(module, "__dict__", None)) for module in list(sys.modules.values())}
+        copying = frames.copying_classes()
+        while pending and len(seen) < MAX_SEARCHED:
+            value, acts_as_copy = pending.popleft()
             kind = type(value)
             if issubclass(kind, self.numpy.ndarray) or kind is bytearray:
-                found[id(value)] = value
-            elif id(value) not in seen:
+                found[id(value)] = (value, acts_as_copy and found.get(id(value), (None, True))[1])
+            elif id(value) not in seen and id(kind) not in baseline.SCALAR_IDS:
                 seen.add(id(value))
-                inner: Any = ()
-                if issubclass(kind, baseline.CONTAINERS):
-                    inner = dict.values(value) if issubclass(kind, dict) else value
-                elif not issubclass(kind, type) and baseline.has_fields(value):
-                    inner = vars(value).values()
+                self.tensors.note(value)
+                inner = contents(value)
                 # Most large containers have only numbers or text, which this passes over at native speed.
                 if not set(map(id, map(type, inner))) <= baseline.SCALAR_IDS:
-                    pending += inner
-        return list(found.values())
+                    acts_as_copy = acts_as_copy or issubclass(kind, copying)
+                    pending += ((each, acts_as_copy) for each in inner)
+        return found
 
     def owner_of(self, array: Any) -> Any:
         """The last array among its bases, or the bytearray behind that."""
@@ -74,13 +76,22 @@ class Arrays:
     def is_plain(self, array: object) -> bool:
         return type(array) in (self.numpy.ndarray, self.numpy.memmap, self.numpy.matrix, self.numpy.recarray)
 
+    def is_shared(self, array: Any, owner: Any) -> bool:
+        """It goes by addresses, since a library may make a new view as it is pickled."""
+        ranges = self.shared.get(id(owner))
+        if not ranges:
+            return False
+        start, end = bounds(array)
+        before = bisect_left(ranges, (end,))
+        return before > 0 and ranges[before - 1][1] > start
+
     def reduce(self, array: Any) -> Any:
         """Returns None for an array that is saved as a copy."""
         owner = self.owner_of(array)
         is_mapped = isinstance(owner, self.numpy.memmap) and maps_file(owner)
         if owner is array:
-            return reduce_memmap(array) if is_mapped else None
-        if not (is_mapped or id(array) in self.shared) or not array.size:
+            return reduce_memmap(array) if is_mapped else self.tensors.reduce_array(array)
+        if not array.size or not (is_mapped or self.is_shared(array, owner) or self.tensors.is_under(owner)):
             return None
         whole = self.numpy.frombuffer(owner, "u1") if type(owner) is bytearray else owner
         if self.heirs.get(id(owner)) is array and not is_mapped:
@@ -98,6 +109,27 @@ class Arrays:
             offset,
             array.flags.writeable,
         )
+
+
+def contents(value: Any) -> Any:
+    """What is saved with it. A module is saved by its name, and so are a library's classes and functions."""
+    kind = type(value)
+    if issubclass(kind, type(sys)) or (issubclass(kind, (type, FUNCTION)) and value.__module__ != "__main__"):
+        return ()
+    return value if kind in (list, tuple) else gc.get_referents(value)
+
+
+def shared_ranges(spans: list[tuple[int, int, bool]]) -> list[tuple[int, int]]:
+    """Joins the spans that overlap. Those that all act as copies can be saved as copies."""
+    groups: list[tuple[int, int, list[bool]]] = []
+    for start, end, acts_as_copy in sorted(spans):
+        if groups and start < groups[-1][1]:
+            first, last, members = groups.pop()
+            members.append(acts_as_copy)
+            groups.append((first, max(last, end), members))
+        else:
+            groups.append((start, end, [acts_as_copy]))
+    return [(start, end) for start, end, members in groups if len(members) > 1 and not all(members)]
 
 
 def memory_size(owner: Any) -> int:

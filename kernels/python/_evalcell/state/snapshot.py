@@ -8,7 +8,7 @@ import sys
 from .. import imports, rebuild
 from ..cells import cells, errors, sources
 from ..wire import plain
-from . import search_path, surroundings
+from . import frames, search_path, surroundings
 
 with imports.Standard():
     import copyreg
@@ -154,6 +154,7 @@ class Pickler(pickle.Pickler):
     def __init__(self, sink: Sink, shared_arrays: Arrays | None) -> None:
         super().__init__(sink, 5)
         self.arrays = shared_arrays
+        self.frames = frames.Frames()
         # What holds `globals()`, as pydantic's `validate_call` does, gets the namespace that it is restored into.
         self.memo = {id(cells.namespace): (0, cells.namespace)}
         self.met_objects = False
@@ -174,6 +175,10 @@ class Pickler(pickle.Pickler):
             # A copy would store the host's own environment.
             return rebuild.attribute, ("os", "environ" if value is os.environ else "environb")
         if self.arrays and issubclass(kind, self.arrays.numpy.ndarray) and (reduced := self.arrays.reduce(value)):
+            return reduced
+        if self.arrays and issubclass(kind, self.arrays.tensors.storage_class):
+            return self.arrays.tensors.reduce_storage(value) or NotImplemented
+        if issubclass(kind, self.frames.classes) and (reduced := self.frames.reduce(value)):
             return reduced
         if issubclass(kind, type):
             is_native = not value.__flags__ & (1 << 9)
