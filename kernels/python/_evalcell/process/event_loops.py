@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from time import monotonic
 
@@ -11,6 +12,8 @@ from . import stacks
 
 with imports.Standard():
     from functools import partial
+    from itertools import compress, repeat, starmap
+    from operator import le, methodcaller
 
 
 # A task that awaits one of these is waiting for work.
@@ -42,9 +45,17 @@ def repairs(frames: dict[int, FrameType], tasks: Tasks | None = None) -> list[Ca
         if hasattr(loop, "_ready"):
             steps.append(partial(loop._ready.appendleft, sys.modules["asyncio"].Handle(repair, (loop, tasks), loop)))
         else:
-            # uvloop. Extending a list gives None, where the call itself would give a handle.
+            # uvloop fires its timers before any other callback.
+            steps.append(cancel_due([timer for its_loop, timer in (tasks.timers if tasks else ()) if its_loop is loop]))
+            # Extending a list gives None, where the call itself would give a handle.
             steps.append(partial([].extend, map(loop.call_soon_threadsafe, [partial(repair, loop, tasks)])))
     return steps
+
+
+def cancel_due(timers: list[Any]) -> Callable[[], None]:
+    """A native function that cancels those that are due when it is called."""
+    are_due = map(le, [timer.when() for timer in timers], starmap(monotonic, repeat(())))
+    return partial([].extend, map(methodcaller("cancel"), compress(timers, are_due)))
 
 
 def repair(loop: Any, tasks: Tasks | None) -> None:
@@ -63,8 +74,7 @@ class Tasks:
     def __init__(self, loops: list[Any], note: Callable[[object], object], have_run: Callable[[], object]) -> None:
         everything = [task for loop in loops for task in sys.modules["asyncio"].all_tasks(loop)]
         self.tasks = [task for task in everything if is_at_work(task)]
-        self.timers = [(loop, timer) for loop in loops for timer in list(getattr(loop, "_scheduled", ()))]
-        self.timers = [(loop, timer) for loop, timer in self.timers if calls_outside(timer)]
+        self.timers = [(loop, timer) for loop in loops for timer in timers_of(loop) if calls_outside(timer)]
         # When the standby took over, by the loops' clock.
         self.took_over: float | None = None
         self.have_run = have_run
@@ -103,14 +113,26 @@ class Tasks:
         return names + ["the callbacks of call_later that were due" for _ in self.due()]
 
 
+def timers_of(loop: Any) -> list[Any]:
+    if hasattr(loop, "_scheduled"):
+        return list(loop._scheduled)
+    # uvloop shows its fields only to the garbage collector.
+    held = [each for field in gc.get_referents(loop) if type(field) is set for each in list(field)]
+    return [each for each in held if type(each).__name__ == "TimerHandle"]
+
+
 def calls_outside(timer: Any) -> bool:
     """Whether a timer calls a function of the user's that can reach outside the process."""
-    code = getattr(getattr(timer._callback, "func", timer._callback), "__code__", None)
-    if code is None or not imports.is_users(code.co_filename):
+    if hasattr(timer, "_callback"):
+        call = [timer._callback, timer._args]
+    else:
+        call = [each for each in gc.get_referents(timer) if callable(each) or type(each) is tuple]
+    codes = [getattr(getattr(each, "func", each), "__code__", None) for each in call]
+    if not any(code and imports.is_users(code.co_filename) for code in codes):
         return False
     from . import harmless
 
-    return harmless.reach([timer._callback, timer._args]) is None
+    return harmless.reach(call) is None
 
 
 def awaiting(coroutine: Any) -> Iterator[FrameType]:
