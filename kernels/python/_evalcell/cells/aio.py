@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import _thread
+import os
+
 from .. import imports, owners
 from ..hint_types import Any, Coroutine, FrameType
+from ..standard import signal
 from ..wire import interrupt
 from . import loop
 
@@ -15,11 +19,14 @@ with imports.Standard():
 
 # How long a stopped cell's tasks have to clean up. One that takes longer goes on beside later cells.
 CANCEL_SECONDS = 0.25
+# How long an earlier cell's task may keep the loop from a cell that is being stopped.
+STEP_SECONDS = 0.2
 
 
 def run(cell: Coroutine[Any, Any, object]) -> object:
     running = loop.get()
     context = Context()
+    owner = owners.variable.get()
     stopped = False
     failures: list[BaseException] = []
 
@@ -36,8 +43,13 @@ def run(cell: Coroutine[Any, Any, object]) -> object:
 
     def divert(frame: FrameType | None) -> bool:
         nonlocal stopped
-        stopped = True
-        if not loop.in_task(frame):
+        is_first, stopped = not stopped, True
+        is_in_task = loop.in_task(frame)
+        if is_in_task and is_first and owners.variable.get() is not owner:
+            # An earlier cell's task is taking a step just now. It is interrupted only if it holds the loop.
+            interrupt_if_held(running)
+            is_in_task = False
+        if not is_in_task:
             # At once, since its next step may be due, and may never end.
             task.cancel()
             running.call_soon_threadsafe(lambda: None)
@@ -78,6 +90,26 @@ def run(cell: Coroutine[Any, Any, object]) -> object:
     finally:
         # They lead back to this frame, and the cycle would keep the cell's coroutines until a later one.
         failures.clear()
+
+
+def interrupt_if_held(running: asyncio.AbstractEventLoop) -> None:
+    """Sends the interrupt again, unless the loop soon gets to its next callback."""
+    is_held, deciding = _thread.allocate_lock(), _thread.allocate_lock()
+    is_held.acquire()
+
+    def watch() -> None:
+        if not is_held.acquire(timeout=STEP_SECONDS):
+            # The loop can't go on between the look and the signal, which would then hit the next cell.
+            with deciding:
+                if is_held.locked():
+                    os.kill(os.getpid(), signal.SIGINT)
+
+    def release() -> None:
+        with deciding:
+            is_held.release()
+
+    running.call_soon_threadsafe(release)
+    _thread.start_new_thread(watch, ())
 
 
 def is_from_stopped_cell(error: BaseException) -> bool:
