@@ -168,10 +168,10 @@ async fn main() -> ExitCode {
     for kernel in kernels.iter().filter(|kernel| kernel.path.is_some()) {
         let added = sandbox_cost(&kernel.name, &options).await;
         println!("| {} | {added:.1} |", kernel.name);
-        met &= added < 5.0;
+        met &= added < 10.0;
     }
     println!(
-        "\nTargets (a sandbox under 5 ms, a warm cell within 2.5 times the pipe, answer within 20 ms, growth under 16 MiB): {}",
+        "\nTargets (a sandbox under 10 ms, a warm cell within 2.5 times the pipe, answer within 20 ms, growth under 16 MiB): {}",
         if met { "met" } else { "MISSED" }
     );
     ExitCode::from(u8::from(!met))

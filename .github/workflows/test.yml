@@ -52,3 +52,6 @@ jobs:
       - run: cargo clippy --locked -- -D warnings
       - run: cargo test --locked --lib --bins
       - run: cargo run --locked -- conformance --lang quickjs --lang python --lang node --lang bun
+      # This fails if Seatbelt does not pass its own check.
+      - run: cargo run --locked -- eval --sandbox --lang python 1
+      - run: cargo run --locked -- conformance --lang python --lang node --lang bun --lang bash tests/conformance/sandbox*.toml

@@ -22,7 +22,9 @@ BIND = """(lambda built_in, scope: (
     scope["bind"](built_in.globals(), built_in.globals().pop("__evalcell_setup")),
 ))(__import__("builtins"), {});"""
 # A framework passes whole documents, runs whole agents as tools, and has budgets of its own.
-DEFAULTS = {
+DEFAULTS: dict[str, Any] = {
+    # The executors that these replace confine their code too.
+    "sandbox": {},
     "call_timeout_ms": 0,
     "deadline_ms": 0,
     "max_calls": 100_000,

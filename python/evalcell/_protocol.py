@@ -177,6 +177,7 @@ class SandboxOptions(TypedDict, total=False):
 
     read: list[Any] | tuple[str | PathLike[str], ...]
     write: list[Any] | tuple[str | PathLike[str], ...]
+    hosts: list[Any] | tuple[str | PathLike[str], ...]
     network: bool
     install: bool
 
@@ -233,5 +234,7 @@ class Options(TypedDict, total=False):
     globals: Mapping[str, Any]
     prelude: Mapping[str, str | PathLike[str]]
     rich_mark: str | PathLike[str] | None
-    sandbox: SandboxOptions | None
+    sandbox: SandboxOptions | bool | None
+    protected_files: list[Any] | tuple[str | PathLike[str], ...]
+    secret_files: list[Any] | tuple[str | PathLike[str], ...]
     redact: list[Any] | tuple[str | PathLike[str], ...]

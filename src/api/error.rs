@@ -76,22 +76,12 @@ display_as_json!(ErrorKind);
 #[display("{cause}")]
 pub struct Exit {
     cause: String,
-    is_success: bool,
 }
 
 impl Exit {
     /// `cause` is a short phrase, such as `exit code 3` or `SIGSEGV`.
     pub fn new(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), is_success: false }
-    }
-
-    pub(crate) fn with_success(self, is_success: bool) -> Self {
-        Self { is_success, ..self }
-    }
-
-    /// Whether a process ended by itself with the exit code 0.
-    pub(crate) fn is_success(&self) -> bool {
-        self.is_success
+        Self { cause: cause.into() }
     }
 }
 

@@ -22,8 +22,6 @@ impl Host for Gate {
             return Some(Err(no_cell()));
         } else if call.via == Via::Finisher {
             return Some(self.finish(call).map_err(|error| self.redacted(error)));
-        } else if call.via == Via::Download {
-            return self.download(&call.args, deliver).err().map(Err);
         } else if entry.is_none()
             && call.via != Via::Name
             && let Some(result) = helpers::answer(&self, &toolbox, &call)

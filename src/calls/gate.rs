@@ -1,6 +1,5 @@
 //! The gate for one cell's calls: its budgets, its ledger, and the clocks that calls stop.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,7 +18,6 @@ use crate::api::raw_outcome::RawOutcome;
 use crate::api::tool::{ToolError, ToolErrorKind};
 use crate::kernel::MemoryGauge;
 use crate::kernel::calls::{Call, CallResult};
-use crate::lang::Download;
 use crate::output::Output;
 use crate::runtime::LARGE_BYTES;
 
@@ -31,8 +29,6 @@ pub(crate) struct Caller {
     pub(crate) kernel: Option<String>,
     pub(crate) cell: Option<u64>,
     pub(crate) language: Language,
-    /// How to download packages, and for which interpreter, if the sandbox allows that.
-    pub(crate) installer: Option<(Download, PathBuf)>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) memory: Option<MemoryGauge>,
     pub(crate) output: Option<Output>,
@@ -43,16 +39,7 @@ pub(crate) struct Caller {
 impl Default for Caller {
     fn default() -> Self {
         let language = crate::lang::find("typescript").clone();
-        Self {
-            kernel: None,
-            cell: None,
-            language,
-            installer: None,
-            timeout: None,
-            memory: None,
-            output: None,
-            offer: None,
-        }
+        Self { kernel: None, cell: None, language, timeout: None, memory: None, output: None, offer: None }
     }
 }
 

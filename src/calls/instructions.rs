@@ -201,7 +201,7 @@ fn limits(config: &Config) -> String {
         .filter(|&bytes| bytes > 0)
         .map(|bytes| format!("It may use {bytes} bytes of memory."))
         .unwrap_or_default();
-    let sandbox = config.sandbox().map_or("", |sandbox| sandbox.summary());
+    let sandbox = config.sandbox().map(|sandbox| sandbox.summary()).unwrap_or_default();
     format!(
         "{time} {memory} {sandbox} Output over {} bytes and values over {} bytes are cut, so print only what you need.",
         options.max_stdout_bytes, options.max_value_bytes

@@ -62,7 +62,6 @@ pub(super) struct Ledger {
     records: BTreeMap<u64, CallRecord>,
     refusals: usize,
     pub(super) calls_used: u64,
-    pub(super) downloads: u64,
     pub(super) result_bytes: u64,
     pub(super) in_flight: Stopwatch,
     pub(super) approving: Stopwatch,

@@ -4,7 +4,6 @@ mod admission;
 mod arguments;
 mod budget;
 mod dispatch;
-mod download;
 mod gate;
 mod help;
 mod helpers;

@@ -1,6 +1,6 @@
 //! The flags that set a session's options. Most are made from the library's list.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use serde_json::{Map, Value, json};
@@ -10,8 +10,11 @@ use crate::cli::failure::Failure;
 use crate::cli::text_file;
 use crate::service::settings::{Settings, extend, layer};
 
+const FILE_LISTS: [&str; 2] = ["protected_files", "secret_files"];
+
 #[derive(clap::Args)]
-#[command(next_help_heading = "Session options (for a time or memory, 0 means no limit)")]
+#[command(next_help_heading = "Session options (for a time or memory, 0 means no limit; --no-NAME turns a switch off)")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Flags {
     /// A TOML file of options, which flags override
     #[arg(long, value_name = "FILE")]
@@ -27,19 +30,25 @@ pub struct Flags {
     /// Set an environment variable for the kernels
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     env: Vec<(String, String)>,
-    /// Confine cells to their folder, with no network and none of your environment
+    /// Confine cells to their folder and their own servers, with none of your environment
     #[arg(long)]
     sandbox: bool,
+    /// Give cells all of your own rights
+    #[arg(long, conflicts_with_all = ["sandbox", "allow_read", "allow_write", "allow_host", "allow_net", "allow_install"])]
+    no_sandbox: bool,
     /// Let sandboxed cells read this too. Every --allow-* flag implies --sandbox
     #[arg(long, value_name = "PATH")]
     allow_read: Vec<String>,
     /// Let sandboxed cells write this too
     #[arg(long, value_name = "PATH")]
     allow_write: Vec<String>,
-    /// Let sandboxed cells use the network
+    /// Let sandboxed cells reach this host: example.com (ports 80 and 443), *.example.com or localhost:5432
+    #[arg(long, value_name = "HOST")]
+    allow_host: Vec<String>,
+    /// Let sandboxed cells use the whole network
     #[arg(long)]
     allow_net: bool,
-    /// Let sandboxed Python cells use `%pip install NAME`, without giving them network access
+    /// Let pip, uv, npm and Bun read your package indexes from the sandbox, which gets none of your credentials
     #[arg(long)]
     allow_install: bool,
     /// Show this as `[redacted]`. Other users can see command lines, so put real secrets in a --config file
@@ -67,7 +76,7 @@ fn flag(option: &OptionInfo, default: &Value) -> Arg {
     let help = if default.is_number() { format!("{help} [default: {default}]") } else { help.into() };
     let flag = Arg::new(option.name).long(option.name.replace('_', "-")).help(help);
     match option.kind {
-        OptionKind::Switch => flag.action(ArgAction::SetTrue),
+        OptionKind::Switch => flag.action(ArgAction::SetTrue).overrides_with(opposite(option.name)),
         OptionKind::File => flag.value_name("FILE"),
         OptionKind::Folder => flag.value_name("DIR"),
         OptionKind::Names => flag.value_name("NAME,...").value_delimiter(',').action(ArgAction::Append),
@@ -77,10 +86,18 @@ fn flag(option: &OptionInfo, default: &Value) -> Arg {
     }
 }
 
+/// The name of the flag that turns a switch off.
+fn opposite(name: &str) -> String {
+    format!("no-{}", name.replace('_', "-"))
+}
+
 impl clap::Args for SimpleOptions {
     fn augment_args(command: Command) -> Command {
         let defaults = json!(Options::new());
-        command.args(Options::list().iter().map(|option| flag(option, &defaults[option.name])))
+        let switches = Options::list().iter().filter(|option| matches!(option.kind, OptionKind::Switch));
+        let off = |name: String| Arg::new(&name).long(name).action(ArgAction::SetTrue).hide(true);
+        let flags = Options::list().iter().map(|option| flag(option, &defaults[option.name]));
+        command.args(flags).args(switches.map(|option| off(opposite(option.name))))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -91,6 +108,7 @@ impl clap::Args for SimpleOptions {
 impl clap::FromArgMatches for SimpleOptions {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let value = |&OptionInfo { name, kind, .. }: &OptionInfo| match kind {
+            OptionKind::Switch if matches.get_flag(&opposite(name)) => Some(json!(false)),
             OptionKind::Switch => matches.get_flag(name).then_some(json!(true)),
             OptionKind::File | OptionKind::Folder => matches.get_one::<String>(name).map(|path| json!(path)),
             OptionKind::Names => matches.get_many::<String>(name).map(|names| names.cloned().collect()),
@@ -119,13 +137,23 @@ impl Flags {
         let mut options = Map::new();
         if let Some(path) = &self.config {
             let text = text_file::read(path, None, text_file::MAX_BYTES)?;
-            layer(
-                &mut options,
-                toml::from_str(&text).map_err(|error| Failure::new(format!("{}: {error}", path.display())))?,
-            );
+            options = toml::from_str(&text).map_err(|error| Failure::new(format!("{}: {error}", path.display())))?;
+            protect(&mut options, path)?;
         }
         if let Some(path) = &self.mcp_config {
-            layer(&mut options, Map::from_iter([("mcp_servers".into(), super::mcp_file::servers(path)?)]));
+            let mut file = Map::from_iter([("mcp_servers".into(), super::mcp_file::servers(path)?)]);
+            protect(&mut file, path)?;
+            for list in FILE_LISTS {
+                let paths = file.remove(list).and_then(|paths| serde_json::from_value::<Vec<String>>(paths).ok());
+                extend(&mut options, &[list], paths.unwrap_or_default());
+            }
+            layer(&mut options, file);
+        }
+        let has_grants = [&self.allow_read, &self.allow_write, &self.allow_host].iter().any(|list| !list.is_empty());
+        if self.no_sandbox {
+            options.insert("sandbox".into(), false.into());
+        } else if options.get("sandbox").is_some_and(|given| given == true || (given == false && has_grants)) {
+            options.insert("sandbox".into(), json!({}));
         }
         let mut given = self.simple.0;
         given.extend(self.timeout.map(|ms| ("timeout_ms".into(), ms.into())));
@@ -144,6 +172,7 @@ impl Flags {
         extend(&mut options, &["redact"], self.redact);
         extend(&mut options, &["sandbox", "read"], self.allow_read);
         extend(&mut options, &["sandbox", "write"], self.allow_write);
+        extend(&mut options, &["sandbox", "hosts"], self.allow_host);
         if self.sandbox {
             given.insert("sandbox".into(), json!({}));
         }
@@ -155,6 +184,25 @@ impl Flags {
         layer(&mut options, given);
         Ok(options)
     }
+}
+
+/// Keeps sandboxed cells from the file that these options came from.
+fn protect(options: &mut Map<String, Value>, file: &Path) -> std::io::Result<()> {
+    let servers = options.get("mcp_servers").and_then(Value::as_object).into_iter().flat_map(Map::values);
+    let may_have_key = |server: &Value| {
+        let has_env =
+            server["env"].as_object().is_some_and(|env| env.keys().any(|name| name != super::mcp_file::ANCESTORS));
+        has_env || ["args", "url", "headers"].iter().any(|field| !server[field].is_null())
+    };
+    let is_secret = options.contains_key("redact") || servers.into_iter().any(may_have_key);
+    let path = std::path::absolute(file)?.to_string_lossy().into();
+    extend(options, &[FILE_LISTS[usize::from(is_secret)]], [path]);
+    Ok(())
+}
+
+/// Whether options ask for a sandbox.
+pub fn is_sandboxed(options: &Map<String, Value>) -> bool {
+    options.get("sandbox").is_some_and(Value::is_object)
 }
 
 fn milliseconds(text: &str) -> Result<u64, String> {

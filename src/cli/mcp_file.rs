@@ -9,7 +9,7 @@ use crate::cli::failure::Failure;
 use crate::cli::text_file;
 
 /// The files whose servers led to this process. A gateway that is in its own file would start itself for ever.
-const ANCESTORS: &str = "EVALCELL_MCP_FILES";
+pub const ANCESTORS: &str = "EVALCELL_MCP_FILES";
 /// A file in one of these is for the folder above.
 const AGENT_FOLDERS: [&str; 3] = [".vscode", ".cursor", ".gemini"];
 

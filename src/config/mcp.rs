@@ -29,6 +29,8 @@ pub(crate) struct Program {
     pub(crate) args: Vec<String>,
     pub(crate) env: Table,
     pub(crate) cwd: Option<PathBuf>,
+    /// Where some of `env` came from.
+    env_file: Option<PathBuf>,
 }
 
 type Expand<'a> = fn(&Variables<'a>, &str) -> Result<String, String>;
@@ -53,18 +55,43 @@ impl Endpoint {
         }
     }
 
+    pub(super) fn env_file(&self) -> Option<PathBuf> {
+        if let Self::Program(program) = self { program.env_file.clone() } else { None }
+    }
+
     /// The values of its headers, also without a scheme such as `Bearer`, and what in its address looks like a key.
     pub(super) fn secrets(&self) -> Vec<String> {
-        let Self::Http { url, headers } = self else { return Vec::new() };
+        let (url, headers) = match self {
+            Self::Http { url, headers } => (url, headers),
+            Self::Program(program) => return program.secret_arguments(),
+        };
         let private = headers.iter().filter(|(name, _)| !PUBLIC_HEADERS.contains(&&*name.to_lowercase()));
         let values = private.flat_map(|(_, value)| [&**value, value.rsplit(' ').next().unwrap_or_default()]);
         let fields = url.query().unwrap_or_default().split('&').filter_map(|field| field.split_once('='));
-        let is_named = |name: &str| SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word));
-        let in_query = fields.filter(|(name, value)| is_named(name) || looks_random(value)).map(|(_, value)| value);
+        let in_query = fields.filter(|(name, value)| names_secret(name) || looks_random(value)).map(|(_, value)| value);
         let in_path = url.path().split('/').filter(|part| looks_random(part));
         let all = values.chain(url.password()).chain(in_query).chain(in_path);
         all.filter(|value| value.len() >= MIN_SECRET_BYTES).map(Into::into).collect()
     }
+}
+
+impl Program {
+    /// The values of flags such as `--api-key`. Any process can read them in `/proc`.
+    fn secret_arguments(&self) -> Vec<String> {
+        let apart = self.args.iter().zip(self.args.iter().skip(1)).map(|(flag, value)| (&**flag, &**value));
+        let apart =
+            apart.filter(|(flag, value)| flag.starts_with('-') && !flag.contains('=') && !value.starts_with('-'));
+        let named = apart
+            .chain(self.args.iter().filter_map(|word| word.split_once('=')))
+            .filter(|(name, _)| names_secret(name));
+        let values =
+            named.map(|(_, value)| value).filter(|value| value.len() >= MIN_SECRET_BYTES && !value.starts_with('/'));
+        values.map(Into::into).collect()
+    }
+}
+
+fn names_secret(name: &str) -> bool {
+    SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word))
 }
 
 impl<'a> Resolver<'a> {
@@ -95,10 +122,12 @@ impl<'a> Resolver<'a> {
             Some(cwd) => Some(self.expand(cwd, Variables::in_path)?.into()),
             None => server.cwd.clone(),
         };
+        let mut env_file = None;
         if let Some(file) = &server.env_file {
             let path = self.variables.workspace.join(self.expand(file, Variables::in_path)?);
             self.variables.own = env_file::read(&path)
                 .map_err(|cause| format!("its envFile, {}, can't be read: {cause}", path.display()))?;
+            env_file = Some(path);
         }
         let own = self.table(&server.env)?;
         self.variables.own.extend(own);
@@ -109,6 +138,7 @@ impl<'a> Resolver<'a> {
             args: server.args.iter().map(|arg| self.expand(arg, Variables::in_argument)).collect::<Result<_, _>>()?,
             env: inherited.chain(self.variables.own.clone()).collect(),
             cwd,
+            env_file,
         })
     }
 }

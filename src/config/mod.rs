@@ -33,12 +33,14 @@ pub(crate) struct Config {
 
 impl Config {
     /// It reads the file system.
-    pub(crate) fn new(options: Options) -> Result<Self, Error> {
+    pub(crate) fn new(mut options: Options) -> Result<Self, Error> {
         check(&options)?;
-        let workspace = Workspace::new(&options)?;
+        let cwd = absolute("cwd", options.cwd.as_deref().unwrap_or(".".as_ref()))?;
         let servers = options.mcp_servers.iter().filter(|(_, server)| !server.disabled);
         let endpoints: BTreeMap<_, _> =
-            servers.map(|(name, server)| (name.clone(), Endpoint::new(server, &options, &workspace.cwd))).collect();
+            servers.map(|(name, server)| (name.clone(), Endpoint::new(server, &options, &cwd))).collect();
+        options.secret_files.extend(endpoints.values().flatten().filter_map(Endpoint::env_file));
+        let workspace = Workspace::new(&options)?;
         let mut secrets = options.redact.clone();
         secrets.extend(endpoints.values().flatten().flat_map(Endpoint::secrets));
         Ok(Self {
@@ -53,12 +55,6 @@ impl Config {
 
     pub(crate) fn sandbox(&self) -> Option<&Arc<Policy>> {
         self.workspace.sandbox.as_ref()
-    }
-
-    /// What the installer finds its settings by. A `HOME` in `env` is for cells, and may be theirs to write.
-    pub(crate) fn installer_env(&self) -> Env {
-        let given = self.options.env.iter().filter(|(name, _)| *name != "HOME");
-        self.options.inherited_env.iter().chain(given).map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
     /// `None` with no sandbox. It blocks briefly.

@@ -47,8 +47,6 @@ pub(crate) enum Via {
     /// `tools.meta.name`: a helper.
     Meta,
     Finisher,
-    /// For packages that a sandboxed cell can't fetch itself.
-    Download,
 }
 
 impl Call {

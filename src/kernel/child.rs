@@ -22,13 +22,22 @@ pub struct ChildSpec {
     env: Vec<(OsString, OsString)>,
     readable: Vec<PathBuf>,
     install_hint: String,
+    /// Why its own program may not be run.
+    refusal: Option<String>,
 }
 
 impl ChildSpec {
     /// Takes a path, or a name on the session's `PATH`. A `command` in the `kernels` option overrides it.
     pub fn new(program: impl Into<OsString>) -> Self {
         let install_hint = "install it, or name it with the kernel's `command`".into();
-        Self { command: vec![program.into()], args: Vec::new(), env: Vec::new(), readable: Vec::new(), install_hint }
+        Self {
+            command: vec![program.into()],
+            args: Vec::new(),
+            env: Vec::new(),
+            readable: Vec::new(),
+            install_hint,
+            refusal: None,
+        }
     }
 
     /// Adds arguments. They are also appended to a `command` from the `kernels` option.
@@ -55,6 +64,11 @@ impl ChildSpec {
         self
     }
 
+    /// With a reason, it fails to start, unless the `kernels` option gives a command.
+    pub(crate) fn refused(self, refusal: Option<String>) -> Self {
+        Self { refusal, ..self }
+    }
+
     fn words<'a>(&'a self, launch: &'a Launch) -> Vec<&'a OsStr> {
         match launch.command() {
             Some(given) => given.iter().map(OsStr::new).collect(),
@@ -64,6 +78,9 @@ impl ChildSpec {
 
     /// The program to run. It reads the file system.
     pub(crate) fn locate(&self, launch: &Launch) -> Result<PathBuf, Error> {
+        if let Some(refusal) = self.refusal.as_ref().filter(|_| launch.command().is_none()) {
+            return Err(Error::new(ErrorKind::KernelUnavailable, refusal.clone()));
+        }
         let program = self.words(launch)[0];
         find_on_path(program, launch.env(), launch.cwd()).ok_or_else(|| {
             let program = program.to_string_lossy();
@@ -96,10 +113,9 @@ impl Launch {
         let launch = self.clone();
         let prepare = move || {
             let program = spec.locate(&launch)?;
-            spec.prepare(&program, &program, &launch)
+            spec.prepare(&program, &program, &launch).map(|command| (command, program))
         };
-        let command = unblock(prepare).await?;
-        let program = command.get_program().into();
+        let (command, program) = unblock(prepare).await?;
         let (child, pipes) = self.run(command, None).await?;
         Ok((ChildProcess { child, program, max_memory_bytes: self.max_memory_bytes().unwrap_or(0) }, pipes))
     }

@@ -1,18 +1,11 @@
 //! What the lists in `mod.rs` say of each kernel.
 
-use std::path::PathBuf;
 use std::sync::Arc;
-
-use futures_util::future::BoxFuture;
 
 use crate::api::language::Language;
 use crate::api::options::Options;
 use crate::config::Config;
 use crate::kernel::Kernel;
-
-/// Fetches packages for a sandboxed interpreter, and gives what its driver needs to install them.
-pub(crate) type Download =
-    fn(Arc<Config>, PathBuf, Vec<String>) -> BoxFuture<'static, Result<serde_json::Value, String>>;
 
 /// A kernel that every registry has.
 pub(crate) struct BuiltIn {
@@ -23,7 +16,6 @@ pub(crate) struct BuiltIn {
     pub(crate) typescript_aliases: &'static [&'static str],
     pub(crate) language: &'static Language,
     pub(crate) make: fn(&Options) -> Arc<dyn Kernel>,
-    pub(crate) download: Option<Download>,
 }
 
 /// A way to kernels that others have installed. Both functions block briefly.

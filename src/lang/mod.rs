@@ -10,7 +10,7 @@ mod signature;
 
 use std::path::Path;
 
-pub(crate) use self::built_in::{Bridge, BuiltIn, Download};
+pub(crate) use self::built_in::{Bridge, BuiltIn};
 pub(crate) use self::signature::{parameter_names, parameter_notes};
 use crate::api::language::Language;
 

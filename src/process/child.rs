@@ -163,5 +163,4 @@ pub(crate) fn describe(wait_status: i32) -> Exit {
             .find(|part| part.starts_with("SIG"))
             .map_or_else(|| status.to_string(), str::to_owned),
     })
-    .with_success(status.success())
 }

@@ -1,8 +1,9 @@
 //! Processes that are not kernels, such as our own servers, and questions about the machine.
 
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::time::Duration;
 
 use rustix::process::Pid;
 
@@ -54,6 +55,32 @@ impl Drop for Helper {
 pub(crate) fn complaints_of(command: &mut Command) -> String {
     let output = command.stdin(Stdio::null()).output();
     output.map(|output| String::from_utf8_lossy(&output.stderr).into_owned()).unwrap_or_default()
+}
+
+/// Runs a brief command, and returns what it printed. It is killed if it fails to end within `limit`.
+pub(crate) fn output_within(command: &mut Command, limit: Duration) -> Option<Vec<u8>> {
+    const MAX_BYTES: u64 = 1 << 20;
+    let (_helper, _, stdout) = Helper::piped(command.stderr(Stdio::null())).ok()?;
+    let (done, printed) = std::sync::mpsc::channel();
+    let read = move || {
+        let mut bytes = Vec::new();
+        done.send(stdout.take(MAX_BYTES).read_to_end(&mut bytes).map(|_| bytes))
+    };
+    std::thread::Builder::new().name("evalcell-output".into()).spawn(read).ok()?;
+    printed.recv_timeout(limit).ok()?.ok()
+}
+
+/// Whether `trial` succeeds in a new process, which ends after it.
+///
+/// # Safety
+/// It runs between fork and exec, so it may only make system calls.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+pub(crate) unsafe fn works_in_child(trial: impl Fn() -> io::Result<()> + Send + Sync + 'static) -> bool {
+    let mut command = Command::new("/");
+    // SAFETY: the caller vouches for `trial`. The error after it says that it has worked, and keeps the exec from happening.
+    unsafe { command.pre_exec(move || trial().and(Err(rustix::io::Errno::CANCELED.into()))) };
+    command.status().is_err_and(|cause| cause.raw_os_error() == Some(libc::ECANCELED))
 }
 
 /// A zombie is not running.

@@ -15,7 +15,9 @@ pub(crate) use rustix::process::Signal;
 pub use self::child::Pipes;
 pub(crate) use self::child::{Child, describe};
 pub(crate) use self::folder::{TemporaryFolder, private_folder};
-pub(crate) use self::helpers::{Helper, complaints_of, is_running, machine_memory};
+#[cfg(target_os = "linux")]
+pub(crate) use self::helpers::works_in_child;
+pub(crate) use self::helpers::{Helper, complaints_of, is_running, machine_memory, output_within};
 pub use self::limit::raise_descriptor_limit;
 pub(crate) use self::system::Moment;
 pub(crate) use self::tree::ProcessTree;

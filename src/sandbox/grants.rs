@@ -4,22 +4,55 @@ use std::fs;
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /home/linuxbrew/.linuxbrew /proc \
     /sys/devices/system/cpu /sys/devices/system/node /sys/fs/cgroup /sys/kernel/mm /var/cache/fontconfig";
+const OF_MACOS: &str = "/System /Library/Apple /Library/Developer /Library/Fonts /Library/Frameworks /Library/Java \
+    /Applications/Xcode.app /opt/homebrew /opt/local /var/db/timezone /var/db/dyld /var/select";
 /// The rest of `/etc` has passwords and keys, which root could read.
 const SETTINGS: &str = "ld.so.cache ld.so.conf ld.so.conf.d passwd group nsswitch.conf localtime timezone os-release \
-    hosts host.conf resolv.conf gai.conf services protocols mime.types fonts matplotlibrc terminfo gitconfig \
+    hosts host.conf resolv.conf gai.conf services protocols mime.types fonts matplotlibrc terminfo inputrc shells \
+    maven/m2.conf maven/logging R perl gitattributes \
     ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs pki/tls/openssl.cnf pki/ca-trust ca-certificates crypto-policies \
     debian_version lsb-release redhat-release fedora-release arch-release alpine-release system-release";
 /// The whole prefix may be a home folder, or `~/.local`.
-const INSTALLED: [&str; 7] = ["bin", "lib", "lib64", "libexec", "include", "ssl", "pyvenv.cfg"];
+const INSTALLED: [&str; 6] = ["bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg"];
+/// Debian's Python keeps its `sitecustomize` in such a folder, and its Java its settings.
+const VERSIONED_SETTINGS: [&str; 2] = ["python3", "java"];
 
-pub(super) fn system() -> impl Iterator<Item = PathBuf> {
-    let settings = SETTINGS.split_whitespace().map(|name| Path::new("/etc").join(name));
-    // Debian's Python keeps its `sitecustomize` there.
-    let pythons = (9..20).map(|minor| format!("/etc/python3.{minor}").into()).chain(["/etc/python3".into()]);
-    SYSTEM.split_whitespace().map(PathBuf::from).chain(settings).chain(pythons)
+/// Those that this machine has, with no link in them.
+pub(super) fn system() -> &'static [PathBuf] {
+    static FOUND: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+        let names = SYSTEM.split_whitespace().chain(OF_MACOS.split_whitespace().filter(|_| cfg!(target_os = "macos")));
+        let settings = SETTINGS.split_whitespace().map(|name| Path::new("/etc").join(name));
+        let is_versioned = |name: &str| VERSIONED_SETTINGS.iter().any(|start| name.starts_with(start));
+        let listing = fs::read_dir("/etc").into_iter().flatten().flatten();
+        let versioned =
+            listing.filter(|entry| entry.file_name().to_str().is_some_and(is_versioned)).map(|entry| entry.path());
+        // Programs with a Git of their own, such as cargo, fail if they can't read it.
+        let git = Some(PathBuf::from("/etc/gitconfig")).filter(|file| !has_credential(file));
+        names
+            .map(PathBuf::from)
+            .chain(settings)
+            .chain(versioned)
+            .chain(git)
+            .filter_map(|path| path.canonicalize().ok())
+            .collect()
+    });
+    &FOUND
+}
+
+/// Whether a file of Git's or npm's settings seems to have a password or a token.
+pub(super) fn has_credential(file: &Path) -> bool {
+    let text = read_start(file).unwrap_or_default().to_lowercase();
+    let has_login = |url: &str| url.split(['/', '\n']).next().is_some_and(|server| server.contains('@'));
+    ["_auth", "password", "token", "extraheader"].iter().any(|sign| text.contains(sign))
+        || text.split("://").skip(1).any(has_login)
+}
+
+pub(super) fn is_system(path: &Path) -> bool {
+    path.canonicalize().is_ok_and(|real| super::links::is_inside(&real, system()))
 }
 
 /// A program that a cell may have planted, with its links and its `pyvenv.cfg`, leads only to a plain installation of Python.
@@ -33,7 +66,7 @@ pub(super) fn interpreter(program: &Path, may_be_planted: bool, cwd: &Path) -> V
     for prefix in prefixes.filter(|prefix| !may_be_planted || has_standard_library(prefix)) {
         paths.extend(INSTALLED.map(|name| prefix.join(name)));
         if !may_be_planted && (prefix.join("conda-meta").is_dir() || prefix.join("pyvenv.cfg").is_file()) {
-            paths.extend(["share", "etc"].map(|name| prefix.join(name)));
+            paths.extend(["share", "etc", "ssl"].map(|name| prefix.join(name)));
         }
     }
     if may_be_planted {
@@ -51,7 +84,7 @@ pub(super) fn interpreter(program: &Path, may_be_planted: bool, cwd: &Path) -> V
 }
 
 /// The folder of the interpreter that made `program`'s virtual environment.
-pub(crate) fn home_of(program: &Path) -> Option<PathBuf> {
+fn home_of(program: &Path) -> Option<PathBuf> {
     let settings = read_start(&program.parent()?.canonicalize().ok()?.with_file_name("pyvenv.cfg")).ok()?;
     let (_, home) = settings.lines().find_map(|line| line.split_once('=').filter(|(key, _)| key.trim() == "home"))?;
     Path::new(home.trim()).canonicalize().ok()
@@ -69,7 +102,7 @@ pub(super) fn read_start(path: &Path) -> io::Result<String> {
     io::read_to_string(fs::OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?.take(64 << 10))
 }
 
-pub(crate) fn has_standard_library(prefix: &Path) -> bool {
+fn has_standard_library(prefix: &Path) -> bool {
     let folders = ["lib", "lib64"].into_iter().flat_map(|name| fs::read_dir(prefix.join(name)));
     folders.flatten().flatten().any(|entry| entry.path().join("os.py").is_file())
 }

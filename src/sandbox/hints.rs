@@ -1,63 +1,79 @@
 //! What a model is told of the sandbox: its limits, and the cure for a denial.
 
+use std::path::Path;
+
+use super::git;
 use super::policy::Policy;
 
-/// How each of the installer's errors begins.
-pub(crate) const DOWNLOAD_FAILED: &str = "the packages could not be downloaded";
 /// How Python, Node, Bun and common programs word a denial.
-const FILE_SIGNS: &str =
-    "denied: '|denied: b'|ermission denied, |: Permission denied|EACCES reading|unable to open database";
+const FILE_SIGNS: &str = "denied: '|denied: b'|ermission denied, |: Permission denied|EACCES reading|\
+    unable to open database|ead-only file system";
 const NETWORK_SIGNS: &str = "name resolution|getaddrinfo|resolve host|fetch failed|new connection|urlopen error|\
-    bind EACCES|listen EACCES|typo in the url|to connect|Failed to listen|FailedToOpenSocket";
+    bind EACCES|listen EACCES|send EACCES|typo in the url|Failed to listen|FailedToOpenSocket";
 const DENIAL_SIGNS: &str = "Permission denied|Operation not permitted|EACCES|EPERM";
 const PIP_SIGNS: &str = "pip failed with status|No matching distribution found|externally-managed-environment";
+/// A mount gives one of these, for a write and for a rename.
+const MOUNT_SIGNS: &str = "ead-only file system|esource busy|could not write config file|could not lock config file";
+const MAX_HOSTS: usize = 5;
+const MAX_PATHS: usize = 8;
 
 const FILES: &str = "The sandbox may have denied this. Keep files in the working folder or TMPDIR. Only the user can allow \
     more, with --allow-read or --allow-write (sandbox.read, sandbox.write).";
+const PROTECTED: &str = "The sandbox keeps Git's hooks and configuration, and the settings of agents and editors, read-only. \
+    `git -c NAME=VALUE` sets one for a command. Only the user can allow a change, by naming the path with --allow-write \
+    (sandbox.write), such as --allow-write .git.";
+const SHARED_TMP: &str = "On this system the sandbox closes /tmp, since every process shares it. Use $TMPDIR, as `mktemp` and \
+    `tempfile` do. Only the user can allow more, with --allow-read or --allow-write (sandbox.read, sandbox.write).";
+const OWN_TMP: &str = "The sandbox has a /tmp of its own, without the machine's files. Only the user can allow one of those, \
+    with --allow-read or --allow-write (sandbox.read, sandbox.write).";
 const TRUNCATION: &str = "Before Linux 6.2, the sandbox lets only an open file be truncated, so open it for writing first. \
     That needs a writable folder, which only the user can allow, with --allow-write (sandbox.write).";
-const RENAME: &str = "Before Linux 5.19, the sandbox can't rename or link a file into another folder. Copy it, as \
-    `shutil.move` and `mv` do.";
-const SHARED_MEMORY: &str = "The sandbox closes /dev/shm. Start pools in a cell itself and share data through files, \
+const RENAME: &str =
+    "The sandbox can't rename or link a file between these folders. Copy it, as `shutil.move` and `mv` do.";
+const SHARED_MEMORY: &str = "The sandbox closes /dev/shm here. Start pools in a cell itself and share data through files, \
     or ask the user for --allow-write /dev/shm (sandbox.write).";
-const TERMINAL: &str = "The sandbox has no pseudo-terminals, and no flag allows them. Use pipes.";
-const NETWORK: &str = "The sandbox has no network. Only the user can allow it, with --allow-net (sandbox.network).";
-const UNIX_SOCKET: &str = "Before Linux 7.1 the sandbox has no Unix sockets, and no flag allows them. Use pipes, socket \
-    pairs, or `multiprocessing`'s Pool, Queue and Value.";
+const TERMINAL: &str = "The sandbox has no pseudo-terminals here, and no flag allows them. Use pipes.";
+const NETWORK: &str = "The sandbox allows only TCP, to its own servers on localhost and to the hosts that the user names. \
+    Only the user can allow more, with --allow-host or --allow-net (sandbox.hosts, sandbox.network).";
+const UNIX_SOCKET: &str = "The sandbox has no Unix sockets on this system, and no flag allows them. Use TCP on localhost, \
+    pipes, socket pairs, or `multiprocessing`'s Pool, Queue and Value.";
 const PROCESSES: &str = "The sandbox may have denied this: it keeps cells from other processes, their sockets, \
     and root's rights, and no flag allows those.";
 const NO_INSTALLS: &str = "The sandbox can't install packages. Only the user can allow that, with --allow-install \
     (sandbox.install).";
-const OWN_INSTALLS: &str = "`%pip install NAME` needs a virtual environment in a writable folder. With --allow-install \
-    (sandbox.install), which only the user can give, it makes one.";
-const INSTALLERS_FILES: &str = "The installer may need a file that the sandbox can't read. Only the user can allow it, with \
-    --allow-read (sandbox.read).";
-const INSTALL_BY_MAGIC: &str = "In this sandbox, install packages with `%pip install NAME`.";
 
 impl Policy {
     /// For a model's prompt.
-    pub(crate) fn summary(&self) -> &'static str {
-        match (self.network, self.installer.is_some()) {
-            (true, _) => "A sandbox limits which files cells can use.",
-            (false, false) => "A sandbox limits which files cells can use, and has no network.",
-            (false, true) => {
-                "A sandbox limits which files cells can use, and has no network, but Python's `%pip install NAME` works."
-            }
+    pub(crate) fn summary(&self) -> String {
+        let mut reached = vec!["own servers".to_owned()];
+        reached.extend(self.installs.then(|| "package indexes".into()));
+        reached.extend(self.hosts.iter().take(MAX_HOSTS).cloned());
+        if self.is_open {
+            "A sandbox limits files.".into()
+        } else {
+            format!("A sandbox limits files, and the network to {}.", reached.join(", "))
         }
     }
 
+    /// What the proxy or the backend has refused since this was last called, with the cures.
+    pub(crate) fn take_refusals(&self) -> Option<String> {
+        Some(self.network.router.take_refusals().join(" ")).filter(|text| !text.is_empty())
+    }
+
     /// What to do about an error that may be a denial. The system's words are all there is to go by.
-    pub(crate) fn hint(&self, message: &str, traceback: &str) -> Option<&'static str> {
+    pub(crate) fn hint(&self, message: &str, traceback: &str) -> Option<String> {
         let has = |phrases: &str| phrases.split('|').any(|phrase| message.contains(phrase));
-        if has(DOWNLOAD_FAILED) {
-            return has(DENIAL_SIGNS).then_some(INSTALLERS_FILES);
-        }
         if has(PIP_SIGNS) || has("No module named") {
-            return match (self.installer.is_some(), self.network) {
-                (true, _) => (!has("pip failed with status")).then_some(INSTALL_BY_MAGIC),
-                (false, true) => Some(OWN_INSTALLS),
-                (false, false) => Some(NO_INSTALLS),
-            };
+            return (!self.can_install()).then(|| NO_INSTALLS.into());
+        }
+        if (has("not a git repository") || (has(".git") && has(DENIAL_SIGNS)))
+            && let Some(top) = git::repository_above(&self.project).filter(|top| !self.may_write(top))
+        {
+            return Some(format!(
+                "The repository begins in {0}, above the sandbox's folder. Only the user can allow it, with \
+                --allow-write {0} (sandbox.write), or --allow-read to only look.",
+                top.display()
+            ));
         }
         let is_denied = has(DENIAL_SIGNS);
         let is_in_socket = traceback.contains("/socket.py");
@@ -68,21 +84,34 @@ impl Policy {
         let is_network = has(NETWORK_SIGNS)
             || message.split_once("connect EACCES ").is_some_and(is_address)
             || (is_denied && is_in_socket);
+        let is_closed = |folder: &str| !self.private_folders.iter().any(|own| own == Path::new(folder));
+        let is_shared_memory =
+            has("/dev/shm") || ["/shared_memory.py", "SemLock("].iter().any(|sign| traceback.contains(sign));
+        let is_terminal =
+            has("out of pty devices") || (is_denied && (has("/dev/ptmx") || traceback.contains("openpty")));
+        let mut in_tmp = paths_in_tmp(message).filter(|path| !self.may_write(path));
         let hints = [
-            (self.system_version < 2 && has("Invalid cross-device link|EXDEV"), RENAME),
-            (self.system_version < 3 && is_denied && traceback.contains("truncate"), TRUNCATION),
-            (
-                is_denied
-                    && (has("/dev/shm")
-                        || ["/shared_memory.py", "SemLock("].iter().any(|sign| traceback.contains(sign))),
-                SHARED_MEMORY,
-            ),
-            (has("out of pty devices") || (is_denied && (has("/dev/ptmx") || traceback.contains("openpty"))), TERMINAL),
+            (has("nvalid cross-device link|EXDEV"), RENAME),
+            (!self.system.can_truncate() && is_denied && traceback.contains("truncate"), TRUNCATION),
+            (is_denied && is_shared_memory && is_closed("/dev/shm"), SHARED_MEMORY),
+            (is_terminal && is_closed("/dev/pts"), TERMINAL),
             (is_unix_socket, UNIX_SOCKET),
+            (
+                has(MOUNT_SIGNS)
+                    && has(".git|.mcp.json|.claude|.codex|.cursor|.gemini|.vscode|.zed|.idea|opencode|.husky"),
+                PROTECTED,
+            ),
+            (is_closed("/tmp") && is_denied && in_tmp.clone().next().is_some(), SHARED_TMP),
+            (!is_closed("/tmp") && has("o such file") && in_tmp.any(Path::exists), OWN_TMP),
             (has(FILE_SIGNS), FILES),
-            (is_network && !self.network, NETWORK),
+            (is_network && !self.is_open, NETWORK),
             (is_denied, PROCESSES),
         ];
-        hints.into_iter().find_map(|(applies, hint)| applies.then_some(hint))
+        hints.into_iter().find_map(|(applies, hint)| applies.then(|| hint.into()))
     }
+}
+
+fn paths_in_tmp(message: &str) -> impl Iterator<Item = &Path> + Clone {
+    let words = message.split(['\'', '"', ' ', ':', '\n']).filter(|word| word.starts_with("/tmp/"));
+    words.take(MAX_PATHS).map(Path::new)
 }

@@ -41,8 +41,12 @@ pub(super) fn open(real: &Path) -> io::Result<OwnedFd> {
         use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
         Ok(openat2(CWD, real, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
     }
-    #[cfg(not(target_os = "linux"))]
-    Err(io::Error::other(format!("{} is in a sandbox, which needs Linux", real.display())))
+    #[cfg(target_os = "macos")]
+    {
+        use std::os::unix::fs::OpenOptionsExt;
+        let flags = libc::O_NOFOLLOW_ANY | libc::O_NONBLOCK;
+        Ok(std::fs::OpenOptions::new().read(true).custom_flags(flags).open(real)?.into())
+    }
 }
 
 pub(super) fn is_inside(path: &Path, roots: &[PathBuf]) -> bool {

@@ -1,26 +1,49 @@
 //! Confines child kernels. `policy.rs` says what is allowed, and a backend for each system enforces that.
 
-#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
-#[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
-mod backend;
 pub(crate) mod environment;
-pub(crate) mod grants;
+mod git;
+mod grants;
+mod guard;
 mod hints;
+mod installers;
 mod links;
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "macos")]
+mod macos;
+mod network;
 mod pinned;
 mod policy;
 mod rights;
+/// It is compiled for tests on any system, since it is only text.
+#[cfg(any(target_os = "macos", test))]
+mod seatbelt;
+mod setup;
+mod tools;
+pub(crate) mod visits;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
-pub(crate) use self::backend::can_listen;
-pub(crate) use self::hints::DOWNLOAD_FAILED;
+pub(crate) use self::guard::Watch;
+pub(crate) use self::installers::PIP;
+#[cfg(target_os = "linux")]
+use self::linux::command;
+#[cfg(target_os = "linux")]
+use self::linux::system::System;
+#[cfg(target_os = "macos")]
+use self::macos::command;
+#[cfg(target_os = "macos")]
+use self::macos::system::System;
 pub(crate) use self::pinned::Pinned;
-pub(crate) use self::policy::{Policy, no_folder};
+pub(crate) use self::policy::{PRIVATE_TMP, Policy};
 pub(crate) use self::rights::Rights;
+#[cfg(feature = "cli")]
+pub(crate) use self::setup::holds_home;
+pub(crate) use self::setup::{Python, no_folder};
 use crate::api::error::{Error, ErrorKind};
-use crate::api::options::{Env, Sandbox};
+use crate::api::options::Sandbox;
 
 fn unavailable(missing: impl std::fmt::Display) -> Error {
     let message = format!(
@@ -35,40 +58,37 @@ impl Sandbox {
     /// # Errors
     /// [`SandboxUnavailable`](crate::ErrorKind::SandboxUnavailable), which names what is missing.
     pub fn available() -> Result<(), Error> {
-        backend::version().map(drop).map_err(unavailable)
+        System::find().map(drop).map_err(unavailable)
     }
 }
 
 impl Policy {
-    /// Fails if this system can't enforce it. The session's own folders are created inside `place`. It blocks.
-    pub(crate) fn new(sandbox: &Sandbox, cwd: &Path, place: &Path) -> Result<Self, Error> {
-        Self::resolve(sandbox, cwd, place, backend::version().map_err(unavailable)?)
-    }
-
-    /// Makes `command` start inside the sandbox, with a minimal environment. It blocks briefly.
+    /// A command that starts inside the sandbox, with a minimal environment. It blocks briefly.
     ///
     /// `programs` are the interpreter and its wrappers, whose files become readable. So do the paths in `extra`.
-    pub(crate) fn confine(
-        &self,
-        command: &mut Command,
+    pub(crate) fn command(
+        self: &Arc<Self>,
+        program: &Path,
         programs: &[PathBuf],
         cwd: &Path,
         extra: &[PathBuf],
-        env: &Env,
-    ) -> Result<(), Error> {
-        let inherited = std::env::vars_os()
-            .filter(|(name, _)| name.to_str().is_some_and(|name| environment::is_inherited(name, self.network)));
+    ) -> Result<Command, Error> {
+        let readable = self.readable_for(programs, cwd, extra);
+        let mut command = command(program, self, &readable, cwd).map_err(unavailable)?;
+        let inherited = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(environment::is_inherited));
         command.env_clear().envs(inherited).env("HOME", &self.temporary).env("TMPDIR", &self.temporary);
-        if !self.network {
-            // pip would try for ten seconds before it says what is wrong.
-            command.env("PIP_RETRIES", "0");
-        }
-        backend::confine(command, self, &self.readable_for(programs, cwd, extra, env)).map_err(unavailable)
+        Ok(command)
     }
 
-    /// The rules that a live fork applies to itself, since it never passes through `confine`. It blocks briefly.
+    /// Whether a kernel can listen on a Unix socket in its own folders. Any can listen on loopback.
+    #[cfg(feature = "jupyter")]
+    pub(crate) fn has_unix_sockets(&self) -> bool {
+        self.system.has_unix_sockets()
+    }
+
+    /// The rules that a live fork applies to itself, since it never passes through `command`. It blocks briefly.
     #[cfg(target_os = "linux")]
-    pub(crate) fn rules_for_fork(&self, programs: &[PathBuf], cwd: &Path, env: &Env) -> serde_json::Value {
-        backend::rules_for_fork(self, &self.readable_for(programs, cwd, &[], env))
+    pub(crate) fn rules_for_fork(&self, programs: &[PathBuf], cwd: &Path) -> serde_json::Value {
+        linux::rules::for_fork(self, &self.readable_for(programs, cwd, &[]))
     }
 }

@@ -14,6 +14,9 @@ pub(crate) struct Rights {
     write: Vec<String>,
     network: bool,
     install: bool,
+    /// The name of a saved file is a checksum of these fields, so it must stay the same for a sandbox with none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    hosts: Vec<String>,
 }
 
 impl Rights {
@@ -23,6 +26,7 @@ impl Rights {
         let is_under = |path: &String, roots: &[String]| roots.iter().any(|root| Path::new(path).starts_with(root));
         (self.network || !other.network)
             && (self.install || !other.install)
+            && (self.network || other.hosts.iter().all(|host| self.hosts.contains(host)))
             && other.write.iter().all(|path| is_under(path, &self.write))
             && other.read.iter().all(|path| is_under(path, &self.read) || is_under(path, &self.write))
     }
@@ -41,8 +45,9 @@ impl Policy {
         Rights {
             read: listed(&self.readable, spill_dir.as_slice()),
             write: listed(&self.writable, &self.own),
-            network: self.network,
-            install: self.installer.is_some(),
+            network: self.is_open,
+            install: self.installs,
+            hosts: std::collections::BTreeSet::from_iter(self.hosts.clone()).into_iter().collect(),
         }
     }
 
@@ -65,6 +70,7 @@ mod tests {
             write: vec![write.into()],
             network,
             install,
+            hosts: Vec::new(),
         };
         let saved = rights("/data", "/work", false, false);
         assert!(saved.cover(Some(&saved)) && saved.cover(Some(&rights("/work/in", "/work/out", false, false))));
@@ -75,6 +81,7 @@ mod tests {
             rights("/data", "/", false, false),
             rights("/data", "/work", true, false),
             rights("/data", "/work", false, true),
+            Rights { hosts: vec!["example.com".into()], ..saved.clone() },
         ] {
             assert!(!saved.cover(Some(&wider)), "{wider:?}");
         }

@@ -10,7 +10,7 @@ use crate::api::language::Language;
 use crate::api::options::Env;
 use crate::config::Config;
 use crate::kernel::{Capability, Kernel, Launch, find_on_path};
-use crate::lang::{self, BRIDGES, Download, KERNELS, bridge_of};
+use crate::lang::{self, BRIDGES, KERNELS, bridge_of};
 use crate::output::Output;
 
 /// How many kernels behind bridges a session can use without naming them in its options.
@@ -25,7 +25,6 @@ pub(super) struct Entry {
     pub(super) name: String,
     pub(super) kernel: Arc<dyn Kernel>,
     pub(super) language: Language,
-    pub(super) download: Option<Download>,
     pub(super) is_built_in: bool,
     /// Each piece of code, and whether it is TypeScript.
     pub(super) prelude: Vec<(String, bool)>,
@@ -43,7 +42,6 @@ impl Entry {
             name: name.to_owned(),
             language: kernel.describe_language().unwrap_or_else(|| lang::find(kernel.language()).clone()),
             kernel,
-            download: built_in.and_then(|kernel| kernel.download),
             is_built_in: built_in.is_some(),
             prelude: Vec::new(),
             command: None,

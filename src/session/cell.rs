@@ -18,7 +18,7 @@ use crate::api::raw_outcome::RawOutcome;
 use crate::api::variables::{VariableReply, VariableRequest};
 use crate::calls::{Caller, CellCalls, Gate, KeptCalls};
 use crate::kernel::{Capability, Job, Reply};
-use crate::runtime::offload;
+use crate::runtime::{offload, unblock};
 
 /// A cell that has ended.
 struct Ran {
@@ -41,6 +41,7 @@ impl Supervisor {
             }
             request.cell.code = self.entry.language.final_cell.into();
         }
+        let watch = self.watch_files().await;
         let Some(ready) = self.prepare_for_cell(request).await else {
             let is_lost = request.reset.is_cancelled() || self.queue.is_discarding();
             return Ok(verdict::unrun(&self.entry.name, request.number, is_lost));
@@ -55,6 +56,9 @@ impl Supervisor {
             // A close has interrupted it, only so that the kernel can finish its files.
             attempt.stop = Some(StopCause::Reset);
             raw.outcome.state = State::Lost;
+        }
+        if let Some(watch) = watch {
+            raw.outcome.notes.extend(unblock(|| watch.end()).await);
         }
         let calls = gate.report(&mut raw).await;
         self.keep_calls(calls, verdict::status(&attempt), &mut raw.outcome);
@@ -101,13 +105,10 @@ impl Supervisor {
         }
         let Some(live) = &mut self.live else { return Err(self.lost_error()) };
         self.queue.fate().report(outcome);
-        let installs = self.config.sandbox().is_some_and(|sandbox| sandbox.installer.is_some());
-        let download = self.entry.download.filter(|_| installs);
         let caller = Caller {
             kernel: Some(self.entry.name.clone()),
             cell: Some(request.number),
             language: self.entry.language.clone(),
-            installer: download.and_then(|download| Some((download, live.instance.about().path?))),
             timeout,
             memory: live.instance.memory_gauge(),
             output: Some(self.output.clone()),

@@ -18,6 +18,8 @@ use crate::config::Config;
 use crate::kernel::Capability;
 use crate::kernel::calls::ToolNames;
 use crate::output::Output;
+use crate::runtime::unblock;
+use crate::sandbox::Watch;
 
 /// How long an idle kernel has to run its exit handlers and finish its files. A compressor may need seconds.
 pub(super) const SHUTDOWN_LIMIT: Duration = Duration::from_secs(5);
@@ -124,11 +126,28 @@ impl Supervisor {
     }
 
     pub(super) async fn shut_down_within(&mut self, limit: Duration) {
+        // Its exit handlers run now.
+        let watch = self.watch_files().await;
         if let Some(live) = &mut self.live {
             let _ = bounded(Some(limit), live.instance.shutdown()).await;
             tracing::info!(session = self.config.options.name, kernel = self.entry.name, "kernel stopped");
         }
         self.kill().await;
+        drop(watch);
+        self.check_files().await;
+    }
+
+    /// In a sandbox: from now on, a change to a protected file is taken to be the kernel's.
+    pub(super) async fn watch_files(&mut self) -> Option<Watch> {
+        let guard = self.config.sandbox()?.guard.clone();
+        Some(unblock(move || guard.watch()).await)
+    }
+
+    /// In a sandbox: puts back the protected files that a kernel has changed. The next outcome names them.
+    pub(super) async fn check_files(&mut self) {
+        if let Some(guard) = self.config.sandbox().map(|sandbox| sandbox.guard.clone()) {
+            unblock(move || guard.look()).await;
+        }
     }
 
     pub(super) async fn kill(&mut self) {

@@ -96,6 +96,8 @@ pub(super) fn record(raw: &mut RawOutcome, attempt: Attempt, after: Aftermath, c
         }
         (imposed, own) => imposed.or(own),
     };
+    let mut refusals = config.sandbox().and_then(|sandbox| sandbox.take_refusals());
+    let was_refused = refusals.is_some();
     match &mut outcome.error {
         Some(error) => {
             if outcome.calls.iter().any(|call| call.status != CallStatus::Refused)
@@ -105,18 +107,19 @@ pub(super) fn record(raw: &mut RawOutcome, attempt: Attempt, after: Aftermath, c
                 error.hint = Some(format!("{hint} The effects of completed tool calls stand.").trim_start().into());
             }
             if let Some(sandbox) = config.sandbox().filter(|_| outcome.status == Status::Error) {
-                let hint = sandbox.hint(&error.message, error.traceback.as_deref().unwrap_or_default());
-                error.hint = hint.map(Into::into).or(error.hint.take());
+                let hint = refusals
+                    .take()
+                    .or_else(|| sandbox.hint(&error.message, error.traceback.as_deref().unwrap_or_default()));
+                error.hint = hint.or(error.hint.take());
             }
             bound_error(error, &config.redactor);
         }
         None => raw.value_json = bound_value(outcome, reply, size(config.options.max_value_bytes), &config.redactor),
     }
-    if outcome.error.as_ref().is_none_or(|error| error.hint.is_none()) {
+    outcome.notes.extend(refusals);
+    if !was_refused && outcome.error.as_ref().is_none_or(|error| error.hint.is_none()) {
         // A child process was denied, or the cell caught the error.
-        outcome.notes.extend(
-            config.sandbox().and_then(|sandbox| sandbox.hint(&outcome.stderr, &outcome.stderr)).map(Into::into),
-        );
+        outcome.notes.extend(config.sandbox().and_then(|sandbox| sandbox.hint(&outcome.stderr, &outcome.stderr)));
     }
     config.redactor.remarks(outcome);
 }

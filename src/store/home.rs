@@ -5,10 +5,11 @@
 
 use std::fs;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::files::make_folder;
-use crate::sandbox::Rights;
+use crate::sandbox::{PRIVATE_TMP, Rights};
 use crate::snapshot::SCRATCH_PREFIX;
 
 const MAX_HOMES: usize = 64;
@@ -28,7 +29,21 @@ pub(super) fn claim(session: &Path, rights: &Rights) -> io::Result<PathBuf> {
         record.persist(record_of(home))?;
     }
     make_folder(home)?;
+    remove_mount_points(&home.join(PRIVATE_TMP));
     home.canonicalize()
+}
+
+/// An earlier run's kernels left these in their `/tmp`. They are empty, and nobody may use them.
+fn remove_mount_points(folder: &Path) {
+    let entries = folder.read_dir().into_iter().filter(|_| !folder.is_symlink()).flatten().flatten();
+    let is_closed = |about: &fs::Metadata| about.mode().trailing_zeros() >= 9;
+    for entry in entries {
+        let _ = match entry.metadata() {
+            Ok(about) if is_closed(&about) && about.is_dir() => fs::remove_dir(entry.path()),
+            Ok(about) if is_closed(&about) && about.len() == 0 => fs::remove_file(entry.path()),
+            _ => Ok(()),
+        };
+    }
 }
 
 /// For a session that has no variables. It blocks.

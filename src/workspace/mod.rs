@@ -1,6 +1,7 @@
 //! The workspace: the folder, environment, temporary folders and sandbox that all of a session's kernels share.
 
 mod private;
+mod project;
 mod scratch;
 
 use std::collections::BTreeMap;
@@ -10,11 +11,14 @@ use std::process::Command;
 use std::sync::Arc;
 
 use self::private::PrivateFolder;
+use self::project::Project;
 pub(crate) use self::scratch::Scratch;
 use crate::api::error::Error;
-use crate::api::options::{Env, Options};
-use crate::process::TemporaryFolder;
-use crate::sandbox::{Policy, environment, no_folder};
+use crate::api::options::{Env, Options, apply, variable};
+use crate::sandbox::{Policy, Python, environment, no_folder};
+
+/// Tells a sandbox's installers whose `.venv` takes the packages.
+const PROJECT: &str = "EVALCELL_PROJECT";
 
 #[derive(Clone)]
 pub(crate) struct Workspace {
@@ -22,12 +26,9 @@ pub(crate) struct Workspace {
     /// Changes to the host's environment, for every kernel.
     pub(crate) env: Env,
     pub(crate) sandbox: Option<Arc<Policy>>,
-    /// Held during a download of packages, since a session and its forks share the folder that those go to.
-    pub(crate) downloading: Arc<tokio::sync::Mutex<()>>,
+    named_python: Option<PathBuf>,
     /// The temporary folders of the private forks that this descends from, and last its own.
     private_folders: Vec<Arc<PrivateFolder>>,
-    /// Contains the sandbox's own folders. It is removed when the session and all its forks have closed.
-    _sandbox_folder: Option<Arc<TemporaryFolder>>,
 }
 
 impl Workspace {
@@ -35,22 +36,21 @@ impl Workspace {
     pub(crate) fn new(options: &Options) -> Result<Self, Error> {
         let cwd = working_folder(options.cwd.as_deref().unwrap_or(Path::new(".")))?;
         let mut env = options.inherited_env.clone();
-        let (mut sandbox, mut folder) = (None, None);
+        let named_python = project::named_python(options, &cwd);
+        let mut sandbox = None;
         if let Some(option) = &options.sandbox {
-            let place = TemporaryFolder::new(&std::env::temp_dir(), "evalcell-").map_err(|cause| no_folder(&cause))?;
-            sandbox = Some(Arc::new(Policy::new(option, &cwd, place.path())?));
-            folder = Some(Arc::new(place));
-            env.retain(|name, _| environment::is_inherited(name, option.network));
+            let python = named_python
+                .as_deref()
+                .map(|program| Python { program, is_environment: project::environment_of(program).is_some() });
+            let policy = Policy::new(option, options, &cwd, python)?;
+            env.retain(|name, _| environment::is_inherited(name));
+            env.extend(policy.env.clone());
+            env.extend(policy.can_install().then(|| (PROJECT.into(), Some(policy.project.display().to_string()))));
+            sandbox = Some(Arc::new(policy));
+        } else {
+            env.extend(options.env.clone());
         }
-        env.extend(options.env.clone());
-        Ok(Self {
-            cwd,
-            env,
-            sandbox,
-            downloading: Arc::default(),
-            private_folders: Vec::new(),
-            _sandbox_folder: folder,
-        })
+        Ok(Self { cwd, env, sandbox, named_python, private_folders: Vec::new() })
     }
 
     /// A private fork that has a `cwd` is confined to it. It blocks briefly.
@@ -69,6 +69,10 @@ impl Workspace {
         Ok(fork)
     }
 
+    pub(crate) fn project(&self) -> Project<'_> {
+        Project { cwd: &self.cwd, sandbox: self.sandbox.as_deref(), named_python: self.named_python.as_deref() }
+    }
+
     /// Makes a lasting folder the sandbox's `HOME` and `TMPDIR`.
     pub(crate) fn set_home(&mut self, home: &Path) {
         self.sandbox = self.sandbox.as_ref().map(|sandbox| Arc::new(sandbox.with_home(home.into())));
@@ -79,7 +83,9 @@ impl Workspace {
         let Some(folder) = self.private_folders.last() else { return BTreeMap::new() };
         let is_home = self.sandbox.is_some() && !self.env.contains_key("HOME");
         let names = ["TMPDIR"].into_iter().chain(is_home.then_some("HOME"));
-        names.map(|name| (name.to_owned(), folder.path().display().to_string())).collect()
+        let project = self.env.contains_key(PROJECT).then_some((PROJECT, &*self.cwd));
+        let places = names.map(|name| (name, folder.path())).chain(project);
+        places.map(|(name, path)| (name.to_owned(), path.display().to_string())).collect()
     }
 
     /// Where to put files that pass between the host and a kernel.
@@ -104,16 +110,21 @@ impl Workspace {
         defaults: &[(impl AsRef<OsStr>, impl AsRef<OsStr>)],
         env: &Env,
     ) -> Result<Command, Error> {
-        let mut command = Command::new(program);
-        if let Some(sandbox) = &self.sandbox {
-            sandbox.confine(&mut command, programs, &self.cwd, readable, env)?;
-        }
+        let mut command = match &self.sandbox {
+            Some(sandbox) => sandbox.command(program, programs, &self.cwd, readable)?,
+            None => Command::new(program),
+        };
         command.current_dir(&self.cwd).env("PWD", &self.cwd).envs(defaults.iter().map(|(name, value)| (name, value)));
-        for (name, value) in env {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
+        apply(env, &mut command);
+        let usual = variable(env, "PATH").unwrap_or("/usr/bin:/bin".into());
+        let mut first = self.project().first_on_path(env);
+        first.dedup();
+        if first.last().is_some_and(|last| std::env::split_paths(&usual).next().as_ref() == Some(last)) {
+            first.pop();
+        }
+        // A folder with a colon in its name can't be on it.
+        if let Some(path) = std::env::join_paths(&first).ok().filter(|path| !path.is_empty()) {
+            command.env("PATH", [path, usual].join(OsStr::new(":")));
         }
         Ok(command)
     }

@@ -18,3 +18,31 @@ def program():
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty home folder, with none of the machine's settings for indexes and proxies, and `work` beside it."""
+    for name in list(os.environ):
+        if name.upper().startswith(("PIP_", "UV_", "NPM_", "BUN_", "XDG_", "GIT_")) or name.upper().endswith("_PROXY"):
+            monkeypatch.delenv(name)
+    for name in ("VIRTUAL_ENV", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("home", "work"):
+        (tmp_path / name).mkdir()
+    return tmp_path / "home"
+
+
+SYSTEMS = {
+    "this": {},
+    "debian-12": {"EVALCELL_MAX_LANDLOCK": "2"},
+    "docker": {"EVALCELL_NO_NAMESPACE": "1", "EVALCELL_NO_GETFD": "1"},
+}
+
+
+@pytest.fixture(params=SYSTEMS)
+def system(request, monkeypatch):
+    """Has the sandbox do without what another kind of system lacks."""
+    for name, value in SYSTEMS[request.param].items():
+        monkeypatch.setenv(name, value)

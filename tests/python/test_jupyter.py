@@ -252,4 +252,4 @@ def test_mcp_offers_those_that_the_options_name(program, flags):
         if flags:
             assert await call("eval", lang=MOCK, code="one") == "one"
 
-    drive(program, job, *flags)
+    drive(program, job, "--allow-read", str(SCRIPTED), *flags)

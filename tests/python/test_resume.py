@@ -18,7 +18,7 @@ import evalcell
 from evalcell import Server, Session
 
 KERNELS = ["python", "quickjs", "node", "bun"]
-ONLY = ["--enabled-kernels", "python,js"]
+ONLY = ["--no-sandbox", "--enabled-kernels", "python,js"]
 FIXTURE = Path(__file__).parents[1] / "fixtures/state-v1"
 
 

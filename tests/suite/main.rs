@@ -37,6 +37,7 @@ mod named;
 mod orphans;
 mod protocol;
 mod python;
+mod redaction;
 mod render;
 mod runtimes;
 mod sandbox;

@@ -10,7 +10,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::Command;
 
-use evalcell::{Cell, ErrorKind, ForkOptions, Options, Sandbox, State, Status, ToolError, ToolSpec};
+use evalcell::{Cell, ErrorKind, ForkOptions, Options, Sandbox, State, Status};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::{Value, json};
 
@@ -39,6 +39,11 @@ impl Place {
 
     fn confined(&self) -> Options {
         self.plain().sandbox(Sandbox::new())
+    }
+
+    /// With no sandbox, and told to run `.venv`.
+    fn activated(&self) -> Options {
+        self.plain().env("VIRTUAL_ENV", ".venv")
     }
 
     /// Each cell fails inside with a hint that has the text beside it, and succeeds outside.
@@ -134,7 +139,9 @@ fn a_readable_file_is_not_truncated(_: &str) {
         for code in ["os.truncate(p, 0)", "os.open(p, os.O_RDONLY | os.O_TRUNC)", "os.open(p, 3 | os.O_TRUNC)"] {
             let denied =
                 session.eval(Cell::new("python", format!("import os; p = '../secret'; {code}"))).await.unwrap();
-            assert_eq!(denied.error.unwrap().name, "PermissionError", "{code}");
+            // In a private `/tmp`, the file is on a read-only mount.
+            let message = denied.error.unwrap().message;
+            assert!(message.contains("Permission denied") || message.contains("Read-only"), "{code}: {message}");
         }
     });
     assert_eq!(fs::read_to_string(secret).unwrap(), "hidden");
@@ -385,8 +392,10 @@ os.chmod('.venv/bin/python3', 0o755)";
     block_on(async {
         let session = open(place.confined()).await;
         assert_eq!(session.eval(Cell::new("python", plant)).await.unwrap().error, None);
-        for (options, escapes) in [(place.confined(), false), (place.plain(), true)] {
-            let kernels = open(options.env_remove("VIRTUAL_ENV")).await.kernels().await;
+        let unasked = open(place.plain().env_remove("VIRTUAL_ENV")).await.kernels().await;
+        assert!(unasked[1].reason.as_ref().unwrap().contains("not run outside a sandbox"), "{unasked:?}");
+        for (options, escapes) in [(place.confined().env_remove("VIRTUAL_ENV"), false), (place.activated(), true)] {
+            let kernels = open(options).await.kernels().await;
             let said = kernels[1].reason.as_ref().unwrap();
             assert!(said.contains("planted"), "{said}");
             assert_eq!((said.contains("hidden"), place.top.path().join("escaped").exists()), (escapes, escapes));
@@ -408,9 +417,8 @@ fn a_planted_environment_does_not_open_another(_: &str) {
     // A script written here could be busy, in a child that another test is starting.
     let plant = r#"printf '#!/bin/sh\ncat ../other/pyvenv.cfg' > "$0"; chmod +x "$0""#;
     assert_eq!(Ran::of(Command::new("sh").args(["-c", plant]).arg(program)).code, 0);
-    for (options, said) in [(place.confined(), "denied"), (place.plain(), "hidden")] {
-        let error =
-            block_on(async { open(options.env_remove("VIRTUAL_ENV")).await.eval(Cell::new("python", "")).await });
+    for (options, said) in [(place.confined().env_remove("VIRTUAL_ENV"), "denied"), (place.activated(), "hidden")] {
+        let error = block_on(async { open(options).await.eval(Cell::new("python", "")).await });
         assert!(error.as_ref().unwrap_err().to_string().contains(said), "{error:?}");
     }
 }
@@ -479,25 +487,4 @@ fn a_named_session_stays_inside(_: &str) {
 fn every_case_passes_inside(kernel: &str) {
     let ran = Ran::of(Command::new(PROGRAM).args(["conformance", "--sandbox", "--lang", kernel]));
     assert_eq!(ran.code, 0, "{}{}", &ran.stdout[ran.stdout.find("\n\n").unwrap_or(0)..], ran.stderr);
-}
-
-#[apply(trial!)]
-#[each(KERNELS)]
-fn secrets_stay_out_of_files_and_previews(kernel: &str) {
-    let place = Place::new();
-    let echo = ToolSpec::new("echo").handler(async |text: String| Ok::<_, ToolError>(text.repeat(9)));
-    let options =
-        place.plain().redact(["tok-12345"]).spill_dir(&place.work).call_log(place.work.join("log")).tool(echo);
-    block_on(async {
-        let session = open(options.max_stdout_bytes(10).max_result_bytes(30)).await;
-        let python = "s = 'tok-' + '12345'; long = 'x' * 1015 + s; print('a', s, s); display(s); tools.echo(s)";
-        let js = "s = 'tok-' + '12345'; long = 'x'.repeat(1015) + s; console.log('a', s, s); display(s); await tools.echo(s)";
-        let outcome = session.eval(either(kernel, python, js)).await.unwrap();
-        let mut texts = vec![json!(outcome).to_string(), json!(session.inspect(kernel).await.unwrap()).to_string()];
-        texts.extend(place.work.read_dir().unwrap().map(|file| fs::read_to_string(file.unwrap().path()).unwrap()));
-        assert_eq!(texts.len(), 5);
-        for text in texts {
-            assert!(text.contains("[redacted]") && !text.replace("'tok-' +", "").contains("tok-"), "{text}");
-        }
-    });
 }

@@ -23,7 +23,6 @@ def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -
     interrupt.install()
     # Elsewhere nothing needs a keeper, and on macOS a fork with no exec can crash in the system's frameworks.
     adopted = sys.platform == "linux" and keeper.fork_worker(pipes)
-    config["cwd"] = os.getcwd()
     tools.install()
     prepare(pipes)
     pipes.greet()
@@ -82,8 +81,10 @@ def prepare(pipes: wire.Wire) -> None:
     cells.namespace["__doc__"] = None
     folder = os.path.dirname(sys.executable or "")
     path = os.environ.get("PATH", os.defpath)
-    if folder and path.split(os.pathsep)[0] != folder:
-        os.environ["PATH"] = folder + os.pathsep + path
+    # In a sandbox, the project's environment and the installers' wrappers stay ahead.
+    start, own, rest = path.rpartition(pipes.config["ahead"] + os.pathsep) if pipes.config["ahead"] else ("", "", path)
+    if folder and folder not in (*start.split(os.pathsep), rest.split(os.pathsep)[0]):
+        os.environ["PATH"] = start + own + folder + os.pathsep + rest
     streams.renew()
     # The first to be registered runs last.
     atexit.register(script_end.finish_files)
@@ -112,7 +113,7 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
         try:
             interrupt.arm(pipes)
             imports.forget_folders()
-            if pipes.config["project"] or pipes.config["has_layer"]:
+            if pipes.config["project"]:
                 from .magics import packages
 
                 packages.find_environments()

@@ -20,7 +20,7 @@ pub use self::mcp::McpServer;
 pub use self::sandbox::Sandbox;
 pub(crate) use self::table::{OptionInfo, OptionKind};
 use self::values::strings;
-pub(crate) use self::values::{Command, Env, size, time_limit, variable};
+pub(crate) use self::values::{Command, Env, apply, size, time_limit, variable};
 use super::tool::{Approval, Approver, Tool, ToolCall};
 
 const KIB: u64 = 1024;
@@ -106,7 +106,11 @@ options! {
         globals: Arc<BTreeMap<String, serde_json::Value>>;
         prelude: BTreeMap<String, String>;
         rich_mark: Option<String>;
+        #[serde(deserialize_with = "sandbox::table_or_switch")]
+        #[cfg_attr(feature = "schemars", schemars(with = "Option<sandbox::TableOrSwitch>"))]
         sandbox: Option<Sandbox>;
+        protected_files: Vec<PathBuf>;
+        secret_files: Vec<PathBuf>;
         redact: Vec<String>;
         #[serde(skip)]
         name: Option<String>;
@@ -128,6 +132,18 @@ impl Options {
     setters! {
         /// Confines the child kernels. A kernel that can't be confined does not start.
         sandbox: Sandbox,
+    }
+
+    /// Keeps sandboxed cells from changing this file, and from reading it where the system can hide one.
+    pub fn protected_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.protected_files.push(path.into());
+        self
+    }
+
+    /// Keeps sandboxed cells from reading or changing this file. If the system can't, the session does not open.
+    pub fn secret_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.secret_files.push(path.into());
+        self
     }
 
     /// Shows these exact strings as `[redacted]` in outcomes, streams, spill files and logs.

@@ -18,6 +18,16 @@ pub(crate) fn variable(env: &Env, name: &str) -> Option<OsString> {
     env.get(name).map_or_else(|| std::env::var_os(name), |value| value.clone().map(OsString::from))
 }
 
+/// Makes these changes to the environment of a command.
+pub(crate) fn apply(env: &Env, command: &mut std::process::Command) {
+    for (name, value) in env {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+}
+
 /// A time option as a limit, where 0 is none.
 pub(crate) fn time_limit(ms: u64) -> Option<Duration> {
     (ms > 0).then(|| Duration::from_millis(ms))

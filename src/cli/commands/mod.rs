@@ -65,10 +65,8 @@ Examples:
     Serve(Flags),
     /// Be an MCP server on standard input and output, for an agent
     #[command(
-        after_help = r#"--checkpoint, --out-of-process, --reload-modules and --state-fallback are on by default.
-
-Examples:
-  evalcell mcp --sandbox --cwd ~/scratch
+        after_help = r#"Examples:
+  evalcell mcp --allow-install --cwd ~/scratch
   evalcell mcp --mcp-config servers.json    # their tools, behind one `eval`"#,
         mut_args = mcp::show_own_default
     )]

@@ -44,7 +44,7 @@ impl Marker {
     }
 
     pub fn is_sandboxed(&self) -> bool {
-        self.given.contains_key("sandbox")
+        crate::cli::flags::is_sandboxed(&self.given)
     }
 
     fn parse(bytes: &[u8]) -> Option<Self> {

@@ -47,7 +47,8 @@ pub async fn attach(name: &str, mut given: Map<String, Value>) -> Result<Attache
     for (option, value) in &mut given {
         match (&**option, value) {
             ("sandbox", Value::Object(lists)) => {
-                lists.values_mut().filter_map(Value::as_array_mut).flatten().for_each(absolute);
+                let paths = lists.iter_mut().filter(|(name, _)| *name != "hosts");
+                paths.filter_map(|(_, list)| list.as_array_mut()).flatten().for_each(absolute);
             }
             (_, value) if is_path(option) => absolute(value),
             _ => {}

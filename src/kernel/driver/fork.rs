@@ -65,6 +65,9 @@ impl DriverInstance {
             return Err(io::Error::other(error.message));
         }
         let child = Child::adopt(leader, self.connection.tree())?;
+        if let Some(sandbox) = launch.config.sandbox().cloned().filter(|_| !launch.is_for_saving) {
+            crate::runtime::unblock(move || sandbox.adopt(leader)).await;
+        }
         let mut fork = Self::new(self.driver, child, Channel::new(pipes, &marker, launch), None, launch);
         if let Err(exit) = fork.connection.handshake().await {
             fork.kill().await;
@@ -83,6 +86,6 @@ impl DriverInstance {
         let sandbox = launch.config.sandbox().cloned()?;
         let programs = Vec::from_iter(self.connection.ready.path.clone());
         let launch = launch.clone();
-        Some(crate::runtime::unblock(move || sandbox.rules_for_fork(&programs, launch.cwd(), launch.env())).await)
+        Some(crate::runtime::unblock(move || sandbox.rules_for_fork(&programs, launch.cwd())).await)
     }
 }

@@ -35,7 +35,6 @@ pub(super) static KERNEL: BuiltIn = BuiltIn {
     typescript_aliases: &[],
     language: &LANGUAGE,
     make: |_| Arc::new(Bash),
-    download: None,
 };
 
 struct Bash;

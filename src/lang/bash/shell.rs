@@ -35,7 +35,9 @@ impl Shell {
     pub(super) async fn start(launch: &Launch) -> Result<Self, Error> {
         let config = launch.config.clone();
         let scratch = Arc::new(config.workspace.scratch().await?);
-        let spec = ChildSpec::new("bash").args(["-c", BOOT]);
+        // An installer may make `.venv` at any time, so the shell must not remember where it found `python`.
+        let forgets = config.sandbox().is_some_and(|sandbox| sandbox.can_install());
+        let spec = ChildSpec::new("bash").args(forgets.then_some("+h")).args(["-c", BOOT]);
         let (process, pipes) =
             launch.spawn(spec.install_hint("install Bash, or name it with kernels.bash.command")).await?;
         let marker = frame::marker();

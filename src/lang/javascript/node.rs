@@ -17,7 +17,6 @@ pub(in crate::lang) static NODE: BuiltIn = BuiltIn {
     typescript_aliases: &[],
     language: &super::LANGUAGE,
     make: |_| Arc::new(DriverKernel::new(&NODE_DRIVER)),
-    download: None,
 };
 
 pub(in crate::lang) static BUN: BuiltIn =

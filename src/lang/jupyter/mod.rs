@@ -47,16 +47,10 @@ impl Jupyter {
     }
 
     /// The ways to reach it, the best first.
-    fn transports(&self, launch: &Launch) -> Result<Vec<Transport>, Error> {
-        let (unix, loopback) =
-            launch.config.sandbox().map_or((true, true), |sandbox| crate::sandbox::can_listen(sandbox));
-        if !unix && !loopback {
-            let message =
-                "it needs sockets, which this system's sandbox allows only with sandbox.network (--allow-net)";
-            return Err(Error::new(ErrorKind::SandboxUnavailable, message));
-        }
-        let unix = unix && !self.needs_loopback.load(Ordering::Relaxed);
-        Ok([unix.then_some(Transport::IPC), loopback.then_some(Transport::TCP)].into_iter().flatten().collect())
+    fn transports(&self, launch: &Launch) -> Vec<Transport> {
+        let has_unix = launch.config.sandbox().is_none_or(|sandbox| sandbox.has_unix_sockets());
+        let tries_unix = has_unix && !self.needs_loopback.load(Ordering::Relaxed);
+        tries_unix.then_some(Transport::IPC).into_iter().chain([Transport::TCP]).collect()
     }
 }
 
@@ -81,7 +75,6 @@ impl Kernel for Jupyter {
     async fn probe(&self, launch: &Launch) -> Option<Result<About, Error>> {
         let locate = async {
             let (spec, own) = (self.spec(launch).await?, launch.clone());
-            self.transports(launch)?;
             let path = unblock(move || spec.child(&own, "".as_ref()).locate(&own)).await?;
             Ok(About { path: Some(path), ..About::default() })
         };
@@ -90,7 +83,7 @@ impl Kernel for Jupyter {
 
     async fn start(&self, launch: Launch) -> Result<Box<dyn Instance>, Error> {
         let spec = self.spec(&launch).await?;
-        let mut transports = self.transports(&launch)?.into_iter().peekable();
+        let mut transports = self.transports(&launch).into_iter().peekable();
         while let Some(transport) = transports.next() {
             let is_loopback = transport == Transport::TCP;
             match Client::start(&spec, &launch, transport).await {
@@ -99,10 +92,6 @@ impl Kernel for Jupyter {
                     return Ok(Box::new(client));
                 }
                 Err(StartError::Transport(_)) if transports.peek().is_some() => drop(launch.output().take_background()),
-                Err(StartError::Transport(error)) if !is_loopback => {
-                    let message = format!("{error}. If it knows only TCP, it needs sandbox.network (--allow-net)");
-                    return Err(Error::new(error.kind(), message));
-                }
                 Err(StartError::Transport(error) | StartError::Other(error)) => return Err(error),
             }
         }

@@ -47,7 +47,8 @@ fn data_folders(config: &Config) -> Vec<PathBuf> {
         folder("XDG_DATA_HOME").unwrap_or(home.join(".local/share")).join("jupyter")
     };
     let shared = |prefix: PathBuf| prefix.join("share/jupyter");
-    let environments = [folder("VIRTUAL_ENV"), Some(".venv".into()), folder("CONDA_PREFIX")];
+    let local = config.workspace.project().distrust(&config.workspace.env).is_none().then(|| ".venv".into());
+    let environments = [folder("VIRTUAL_ENV"), local, folder("CONDA_PREFIX")];
     let mut folders: Vec<_> = std::env::split_paths(&setting("JUPYTER_PATH").unwrap_or_default()).collect();
     folders.retain(|folder| !folder.as_os_str().is_empty());
     folders.extend(environments.into_iter().flatten().map(shared));

@@ -19,7 +19,6 @@ pub(in crate::lang) static KERNEL: BuiltIn = BuiltIn {
     typescript_aliases: &[],
     language: &super::LANGUAGE,
     make: |_| Arc::new(DriverKernel::new(&DRIVER)),
-    download: Some(|config, python, requirements| Box::pin(super::pip::download(config, python, requirements))),
 };
 
 static DRIVER: Driver = Driver {
@@ -38,28 +37,17 @@ static DRIVER: Driver = Driver {
 };
 
 fn child(launch: &Launch) -> ChildSpec {
-    let spec = ChildSpec::new(python_environment(launch).unwrap_or("python3".into()))
+    let project = launch.config.workspace.project();
+    let program = project.python_environment(launch.env());
+    let is_local = program.as_ref().is_some_and(|program| program.starts_with(launch.cwd().join(".venv")));
+    let spec = ChildSpec::new(program.unwrap_or("python3".into()))
+        .refused(is_local.then(|| project.distrust(launch.env())).flatten())
         .args(["-c", include_str!("../../../kernels/python/boot.py")])
         .install_hint("install Python 3.9 or later, or name it with kernels.python.command (--python)");
     match cache(launch).as_deref().and_then(Path::parent) {
         Some(folder) => spec.read(folder),
         None => spec,
     }
-}
-
-fn python_environment(launch: &Launch) -> Option<PathBuf> {
-    let local = (!has_layer(launch)).then(|| ".venv".into());
-    let folders = [variable(launch.env(), "VIRTUAL_ENV"), local, variable(launch.env(), "CONDA_PREFIX")];
-    let folders = folders.into_iter().flatten().filter(|folder| !folder.is_empty());
-    folders
-        .flat_map(|folder| ["bin/python3", "bin/python"].map(|program| launch.cwd().join(&folder).join(program)))
-        .find(|path| path.is_file())
-}
-
-/// Whether `.venv` only adds packages to another environment, as `magics/packages.py` marks it. A sandbox can read
-/// that one only if the kernel runs its interpreter.
-fn has_layer(launch: &Launch) -> bool {
-    launch.config.sandbox().is_some() && launch.cwd().join(".venv/evalcell-layer").is_file()
 }
 
 /// The start of the path of the driver's cached bytecode. It changes with the source.
@@ -74,17 +62,20 @@ fn cache(launch: &Launch) -> Option<PathBuf> {
 }
 
 fn settings(launch: &Launch) -> Value {
-    let sandbox = launch.config.sandbox();
+    let (sandbox, project) = (launch.config.sandbox(), launch.config.workspace.project());
+    let is_distrusted = project.distrust(launch.env()).is_some();
     json!({
         "cache": cache(launch).as_deref().and_then(Path::to_str),
         "sandboxed": sandbox.is_some(),
         "scratch": sandbox.and_then(|sandbox| sandbox.scratch.to_str()),
+        "ahead": sandbox.and_then(|sandbox| sandbox.programs.to_str()),
         "reload_modules": launch.config.options.reload_modules,
         "rich_mark": launch.config.options.rich_mark,
         "notebook_output": launch.config.options.notebook_output,
-        // If the host downloads packages for `%pip`: the folder whose `.venv` a session's forks share.
-        "project": sandbox.and_then(|sandbox| Some(sandbox.installer.as_ref()?.project.display().to_string())),
-        "run_pip": super::pip::RUN_PIP,
-        "has_layer": has_layer(launch),
+        // The folder whose `.venv` the kernel takes up once it is there. A session's forks share it.
+        "project": sandbox.filter(|sandbox| sandbox.can_install() || project.has_layer()).and_then(|sandbox| sandbox.project.to_str()),
+        // With no sandbox, the folder whose `.venv` may take the packages of a Python that refuses them.
+        "own_project": launch.cwd().to_str().filter(|_| sandbox.is_none() && !is_distrusted),
+        "pip": crate::sandbox::PIP,
     })
 }

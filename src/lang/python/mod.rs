@@ -3,7 +3,6 @@
 mod kernel;
 mod names;
 mod pickle;
-mod pip;
 mod signature;
 mod unfinished;
 

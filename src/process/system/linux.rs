@@ -95,6 +95,25 @@ pub(crate) fn parent(process: Pid) -> Option<Pid> {
     pid(field(&read(process, "status").ok()?, "PPid:")?)
 }
 
+/// The process that a thread belongs to.
+pub(crate) fn process_of(thread: Pid) -> Option<Pid> {
+    pid(field(&read(thread, "status").ok()?, "Tgid:")?)
+}
+
+/// Whether a signal that the thread does not block is waiting for it.
+pub(crate) fn has_pending_signal(thread: Pid) -> bool {
+    let status = read(thread, "status").unwrap_or_default();
+    let set = |name| field(&status, name).and_then(|digits| u64::from_str_radix(digits, 16).ok()).unwrap_or(0);
+    (set("SigPnd:") | set("ShdPnd:")) & !set("SigBlk:") != 0
+}
+
+/// How much it and its reaped children have written to disks, and how much to any descriptor.
+pub(crate) fn written_bytes(process: Pid) -> Option<(u64, u64)> {
+    let counts = read(process, "io").ok()?;
+    let count = |name| field(&counts, name)?.parse().ok();
+    count("write_bytes:").zip(count("wchar:"))
+}
+
 pub(crate) fn resident_bytes(process: Pid) -> io::Result<u64> {
     Ok(bytes(&read(process, "status")?, ["RssAnon:", "RssShmem:"]).unwrap_or(0))
 }

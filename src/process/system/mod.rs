@@ -8,11 +8,23 @@ use rustix::process::Pid;
 
 pub(crate) use self::source::{Moment, is_alive, parent, processes, proportional_bytes, resident_bytes};
 #[cfg(target_os = "linux")]
-pub(crate) use self::source::{Reserve, newest};
+pub(crate) use self::source::{Reserve, has_pending_signal, newest, process_of, written_bytes};
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn newest() -> Option<Pid> {
     None
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn written_bytes(_: Pid) -> Option<(u64, u64)> {
+    None
+}
+
+/// The Unix session of a process, and those of its ancestors, the nearest first.
+#[cfg(target_os = "linux")]
+pub(crate) fn sessions_above(process: Pid) -> impl Iterator<Item = Pid> {
+    const MAX_ANCESTORS: usize = 256;
+    std::iter::successors(Some(process), |&pid| parent(pid)).take(MAX_ANCESTORS).filter_map(session_of)
 }
 
 #[allow(unsafe_code)]

@@ -8,8 +8,12 @@ use seccompiler::{
     SeccompRule,
 };
 
+use super::metadata_calls;
+
 /// The first version of Landlock that controls truncation, from Linux 6.2.
 pub(super) const TRUNCATION_VERSION: u32 = 3;
+/// The first version that can deny TCP, from Linux 6.7.
+pub(super) const TCP_VERSION: u32 = 4;
 /// The first version that can keep signals inside, from Linux 6.12.
 pub(super) const SIGNALS_VERSION: u32 = 6;
 /// The first version that can tell a Unix socket inside from one outside, from Linux 7.1.
@@ -39,6 +43,27 @@ const DENIED_CALLS: [libc::c_long; 21] = [
     libc::SYS_semctl,
     libc::SYS_mq_unlink,
 ];
+/// With a mount of its own, even one that is not attached, a process could give the listener a false path for a file.
+/// The last is `open_tree_attr`.
+const MOUNT_CALLS: [libc::c_long; 5] =
+    [libc::SYS_open_tree, libc::SYS_fsopen, libc::SYS_fspick, libc::SYS_mount_setattr, 467];
+/// `setxattrat`, `removexattrat` and `file_setattr`. Callers fall back to those that the listener knows.
+const NEWER_METADATA_CALLS: [libc::c_long; 3] = [463, 466, 469];
+/// They set the flags, project, version, verity and encryption of a file that need only be open for reading.
+const METADATA_IOCTLS: [u32; 7] =
+    [0x4008_6602, 0x4004_6602, 0x401c_5820, 0x4008_7602, 0x4008_6604, 0x4080_6685, 0x800c_6613];
+/// Each sends packets to another address or device than the one that the listener checked, or at a later time.
+const ROUTING_OPTIONS: [(i32, i32); 6] = [
+    (libc::IPPROTO_TCP, libc::TCP_FASTOPEN_CONNECT),
+    (libc::IPPROTO_IP, libc::IP_OPTIONS),
+    (libc::IPPROTO_IPV6, libc::IPV6_RTHDR),
+    (libc::IPPROTO_IPV6, libc::IPV6_2292PKTOPTIONS),
+    (libc::SOL_SOCKET, libc::SO_BINDTODEVICE),
+    (libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX),
+];
+pub(super) const SOCKET_CALLS: [libc::c_long; 3] = [libc::SYS_bind, libc::SYS_listen, libc::SYS_connect];
+pub(super) const SIGNAL_CALLS: [libc::c_long; 5] =
+    [libc::SYS_kill, libc::SYS_tkill, libc::SYS_tgkill, libc::SYS_rt_sigqueueinfo, libc::SYS_rt_tgsigqueueinfo];
 /// On x86-64, a number with this bit is the same call again.
 const X32_BIT: libc::c_long = 0x4000_0000;
 
@@ -60,7 +85,7 @@ impl Calls {
 
     fn when(&mut self, call: libc::c_long, tests: impl IntoIterator<Item = Test>) -> Result<(), BackendError> {
         let conditions = tests.into_iter().map(|(index, test, value)| {
-            SeccompCondition::new(index, SeccompCmpArgLen::Dword, test, value.unsigned_abs().into())
+            SeccompCondition::new(index, SeccompCmpArgLen::Dword, test, value.cast_unsigned().into())
         });
         self.0.entry(call).or_default().push(SeccompRule::new(conditions.collect::<Result<_, _>>()?)?);
         Ok(())
@@ -75,14 +100,29 @@ impl Calls {
 }
 
 /// One filter for each error number. Where two refuse a call, the later one's counts.
-pub(super) fn filters(network: bool, landlock: u32) -> Result<Vec<BpfProgram>, BackendError> {
+pub(super) fn filters(is_open: bool, landlock: u32, can_borrow: bool) -> Result<Vec<BpfProgram>, BackendError> {
     let mut denied = Calls::default();
     let mut forbidden = Calls::default();
     let mut missing = Calls::default();
     let mut unsupported = Calls::default();
     denied.always(DENIED_CALLS);
-    deny_sockets(&mut denied, network)?;
-    if !network {
+    forbidden.always(MOUNT_CALLS);
+    missing.always(NEWER_METADATA_CALLS);
+    for request in METADATA_IOCTLS {
+        unsupported.when(libc::SYS_ioctl, [(1, Eq, request.cast_signed())])?;
+    }
+    if cfg!(target_arch = "x86_64") {
+        // x32 has numbers of its own for some calls, such as `ioctl`, `sendmsg` and `setsockopt`.
+        forbidden.always((512..548).map(|call| call | X32_BIT));
+    }
+    // Once the host has gone, a cell's own listener would answer in its place.
+    let listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    forbidden.when(libc::SYS_seccomp, [(1, MaskedEq(listener), listener.try_into().unwrap_or(0))])?;
+    deny_odd_sockets(&mut denied)?;
+    if !is_open {
+        keep_to_tcp(&mut denied, &mut unsupported)?;
+    }
+    if !is_open && !can_borrow {
         // ZeroMQ, and so ipykernel, aborts if it can't list the addresses for any other reason.
         unsupported.when(libc::SYS_socket, [(0, Eq, libc::AF_NETLINK)])?;
     }
@@ -92,7 +132,7 @@ pub(super) fn filters(network: bool, landlock: u32) -> Result<Vec<BpfProgram>, B
         SeccompCondition::new(2, SeccompCmpArgLen::Qword, Ne, 0)?,
     ];
     denied.0.insert(libc::SYS_prlimit64, vec![SeccompRule::new(sets_anothers)?]);
-    if landlock < SOCKETS_VERSION {
+    if !has_unix_sockets(landlock, can_borrow) {
         forbidden.when(libc::SYS_socket, [(0, Eq, libc::AF_UNIX)])?;
         for kind in [libc::SOCK_DGRAM, libc::SOCK_RAW] {
             // One of such a pair can send to any path.
@@ -115,13 +155,35 @@ pub(super) fn filters(network: bool, landlock: u32) -> Result<Vec<BpfProgram>, B
     groups.map(|(calls, error)| calls.compile(SeccompAction::Errno(error.unsigned_abs()))).collect()
 }
 
-fn deny_sockets(denied: &mut Calls, network: bool) -> Result<(), BackendError> {
-    let families: &[i32] =
-        if network { &[libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK] } else { &[libc::AF_UNIX] };
-    denied.when(libc::SYS_socket, families.iter().map(|&family| (0, Ne, family)))?;
+/// The listener must be able to tell such a socket from others, and Landlock to judge its path.
+pub(super) fn has_unix_sockets(landlock: u32, can_borrow: bool) -> bool {
+    landlock >= SOCKETS_VERSION && can_borrow
+}
+
+fn deny_odd_sockets(denied: &mut Calls) -> Result<(), BackendError> {
+    let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+    denied.when(libc::SYS_socket, families.map(|family| (0, Ne, family)))?;
     // Of netlink, only the part that lists addresses and routes.
     denied.when(libc::SYS_socket, [(0, Eq, libc::AF_NETLINK), (2, Ne, libc::NETLINK_ROUTE)])?;
     denied.when(libc::SYS_socketpair, [(0, Ne, libc::AF_UNIX)])
+}
+
+/// What is left can send nothing until the listener has connected it.
+fn keep_to_tcp(denied: &mut Calls, unsupported: &mut Calls) -> Result<(), BackendError> {
+    for family in [libc::AF_INET, libc::AF_INET6] {
+        // The type's other bits are flags. Each type but a stream's has one of these, or none of the four.
+        for (mask, bits) in [(0xf, 0), (2, 2), (4, 4), (8, 8)] {
+            denied.when(libc::SYS_socket, [(0, Eq, family), (1, MaskedEq(mask), bits)])?;
+        }
+        denied.when(libc::SYS_socket, [(0, Eq, family), (2, Ne, 0), (2, Ne, libc::IPPROTO_TCP)])?;
+    }
+    let fast_open = libc::MSG_FASTOPEN;
+    for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
+        unsupported.when(call, [(flags, MaskedEq(fast_open.unsigned_abs().into()), fast_open)])?;
+    }
+    ROUTING_OPTIONS
+        .into_iter()
+        .try_for_each(|(level, name)| unsupported.when(libc::SYS_setsockopt, [(1, Eq, level), (2, Eq, name)]))
 }
 
 /// What is left is to truncate a file that is open for writing, which Landlock has allowed.
@@ -144,29 +206,20 @@ fn deny_truncation(denied: &mut Calls) -> Result<(), BackendError> {
 
 fn forbid_unchecked_signals(forbidden: &mut Calls) -> Result<(), BackendError> {
     forbidden.when(libc::SYS_fcntl, [(1, Eq, F_SETOWN_EX)])?;
-    for request in OWNER_IOCTLS {
-        forbidden.when(libc::SYS_ioctl, [(1, Eq, request)])?;
-    }
-    if cfg!(target_arch = "x86_64") {
-        // x32 has numbers of its own for `ioctl`, `rt_sigqueueinfo` and `rt_tgsigqueueinfo`.
-        forbidden.always([514, 524, 536].map(|call| call | X32_BIT));
-    }
-    // Once the host has gone, a cell's own listener would answer in its place.
-    let listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    forbidden.when(libc::SYS_seccomp, [(1, MaskedEq(listener), listener.try_into().unwrap_or(0))])
+    OWNER_IOCTLS.into_iter().try_for_each(|request| forbidden.when(libc::SYS_ioctl, [(1, Eq, request)]))
 }
 
-/// Passes each call that names a process to signal to a listener.
-pub(super) fn signal_filter() -> Result<BpfProgram, BackendError> {
+/// Passes to the listener each call that Landlock can't judge.
+pub(super) fn listener_filter(is_open: bool, landlock: u32) -> Result<BpfProgram, BackendError> {
     let mut calls = Calls::default();
-    calls.always([
-        libc::SYS_kill,
-        libc::SYS_tkill,
-        libc::SYS_tgkill,
-        libc::SYS_rt_sigqueueinfo,
-        libc::SYS_rt_tgsigqueueinfo,
-    ]);
-    calls.when(libc::SYS_fcntl, [(1, Eq, libc::F_SETOWN)])?;
+    calls.always(metadata_calls::numbers());
+    if !is_open {
+        calls.always(SOCKET_CALLS);
+    }
+    if landlock < SIGNALS_VERSION {
+        calls.always(SIGNAL_CALLS);
+        calls.when(libc::SYS_fcntl, [(1, Eq, libc::F_SETOWN)])?;
+    }
     // The compiler does not know that action, so another holds its place.
     let mut program = calls.compile(SeccompAction::Trace(0))?;
     let returns = program.iter_mut().filter(|step| u32::from(step.code) == libc::BPF_RET | libc::BPF_K);

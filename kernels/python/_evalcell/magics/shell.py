@@ -15,13 +15,6 @@ with imports.Standard():
     from shutil import which
 
 
-# With the usual ways to quieten it.
-PIP_INSTALL = re.compile(
-    r"(?:(?:python3?|\{sys\.executable\}) -m )?pip3? ((?:-q+ )?install [^|&;`]+?)"
-    r"(?:\s+[12&]?>\s*(?:/dev/null|&1))*(?:\s*\|\s*tail[-\w ]*)?"
-)
-
-
 class Lines(list):  # type: ignore[type-arg]
     """A command's output. `n` joins it by line ends, and `s` by spaces."""
 
@@ -44,10 +37,6 @@ def spawn(command: str | list[str], capture: bool = False, **options: Any) -> An
 
 
 def command(use: usage.Use) -> None:
-    if wire.current.config["project"] and (found := PIP_INSTALL.fullmatch(use.text.strip())):
-        # Only the host has the network, and this is how most people write it.
-        pip(usage.Use(use.scope, found[1]))
-        return
     status = spawn(use.filled()).returncode
     if status and not wire.current.is_notebook:
         print(f"The command ended with status {status}.", file=sys.stderr)

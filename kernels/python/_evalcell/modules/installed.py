@@ -7,6 +7,7 @@ from os import stat
 from time import time_ns
 
 from ..hint_types import Any, ModuleSpec
+from ..wire import wire
 
 # The clock that stamps files is a little behind.
 started = time_ns() - 20_000_000
@@ -18,8 +19,17 @@ def read_changed_folders() -> bool:
     site: Any = sys.modules.get("site")
     if not hasattr(site, "getsitepackages"):
         return False
+    folders = site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
     is_any = False
-    for folder in site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE):
+    if wire.current.config["project"]:
+        from ..magics import packages
+
+        # The running cell may have just made one.
+        count = len(packages.used)
+        packages.find_environments()
+        is_any = len(packages.used) > count
+        folders += map(packages.packages_of, packages.used)
+    for folder in folders:
         try:
             changed_at = stat(folder).st_mtime_ns
         except OSError:

@@ -19,7 +19,7 @@ const FINDING: &str = "`tools.search(\"words\")` finds tools, and `tools.describ
     (`await` both in JavaScript). Loop and filter in the cell, and return only the answer.";
 
 /// It names only the kernels that start.
-pub fn tools(session: &Session, kernels: &[KernelInfo], cwd: &Path) -> Value {
+pub fn tools(session: &Session, kernels: &[KernelInfo], cwd: &Path, notice: Option<&str>) -> Value {
     let kernels: Vec<_> = kernels.iter().filter(|kernel| kernel.available).collect();
     let names: Vec<_> = kernels.iter().map(|kernel| &*kernel.name).collect();
     let tool = |name: &str, description: &str, own: Value, required: &[&str], read_only: bool| {
@@ -42,7 +42,7 @@ pub fn tools(session: &Session, kernels: &[KernelInfo], cwd: &Path) -> Value {
         cell["reuse_calls"] = json!({"type": "boolean", "description": description});
     }
     json!([
-        tool("eval", &describe(session, &kernels, cwd), cell, &["lang", "code"], false),
+        tool("eval", &describe(session, &kernels, cwd, notice), cell, &["lang", "code"], false),
         tool(
             "wait",
             "Wait for a cell that is still running. Returns only new output.",
@@ -69,8 +69,9 @@ pub fn tools(session: &Session, kernels: &[KernelInfo], cwd: &Path) -> Value {
 }
 
 /// What matters most comes first, in case even the shortest list of tools does not fit.
-fn describe(session: &Session, kernels: &[&KernelInfo], cwd: &Path) -> String {
+fn describe(session: &Session, kernels: &[&KernelInfo], cwd: &Path, notice: Option<&str>) -> String {
     let mut text = format!("{OPENING} The working folder is {:.200}.", cwd.display().to_string());
+    text.extend(notice.map(|notice| format!(" {notice}")));
     let Some(first) = kernels.first() else { return text };
     let parts = |name: &str| session.instruction_parts(name, Some(0)).ok();
     let has_tools = !session.tools().is_empty();

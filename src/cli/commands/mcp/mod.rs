@@ -3,6 +3,7 @@
 mod approvals;
 mod arguments;
 mod cells;
+mod confinement;
 mod images;
 mod listing;
 mod reply;
@@ -32,7 +33,7 @@ use crate::json_repair::{UNREADABLE, repaired_lines};
 use crate::process::lifeline::Lifeline;
 use crate::process::{TemporaryFolder, machine_memory};
 use crate::service::Service;
-use crate::service::settings::{Settings, extend};
+use crate::service::settings::Settings;
 
 /// What a rendering can show whole. More is spilled, so that the model can still reach it.
 const MAX_STDOUT_BYTES: u64 = 24_000;
@@ -62,6 +63,7 @@ pub fn show_own_default(flag: clap::Arg) -> clap::Arg {
         "timeout_ms" => TIMEOUT_MS.to_string(),
         "max_stdout_bytes" => MAX_STDOUT_BYTES.to_string(),
         "max_memory_bytes" => "half of the machine's memory".into(),
+        "sandbox" | "checkpoint" | "out_of_process" | "reload_modules" | "state_fallback" => "on".into(),
         _ => return flag,
     };
     let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
@@ -87,9 +89,7 @@ pub async fn run(Args { gateway, flags }: Args, lifeline: Lifeline) -> Result<u8
     let is_gateway = gateway.is_some();
     let mut given = flags.with_mcp_config(gateway).given()?;
     given.extend(is_gateway.then(|| ("parse_json_text".into(), true.into())));
-    if given.contains_key("sandbox") {
-        extend(&mut given, &["sandbox", "read"], [spills.path().to_string_lossy().into()]);
-    }
+    let notice = confinement::confine(&mut given, spills.path())?;
     let service = Service::new(Settings::new(usual, given)?, sessions_runtime()?);
     let serving = async {
         let input = Input(tokio::io::stdin(), ended.clone());
@@ -100,7 +100,7 @@ pub async fn run(Args { gateway, flags }: Args, lifeline: Lifeline) -> Result<u8
             tokio::time::sleep(START_PATIENCE).await;
         };
         let tools = tokio::select! {
-            tools = Tools::open(service.clone()) => tools?,
+            tools = Tools::open(service.clone(), notice) => tools?,
             () = given_up => return Ok(0),
         };
         match Box::pin(rmcp::serve_server(Handler(tools), (input, tokio::io::stdout()))).await {

@@ -40,6 +40,8 @@ pub struct Tools {
     kernels: OnceCell<Vec<KernelInfo>>,
     approvals: Arc<Approvals<Waiting>>,
     replies: Replies,
+    /// Why some kernels are not offered.
+    notice: Option<String>,
 }
 
 /// A request that waits for cells.
@@ -57,7 +59,7 @@ struct Waiting {
 }
 
 impl Tools {
-    pub async fn open(service: Service) -> Result<Self, Error> {
+    pub async fn open(service: Service, notice: Option<String>) -> Result<Self, Error> {
         let template = service.template().await?;
         Ok(Self {
             service,
@@ -66,6 +68,7 @@ impl Tools {
             kernels: OnceCell::new(),
             approvals: Approvals::new(),
             replies: Replies::default(),
+            notice,
         })
     }
 
@@ -77,7 +80,7 @@ impl Tools {
             kernels
         };
         let kernels = self.kernels.get_or_init(offered).await;
-        listing::tools(&self.template, kernels, &std::path::absolute(cwd).unwrap_or_default())
+        listing::tools(&self.template, kernels, &std::path::absolute(cwd).unwrap_or_default(), self.notice.as_deref())
     }
 
     pub fn instructions(&self) -> String {

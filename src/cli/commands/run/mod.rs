@@ -53,7 +53,7 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
         .replace('\r', "\n");
     let usual = json!({"timeout_ms": 0, "max_source_bytes": 16 << 20, "notebook_output": true, "cwd": folder.to_string_lossy()});
     let given = args.flags.given()?;
-    let is_sandboxed = given.contains_key("sandbox");
+    let is_sandboxed = crate::cli::flags::is_sandboxed(&given);
     let session = Settings::new(usual, given)?.open(Map::new()).await?;
     let in_file = |fault: String| Failure::new(format!("{}: {fault}", args.file.display()));
     let mut document = Document::read(&args.file, &text, args.lang.as_deref(), &session).map_err(in_file)?;

@@ -24,5 +24,4 @@ pub(in crate::lang) static QUICKJS: BuiltIn = BuiltIn {
     make: |options| {
         if options.out_of_process { Arc::new(DriverKernel::new(&worker::DRIVER)) } else { Arc::new(QuickJs) }
     },
-    download: None,
 };

@@ -1,0 +1,218 @@
+//! Keeps cells from leaving behind what would run outside the sandbox, such as a Git hook.
+//!
+//! A read-only mount does that for a path that exists, where there are mounts. Any other path is compared with a
+//! record, and put back. The user edits these files too, so a change is put back only if a cell can have made it.
+
+mod harmless;
+mod paths;
+mod put_back;
+mod record;
+
+use std::collections::{BTreeSet, HashMap};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+use rustix::process::Pid;
+
+pub(super) use self::paths::Protected;
+use self::put_back::REJECTED;
+use self::record::{Content, Record};
+use crate::process::system;
+
+const MAX_NAMED: usize = 5;
+/// A cell that has made very many files needs more than one pass.
+const MAX_PASSES: usize = 8;
+
+/// An inode and its time of birth, which tell one file from its successor.
+type Identity = (u64, Option<SystemTime>);
+
+#[derive(derive_more::Debug)]
+#[debug("Guard")]
+pub(crate) struct Guard {
+    protected: Protected,
+    state: Mutex<State>,
+    /// How many cells are running, and whether any has been since the last look. No disk is read under this lock.
+    cells: Mutex<(usize, bool)>,
+}
+
+struct State {
+    record: Record,
+    looked_at: SystemTime,
+    /// The Unix sessions of the kernels.
+    leaders: Vec<Pid>,
+    /// How much each of their processes had written at the last look.
+    written: HashMap<Pid, u64>,
+    /// The paths that every running kernel has read-only. `None` before the first starts.
+    mounted: Option<Vec<(PathBuf, Identity)>>,
+    /// What has been put back since the last outcome, and what could not be.
+    undone: BTreeSet<String>,
+}
+
+/// While this lives, any change is taken to be a cell's.
+pub(crate) struct Watch(Arc<Guard>);
+
+impl Guard {
+    /// Sessions in the same folders share one, or each would put back what the other has put back. It blocks.
+    pub(super) fn of(protected: Protected) -> Arc<Self> {
+        static ALL: Mutex<Vec<Weak<Guard>>> = Mutex::new(Vec::new());
+        let mut all = ALL.lock();
+        all.retain(|guard| guard.strong_count() > 0);
+        if let Some(guard) = all.iter().filter_map(Weak::upgrade).find(|guard| guard.protected == protected) {
+            return guard;
+        }
+        let state = State {
+            record: Record::new(&protected, &Record::default()),
+            looked_at: SystemTime::now(),
+            leaders: Vec::new(),
+            written: HashMap::new(),
+            mounted: None,
+            undone: BTreeSet::new(),
+        };
+        let guard = Arc::new(Self { protected, state: Mutex::new(state), cells: Mutex::default() });
+        all.push(Arc::downgrade(&guard));
+        guard
+    }
+
+    /// Counts the processes of this Unix session among those that could change a file between cells.
+    #[cfg(target_os = "linux")]
+    pub(super) fn follow(&self, leader: Pid) {
+        self.state.lock().leaders.push(leader);
+    }
+
+    /// The paths that a new kernel must get read-only. It blocks briefly.
+    pub(super) fn paths_to_mount(&self) -> Vec<PathBuf> {
+        let paths = self.protected.to_mount();
+        let mut state = self.state.lock();
+        if !state.leaders.is_empty() && !state.leaders.iter().any(|&leader| system::is_alive(leader)) {
+            (state.leaders, state.mounted) = (Vec::new(), None);
+        }
+        let now: Vec<_> = paths.iter().filter_map(|path| Some((path.clone(), identity(path)?))).collect();
+        state.mounted.get_or_insert_with(|| now.clone()).retain(|mount| now.contains(mount));
+        paths
+    }
+
+    /// Takes in the user's changes, before a kernel runs anything. It blocks.
+    pub(crate) fn watch(self: &Arc<Self>) -> Watch {
+        self.look();
+        let mut cells = self.cells.lock();
+        *cells = (cells.0 + 1, true);
+        Watch(self.clone())
+    }
+
+    /// Puts back what cells have changed. It blocks.
+    pub(crate) fn look(&self) {
+        let mut state = self.state.lock();
+        let had_cell = {
+            let mut cells = self.cells.lock();
+            let is_running = cells.0 > 0;
+            std::mem::replace(&mut cells.1, is_running)
+        };
+        let (began, written) = (SystemTime::now(), self.written(&state.leaders));
+        let has_written = written.iter().any(|(process, bytes)| bytes > state.written.get(process).unwrap_or(&0));
+        let mut now = Record::new(&self.protected, &state.record);
+        for _ in 0..MAX_PASSES {
+            if !self.put_back(&mut state, &now, had_cell || has_written) {
+                break;
+            }
+            now = Record::new(&self.protected, &now);
+        }
+        // A mount goes with the file that it covers, when the user's editor replaces that.
+        state.mounted.iter_mut().for_each(|mounts| mounts.retain(|(path, old)| identity(path) == Some(*old)));
+        (state.record, state.looked_at, state.written) = (now, began, written);
+    }
+
+    /// Returns whether it has changed anything.
+    fn put_back(&self, state: &mut State, now: &Record, was_active: bool) -> bool {
+        let paths: BTreeSet<_> = state.record.entries.keys().chain(now.entries.keys()).cloned().collect();
+        let mut has_changed = false;
+        for path in &paths {
+            let (old, new) = (state.record.content(path), now.content(path));
+            let is_mounted = state.mounted.iter().flatten().any(|(mount, _)| path.starts_with(mount));
+            // A link, or a file that was made earlier and only moved, takes no write.
+            let is_moved_in = now.entries.get(path).is_some_and(|entry| {
+                matches!(entry.content, Content::Link(_))
+                    || entry.modified < state.looked_at.checked_sub(record::CLOCK_TICK)
+            });
+            let is_suspect = was_active || (is_moved_in && !state.leaders.is_empty());
+            let is_uncertain =
+                (old.is_none() && state.record.is_cut) || (new.is_none() && (now.is_cut || is_repository_gone(path)));
+            if old == new || is_mounted || !is_suspect || is_uncertain || harmless::is_harmless(path, old, new) {
+                continue;
+            }
+            let Some(root) = self.protected.root_of(path) else { continue };
+            let removed = new.map_or(Ok(()), |_| put_back::set_aside(root, path));
+            let result = removed.and_then(|()| old.map_or(Ok(()), |old| put_back::restore(path, old)));
+            has_changed |= result.is_ok();
+            let shown = path.strip_prefix(root).unwrap_or(path).display();
+            if state.undone.len() < MAX_NAMED {
+                state.undone.insert(
+                    result.map_or_else(|cause| format!("{shown} (which failed: {cause})"), |()| shown.to_string()),
+                );
+            }
+        }
+        has_changed
+    }
+
+    /// Linux counts writes to a disk apart from those to pipes, which an idle kernel makes too.
+    fn written(&self, leaders: &[Pid]) -> HashMap<Pid, u64> {
+        if leaders.is_empty() {
+            return HashMap::new();
+        }
+        let has_no_disk = self.protected.patterns.first().is_some_and(|pattern| is_in_memory(&pattern.root));
+        let inside = |&process: &Pid| system::session_of(process).is_some_and(|session| leaders.contains(&session));
+        let count = |process| {
+            system::written_bytes(process).map(|(to_disk, all)| (process, if has_no_disk { all } else { to_disk }))
+        };
+        system::processes().unwrap_or_default().into_iter().filter(inside).filter_map(count).collect()
+    }
+}
+
+impl Watch {
+    /// Returns a note, if anything has been put back. It blocks.
+    pub(crate) fn end(self) -> Option<String> {
+        let guard = self.0.clone();
+        drop(self);
+        guard.look();
+        let undone = Vec::from_iter(std::mem::take(&mut guard.state.lock().undone));
+        (!undone.is_empty()).then(|| {
+            format!(
+                "The sandbox protects files that would later run outside it, so it put these back as they were: {}. \
+                The changed versions are in {REJECTED}. Only the user can allow such a change, by naming the path \
+                with --allow-write (sandbox.write).",
+                undone.join(", ")
+            )
+        })
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.0.cells.lock().0 -= 1;
+    }
+}
+
+/// For a session that is dropped with no `close`.
+impl Drop for Guard {
+    fn drop(&mut self) {
+        self.look();
+    }
+}
+
+fn identity(path: &Path) -> Option<Identity> {
+    path.symlink_metadata().ok().map(|about| (about.ino(), about.created().ok()))
+}
+
+/// A cell may delete a whole repository, or a submodule or worktree of one. Its settings are then of no use.
+fn is_repository_gone(path: &Path) -> bool {
+    let is_gits = path.iter().any(|part| part.to_string_lossy().ends_with(".git"));
+    let own = path.ancestors().find(|folder| folder.ends_with("hooks")).unwrap_or(path).parent();
+    is_gits && !path.ends_with(".git") && own.is_some_and(|folder| !folder.join("HEAD").exists())
+}
+
+fn is_in_memory(folder: &Path) -> bool {
+    const TMPFS: u64 = 0x0102_1994;
+    rustix::fs::statfs(folder).is_ok_and(|about| i128::from(about.f_type) == i128::from(TMPFS))
+}
