@@ -14,6 +14,7 @@ from . import frames, tensors
 with imports.Standard():
     from bisect import bisect_left
     from collections import deque
+    from operator import getitem
 
 # How many objects are searched for arrays, the nearest first.
 MAX_SEARCHED = 200_000
@@ -30,7 +31,7 @@ class Arrays:
         held = self.held_in(values)
         owners = {}
         for each, acts_as_copy in held.values():
-            array = self.numpy.frombuffer(each, "u1") if type(each) is bytearray else each
+            array = self.as_array(each)
             if array.size:
                 owner = self.owner_of(array)
                 owners[id(owner)] = owner
@@ -51,7 +52,7 @@ class Arrays:
         while pending and len(seen) < MAX_SEARCHED:
             value, acts_as_copy = pending.popleft()
             kind = type(value)
-            if issubclass(kind, self.numpy.ndarray) or kind is bytearray:
+            if issubclass(kind, self.numpy.ndarray) or kind is self.numpy.void or is_buffer(value):
                 found[id(value)] = (value, acts_as_copy and found.get(id(value), (None, True))[1])
             elif id(value) not in seen and id(kind) not in baseline.SCALAR_IDS:
                 seen.add(id(value))
@@ -63,10 +64,24 @@ class Arrays:
                     pending += ((each, acts_as_copy) for each in inner)
         return found
 
+    def as_array(self, value: Any) -> Any:
+        """An array over the same memory. A row of a structured array is a view too."""
+        if type(value) is self.numpy.void and isinstance(value.base, self.numpy.ndarray) and not value.dtype.hasobject:
+            owner = self.owner_of(value.base)
+            whole = self.as_array(owner)
+            offset = self.numpy.frombuffer(value, "u1").__array_interface__["data"][0] - bounds(whole)[0]
+            return self.numpy.ndarray((), value.dtype, owner, offset) if whole.flags.forc else value.base
+        return self.numpy.frombuffer(value, "u1") if is_buffer(value) else self.numpy.asanyarray(value)
+
+    def reduce_row(self, row: Any) -> Any:
+        view = self.as_array(row)
+        reduced = self.reduce(view) if view.ndim == 0 else None
+        return reduced and (getitem, (view, ()))
+
     def owner_of(self, array: Any) -> Any:
-        """The last array among its bases, or the bytearray behind that."""
+        """The last array among its bases, or the buffer behind that."""
         base = array
-        while base is not None and type(base) is not bytearray:
+        while base is not None and not is_buffer(base):
             if isinstance(base, self.numpy.ndarray):
                 array = base
             # `as_strided` puts an object of its own in between.
@@ -93,7 +108,7 @@ class Arrays:
             return reduce_memmap(array) if is_mapped else self.tensors.reduce_array(array)
         if not array.size or not (is_mapped or self.is_shared(array, owner) or self.tensors.is_under(owner)):
             return None
-        whole = self.numpy.frombuffer(owner, "u1") if type(owner) is bytearray else owner
+        whole = self.numpy.frombuffer(owner, "u1") if is_buffer(owner) else owner
         if self.heirs.get(id(owner)) is array and not is_mapped:
             return None
         can_bind = self.is_plain(array) and (is_mapped or id(owner) not in self.heirs)
@@ -109,6 +124,11 @@ class Arrays:
             offset,
             array.flags.writeable,
         )
+
+
+def is_buffer(value: object) -> bool:
+    """Whether it is one of Python's own objects that can lend their memory to an array."""
+    return type(value) in (bytearray, getattr(sys.modules.get("array"), "array", None))
 
 
 def contents(value: Any) -> Any:
@@ -133,7 +153,7 @@ def shared_ranges(spans: list[tuple[int, int, bool]]) -> list[tuple[int, int]]:
 
 
 def memory_size(owner: Any) -> int:
-    return len(owner) if type(owner) is bytearray else int(owner.nbytes)
+    return memoryview(owner).nbytes if is_buffer(owner) else int(owner.nbytes)
 
 
 def bounds(array: Any) -> tuple[int, int]:

@@ -176,6 +176,8 @@ class Pickler(pickle.Pickler):
             return rebuild.attribute, ("os", "environ" if value is os.environ else "environb")
         if self.arrays and issubclass(kind, self.arrays.numpy.ndarray) and (reduced := self.arrays.reduce(value)):
             return reduced
+        if self.arrays and kind is self.arrays.numpy.void:
+            return self.arrays.reduce_row(value) or NotImplemented
         if self.arrays and issubclass(kind, self.arrays.tensors.storage_class):
             return self.arrays.tensors.reduce_storage(value) or NotImplemented
         if issubclass(kind, self.frames.classes) and (reduced := self.frames.reduce(value)):

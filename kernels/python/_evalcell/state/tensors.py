@@ -29,11 +29,11 @@ class Tensors:
                 self.fixed.add((memory.data_ptr(), memory.nbytes()))
 
     def find_lenders(self, owners: Iterable[Any]) -> Iterator[tuple[Any, int, int]]:
-        """Each of these arrays or bytearrays that has lent memory to a tensor, with the addresses of that."""
+        """Each of these arrays or buffers that has lent memory to a tensor, with the addresses of that."""
         for owner in owners if self.fixed else ():
-            if type(owner) is not bytearray and (self.is_under(owner) or not owner.flags.forc or owner.dtype.hasobject):
+            if hasattr(owner, "flags") and (self.is_under(owner) or not owner.flags.forc or owner.dtype.hasobject):
                 continue
-            size = len(owner) if type(owner) is bytearray else owner.nbytes
+            size = owner.nbytes if hasattr(owner, "flags") else memoryview(owner).nbytes
             memory = sys.modules["numpy"].ndarray(size, "u1", owner)
             address = memory.__array_interface__["data"][0]
             for start, length in self.fixed:
