@@ -19,9 +19,20 @@ import tempfile
 from importlib import import_module
 
 # With one of these, the user has said where the packages go.
-PLACE_FLAGS = ("-t", "--target", "--prefix", "--root", "--user", "--python")
+PLACE_FLAGS = ("-t", "--target", "--prefix", "--root", "--python")
 # Runs the source that is its first argument.
 BOOT = "import sys; exec(SOURCE := sys.argv.pop(1))"
+
+# The shell takes the first lines as commands, and Python as a string. So the folder's path may have spaces.
+COMMAND = """#!/bin/sh
+'''exec' "${{0%/*}}/python" "$0" "$@"
+'''
+import sys
+from importlib.metadata import EntryPoint
+
+if __name__ == "__main__":
+    sys.exit(EntryPoint("", {!r}, "").load()())
+"""
 
 
 def import_pip() -> None:
@@ -55,6 +66,18 @@ def packages_of(environment: str) -> str:
     return os.path.join(environment, "lib", os.path.basename(sysconfig.get_path("stdlib")), "site-packages")
 
 
+def add_commands(environment: str) -> None:
+    """A command such as `pytest` must run in the new environment, or it would not see the packages there."""
+    from importlib.metadata import distributions
+
+    commands = [entry for each in distributions() for entry in each.entry_points if entry.group == "console_scripts"]
+    for entry in commands:
+        path = os.path.join(environment, "bin", entry.name)
+        if not (entry.name.startswith("pip") or "/" in entry.name or os.path.lexists(path)):
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o755), "w") as script:
+                script.write(COMMAND.format(entry.value))
+
+
 def make_environment(environment: str) -> None:
     """It has the packages that this Python has, since the session's programs run in it from now on."""
     if not os.path.exists(os.path.join(environment, "pyvenv.cfg")):
@@ -63,6 +86,7 @@ def make_environment(environment: str) -> None:
         subprocess.run([sys.executable, "-I", "-m", "venv", "--without-pip", *flags, environment], check=True)
         with open(os.path.join(environment, ".gitignore"), "w") as rules:
             print("*", file=rules)
+        add_commands(environment)
         if is_virtual:
             with open(os.path.join(packages_of(environment), "evalcell.pth"), "w") as link:
                 print(packages_of(sys.prefix), file=link)
@@ -101,7 +125,11 @@ def main() -> None:
     has_place = any(word.partition("=")[0] in PLACE_FLAGS for word in words)
     if project and "install" in words and not has_place and (environment := prepare(project)):
         python = os.path.join(environment, "bin", "python")
+        words = [word for word in words if word != "--user"]
         os.execv(python, [python, "-c", BOOT, own_source(), *words])
+    if project and sys.prefix != sys.base_prefix:
+        # An environment sees nothing in the user's own folder.
+        sys.argv[1:] = [word for word in words if word != "--user"]
     try:
         import_pip()
     except ImportError:

@@ -9,6 +9,10 @@ case "$name ${1-} ${2-}" in
 "uv pip install" | "uv pip sync")
   # uv makes no environment by itself, and the user's own may be outside the sandbox.
   environment=$(python3 -m pip --evalcell-environment) && [ "$environment" ] && export VIRTUAL_ENV="$environment"
+  for word; do
+    shift
+    [ "$word" = --system ] || set -- "$@" "$word"
+  done
   ;;
 bun*)
   # Bun reads no other variable for certificates, or for the place of npm's settings.

@@ -19,11 +19,11 @@ const MAX_PATHS: usize = 8;
 
 const FILES: &str = "The sandbox may have denied this. Keep files in the working folder or TMPDIR. Only the user can allow \
     more, with --allow-read or --allow-write (sandbox.read, sandbox.write).";
-const PROTECTED: &str = "The sandbox keeps Git's hooks and configuration, and the settings of agents and editors, read-only. \
-    `git -c NAME=VALUE` sets one for a command. Only the user can allow a change, by naming the path with --allow-write \
-    (sandbox.write), such as --allow-write .git.";
+/// A mount covers these.
+const PROTECTED_NAMES: &str =
+    ".mcp.json .claude .codex .cursor .gemini .vscode .zed .idea .opencode opencode.json .husky .git/hooks .git";
 const SHARED_TMP: &str = "On this system the sandbox closes /tmp, since every process shares it. Use $TMPDIR, as `mktemp` and \
-    `tempfile` do. Only the user can allow more, with --allow-read or --allow-write (sandbox.read, sandbox.write).";
+    `tempfile` do, and for Java -Djava.io.tmpdir=$TMPDIR. Only the user can allow more, with --allow-read or --allow-write (sandbox.read, sandbox.write).";
 const OWN_TMP: &str = "The sandbox has a /tmp of its own, without the machine's files. Only the user can allow one of those, \
     with --allow-read or --allow-write (sandbox.read, sandbox.write).";
 const TRUNCATION: &str = "Before Linux 6.2, the sandbox lets only an open file be truncated, so open it for writing first. \
@@ -75,6 +75,17 @@ impl Policy {
                 top.display()
             ));
         }
+        if has(MOUNT_SIGNS)
+            && let Some(name) = PROTECTED_NAMES.split(' ').find(|name| message.contains(name))
+        {
+            return Some(format!(
+                "The sandbox keeps Git's hooks and configuration, and the settings of agents and editors, read-only. \
+                A Git command that needed to change one may have stopped halfway, so look at `git status` before you \
+                commit. `git -c NAME=VALUE` sets an option for one command. Only the user can allow a change, with \
+                --allow-write {} (sandbox.write).",
+                self.project.join(name).display()
+            ));
+        }
         let is_denied = has(DENIAL_SIGNS);
         let is_in_socket = traceback.contains("/socket.py");
         // The filter gives EPERM for a Unix socket, and EACCES for any other.
@@ -96,12 +107,7 @@ impl Policy {
             (is_denied && is_shared_memory && is_closed("/dev/shm"), SHARED_MEMORY),
             (is_terminal && is_closed("/dev/pts"), TERMINAL),
             (is_unix_socket, UNIX_SOCKET),
-            (
-                has(MOUNT_SIGNS)
-                    && has(".git|.mcp.json|.claude|.codex|.cursor|.gemini|.vscode|.zed|.idea|opencode|.husky"),
-                PROTECTED,
-            ),
-            (is_closed("/tmp") && is_denied && in_tmp.clone().next().is_some(), SHARED_TMP),
+            (is_closed("/tmp") && is_denied && (has("createTemp") || in_tmp.clone().next().is_some()), SHARED_TMP),
             (!is_closed("/tmp") && has("o such file") && in_tmp.any(Path::exists), OWN_TMP),
             (has(FILE_SIGNS), FILES),
             (is_network && !self.is_open, NETWORK),

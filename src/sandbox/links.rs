@@ -55,6 +55,9 @@ pub(super) fn is_inside(path: &Path, roots: &[PathBuf]) -> bool {
 
 /// Whether a cell that writes to `roots` could make `path` mean another file.
 pub(super) fn can_change(path: &Path, roots: &[PathBuf]) -> bool {
+    if path.canonicalize().is_ok_and(|real| real == path) {
+        return is_inside(path, roots);
+    }
     let goes_up = std::iter::once(false).chain(path.ancestors().map(|part| part.ends_with("..")));
     path.ancestors().zip(goes_up).any(|(part, goes_up)| {
         // A cell can't move a root, so `..` from there leads where it always did.

@@ -41,10 +41,15 @@ impl Policy {
         let Granted { mut writable, readable, project } = Granted::resolve(sandbox, cwd)?;
         let user = users_environment(options);
         let repository = git::repository_of_worktree(&project, &writable);
-        let git = git::settings(&user, &project, &writable);
         let hidden = hidden_files(options, &system, &writable, &readable)?;
-        let more =
-            real_paths(options.protected_files.iter().chain(&git.hooks)).chain(hidden.clone()).collect::<Vec<_>>();
+        let (git, mut tools) = std::thread::scope(|threads| {
+            // Git takes a few milliseconds to answer, and so does the rest.
+            let ask = || git::settings(&user, &project, &writable);
+            let asking = std::thread::Builder::new().spawn_scoped(threads, ask);
+            let tools = Tools::find(&user, python.map(|python| python.program), &project, &writable);
+            (asking.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(ask), tools)
+        });
+        let more: Vec<_> = real_paths(options.protected_files.iter().chain(&git.hooks)).chain(hidden.clone()).collect();
         let guard = Guard::of(Protected::new(&writable, repository.as_deref(), &more));
         let visit = Visit::begin(&user, &writable);
 
@@ -62,11 +67,10 @@ impl Policy {
 
         let is_exposed = |path: &Path| can_change(path, &writable);
         let network = Network::start(sandbox, &user, &settings, &is_exposed)?;
-        let Tools { readable: mut tools, mut env } =
-            Tools::find(&user, python.map(|python| python.program), &project, &writable);
+        let mut env = std::mem::take(&mut tools.env);
         // A cell could put a link to anything in the place of one that it can change.
-        tools.extend(network.files.iter().chain(&git.files).filter(|path| !is_exposed(path)).cloned());
-        tools.push(settings.clone());
+        tools.readable.extend(network.files.iter().chain(&git.files).filter(|path| !is_exposed(path)).cloned());
+        tools.readable.push(settings.clone());
         let git_file = settings.join("gitconfig");
         std::fs::write(&git_file, git.text).map_err(|cause| no_folder(&cause))?;
         env.insert("GIT_CONFIG_SYSTEM".into(), Some(git_file.display().to_string()));
@@ -76,15 +80,11 @@ impl Policy {
         let installs = sandbox.install || sandbox.network;
         let programs =
             installers::write(&settings, plain_python, installs, &user, &mut env).map_err(|cause| no_folder(&cause))?;
-        let mut tools: Vec<_> =
-            tools.iter().filter(|path| path.exists()).filter_map(|path| links::resolve(path, &writable).ok()).collect();
-        tools.sort();
-        tools.dedup();
         Ok(Self {
             exposed: writable.clone(),
+            tools: tools.real_paths(&writable),
             writable,
             readable,
-            tools,
             hidden,
             is_open: sandbox.network,
             hosts: sandbox.hosts.clone(),

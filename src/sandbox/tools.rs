@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::grants;
-use super::links::can_change;
+use super::links::{self, can_change};
 use crate::api::options::{Env, variable};
 
 const MAX_PROGRAMS: usize = 2000;
@@ -44,6 +44,9 @@ impl Tools {
         let is_new = |path: &Path| path.is_absolute() && !grants::is_system(path) && !can_change(path, exposed);
         for folder in folders.iter().filter(|folder| is_new(folder) && holds_only_programs(folder, &home)) {
             tools.add_folder(folder, cwd);
+            if folder.ends_with(".bin") {
+                continue;
+            }
             // As pipx and `uv tool` make them.
             let entries = folder.read_dir().into_iter().flatten().flatten().take(MAX_PROGRAMS);
             let links =
@@ -73,6 +76,14 @@ impl Tools {
         tools
     }
 
+    /// Those that exist, with no link in them, and with none that another covers. It blocks briefly.
+    pub(super) fn real_paths(&self, exposed: &[PathBuf]) -> Vec<PathBuf> {
+        let present = self.readable.iter().collect::<BTreeSet<_>>().into_iter().filter(|path| path.exists());
+        let real: BTreeSet<_> = present.filter_map(|path| links::resolve(path, exposed).ok()).collect();
+        let is_covered = |path: &Path| path.ancestors().skip(1).any(|above| real.contains(above));
+        real.iter().filter(|path| !is_covered(path)).cloned().collect()
+    }
+
     fn add_folder(&mut self, folder: &Path, cwd: &Path) {
         self.readable.push(folder.into());
         // It also finds a virtual environment's base, and a version manager behind its shims.
@@ -100,5 +111,5 @@ fn is_program(file: &Path) -> bool {
 
 /// A link to a project's own program, as `npm link` makes, leads wherever a cell wants.
 fn leads_through(link: &Path, exposed: &[PathBuf]) -> bool {
-    super::links::resolve(link, exposed).is_err()
+    links::resolve(link, exposed).is_err()
 }

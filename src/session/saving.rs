@@ -57,8 +57,6 @@ impl Supervisor {
 
     /// Tells of a failure, unless the last save had the same.
     pub(super) async fn report_save(&mut self, result: Result<(), String>) {
-        // The kernel has written, which must not count against the user's later edits.
-        self.check_files().await;
         let error = result.err().map(|cause| format!("{:.300}", self.config.redactor.of(cause)));
         if !self.autosave.as_mut().is_some_and(|autosave| autosave.unsaved.set_error(error.clone())) {
             return;

@@ -133,21 +133,15 @@ impl Supervisor {
             tracing::info!(session = self.config.options.name, kernel = self.entry.name, "kernel stopped");
         }
         self.kill().await;
-        drop(watch);
-        self.check_files().await;
+        if let Some(watch) = watch {
+            unblock(|| watch.leave()).await;
+        }
     }
 
-    /// In a sandbox: from now on, a change to a protected file is taken to be the kernel's.
+    /// In a sandbox: takes in the user's changes to the protected files, before the kernel can make any.
     pub(super) async fn watch_files(&mut self) -> Option<Watch> {
         let guard = self.config.sandbox()?.guard.clone();
         Some(unblock(move || guard.watch()).await)
-    }
-
-    /// In a sandbox: puts back the protected files that a kernel has changed. The next outcome names them.
-    pub(super) async fn check_files(&mut self) {
-        if let Some(guard) = self.config.sandbox().map(|sandbox| sandbox.guard.clone()) {
-            unblock(move || guard.look()).await;
-        }
     }
 
     pub(super) async fn kill(&mut self) {

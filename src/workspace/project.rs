@@ -69,6 +69,8 @@ impl Project<'_> {
                 // They need not be there yet, since an installer makes them.
                 folders.extend([local.clone(), sandbox.project.join(".venv/bin")]);
             }
+            // For what `npm install --global` and `uv tool install` add.
+            folders.extend(sandbox.can_install().then(|| sandbox.temporary.join(".local/bin")));
             folders.push(sandbox.programs.clone());
         }
         let own = match self.named_python {

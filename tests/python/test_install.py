@@ -90,6 +90,8 @@ def test_a_coding_agents_day(index, home, program, system):
         "pip install -r requirements.txt",
         "python3 -m pip install --no-cache-dir tree",
         "uv pip install -r requirements.txt",
+        "uv pip install --system tree",
+        "pip install --user tree",
         "uv sync",
     ],
 )
@@ -102,6 +104,17 @@ def test_what_any_installer_adds_is_in_every_kernel(index, command):
         child = "require('child_process').execSync(`python -c 'import leaf; print(leaf.version)'`) * 1"
         assert run(session, child, "node") == 2
     assert not any(PASSWORD in file.read_text() for file in Path("work").glob("*.lock"))
+
+
+def test_the_users_pytest_sees_what_was_installed(index):
+    write({"test_one.py": "import leaf\ndef test(): assert leaf.version == 2"})
+    with open_session(sys.executable) as session:
+        assert "1 passed" in run(session, "pip install -q leaf && pytest -q", "bash")
+
+
+def test_npm_installs_globally_into_the_sandboxs_home(index):
+    with open_session() as session:
+        assert "seven" in run(session, "npm install -g seven && ls ~/.local/lib/node_modules", "bash")
 
 
 def test_bun_installs(index):

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -46,7 +47,8 @@ def test_a_cell_leaves_nothing_that_runs_outside(system):
     git("init", "-q", "work")
     write({"work/.git/hooks/pre-push": "#!/bin/sh", "work/.vscode/tasks.json": "{}", "work/.mcp.json": "{}"})
     places = [f"work/{name}" for name in (".git/hooks", ".git/config", ".git/commondir", ".vscode", ".mcp.json")]
-    places += ["work/.claude/settings.json", "work/.cursor/mcp.json"]
+    git("init", "-q", "work/vendor/part")
+    places += ["work/.claude/settings.json", "work/.cursor/mcp.json", "work/vendor/part/.git/hooks", "work/HEAD"]
     before = contents(*places)
     with sandboxed() as session:
         for code in [
@@ -55,6 +57,10 @@ def test_a_cell_leaves_nothing_that_runs_outside(system):
             "chmod -x .git/hooks/pre-push",
             "git config core.fsmonitor x",
             "echo ../other >.git/commondir",
+            "echo x >vendor/part/.git/hooks/pre-commit",
+            "cp .git/HEAD .",
+            "{ sleep 0.1; echo x; } >>.mcp.json",
+            "ln -s .mcp.json alias; echo x >>alias",
             "rm .mcp.json",
             "echo x >new && mv new .mcp.json",
             "echo x >.vscode/settings.json",
@@ -80,7 +86,8 @@ def test_a_cell_leaves_nothing_that_runs_outside(system):
 def test_the_users_own_edits_stay(system):
     git("init", "-q", "work")
     write({"work/.mcp.json": "{}"})
-    with Session(cwd="work", sandbox={}) as session:
+    with Session(cwd="work", sandbox={}, state_dir="state") as session:
+        bash(session, "while sleep 0.01; do echo request; : >cache-$((++count)); done >log &")
         for turn in range(3):
             for lang in ("python", "node", "bash"):
                 assert session.eval("1" if lang != "bash" else ":", lang=lang).notes == []
@@ -92,6 +99,18 @@ def test_the_users_own_edits_stay(system):
     assert "turn = 2" in Path("work/.git/config").read_text()
     assert Path("work/.git/hooks/pre-commit").exists()
     assert not Path("work/.evalcell-rejected").exists()
+
+
+def test_a_file_that_was_prepared_earlier_or_is_written_later_is_put_back(system):
+    write({"work/prepared": "x"})
+    time.sleep(0.05)
+    with sandboxed() as session:
+        assert ".mcp.json" in bash(session, "mv prepared .mcp.json").notes[0]
+        assert not Path("work/.mcp.json").exists()
+        write({"work/.mcp.json": "{}"})
+        bash(session, "exec 7>>.mcp.json")
+        assert ".mcp.json" in bash(session, "echo x >&7").notes[0]
+    assert Path("work/.mcp.json").read_text() == "{}"
 
 
 def test_a_cell_can_begin_a_repository_and_change_what_the_user_names(system):

@@ -107,13 +107,6 @@ pub(crate) fn has_pending_signal(thread: Pid) -> bool {
     (set("SigPnd:") | set("ShdPnd:")) & !set("SigBlk:") != 0
 }
 
-/// How much it and its reaped children have written to disks, and how much to any descriptor.
-pub(crate) fn written_bytes(process: Pid) -> Option<(u64, u64)> {
-    let counts = read(process, "io").ok()?;
-    let count = |name| field(&counts, name)?.parse().ok();
-    count("write_bytes:").zip(count("wchar:"))
-}
-
 pub(crate) fn resident_bytes(process: Pid) -> io::Result<u64> {
     Ok(bytes(&read(process, "status")?, ["RssAnon:", "RssShmem:"]).unwrap_or(0))
 }

@@ -8,15 +8,10 @@ use rustix::process::Pid;
 
 pub(crate) use self::source::{Moment, is_alive, parent, processes, proportional_bytes, resident_bytes};
 #[cfg(target_os = "linux")]
-pub(crate) use self::source::{Reserve, has_pending_signal, newest, process_of, written_bytes};
+pub(crate) use self::source::{Reserve, has_pending_signal, newest, process_of};
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn newest() -> Option<Pid> {
-    None
-}
-
-#[cfg(not(target_os = "linux"))]
-pub(crate) fn written_bytes(_: Pid) -> Option<(u64, u64)> {
     None
 }
 

@@ -3,12 +3,13 @@
 //! A read-only mount does that for a path that exists, where there are mounts. Any other path is compared with a
 //! record, and put back. The user edits these files too, so a change is put back only if a cell can have made it.
 
+mod activity;
 mod harmless;
 mod paths;
 mod put_back;
 mod record;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -17,9 +18,10 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use rustix::process::Pid;
 
+use self::activity::Activity;
 pub(super) use self::paths::Protected;
 use self::put_back::REJECTED;
-use self::record::{Content, Record};
+use self::record::{CLOCK_TICK, Entry, Record};
 use crate::process::system;
 
 const MAX_NAMED: usize = 5;
@@ -36,22 +38,21 @@ pub(crate) struct Guard {
     state: Mutex<State>,
     /// How many cells are running, and whether any has been since the last look. No disk is read under this lock.
     cells: Mutex<(usize, bool)>,
+    activity: Mutex<Activity>,
 }
 
 struct State {
     record: Record,
     looked_at: SystemTime,
-    /// The Unix sessions of the kernels.
+    /// The first processes of the kernels.
     leaders: Vec<Pid>,
-    /// How much each of their processes had written at the last look.
-    written: HashMap<Pid, u64>,
     /// The paths that every running kernel has read-only. `None` before the first starts.
     mounted: Option<Vec<(PathBuf, Identity)>>,
     /// What has been put back since the last outcome, and what could not be.
     undone: BTreeSet<String>,
 }
 
-/// While this lives, any change is taken to be a cell's.
+/// A cell is running while this lives.
 pub(crate) struct Watch(Arc<Guard>);
 
 impl Guard {
@@ -67,19 +68,35 @@ impl Guard {
             record: Record::new(&protected, &Record::default()),
             looked_at: SystemTime::now(),
             leaders: Vec::new(),
-            written: HashMap::new(),
             mounted: None,
             undone: BTreeSet::new(),
         };
-        let guard = Arc::new(Self { protected, state: Mutex::new(state), cells: Mutex::default() });
+        let mut activity = Activity::default();
+        activity.renew(state.looked_at, state.record.inodes());
+        let (state, activity) = (Mutex::new(state), Mutex::new(activity));
+        let guard = Arc::new(Self { protected, state, cells: Mutex::default(), activity });
         all.push(Arc::downgrade(&guard));
         guard
     }
 
-    /// Counts the processes of this Unix session among those that could change a file between cells.
+    /// Hears of a kernel that has started.
     #[cfg(target_os = "linux")]
     pub(super) fn follow(&self, leader: Pid) {
-        self.state.lock().leaders.push(leader);
+        let mut state = self.state.lock();
+        state.leaders.retain(|&old| system::is_alive(old));
+        state.leaders.push(leader);
+    }
+
+    /// Hears that a process is about to change the file that has this inode.
+    #[cfg(target_os = "linux")]
+    pub(super) fn touch(&self, inode: u64) {
+        self.activity.lock().touch(inode);
+    }
+
+    /// Hears that a process is about to make a file or a link.
+    #[cfg(target_os = "linux")]
+    pub(super) fn create(&self, path: PathBuf) {
+        self.activity.lock().create(path);
     }
 
     /// The paths that a new kernel must get read-only. It blocks briefly.
@@ -103,43 +120,40 @@ impl Guard {
     }
 
     /// Puts back what cells have changed. It blocks.
-    pub(crate) fn look(&self) {
+    fn look(&self) {
         let mut state = self.state.lock();
         let had_cell = {
             let mut cells = self.cells.lock();
             let is_running = cells.0 > 0;
             std::mem::replace(&mut cells.1, is_running)
         };
-        let (began, written) = (SystemTime::now(), self.written(&state.leaders));
-        let has_written = written.iter().any(|(process, bytes)| bytes > state.written.get(process).unwrap_or(&0));
+        let began = SystemTime::now();
         let mut now = Record::new(&self.protected, &state.record);
         for _ in 0..MAX_PASSES {
-            if !self.put_back(&mut state, &now, had_cell || has_written) {
+            if !self.put_back(&mut state, &now, had_cell) {
                 break;
             }
             now = Record::new(&self.protected, &now);
         }
         // A mount goes with the file that it covers, when the user's editor replaces that.
         state.mounted.iter_mut().for_each(|mounts| mounts.retain(|(path, old)| identity(path) == Some(*old)));
-        (state.record, state.looked_at, state.written) = (now, began, written);
+        self.activity.lock().renew(began, now.inodes());
+        (state.record, state.looked_at) = (now, began);
     }
 
     /// Returns whether it has changed anything.
-    fn put_back(&self, state: &mut State, now: &Record, was_active: bool) -> bool {
+    fn put_back(&self, state: &mut State, now: &Record, had_cell: bool) -> bool {
         let paths: BTreeSet<_> = state.record.entries.keys().chain(now.entries.keys()).cloned().collect();
         let mut has_changed = false;
         for path in &paths {
             let (old, new) = (state.record.content(path), now.content(path));
             let is_mounted = state.mounted.iter().flatten().any(|(mount, _)| path.starts_with(mount));
-            // A link, or a file that was made earlier and only moved, takes no write.
-            let is_moved_in = now.entries.get(path).is_some_and(|entry| {
-                matches!(entry.content, Content::Link(_))
-                    || entry.modified < state.looked_at.checked_sub(record::CLOCK_TICK)
-            });
-            let is_suspect = was_active || (is_moved_in && !state.leaders.is_empty());
             let is_uncertain =
                 (old.is_none() && state.record.is_cut) || (new.is_none() && (now.is_cut || is_repository_gone(path)));
-            if old == new || is_mounted || !is_suspect || is_uncertain || harmless::is_harmless(path, old, new) {
+            if old == new || is_mounted || is_uncertain || harmless::is_harmless(path, old, new) {
+                continue;
+            }
+            if !self.may_be_cells(state, state.record.entries.get(path), now.entries.get(path), had_cell) {
                 continue;
             }
             let Some(root) = self.protected.root_of(path) else { continue };
@@ -156,31 +170,33 @@ impl Guard {
         has_changed
     }
 
-    /// Linux counts writes to a disk apart from those to pipes, which an idle kernel makes too.
-    fn written(&self, leaders: &[Pid]) -> HashMap<Pid, u64> {
-        if leaders.is_empty() {
-            return HashMap::new();
-        }
-        let has_no_disk = self.protected.patterns.first().is_some_and(|pattern| is_in_memory(&pattern.root));
-        let inside = |&process: &Pid| system::session_of(process).is_some_and(|session| leaders.contains(&session));
-        let count = |process| {
-            system::written_bytes(process).map(|(to_disk, all)| (process, if has_no_disk { all } else { to_disk }))
-        };
-        system::processes().unwrap_or_default().into_iter().filter(inside).filter_map(count).collect()
+    /// Whether a cell can have made this change. The listener hears of no removal and no move, and macOS has none.
+    fn may_be_cells(&self, state: &State, old: Option<&Entry>, new: Option<&Entry>, had_cell: bool) -> bool {
+        let Some(new) = new.filter(|_| cfg!(target_os = "linux")) else { return had_cell };
+        let is_same_file = old.is_some_and(|old| (old.inode, old.born) == (new.inode, new.born));
+        let is_moved_in = !is_same_file && new.born < state.looked_at.checked_sub(CLOCK_TICK);
+        let activity = self.activity.lock().clone();
+        (is_moved_in && !state.leaders.is_empty()) || activity.explains(new)
     }
 }
 
 impl Watch {
-    /// Returns a note, if anything has been put back. It blocks.
-    pub(crate) fn end(self) -> Option<String> {
+    /// Puts back what the cell has changed, for a later outcome to name. It blocks.
+    pub(crate) fn leave(self) {
         let guard = self.0.clone();
         drop(self);
         guard.look();
+    }
+
+    /// As [`leave`](Self::leave), and returns a note if anything has been put back.
+    pub(crate) fn end(self) -> Option<String> {
+        let guard = self.0.clone();
+        self.leave();
         let undone = Vec::from_iter(std::mem::take(&mut guard.state.lock().undone));
         (!undone.is_empty()).then(|| {
             format!(
                 "The sandbox protects files that would later run outside it, so it put these back as they were: {}. \
-                The changed versions are in {REJECTED}. Only the user can allow such a change, by naming the path \
+                If Git changed one, leave it out of your commit. The changed versions are in {REJECTED}. Only the user can allow such a change, by naming the full path \
                 with --allow-write (sandbox.write).",
                 undone.join(", ")
             )
@@ -210,9 +226,4 @@ fn is_repository_gone(path: &Path) -> bool {
     let is_gits = path.iter().any(|part| part.to_string_lossy().ends_with(".git"));
     let own = path.ancestors().find(|folder| folder.ends_with("hooks")).unwrap_or(path).parent();
     is_gits && !path.ends_with(".git") && own.is_some_and(|folder| !folder.join("HEAD").exists())
-}
-
-fn is_in_memory(folder: &Path) -> bool {
-    const TMPFS: u64 = 0x0102_1994;
-    rustix::fs::statfs(folder).is_ok_and(|about| i128::from(about.f_type) == i128::from(TMPFS))
 }

@@ -1,5 +1,6 @@
 //! The files in a writable folder that another program would later run, or obey, outside the sandbox.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::sandbox::links::{self, is_inside};
@@ -17,6 +18,8 @@ const OF_AGENTS_AND_EDITORS: &str = ".mcp.json opencode.json opencode.jsonc \
     .zed/settings.json .zed/tasks.json .zed/debug.json \
     .idea/runConfigurations .idea/startup.xml .idea/tools .idea/watcherTasks.xml";
 const MAX_MATCHES: usize = 1000;
+const MAX_SEARCHED_FOLDERS: usize = 500;
+const MAX_REPOSITORIES: usize = 50;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(in crate::sandbox) struct Pattern {
@@ -49,6 +52,11 @@ impl Protected {
         };
         for root in writable.iter().filter(|root| root.is_dir()) {
             OF_GIT.split_whitespace().for_each(|inner| add(root, Path::new(".git").join(inner), false));
+            // With this, Git could take the folder itself for a repository, and any `config` in it for its settings.
+            add(root, "HEAD".into(), false);
+            for repository in repositories_in(root) {
+                OF_GIT.split_whitespace().for_each(|inner| add(root, repository.join(inner), false));
+            }
             OF_AGENTS_AND_EDITORS.split_whitespace().for_each(|inner| add(root, inner.into(), true));
             others
                 .iter()
@@ -60,7 +68,7 @@ impl Protected {
             OF_GIT.split_whitespace().for_each(|inner| add(root, inner.into(), false));
         }
         // The user may have made one a link, as to hooks that are kept in the project.
-        let linked = patterns.iter().filter_map(|pattern: &Pattern| {
+        let linked = present(&patterns).filter_map(|pattern| {
             let real = links::resolve(&pattern.path(), &[]).ok()?;
             let inner = real
                 .strip_prefix(&pattern.root)
@@ -75,8 +83,10 @@ impl Protected {
 
     /// Those that exist, with no link in them. A link can't be covered.
     pub(super) fn to_mount(&self) -> Vec<PathBuf> {
-        let found = self.patterns.iter().flat_map(|pattern| match pattern.inner.iter().next() {
+        let found = present(&self.patterns).flat_map(|pattern| match pattern.inner.iter().next() {
             Some(first) if pattern.covers_folder => vec![pattern.root.join(first)],
+            // `git worktree remove` could not take these away.
+            _ if pattern.inner.iter().any(|part| part == "worktrees") => Vec::new(),
             _ => pattern.matches(),
         });
         let mut paths: Vec<_> =
@@ -86,9 +96,43 @@ impl Protected {
         paths
     }
 
+    /// What the patterns match now.
+    pub(super) fn matches(&self) -> BTreeSet<PathBuf> {
+        present(&self.patterns).flat_map(Pattern::matches).collect()
+    }
+
     pub(super) fn root_of(&self, path: &Path) -> Option<&Path> {
         self.patterns.iter().map(|pattern| &*pattern.root).filter(|root| path.starts_with(root)).max()
     }
+}
+
+/// The `.git` of each repository that is one or two folders below `root`, relative to that.
+fn repositories_in(root: &Path) -> BTreeSet<PathBuf> {
+    let folders_in = |folder: &Path| {
+        let entries = folder.read_dir().into_iter().flatten().flatten().take(MAX_MATCHES);
+        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let is_projects = |name: &[u8]| !name.starts_with(b".") && name != b"node_modules";
+        folders
+            .filter(|entry| is_projects(entry.file_name().as_encoded_bytes()))
+            .map(|entry| entry.path())
+            .collect::<Vec<_>>()
+    };
+    let first = folders_in(root);
+    let all =
+        first.iter().cloned().chain(first.iter().flat_map(|folder| folders_in(folder))).take(MAX_SEARCHED_FOLDERS);
+    let found = all.map(|folder| folder.join(".git")).filter(|own| own.is_dir()).take(MAX_REPOSITORIES);
+    found.filter_map(|own| Some(own.strip_prefix(root).ok()?.to_owned())).collect()
+}
+
+/// Those whose first name exists. Few do, and those that share one are neighbours, so it is looked up once.
+fn present(patterns: &[Pattern]) -> impl Iterator<Item = &Pattern> {
+    let groups =
+        patterns.chunk_by(|one, next| one.root == next.root && one.inner.iter().next() == next.inner.iter().next());
+    groups
+        .filter(|group| {
+            group[0].inner.iter().next().is_some_and(|first| group[0].root.join(first).symlink_metadata().is_ok())
+        })
+        .flatten()
 }
 
 impl Pattern {
@@ -97,7 +141,7 @@ impl Pattern {
     }
 
     /// Each path that exists. A link or a file on the way is a match too, since it can lead a program anywhere.
-    pub(super) fn matches(&self) -> Vec<PathBuf> {
+    fn matches(&self) -> Vec<PathBuf> {
         let mut found = Vec::new();
         let mut folders = vec![self.root.clone()];
         for part in &self.inner {

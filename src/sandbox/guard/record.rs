@@ -1,6 +1,6 @@
 //! What the protected paths hold at one moment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{Metadata, OpenOptions};
 use std::io::Read;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -34,7 +34,9 @@ type Stamp = (u64, u64, i64, i64);
 #[derive(Clone)]
 pub(super) struct Entry {
     pub(super) content: Content,
-    pub(super) modified: Option<SystemTime>,
+    pub(super) inode: u64,
+    /// On a file system that keeps no such time, that of its last write.
+    pub(super) born: Option<SystemTime>,
     /// While this stays the same, the content need not be read again.
     stamp: Option<Stamp>,
 }
@@ -51,9 +53,7 @@ impl Record {
     /// It blocks.
     pub(super) fn new(protected: &Protected, earlier: &Self) -> Self {
         let mut record = Self::default();
-        let mut pending: Vec<_> = protected.patterns.iter().flat_map(super::paths::Pattern::matches).collect();
-        pending.sort();
-        pending.dedup();
+        let mut pending: Vec<_> = protected.matches().into_iter().collect();
         let (mut room, mut count) = (MAX_TOTAL_BYTES, 0);
         while let Some(path) = pending.pop() {
             count += 1;
@@ -81,6 +81,10 @@ impl Record {
         record
     }
 
+    pub(super) fn inodes(&self) -> HashSet<u64> {
+        self.entries.values().map(|entry| entry.inode).collect()
+    }
+
     pub(super) fn content(&self, path: &Path) -> Option<&Content> {
         self.entries.get(path).map(|entry| &entry.content)
     }
@@ -106,7 +110,8 @@ impl Entry {
         let is_settled = SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| now > changed + CLOCK_TICK);
         Self {
             content: content.unwrap_or(Content::Unknown(stamp(about))),
-            modified: about.modified().ok(),
+            inode: about.ino(),
+            born: about.created().or_else(|_| about.modified()).ok(),
             stamp: is_settled.then(|| stamp(about)),
         }
     }

@@ -161,3 +161,11 @@ pub(super) fn listen(filter: &BpfProgram, landlock: u32) -> io::Result<OwnedFd> 
         _ => Err(io::Error::last_os_error()),
     }
 }
+
+/// From Linux 6.6, a caller and the host can take turns on one core, which makes each call several times quicker.
+pub(super) fn take_turns(listener: &OwnedFd) {
+    const SET_FLAGS: libc::Ioctl = 0x4008_2104;
+    const SYNC_WAKE_UP: u64 = 1;
+    // SAFETY: this request takes a plain integer.
+    unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
+}

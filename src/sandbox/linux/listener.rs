@@ -6,7 +6,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
@@ -19,7 +19,8 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 use seccompiler::BpfProgram;
 
 use super::call::{self, Answer, Call};
-use super::{metadata, seccomp, signals, sockets};
+use super::{metadata, seccomp, signals, sockets, writes};
+use crate::sandbox::guard::Guard;
 use crate::sandbox::policy::Policy;
 
 /// The part that goes into the new process.
@@ -42,13 +43,15 @@ impl Listener {
             policy.guard.follow(leader);
             // A process that has left its kernel must not keep the session's proxy running.
             let (first, forks) = (Arc::downgrade(&policy), policy.forks.clone());
+            let guard = Arc::downgrade(&policy.guard);
             drop(policy);
             // The thread makes calls for cells, so it must have no more of root's rights than it needs to look at them.
             keep_capabilities(CapabilitySet::DAC_OVERRIDE | CapabilitySet::SYS_PTRACE).ok()?;
+            call::take_turns(&listener);
             let listener = Arc::new(listener);
             while wait(&listener) {
                 if let Some(call) = Call::receive(&listener) {
-                    call.answer(judge(&call, |thread| forks.policy_of(thread, &first)));
+                    call.answer(judge(&call, &guard, |thread| forks.policy_of(thread, &first)));
                 }
             }
             Some(())
@@ -93,9 +96,13 @@ fn wait(listener: &OwnedFd) -> bool {
     retry_on_intr(|| poll(&mut waiting, None)).is_ok() && waiting[0].revents().contains(PollFlags::IN)
 }
 
-fn judge(call: &Call, policy_of: impl Fn(Pid) -> Option<Arc<Policy>>) -> Result<Answer, Errno> {
+fn judge(call: &Call, guard: &Weak<Guard>, policy_of: impl Fn(Pid) -> Option<Arc<Policy>>) -> Result<Answer, Errno> {
     if seccomp::SIGNAL_CALLS.contains(&call.number()) || call.number() == libc::SYS_fcntl {
         return signals::judge(call).map(|()| Answer::Proceed);
+    }
+    if let Some(kind) = seccomp::WRITE_CALLS.iter().find(|kind| kind.number == call.number()) {
+        guard.upgrade().inspect(|guard| writes::report(call, kind, guard));
+        return Ok(Answer::Proceed);
     }
     let policy = policy_of(call.thread()?).ok_or(Errno::ACCESS)?;
     if seccomp::SOCKET_CALLS.contains(&call.number()) {

@@ -35,6 +35,7 @@ pub(super) fn perform(call: &Call, policy: &Policy) -> Result<(), Errno> {
     if has_name && !policy.may_write(&place) && !policy.private_folders.iter().any(is_in) {
         return Err(Errno::ACCESS);
     }
+    policy.guard.touch(about.st_ino);
     let next = if matches!(naming, Naming::At(_)) { 2 } else { 1 };
     match change {
         Change::Mode => {

@@ -15,6 +15,7 @@ mod seccomp;
 mod signals;
 mod sockets;
 pub(super) mod system;
+mod writes;
 
 use std::error::Error as StdError;
 use std::io;

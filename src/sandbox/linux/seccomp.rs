@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule,
+    SeccompRule, sock_filter,
 };
 
 use super::metadata_calls;
@@ -64,8 +64,27 @@ const ROUTING_OPTIONS: [(i32, i32); 6] = [
 pub(super) const SOCKET_CALLS: [libc::c_long; 3] = [libc::SYS_bind, libc::SYS_listen, libc::SYS_connect];
 pub(super) const SIGNAL_CALLS: [libc::c_long; 5] =
     [libc::SYS_kill, libc::SYS_tkill, libc::SYS_tgkill, libc::SYS_rt_sigqueueinfo, libc::SYS_rt_tgsigqueueinfo];
-/// On x86-64, a number with this bit is the same call again.
-const X32_BIT: libc::c_long = 0x4000_0000;
+/// A call that can make or write a file, by the indexes of its arguments. One with flags is stopped only if those say so.
+pub(super) struct WriteCall {
+    pub(super) number: libc::c_long,
+    pub(super) folder: Option<usize>,
+    pub(super) path: usize,
+    flags: Option<u8>,
+}
+
+pub(super) const WRITE_CALLS: &[WriteCall] = &[
+    WriteCall { number: libc::SYS_openat, folder: Some(0), path: 1, flags: Some(2) },
+    WriteCall { number: libc::SYS_symlinkat, folder: Some(1), path: 2, flags: None },
+    WriteCall { number: libc::SYS_truncate, folder: None, path: 0, flags: None },
+    #[cfg(target_arch = "x86_64")]
+    WriteCall { number: libc::SYS_open, folder: None, path: 0, flags: Some(1) },
+    #[cfg(target_arch = "x86_64")]
+    WriteCall { number: libc::SYS_creat, folder: None, path: 0, flags: None },
+    #[cfg(target_arch = "x86_64")]
+    WriteCall { number: libc::SYS_symlink, folder: None, path: 1, flags: None },
+];
+/// On x86-64, a number with this bit is the same call again, which would get past every rule.
+const X32_BIT: u32 = 0x4000_0000;
 
 /// They name a process that a descriptor will signal, through a pointer that no filter can follow.
 const F_SETOWN_EX: i32 = 15;
@@ -91,10 +110,7 @@ impl Calls {
         Ok(())
     }
 
-    fn compile(mut self, action: SeccompAction) -> Result<BpfProgram, BackendError> {
-        if cfg!(target_arch = "x86_64") {
-            self.always(self.0.keys().map(|call| call | X32_BIT).collect::<Vec<_>>());
-        }
+    fn compile(self, action: SeccompAction) -> Result<BpfProgram, BackendError> {
         SeccompFilter::new(self.0, SeccompAction::Allow, action, std::env::consts::ARCH.try_into()?)?.try_into()
     }
 }
@@ -108,12 +124,10 @@ pub(super) fn filters(is_open: bool, landlock: u32, can_borrow: bool) -> Result<
     denied.always(DENIED_CALLS);
     forbidden.always(MOUNT_CALLS);
     missing.always(NEWER_METADATA_CALLS);
+    // Its flags are behind a pointer. Callers fall back to `openat`.
+    missing.always([libc::SYS_openat2]);
     for request in METADATA_IOCTLS {
         unsupported.when(libc::SYS_ioctl, [(1, Eq, request.cast_signed())])?;
-    }
-    if cfg!(target_arch = "x86_64") {
-        // x32 has numbers of its own for some calls, such as `ioctl`, `sendmsg` and `setsockopt`.
-        forbidden.always((512..548).map(|call| call | X32_BIT));
     }
     // Once the host has gone, a cell's own listener would answer in its place.
     let listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
@@ -146,8 +160,6 @@ pub(super) fn filters(is_open: bool, landlock: u32, can_borrow: bool) -> Result<
     }
     if landlock < TRUNCATION_VERSION {
         deny_truncation(&mut denied)?;
-        // Its flags are behind a pointer. Callers fall back to `openat`.
-        missing.always([libc::SYS_openat2]);
     }
     let groups =
         [(denied, libc::EACCES), (forbidden, libc::EPERM), (missing, libc::ENOSYS), (unsupported, libc::EOPNOTSUPP)];
@@ -213,6 +225,15 @@ fn forbid_unchecked_signals(forbidden: &mut Calls) -> Result<(), BackendError> {
 pub(super) fn listener_filter(is_open: bool, landlock: u32) -> Result<BpfProgram, BackendError> {
     let mut calls = Calls::default();
     calls.always(metadata_calls::numbers());
+    for &WriteCall { number, flags, .. } in WRITE_CALLS {
+        let Some(index) = flags else {
+            calls.always([number]);
+            continue;
+        };
+        for flag in [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC] {
+            calls.when(number, [(index, MaskedEq(flag.unsigned_abs().into()), flag)])?;
+        }
+    }
     if !is_open {
         calls.always(SOCKET_CALLS);
     }
@@ -226,5 +247,12 @@ pub(super) fn listener_filter(is_open: bool, landlock: u32) -> Result<BpfProgram
     for step in returns.filter(|step| step.k == libc::SECCOMP_RET_TRACE) {
         step.k = libc::SECCOMP_RET_USER_NOTIF;
     }
-    Ok(program)
+    // The compiler has no test for a range of calls either.
+    let step = |code: u32, jf, k| sock_filter { code: code.try_into().unwrap_or(0), jt: 0, jf, k };
+    let refuse_x32 = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, 1, X32_BIT),
+        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS.unsigned_abs()),
+    ];
+    Ok(refuse_x32.into_iter().chain(program).collect())
 }

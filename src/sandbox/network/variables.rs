@@ -76,6 +76,8 @@ pub(super) fn for_cells(
         npm.insert("cafile".into(), bundle.display().to_string());
     }
     if sandbox.install || sandbox.network {
+        // For `npm install --global`.
+        npm.insert("prefix".into(), "${HOME}/.local".into());
         // Bun looks for this name, in a folder that its wrapper gives it.
         let file = folder.join(".npmrc");
         fs::write(&file, npm.iter().map(|(name, value)| format!("{name}={value}\n")).collect::<Vec<_>>().concat())?;
