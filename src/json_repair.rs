@@ -1,12 +1,12 @@
 //! Repairs the JSON that real peers write, so that each MCP message gets an answer. Our parser would drop it unheard.
-//!
-//! The library and the program each compile this file: one is a client, and the other a server.
 
 use std::borrow::Cow;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
+
+use crate::api::json::{INTEGER_MARK, is_integer};
 
 /// A request that can't be read is passed on as one for this method, with a `reason`.
 pub const UNREADABLE: &str = "evalcell/unreadable";
@@ -54,13 +54,53 @@ fn tokens(text: &str) -> impl Iterator<Item = (usize, &str)> {
 
 /// Python writes `NaN` and `Infinity`. They become null, as they do in JavaScript's JSON.
 pub fn replace_non_finite(text: &str) -> String {
+    replace_tokens(text, |token, _| is_non_finite(token).then(|| "null".into()))
+}
+
+pub fn is_non_finite(token: &str) -> bool {
+    token.parse().is_ok_and(|number: f64| !number.is_finite())
+}
+
+pub fn is_large_integer(token: &str) -> bool {
+    is_integer(token) && token.parse::<i64>().is_err() && token.parse::<u64>().is_err()
+}
+
+/// `replace` gets each token and the last key before it, and may give another text for the token.
+pub fn replace_tokens(text: &str, replace: impl Fn(&str, &str) -> Option<String>) -> String {
     let mut repaired = String::new();
-    let mut copied = 0;
-    for (at, token) in tokens(text).filter(|(_, token)| token.parse().is_ok_and(|number: f64| !number.is_finite())) {
-        repaired.extend([&text[copied..at], "null"]);
-        copied = at + token.len();
+    let (mut copied, mut before) = (0, ["", ""]);
+    for (at, token) in tokens(text) {
+        if let Some(new) = replace(token, if before[1] == ":" { before[0] } else { "" }) {
+            repaired.extend([&text[copied..at], &new]);
+            copied = at + token.len();
+        }
+        before = [before[1], token];
     }
     repaired + &text[copied..]
+}
+
+/// Keeps the parser from rounding integers of over 64 bits, in a message whose data will become `RawJson`.
+pub fn mark_large_integers(text: &str) -> Cow<'_, str> {
+    /// Python's parser refuses one with more, and so does ours if it is not marked.
+    const MAX_DIGITS: usize = 4000;
+    const BOUNDS: [&str; 5] = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"];
+    if !text.as_bytes().split(|byte| !byte.is_ascii_digit()).any(|digits| digits.len() >= 19) {
+        return text.into();
+    }
+    let has_schemas = ["\"inputSchema\"", "\"input_schema\""].iter().any(|key| text.contains(key));
+    let mark = |token: &str, key: &str| {
+        let is_bound = has_schemas && BOUNDS.contains(&key.trim_matches('"'));
+        (is_large_integer(token) && token.len() <= MAX_DIGITS && !is_bound).then(|| format!("{INTEGER_MARK}{token}\""))
+    };
+    replace_tokens(text, mark).into()
+}
+
+/// Text from a peer, with all that our parser would refuse or round made safe.
+pub fn prepared(text: &str) -> Cow<'_, str> {
+    match replace_lone_surrogates(text) {
+        Cow::Borrowed(text) => mark_large_integers(text),
+        Cow::Owned(text) => mark_large_integers(&text).into_owned().into(),
+    }
 }
 
 /// The first token of a key's value, in the outermost object.
@@ -80,7 +120,7 @@ pub fn repair_message<Message: DeserializeOwned>(line: &str) -> Option<Cow<'_, s
     let fault = |text: &str| serde_json::from_str::<Message>(text).err();
     // A server's own print may come first, with no line break.
     let start = line.find(r#"{"jsonrpc""#).filter(|_| !line.starts_with('{')).unwrap_or(0);
-    let text = replace_lone_surrogates(&line[start..]);
+    let text = prepared(&line[start..]);
     let Some(mut cause) = fault(&text) else { return Some(text) };
     let id =
         serde_json::from_str::<Value>(member(&text, "\"id\"")?).ok().filter(|id| id.is_number() || id.is_string())?;

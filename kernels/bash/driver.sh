@@ -3,11 +3,19 @@
 # Frames and the cells' output go to 251 and 252. `builtin` keeps a cell's functions from standing in for the shell's.
 
 unset _evalcell_driver HISTFILE PROMPT_COMMAND MAILCHECK
-set +H +o history -E
+# With `-m` each job has a process group of its own, so one that signals its group spares the others.
+set +H +o history -E -m
 shopt -s execfail
 
+# With no name, `read` needs no IFS, which a cell may have made read-only. So may it these three.
 _evalcell_read() {
-  LC_ALL=C TMOUT='' IFS='' builtin read -r -d '' -u 250 "$1" || builtin exit 0
+  builtin local LC_ALL=C TMOUT=''
+  if builtin local REPLY; then
+    until builtin read -r -d '' -u 250; do (($? > 128)) || builtin exit 0; done
+    builtin printf -v "$1" %s "$REPLY"
+  else
+    IFS='' builtin read -r -d '' -u 250 "$1" || builtin exit 0
+  fi
   builtin export -n "${1?}"
 }
 
@@ -27,24 +35,60 @@ _evalcell_leaves_with=''
 _evalcell_is_stopping=''
 _evalcell_calls=0
 _evalcell_marker='' _evalcell_folder='' _evalcell_id='' _evalcell_source=''
+# The cells are the parts of one file, so options and the EXIT trap hold to its end.
+_evalcell_is_script=''
+_evalcell_on_exit='' _evalcell_status_before_trap='' _evalcell_has_exited='' _evalcell_was_strict=''
+# The command that gives `-u` and `pipefail` the values that they had before the cell.
+_evalcell_old_options=''
 
 # Waits for a cell, and makes one command of it, so that a syntax error runs nothing and its redirections are undone.
 _evalcell_next() {
   _evalcell_end "$1"
+  if [[ $_evalcell_status_before_trap ]]; then
+    _evalcell_take_exit_trap
+  else
+    _evalcell_read_cell
+  fi
+  _evalcell_command='if :; then { { _evalcell_begin && :; } 2>/dev/null; '$_evalcell_source$'\n\n} </dev/null >&251 2>&252; '
+  # A stray brace would close that group, but can't close a loop too.
+  [[ $_evalcell_source != *'}'* ]] || _evalcell_command+="else while :; do :; $_evalcell_source"$'\n\ndone; '
+  _evalcell_command+='fi'
+  builtin export -n _evalcell_command
+  _evalcell_phase=parsing
+}
+
+_evalcell_read_cell() {
+  builtin local _evalcell_refused=''
   _evalcell_read _evalcell_id
   _evalcell_read _evalcell_name
   while [[ $_evalcell_name ]]; do
     _evalcell_read _evalcell_value
-    builtin printf -v "$_evalcell_name" %s "$_evalcell_value" || :
+    # As an integer or a reference, the old variable would evaluate the text.
+    builtin unset -n "$_evalcell_name"
+    if builtin unset -v "$_evalcell_name"; then
+      builtin printf -v "$_evalcell_name" %s "$_evalcell_value"
+    else
+      _evalcell_refused=$_evalcell_name
+    fi
     _evalcell_read _evalcell_name
   done
-  _evalcell_read _evalcell_source
-  # The cell is parsed before any of it runs.
-  [[ $_evalcell_source != *'-s extglob'* ]] || builtin shopt -s extglob
   _evalcell_value=''
-  _evalcell_command='if :; then { { _evalcell_begin && :; } 2>/dev/null; '$_evalcell_source$'\n\n} </dev/null >&251 2>&252; fi'
-  builtin export -n _evalcell_command
-  _evalcell_phase=parsing
+  _evalcell_read _evalcell_source
+  [[ ! $_evalcell_refused ]] ||
+    _evalcell_source="builtin echo '$_evalcell_refused is read-only, so the cell did not run. Reset the shell.' >&2; ! :"
+  # The cell is parsed before any of it runs.
+  [[ $_evalcell_source != *extglob* || $_evalcell_source != *shopt*-*s*extglob* ]] || builtin shopt -s extglob
+  _evalcell_old_options='builtin set +u'
+  [[ $- != *u* ]] || _evalcell_old_options='builtin set -u'
+  if [[ -o pipefail ]]; then _evalcell_old_options+=' -o pipefail'; else _evalcell_old_options+=' +o pipefail'; fi
+  # In POSIX mode, the shell's own would come before the function.
+  [[ ! -o posix && $_evalcell_source != *-o\ posix* && $_evalcell_source != *POSIXLY_CORRECT=* ]] || builtin enable -n exit
+}
+
+# Makes it the next thing to run.
+_evalcell_take_exit_trap() {
+  _evalcell_source=$_evalcell_on_exit _evalcell_on_exit=''
+  builtin trap - EXIT
 }
 
 _evalcell_begin() {
@@ -53,43 +97,73 @@ _evalcell_begin() {
   _evalcell_phase=running
   builtin trap -- "$_evalcell_on_stop" URG
   _evalcell_watch_errors
+  [[ ! $_evalcell_is_script || ! $_evalcell_was_strict ]] || { _evalcell_was_strict='' && builtin set -e; }
   builtin return "$_evalcell_status"
 }
 
-# Answers the latest request, if that has no answer yet.
+# Answers the latest request, if that has no answer yet. If the cell has an EXIT trap, that must run first.
 _evalcell_end() {
-  builtin local phase=$_evalcell_phase data
+  builtin local _evalcell_was=$_evalcell_phase
   _evalcell_phase=idle
-  builtin set +e
-  [[ $phase != idle ]] || builtin return 0
-  _evalcell_status=${_evalcell_leaves_with:-$1}
-  _evalcell_leaves_with=''
-  data=$_evalcell_status
-  [[ $phase != parsing ]] || data=\"$(_evalcell_syntax_error)\"
+  _evalcell_relax
+  builtin set +t
+  [[ $_evalcell_was != idle ]] || builtin return 0
+  builtin enable exit
+  _evalcell_status=${_evalcell_leaves_with:-${_evalcell_status_before_trap:-$1}}
+  _evalcell_leaves_with='' _evalcell_status_before_trap=''
+  # There, the function `trap` has not seen it.
+  [[ ! -o posix ]] || builtin eval "_evalcell_note_traps $(builtin trap -p EXIT | builtin command -p sed '1s/^trap//')"
+  if [[ $_evalcell_on_exit && ! $_evalcell_is_script ]]; then
+    _evalcell_status_before_trap=$_evalcell_status
+    builtin return 0
+  fi
+  if [[ $_evalcell_was_strict && ! $_evalcell_is_script ]]; then
+    _evalcell_was_strict=''
+    builtin eval "$_evalcell_old_options"
+  fi
+  _evalcell_value=$_evalcell_status
+  [[ $_evalcell_was != parsing ]] || _evalcell_value=\"$(_evalcell_syntax_error)\"
   builtin printf '%s=%s\n' "$_evalcell_marker" "$_evalcell_id" >&252
-  _evalcell_send "{\"done\":[$_evalcell_id,{\"data\":$data}]}"
+  _evalcell_send "{\"done\":[$_evalcell_id,{\"data\":$_evalcell_value,\"exited\":${_evalcell_has_exited:-false}}]}"
+  _evalcell_has_exited=''
+}
+
+# `set -e` would end the shell itself.
+_evalcell_relax() {
+  [[ $- != *e* ]] || _evalcell_was_strict=1
+  builtin set +e
 }
 
 # Prints it as the inside of a JSON string that fits a frame. Only another shell's message has the cell's own line numbers.
 _evalcell_syntax_error() {
-  builtin local LC_ALL=C extglob=+O text
-  ! builtin shopt -q extglob || extglob=-O
-  text=$("$BASH" "$extglob" extglob -n 2>&1 <<<"$_evalcell_source")
-  text=${text%%$'\n'*}
-  text=${text#*: }
-  text=${text:0:200}
-  text=${text//[^ -~]/?}
-  text=${text//\\/\\\\}
-  builtin printf %s "${text//\"/\\\"}"
+  builtin local LC_ALL=C
+  builtin local _evalcell_sign=+O _evalcell_text
+  ! builtin shopt -q extglob || _evalcell_sign=-O
+  _evalcell_text=$("$BASH" "$_evalcell_sign" extglob -n 2>&1 <<<"$_evalcell_source")
+  _evalcell_text=${_evalcell_text%%$'\n'*}
+  _evalcell_text=${_evalcell_text#*: }
+  _evalcell_text=${_evalcell_text:0:200}
+  _evalcell_text=${_evalcell_text//[^ -~]/?}
+  _evalcell_text=${_evalcell_text//\\/\\\\}
+  builtin printf %s "${_evalcell_text//\"/\\\"}"
+}
+
+_evalcell_return() {
+  builtin return "$1"
 }
 
 # Ends the cell with a status, or the subshell if this is one. SIGINT unwinds all loops, functions and redirections.
 _evalcell_leave() {
   _evalcell_find_pid
-  [[ $_evalcell_pid == "$$" ]] || builtin exit "$1"
+  [[ $_evalcell_pid == "$$" ]] || { builtin enable exit && builtin exit "$1"; }
   [[ $_evalcell_phase == running ]] || builtin return 0
+  _evalcell_relax
+  if [[ $_evalcell_on_exit && ! $_evalcell_is_stopping ]]; then
+    # It runs here, since it may use a function's local variables.
+    _evalcell_take_exit_trap
+    { _evalcell_return "$1" && :; builtin eval "$_evalcell_source"; } >&251 2>&252 || :
+  fi
   _evalcell_leaves_with=$1 _evalcell_phase=leaving
-  builtin set +e
   builtin trap - INT
   builtin kill -INT "$$"
   :
@@ -97,10 +171,11 @@ _evalcell_leave() {
 
 exit() {
   {
-    builtin local status=${1:-$?}
-    [[ ${status#[-+]} && ${status#[-+]} != *[!0-9]* ]] || status=2
-    [[ $status == [-+]* ]] || status=10#$status
-    _evalcell_leave "$((status & 255))"
+    builtin local _evalcell_code="${1:-$?}"
+    [[ ${_evalcell_code#[-+]} && ${_evalcell_code#[-+]} != *[!0-9]* ]] || _evalcell_code=2
+    [[ $_evalcell_code == [-+]* ]] || _evalcell_code=10#$_evalcell_code
+    _evalcell_has_exited=true
+    _evalcell_leave "$((_evalcell_code & 255))"
   } 2>/dev/null
 }
 
@@ -108,8 +183,8 @@ exit() {
 _evalcell_on_error=''
 _evalcell_watch_errors() {
   # Only a redirection is expanded before the DEBUG trap fires.
-  builtin local before='{ _evalcell_note_error "$?" && :; } 2>/dev/null 247>&$((_evalcell_in_error = 2))'
-  builtin trap -- "$before; $_evalcell_on_error"$'\n{ _evalcell_after_error; } 2>/dev/null' ERR
+  builtin local _evalcell_before='{ _evalcell_note_error "$?" && :; } 2>/dev/null 247>&$((_evalcell_in_error = 2))'
+  builtin trap -- "$_evalcell_before; $_evalcell_on_error"$'\n{ _evalcell_after_error; } 2>/dev/null' ERR
 }
 
 _evalcell_note_error() {
@@ -129,30 +204,31 @@ _evalcell_heed() {
   [[ ! $_evalcell_is_stopping || $_evalcell_in_error != 0 ]] || _evalcell_leave 130
 }
 
-# Puts a cell's own ERR trap beside that one.
+# Puts a cell's own ERR trap beside that one, and notes its EXIT trap.
 trap() {
   builtin trap "$@" || builtin return
-  { _evalcell_mend_traps "$@"; } 2>/dev/null
+  { _evalcell_note_traps "$@"; } 2>/dev/null
 }
 
-_evalcell_mend_traps() {
+_evalcell_note_traps() {
   [[ ${1-} != -- ]] || builtin shift
   [[ ${1--p} != -[lpP]* ]] || builtin return 0
-  builtin local action='' signal
+  builtin local _evalcell_action='' _evalcell_signal
   if (($# > 1)); then
-    [[ $1 == - ]] || action=$1
+    [[ $1 == - ]] || _evalcell_action=$1
     builtin shift
   fi
-  for signal; do
-    case $signal in
-      [Ee][Rr][Rr]) _evalcell_on_error=$action && _evalcell_watch_errors ;;
+  for _evalcell_signal; do
+    case $_evalcell_signal in
+      [Ee][Rr][Rr]) _evalcell_on_error=$_evalcell_action && _evalcell_watch_errors ;;
+      0 | [Ee][Xx][Ii][Tt] | SIGEXIT) _evalcell_on_exit=$_evalcell_action ;;
       # It must not fire as these two functions return.
-      RETURN) [[ ! $action ]] || builtin trap -- 'case ${FUNCNAME[0]-} in trap | _evalcell_*) ;; *) '"$action"$'\n;; esac' RETURN ;;
+      RETURN) [[ ! $_evalcell_action ]] || builtin trap -- 'case ${FUNCNAME[0]-} in trap | _evalcell_*) ;; *) '"$_evalcell_action"$'\n;; esac' RETURN ;;
     esac
   done
 }
 # Any other function has its own DEBUG and RETURN traps.
-declare -ft trap _evalcell_mend_traps _evalcell_begin
+declare -ft trap _evalcell_note_traps _evalcell_begin
 
 # Each call has a file and a named pipe of its own, since subshells may call at once. The host removes both.
 # The outer function keeps the inner one out of a `set -x` trace.
@@ -166,23 +242,24 @@ _evalcell_call() {
     builtin return 2
   fi
   _evalcell_find_pid
-  builtin local id=$((_evalcell_pid * 1000000 + ++_evalcell_calls % 1000000)) status text
-  builtin local file=$_evalcell_folder/$id
-  builtin printf '%s\0%s' "$1" "${2-}" 2>&247 >|"$file.call" || builtin return 1
-  builtin command -p mkfifo "$file.done" 2>&247 || builtin return 1
+  builtin local _evalcell_call_id=$((_evalcell_pid * 1000000 + ++_evalcell_calls % 1000000)) _evalcell_result _evalcell_text
+  builtin local _evalcell_file="$_evalcell_folder/$_evalcell_call_id"
+  builtin printf '%s\0%s' "$1" "${2-}" 2>&247 >|"$_evalcell_file.call" || builtin return 1
+  builtin command -p mkfifo "$_evalcell_file.done" 2>&247 || builtin return 1
   {
-    _evalcell_send "{\"call\":{\"id\":$id,\"via\":\"name\",\"name\":\"\"}}"
-    TMOUT='' IFS='' builtin read -r -u 248 status
-    LC_ALL=C TMOUT='' IFS='' builtin read -r -u 249 text || :
-  } 248<>"$file.done" 249<"$file.call"
-  [[ $status == 0 ]] || { builtin printf '%s\n' "$text" >&247 && builtin return 1; }
-  builtin printf '%s\n' "$text"
+    _evalcell_send "{\"call\":{\"id\":$_evalcell_call_id,\"via\":\"name\",\"name\":\"\"}}"
+    builtin local LC_ALL=C TMOUT='' IFS=''
+    builtin read -r -u 248 _evalcell_result
+    builtin read -r -u 249 _evalcell_text || :
+  } 248<>"$_evalcell_file.done" 249<"$_evalcell_file.call"
+  [[ $_evalcell_result == 0 ]] || { builtin printf '%s\n' "$_evalcell_text" >&247 && builtin return 1; }
+  builtin printf '%s\n' "$_evalcell_text"
 }
 
 # The end of a script. Its jobs would outlive it, but they end with the kernel, so they get two seconds.
 _evalcell_finish() {
-  builtin local tries
-  for ((tries = 0; tries < 100; tries++)); do
+  builtin local _evalcell_tries
+  for ((_evalcell_tries = 0; _evalcell_tries < 100; _evalcell_tries++)); do
     # `jobs` does not list a process substitution.
     [[ $(builtin jobs -rp) ]] || builtin kill -0 "${!-}" || builtin break
     builtin command -p sleep 0.02
@@ -191,7 +268,7 @@ _evalcell_finish() {
     builtin echo 'note: background jobs were still running, and were ended. Use `wait` to let them finish.' >&247
   # It prints `trap -- COMMAND EXIT`.
   builtin eval "builtin set -- $(builtin trap -p EXIT)"
-  builtin trap - EXIT
+  _evalcell_take_exit_trap
   builtin eval "${3-}" 2>&247 || :
 }
 
@@ -208,5 +285,6 @@ _evalcell_resume() {
 
 _evalcell_read _evalcell_marker
 _evalcell_read _evalcell_folder
+_evalcell_read _evalcell_is_script
 _evalcell_send "{\"ready\":{\"wire\":2,\"pid\":$$,\"version\":\"${BASH_VERSION%%(*}\"}}"
 _evalcell_resume 0

@@ -117,7 +117,3 @@ _evalcell_saving='{ _evalcell_kept=$?; _evalcell_save "$_evalcell_file" || :; _e
 _evalcell_restoring='while _evalcell_read_record; do
   \eval "$_evalcell_text" || builtin printf "%s\0" "$_evalcell_name" >&248
 done 249<"$_evalcell_file" 248>|"$_evalcell_folder/failed" 2>/dev/null'
-
-_evalcell_return() {
-  builtin return "$1"
-}

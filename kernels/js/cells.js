@@ -3,12 +3,13 @@
 
 const { inspectDeep } = require('./deep.js');
 const errors = require('./errors.js');
+const bindings = require('./names.js');
 const { TOO_LARGE, quote, toJson } = require('./plain.js');
 const { createTools } = require('./tools.js');
 
 // Taken now, so that a cell's patches and names can't reach them.
 const { Error, Map, Promise, Set, String, Symbol, SyntaxError } = globalThis;
-const { defineProperty, getOwnPropertyDescriptor } = Object;
+const { defineProperty } = Object;
 const { apply } = Reflect;
 const { isView } = ArrayBuffer;
 const { then } = Promise.prototype;
@@ -29,6 +30,7 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @property {(owner: Run | undefined, work: () => void) => void} within Makes `work`, and all that follows from it, this cell's.
  * @property {() => Run | undefined} owner The cell that started the code that is running, if that is known.
  * @property {(specifier: string, options?: object, isHoisted?: boolean) => Promise<any>} load Imports a module.
+ * @property {() => boolean} [isExiting] Whether `process.exit` is unwinding the code.
  * @property {object} meta What `import.meta` gives.
  * @property {(error: any) => string | undefined} hint
  * @property {(task: () => void) => void} later Runs a task once the pending jobs have run.
@@ -39,7 +41,7 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @property {number} maxValueBytes
  * @property {number} maxResultBytes
  *
- * @typedef {{file: string, names: string[], functions: string, body: string}} Scripts
+ * @typedef {{file: string, names: string[], lexical: string[], functions: string, body: string}} Scripts
  *
  * @typedef {object} Run
  * @property {boolean} live False once the cell may not go on.
@@ -60,37 +62,8 @@ const BUILT_INS = `AggregateError Array ArrayBuffer BigInt BigInt64Array BigUint
 const builtIns = Object.fromEntries(BUILT_INS.split(/\s+/).map((name) => [name, global[name]]));
 const { keys } = Object;
 
-/** The names that cells have declared, some of which were built in. @type {Set<string>} */
-const declared = new Set();
-
 /** Thrown to unwind a cell that has already ended. */
 const ENDED = new Error('the cell has ended');
-
-/** @param {string[]} names */
-function checkNames(names) {
-  for (let index = 0; index < names.length; index++) {
-    const old = getOwnPropertyDescriptor(global, names[index]);
-    if (old && !old.configurable && !old.writable) throw new SyntaxError(`'${names[index]}' can't be declared again`);
-  }
-}
-
-/** @param {string[]} names */
-function declare(names) {
-  for (let index = 0; index < names.length; index++) {
-    const name = names[index];
-    const old = getOwnPropertyDescriptor(global, name);
-    declared.add(name);
-    // Assigning to a built-in that is a getter, such as `crypto`, would fail silently.
-    if (!old || (old.configurable && !(old.writable && old.enumerable))) {
-      defineProperty(global, name, {
-        value: old && global[name],
-        writable: true,
-        enumerable: true,
-        configurable: true,
-      });
-    }
-  }
-}
 
 /** @param {Engine} engine */
 function createCells(engine) {
@@ -116,6 +89,14 @@ function createCells(engine) {
       /** @type {Engine['load']} */
       import: (specifier, options) => fetchModule('import', specifier, options),
       meta: engine.meta,
+      constant: bindings.constant,
+      /** @type {(pairs: string[][], specifier: string, options: object, namespace: object) => void} */
+      bind(pairs, specifier, options, namespace) {
+        for (const [local, name] of pairs) bindings.bind(local, namespace, { specifier, options, name });
+      },
+      passExitOn() {
+        if (engine.isExiting?.()) throw ENDED;
+      },
       finish: () => engine.finish(() => !tools.isIdle()),
       /** @type {(specifier: string, options: object, names: string[], isForTypes?: boolean) => Promise<object>} */
       async link(specifier, options, names, isForTypes) {
@@ -162,6 +143,7 @@ function createCells(engine) {
       current.open = false;
       current.reply = undefined;
     }
+    bindings.dropPending();
     tools.drop(current);
   }
 
@@ -267,6 +249,7 @@ function createCells(engine) {
       blame,
       each,
       wait,
+      open: bindings.open,
       caught() {
         if (!run.live) throw ENDED;
       },
@@ -278,7 +261,7 @@ function createCells(engine) {
   }
 
   /** @type {(scripts: Scripts, setup: import('./tools.js').Setup, done: Run['done']) => void} */
-  function start({ file, names, functions, body }, setup, done) {
+  function start({ file, names, lexical, functions, body }, setup, done) {
     /** @type {Run} */
     const run = (current = { live: true, open: true, done });
     /** @param {unknown} thrown */
@@ -287,9 +270,10 @@ function createCells(engine) {
       tools.prepare(setup);
       // This only makes a function, so a cell with an early error in either script runs nothing.
       const main = engine.evaluate(body, file);
-      checkNames(names);
+      bindings.check(names);
       if (functions) engine.evaluate(functions, file);
-      declare(names);
+      bindings.reserve(lexical);
+      bindings.declare(names);
       // From a job of its own, the cell has no driver frames beneath it.
       const begin = () => {
         const result = apply(then, resolved(helpers(run)), [main]);
@@ -309,11 +293,11 @@ function createCells(engine) {
     /** @type {Run} */
     const run = (current = { live: true, open: false, done });
     const { evaluate, inspect } = engine;
-    const names = () => keys(global).filter((name) => !given.has(name) || declared.has(name));
+    const names = () => keys(global).filter((name) => !given.has(name) || bindings.declared.has(name));
     /** @type {(name: string, value: unknown) => void} */
     const assign = (name, value) => {
       if (!run.live) throw ENDED;
-      declare([name]);
+      bindings.declare([name]);
       global[name] = value;
     };
     engine.enter(async () => {

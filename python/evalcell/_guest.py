@@ -49,7 +49,7 @@ def as_raised(error: Any) -> Any:
 def tool(name: str) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            return tools.call(name, args=args, kwargs=kwargs)
+            return tools.call(name, args=list(args), kwargs=kwargs)
         except ToolError as error:
             failure = as_raised(error)
         raise failure.with_traceback(None)
@@ -77,6 +77,9 @@ def bind(namespace: dict[str, Any], setup: dict[str, Any]) -> None:
         namespace[each["name"]] = named(tool(each["name"]), **each)
     if setup["fields"] is not None:
         namespace[setup["finisher"]] = finisher(setup["finisher"], setup["fields"])
+    else:
+        # A step may have used the name for a variable, which would hide the built-in one.
+        namespace.pop(setup["finisher"], None)
     for module, names in setup["built_in"].items():
         for name in names:
             vars(builtins).setdefault(name, getattr(__import__(module), name))

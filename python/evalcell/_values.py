@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from ._errors import IoError, NotTransferableError
-from ._plain import plain
+from ._plain import MAX_DEPTH, plain
 
 # No data has it by chance, so plain data needs no second look.
 MARK = "rich" + os.urandom(6).hex()
 MAX_INLINE_BYTES = 96 << 20
+SCALARS = {str, int, float, bool, type(None)}
 NOT_PLAIN: Any = object()
 
 
@@ -39,8 +40,19 @@ class Exchange:
             raise IoError(f"a temporary file failed ({fault}); check TMPDIR and its free space") from None
 
 
+def is_exactly_plain(value: Any, depth: int = 0) -> bool:
+    """Whether it has no tuple, path or subclass, which plain data has only as a list, a string or its base."""
+    kind = type(value)
+    if kind is list or kind is dict:
+        items = value.values() if kind is dict else value
+        return depth < MAX_DEPTH and all(type(item) in SCALARS or is_exactly_plain(item, depth + 1) for item in items)
+    return kind in SCALARS or kind.__module__ == "numpy"
+
+
 def as_plain(value: Any) -> Any:
-    """NOT_PLAIN if it has to go as a rich value."""
+    """NOT_PLAIN if it has to go as a rich value to arrive as itself."""
+    if not is_exactly_plain(value):
+        return NOT_PLAIN
     try:
         data = plain(value)
     except NotTransferableError:

@@ -6,10 +6,19 @@ import ast
 import builtins
 import inspect
 import math
+import sys
+from collections.abc import Iterable
 from typing import Any
 
 from smolagents.agent_types import AgentType
-from smolagents.local_python_executor import BASE_PYTHON_TOOLS, CodeOutput, InterpreterError, PythonExecutor
+from smolagents.local_python_executor import (
+    BASE_BUILTIN_MODULES,
+    BASE_PYTHON_TOOLS,
+    CodeOutput,
+    InterpreterError,
+    PythonExecutor,
+    check_import_authorized,
+)
 from smolagents.utils import truncate_content
 
 from ._agents import AgentKernel, printed
@@ -30,7 +39,15 @@ except __import__("builtins").ToolError: pass
 class Executor(PythonExecutor):
     """A `PythonExecutor`, with the options of a `Session`. A crash or timeout is an `InterpreterError`."""
 
-    def __init__(self, *, max_print_outputs_length: int = 50_000, **options: Any) -> None:
+    def __init__(
+        self,
+        additional_authorized_imports: Iterable[str] = (),
+        *,
+        max_print_outputs_length: int = 50_000,
+        **options: Any,
+    ) -> None:
+        self._own_imports = list(additional_authorized_imports)
+        self._agents_imports: list[str] = []
         self.max_print_outputs_length = max_print_outputs_length
         # An agent looks here for the prints of a step that failed.
         self.state: dict[str, Any] = {"_print_outputs": ""}
@@ -54,6 +71,9 @@ class Executor(PythonExecutor):
     def send_tools(self, tools: dict[str, Any]) -> None:
         """Makes tools and managed agents global functions, which run in this process."""
         self._tools = dict(tools)
+        # An agent calls this at the start of each run, and tells an executor that it was given nothing else.
+        agent = sys._getframe(1).f_locals.get("self")
+        self._agents_imports = list(getattr(agent, "additional_authorized_imports", None) or ())
 
     def send_variables(self, variables: dict[str, Any]) -> None:
         """Assigns them, and does so again if the kernel is lost."""
@@ -75,6 +95,7 @@ class Executor(PythonExecutor):
 
     def __call__(self, code_action: str) -> CodeOutput:
         self.state["_print_outputs"] = ""
+        check_imports(code_action, [*self._own_imports, *self._agents_imports])
         try:
             tools = {name: signed(tool) for name, tool in self._tools.items() if name != FINISHER}
             if self._kernel.bind(tools, None, MATH):
@@ -109,6 +130,24 @@ class Executor(PythonExecutor):
         handed = self._kernel.run(HAND_OVER.format(source))
         value = outcome.value or handed.value
         return handed.finish.args[0] if handed.finish else value and value.text
+
+
+def check_imports(code: str, additional: list[str]) -> None:
+    """With no list, any module may be imported. It guides the model, and the sandbox is what confines it."""
+    if not additional or "*" in additional:
+        return
+    authorized = sorted({*BASE_BUILTIN_MODULES, *additional})
+    try:
+        nodes = list(ast.walk(ast.parse(code)))
+    except SyntaxError as fault:
+        # A magic would run, and could import anything.
+        raise InterpreterError(f"Code parsing failed on line {fault.lineno}: SyntaxError: {fault.msg}") from None
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module or "." for node in nodes if isinstance(node, ast.ImportFrom)]
+    names += [node.id for node in nodes if isinstance(node, ast.Name) and node.id == "__import__"]
+    for name in names:
+        if not check_import_authorized(name, authorized):
+            raise InterpreterError(f"Import of {name} is not allowed. Authorized imports are: {authorized}")
 
 
 def assigned_last(code: str) -> str | None:

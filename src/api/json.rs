@@ -25,9 +25,31 @@ enum Text {
 /// `serde_json` uses this key within itself, and its `Value` and `RawValue` take it for an order.
 const RESERVED_KEY: &str = "{\"$serde_json::private::RawValue\":";
 
+/// `serde_json` rounds an integer of over 64 bits. So it is put in a string that begins so before a message is parsed,
+/// and a [`RawJson`] has it as an integer again.
+pub(crate) const INTEGER_MARK: &str = "\"\\u0000evalcell-integer:";
+
+pub(crate) fn is_integer(token: &str) -> bool {
+    let digits = token.strip_prefix('-').unwrap_or(token);
+    !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn unmarked(text: &str) -> String {
+    let mut pieces = text.split(INTEGER_MARK);
+    let mut whole = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece.split_once('"').filter(|(digits, _)| is_integer(digits) && !whole.ends_with('\\')) {
+            Some((digits, rest)) => whole.extend([digits, rest]),
+            None => whole.extend([INTEGER_MARK, piece]),
+        }
+    }
+    whole
+}
+
 impl RawJson {
     /// `text` must be what `serde_json` writes.
     pub(crate) fn written(text: String) -> Self {
+        let text = if text.contains(INTEGER_MARK) { unmarked(&text) } else { text };
         let text = if text.contains(RESERVED_KEY) {
             Some(Text::Plain(text))
         } else {

@@ -53,6 +53,12 @@ pub struct Outcome {
     /// For each display, how many bytes of standard output came before it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub display_offsets: Vec<u64>,
+    /// Where standard error came among standard output: for each stretch, how many bytes of each came before it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stderr_offsets: Vec<(u64, u64)>,
+    /// Whether the cell ended by `sys.exit`, `process.exit` or `exit`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exited: bool,
     /// The cell's tool calls, in order. The host records them, so a cell can't forge one.
     pub calls: Vec<CallRecord>,
     /// The finisher that ended the cell.
@@ -122,6 +128,8 @@ impl Outcome {
             notes: Vec::new(),
             displays: Vec::new(),
             display_offsets: Vec::new(),
+            stderr_offsets: Vec::new(),
+            exited: false,
             calls: Vec::new(),
             finish: None,
             changes: None,

@@ -129,7 +129,11 @@ impl Serialize for RawOutcome {
         entries! {
             kernel, cell, status, state, restarted,
             value = value.as_ref().map(|value| Value { text: &value.text, json: self.value_json.as_ref() }),
-            stdout, stderr, background, omitted, error, notes,
+            stdout, stderr,
+            stderr_offsets => !stderr_offsets.is_empty(),
+            background, omitted, error,
+            exited => *exited,
+            notes,
             displays = self.displays,
             display_offsets => !display_offsets.is_empty(),
             calls,

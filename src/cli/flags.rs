@@ -74,6 +74,7 @@ struct SimpleOptions(Map<String, Value>);
 fn flag(option: &OptionInfo, default: &Value) -> Arg {
     let help = option.help.trim_end_matches('.');
     let help = if default.is_number() { format!("{help} [default: {default}]") } else { help.into() };
+    let help = if default == true { format!("{help} [default: on]") } else { help };
     let flag = Arg::new(option.name).long(option.name.replace('_', "-")).help(help);
     match option.kind {
         OptionKind::Switch => flag.action(ArgAction::SetTrue).overrides_with(opposite(option.name)),

@@ -34,9 +34,11 @@ pub fn servers(path: &Path) -> Result<Value, Failure> {
     let ancestors = ancestors.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(":");
 
     let workspace = workspace_of(&std::path::absolute(path)?);
+    let is_geminis = std::path::absolute(path)?.parent().is_some_and(|folder| folder.ends_with(".gemini"))
+        || path.ends_with("gemini-extension.json");
     let known = known_variables(&file, workspace.as_deref());
     for entry in servers.values_mut().filter(|entry| entry.is_object()) {
-        fill_in(entry, &known);
+        fill_in(entry, &known, is_geminis);
         if let Some((workspace, file)) = workspace.as_ref().zip(entry["envFile"].as_str())
             && !file.starts_with(['$', '~'])
         {
@@ -123,11 +125,28 @@ fn workspace_of(path: &Path) -> Option<PathBuf> {
     folder.parent().map(Into::into).filter(|workspace| std::env::home_dir().as_ref() != Some(workspace))
 }
 
-fn fill_in(value: &mut Value, known: &[(String, String)]) {
+/// Gemini CLI alone takes `$NAME` for a variable, if that is set. In any other file it may be a part of a password.
+fn with_braces(text: &str) -> String {
+    let mut pieces = text.split('$');
+    let start = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(start, |whole, piece| {
+        let (name, rest) = piece
+            .split_at(piece.find(|each: char| !each.is_ascii_alphanumeric() && each != '_').unwrap_or(piece.len()));
+        let is_name = name.starts_with(|first: char| !first.is_ascii_digit());
+        whole + &if is_name { format!("${{{name}:-${name}}}{rest}") } else { format!("${piece}") }
+    })
+}
+
+fn fill_in(value: &mut Value, known: &[(String, String)], is_geminis: bool) {
     match value {
-        Value::String(text) => known.iter().for_each(|(variable, value)| *text = text.replace(variable, value)),
-        Value::Array(items) => items.iter_mut().for_each(|item| fill_in(item, known)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| fill_in(field, known)),
+        Value::String(text) => {
+            if is_geminis {
+                *text = with_braces(text);
+            }
+            known.iter().for_each(|(variable, value)| *text = text.replace(variable, value));
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| fill_in(item, known, is_geminis)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| fill_in(field, known, is_geminis)),
         _ => {}
     }
 }

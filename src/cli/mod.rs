@@ -9,6 +9,7 @@ mod mcp_file;
 mod named;
 mod rpc;
 mod script_end;
+mod shell_script;
 mod text_file;
 
 pub use self::commands::run_program;

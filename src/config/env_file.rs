@@ -23,13 +23,9 @@ fn parse(mut text: &str) -> BTreeMap<String, String> {
             let value = match quoted(&text[start..]) {
                 Some(inside) => {
                     end = start + inside.len() + 1;
-                    if text[start..].starts_with('"') {
-                        inside.replace("\\n", "\n").replace("\\\"", "\"")
-                    } else {
-                        inside.into()
-                    }
+                    if text[start..].starts_with('"') { unescaped(inside) } else { inside.into() }
                 }
-                None => plain.split(" #").next().unwrap_or_default().trim().into(),
+                None => without_comment(plain).trim().into(),
             };
             variables.insert(name.trim().trim_start_matches("export ").trim().into(), value);
         }
@@ -44,7 +40,18 @@ fn quoted(text: &str) -> Option<&str> {
     let quote = text.chars().next().filter(|c| "\"'`".contains(*c))?;
     let inside = &text[1..];
     let mut ends = inside.match_indices(quote).map(|(end, _)| &inside[..end]);
-    ends.find(|value| quote != '"' || !value.ends_with('\\'))
+    ends.find(|value| quote != '"' || value.bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 0)
+}
+
+/// Any other backslash stays, as in a path of Windows.
+fn unescaped(text: &str) -> String {
+    let parts = text.split("\\\\").map(|part| part.replace("\\n", "\n").replace("\\r", "\r").replace("\\\"", "\""));
+    parts.collect::<Vec<_>>().join("\\")
+}
+
+fn without_comment(text: &str) -> &str {
+    let mut starts = text.match_indices('#').map(|(at, _)| &text[..at]);
+    starts.find(|before| before.ends_with(char::is_whitespace)).unwrap_or(text)
 }
 
 #[test]
@@ -57,6 +64,8 @@ fn a_value_is_taken_as_it_was_typed() {
         (r#"A="x\ny \"z\" # é" # why"#, "x\ny \"z\" # é"),
         ("A='x\\n\nB=y'", "x\\n\nB=y"),
         ("A='open", "'open"),
+        (r#"A="a\\n\\""#, r"a\n\"),
+        ("A=x\t# why", "x"),
         ("A=", ""),
     ] {
         let expected = [("A".into(), value.into()), ("Z".into(), "1".into())];

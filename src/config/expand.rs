@@ -56,12 +56,7 @@ fn in_braces(text: &str) -> Option<(&str, &str)> {
 impl Variables<'_> {
     /// For a variable's value, a header, an address or a path.
     pub(super) fn in_value(&self, text: &str) -> Result<String, String> {
-        // `$ECRET123` is more likely a password.
-        let is_variable = |name: &&str| is_upper_case(name) && (name.contains('_') || !name.contains(char::is_numeric));
-        match text.strip_prefix('$').filter(is_variable) {
-            Some(name) => self.get(name).ok_or_else(|| unset(name)),
-            None => self.expand(text, false, 0),
-        }
+        self.expand(text, false, 0)
     }
 
     /// An argument may be a script, whose own `$name` and `${name}` must stay.
@@ -98,10 +93,7 @@ impl Variables<'_> {
                 let is_own = is_argument && assigns(text, inside.split(':').next().unwrap_or_default());
                 if is_own { None } else { self.braced(inside, is_argument, depth)?.map(|value| (value, after)) }
             } else {
-                // Gemini CLI has `$NAME`. A password may have that too, so it counts only if it is set.
-                let (name, after) = after.split_at(after.find(|c| !is_in_name(c)).unwrap_or(after.len()));
-                let counts = is_upper_case(name) && (!is_argument || !text.contains(char::is_whitespace));
-                self.get(name).filter(|_| counts).map(|value| (value, after))
+                None
             };
             let (value, after) = found.unwrap_or(("$".into(), after));
             expanded += &value;
@@ -141,7 +133,7 @@ mod tests {
     #[test]
     fn each_agents_form_is_expanded_once() {
         for (text, expanded) in [
-            ("${A} ${env:A} $A ${A:-2}", "1 1 1 1"),
+            ("${A} ${env:A} $A ${A:-2}", "1 1 $A 1"),
             ("${EMPTY}|${EMPTY:-2}|${UNSET_:-}|${UNSET_:-${A}é}", "|2||1é"),
             ("${workspaceFolder}${/}${workspaceFolderBasename}", "/my/app/app"),
             ("${NESTED}", "${A}"),
@@ -155,7 +147,7 @@ mod tests {
 
     #[test]
     fn what_has_no_value_is_named() {
-        for (text, said) in [("x${UNSET_}", "UNSET_"), ("$UNSET_", "UNSET_"), ("${input:key}", "input:key")] {
+        for (text, said) in [("x${UNSET_}", "UNSET_"), ("${input:key}", "input:key")] {
             assert!(variables(&Env::new()).in_value(text).unwrap_err().contains(said));
         }
     }
@@ -165,6 +157,6 @@ mod tests {
         let script = "DIR=/a && for F in *; do echo ${DIR} ${F} ${f} ${f%.*} $A; done";
         assert_eq!(variables(&Env::new()).in_argument(script).unwrap(), script);
         assert_eq!(variables(&Env::new()).in_argument("A=${A}").unwrap(), "A=1");
-        assert_eq!(variables(&Env::new()).in_argument("--port=$A").unwrap(), "--port=1");
+        assert_eq!(variables(&Env::new()).in_argument("--port=${A}").unwrap(), "--port=1");
     }
 }

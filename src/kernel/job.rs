@@ -121,6 +121,8 @@ pub struct Reply {
     pub(crate) limited: bool,
     /// The instance could answer, but can't go on.
     pub(crate) spent: bool,
+    /// The cell asked to end the program, as `sys.exit` does.
+    pub(crate) exited: bool,
     pub(crate) notes: Vec<String>,
     /// From a driver: the result of a request that is not a cell.
     pub(crate) data: RawJson,

@@ -1,6 +1,6 @@
 //! The built-in languages and their kernels. All that knows one is in its folder, and the lists below name it once.
 
-mod bash;
+pub(crate) mod bash;
 mod built_in;
 pub(crate) mod javascript;
 #[cfg(feature = "jupyter")]

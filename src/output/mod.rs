@@ -33,6 +33,8 @@ use crate::text::{decode_piece, stream_decoder};
 const BACKGROUND_BYTES: usize = 16 << 10;
 /// As a tree, a tiny bundle takes far more memory than its JSON, by which `max_display_bytes` counts.
 const MAX_DISPLAYS: usize = 100_000;
+/// Any more of standard error is shown with the last of these stretches.
+const MAX_STDERR_STRETCHES: usize = 1000;
 const LAST_OUTPUT_BYTES: usize = 4 << 10;
 
 /// Takes a kernel's output. It goes to the running cell, or between cells to the background.
@@ -61,6 +63,8 @@ struct CellOutput {
     background: String,
     /// Each with the length of stdout before it.
     displays: Vec<(RawJson, u64)>,
+    /// The lengths of stdout and stderr before each stretch of stderr.
+    stderr_offsets: Vec<(u64, u64)>,
     display_room: u64,
     dropped_displays: u64,
 }
@@ -144,6 +148,7 @@ impl Output {
             reader,
             background,
             displays: Vec::new(),
+            stderr_offsets: Vec::new(),
             display_room: capture.max_display_bytes,
             dropped_displays: 0,
         });
@@ -159,6 +164,9 @@ impl Output {
         let Some(cell) = self.0.lock().take_cell() else { return };
         let outcome = &mut raw.outcome;
         let [stdout, stderr] = cell.kept;
+        if cell.stderr_offsets.first().is_some_and(|&(before, _)| before < stdout.total()) {
+            outcome.stderr_offsets = cell.stderr_offsets;
+        }
         (outcome.stdout, outcome.omitted.stdout) = stdout.finish();
         (outcome.stderr, outcome.omitted.stderr) = stderr.finish();
         outcome.background = cell.background;
@@ -190,6 +198,11 @@ impl Capture {
             return;
         }
         let Some(cell) = &mut self.cell else { return self.background.push(text) };
+        let totals = (cell.kept[0].total(), cell.kept[1].total());
+        let is_new_stretch = cell.stderr_offsets.last().is_none_or(|&(before, _)| before < totals.0);
+        if stream == Stream::Stderr && is_new_stretch && cell.stderr_offsets.len() < MAX_STDERR_STRETCHES {
+            cell.stderr_offsets.push(totals);
+        }
         let kept = &mut cell.kept[stream as usize];
         let spill = &mut cell.spills[stream as usize];
         if let Some((folder, runtime)) = &self.folder

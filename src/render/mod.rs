@@ -39,9 +39,12 @@ impl Outcome {
 
     /// The parts that may be cut, each with its label.
     fn body(&self) -> Vec<(&'static str, String)> {
+        // A cut has moved the places that the offsets name.
+        let is_mixed = !self.stderr_offsets.is_empty() && self.omitted.stdout == 0 && self.omitted.stderr == 0;
         let label = if self.background.trim().is_empty() { "" } else { "[stdout]\n" };
-        let parts =
-            [("[before this cell]\n", &*self.background), (label, &self.with_displays()), ("[stderr]\n", &self.stderr)];
+        let (label, rest) = if is_mixed { ("[stdout and stderr]\n", "") } else { (label, &*self.stderr) };
+        let output = self.with_inserts(is_mixed);
+        let parts = [("[before this cell]\n", &*self.background), (label, &output), ("[stderr]\n", rest)];
         let mut parts: Vec<_> = parts.into_iter().map(|(label, text)| (label, terminal::as_seen(text))).collect();
         parts.retain(|(_, text)| !text.is_empty());
         let label = if parts.is_empty() { "" } else { "=> " };
@@ -49,21 +52,36 @@ impl Outcome {
         parts
     }
 
-    /// Standard output, with the text of each display in its place, or else after it.
-    fn with_displays(&self) -> String {
+    /// Standard output, with the text of each display in its place or else after it. So too standard error, if `is_mixed`.
+    fn with_inserts(&self, is_mixed: bool) -> String {
         let own = self.value_display();
+        let display = |(index, bundle)| {
+            let offset = self.display_offsets.get(index).filter(|_| self.omitted.stdout == 0);
+            (offset.map_or(usize::MAX, |&offset| size(offset)), display::describe(bundle, own == Some(index)))
+        };
+        let mut inserts = if is_mixed { self.stderr_stretches() } else { Vec::new() };
+        inserts.extend(self.displays.iter().enumerate().map(display));
+        inserts.sort_by_key(|(offset, _)| *offset);
         let mut text = String::new();
         let mut done = 0;
-        for (index, bundle) in self.displays.iter().enumerate() {
-            let offset = self.display_offsets.get(index).filter(|_| self.omitted.stdout == 0);
-            let end = self.stdout.floor_char_boundary(offset.map_or(usize::MAX, |&offset| size(offset))).max(done);
+        for (offset, shown) in inserts.into_iter().filter(|(_, shown)| !shown.is_empty()) {
+            let end = self.stdout.floor_char_boundary(offset);
             text += &self.stdout[std::mem::replace(&mut done, end)..end];
-            let shown = display::describe(bundle, own == Some(index));
-            if !shown.is_empty() {
-                text.extend([if text.is_empty() || text.ends_with('\n') { "" } else { "\n" }, &shown, "\n"]);
-            }
+            let start = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+            text.extend([start, shown.strip_suffix('\n').unwrap_or(&shown), "\n"]);
         }
         text + &self.stdout[done..]
+    }
+
+    /// Each with its place in standard output. A line that is drawn again, as a progress bar is, stays in one piece.
+    fn stderr_stretches(&self) -> Vec<(usize, String)> {
+        let line_start =
+            |text: &str, offset| text[..text.floor_char_boundary(size(offset))].rfind('\n').map_or(0, |end| end + 1);
+        let starts: Vec<_> = self.stderr_offsets.iter().map(|&(_, start)| line_start(&self.stderr, start)).collect();
+        let ends = starts.iter().copied().skip(1).chain([self.stderr.len()]);
+        let texts =
+            starts.iter().zip(ends).map(|(&start, end)| self.stderr.get(start..end).unwrap_or_default().to_owned());
+        self.stderr_offsets.iter().map(|&(before, _)| line_start(&self.stdout, before)).zip(texts).collect()
     }
 
     /// Which of the [`displays`](Self::displays) holds the rich forms of the value, if any does.

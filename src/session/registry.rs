@@ -12,6 +12,7 @@ use crate::api::options::Options;
 use crate::calls::{Dispatcher, Servers, Toolbox};
 use crate::config::Config;
 use crate::kernel::Kernel;
+use crate::lang::bash::names;
 use crate::store::Keeping;
 
 /// Holds the available kernels, and opens sessions. Clones share one limit on running kernels.
@@ -68,6 +69,13 @@ impl Registry {
             return Err(Error::invalid(format!(
                 "globals: `{name:.80}` can't be a variable in every language; give an identifier that is not reserved"
             )));
+        }
+        // Other sessions may never start Bash, and hear of it when they do.
+        let is_bash = |name: &String| Language::of_kernel(name).is_some_and(|language| language.lang == "bash");
+        if config.options.enabled_kernels.iter().flatten().any(is_bash)
+            && let Some(name) = config.options.globals.keys().find(|name| names::is_reserved(name))
+        {
+            return Err(names::reserved_error(name));
         }
         let catalog = Catalog::new(&self.registered, &config)?;
         let keeping = Keeping::open(&config).await?;

@@ -88,6 +88,7 @@ pub(super) fn record(raw: &mut RawOutcome, attempt: Attempt, after: Aftermath, c
         Response::Replied(reply) if !matches!(attempt.stop, Some(StopCause::Finish)) => reply,
         _ => Reply::default(),
     };
+    outcome.exited = reply.exited && imposed.is_none();
     outcome.notes.append(&mut reply.notes);
     outcome.error = match (imposed, reply.error.take()) {
         // The kernel's own error shows where the interrupt found the cell.
@@ -110,7 +111,11 @@ pub(super) fn record(raw: &mut RawOutcome, attempt: Attempt, after: Aftermath, c
                 let hint = refusals
                     .take()
                     .or_else(|| sandbox.hint(&error.message, error.traceback.as_deref().unwrap_or_default()));
-                error.hint = hint.or(error.hint.take());
+                // The kernel may know that the module is the project's own, and needs no index.
+                let is_explained = error.name == "ModuleNotFoundError"
+                    && !was_refused
+                    && error.hint.as_ref().is_none_or(|own| !own.contains("NAME"));
+                error.hint = hint.filter(|_| !is_explained).or(error.hint.take());
             }
             bound_error(error, &config.redactor);
         }

@@ -19,6 +19,16 @@ use crate::sandbox::{Policy, Python, environment, no_folder};
 
 /// Tells a sandbox's installers whose `.venv` takes the packages.
 const PROJECT: &str = "EVALCELL_PROJECT";
+/// Nobody is at a terminal, so an editor leaves its file as it is, and a pager only prints.
+const UNATTENDED: [(&str, &str); 7] = [
+    ("EDITOR", "true"),
+    ("VISUAL", "true"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_SEQUENCE_EDITOR", "true"),
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("MANPAGER", "cat"),
+];
 
 #[derive(Clone)]
 pub(crate) struct Workspace {
@@ -50,6 +60,8 @@ impl Workspace {
         } else {
             env.extend(options.env.clone());
         }
+        let unattended = UNATTENDED.into_iter().filter(|(name, _)| !options.env.contains_key(*name));
+        env.extend(unattended.map(|(name, value)| (name.into(), Some(value.into()))));
         Ok(Self { cwd, env, sandbox, named_python, private_folders: Vec::new() })
     }
 

@@ -1,8 +1,10 @@
 // evalcell's Node and Bun kernel: reads the driver's source from stdin and runs it.
 (() => {
-  const { readSync } = require('node:fs');
-  const { compileFunction } = require('node:vm');
-  const { posix } = require('node:path');
+  // In a folder with `?` in its name, Bun ends at any mention of the usual function.
+  const builtIn = process.getBuiltinModule ?? Reflect.get(globalThis, 'require');
+  const { readSync } = builtIn('node:fs');
+  const { compileFunction } = builtIn('node:vm');
+  const { posix } = builtIn('node:path');
   const chunks = [];
   for (let last = 0; last !== 10;) {
     const chunk = Buffer.allocUnsafe(65536);
@@ -12,7 +14,6 @@
     last = chunk[size - 1];
   }
   const boot = JSON.parse(Buffer.concat(chunks).toString());
-  const builtIn = require;
   // For the modules that load after cells have run, and may have taken these names.
   const builtIns = {
     Array,

@@ -6,7 +6,7 @@ const { Script } = require('node:vm');
 // @ts-expect-error Only Bun has this module.
 const { drainMicrotasks } = require('bun:jsc');
 
-const { Buffer, Bun, clearInterval, setInterval } = /** @type {typeof globalThis & {Bun: any}} */ (globalThis);
+const { Buffer, Bun, clearInterval, process, setInterval } = /** @type {typeof globalThis & {Bun: any}} */ (globalThis);
 
 // Bun does not list its pending I/O. A cell can start some only through one of these names.
 const STARTS_IO = /\b(Bun|WebSocket|Worker|fetch|process|require)\b|__evalcell\.(import|link)/;
@@ -88,6 +88,12 @@ function open(wire, interrupted) {
     },
     allowBlockingReads() {
       mayUseThread = false;
+    },
+    terminate() {
+      if (!guarded) return;
+      process.kill(process.pid, 'SIGINT');
+      // The guard takes the signal in a moment.
+      for (;;);
     },
     recover() {},
     listen(take, end) {

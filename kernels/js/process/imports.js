@@ -91,6 +91,10 @@ function installImports(boot, noting) {
   return {
     beforeCell: () => look('beforeCell'),
     afterCell: () => look('afterCell'),
+    /** A module that was ended as it loaded would be taken to be whole. */
+    forgetUnfinished() {
+      for (const path of Object.keys(load.cache)) if (load.cache[path]?.loaded === false) delete load.cache[path];
+    },
     engine: {
       hint,
       meta: { url, dirname: cwd, filename, main: true, resolve },

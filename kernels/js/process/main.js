@@ -28,6 +28,7 @@ const INTERRUPTED = '{"error":{"name":"Interrupted","message":"a SIGINT stopped 
  * @property {(scripts: import('../cells.js').Scripts) => void} beforeCell
  * @property {() => boolean} hasPendingIo
  * @property {(isKept: boolean) => void} keepAlive Whether waiting for the host keeps the event loop from being empty.
+ * @property {() => void} terminate Ends the running code so that no `catch` sees it. It returns if it can't.
  * @property {() => void} recover Repairs what an interrupt left.
  * @property {(take: (bytes: Buffer) => void, end: () => void) => void} listen
  */
@@ -84,19 +85,23 @@ function serve(boot) {
     maxResultBytes: boot.max_result_bytes,
     storage: () => require('./storage.js'),
     surroundings,
+    isExiting: () => exiting,
     mayChange: () => hasTimers() || platform.hasPendingIo(),
     finish: (isBusy) => require('./exit.js').finish(platform, isBusy, hadEnded),
     ...imports.engine,
   });
 
-  // Between `process.exit` and the reply, handlers may catch its exception. A real exit would not run them.
+  // Where the code can't be terminated, handlers may catch the exception of `process.exit`. A real exit would not run them.
   let exiting = false;
   installStreams(() => exiting);
   process.exit = (code = process.exitCode) => {
     const status = Number(code ?? 0);
     process.exitCode = process.versions.bun ? 0 : undefined;
     hasEnded = true;
-    if (cells.end(status ? `{"error":{"name":"SystemExit","message":"${status}"}}` : '{}')) exiting = true;
+    const error = status ? `"error":{"name":"SystemExit","message":"${status}"},` : '';
+    setImmediate(imports.forgetUnfinished);
+    if (cells.end(`{${error}"exited":true}`)) exiting = true;
+    platform.terminate();
     throw ENDED;
   };
   /** @type {(event: string, thrown: unknown, promise?: object) => void} */

@@ -100,14 +100,14 @@ function open(wire, boot, owners) {
   const marks = owners.run({}, () => Object.getOwnPropertySymbols(Promise.resolve()));
   hideMarks(marks);
   const control = hasControlPipe(boot.control) && process.features.inspector;
+  const beforeTermination = () => {
+    wasTerminated = wasEverTerminated = true;
+    // Promise jobs may enter new contexts before the end comes. With no hooks, Node does not mind.
+    if (marks.length) owners.disable();
+    leaveAsyncContexts();
+  };
   if (control) {
     pollAfterChildren();
-    const beforeTermination = () => {
-      wasTerminated = wasEverTerminated = true;
-      // Promise jobs may enter new contexts before the end comes. With no hooks, Node does not mind.
-      if (marks.length) owners.disable();
-      leaveAsyncContexts();
-    };
     Object.defineProperty(globalThis, '__evalcellLeave', { value: beforeTermination });
     const { Worker } = require('node:worker_threads');
     const workerData = { control: CONTROL, stdout: wire.stdout, marker: boot.marker };
@@ -142,6 +142,19 @@ function open(wire, boot, owners) {
       isKeptAlive = isKept;
     },
     allowBlockingReads() {},
+    terminate() {
+      if (!control) return;
+      const session = new (require('node:inspector').Session)();
+      session.connect();
+      setImmediate(() => {
+        session.disconnect();
+        this.recover();
+      });
+      beforeTermination();
+      session.post('Runtime.terminateExecution');
+      // The engine looks for the order at each turn of a loop.
+      for (;;);
+    },
     recover() {
       // A termination can land in here, or after. The host then stops the cell once more, so each stop does it all.
       if (!wasEverTerminated) return;

@@ -1,7 +1,6 @@
-// The methods that depend on a locale. Each gives Node's answer, or leaves a note that it can't.
+// The methods that depend on a locale. Each gives Node's answer, or throws.
 'use strict';
 
-const { note } = require('../notes.js');
 const { wellFormed } = require('../plain.js');
 
 const { apply } = Reflect;
@@ -21,7 +20,9 @@ const USUAL = {
 };
 
 /** @param {string} what */
-const differs = (what) => note(`QuickJS can't honour ${what}, so the result may be wrong. Run the cell in node.`);
+function differs(what) {
+  throw new RangeError(`QuickJS can't honour ${what}. Run the cell in node.`);
+}
 
 /** @type {(method: string, options: any) => void} */
 function checkOptions(method, options) {
@@ -118,10 +119,19 @@ function changeCase(method, text, locales) {
   return apply(method, text, []);
 }
 
-/** @type {(method: Function, date: unknown) => string} */
-function formatDate(method, date) {
-  differs(`the locale and options of a date's ${method.name}`);
-  return apply(method, date, []);
+/**
+ * It knows only the default: American English, in the local zone.
+ * @type {(method: Function, date: any, locales?: unknown, options?: object) => string}
+ */
+function formatDate(method, date, locales, options) {
+  if (Number.isNaN(apply(Date.prototype.getTime, date, []))) return 'Invalid Date';
+  const hasOptions = Object.values(options ?? {}).some((value) => value !== undefined);
+  if (hasOptions || !/^en(-US)?$/i.test(firstOf(locales)) || date.getFullYear() < 1)
+    differs(`a locale or options in a date's ${method.name}`);
+  const [minutes, seconds] = [date.getMinutes(), date.getSeconds()].map((number) => `${number}`.padStart(2, '0'));
+  const day = `${date.getMonth() + 1}/${date.getDate()}/${date.getFullYear()}`;
+  const time = `${date.getHours() % 12 || 12}:${minutes}:${seconds} ${date.getHours() < 12 ? 'AM' : 'PM'}`;
+  return { toLocaleDateString: day, toLocaleTimeString: time }[method.name] ?? `${day}, ${time}`;
 }
 
 module.exports = { changeCase, compare, formatDate, formatList, formatNumber };

@@ -60,7 +60,7 @@ for (const prototype of [Array.prototype, Object.getPrototypeOf(Uint8Array.proto
 for (const name of ['toLocaleLowerCase', 'toLocaleUpperCase'])
   replaceMethod(String.prototype, name, (own, text, args) => locale().changeCase(own, text, args[0]));
 for (const name of ['toLocaleString', 'toLocaleDateString', 'toLocaleTimeString'])
-  replaceMethod(Date.prototype, name, (own, date) => locale().formatDate(own, date));
+  replaceMethod(Date.prototype, name, (own, date, args) => locale().formatDate(own, date, args[0], args[1]));
 
 // The engine calls its own `next` with no check of the stack, which a long chain of helpers would overflow.
 // It does check before it calls a proxy.
@@ -133,10 +133,10 @@ function report(thrown, promise) {
 }
 
 module.exports = {
-  /** @type {(file: string, names: string[], functions: string, body: string, setup: string) => void} */
-  run(file, names, functions, body, setup) {
+  /** @type {(file: string, names: string[], lexical: string[], functions: string, body: string, setup: string) => void} */
+  run(file, names, lexical, functions, body, setup) {
     hadThrown = hasThrown;
-    cells.start({ file, names, functions, body }, setup ? parse(setup) : {}, (reply) => {
+    cells.start({ file, names, lexical, functions, body }, setup ? parse(setup) : {}, (reply) => {
       hasThrown = isError(reply);
       host.reply(withNotes(reply));
     });

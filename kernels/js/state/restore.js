@@ -1,6 +1,7 @@
 // Builds variables from a snapshot's graph. One that fails costs only those that lead to what failed.
 'use strict';
 
+const { bind } = require('../names.js');
 const { applyChanges } = require('./assignments.js');
 const { restored } = require('./known.js');
 
@@ -129,6 +130,23 @@ class Builder {
   }
 }
 
+/**
+ * Binds an imported name again. If its module is gone, or an object has come back as a copy, the saved value stands.
+ * @type {(world: import('./variables.js').World, name: string, value: unknown, source: import('../names.js').Import) => Promise<void>}
+ */
+async function follow(world, name, value, source) {
+  let namespace;
+  try {
+    namespace = /** @type {any} */ (await world.fetchModule('import', source.specifier, source.options));
+  } catch {
+    return;
+  }
+  const isSame = Object.is(namespace[source.name], value);
+  if (isSame || Object(value) !== value) bind(name, namespace, source);
+  if (!isSame && Object(value) !== value)
+    throw new Error('it is an import, and has the value that its module begins with');
+}
+
 /** @type {(world: import('./variables.js').World, task: any) => Promise<object[]>} */
 async function restore(world, { file, names, context }) {
   // First, since a module may depend on the folder or the environment.
@@ -149,11 +167,12 @@ async function restore(world, { file, names, context }) {
     }
   }
   const builder = new Builder(world, nodes);
-  for (const [index, { root }] of lines.entries()) {
+  for (const [index, { root, import: source }] of lines.entries()) {
     try {
       const value = /** @type {any} */ (builder.build(root));
       if (index < names.length) {
         world.assign(names[index], value);
+        if (source) await follow(world, names[index], value, source);
       } else {
         const exports = world.fetchModule(value.via, value.specifier, value.options);
         applyChanges(value.via === 'import' ? await exports : exports, value.changes);

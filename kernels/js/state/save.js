@@ -1,6 +1,7 @@
 // Writes variables as a graph, one line each. `docs/state.md` has the format.
 'use strict';
 
+const { describe } = require('../names.js');
 const { wellFormed } = require('../plain.js');
 const { baselines, changesOf, refillsOf } = require('./assignments.js');
 const { knownObjects, restored } = require('./known.js');
@@ -201,15 +202,15 @@ class Writer {
     return other.copy.subarray(start - other.at, start - other.at + length);
   }
 
-  /** @type {(value: unknown, room: number) => string} */
-  line(value, room) {
+  /** @type {(value: unknown, room: number, source?: object) => string} */
+  line(value, room, source) {
     this.added = [];
     try {
       const root = this.value(value);
       const nodes = [];
       // The list grows meanwhile, so that no depth needs recursion.
       for (const each of this.added) nodes.push(JSON.stringify(this.node(each)));
-      const line = `{"root":${JSON.stringify(root)},"nodes":[${nodes.join(',')}]}\n`;
+      const line = `{"root":${JSON.stringify(root)},"nodes":[${nodes.join(',')}]${source ? `,"import":${JSON.stringify(source)}` : ''}}\n`;
       if (bytes(line) > room) throw new Error('it does not fit in max_snapshot_bytes');
       return line;
     } catch (error) {
@@ -236,7 +237,7 @@ function save(world, { file, max_bytes: room, recipes, is_whole: isWhole }) {
   function write(name, read) {
     let line;
     try {
-      line = writer.line(read(), room);
+      line = writer.line(read(), room, describe(name).source);
     } catch (error) {
       skipped.push({ name, reason: `${/** @type {any} */ (error)?.message}`.slice(0, 300) });
       return false;
@@ -247,7 +248,7 @@ function save(world, { file, max_bytes: room, recipes, is_whole: isWhole }) {
   }
   const saved = world.names().filter((name) =>
     write(name, () => {
-      const property = getOwnPropertyDescriptor(world.global, name) ?? {};
+      const property = describe(name);
       if (!('value' in property)) throw new Error('it is a getter');
       return property.value;
     }),

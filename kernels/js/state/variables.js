@@ -1,6 +1,7 @@
 // Requests about the user's variables. Each gives the JSON of its reply.
 'use strict';
 
+const { describe } = require('../names.js');
 const { TOO_LARGE, quote, toJson } = require('../plain.js');
 const { revive } = require('../tools.js');
 
@@ -44,8 +45,7 @@ function typeOf(value) {
 
 /** @type {(world: World, task: any) => Promise<string>} */
 async function perform(world, task) {
-  // A getter is the user's code, and is not run.
-  const now = new Map(world.names().map((name) => [name, Object.getOwnPropertyDescriptor(world.global, name)?.value]));
+  const now = new Map(world.names().map((name) => [name, describe(name).value]));
   const before = marked;
   marked = task.verb === 'mark' ? now : new Map();
   const names = [...now.keys()];

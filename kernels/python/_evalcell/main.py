@@ -161,10 +161,11 @@ def remember(error: BaseException) -> None:
 
 def describe(error: BaseException, name: str) -> str:
     if isinstance(error, SystemExit) and error.code in (None, 0):
-        return "{}"
+        return '{"exited":true}'
     from .cells import errors
 
-    return errors.describe(error, name)
+    reply = errors.describe(error, name)
+    return reply[:-1] + ',"exited":true}' if isinstance(error, SystemExit) else reply
 
 
 def end_fork(failure: BaseException | None) -> None:

@@ -13,12 +13,13 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
-from . import rich_arrays, rich_frames
+from . import rich_arrays, rich_frames, rich_subclasses, rich_tables
 
 MAX_DEPTH = 100
 # The plain form of an infinity, for a schema's sake.
 HUGE = 1e308
 COLLECTIONS: dict[str, Any] = {"set": set, "frozenset": frozenset, "tuple": tuple, "list": list}
+PLAIN_TYPES = (int, float, list, dict, tuple)
 TIMES: dict[str, Any] = {"datetime": dates.datetime, "date": dates.date, "time": dates.time}
 
 Store = Callable[[memoryview], Any]
@@ -68,15 +69,16 @@ class Writer:
         self.spend(view.nbytes)
         return self.store(view)
 
-    def write(self, value: Any, depth: int = 0, keeps_tuples: bool = False) -> Any:
-        """A tuple is a list, as in plain data, except where that would break what holds it."""
+    def write(self, value: Any, depth: int = 0) -> Any:
         self.spend(len(value) + 2 if type(value) is str else 2)
         if value is None or type(value) in (str, bool):
             return value
         if depth > MAX_DEPTH:
             raise RefusalError(f"circular, or more than {MAX_DEPTH} deep")
-        if isinstance(value, enum.Enum) and (self.takes_models or isinstance(value, (str, int))):
+        if isinstance(value, enum.Enum) and self.takes_models:
             return self.write(value.value, depth + 1)
+        if type(value) not in PLAIN_TYPES and (written := self.subclass(value, depth)):
+            return written
         if isinstance(value, str):
             return str.__str__(value)
         if isinstance(value, int):
@@ -86,43 +88,47 @@ class Writer:
                 return float(value)
             return [self.mark, "nan", 0] if math.isnan(value) else [self.mark, "infinity", math.copysign(HUGE, value)]
         if isinstance(value, (list, tuple, set, frozenset)):
-            return self.collection(value, depth, keeps_tuples)
+            return self.collection(value, depth)
         if isinstance(value, Mapping):
-            return self.mapping(value, depth, keeps_tuples)
+            return self.mapping(value, depth)
         if isinstance(value, os.PathLike):
             return os.fsdecode(value)
         if rich_arrays.is_number(value):
             return self.write(float(value) if value.dtype.kind == "f" else value.item(), depth)
         if self.takes_models and (fields := fields_of(value)) is not None:
             return self.write(fields, depth + 1)
-        return [self.mark, *self.other(value, lambda part: self.write(part, depth + 2, True))]
+        return [self.mark, *self.other(value, lambda part: self.write(part, depth + 2))]
 
-    def member(self, key: Any, value: Any, depth: int, keeps_tuples: bool) -> Any:
+    def subclass(self, value: Any, depth: int) -> Any:
+        """None for a value that can go as its base."""
         try:
-            return self.write(value, depth, keeps_tuples)
+            found = rich_subclasses.describe(value, self.takes_models)
+        except TypeError as fault:
+            raise RefusalError(str(fault)) from None
+        return found and [self.mark, found[0], self.write(found[1], depth + 2), self.write(found[2], depth + 2)]
+
+    def member(self, key: Any, value: Any, depth: int) -> Any:
+        try:
+            return self.write(value, depth)
         except RefusalError as refusal:
             refusal.path.insert(0, key)
             raise
 
-    def collection(self, value: Any, depth: int, keeps_tuples: bool) -> Any:
+    def collection(self, value: Any, depth: int) -> Any:
         kind = next(name for name, base in COLLECTIONS.items() if isinstance(value, base))
-        is_list = kind == "list" or kind == "tuple" and not keeps_tuples
-        inner = (depth + 1, keeps_tuples) if is_list else (depth + 2, True)
-        items = [self.member(index, item, *inner) for index, item in enumerate(value)]
-        if is_list and items[:1] != [self.mark]:
-            return items
-        return [self.mark, "list" if is_list else kind, items]
+        items = [self.member(index, item, depth + (1 if kind == "list" else 2)) for index, item in enumerate(value)]
+        return items if kind == "list" and items[:1] != [self.mark] else [self.mark, kind, items]
 
-    def mapping(self, value: Mapping[Any, Any], depth: int, keeps_tuples: bool) -> Any:
+    def mapping(self, value: Mapping[Any, Any], depth: int) -> Any:
         if all(isinstance(key, str) for key in value):
-            return {self.write(key): self.member(key, item, depth + 1, keeps_tuples) for key, item in value.items()}
-        members = {self.key(key, depth): self.member(key, item, depth + 2, keeps_tuples) for key, item in value.items()}
+            return {self.write(key): self.member(key, item, depth + 1) for key, item in value.items()}
+        members = {self.key(key, depth): self.member(key, item, depth + 2) for key, item in value.items()}
         if len(members) < len(value):
             raise RefusalError("a dict whose keys can't be told apart")
         return [self.mark, "dict", members]
 
     def key(self, key: Any, depth: int) -> str:
-        written = self.write(key, depth + 2, True)
+        written = self.write(key, depth + 2)
         is_itself = isinstance(written, str) and not written.startswith(self.mark)
         return written if is_itself else self.mark + json.dumps(written)
 
@@ -130,7 +136,7 @@ class Writer:
         """Its kind, its plain form, and perhaps more."""
         try:
             # pandas' times come before Python's, whose subclasses they are.
-            if found := rich_frames.describe(value) or rich_arrays.describe(value):
+            if found := rich_frames.describe(value) or rich_tables.describe(value) or rich_arrays.describe(value):
                 return [found[0], write(found[1])]
         except TypeError as fault:
             raise RefusalError(str(fault)) from None
@@ -141,7 +147,8 @@ class Writer:
         for kind, base in TIMES.items():
             if isinstance(value, base):
                 zone = rich_frames.zone_name(getattr(value, "tzinfo", None))
-                return [kind, value.isoformat(), *([zone] if zone and kind == "datetime" else [])]
+                more = [zone, 1] if getattr(value, "fold", 0) else [zone] if zone else []
+                return [kind, value.isoformat(), *more]
         if isinstance(value, dates.timedelta):
             return ["timedelta", [value.days, value.seconds, value.microseconds]]
         if isinstance(value, Decimal):
@@ -183,14 +190,17 @@ class Reader:
             return self.rich(*data[1:])
         return [self.read(item) if type(item) in (list, dict) else item for item in data]
 
-    def rich(self, kind: str, plain: Any, zone: str | None = None) -> Any:
+    def rich(self, kind: str, plain: Any, more: Any = None, fold: int = 0) -> Any:
+        if kind in rich_subclasses.MAKERS:
+            return rich_subclasses.MAKERS[kind](self.read(plain), self.read(more))
         if kind in COLLECTIONS and type(plain) is list:
             return COLLECTIONS[kind](map(self.read, plain))
         if kind == "dict":
             return {self.key(key): self.read(item) for key, item in plain.items()}
         if kind in TIMES:
             moment = TIMES[kind].fromisoformat(plain)
-            return in_zone(moment, zone) if zone else moment
+            moment = moment.replace(fold=1) if fold else moment
+            return in_zone(moment, more) if more else moment
         if kind == "bulk":
             return rich_arrays.Bulk(lambda allocate: self.fetch(plain, allocate))
         if kind in ("bytes", "bytearray"):
@@ -206,7 +216,9 @@ class Reader:
             return Decimal(plain)
         if kind in ("timedelta", "complex") and type(plain) is list:
             return (complex if kind == "complex" else dates.timedelta)(*self.read(plain))
-        return (rich_arrays.MAKERS.get(kind) or rich_frames.MAKERS[kind])(**self.read(plain))
+        return (rich_arrays.MAKERS.get(kind) or rich_tables.MAKERS.get(kind) or rich_frames.MAKERS[kind])(
+            **self.read(plain)
+        )
 
     def key(self, text: str) -> Any:
         if not text.startswith(self.mark):
@@ -224,5 +236,5 @@ def in_zone(moment: dates.datetime, name: str) -> dates.datetime:
         zone = rich_frames.zone_named(name)
     except LookupError:
         return moment
-    placed = (moment.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
+    placed = (moment.replace(tzinfo=zone, fold=fold) for fold in (moment.fold, 1 - moment.fold))
     return next((each for each in placed if each.utcoffset() == moment.utcoffset()), moment)

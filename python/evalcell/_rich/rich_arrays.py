@@ -35,8 +35,13 @@ def describe(value: Any) -> tuple[str, dict[str, Any]] | None:
     if numpy and isinstance(value, numpy.generic) and not isinstance(value, bytes):
         return "scalar", {"array": numpy.asarray(value)}
     if numpy and is_instance(value, "numpy.ma", "MaskedArray"):
-        return "masked_array", {"data": value.data, "mask": numpy.ma.getmaskarray(value)}
+        rules = {"fill_value": numpy.asarray(value.fill_value), "hard_mask": bool(value.hardmask)}
+        return "masked_array", {"data": value.data, "mask": numpy.ma.getmaskarray(value), **rules}
+    if numpy and type(value) in (numpy.matrix, numpy.recarray):
+        return type(value).__name__, {"array": numpy.asarray(value)}
     if numpy and isinstance(value, numpy.ndarray):
+        if type(value) not in (numpy.ndarray, numpy.memmap):
+            raise TypeError(f"of type {type(value).__name__}, which acts unlike a plain array")
         return describe_array(numpy, numpy.asarray(value))
     if is_instance(value, "PIL.Image", "Image"):
         pixels = Bulk(value.tobytes())
@@ -110,10 +115,18 @@ def make_records(shape: tuple[int, ...], fields: dict[str, Any]) -> Any:
     return array
 
 
-def make_masked_array(data: Any, mask: Any) -> Any:
+def make_masked_array(data: Any, mask: Any, fill_value: Any, hard_mask: bool) -> Any:
     import numpy.ma
 
-    return numpy.ma.MaskedArray(data, mask)
+    array = numpy.ma.MaskedArray(data, mask, hard_mask=hard_mask)
+    # The usual one does not fit every type, and setting it would change it.
+    if fill_value.tobytes() != numpy.asarray(array.fill_value).tobytes():
+        array.fill_value = fill_value
+    return array
+
+
+def viewer(kind: str) -> Callable[[Any], Any]:
+    return lambda array: array.view(getattr(sys.modules["numpy"], kind))
 
 
 def make_image(mode: str, size: tuple[int, int], pixels: Bulk, palette: Any, info: dict[str, Any]) -> Any:
@@ -136,6 +149,8 @@ MAKERS: dict[str, Callable[..., Any]] = {
     "texts": make_texts,
     "records": make_records,
     "masked_array": make_masked_array,
+    "matrix": viewer("matrix"),
+    "recarray": viewer("recarray"),
     "scalar": lambda array: array[()],
     "image": make_image,
 }

@@ -43,6 +43,13 @@ def describe(value: Any) -> Described | None:
     pandas = sys.modules.get("pandas")
     if not hasattr(pandas, "DataFrame") or pandas is None:
         return None
+    if isinstance(value, (pandas.DataFrame, pandas.Series)):
+        if type(value) not in (pandas.DataFrame, pandas.Series):
+            raise TypeError(f"of type {type(value).__name__}, which acts unlike pandas' own")
+        if value.attrs:
+            bare = value.copy(deep=False)
+            bare.attrs = {}
+            return "with_attrs", {"frame": bare, "attrs": value.attrs}
     if isinstance(value, pandas.DataFrame):
         axes = {"index": value.index, "columns": value.columns}
         types = set(value.dtypes)
@@ -155,6 +162,13 @@ def make_table(data: Any, index: Any, columns: Any) -> Any:
     return pd().DataFrame(data, index, columns, copy=False)
 
 
+def add_attrs(frame: Any, attrs: dict[Any, Any]) -> Any:
+    if not isinstance(frame, (pd().DataFrame, pd().Series)):
+        raise ValueError("only a frame or a series has attrs")
+    frame.attrs = attrs
+    return frame
+
+
 def make_index(data: Any, name: Any, freq: str | None) -> Any:
     index = pd().Index(checked(data), data.dtype, False, name, False)
     try:
@@ -204,6 +218,7 @@ def in_zone(utc: Any, zone: Any) -> Any:
 MAKERS: dict[str, Callable[..., Any]] = {
     "frame": make_frame,
     "table": make_table,
+    "with_attrs": add_attrs,
     "series": make_series,
     "index": make_index,
     "range_index": lambda start, stop, step, name: pd().RangeIndex(start, stop, step, name=name),

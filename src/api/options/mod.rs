@@ -73,7 +73,7 @@ options! {
         /// Parse and run QuickJS cells in a child process, which can be killed.
         Switch out_of_process: bool = false;
         /// Reload an edited project file the next time it is imported, even through another module.
-        Switch reload_modules: bool = false;
+        Switch reload_modules: bool = true;
         /// Make Python print, order and update its output as Jupyter does, for writing a notebook file.
         Switch notebook_output: bool = false;
         /// Define functions that end a cell with the status `ok` and put their arguments in its outcome.

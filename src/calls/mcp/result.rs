@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::connection::CallResponse;
 use crate::api::json::RawJson;
 use crate::api::tool::{ToolError, ToolOutput};
-use crate::json_repair::{replace_lone_surrogates, replace_non_finite};
+use crate::json_repair::{prepared, replace_non_finite};
 
 /// `about` puts the server's name before a fault.
 pub(super) fn read(
@@ -38,7 +38,7 @@ fn with_details(message: &str, details: Option<&Value>) -> String {
 
 /// The JSON object or list that a text is.
 fn data_in(text: &str) -> Option<RawJson> {
-    let text = replace_lone_surrogates(Some(text.trim()).filter(|text| text.starts_with(['{', '[']))?);
+    let text = prepared(Some(text.trim()).filter(|text| text.starts_with(['{', '[']))?);
     serde_json::from_str(&text).or_else(|_| serde_json::from_str(&replace_non_finite(&text))).ok()
 }
 

@@ -37,8 +37,7 @@ pub async fn serve(folder: PathBuf, archive: PathBuf, idle_ms: u64) -> Result<u8
     let _ = std::fs::remove_file(home.socket());
     let listener = UnixListener::bind(home.socket())?;
     let mut signals = Signals::catch()?;
-    let settings =
-        Settings::new(json!({"checkpoint": true, "out_of_process": true, "reload_modules": true}), Map::new())?;
+    let settings = Settings::new(json!({"checkpoint": true, "out_of_process": true}), Map::new())?;
     let service = Service::new(settings, tokio::runtime::Handle::current());
     let server = Arc::new(Daemon { home, archive: Archive(archive), is_exposed: false.into(), service });
     let mut clients = JoinSet::new();

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::outbox::Outbox;
 use crate::api::json::present;
-use crate::json_repair::replace_lone_surrogates;
+use crate::json_repair::prepared;
 use crate::service::Refusal;
 use crate::service::protocol::{METHODS, Request};
 use crate::{Error, ErrorKind, RawJson};
@@ -49,7 +49,7 @@ pub fn parse(line: &[u8]) -> Message {
 fn read(line: &[u8]) -> Result<Message, Fault> {
     let text =
         str::from_utf8(line).map_err(|cause| Fault::new(PARSE_ERROR, format!("the line is not UTF-8: {cause}")))?;
-    let text = replace_lone_surrogates(text.trim_start_matches('\u{feff}').trim());
+    let text = prepared(text.trim_start_matches('\u{feff}').trim());
     if text.is_empty() {
         return Ok(Message::Blank);
     }

@@ -1,5 +1,6 @@
 //! Bash: the language, and the kernel that `kernels/bash` is the driver of.
 
+pub(crate) mod names;
 mod shell;
 mod state;
 mod stop;

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 use tokio::time::timeout;
 
+use super::names::{is_reserved, reserved_error};
 use super::state;
 use super::stop::Stopper;
 use super::tools::Calls;
@@ -43,7 +44,8 @@ impl Shell {
         let marker = frame::marker();
         let mut channel = Channel::new(pipes, &marker, launch);
         let driver = DRIVER.replace(STATE_PLACE, if config.state_dir.is_some() { state::SOURCE } else { "" });
-        channel.send_text(format!("{driver}\0{marker}\0{}\0", scratch.path().display()));
+        let is_script = if config.options.notebook_output { "yes" } else { "" };
+        channel.send_text(format!("{driver}\0{marker}\0{}\0{is_script}\0", scratch.path().display()));
         let calls = Calls::new(scratch.clone(), config.options.max_result_bytes);
         let mut connection = Connection::new(process.child, channel, calls, 0);
         connection.handshake().await.map_err(|exit| launch.ended_early(&process.program, &exit))?;
@@ -123,7 +125,7 @@ impl Instance for Shell {
         };
         self.connection.calls.job = None;
         match reply {
-            Some(reply) => Ok(verdict(&reply?.data)),
+            Some(reply) => reply.map(|reply| Reply { exited: reply.exited, ..verdict(&reply.data) }),
             None => self.stop(&job).await,
         }
     }
@@ -132,6 +134,9 @@ impl Instance for Shell {
     async fn variables(&mut self, request: VariableRequest, _: Interrupt) -> Result<VariableReply, Exit> {
         let read = match request {
             VariableRequest::Set(values) => {
+                if let Some((name, _)) = values.iter().find(|(name, _)| is_reserved(name)) {
+                    return Ok(VariableReply::Failed(reserved_error(name)));
+                }
                 // Other languages allow more in a name.
                 let values = values.into_iter().filter(|(name, _)| name.is_ascii());
                 let fields: String = unblock(|| values.map(|(name, value)| assignment(&name, &value)).collect()).await;

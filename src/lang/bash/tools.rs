@@ -3,6 +3,7 @@
 //! The shell writes a name, NUL and JSON to `ID.call`, and waits on the named pipe `ID.done`. The host puts the
 //! result in that file's place, and writes a status to the pipe.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
@@ -14,6 +15,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::api::json::RawJson;
 use crate::api::tool::{ToolError, ToolErrorKind};
+use crate::json_repair::mark_large_integers;
 use crate::kernel::Job;
 use crate::kernel::calls::{self, Call, CallResult, Via};
 use crate::kernel::driver::ToolCalls;
@@ -110,6 +112,10 @@ fn read_call(file: &File, max_bytes: u64, finishers: &[String]) -> io::Result<Re
     let given = match json.trim() {
         _ if is_too_large => None,
         "" => None,
+        json if matches!(mark_large_integers(json), Cow::Owned(marked) if marked != json) => {
+            let message = "the argument has an integer of over 64 bits; pass it as a string";
+            return Ok(Err(ToolError::of(ToolErrorKind::InvalidArgs, message)));
+        }
         json => match serde_json::from_str::<RawJson>(json) {
             Ok(args) => Some(args),
             Err(cause) => {

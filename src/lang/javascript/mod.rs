@@ -11,6 +11,7 @@ pub(super) use self::node::{BUN, NODE};
 pub(super) use self::quickjs::QUICKJS;
 pub use self::quickjs::run_worker;
 use crate::api::json::RawJson;
+use crate::api::json::is_integer;
 use crate::api::language::Language;
 use crate::kernel::calls::Data;
 
@@ -48,7 +49,9 @@ fn library_of(line: &str) -> Option<&str> {
 fn encode(json: RawJson) -> Data {
     let mut integer_mark = None;
     let value = json.replace_scalars(|scalar| {
-        let is_big = scalar.len() > 15 && scalar.parse::<i128>().is_ok_and(|whole| whole.abs() >= 1 << 53);
+        let is_big = scalar.len() > 15
+            && is_integer(scalar)
+            && scalar.parse::<i64>().map_or(true, |whole| whole.unsigned_abs() >= 1 << 53);
         is_big.then(|| format!("\"{}{scalar}\"", integer_mark.get_or_insert_with(|| format!("{:x}:", crate::random()))))
     });
     Data { value, integer_mark }

@@ -55,8 +55,8 @@ impl Client {
         let (address, scratch) = unblock(move || (Address::new(&scratch, transport), scratch)).await;
         let address = address.map_err(|cause| StartError::Transport(failed(format!("it has no address ({cause})"))))?;
         let (child, pipes) = launch.spawn(spec.child(launch, &address.file)).await.map_err(StartError::Other)?;
-        let mut log = Log::new(pipes, launch.output().clone());
         let outputs = Outputs::new(launch);
+        let mut log = Log::new(pipes, outputs.sent.clone(), launch.output().clone());
         let greeted = async {
             let connected = address.connect(&outputs, max_message(launch)).await;
             let mut connection = connected.map_err(|cause| Exit::new(format!("its sockets failed: {cause}")))?;
@@ -83,6 +83,7 @@ impl Client {
         if let Some(pid) = connection.pid {
             child.tree().set_worker(pid).await;
         }
+        log.discard();
         let mut cell = Cell::default();
         if !launch.globals().is_empty() {
             cell.note("A Jupyter kernel does not get `globals`.");
@@ -240,7 +241,6 @@ async fn greet(connection: &mut Connection) -> Result<KernelInfo, Exit> {
 #[async_trait]
 impl Instance for Client {
     async fn run(&mut self, job: Job) -> Result<Reply, Exit> {
-        self.log.take();
         let request =
             ExecuteRequest { allow_stdin: false, stop_on_error: false, ..ExecuteRequest::new(job.code().into()) };
         let (id, bytes) = self.connection.signer.request(request);
@@ -255,6 +255,7 @@ impl Instance for Client {
                 self.await_late_result().await?;
             }
         }
+        self.log.pass_on();
         let mut reply = std::mem::take(&mut self.cell).into_reply();
         if let Some(error) = reply.error.as_mut().filter(|error| error.message.contains("tools")) {
             let has_tools = !job.tool_names.attributes.is_empty();
@@ -279,7 +280,7 @@ impl Instance for Client {
 
     async fn kill(&mut self) {
         self.child.kill().await;
-        self.log.take();
+        self.log.discard();
     }
 
     fn about(&self) -> About {

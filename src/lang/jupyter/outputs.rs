@@ -7,6 +7,7 @@ use jupyter_protocol::Stdio;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::log::Sent;
 use super::message::{Content, Incoming, Shown};
 use crate::api::chunk::{DisplayKind, Stream};
 use crate::api::json::{Parts, RawJson};
@@ -16,6 +17,7 @@ use crate::output::{Display, Output, plain_text};
 #[derive(Clone)]
 pub(super) struct Outputs {
     pub(super) output: Output,
+    pub(super) sent: Arc<Mutex<Sent>>,
     is_notebook: bool,
     /// The id of the latest cell's request.
     pub(super) latest: Arc<Mutex<String>>,
@@ -34,7 +36,13 @@ struct Info {
 impl Outputs {
     pub(super) fn new(launch: &Launch) -> Self {
         let is_notebook = launch.config.options.notebook_output;
-        Self { output: launch.output().clone(), is_notebook, latest: Arc::default(), count: Arc::default() }
+        Self {
+            output: launch.output().clone(),
+            sent: Arc::default(),
+            is_notebook,
+            latest: Arc::default(),
+            count: Arc::default(),
+        }
     }
 
     /// How many messages have passed.
@@ -51,6 +59,7 @@ impl Outputs {
         match &mut content {
             Content::Stream(stream) => {
                 let name = if matches!(stream.name, Stdio::Stderr) { Stream::Stderr } else { Stream::Stdout };
+                self.sent.lock().add(name, &stream.text);
                 self.output.push(name, stream.text.as_bytes());
             }
             Content::Display(shown) => self.show(shown, DisplayKind::New, false),

@@ -140,17 +140,21 @@ fn read(path: &Path) -> io::Result<JupyterKernelspec> {
     if spec.argv.is_empty() { Err(io::Error::other("it has no `argv`")) } else { Ok(spec) }
 }
 
-/// Fills in each `${NAME}` that is set. In a sandbox the host's variables may be secrets, so only `PATH` is.
+/// Fills in each `$NAME` and `${NAME}` that is set, and makes one dollar of two, as Jupyter does.
+///
+/// In a sandbox the host's variables may be secrets, so only `PATH` is filled in.
 fn expanded(value: &str, launch: &Launch) -> String {
     let is_open = |name: &str| launch.config.sandbox().is_none() || name == "PATH" || launch.env().contains_key(name);
-    let mut pieces = value.split("${");
-    let mut text = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let known = piece.split_once('}').filter(|(name, _)| is_open(name));
-        match known.and_then(|(name, rest)| Some((variable(launch.env(), name)?, rest))) {
-            Some((value, rest)) => text.extend([&*value.to_string_lossy(), rest]),
-            None => text.extend(["${", piece]),
-        }
+    let (mut text, mut rest) = (String::new(), value);
+    while let Some((before, after)) = rest.split_once('$') {
+        let bare = || {
+            after.split_at(after.find(|each: char| !each.is_ascii_alphanumeric() && each != '_').unwrap_or(after.len()))
+        };
+        let (name, after_name) = after.strip_prefix('{').and_then(|inner| inner.split_once('}')).unwrap_or_else(bare);
+        let known = variable(launch.env(), name).filter(|_| !name.is_empty() && is_open(name));
+        text += before;
+        text += &known.as_ref().map_or("$".into(), |known| known.to_string_lossy());
+        rest = if known.is_some() { after_name } else { after.strip_prefix('$').unwrap_or(after) };
     }
-    text
+    text + rest
 }

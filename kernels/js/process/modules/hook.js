@@ -1,6 +1,9 @@
 // The `resolve` hook for Node's imports. Before Node 22.15 it runs on a thread of its own, so it stands alone.
 'use strict';
 
+const { existsSync } = require('node:fs');
+const Module = /** @type {any} */ (require('node:module'));
+const { join } = require('node:path');
 const { URL, fileURLToPath } = require('node:url');
 const { receiveMessageOnPort } = require('node:worker_threads');
 
@@ -24,4 +27,17 @@ function createHook(port) {
   };
 }
 
-module.exports = { createHook };
+/** Node remembers for ever that a package had no manifest, so it must not look for that of one which is absent. */
+function skipAbsentPackages() {
+  const { _findPath: find } = Module;
+  /** @type {(request: string, folders: string[], ...rest: unknown[]) => unknown} */
+  Module._findPath = (request, folders, ...rest) => {
+    const name = /^(?:@[^/]+\/)?[\w-][^/]*/.exec(request)?.[0];
+    const endings = ['', ...Object.keys(Module._extensions)];
+    /** @param {string} folder */
+    const hasIt = (folder) => endings.some((ending) => existsSync(join(folder, name + ending)));
+    return find.call(Module, request, name ? folders?.filter(hasIt) : folders, ...rest);
+  };
+}
+
+module.exports = { createHook, skipAbsentPackages };

@@ -4,11 +4,10 @@
 const { spawnSync } = require('node:child_process');
 const { existsSync, readFileSync } = require('node:fs');
 const Module = /** @type {any} */ (require('node:module'));
-const { join } = require('node:path');
 const { execPath } = require('node:process');
 const { isModuleNamespaceObject } = require('node:util').types;
 const { MessageChannel, receiveMessageOnPort } = require('node:worker_threads');
-const { createHook } = require('./hook.js');
+const { createHook, skipAbsentPackages } = require('./hook.js');
 
 const MAX_CHECKS = 20;
 const CHILD = /** @type {const} */ ({ encoding: 'utf8', timeout: 5000 });
@@ -20,22 +19,10 @@ let hook;
 export function initialize({ source, port }) {
   const module = {};
   new Function('module', 'require', source)(module, createRequire('/'));
+  module.exports.skipAbsentPackages();
   hook = module.exports.createHook(port);
 }
 export const resolve = async (specifier, context, next) => hook(await next(specifier, context), context);`;
-
-/** Node remembers for ever that a package had no manifest, so it must not look for that of one which is absent. */
-function skipAbsentPackages() {
-  const { _findPath: find } = Module;
-  /** @type {(request: string, folders: string[], ...rest: unknown[]) => unknown} */
-  Module._findPath = (request, folders, ...rest) => {
-    const name = /^(?:@[^/]+\/)?[\w-][^/]*/.exec(request)?.[0];
-    const endings = ['', ...Object.keys(Module._extensions)];
-    /** @param {string} folder */
-    const hasIt = (folder) => endings.some((ending) => existsSync(join(folder, name + ending)));
-    return find.call(Module, request, name ? folders?.filter(hasIt) : folders, ...rest);
-  };
-}
 
 /**
  * An ES module's syntax error does not say where it is, except as Node exits of it.

@@ -168,13 +168,16 @@ def move_up(located: object) -> None:
             setattr(located, field, line - 1)
 
 
-def present(value: object, limit: int) -> str:
+def as_json(value: object, limit: int) -> tuple[str | None, bool]:
+    """None for a value that is not plain data or is too large, and whether it is too large."""
     try:
-        json = plain.dumps(value, limit)
-        is_cut = False
+        return plain.dumps(value, limit), False
     except (plain.NotPlainError, plain.TooLargeError) as fault:
-        json = None
-        is_cut = isinstance(fault, plain.TooLargeError)
+        return None, isinstance(fault, plain.TooLargeError)
+
+
+def present(value: object, limit: int) -> str:
+    json, is_cut = as_json(value, limit)
     if json is None:
         from ..display import preview
 
@@ -194,4 +197,6 @@ def present_as_jupyter(value: object, limit: int) -> str:
     from ..display import display, jupyter
 
     text = None if value is None else jupyter.text_of(value, limit)
-    return f'{{"value":{{"text":{wire.quote(display.show_result(value, text))}}}}}'
+    json, _ = as_json(value, limit)
+    data = "" if value is None or json is None else f',"json":{json}'
+    return f'{{"value":{{"text":{wire.quote(display.show_result(value, text))}{data}}}}}'

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import os
+import sys
+
 from .. import imports
 from ..hint_types import FrameType
 
 CO_COROUTINE = 0x80
 NOT_CALLED = "gives its result at once and can't be awaited, so it was not called"
 AWAITED = "Write `tools.name(...)` with no `await`, or `await tools.aio.name(...)`."
+INSTALL = "Install the package into the kernel's environment, as with `%pip install NAME`."
+SOURCE_FOLDERS = ("src", "lib", "python")
 BY_ERROR = {
-    "ModuleNotFoundError": "Install the package into the kernel's environment, as with `%pip install NAME`.",
     "UsageError": "The magics are !command, name?, %pip, %cd, %pwd, %env, %time, %timeit, %run, %autoreload, "
     "%%time, %%timeit, %%bash, %%capture and %%writefile.",
 }
@@ -28,9 +32,26 @@ def for_error(error: BaseException, message: str, line: str) -> str | None:
         return "The loop runs only in a cell that awaits. Add `await asyncio.sleep(0)` to this one."
     if isinstance(error, TypeError):
         is_about_await = "await" in message or "gather(" in line
-        if NOT_CALLED in message or (is_about_await and "tools." in line.replace("tools.aio.", "")):
+        words = "".join(each if each.isalnum() or each in "._" else " " for each in line).split()
+        calls_tool = any(word.startswith("tools.") and not word.startswith("tools.aio.") for word in words)
+        if NOT_CALLED in message or (is_about_await and calls_tool):
             return AWAITED
+    if type(error).__name__ == "BdbQuit":
+        return "Standard input is empty in a cell, so the debugger quits at once. Print the values instead."
+    if isinstance(error, ModuleNotFoundError):
+        return for_missing_module(error.name or "")
     return BY_ERROR.get(type(error).__name__)
+
+
+def for_missing_module(name: str) -> str | None:
+    """A package of that name in the index may well be a stranger's."""
+    top, _, inner = name.partition(".")
+    if inner and top in sys.modules:
+        return None
+    for folder in SOURCE_FOLDERS if top.isidentifier() else ():
+        if os.path.isdir(f"{folder}/{top}") or os.path.isfile(f"{folder}/{top}.py"):
+            return f"The project has `{top}` in {folder}/. Put that folder on `sys.path`, or run `%pip install -e .`."
+    return INSTALL
 
 
 def is_awaited(caller: FrameType | None) -> bool:

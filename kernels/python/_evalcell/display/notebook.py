@@ -51,6 +51,12 @@ def clear_output(wait: bool = False) -> None:
         display.send({}, {"kind": "clear_at_next" if wait else "clear"}, is_marker=True)
 
 
+def get_ipython() -> Any:
+    from ..magics import ipython
+
+    return ipython.current
+
+
 def draw_inline(pyplot: Any) -> None:
     from . import plots
 
@@ -84,3 +90,4 @@ def install() -> None:
         from . import jupyter
 
         jupyter.install()
+        vars(builtins)["get_ipython"] = get_ipython

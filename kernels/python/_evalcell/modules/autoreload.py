@@ -77,6 +77,8 @@ def update_class(old: type, new: type, new_classes: dict[type, type]) -> None:
     if old in new_classes or old.__qualname__ != new.__qualname__:
         return
     new_classes[old] = new
+    if is_enum(old) and is_enum(new):
+        update_enum(old, new)
     for name, value in list(vars(new).items()):
         if callable(value) and name in vars(old) or type(value) in (classmethod, staticmethod, property):
             update(vars(old).get(name), value, new_classes)
@@ -92,6 +94,26 @@ def update_class(old: type, new: type, new_classes: dict[type, type]) -> None:
         if subclass.__module__ not in watch.sources:
             with suppress(TypeError):
                 subclass.__bases__ = tuple(new if base is old else base for base in subclass.__bases__)
+
+
+def is_enum(kind: type) -> bool:
+    return isinstance(kind, getattr(sys.modules.get("enum"), "EnumMeta", ()))
+
+
+def update_enum(old: Any, new: Any) -> None:
+    """Members are compared by identity, so each variable, list and dict gets the new member for the old."""
+    successors = {id(member): new[name] for name, member in old.__members__.items() if name in new.__members__}
+    for holder in gc.get_referrers(*old.__members__.values()):
+        for key, value in list(
+            holder.items() if type(holder) is dict else enumerate(holder) if type(holder) is list else ()
+        ):
+            if id(value) in successors and not (type(holder) is dict and holder is vars(value)):
+                holder[key] = successors[id(value)]
+    if new.__eq__ is object.__eq__:
+        # For those that are held in any other way, such as in a tuple or as a key.
+        new.__eq__ = lambda one, other: (
+            type(one) is type(other) and one._name_ == other._name_ if one is not other else True
+        )
 
 
 def move_instances(new_classes: dict[type, type]) -> None:

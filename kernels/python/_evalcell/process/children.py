@@ -9,6 +9,7 @@ import os
 import sys
 
 from ..hint_types import Any
+from ..modules import bytecode
 from ..wire import wire
 
 # For one that the rollback killed, or whose end nobody saw.
@@ -42,7 +43,8 @@ def follow(subprocess: Any) -> None:
     # A finalizer may poll when the modules have gone.
     getpid = os.getpid
 
-    def new(kind: type, *_: object, **__: object) -> Any:
+    def new(kind: type, *args: object, **options: object) -> Any:
+        bytecode.before_child(args[:1] or options.get("args"))
         child = standard_new(kind)
         child._evalcell_start = (getpid(), checkpoints)
         return child

@@ -12,7 +12,7 @@ def write(via: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     positional: object = None
     whole: object = kwargs
     if via == "finisher":
-        positional = args
+        positional = list(args)
     elif len(args) == 1 and not kwargs:
         whole = args[0]
     elif len(args) == 1 and isinstance(args[0], dict):

@@ -84,6 +84,9 @@ def wrap_system(pipes: wire.Wire) -> None:
     real = os.system
 
     def system(command: str) -> int:
+        from ..modules import bytecode
+
+        bytecode.before_child(command)
         status = real(command)
         if armed and pipes.is_owner() and pipes.stop_has_come():
             raise KeyboardInterrupt

@@ -36,8 +36,11 @@ class TooLargeError(Exception):
     pass
 
 
-def dumps(value: object, limit: int, is_call: bool = False) -> str:
-    """`limit` counts characters; the host checks the bytes. In a call, dates, times and paths go as text."""
+def dumps(value: object, limit: int, is_call: bool = False, is_exact: bool = False) -> str:
+    """`limit` counts characters; the host checks the bytes. In a call, dates, times and paths go as text.
+
+    With `is_exact`, a tuple or a subclass is not plain, since it would arrive as another type.
+    """
     room = limit
 
     def write(item: Any, depth: int) -> str:
@@ -46,6 +49,8 @@ def dumps(value: object, limit: int, is_call: bool = False) -> str:
         kind = type(item)
         if kind is int and MIN_INTEGER <= item < END_OF_INTEGERS:
             text = f"{item}"
+        elif is_exact and kind not in (str, list, dict, *SCALARS) and kind.__module__ != "numpy":
+            raise NotPlainError(item)
         elif issubclass(kind, str):
             if str.__len__(item) > room:
                 raise TooLargeError

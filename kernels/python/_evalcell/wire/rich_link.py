@@ -30,7 +30,7 @@ def codec() -> Any:
 def dumps(value: object, limit: int, file: str | None = None, is_call: bool = True) -> str:
     """Plain data stays as it is. The error's `path` and `what` say what can't be written."""
     try:
-        if mark not in (text := plain.dumps(value, limit)):
+        if mark not in (text := plain.dumps(value, limit, is_exact=True)):
             return text
     except plain.NotPlainError:
         pass

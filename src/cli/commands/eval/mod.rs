@@ -15,6 +15,7 @@ use crate::cli::console::signals::{INTERRUPTED, Signals};
 use crate::cli::console::terminal::{Style, Terminal};
 use crate::cli::failure::Failure;
 use crate::cli::flags::Flags;
+use crate::cli::shell_script;
 use crate::cli::{named, script_end, text_file};
 use crate::service::settings::Settings;
 
@@ -132,7 +133,11 @@ fn gather(
         let own = Language::of_file(file);
         let is_lang_assumed = lang.is_none() && own.is_none();
         let lang = lang.or(own.map(|own| own.lang)).unwrap_or(usual);
-        let code = text_file::read(file, own.or_else(|| Language::of_kernel(lang)), max_bytes)?;
+        let mut code = text_file::read(file, own.or_else(|| Language::of_kernel(lang)), max_bytes)?;
+        let is_shell = Language::of_kernel(lang).is_some_and(|language| language.lang == "bash");
+        if is_shell && file.is_file() && shell_script::names_itself(&code) {
+            code = shell_script::first_cell(file, &code, true)?;
+        }
         cells.push((
             place,
             Input { typescript: own.is_some_and(|own| own.lang == "ts"), is_lang_assumed, ..Input::new(lang, code) },

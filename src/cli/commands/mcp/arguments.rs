@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::json_repair::replace_lone_surrogates;
+use crate::json_repair::prepared;
 use crate::service::DEFAULT;
 use crate::service::settings::from_json;
 use crate::{Error, RawJson};
@@ -44,7 +44,7 @@ impl Arguments {
         }
         let as_text =
             sent.get("inputs").and_then(Value::as_str).map(str::trim).filter(|text| text.starts_with(['{', '[']));
-        let parsed = as_text.and_then(|text| serde_json::from_str(&replace_lone_surrogates(text)).ok());
+        let parsed = as_text.and_then(|text| serde_json::from_str(&prepared(text)).ok());
         let Sent { session, lang, code, inputs, reuse_calls, timeout_ms, wait_ms } = from_json(sent.into())?;
         Ok(Self {
             session: session.filter(|name| !name.is_empty()).unwrap_or(DEFAULT.into()),

@@ -87,6 +87,7 @@ impl Watched {
             [outcome.stdout, outcome.stderr] =
                 std::mem::replace(&mut unseen.streams, streams()).map(|text| text.finish().0);
             outcome.display_offsets.clear();
+            outcome.stderr_offsets.clear();
             outcome.displays = std::mem::take(&mut unseen.displays);
         }
         unseen.has_yielded = true;

@@ -63,7 +63,7 @@ pub fn show_own_default(flag: clap::Arg) -> clap::Arg {
         "timeout_ms" => TIMEOUT_MS.to_string(),
         "max_stdout_bytes" => MAX_STDOUT_BYTES.to_string(),
         "max_memory_bytes" => "half of the machine's memory".into(),
-        "sandbox" | "checkpoint" | "out_of_process" | "reload_modules" | "state_fallback" => "on".into(),
+        "sandbox" | "checkpoint" | "out_of_process" | "state_fallback" => "on".into(),
         _ => return flag,
     };
     let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
@@ -76,7 +76,6 @@ pub async fn run(Args { gateway, flags }: Args, lifeline: Lifeline) -> Result<u8
     let usual = json!({
         "checkpoint": true,
         "out_of_process": true,
-        "reload_modules": true,
         "state_fallback": true,
         "spill_dir": spills.path().to_string_lossy(),
         "max_total_spill_bytes": MAX_TOTAL_SPILL_BYTES,

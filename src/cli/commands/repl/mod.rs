@@ -44,9 +44,7 @@ struct Repl {
 
 pub async fn run(args: Args) -> Result<u8, Failure> {
     let session =
-        Settings::new(json!({"checkpoint": true, "reload_modules": true, "timeout_ms": 0}), args.flags.given()?)?
-            .open(Map::new())
-            .await?;
+        Settings::new(json!({"checkpoint": true, "timeout_ms": 0}), args.flags.given()?)?.open(Map::new()).await?;
     session.kernel_name(&args.lang)?;
     let mut repl = Repl { session, lang: args.lang, terminal: Terminal::new(Style::Live) };
     let modes = tcgetattr(std::io::stdin());

@@ -9,11 +9,14 @@ use serde_json::{Value, json};
 
 use super::outputs::{Outputs, lines_of};
 use super::text::{self, MAY_RAISE, SKIP, Text};
+use crate::json_repair::{is_large_integer, is_non_finite, replace_lone_surrogates, replace_tokens};
 use crate::{Language, Session};
 
 /// The first minor version in which cells have ids.
 const WITH_IDS: u64 = 5;
 const JUPYTER: &str = "jupyter:";
+/// Begins a string that stands for a number, which is written back as it was.
+const NUMBER_MARK: &str = "\"\\u0000evalcell-number:";
 
 pub struct Document {
     json: Value,
@@ -45,7 +48,7 @@ impl Document {
         };
         let is_kernel = |name: &str| is_known(name) && !is_quoted(name);
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        let Text { pieces, kernelspec, notes } = match (&*extension, Language::of_file(path)) {
+        let Text { mut pieces, kernelspec, notes } = match (&*extension, Language::of_file(path)) {
             ("ipynb", _) => return Self::from_json(text),
             ("md" | "markdown" | "qmd", _) => text::markdown(text, path, &is_kernel)?,
             (_, Some(language)) => text::script(text, language, &is_kernel)?,
@@ -55,7 +58,16 @@ impl Document {
                 );
             }
         };
-        let usual = Language::of_file(path).map_or_else(
+        let installed = installed_kernel(&kernelspec, session);
+        if let Some(language) = installed.as_ref().and_then(|name| session.language(name).ok()) {
+            // A block of that kernel's language is its own.
+            let is_its = |name: &mut String| {
+                let own = session.language(name).ok().filter(|_| !name.starts_with(JUPYTER));
+                language.eq_ignore_ascii_case(own.as_deref().unwrap_or(name))
+            };
+            pieces.iter_mut().for_each(|piece| drop(piece.kernel.take_if(is_its)));
+        }
+        let usual = Language::of_file(path).filter(|_| installed.is_none()).map_or_else(
             || {
                 let mut code = pieces.iter().filter(|piece| piece.kind == "code");
                 if code.clone().any(|piece| piece.kernel.is_none()) {
@@ -87,12 +99,11 @@ impl Document {
     }
 
     fn from_json(text: &str) -> Result<Self, String> {
-        let json: Value =
-            serde_json::from_str(&crate::json_repair::replace_lone_surrogates(text)).map_err(|cause| {
-                text::check_conflicts(text, 1)
-                    .err()
-                    .unwrap_or_else(|| format!("it is not valid JSON: {cause}; fix it, or save it again"))
-            })?;
+        let json: Value = serde_json::from_str(&with_numbers_as_text(text)).map_err(|cause| {
+            text::check_conflicts(text, 1)
+                .err()
+                .unwrap_or_else(|| format!("it is not valid JSON: {cause}; fix it, or save it again"))
+        })?;
         if json["nbformat"].as_u64().is_some_and(|version| version != 4) {
             return Err(format!(
                 "it is nbformat {}, and only 4 can be run; convert it with `jupyter nbconvert --to notebook`",
@@ -164,8 +175,8 @@ impl Document {
             &mut bytes,
             PrettyFormatter::with_indent(self.indent.as_bytes()),
         ));
-        bytes.push(b'\n');
-        bytes
+        let bare = |token: &str, _: &str| Some(token.strip_prefix(NUMBER_MARK)?.trim_end_matches('"').to_owned());
+        (replace_tokens(&String::from_utf8_lossy(&bytes), bare) + "\n").into_bytes()
     }
 
     /// Adds what the format requires and some editors leave out.
@@ -207,6 +218,20 @@ impl Document {
     }
 }
 
+/// Python writes `NaN` and integers of any size, which our parser would refuse or round.
+fn with_numbers_as_text(text: &str) -> String {
+    let mark = |token: &str, _: &str| {
+        (is_non_finite(token) || is_large_integer(token)).then(|| format!("{NUMBER_MARK}{token}\""))
+    };
+    replace_tokens(&replace_lone_surrogates(text), mark)
+}
+
+/// The installed Jupyter kernel that a kernelspec names, unless one of ours has that name.
+fn installed_kernel(kernelspec: &Value, session: &Session) -> Option<String> {
+    let name = kernelspec["name"].as_str().filter(|name| session.kernel_name(name).is_err())?;
+    Some(format!("{JUPYTER}{name}")).filter(|name| session.kernel_name(name).is_ok())
+}
+
 /// The kernel that a notebook's metadata means, or else the name that it gives.
 fn named_kernel(metadata: &Value, session: &Session) -> Result<String, String> {
     let names =
@@ -215,9 +240,8 @@ fn named_kernel(metadata: &Value, session: &Session) -> Result<String, String> {
     let known = names.iter().copied().find(|name| session.kernel_name(name).is_ok());
     // Such as `python2`, or `conda-env-ml-py`.
     let is_python = || names.len() <= 1 && names.iter().all(|name| name.contains("python") || name.ends_with("-py"));
-    let installed = || Some(format!("{JUPYTER}{}", names[0])).filter(|name| session.kernel_name(name).is_ok());
     let own = known.or_else(|| is_python().then_some("python"));
-    own.map(Into::into).or_else(installed).ok_or_else(|| names[0].into())
+    installed_kernel(&metadata["kernelspec"], session).or_else(|| own.map(Into::into)).ok_or_else(|| names[0].into())
 }
 
 fn source_of(cell: &Value) -> Option<String> {

@@ -19,7 +19,7 @@ use crate::cli::console::signals::{INTERRUPTED, Signals, cancellable};
 use crate::cli::console::terminal::{Style, Terminal, remarks};
 use crate::cli::failure::Failure;
 use crate::cli::flags::Flags;
-use crate::cli::{script_end, text_file};
+use crate::cli::{script_end, shell_script, text_file};
 use crate::service::settings::Settings;
 use crate::{Cell, Language, Session, Status, Stream};
 
@@ -57,7 +57,22 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     let session = Settings::new(usual, given)?.open(Map::new()).await?;
     let in_file = |fault: String| Failure::new(format!("{}: {fault}", args.file.display()));
     let mut document = Document::read(&args.file, &text, args.lang.as_deref(), &session).map_err(in_file)?;
-    let cells = document.code(args.lang.as_deref(), &session).map_err(in_file)?;
+    let mut cells = document.code(args.lang.as_deref(), &session).map_err(in_file)?;
+    if Language::of_file(&args.file).is_some_and(|language| language.lang == "bash")
+        && shell_script::names_itself(&text)
+    {
+        let is_whole = cells.len() == 1 || !text.contains("%%");
+        if text.contains("BASH_SOURCE") {
+            if !is_whole {
+                return Err(in_file("BASH_SOURCE can't name a file that is run in cells; use $0".into()));
+            }
+            cells.truncate(1);
+            cells.iter_mut().for_each(|cell| cell.source.clone_from(&text));
+        }
+        if let Some(first) = cells.first_mut() {
+            first.source = shell_script::first_cell(&args.file, &first.source, is_whole)?;
+        }
+    }
     let draft = args.output.as_deref().map(|path| Draft::begin(path, is_sandboxed)).transpose()?;
 
     let mut runner = Runner {
@@ -118,7 +133,7 @@ impl Runner<'_> {
                 self.terminal.aside(&format!("[{}/{}] {}: {start:.60}", index + 1, cells.len(), cell.kernel)).await?;
             }
             results.push(Outputs::new(index + 1, if self.prints { 0 } else { self.room }));
-            let status = self
+            let (status, has_exited) = self
                 .run_one(cell, &mut results[index], cancel)
                 .await
                 .inspect_err(|_| drop(results.pop_if(|last| last.is_empty())))?;
@@ -133,6 +148,14 @@ impl Runner<'_> {
                     break;
                 }
             }
+            if has_exited && !cell.may_raise {
+                if index + 1 < cells.len() {
+                    self.terminal
+                        .line(Stream::Stderr, &format!("note: {} exited, so the rest did not run", cell.place))
+                        .await?;
+                }
+                break;
+            }
         }
         Ok(first_failure)
     }
@@ -142,7 +165,7 @@ impl Runner<'_> {
         cell: &Code,
         outputs: &mut Outputs,
         cancel: &CancellationToken,
-    ) -> Result<Status, Failure> {
+    ) -> Result<(Status, bool), Failure> {
         let (run, mut chunks) = self.session.stream(Cell::new(&cell.kernel, &cell.source));
         let canceller = run.canceller();
         let running = async {
@@ -165,6 +188,6 @@ impl Runner<'_> {
                 self.terminal.line(Stream::Stderr, &remark).await?;
             }
         }
-        Ok(outcome.status)
+        Ok((outcome.status, outcome.exited))
     }
 }

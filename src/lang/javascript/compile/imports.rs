@@ -1,4 +1,4 @@
-//! Turns a static `import` into an awaited call that assigns its names.
+//! Turns a static `import` into an awaited call that binds its names.
 
 use std::collections::HashSet;
 
@@ -56,7 +56,7 @@ pub(super) fn as_statement(import: &ImportDeclaration<'_>, source: &str, types: 
                 continue;
             }
         };
-        fields.push(format!("{export}:{local}"));
+        fields.push(format!("[{},{export}]", quote(&local)));
         if !types.optional.contains(local.as_str()) {
             exports.push(export);
         }
@@ -74,7 +74,7 @@ pub(super) fn as_statement(import: &ImportDeclaration<'_>, source: &str, types: 
     let at = import.span.start;
     let is_for_types = !names.is_empty() && names.iter().all(|name| types.used.contains(name));
     let link = format!("{MODULES}.link({from},{options},[{exports}],{is_for_types})");
-    (format!("void({{{fields}}}={whole}await {CELL}.wait({at},{link}));"), names)
+    (format!("{MODULES}.bind([{fields}],{from},{options},{whole}await {CELL}.wait({at},{link}));"), names)
 }
 
 fn quote(text: &str) -> String {

@@ -32,6 +32,8 @@ pub(crate) struct Scripts {
     pub(crate) file: String,
     /// The global properties to make.
     pub(crate) names: Vec<String>,
+    /// Those of them that can't be used before their declarations.
+    pub(crate) lexical: Vec<String>,
     /// The top-level function declarations, if any.
     pub(crate) functions: String,
     /// An expression: the async function that runs the rest.
@@ -141,7 +143,7 @@ fn split(rewritten: &Rewritten, file: String, columns: Columns) -> Scripts {
         // It takes the place of the wrapper's head, which is longer.
         functions.replace_range(..STRICT.len(), STRICT);
     }
-    Scripts { file, names: rewritten.names.clone(), functions, body }
+    Scripts { file, names: rewritten.names.clone(), lexical: rewritten.lexical.clone(), functions, body }
 }
 
 fn refusal(fault: Fault, source: &str, file: &str) -> Reply {

@@ -2,18 +2,19 @@
 //!
 //! Top-level names become properties of the global object, and their declarations assignments.
 //! The whole goes into an async function that returns the last expression. The text of the
-//! user's functions is left alone, but for `import`.
+//! user's functions is left alone, but for `import`, an assignment to a constant, and a `catch` near `process.exit`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
 use oxc::ast::ast::{
-    ArrowFunctionExpression, AssignmentExpression, AwaitExpression, BlockStatement, CatchClause, Class, Declaration,
-    ExportDefaultDeclarationKind, Expression, ForOfStatement, ForStatementInit, ForStatementLeft, Function,
-    ImportExpression, ImportMeta, Program, Statement, ThrowStatement, VariableDeclaration,
-    VariableDeclarationKind as Kind,
+    ArrowFunctionExpression, AssignmentExpression, AssignmentTargetPropertyIdentifier, AwaitExpression, BlockStatement,
+    CatchClause, Class, Declaration, ExportDefaultDeclarationKind, Expression, ForOfStatement, ForStatementInit,
+    ForStatementLeft, Function, IdentifierReference, ImportExpression, ImportMeta, Program, Statement, ThrowStatement,
+    TryStatement, VariableDeclaration, VariableDeclarationKind as Kind,
 };
 use oxc::ast_visit::{Visit, walk};
+use oxc::semantic::{ReferenceId, SemanticBuilder, SymbolFlags};
 use oxc::span::{GetSpan, Span};
 use oxc::syntax::scope::ScopeFlags;
 
@@ -26,6 +27,8 @@ pub(super) struct Rewritten {
     pub(super) origins: Origins,
     /// The global properties to make before the cell runs.
     pub(super) names: Vec<String>,
+    /// Those of `let`, `const` and `class`, which can't be used before their declarations.
+    pub(super) lexical: Vec<String>,
     /// The top-level function declarations in `text`. They run as a global script of their own:
     /// inside the wrapper, one would keep calling the old version of another.
     pub(super) functions: Vec<Range<usize>>,
@@ -44,6 +47,9 @@ pub(super) fn rewrite(program: &Program<'_>, cleared: &[String], types: &imports
         splice: Splice::new(source),
         names: BTreeSet::new(),
         lexical: lexical_names(program),
+        opened: Vec::new(),
+        forbidden_writes: writes_to_constants(program),
+        may_exit: source.contains("process.exit"),
         functions: Vec::new(),
         depth: 0,
         strict,
@@ -72,9 +78,19 @@ pub(super) fn rewrite(program: &Program<'_>, cleared: &[String], types: &imports
     for (index, statement) in program.body.iter().enumerate() {
         rewriter.top_level(statement, Some(index) == last);
     }
-    let Rewriter { splice, names, functions, has_functions, assigns_function, .. } = rewriter;
+    let Rewriter { splice, names, opened: mut lexical, functions, has_functions, assigns_function, .. } = rewriter;
     let (text, origins) = splice.finish("\n})");
-    Rewritten { text, origins, names: names.into_iter().collect(), functions, strict, has_functions, assigns_function }
+    lexical.retain(|name| !cleared.contains(name));
+    Rewritten {
+        text,
+        origins,
+        names: names.into_iter().collect(),
+        lexical,
+        functions,
+        strict,
+        has_functions,
+        assigns_function,
+    }
 }
 
 fn lexical_names(program: &Program<'_>) -> BTreeSet<String> {
@@ -83,6 +99,19 @@ fn lexical_names(program: &Program<'_>) -> BTreeSet<String> {
         _ => None,
     });
     declarations.flat_map(|declaration| bound_names(declaration)).collect()
+}
+
+/// The uses of a top-level constant or import that assign to it.
+fn writes_to_constants(program: &Program<'_>) -> HashSet<ReferenceId> {
+    if !["const", "import"].iter().any(|word| program.source_text.contains(word)) {
+        return HashSet::new();
+    }
+    let scoping = SemanticBuilder::new().build(program).semantic.into_scoping();
+    let top = scoping.get_bindings(scoping.root_scope_id()).values().copied();
+    let constants =
+        top.filter(|&symbol| scoping.symbol_flags(symbol).intersects(SymbolFlags::ConstVariable | SymbolFlags::Import));
+    let uses = constants.flat_map(|symbol| scoping.get_resolved_reference_ids(symbol)).copied();
+    uses.filter(|&id| scoping.get_reference(id).is_write()).collect()
 }
 
 fn bound_names(declaration: &VariableDeclaration<'_>) -> Vec<String> {
@@ -94,6 +123,10 @@ struct Rewriter<'s> {
     splice: Splice<'s>,
     names: BTreeSet<String>,
     lexical: BTreeSet<String>,
+    /// The lexical names whose declarations have been rewritten.
+    opened: Vec<String>,
+    forbidden_writes: HashSet<ReferenceId>,
+    may_exit: bool,
     functions: Vec<Range<usize>>,
     /// How many functions and classes the visit is inside.
     depth: usize,
@@ -166,7 +199,9 @@ impl Rewriter<'_> {
 
     fn assign_class(&mut self, class: &Class<'_>) {
         let name = class.id.as_ref().map_or_else(String::new, |id| id.name.to_string());
-        self.splice.insert(class.span.start, &format!(";{name}="));
+        self.splice.insert(class.span.start, ";");
+        self.open(class.span.start, [name.clone()]);
+        self.splice.insert(class.span.start, &format!("{name}="));
         self.names.insert(name);
         self.visit_class(class);
         self.splice.insert(class.span.end, ";");
@@ -178,12 +213,36 @@ impl Rewriter<'_> {
         self.names.extend(bound_names(variables));
         self.splice.replace(variables.span.start, first.span.start, "void(");
         for declarator in &variables.declarations {
+            if variables.kind != Kind::Var {
+                let names = declarator.id.get_binding_identifiers().into_iter().map(|id| id.name.to_string());
+                self.open(declarator.span.start, names);
+            }
             self.visit_variable_declarator(declarator);
             if declarator.init.is_none() && variables.kind != Kind::Var {
                 self.splice.insert(declarator.span.end, "=void 0");
             }
         }
         self.splice.replace(last.span.end, variables.span.end, &format!("){end}"));
+    }
+
+    /// Lets the assignment that follows give these names their first values.
+    fn open(&mut self, at: u32, names: impl IntoIterator<Item = String>) {
+        for name in names {
+            self.splice.insert(at, &format!("{CELL}.open('{name}'),"));
+            self.opened.push(name);
+        }
+    }
+
+    fn is_forbidden(&self, name: &IdentifierReference<'_>) -> bool {
+        name.reference_id.get().is_some_and(|id| self.forbidden_writes.contains(&id))
+    }
+
+    /// Where the engine can't end the code, `process.exit` throws. This keeps a handler from running then.
+    fn pass_exit_on(&mut self, handler: &BlockStatement<'_>) {
+        if self.may_exit {
+            // The function's text may be run elsewhere, as in a worker.
+            self.splice.insert(handler.span.start + 1, &format!("globalThis.{MODULES}?.passExitOn();"));
+        }
     }
 
     fn is_global(&self, variables: &VariableDeclaration<'_>) -> bool {
@@ -302,14 +361,40 @@ impl<'a> Visit<'a> for Rewriter<'_> {
     }
 
     fn visit_catch_clause(&mut self, clause: &CatchClause<'a>) {
-        if self.depth > 0 {
-            return walk::walk_catch_clause(self, clause);
-        }
         if let Some(parameter) = &clause.param {
             self.visit_catch_parameter(parameter);
         }
-        self.splice.insert(clause.body.span.start + 1, &format!("{CELL}.caught();"));
+        if self.depth == 0 {
+            self.splice.insert(clause.body.span.start + 1, &format!("{CELL}.caught();"));
+        } else {
+            self.pass_exit_on(&clause.body);
+        }
         self.visit_block_statement(&clause.body);
+    }
+
+    fn visit_try_statement(&mut self, attempt: &TryStatement<'a>) {
+        self.visit_block_statement(&attempt.block);
+        if let Some(clause) = &attempt.handler {
+            self.visit_catch_clause(clause);
+        }
+        if let Some(last) = &attempt.finalizer {
+            self.pass_exit_on(last);
+            self.visit_block_statement(last);
+        }
+    }
+
+    fn visit_identifier_reference(&mut self, name: &IdentifierReference<'a>) {
+        if self.is_forbidden(name) {
+            self.splice.insert(name.span.start, &format!("{MODULES}.constant."));
+        }
+    }
+
+    /// `({a} = b)` has no place for another target.
+    fn visit_assignment_target_property_identifier(&mut self, short: &AssignmentTargetPropertyIdentifier<'a>) {
+        if self.is_forbidden(&short.binding) {
+            self.splice.insert(short.span.start, &format!("{}:", short.binding.name));
+        }
+        walk::walk_assignment_target_property_identifier(self, short);
     }
 
     fn visit_import_expression(&mut self, import: &ImportExpression<'a>) {

@@ -13,6 +13,7 @@ use super::embedded::{Embedded, INSTRUCTIONS};
 use super::link::{Command, Limits, Sink};
 use crate::api::chunk::Stream;
 use crate::api::error::Exit;
+use crate::json_repair::mark_large_integers;
 use crate::kernel::calls::{self, Call, CallResult, Data, Deliver, Host, ToolNames};
 use crate::kernel::driver::wire::{self, Boot, Message, Op, Ready, Request};
 use crate::kernel::driver::{Driver, Force, frame};
@@ -83,7 +84,7 @@ impl Input {
                 return Some(line);
             }
             // An error has no data to encode.
-            let result = serde_json::from_str(&line)
+            let result = serde_json::from_str(&mark_large_integers(&line))
                 .map(|CallResult { answer, data }| calls::answer(answer, Ok(data.value), encode));
             drop(self.engine.send(Command::Answer(result.unwrap_or(line))));
         }
@@ -114,7 +115,7 @@ async fn serve() -> io::Result<()> {
     let mut tool_names = Arc::default();
     let mut next = input.next_request().await;
     while let Some(line) = next {
-        let Request { id, op } = serde_json::from_str(&line)?;
+        let Request { id, op } = serde_json::from_str(&mark_large_integers(&line))?;
         let interrupt = Interrupt::default();
         let mut early = None;
         let reply = {

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::options::{Options, header};
 use super::pieces::{IsKernel, Piece, Text, check_conflicts};
+use super::quarto;
 use crate::cli::text_file;
 
 const CODE_CELL: &str = "{code-cell}";
@@ -128,7 +129,11 @@ fn with_includes(text: &str, path: &Path, includes_left: &mut usize) -> Result<S
             Some(file) => {
                 *includes_left =
                     includes_left.checked_sub(1).ok_or("it has too many includes, or one includes itself")?;
-                let included = read_beside(path, file.trim().trim_matches(['"', '\'']))?;
+                let file = file.trim().trim_matches(['"', '\'']);
+                let included = match file.strip_prefix('/') {
+                    Some(inner) => read_beside(&quarto::root(path).join("_quarto.yml"), inner)?,
+                    None => read_beside(path, file)?,
+                };
                 whole += &with_includes(&included, path, includes_left)?;
                 whole.push('\n');
             }
@@ -148,6 +153,7 @@ pub fn markdown(text: &str, path: &Path, is_kernel: IsKernel<'_>) -> Result<Text
     let mut includes_left = MAX_INCLUDES;
     let text = &if is_quarto { with_includes(text, path, &mut includes_left)? } else { text.into() };
     let header = header(text.lines()).map_err(|fault| check_conflicts(text, 1).err().unwrap_or(fault))?;
+    let header = if is_quarto { quarto::with_project(header, path)? } else { header };
     let fences = fences(text);
     let dialect = if is_quarto {
         Dialect::Quarto

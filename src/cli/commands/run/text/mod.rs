@@ -3,6 +3,7 @@
 mod markdown;
 mod options;
 mod pieces;
+mod quarto;
 mod script;
 
 pub use self::markdown::markdown;

@@ -50,7 +50,10 @@ impl Text {
             piece.source = piece.source.trim_start_matches('\n').trim_end().into();
         }
         let places = [&header["kernelspec"], &header["jupyter"]["kernelspec"]];
-        let kernelspec = places.into_iter().find(|place| place.is_object()).cloned().unwrap_or_default();
+        let kernelspec = places.into_iter().find(|place| place.is_object()).cloned();
+        // Quarto's header may have only the name.
+        let named = || Some(serde_json::json!({"name": header["jupyter"].as_str()?}));
+        let kernelspec = kernelspec.or_else(named).unwrap_or_default();
         Self { pieces, kernelspec, notes: Vec::new() }
     }
 }

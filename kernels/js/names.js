@@ -1,0 +1,112 @@
+// A cell's top-level names, as properties of the global object that act as a script's bindings do.
+'use strict';
+
+// Taken now, so that a cell's patches and names can't reach them.
+const { Map, Proxy, ReferenceError, Set, SyntaxError, TypeError, WeakMap } = globalThis;
+const { defineProperty, getOwnPropertyDescriptor } = Object;
+const global = /** @type {Record<string, unknown>} */ (globalThis);
+
+/** @typedef {{specifier: string, options?: object, name: string}} Import One export of a module. */
+
+/** The names that cells have declared, some of which were built in. @type {Set<string>} */
+const declared = new Set();
+/** The running cell's new names that have no value yet, and whether each one's declaration has begun. @type {Map<string, boolean>} */
+const pending = new Map();
+/** By the getter of an imported name. @type {WeakMap<Function, Import>} */
+const imports = new WeakMap();
+
+/** @type {(name: string, value: unknown) => void} */
+function define(name, value) {
+  defineProperty(global, name, { value, writable: true, enumerable: true, configurable: true });
+}
+
+/** @param {string[]} names */
+function check(names) {
+  for (let index = 0; index < names.length; index++) {
+    const old = getOwnPropertyDescriptor(global, names[index]);
+    if (old && !old.configurable && !old.writable) throw new SyntaxError(`'${names[index]}' can't be declared again`);
+  }
+}
+
+/**
+ * Makes each new name throw until its declaration has given it a value.
+ * @param {string[]} names
+ */
+function reserve(names) {
+  for (let index = 0; index < names.length; index++) {
+    const name = names[index];
+    if (getOwnPropertyDescriptor(global, name)) continue;
+    const get = () => {
+      throw new ReferenceError(`Cannot access '${name}' before initialization`);
+    };
+    /** @param {unknown} value */
+    const set = (value) => {
+      if (!pending.get(name)) get();
+      pending.delete(name);
+      define(name, value);
+    };
+    pending.set(name, false);
+    defineProperty(global, name, { get, set, configurable: true });
+  }
+}
+
+/** @param {string} name */
+const open = (name) => void (pending.has(name) && pending.set(name, true));
+
+/** At a cell's end. A name whose declaration it never finished does not exist. */
+function dropPending() {
+  pending.forEach((_, name) => delete global[name]);
+  pending.clear();
+}
+
+/** @param {string[]} names */
+function declare(names) {
+  for (let index = 0; index < names.length; index++) {
+    const name = names[index];
+    const old = getOwnPropertyDescriptor(global, name);
+    declared.add(name);
+    // Assigning to a built-in that is a getter, such as `crypto`, would fail silently.
+    const isPlain = old && (!old.configurable || (old.writable && old.enumerable));
+    if (!isPlain && !pending.has(name)) define(name, old && global[name]);
+  }
+}
+
+/**
+ * Makes a name follow a module's export, until a later cell assigns to it.
+ * @type {(local: string, namespace: any, source: Import) => void}
+ */
+function bind(local, namespace, source) {
+  const get = () => namespace[source.name];
+  imports.set(get, source);
+  declared.add(local);
+  // A function's declaration has made one that can only be assigned to.
+  if (getOwnPropertyDescriptor(global, local)?.configurable === false) global[local] = get();
+  else
+    defineProperty(global, local, { get, set: (value) => define(local, value), enumerable: true, configurable: true });
+}
+
+/**
+ * A name's property, in which an import has its value. Any other getter is the user's code, and is not run.
+ * @param {string} name
+ * @returns {{value?: unknown, source?: Import}}
+ */
+function describe(name) {
+  const property = getOwnPropertyDescriptor(global, name) ?? {};
+  const source = property.get && imports.get(property.get);
+  return source ? { value: global[name], source } : property;
+}
+
+/** The rewrite puts this before a constant that is assigned to. */
+const constant = new Proxy(
+  {},
+  {
+    get: (_, name) => global[/** @type {string} */ (name)],
+    set(_, name) {
+      // Before its declaration, that is the error.
+      void global[/** @type {string} */ (name)];
+      throw new TypeError('Assignment to constant variable.');
+    },
+  },
+);
+
+module.exports = { bind, check, constant, declare, declared, describe, dropPending, open, reserve };
