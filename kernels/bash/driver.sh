@@ -103,10 +103,11 @@ _evalcell_begin() {
 
 # Answers the latest request, if that has no answer yet. If the cell has an EXIT trap, that must run first.
 _evalcell_end() {
+  builtin set +k +t
   builtin local _evalcell_was=$_evalcell_phase
   _evalcell_phase=idle
   _evalcell_relax
-  builtin set +t
+  [[ $- != *r* ]] || { builtin echo 'A restricted shell cannot run cells. Use `bash -r -c` instead.' >&252 && builtin exit 2; }
   [[ $_evalcell_was != idle ]] || builtin return 0
   builtin enable exit
   _evalcell_status=${_evalcell_leaves_with:-${_evalcell_status_before_trap:-$1}}
@@ -171,7 +172,7 @@ _evalcell_leave() {
 
 exit() {
   {
-    builtin local _evalcell_code="${1:-$?}"
+    builtin local "_evalcell_code=${1:-$?}"
     [[ ${_evalcell_code#[-+]} && ${_evalcell_code#[-+]} != *[!0-9]* ]] || _evalcell_code=2
     [[ $_evalcell_code == [-+]* ]] || _evalcell_code=10#$_evalcell_code
     _evalcell_has_exited=true

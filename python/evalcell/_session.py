@@ -293,12 +293,9 @@ class AsyncSession:
 
     async def get(self, name: str, lang: str = "python") -> Any:
         """One variable: plain data, or from Python a rich value."""
-        try:
+        exchange = await self._exchange(lang)
+        if not exchange.takes_rich_values:
             return (await self._ask("get", name=name, lang=lang))["value"]
-        except NotTransferableError:
-            exchange = await self._exchange(lang)
-            if not exchange.takes_rich_values:
-                raise
         with exchange.file() as file:
             data = (await self._ask("get", name=name, lang=lang, rich=True, file=file and file.name))["value"]
             return await self._work(_values.unpack, data, file)

@@ -181,3 +181,18 @@ def test_the_executor_answers_as_the_local_one_does():
             assert result_of(ours, code) == result_of(theirs, code), code
         assert "(currency: str, day: str = 'today')" in ours("help(rate)").logs
         assert ours("import os; os.path").output.startswith("<module")
+
+
+def test_a_step_that_assigns_to_final_answer_does_not_erase_it():
+    with Executor() as executor:
+        executor.send_tools({})
+        executor("final_answer = 6 * 7")
+        done = executor("final_answer(42)")
+    assert (done.output, done.is_final_answer) == (42, True)
+
+
+def test_a_list_of_authorized_imports_is_honoured():
+    with Executor(["json"]) as executor:
+        assert executor("import json, math; json.dumps(math.floor(1.5))").output == "1"
+        with pytest.raises(InterpreterError, match="Import of socket is not allowed"):
+            executor("import socket")

@@ -40,7 +40,7 @@ def kernelspecs(tmp_path, monkeypatch):
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "data"))
     monkeypatch.setenv("DENO_NO_UPDATE_CHECK", "1")
     launcher = [sys.executable, "-Xfrozen_modules=off", "-m", "ipykernel_launcher", "-f"]
-    install("real", launcher, "python", env={"WHO": "a ${JUPYTER_PATH}"})
+    install("real", launcher, "python", env={"WHO": "a$$ $JUPYTER_PATH ${JUPYTER_PATH}"})
     install("deno", [find_deno_bin(), "jupyter", "--kernel", "--conn"], "typescript")
     mock("good")
 
@@ -58,7 +58,7 @@ def ended(outcome):
 def test_ipykernel_gives_streams_values_displays_and_errors(session):
     first = session.eval("import os, sys\nv = 41; print('out'); print('err', file=sys.stderr); v + 1", PYTHON)
     assert (first.status, first.stdout, first.stderr, first.value.text) == ("ok", "out\n", "err\n", "42")
-    assert session.eval("print(os.environ['WHO'])", PYTHON).stdout == f"a {os.environ['JUPYTER_PATH']}\n"
+    assert session.eval("print(os.environ['WHO'])", PYTHON).stdout.split() == ["a$", *[os.environ["JUPYTER_PATH"]] * 2]
     failed = session.eval("v = 2; 1 / 0", PYTHON)
     assert (*ended(failed), failed.error.name) == ("error", "kept", "ZeroDivisionError")
     assert "1 / 0" in failed.error.traceback and "\x1b" not in failed.error.traceback
@@ -253,3 +253,20 @@ def test_mcp_offers_those_that_the_options_name(program, flags):
             assert await call("eval", lang=MOCK, code="one") == "one"
 
     drive(program, job, "--allow-read", str(SCRIPTED), *flags)
+
+
+def test_a_childs_output_reaches_the_outcome_once(session):
+    spawn = "new Deno.Command('echo', {args: ['child'], stdout: 'inherit'}).outputSync().code"
+    assert session.eval(spawn, DENO).stdout == "child\n"
+    code = "import os, time; os.system('echo child'); time.sleep(0.5); print('own')"
+    assert sorted(session.eval(code, PYTHON).stdout.split()) == ["child", "own"]
+
+
+@pytest.mark.parametrize("name", ["a.ipynb", "a.qmd"])
+def test_a_file_runs_in_the_installed_kernel_that_it_names(program, name):
+    code = "import os; print(os.environ['WHO'][:2])"
+    spec = {"name": "real", "display_name": "Mine", "language": "python"}
+    nbformat.write(new_notebook(cells=[new_code_cell(code)], metadata={"kernelspec": spec}), "a.ipynb")
+    Path("a.qmd").write_text(f"---\njupyter: real\n---\n```{{python}}\n{code}\n```\n")
+    ran = subprocess.run([program, "run", name], capture_output=True, text=True, timeout=100)
+    assert ran.stdout == "a$\n", ran.stderr

@@ -359,3 +359,8 @@ def test_help_has_defaults_descriptions_and_the_results_so_far():
         signature = value(opened, "(await tools.describe('s.say')).signature")
         assert "top?: number /* = 5 */" in signature
         assert signature.endswith("Promise<{ id: number; tag?: string }[]>")
+
+
+def test_a_password_with_a_dollar_stays_as_it_is(program):
+    text = json.dumps({"mcpServers": {"s": {**STDIO, "env": {"T": "a$USER"}}}})
+    assert run(program, ".mcp.json", text, "(await tools.s.about()).env.T", USER="ann")["value"]["json"] == "a$USER"

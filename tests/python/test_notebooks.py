@@ -203,3 +203,14 @@ def test_a_disabled_kernels_block_is_not_passed_over(program):
     ran = subprocess.run([program, "run", "both.md", "--enabled-kernels", "js"], capture_output=True, text=True)
     assert ran.returncode != 0
     assert "no enabled kernel is named `python`" in ran.stderr
+
+
+def test_old_outputs_may_hold_nan_and_a_cell_may_ask_for_the_shell(program):
+    old = nbformat.v4.new_output("display_data", {"application/json": {"v": float("nan")}})
+    code = "get_ipython().run_line_magic('env', 'A=1'); get_ipython().system('echo $A')"
+    cells = [new_code_cell(code, outputs=[old])]
+    nbformat.write(new_notebook(cells=cells, metadata={"id": 10**25}), "in.ipynb")
+    ran = run(program, "in.ipynb", "-o", "in.ipynb")
+    assert ran.returncode == 0, ran.stderr
+    done = nbformat.read("in.ipynb", 4)
+    assert (done.metadata.id, done.cells[0].outputs[-1].text.split()[-1]) == (10**25, "1")

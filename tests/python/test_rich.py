@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import collections
 import dataclasses
 import datetime as dt
 import enum
@@ -19,6 +20,8 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pydantic
 import pytest
 from PIL import Image
@@ -162,7 +165,9 @@ def test_plain_data_and_other_kernels_are_as_they_were():
 
     with evalcell.Session(tools=[today]) as session:
         session.set("x", (1, {"a": Path("b")}))
-        assert ok(session.eval("x")).value.json == [1, {"a": "b"}]
+        assert session.get("x") == (1, {"a": Path("b")})
+        session.set("x", (1, {"a": Path("b")}), "js")
+        assert ok(session.eval("x", "js")).value.json == [1, {"a": "b"}]
         assert not ok(session.eval("s = {1}; s")).value.has_json
         point = {"x": 1, "y": 2}
         assert ok(session.eval("await tools.today()", "js")).value.json == {
@@ -347,3 +352,60 @@ def test_long_columns_of_text_cross_whole(dtype):
             session.set("part", part)
             assert session.eval("len(part.dropna())").value.json == len(part.dropna())
             pd.testing.assert_series_equal(session.get("part"), part, check_dtype=dtype != "string[python]")
+
+
+def labelled():
+    made = pd.DataFrame({"a": [1]})
+    made.attrs["unit"] = "kg"
+    return made
+
+
+@pytest.mark.parametrize(
+    ("sent", "code"),
+    [
+        ({"at": (0, 1)}, "x == {'at': (0, 1)}"),
+        (np.matrix([[1, 2], [3, 4]]), "(x * x).tolist()"),
+        (collections.Counter("aab"), "x['absent'], x.most_common()"),
+        (collections.defaultdict(list, a=[1]), "x['a'] + x.default_factory()"),
+        (collections.OrderedDict(b=1, a=2), "x == type(x)(a=2, b=1)"),
+        (collections.namedtuple("Pair", "left right")(1, 2), "x.right, x"),
+        (np.ma.array([1, 2], mask=[0, 1], fill_value=-9), "x.filled().tolist()"),
+        (labelled(), "x.attrs"),
+        (dt.datetime(2024, 11, 3, 1, 30, fold=1), "x.fold"),
+        (dt.time(1, fold=1), "x.fold"),
+        (pl.DataFrame({"a": [1, None], "on": [dt.date(2020, 1, 2)] * 2}), "x.schema, x.rows()"),
+        (pl.Series("n", ["a", None], pl.Categorical), "x.name, x.to_list()"),
+        (pa.table({"a": [[1], None]}, metadata={"unit": "kg"}), "x.schema.metadata, x.to_pydict()"),
+        (pa.record_batch({"a": [1]}), "type(x), x.to_pydict()"),
+        (pa.array([1, None]), "type(x), x.to_pylist()"),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_a_value_computes_alike_on_both_sides(sent, code):
+    with evalcell.Session(sandbox={}) as session:
+        session.set("x", sent)
+        there = ok(session.eval(f"repr(({code}))")).value.json
+        assert there == repr(eval(code, {"x": sent})) == repr(eval(code, {"x": session.get("x")}))
+
+
+def test_a_subclass_with_behaviour_of_its_own_is_refused():
+    class Caseless(dict):
+        def __getitem__(self, key):
+            return super().__getitem__(key.lower())
+
+    class Sales(pd.DataFrame):
+        pass
+
+    with evalcell.Session() as session:
+        for sent in (Caseless(a=1), [Sales()], enum.IntEnum("Level", "LOW").LOW):
+            with pytest.raises(evalcell.NotTransferableError, match="acts unlike"):
+                session.set("x", sent)
+
+
+def test_a_large_integer_fits_a_parameter_for_integers():
+    def successor(number: int):
+        return number + 1
+
+    with evalcell.Session(tools=[successor]) as session:
+        for number in (10**25, -(10**400)):
+            assert ok(session.eval("tools.successor(inputs) - inputs", inputs=number)).value.json == 1

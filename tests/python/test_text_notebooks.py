@@ -123,3 +123,34 @@ def test_what_jupytext_writes_runs_as_its_notebook_does(program, form):
 def test_a_shell_block_runs_only_if_asked_to(program, name, text, args, printed):
     ran = run(program, name, text, *args)
     assert (ran.returncode, ran.stdout) == (0, printed), ran.stderr
+
+
+def test_a_quarto_project_gives_its_settings_and_its_root(program):
+    Path("posts").mkdir()
+    Path("_quarto.yml").write_text("execute:\n  eval: false\n")
+    Path("_setup.qmd").write_text(fence("{python}", "#| eval: true", YES))
+    ran = run(program, "posts/a.qmd", "{{< include /_setup.qmd >}}\n\n" + fence("{python}", NO))
+    assert (ran.returncode, ran.stdout) == (0, "yes\n"), ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "code"),
+    [
+        ("a.py", f"# %%\n{YES}; import sys; sys.exit(0)\n# %%\n{NO}\n", 0),
+        ("a.sh", "echo yes; exit\n# %%\necho no\n", 0),
+        ("a.sh", "set -e; echo yes\n# %%\ncd absent\necho no\n", 1),
+        ("a.sh", "trap 'echo $word' EXIT; word=no\n# %%\nword=yes\n", 0),
+    ],
+)
+def test_a_file_ends_where_its_interpreter_would_end_it(program, name, text, code):
+    ran = run(program, name, text)
+    assert (ran.returncode, ran.stdout) == (code, "yes\n"), ran.stderr
+
+
+@pytest.mark.parametrize("own", ["$0", "${BASH_SOURCE[0]}"])
+@pytest.mark.parametrize("verb", [["run"], ["eval", "-f"]])
+def test_a_shell_script_finds_its_own_folder(program, verb, own):
+    Path("my app").mkdir()
+    Path("my app/a.sh").write_text(f'cd "$(dirname "{own}")"; pwd -P\n')
+    ran = subprocess.run([program, *verb, "my app/a.sh"], capture_output=True, text=True, timeout=100)
+    assert ran.stdout == f"{Path('my app').resolve()}\n", ran.stderr

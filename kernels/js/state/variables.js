@@ -65,7 +65,7 @@ async function perform(world, task) {
   } else if (task.verb === 'inspect') {
     data = [...now].map(([name, value]) => {
       try {
-        const isProxy = Object(value) === value && world.storage.classOf(value) === 'Proxy';
+        const isProxy = Object(value) === value && world.storage.classOf(Object(value)) === 'Proxy';
         return {
           name,
           type: isProxy ? 'Proxy' : typeOf(value),

@@ -95,7 +95,9 @@ def follow_jobs(pool: type, method: str) -> None:
     @wraps(original := getattr(pool, method))
     def submit(self: object, /, *args: Any, **kwargs: Any) -> Any:
         owner = current()
-        if args:
+        if any(kind.__name__ == "InterpreterPoolExecutor" for kind in type(self).__mro__):
+            pass  # Its jobs go to interpreters that have no driver, and so no tools.
+        elif args:
             args = (partial(run_as, owner, args[0]), *args[1:])
         elif "func" in kwargs:
             kwargs["func"] = partial(run_as, owner, kwargs["func"])

@@ -82,7 +82,10 @@ class Writer:
         if isinstance(value, str):
             return str.__str__(value)
         if isinstance(value, int):
-            return int(value) if -(2**63) <= value < 2**64 else [self.mark, "int", hex(value)]
+            if -(2**63) <= value < 2**64:
+                return int(value)
+            # A schema is checked against the nearest float.
+            return [self.mark, "int", float(max(-HUGE, min(HUGE, value))), hex(value)]
         if isinstance(value, float):
             if math.isfinite(value):
                 return float(value)
@@ -211,7 +214,7 @@ class Reader:
         if kind == "infinity" and abs(plain) == HUGE:
             return math.copysign(math.inf, plain)
         if kind == "int":
-            return int(plain, 16)
+            return int(more, 16)
         if kind == "decimal" and type(plain) is str:
             return Decimal(plain)
         if kind in ("timedelta", "complex") and type(plain) is list:

@@ -46,7 +46,7 @@ def describe(value: Any, is_data: bool) -> tuple[str, Any, Any] | None:
 
 def is_bare_named_tuple(kind: Any) -> bool:
     """Whether it has no method of its own."""
-    usual = vars(collections.namedtuple("usual", kind._fields, rename=True))  # type: ignore[arg-type]
+    usual = vars(collections.namedtuple("usual", kind._fields, rename=True))
     return not vars(kind).keys() - usual.keys() - INERT_NAMES
 
 

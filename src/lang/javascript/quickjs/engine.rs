@@ -129,7 +129,10 @@ impl<'js> Engine<'_, 'js> {
                 // Most cells have none, and need not parse it.
                 let is_empty = setup.tool_names.is_none() && setup.inputs.is_none();
                 let setup = if is_empty { String::new() } else { serde_json::to_string(&setup).unwrap_or_default() };
-                self.call("run", (scripts.file, scripts.names, scripts.lexical, scripts.functions, scripts.body, setup));
+                self.call(
+                    "run",
+                    (scripts.file, scripts.names, scripts.lexical, scripts.functions, scripts.body, setup),
+                );
             }
             Work::Variables(task) => {
                 if let Task::Get { file, .. } | Task::Snapshot { file, .. } | Task::Restore { file, .. } = &task {

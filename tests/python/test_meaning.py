@@ -1,0 +1,115 @@
+"""Code and numbers mean in a cell what they mean to the language's own interpreter."""
+
+import json
+import random
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import evalcell
+
+LARGE = 10**25 + 1
+
+
+def javascript(rng):
+    """A short program that declares, reads and assigns a few names in any order."""
+    names = ["a", "b", "c"]
+
+    def use():
+        name, other, n = rng.choice(names), rng.choice(names), rng.randrange(9)
+        return rng.choice(
+            [
+                f"console.log(String({name}));",
+                f"console.log(typeof {name});",
+                f"{name} = {n};",
+                f"{name}++;",
+                f"[{name}] = [{n}];",
+                f"({{{name} = {n}}} = {{}});",
+                f"for ({name} of [{n}]);",
+                f"{{ let {name} = {n}; {name} += 1; console.log({name}); }}",
+                f"(() => {{ {name} = String({other}); }})();",
+                f"(() => {{ try {{ process.exit({n % 2}); }} catch {{ console.log('no'); }} }})();" * (n < 2),
+            ]
+        )
+
+    def guarded():
+        return f"try {{ {use()} }} catch (error) {{ console.log(error.name); }}"
+
+    def declaration(name):
+        start = rng.choice([rng.randrange(9), f"String({rng.choice(names)})"])
+        forms = [f"{kind} {name} = {start};" for kind in ("const", "let", "var")]
+        return rng.choice([*forms, f"let {name};", f"const [{name}] = [{start}];", f"class {name} {{}}"])
+
+    lines = [*map(declaration, names), *(rng.choice([use, guarded, guarded])() for _ in range(6))]
+    rng.shuffle(lines)
+    return "\n".join([*lines, "void 0"])
+
+
+def bash(rng):
+    """A short script with options, traps, failures and exits."""
+
+    def simple():
+        n = rng.randrange(4)
+        steps = ["echo $? one", f"v={n}", 'echo "$v"', "false", "false | true", f"(exit {n})", f"echo {n} | cat"]
+        return rng.choice([*steps, *steps, f"exit {n}", "set -e", "set +e", "set -u", "set -o pipefail"])
+
+    def line():
+        one, two = simple(), simple()
+        forms = [f"{one} && {two}", f"{one} || {two}", f"if {one}; then {two}; fi", f"f() {{ {one}; {two}; }}; f"]
+        more = [f"for i in 1 2; do {one}; done", f"({one}; {two})", "trap 'echo bye $?' EXIT", "set -euo pipefail"]
+        return rng.choice([one, one, one, *forms, *more])
+
+    return "\n".join(line() for _ in range(7))
+
+
+@pytest.mark.parametrize(("lang", "make", "file"), [("node", javascript, "a.js"), ("bash", bash, "a.sh")])
+def test_a_generated_program_does_as_one_cell_what_it_does_as_a_script(lang, make, file):
+    with evalcell.Session() as session:
+        for seed in range(100):
+            code = make(random.Random(seed))
+            Path(file).write_text(code)
+            script = subprocess.run([lang, file], capture_output=True, text=True, timeout=60)
+            cell = session.eval(code, lang)
+            assert (cell.stdout, cell.status == "ok") == (script.stdout, script.returncode == 0), code
+            session.reset(lang)
+
+
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize(
+    ("lang", "code"),
+    [
+        *((lang, "console.log(`${inputs.n} ${given} ${assigned}`)") for lang in ("quickjs", "node", "bun")),
+        ("python", "print(inputs['n'], given, assigned)"),
+    ],
+)
+def test_a_large_integer_arrives_exactly_by_each_route(program, lang, code, apart):
+    requests = [
+        ("open", {"globals": {"given": -LARGE}, "out_of_process": apart}),
+        ("set", {"lang": lang, "name": "assigned", "value": LARGE**9}),
+        ("eval", {"lang": lang, "code": code, "inputs": {"n": LARGE}}),
+    ]
+    with subprocess.Popen([program, "serve"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+        for method, params in requests:
+            request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"session": "s", **params}}
+            print(json.dumps(request), file=server.stdin, flush=True)
+            reply = json.loads(server.stdout.readline())
+            assert "result" in reply, reply
+    assert reply["result"]["stdout"] == f"{LARGE} {-LARGE} {LARGE**9}\n"
+
+
+def test_bashs_tools_work_in_a_temporary_folder_with_a_space(monkeypatch):
+    Path("my tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(Path("my tmp").resolve()))
+    with evalcell.Session() as session:
+        assert session.eval("tools list", "bash").stdout == "[]\n"
+    assert [path.name for path in Path().iterdir()] == ["my tmp"]
+
+
+def test_a_cancel_as_a_bash_cell_begins_keeps_the_shell():
+    rng = random.Random(0)
+    with evalcell.Session() as session:
+        for _ in range(300):
+            code = rng.choice(["while read l; do echo $l; done < <(yes)", "sleep 9"])
+            session.eval("/bin/true", "bash")
+            assert session.eval(code, "bash", timeout_ms=1).state == "kept"
