@@ -3,6 +3,8 @@
 # Frames and the cells' output go to 251 and 252. `builtin` keeps a cell's functions from standing in for the shell's.
 
 unset _evalcell_driver HISTFILE PROMPT_COMMAND MAILCHECK
+# A subshell that is interrupted as it starts is still interactive, and would go on to read this shell's input.
+PROMPT_COMMAND='[[ ${BASHPID:-$$} == "$$" ]] || \builtin exit 130'
 # With `-m` each job has a process group of its own, so one that signals its group spares the others.
 set +H +o history -E -m
 shopt -s execfail

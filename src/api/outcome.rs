@@ -55,7 +55,7 @@ pub struct Outcome {
     pub display_offsets: Vec<u64>,
     /// Where standard error came among standard output: for each stretch, how many bytes of each came before it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub stderr_offsets: Vec<(u64, u64)>,
+    pub stderr_offsets: Vec<[u64; 2]>,
     /// Whether the cell ended by `sys.exit`, `process.exit` or `exit`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub exited: bool,

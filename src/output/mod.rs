@@ -64,7 +64,7 @@ struct CellOutput {
     /// Each with the length of stdout before it.
     displays: Vec<(RawJson, u64)>,
     /// The lengths of stdout and stderr before each stretch of stderr.
-    stderr_offsets: Vec<(u64, u64)>,
+    stderr_offsets: Vec<[u64; 2]>,
     display_room: u64,
     dropped_displays: u64,
 }
@@ -164,7 +164,7 @@ impl Output {
         let Some(cell) = self.0.lock().take_cell() else { return };
         let outcome = &mut raw.outcome;
         let [stdout, stderr] = cell.kept;
-        if cell.stderr_offsets.first().is_some_and(|&(before, _)| before < stdout.total()) {
+        if cell.stderr_offsets.first().is_some_and(|&[before, _]| before < stdout.total()) {
             outcome.stderr_offsets = cell.stderr_offsets;
         }
         (outcome.stdout, outcome.omitted.stdout) = stdout.finish();
@@ -198,8 +198,8 @@ impl Capture {
             return;
         }
         let Some(cell) = &mut self.cell else { return self.background.push(text) };
-        let totals = (cell.kept[0].total(), cell.kept[1].total());
-        let is_new_stretch = cell.stderr_offsets.last().is_none_or(|&(before, _)| before < totals.0);
+        let totals = [cell.kept[0].total(), cell.kept[1].total()];
+        let is_new_stretch = cell.stderr_offsets.last().is_none_or(|&[before, _]| before < totals[0]);
         if stream == Stream::Stderr && is_new_stretch && cell.stderr_offsets.len() < MAX_STDERR_STRETCHES {
             cell.stderr_offsets.push(totals);
         }

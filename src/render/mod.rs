@@ -77,11 +77,11 @@ impl Outcome {
     fn stderr_stretches(&self) -> Vec<(usize, String)> {
         let line_start =
             |text: &str, offset| text[..text.floor_char_boundary(size(offset))].rfind('\n').map_or(0, |end| end + 1);
-        let starts: Vec<_> = self.stderr_offsets.iter().map(|&(_, start)| line_start(&self.stderr, start)).collect();
+        let starts: Vec<_> = self.stderr_offsets.iter().map(|&[_, start]| line_start(&self.stderr, start)).collect();
         let ends = starts.iter().copied().skip(1).chain([self.stderr.len()]);
         let texts =
             starts.iter().zip(ends).map(|(&start, end)| self.stderr.get(start..end).unwrap_or_default().to_owned());
-        self.stderr_offsets.iter().map(|&(before, _)| line_start(&self.stdout, before)).zip(texts).collect()
+        self.stderr_offsets.iter().map(|&[before, _]| line_start(&self.stdout, before)).zip(texts).collect()
     }
 
     /// Which of the [`displays`](Self::displays) holds the rich forms of the value, if any does.

@@ -256,10 +256,12 @@ def test_mcp_offers_those_that_the_options_name(program, flags):
 
 
 def test_a_childs_output_reaches_the_outcome_once(session):
-    spawn = "new Deno.Command('echo', {args: ['child'], stdout: 'inherit'}).outputSync().code"
-    assert session.eval(spawn, DENO).stdout == "child\n"
-    code = "import os, time; os.system('echo child'); time.sleep(0.5); print('own')"
-    assert sorted(session.eval(code, PYTHON).stdout.split()) == ["child", "own"]
+    # Like R's kernel, it then leaves its descriptors alone.
+    launcher = [sys.executable, "-m", "ipykernel_launcher", "--IPKernelApp.capture_fd_output=False", "-f"]
+    install("plain", launcher, "python")
+    assert session.eval("import os; os.system('echo child'); print('own')", "jupyter:plain").stdout == "own\nchild\n"
+    echo = "import sys; print('twice'); print('twice', file=sys.__stdout__, flush=True)"
+    assert session.eval(echo, "jupyter:plain").stdout == "twice\n"
 
 
 @pytest.mark.parametrize("name", ["a.ipynb", "a.qmd"])

@@ -184,9 +184,8 @@ subprocess.check_output(['new/bin/pip', 'list'], text=True).split()[4]";
 #[each(["python"])]
 fn the_network_brings_its_settings(_: &str) {
     let place = Place::new();
-    let code =
-        "import os; print(os.getenv('https_proxy'), os.path.exists(p := os.getenv('PIP_CERT', '')) and open(p).read())";
-    for (flag, printed) in [("--sandbox", "None False\n"), ("--allow-net", "proxy hidden\n")] {
+    let code = "import os; print(os.getenv('https_proxy') == 'proxy', os.path.exists(p := os.getenv('PIP_CERT', '')) and open(p).read())";
+    for (flag, printed) in [("--sandbox", "False False\n"), ("--allow-net", "True hidden\n")] {
         let mut command = Command::new(PROGRAM);
         command.args(["eval", flag, "--lang", "python", code]).current_dir(&place.work);
         command.env("https_proxy", "proxy").env("PIP_CERT", place.top.path().join("secret"));

@@ -101,7 +101,8 @@ function serve(boot) {
     const error = status ? `"error":{"name":"SystemExit","message":"${status}"},` : '';
     setImmediate(imports.forgetUnfinished);
     if (cells.end(`{${error}"exited":true}`)) exiting = true;
-    platform.terminate();
+    // That would end the running cell's jobs too.
+    if (!owner()?.isStopped) platform.terminate();
     throw ENDED;
   };
   /** @type {(event: string, thrown: unknown, promise?: object) => void} */

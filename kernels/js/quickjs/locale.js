@@ -131,7 +131,8 @@ function formatDate(method, date, locales, options) {
   const [minutes, seconds] = [date.getMinutes(), date.getSeconds()].map((number) => `${number}`.padStart(2, '0'));
   const day = `${date.getMonth() + 1}/${date.getDate()}/${date.getFullYear()}`;
   const time = `${date.getHours() % 12 || 12}:${minutes}:${seconds} ${date.getHours() < 12 ? 'AM' : 'PM'}`;
-  return { toLocaleDateString: day, toLocaleTimeString: time }[method.name] ?? `${day}, ${time}`;
+  if (method.name === 'toLocaleString') return `${day}, ${time}`;
+  return method.name === 'toLocaleDateString' ? day : time;
 }
 
 module.exports = { changeCase, compare, formatDate, formatList, formatNumber };

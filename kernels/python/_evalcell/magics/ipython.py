@@ -19,7 +19,7 @@ class ZMQInteractiveShell:
 
     def run_cell(self, raw_cell: str, *_: object, **__: object) -> None:
         sources.remember(name := "<run_cell>", raw_cell)
-        usage.execute(raw_cell, name, self.user_ns)
+        cells.execute(raw_cell, name, self.user_ns)
 
     def run_line_magic(self, magic_name: str, line: str, *_: object) -> Any:
         self.run_cell(f"{RESULT} = %{magic_name} {line}")

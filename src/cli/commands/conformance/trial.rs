@@ -98,6 +98,10 @@ impl Trial<'_> {
         let mut params = Table::from_iter([("session".into(), json!("packages"))]);
         self.client.ask("open", &self.params("open", &params))?;
         params.extend([("code".into(), json!(code)), ("inputs".into(), json!(names))]);
+        // A case for Bash may need them too.
+        if self.subject.driver == "bash" {
+            params.insert("lang".into(), json!("python"));
+        }
         Ok(self.client.ask("eval", &self.params("eval", &params))?["value"]["json"] == true)
     }
 
