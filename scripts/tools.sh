@@ -10,12 +10,19 @@ python_tools() {
 }
 
 node_tools() {
-  if ! cmp -s scripts/package.json .tools/npm/installed; then
-    mkdir -p .tools/npm
-    cp scripts/package.json .tools/npm/
-    npm install --prefix .tools/npm --no-package-lock --no-audit --no-fund --loglevel error
-    cp scripts/package.json .tools/npm/installed
+  if ! cmp -s "$2" ".tools/$1/installed"; then
+    mkdir -p ".tools/$1"
+    cp "$2" ".tools/$1/package.json"
+    npm install --prefix ".tools/$1" --no-package-lock --no-audit --no-fund --loglevel error
+    cp "$2" ".tools/$1/installed"
   fi
+}
+
+# Runs a command with loopback and no other network, for programs that may report usage.
+offline() {
+  local raise='import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH14x", b"lo", 0x41))'
+  # shellcheck disable=SC2016
+  unshare --map-root-user --net sh -c 'python3 -c "$0" && exec "$@"' "$raise" "$@"
 }
 
 # Installs packages from conda-forge into .tools/NAME, for programs that have no package of their makers elsewhere.

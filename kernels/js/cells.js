@@ -38,6 +38,7 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @property {import('./tools.js').Link['receive']} receive
  * @property {(bundle: string) => void} display Takes JSON, which is null for a bundle that is too large.
  * @property {number} maxDisplayBytes
+ * @property {(path: string) => Uint8Array | undefined} [readFile] For a regular file, if the engine has files.
  * @property {number} maxValueBytes
  * @property {number} maxResultBytes
  *
@@ -130,9 +131,9 @@ function createCells(engine) {
 
   /** @type {(value: unknown, options?: {raw?: boolean}) => void} */
   const display = (value, options) => {
-    const { image, send } = require('./display.js');
+    const { image, imageFile, send } = require('./display.js');
     const text = () => inspectDeep(engine, value, typeof toJson(value, engine.maxValueBytes) === 'string');
-    send(engine, options?.raw ? value : (image(value) ?? { 'text/plain': text() }));
+    send(engine, options?.raw ? value : (image(value) ?? imageFile(engine, value) ?? { 'text/plain': text() }));
   };
   defineProperty(global, 'display', { value: display, writable: true, configurable: true });
 

@@ -21,6 +21,16 @@ function image(value) {
   return found && { [found[0]]: bytes };
 }
 
+/**
+ * The image that a path names, if any.
+ * @type {(engine: import('./cells.js').Engine, value: unknown) => object | undefined}
+ */
+function imageFile(engine, value) {
+  const ending = typeof value === 'string' && /\.(png|jpe?g|gif|webp)$/i.exec(value)?.[1].toLowerCase();
+  const bytes = ending && engine.readFile?.(value);
+  return bytes ? { [`image/${ending.replace('jpg', 'jpeg')}`]: bytes } : undefined;
+}
+
 /** @type {(engine: import('./cells.js').Engine, bundle: unknown) => void} */
 function send(engine, bundle) {
   if (typeof bundle !== 'object' || bundle === null || Array.isArray(bundle))
@@ -35,4 +45,4 @@ function send(engine, bundle) {
   engine.display(typeof json === 'string' ? json : 'null');
 }
 
-module.exports = { image, send };
+module.exports = { image, imageFile, send };

@@ -105,6 +105,8 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
     displays: list[dict[str, Any]] = field(default_factory=list)
     display_offsets: list[int] = field(default_factory=list)
+    stderr_offsets: list[list[int]] = field(default_factory=list)
+    exited: bool = False
     calls: list[CallRecord] = field(default_factory=list)
     finish: Finish | None = None
     changes: Changes | None = None
@@ -145,6 +147,7 @@ class Variable:
     name: str
     type: str
     preview: str
+    size: str | None = None
 
 
 @dataclass

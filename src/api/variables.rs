@@ -21,12 +21,15 @@ pub struct Variable {
     pub type_name: String,
     /// The printed value, cut to 1 KiB.
     pub preview: String,
+    /// Its shape or length, such as `1000 x 5` or `3 items`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size: Option<String>,
 }
 
 impl Variable {
     /// Describes a variable. The session cuts a preview that is too long.
     pub fn new(name: impl Into<String>, type_name: impl Into<String>, preview: impl Into<String>) -> Self {
-        Self { name: name.into(), type_name: type_name.into(), preview: preview.into() }
+        Self { name: name.into(), type_name: type_name.into(), preview: preview.into(), size: None }
     }
 }
 

@@ -75,7 +75,16 @@ impl Host for Gate {
                 let flight = self.begin_call(&mut ledger);
                 drop(ledger);
                 self.dispatcher.runtime.spawn(tracing::Instrument::instrument(
-                    Admitted { flight, entry, call, after, turn: Some(turn), _reservation: reservation }.run(deliver),
+                    Admitted {
+                        flight,
+                        entry,
+                        call,
+                        after,
+                        turn: Some(turn),
+                        was_denied: false,
+                        _reservation: reservation,
+                    }
+                    .run(deliver),
                     span,
                 ));
                 None

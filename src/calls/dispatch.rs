@@ -101,6 +101,7 @@ pub(super) struct Admitted {
     /// Closes when the call before this one has its lane.
     pub(super) after: Option<oneshot::Receiver<()>>,
     pub(super) turn: Option<oneshot::Sender<()>>,
+    pub(super) was_denied: bool,
     pub(super) _reservation: Reservation,
 }
 
@@ -135,7 +136,8 @@ impl Admitted {
         tracing::Span::current().record("status", tracing::field::display(status));
         let record = {
             let mut ledger = gate.ledger.lock();
-            if status == CallStatus::Refused {
+            // Otherwise a loop could ask a person for ever.
+            if status == CallStatus::Refused && !self.was_denied {
                 ledger.calls_used -= 1;
                 *gate.dispatcher.calls_used.lock() -= 1;
             }
@@ -171,7 +173,9 @@ impl Admitted {
             if self.entry.spec.approval {
                 // Others may pass a parallel call while it waits for a person.
                 self.turn.take_if(|_| self.entry.spec.parallel);
-                self.approve(gate).await.map_err(|reason| {
+                let verdict = self.approve(gate).await;
+                self.was_denied = verdict.is_err() && !gate.closed.is_cancelled();
+                verdict.map_err(|reason| {
                     unrun(ToolErrorKind::Denied, format!("the call of `{}` was not approved: {reason}", self.call.name))
                 })?;
             }

@@ -9,6 +9,7 @@ use crate::config::Config;
 
 /// How much of what a server says of itself goes into a prompt: at the most, and then as room runs short.
 const SERVER_CHARS: [usize; 5] = [2000, 800, 300, 120, 0];
+const MAX_ABSENT_SERVERS: usize = 8;
 
 /// The parts of [`Session::instructions`](crate::Session::instructions), for a prompt that covers several kernels.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -94,12 +95,14 @@ impl Prompt<'_> {
     fn overviews(&self) -> Vec<String> {
         let Toolbox { entries, offers, .. } = self.toolbox;
         let (usable, failed): (Vec<_>, Vec<_>) = offers.iter().partition(|offer| offer.failure.is_none());
-        let failed: Vec<_> = failed.iter().map(|offer| identifier(&offer.server)).collect();
-        let failed = if failed.is_empty() {
-            String::new()
-        } else {
-            format!("\nServers that are left out: {}", failed.join(", "))
+        let failed = failed.iter().filter(|offer| !offer.is_starting).map(|offer| identifier(&offer.server)).collect();
+        let line = |(what, names): (&str, Vec<String>)| {
+            let more = if names.len() > MAX_ABSENT_SERVERS { ", and more" } else { "" };
+            let listed = names[..names.len().min(MAX_ABSENT_SERVERS)].join(", ");
+            (!names.is_empty()).then(|| format!("\nServers that are {what}: {listed}{more}"))
         };
+        let failed: String =
+            [("starting", self.toolbox.starting()), ("left out", failed)].into_iter().filter_map(line).collect();
         let last_part = |entry: &Entry| {
             entry.attribute.as_ref().and_then(|path| path.rsplit('.').next()).unwrap_or(&entry.spec.name).to_owned()
         };

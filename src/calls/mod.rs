@@ -31,6 +31,8 @@ pub(crate) use self::ledger::EndingCall;
 use self::log::CallLog;
 #[cfg(feature = "mcp")]
 pub(crate) use self::mcp::Servers;
+#[cfg(feature = "cli")]
+pub(crate) use self::mcp::oauth::{Authorization, LoginFile};
 pub(crate) use self::reuse::{CellCalls, KeptCalls};
 pub(crate) use self::toolbox::Toolbox;
 use crate::api::error::Error;
@@ -102,6 +104,10 @@ pub(crate) struct Servers;
 impl Servers {
     #[expect(clippy::unused_async, reason = "it stands in for one that waits")]
     pub(crate) async fn ended(&self) {}
+
+    pub(crate) fn tokens(_: &Config) -> Vec<String> {
+        Vec::new()
+    }
 
     #[expect(clippy::unused_async, reason = "it stands in for one that waits")]
     pub(crate) async fn attach(&self, config: &Config) -> Result<Vec<Arc<dyn toolbox::Source>>, Error> {

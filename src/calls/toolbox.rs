@@ -41,6 +41,8 @@ pub(crate) struct Offer {
     pub(super) flaws: Vec<String>,
     /// Why all are.
     pub(super) failure: Option<String>,
+    /// They may yet come, so no outcome has a note of it.
+    pub(super) is_starting: bool,
 }
 
 impl Offer {
@@ -114,7 +116,8 @@ impl Toolbox {
 
     fn assemble(own: Vec<Entry>, sources: Vec<Arc<dyn Source>>, mut tool_names: ToolNames) -> Self {
         let offers: Vec<_> = sources.iter().map(|source| source.offer()).collect();
-        let mut notes: Vec<_> = offers.iter().flat_map(|offer| offer.notes()).collect();
+        let mut notes: Vec<_> =
+            offers.iter().filter(|offer| !offer.is_starting).flat_map(|offer| offer.notes()).collect();
         let mut entries = Vec::new();
         let mut by_name = HashMap::new();
         let mut claims = BTreeMap::<_, Vec<_>>::new();
@@ -183,6 +186,11 @@ impl Toolbox {
 
     pub(super) fn server(&self, name: &str) -> Option<&Offer> {
         self.offers.iter().map(|offer| &**offer).find(|offer| offer.server == name || identifier(&offer.server) == name)
+    }
+
+    /// The servers whose tools are not known yet, as cells name them.
+    pub(crate) fn starting(&self) -> Vec<String> {
+        self.offers.iter().filter(|offer| offer.is_starting).map(|offer| identifier(&offer.server)).collect()
     }
 
     pub(crate) fn specs(&self) -> Vec<ToolSpec> {

@@ -54,7 +54,7 @@ pub struct Flags {
     /// Show this as `[redacted]`. Other users can see command lines, so put real secrets in a --config file
     #[arg(long, value_name = "TEXT")]
     redact: Vec<String>,
-    /// A JSON file with the usual `mcpServers`, whose tools cells can call
+    /// An agent's file of MCP servers, whose tools cells can call
     #[arg(long, value_name = "FILE")]
     mcp_config: Option<PathBuf>,
     /// The Python to run
@@ -142,7 +142,7 @@ impl Flags {
             protect(&mut options, path)?;
         }
         if let Some(path) = &self.mcp_config {
-            let mut file = Map::from_iter([("mcp_servers".into(), super::mcp_file::servers(path)?)]);
+            let mut file = Map::from_iter([("mcp_servers".into(), super::mcp_file::servers(path)?.into())]);
             protect(&mut file, path)?;
             for list in FILE_LISTS {
                 let paths = file.remove(list).and_then(|paths| serde_json::from_value::<Vec<String>>(paths).ok());
@@ -193,7 +193,9 @@ fn protect(options: &mut Map<String, Value>, file: &Path) -> std::io::Result<()>
     let may_have_key = |server: &Value| {
         let has_env =
             server["env"].as_object().is_some_and(|env| env.keys().any(|name| name != super::mcp_file::ANCESTORS));
-        has_env || ["args", "url", "headers"].iter().any(|field| !server[field].is_null())
+        has_env
+            || ["args", "url", "headers", "environment"].iter().any(|field| !server[field].is_null())
+            || !server["command"].is_string()
     };
     let is_secret = options.contains_key("redact") || servers.into_iter().any(may_have_key);
     let path = std::path::absolute(file)?.to_string_lossy().into();

@@ -38,6 +38,15 @@ fn assigns(script: &str, name: &str) -> bool {
     script.contains([';', '&', '\n']) && commands.any(sets)
 }
 
+/// No shell reads the entry, so a `~` would reach the server as it is.
+fn with_home(text: &str) -> String {
+    let (flag, path) = text.split_at(text.find("=~").filter(|_| text.starts_with('-')).map_or(0, |at| at + 1));
+    match path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) {
+        Some(rest) => format!("{flag}${{userHome}}{rest}"),
+        None => text.into(),
+    }
+}
+
 fn unset(name: &str) -> String {
     format!("the variable {name:.80} is not set; set it for evalcell, or give a default as in `${{{name:.80}:-value}}`")
 }
@@ -61,14 +70,16 @@ impl Variables<'_> {
 
     /// An argument may be a script, whose own `$name` and `${name}` must stay.
     pub(super) fn in_argument(&self, text: &str) -> Result<String, String> {
-        self.expand(text, true, 0)
+        self.expand(&with_home(text), true, 0)
     }
 
     pub(super) fn in_path(&self, text: &str) -> Result<String, String> {
-        match text.strip_prefix("~/") {
-            Some(rest) => self.in_value(&format!("${{userHome}}/{rest}")),
-            None => self.in_value(text),
-        }
+        self.in_value(&with_home(text))
+    }
+
+    /// A lone `~` may be a separator or a password.
+    pub(super) fn in_variable(&self, text: &str) -> Result<String, String> {
+        if text.starts_with("~/") { self.in_path(text) } else { self.in_value(text) }
     }
 
     fn get(&self, name: &str) -> Option<String> {
@@ -80,6 +91,7 @@ impl Variables<'_> {
             "workspaceFolderBasename" => Some(self.workspace.file_name()?.display().to_string()),
             "userHome" => host("HOME"),
             "pathSeparator" | "/" => Some("/".into()),
+            "$" => Some("$".into()),
             _ => None,
         })
     }
@@ -109,7 +121,7 @@ impl Variables<'_> {
         }
         let named = inside.strip_prefix("env:").unwrap_or(inside);
         let (name, default) = named.split_once(":-").map_or((named, None), |(name, default)| (name, Some(default)));
-        if !(is_name(name) || name == "/") || depth > MAX_NESTING {
+        if !(is_name(name) || name == "/" || name == "$") || depth > MAX_NESTING {
             return Ok(None);
         }
         match (self.get(name).filter(|value| !value.is_empty() || default.is_none()), default) {

@@ -8,11 +8,7 @@ use url::Url;
 use super::env_file;
 use super::expand::Variables;
 use crate::api::options::{McpServer, Options};
-
-/// To redact a shorter value, such as `true`, would spoil other output.
-const MIN_SECRET_BYTES: usize = 8;
-const SECRET_WORDS: [&str; 6] = ["auth", "key", "pass", "secret", "sig", "token"];
-const PUBLIC_HEADERS: [&str; 4] = ["accept", "content-type", "mcp-protocol-version", "user-agent"];
+use crate::sandbox::logins_folder;
 
 type Table = BTreeMap<String, String>;
 
@@ -20,7 +16,16 @@ type Table = BTreeMap<String, String>;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Endpoint {
     Program(Program),
-    Http { url: Url, headers: Table },
+    Http { url: Url, headers: Table, sign_in: Option<SignIn> },
+}
+
+/// For a server whose entry has no `Authorization` header.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct SignIn {
+    /// Where `evalcell login` keeps tokens.
+    pub(crate) folder: PathBuf,
+    /// What the user must run.
+    pub(crate) command: String,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -29,7 +34,9 @@ pub(crate) struct Program {
     pub(crate) args: Vec<String>,
     pub(crate) env: Table,
     pub(crate) cwd: Option<PathBuf>,
-    /// Where some of `env` came from.
+    /// The part of `env` that the entry gave.
+    pub(super) own_env: Table,
+    /// Where some of that came from.
     env_file: Option<PathBuf>,
 }
 
@@ -42,14 +49,14 @@ struct Resolver<'a> {
 
 impl Endpoint {
     /// The error says why the entry can't be used. It reads the file system.
-    pub(super) fn new(server: &McpServer, options: &Options, workspace: &Path) -> Result<Self, String> {
+    pub(crate) fn new(name: &str, server: &McpServer, options: &Options, workspace: &Path) -> Result<Self, String> {
         let variables = Variables { inherited: &options.inherited_env, own: Table::new(), workspace };
         let resolver = Resolver { server, variables };
         let is_program =
             server.transport.as_deref().map_or(server.url.is_none(), |kind| kind == "stdio" || kind == "local");
         match (&server.flaw, &server.url) {
             (Some(flaw), _) => Err(flaw.clone()),
-            (_, Some(url)) if !is_program || server.command.is_empty() => resolver.http(url),
+            (_, Some(url)) if !is_program || server.command.is_empty() => resolver.http(name, url),
             _ if server.command.is_empty() => Err("it has no `command` and no `url`; give one".into()),
             _ => resolver.program().map(Self::Program),
         }
@@ -58,40 +65,6 @@ impl Endpoint {
     pub(super) fn env_file(&self) -> Option<PathBuf> {
         if let Self::Program(program) = self { program.env_file.clone() } else { None }
     }
-
-    /// The values of its headers, also without a scheme such as `Bearer`, and what in its address looks like a key.
-    pub(super) fn secrets(&self) -> Vec<String> {
-        let (url, headers) = match self {
-            Self::Http { url, headers } => (url, headers),
-            Self::Program(program) => return program.secret_arguments(),
-        };
-        let private = headers.iter().filter(|(name, _)| !PUBLIC_HEADERS.contains(&&*name.to_lowercase()));
-        let values = private.flat_map(|(_, value)| [&**value, value.rsplit(' ').next().unwrap_or_default()]);
-        let fields = url.query().unwrap_or_default().split('&').filter_map(|field| field.split_once('='));
-        let in_query = fields.filter(|(name, value)| names_secret(name) || looks_random(value)).map(|(_, value)| value);
-        let in_path = url.path().split('/').filter(|part| looks_random(part));
-        let all = values.chain(url.password()).chain(in_query).chain(in_path);
-        all.filter(|value| value.len() >= MIN_SECRET_BYTES).map(Into::into).collect()
-    }
-}
-
-impl Program {
-    /// The values of flags such as `--api-key`. Any process can read them in `/proc`.
-    fn secret_arguments(&self) -> Vec<String> {
-        let apart = self.args.iter().zip(self.args.iter().skip(1)).map(|(flag, value)| (&**flag, &**value));
-        let apart =
-            apart.filter(|(flag, value)| flag.starts_with('-') && !flag.contains('=') && !value.starts_with('-'));
-        let named = apart
-            .chain(self.args.iter().filter_map(|word| word.split_once('=')))
-            .filter(|(name, _)| names_secret(name));
-        let values =
-            named.map(|(_, value)| value).filter(|value| value.len() >= MIN_SECRET_BYTES && !value.starts_with('/'));
-        values.map(Into::into).collect()
-    }
-}
-
-fn names_secret(name: &str) -> bool {
-    SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word))
 }
 
 impl<'a> Resolver<'a> {
@@ -99,21 +72,26 @@ impl<'a> Resolver<'a> {
         if self.server.has_variables { how(&self.variables, text) } else { Ok(text.into()) }
     }
 
-    fn table(&self, table: &Table) -> Result<Table, String> {
-        table.iter().map(|(name, value)| Ok((name.clone(), self.expand(value, Variables::in_value)?))).collect()
+    fn table(&self, table: &Table, how: Expand<'a>) -> Result<Table, String> {
+        table.iter().map(|(name, value)| Ok((name.clone(), self.expand(value, how)?))).collect()
     }
 
-    fn http(&self, url: &str) -> Result<Endpoint, String> {
+    fn http(&self, name: &str, url: &str) -> Result<Endpoint, String> {
         // No message has the address, which may hold a key.
         let url = Url::parse(&self.expand(url, Variables::in_value)?)
             .ok()
             .filter(|url| ["http", "https"].contains(&url.scheme()))
             .ok_or("its `url` must begin with http:// or https://, and name a host")?;
-        let headers = self.table(&self.server.headers)?;
-        Ok(Endpoint::Http {
-            url,
-            headers: headers.into_iter().map(|(name, value)| (name, value.trim().into())).collect(),
-        })
+        let headers = self
+            .table(&self.server.headers, Variables::in_value)?
+            .into_iter()
+            .map(|(name, value)| (name, value.trim().to_owned()));
+        let headers: Table = headers.filter(|(_, value)| !value.is_empty()).collect();
+        let file = self.server.defined_in.as_deref().unwrap_or("FILE");
+        let command = shlex::try_join(["evalcell", "login", "--mcp-config", file, name]).unwrap_or_default();
+        let has_own_token = headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"));
+        let folder = if has_own_token { None } else { logins_folder(self.variables.inherited) };
+        Ok(Endpoint::Http { url, headers, sign_in: folder.map(|folder| SignIn { folder, command }) })
     }
 
     fn program(mut self) -> Result<Program, String> {
@@ -129,7 +107,7 @@ impl<'a> Resolver<'a> {
                 .map_err(|cause| format!("its envFile, {}, can't be read: {cause}", path.display()))?;
             env_file = Some(path);
         }
-        let own = self.table(&server.env)?;
+        let own = self.table(&server.env, Variables::in_variable)?;
         self.variables.own.extend(own);
         let inherited =
             self.variables.inherited.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
@@ -137,12 +115,21 @@ impl<'a> Resolver<'a> {
             command: self.expand(&server.command, Variables::in_path)?,
             args: server.args.iter().map(|arg| self.expand(arg, Variables::in_argument)).collect::<Result<_, _>>()?,
             env: inherited.chain(self.variables.own.clone()).collect(),
+            own_env: self.variables.own,
             cwd,
             env_file,
         })
     }
 }
 
-fn looks_random(text: &str) -> bool {
-    text.len() >= 2 * MIN_SECRET_BYTES && text.contains(|c: char| c.is_ascii_digit())
+/// The entry's OAuth client, with its variables filled in.
+#[cfg(feature = "cli")]
+pub(crate) fn oauth_client(server: &McpServer) -> Result<crate::api::options::OAuthClient, String> {
+    let variables =
+        Variables { inherited: &crate::api::options::Env::new(), own: Table::new(), workspace: Path::new(".") };
+    let mut client = server.oauth.clone();
+    for text in [&mut client.client_id, &mut client.client_secret, &mut client.redirect_uri].into_iter().flatten() {
+        *text = variables.in_value(text)?;
+    }
+    Ok(client)
 }

@@ -3,6 +3,7 @@
 mod env_file;
 mod expand;
 mod mcp;
+mod secrets;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -12,6 +13,10 @@ use std::time::Duration;
 pub(crate) use self::mcp::Endpoint;
 #[cfg(feature = "mcp")]
 pub(crate) use self::mcp::Program;
+#[cfg(feature = "mcp-http")]
+pub(crate) use self::mcp::SignIn;
+#[cfg(feature = "cli")]
+pub(crate) use self::mcp::oauth_client;
 use crate::api::error::Error;
 use crate::api::options::{Command, Env, Options, time_limit};
 use crate::output::{Output, Redactor, SpillFolder};
@@ -38,7 +43,7 @@ impl Config {
         let cwd = absolute("cwd", options.cwd.as_deref().unwrap_or(".".as_ref()))?;
         let servers = options.mcp_servers.iter().filter(|(_, server)| !server.disabled);
         let endpoints: BTreeMap<_, _> =
-            servers.map(|(name, server)| (name.clone(), Endpoint::new(server, &options, &cwd))).collect();
+            servers.map(|(name, server)| (name.clone(), Endpoint::new(name, server, &options, &cwd))).collect();
         options.secret_files.extend(endpoints.values().flatten().filter_map(Endpoint::env_file));
         let workspace = Workspace::new(&options)?;
         let mut secrets = options.redact.clone();

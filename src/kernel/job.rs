@@ -112,6 +112,7 @@ pub(crate) struct ReplyValue {
 /// How a cell ended, when the instance survived it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a field on the wire")]
 pub struct Reply {
     pub(crate) value: Option<ReplyValue>,
     /// The kernel stopped printing the value, or left out its JSON, at `max_value_bytes`.

@@ -42,6 +42,16 @@ impl Redactor {
         Ok(Self(Some(Arc::new((finder.map_err(|cause| Error::invalid(format!("redact: {cause}")))?, forms)))))
     }
 
+    /// Adds secrets that the user did not give, so one that can't be used is passed over.
+    pub(crate) fn with(&self, more: &[String]) -> Self {
+        if more.is_empty() {
+            return self.clone();
+        }
+        let all = self.0.iter().flat_map(|shared| &shared.1).chain(more);
+        let usable: Vec<_> = all.filter(|secret| (1..=MAX_SECRET_BYTES).contains(&secret.len())).cloned().collect();
+        Self::new(&usable).unwrap_or_else(|_| self.clone())
+    }
+
     /// Where the longest end of `text` begins that could go on to be a secret.
     fn unfinished(&self, text: &str) -> usize {
         let starts = self.0.iter().flat_map(|shared| &shared.1).filter_map(|secret| {
@@ -109,6 +119,12 @@ impl Redactor {
     /// With no secrets, nothing is read or copied.
     pub(crate) fn json(&self, json: &RawJson) -> RawJson {
         self.scalars(json, Self::text)
+    }
+
+    #[cfg(feature = "mcp")]
+    pub(crate) fn value(&self, value: Value) -> Value {
+        let has_secret = self.0.as_ref().is_some_and(|shared| shared.0.is_match(&value.to_string()));
+        if has_secret { self.json(&RawJson::from(&value)).to_value() } else { value }
     }
 
     /// For a tool's own category of error.

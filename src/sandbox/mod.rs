@@ -9,6 +9,7 @@ mod installers;
 mod links;
 #[cfg(target_os = "linux")]
 mod linux;
+mod logins;
 #[cfg(target_os = "macos")]
 mod macos;
 mod network;
@@ -32,6 +33,7 @@ pub(crate) use self::installers::PIP;
 use self::linux::command;
 #[cfg(target_os = "linux")]
 use self::linux::system::System;
+pub(crate) use self::logins::logins_folder;
 #[cfg(target_os = "macos")]
 use self::macos::command;
 #[cfg(target_os = "macos")]

@@ -81,7 +81,7 @@ impl Profile<'_> {
         }
         let named = self.writable.iter().filter(|path| self.protected.iter().any(|outer| path.starts_with(outer)));
         named.for_each(|path| write(path, &mut rule));
-        self.hidden.iter().for_each(|path| rule("deny file-read-data", "literal", path));
+        self.hidden.iter().for_each(|path| rule("deny file-read-data", "subpath", path));
         for port in self.ports {
             text += &format!("(allow network-outbound (remote tcp \"localhost:{port}\"))\n");
         }

@@ -14,7 +14,7 @@ use super::network::Network;
 use super::policy::Policy;
 use super::tools::Tools;
 use super::visits::Visit;
-use super::{git, grants, installers, unavailable};
+use super::{git, grants, installers, logins, unavailable};
 use crate::api::error::{Error, ErrorKind};
 use crate::api::options::{Env, Options, Sandbox};
 use crate::process::TemporaryFolder;
@@ -41,7 +41,7 @@ impl Policy {
         let Granted { mut writable, readable, project } = Granted::resolve(sandbox, cwd)?;
         let user = users_environment(options);
         let repository = git::repository_of_worktree(&project, &writable);
-        let hidden = hidden_files(options, &system, &writable, &readable)?;
+        let mut hidden = hidden_files(options, &system, &writable, &readable)?;
         let (git, mut tools) = std::thread::scope(|threads| {
             // Git takes a few milliseconds to answer, and so does the rest.
             let ask = || git::settings(&user, &project, &writable);
@@ -51,6 +51,7 @@ impl Policy {
         });
         let more: Vec<_> = real_paths(options.protected_files.iter().chain(&git.hooks)).chain(hidden.clone()).collect();
         let guard = Guard::of(Protected::new(&writable, repository.as_deref(), &more));
+        hidden.extend(logins::to_hide(&options.inherited_env, &[&*writable, &readable].concat(), system.can_hide())?);
         let visit = Visit::begin(&user, &writable);
 
         let mut private_folders = system.private_folders();

@@ -73,7 +73,7 @@ pub struct Service {
     pub table: Table,
     /// It runs the sessions, whichever runtime the transport has.
     runtime: Handle,
-    /// A session with the defaults, which runs no cell. It keeps their MCP servers running.
+    /// A session with the defaults, which runs no cell. It starts their MCP servers, which the first session takes over.
     template: Arc<OnceCell<Session>>,
     /// Listing kernels starts them all, so one listing runs at a time.
     probing: Arc<Semaphore>,
@@ -89,7 +89,12 @@ impl Service {
     pub async fn template(&self) -> Result<Session, Error> {
         // It must not hold the place of the session that is named `default`.
         let changes = Map::from_iter([("state_dir".into(), Value::Null)]);
-        self.template.get_or_try_init(async || self.start(self.options(changes).await?).await).await.cloned()
+        let open = async || {
+            let mut options = self.options(changes).await?;
+            options.server_start.is_for_next = true;
+            self.start(options).await
+        };
+        self.template.get_or_try_init(open).await.cloned()
     }
 
     /// The defaults with `changes` on top, which may hold large `globals`.
@@ -101,7 +106,8 @@ impl Service {
     }
 
     /// Opens a session that is not yet in the table.
-    pub async fn start(&self, options: Options) -> Result<Session, Error> {
+    pub async fn start(&self, mut options: Options) -> Result<Session, Error> {
+        options.server_start.is_in_background = self.settings.starts_servers_in_background;
         let registry = self.settings.registry.clone();
         self.runtime.spawn(async move { registry.open(options).await }).await.map_err(Error::invalid)?
     }
@@ -113,6 +119,12 @@ impl Service {
         }
         let opening = async { self.start(prepare(self.options(Map::new()).await?).name(name)).await.map(Entry::from) };
         Ok(self.table.claim(name)?.get_or_open(opening).await?.session)
+    }
+
+    /// Whether a session of this name is open, or is saved in `state_dir`.
+    pub fn has(&self, name: &str) -> bool {
+        let state_dir = self.settings.defaults.get("state_dir").and_then(Value::as_str);
+        self.table.get(name).is_some() || state_dir.is_some_and(|folder| crate::store::is_saved(folder.as_ref(), name))
     }
 
     fn sessions(&self) -> impl Iterator<Item = Session> {

@@ -10,6 +10,8 @@ use crate::{Error, Options, Registry, Session};
 pub struct Settings {
     pub registry: Registry,
     pub defaults: Map<String, Value>,
+    /// A session opens without waiting for its MCP servers.
+    pub starts_servers_in_background: bool,
 }
 
 impl Settings {
@@ -36,7 +38,7 @@ impl Settings {
                 .max_kernels(from_json(count).map_err(|error| Error::invalid(format!("max_kernels: {error}")))?);
         }
         drop(from_json::<Options>(options.clone().into())?);
-        Ok(Self { registry, defaults: options })
+        Ok(Self { registry, defaults: options, starts_servers_in_background: false })
     }
 
     /// The defaults, with `changes` on top.

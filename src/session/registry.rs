@@ -63,7 +63,12 @@ impl Registry {
             Error::new(ErrorKind::Unsupported, "a session needs a tokio runtime; await `open` inside one")
         })?;
         let tools = std::mem::take(&mut options.tools);
-        let mut config = Arc::new(crate::runtime::unblock(move || Config::new(options)).await?);
+        let configure = move || {
+            let mut config = Config::new(options)?;
+            config.redactor = config.redactor.with(&Servers::tokens(&config));
+            Ok::<_, Error>(config)
+        };
+        let mut config = Arc::new(crate::runtime::unblock(configure).await?);
         let is_usable = |name: &&String| Language::built_in().all(|language| (language.is_variable_name)(name));
         if let Some(name) = config.options.globals.keys().find(|name| !is_usable(name)) {
             return Err(Error::invalid(format!(

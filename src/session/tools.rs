@@ -23,6 +23,25 @@ impl Session {
         self.toolbox().specs()
     }
 
+    /// The MCP servers whose tools are not known yet.
+    #[cfg(feature = "cli")]
+    pub(crate) fn starting_servers(&self) -> Vec<String> {
+        self.toolbox().starting()
+    }
+
+    /// Whether cells can reach anything but the session's own servers.
+    #[cfg(feature = "cli")]
+    pub(crate) fn reaches_network(&self) -> bool {
+        let sandbox = self.inner.config.options.sandbox.as_ref();
+        sandbox.is_none_or(|sandbox| sandbox.network || sandbox.install || !sandbox.hosts.is_empty())
+    }
+
+    /// It fires when the tools of an MCP server may have changed.
+    #[cfg(feature = "cli")]
+    pub(crate) fn tool_changes(&self) -> tokio::sync::watch::Receiver<()> {
+        self.inner.dispatcher.servers.changes()
+    }
+
     /// Replaces the host's tools for cells that are queued from now on. The tools of MCP servers stay.
     ///
     /// # Errors

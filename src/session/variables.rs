@@ -188,15 +188,17 @@ impl Supervisor {
         self.ready_to_read().await?;
         let mut variables = ask!(self, VariableRequest::Inspect, VariableReply::Variables(all) => all)?;
         let redactor = &self.config.redactor;
-        for Variable { preview, type_name, .. } in &mut variables {
+        for Variable { preview, type_name, size, .. } in &mut variables {
             redactor.preview(preview);
             redactor.cut_text(preview);
             if preview.len() > MAX_PREVIEW_BYTES {
                 preview.truncate(preview.floor_char_boundary(MAX_PREVIEW_BYTES - 3));
                 *preview += "...";
             }
-            redactor.text(type_name);
-            shorten(type_name, MAX_PREVIEW_BYTES);
+            for text in [type_name].into_iter().chain(size) {
+                redactor.text(text);
+                shorten(text, MAX_PREVIEW_BYTES);
+            }
         }
         variables.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(variables)

@@ -218,6 +218,12 @@ fn has_variables(session: &Path) -> bool {
     entries.any(|path| path.is_dir() && path.extension().is_none())
 }
 
+/// It blocks briefly.
+#[cfg(feature = "cli")]
+pub(crate) fn is_saved(state_dir: &Path, name: &str) -> bool {
+    has_variables(&state_dir.join(LAYOUT).join(encoded(name)))
+}
+
 fn name_of(config: &Config) -> &str {
     config.options.name.as_deref().unwrap_or("default")
 }

@@ -77,6 +77,9 @@ def serve_http(tls=None):
                 return self.reply(400, json.dumps(error), Content_Type="application/json")
             if status := ask.get("params", {}).get("arguments", {}).get("status"):
                 return self.reply(status, f"{'.' * 440} no {self.path} {self.headers['X-Key']}", Retry_After=7)
+            if ask.get("params", {}).get("arguments", {}).get("dies"):
+                self.reply(200, "id: 1\ndata: \n\n", Content_Type="text/event-stream")
+                return threading.Thread(target=lambda: (server.shutdown(), server.server_close())).start()
             server.joined += ask.get("method") == "initialize"
             if not (lines := script.lines(ask)):
                 return self.reply(202)

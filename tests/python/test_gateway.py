@@ -20,6 +20,8 @@ SCRIPTED = {"command": sys.executable, "args": [str(Path(__file__).with_name("sc
 
 
 def drive(program, servers, job, **client_options):
+    # The handshake then waits for them, so that no description depends on a clock.
+    servers = {name: {"required": True, **entry} for name, entry in servers.items()}
     Path("servers.json").write_text(json.dumps({"mcpServers": servers}))
 
     async def run():
@@ -30,7 +32,7 @@ def drive(program, servers, job, **client_options):
             async def call(code=None, tool="eval", **arguments):
                 arguments = {"lang": "python", **({"code": code} if code else {}), **arguments}
                 call.result = await client.call_tool(tool, arguments)
-                return call.result.content[0].text
+                return call.result.content[0].text.removesuffix("\n[ok]")
 
             await asyncio.wait_for(job(client, call), 200)
 
@@ -266,4 +268,4 @@ def test_each_request_of_a_client_is_answered(program):
             answer = ask(call % arguments)
             assert (answer["id"], answer["error"]["code"]) == (7, -32602), answer
         assert "error" in ask("nonsense")
-        assert ask(call % (cell % 1))["result"]["content"][0]["text"] == "1"
+        assert ask(call % (cell % 1))["result"]["content"][0]["text"] == "1\n[ok]"

@@ -28,7 +28,7 @@ def drive(program, job, *flags, mode="auto"):
                 assert bool(result.is_error) == failing, result
                 assert result.structured_content is None
                 call.images = [base64.b64decode(block.data) for block in result.content[1:]]
-                return result.content[0].text
+                return result.content[0].text.removesuffix("\n[ok]")
 
             await asyncio.wait_for(job(client, call), 100)
 
@@ -121,7 +121,7 @@ def test_a_mistake_is_a_result_that_names_the_cure(program):
 
 def test_descriptions_name_the_present_kernels_and_a_gateways_tools(program):
     server = {"command": sys.executable, "args": [str(Path(__file__).parents[1] / "suite/mcp_server.py")]}
-    Path("servers.json").write_text(json.dumps({"mcpServers": {"shop": server}}))
+    Path("servers.json").write_text(json.dumps({"mcpServers": {"shop": {**server, "required": True, "allow": ["add"]}}}))
 
     async def job(client, call):
         tools = (await client.list_tools()).tools

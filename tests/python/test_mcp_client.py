@@ -205,7 +205,7 @@ def test_a_server_that_was_too_slow_holds_up_no_later_session_and_can_join_it():
             deadline = time.monotonic() + 60
             while not names(second):
                 assert time.monotonic() < deadline
-            assert value(first, "(await tools.s.about()).tool") == "about"
+            assert value(second, "(await tools.s.about()).tool") == "about"
 
 
 def test_a_server_gets_the_end_of_its_input_then_sigterm_then_sigkill():
@@ -312,7 +312,7 @@ def test_a_failed_connection_gives_its_cause_and_no_secret(http):
     closed = serve_http()
     closed.shutdown()
     closed.server_close()
-    causes = {"/private": "OAuth", "/sse": "SSE", "/away": "another host"}
+    causes = {"/private": "evalcell login", "/sse": "SSE", "/away": "another host"}
     for url, cause in {**{http.url + path: cause for path, cause in causes.items()}, closed.url: "refused"}.items():
         with session({"httpUrl": url + "?key=s3cret"}) as opened:
             [note] = opened.eval("1", lang="js").notes
@@ -364,3 +364,8 @@ def test_help_has_defaults_descriptions_and_the_results_so_far():
 def test_a_password_with_a_dollar_stays_as_it_is(program):
     text = json.dumps({"mcpServers": {"s": {**STDIO, "env": {"T": "a$USER"}}}})
     assert run(program, ".mcp.json", text, "(await tools.s.about()).env.T", USER="ann")["value"]["json"] == "a$USER"
+
+
+def test_a_server_that_dies_in_mid_reply_fails_the_call_by_itself(http):
+    with evalcell.Session(mcp_servers={"s": {"url": f"{http.url}/mcp"}}, call_timeout_ms=0) as opened:
+        assert "gave no answer" in say(opened, dies=True).error.message

@@ -70,10 +70,25 @@ fn the_lists_choose_tools_and_must_name_real_ones(_: &str) {
 
 #[apply(trial!)]
 #[each(["mcp"])]
-fn sessions_share_a_server_until_the_last_closes(_: &str) {
+fn a_session_and_its_forks_have_a_server_of_their_own(_: &str) {
     block_on(async {
         let registry = Registry::new();
         let (first, second) = tokio::try_join!(registry.open(with(server())), registry.open(with(server()))).unwrap();
+        let fork = first.fork(evalcell::ForkOptions::default()).await.unwrap().session;
+        let own = pid(&first).await;
+        assert_ne!(pid(&second).await, own);
+        first.close().await;
+        assert_eq!(pid(&fork).await, own);
+    });
+}
+
+#[apply(trial!)]
+#[each(["mcp"])]
+fn sessions_use_one_shared_server_until_the_last_closes(_: &str) {
+    block_on(async {
+        let registry = Registry::new();
+        let open = || registry.open(with(server().shared(true)));
+        let (first, second) = tokio::try_join!(open(), open()).unwrap();
         let shared = pid(&first).await;
         first.close().await;
         assert_eq!(value(&second, Cell::new("js", "tools.my_db.pid()")).await, shared);

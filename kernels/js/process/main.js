@@ -80,6 +80,10 @@ function serve(boot) {
     send: (call) => void wire.send(`{"call":${call}}`),
     receive,
     display: (bundle) => wire.send(`{"display":{"bundle":${bundle}}}`),
+    readFile(path) {
+      const fs = require('node:fs');
+      return fs.existsSync(path) && fs.statSync(path).isFile() ? fs.readFileSync(path) : undefined;
+    },
     maxDisplayBytes: boot.max_display_bytes,
     maxValueBytes: boot.max_value_bytes,
     maxResultBytes: boot.max_result_bytes,

@@ -39,8 +39,20 @@ const refusal = (kind, message) => `{"error":{"name":"${kind}","message":${quote
 /** @param {any} value */
 function typeOf(value) {
   if (typeof value !== 'object' || value === null) return value === null ? 'null' : typeof value;
+  if (Object.getOwnPropertyDescriptor(value, Symbol.toStringTag)?.value === 'Module') return 'Module';
   const name = Object.getPrototypeOf(value)?.constructor?.name;
   return typeof name === 'string' && name ? name : 'Object';
+}
+
+/**
+ * A short value shows its whole self.
+ * @param {any} value
+ */
+function sizeOf(value) {
+  if (typeof value === 'string') return value.length < 100 ? undefined : `${value.length} characters`;
+  const isList = Array.isArray(value) || ArrayBuffer.isView(value);
+  const count = isList ? Object(value).length : (value instanceof Map || value instanceof Set) && value.size;
+  return count > 5 ? `${count} items` : undefined;
 }
 
 /** @type {(world: World, task: any) => Promise<string>} */
@@ -69,6 +81,7 @@ async function perform(world, task) {
         return {
           name,
           type: isProxy ? 'Proxy' : typeOf(value),
+          size: isProxy ? undefined : sizeOf(value),
           preview: isProxy ? '<a proxy>' : world.inspect(value, PREVIEW).slice(0, 1025),
         };
       } catch {

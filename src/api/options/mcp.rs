@@ -10,7 +10,7 @@ use super::values::strings;
 
 /// An MCP server, as in the usual `mcpServers` JSON: a program on its standard streams, or a Streamable HTTP address.
 ///
-/// A program starts in the host's folder and environment, not the session's, since sessions share it.
+/// A program starts in the host's folder and environment, not the session's. Each session, with its forks, has its own.
 ///
 /// Deserializing never fails: an invalid entry is skipped when a session opens. Variables such as `${TOKEN}`
 /// are expanded in a deserialized entry, but not in one built with these methods.
@@ -23,6 +23,7 @@ use super::values::strings;
 #[must_use]
 // The other fields may hold secrets.
 #[debug("McpServer {{ command: {command:?}, .. }}")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a key of the entry")]
 pub struct McpServer {
     pub(crate) command: String,
     pub(crate) args: Vec<String>,
@@ -44,11 +45,53 @@ pub struct McpServer {
     pub(crate) exclude: Vec<String>,
     pub(crate) parallel: Vec<String>,
     pub(crate) approval: Vec<String>,
+    /// Like `approval`, with patterns as in `exclude`.
+    #[serde(rename = "askTools")]
+    pub(crate) ask: Vec<String>,
+    pub(crate) shared: bool,
+    pub(crate) oauth: OAuthClient,
+    /// The file that it was read from, for the command that signs in.
+    #[serde(rename = "definedIn")]
+    pub(crate) defined_in: Option<String>,
     #[serde(skip)]
     pub(crate) has_variables: bool,
     /// Why it can't be used as it was written.
     #[serde(skip)]
     pub(crate) flaw: Option<String>,
+}
+
+/// For a server that does not register its clients by itself.
+#[derive(Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct OAuthClient {
+    pub(crate) client_id: Option<String>,
+    pub(crate) client_secret: Option<String>,
+    pub(crate) client_metadata_url: Option<String>,
+    pub(crate) redirect_uri: Option<String>,
+    pub(crate) scopes: Vec<String>,
+}
+
+impl OAuthClient {
+    fn read(&mut self, key: &str, value: &Value) -> Result<(), &'static str> {
+        match &*plain_key(key) {
+            _ if value.is_null() => {}
+            "clientid" => self.client_id = Some(text(value)?),
+            "clientsecret" => self.client_secret = Some(text(value)?),
+            "clientmetadataurl" => self.client_metadata_url = Some(text(value)?),
+            "redirecturi" | "callbackurl" => self.redirect_uri = Some(text(value)?),
+            "callbackport" => self.redirect_uri = Some(format!("http://localhost:{}/callback", text(value)?)),
+            "scope" | "scopes" => {
+                let lists = texts(value).or_else(|_| text(value).map(|one| vec![one]))?;
+                self.scopes.extend(lists.iter().flat_map(|list| list.split_whitespace()).map(String::from));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn plain_key(key: &str) -> String {
+    key.replace(['_', '-'], "").to_lowercase()
 }
 
 impl McpServer {
@@ -104,35 +147,62 @@ impl McpServer {
         Self { required, ..self }
     }
 
+    /// Lets all sessions that define the program alike use one process, and so see each other's state in it.
+    pub fn shared(self, shared: bool) -> Self {
+        Self { shared, ..self }
+    }
+
     #[cfg(feature = "mcp")]
     pub(crate) fn offers(&self, server: &str, tool: &str) -> bool {
-        let prefixes = [String::new(), format!("{server}."), format!("{server}__"), format!("mcp__{server}__")];
-        let names = prefixes.map(|prefix| prefix + tool);
+        let names = names_of(server, tool);
         let is_included = |pattern: &String| names.iter().any(|name| is_match(pattern, name));
-        // An exclusion counts even if it was typed carelessly, since no error would tell of the slip.
-        let is_excluded =
-            |pattern: &String| names.iter().any(|name| is_match(&pattern.to_lowercase(), &name.to_lowercase()));
         self.allow.iter().all(|names| names.iter().any(|name| name == tool))
             && self.include.iter().all(|patterns| patterns.iter().any(is_included))
-            && !self.exclude.iter().any(is_excluded)
+            && !is_held_back(&self.exclude, &names)
+    }
+
+    #[cfg(feature = "mcp")]
+    pub(crate) fn needs_approval(&self, server: &str, tool: &str) -> bool {
+        self.approval.iter().any(|name| name == tool) || is_held_back(&self.ask, &names_of(server, tool))
     }
 
     /// Takes one key, under any of the names that agents give it.
     fn read(&mut self, key: &str, value: &Value) -> Result<(), &'static str> {
-        match &*key.replace(['_', '-'], "").to_lowercase() {
+        match &*plain_key(key) {
             _ if value.is_null() => {}
+            "command" if value.is_array() => {
+                let mut words = texts(value)?.into_iter();
+                self.command = words.next().unwrap_or_default();
+                self.args.splice(..0, words);
+            }
+            "command" | "transport" if let Some(inner) = value.as_object() => {
+                inner
+                    .iter()
+                    .try_for_each(|(key, value)| self.read(if key == "path" { "command" } else { key }, value))?;
+            }
             "command" => self.command = text(value)?,
-            "args" => self.args = texts(value)?,
-            "env" => self.env.extend(table(value)?),
+            "args" => self.args.extend(texts(value)?),
+            "env" | "environment" => self.env.extend(table(value)?),
             "envfile" => self.env_file = Some(text(value)?),
             "cwd" => self.cwd = Some(text(value)?.into()),
-            "transport" if value.is_object() => {
-                value.as_object().into_iter().flatten().try_for_each(|(key, value)| self.read(key, value))?;
-            }
             "type" | "transport" | "transporttype" => self.transport = Some(text(value)?),
             "httpurl" => self.url = Some(text(value)?),
             "url" | "serverurl" => _ = self.url.get_or_insert(text(value)?),
-            "headers" => self.headers.extend(table(value)?),
+            "headers" | "httpheaders" => self.headers.extend(table(value)?),
+            "bearertokenenvvar" => {
+                self.headers.insert("Authorization".into(), format!("Bearer ${{env:{}}}", text(value)?));
+            }
+            "envhttpheaders" => {
+                self.headers
+                    .extend(table(value)?.into_iter().map(|(header, name)| (header, format!("${{env:{name}:-}}"))));
+            }
+            "oauth" | "auth" => {
+                value.as_object().into_iter().flatten().try_for_each(|(key, value)| self.oauth.read(key, value))?;
+            }
+            "scopes" => self.oauth.read(key, value)?,
+            "definedin" => self.defined_in = Some(text(value)?),
+            "shared" => self.shared = switch(value)?,
+            "asktools" => self.ask.extend(texts(value)?),
             "disabled" => self.disabled |= switch(value)?,
             "enabled" => self.disabled |= !switch(value)?,
             "required" => self.required = switch(value)?,
@@ -157,6 +227,27 @@ impl McpServer {
         }
         Ok(())
     }
+}
+
+/// What the agents call a tool. Each but ours puts `_` for what is no letter or digit.
+#[cfg(feature = "mcp")]
+fn names_of(server: &str, tool: &str) -> Vec<String> {
+    let prefixes = [
+        format!("{server}."),
+        format!("{server}_"),
+        format!("{server}__"),
+        format!("mcp_{server}_"),
+        format!("mcp__{server}__"),
+    ];
+    let names = prefixes.map(|prefix| prefix + tool);
+    let plain = names.clone().map(|name| name.replace(|each: char| !each.is_ascii_alphanumeric() && each != '-', "_"));
+    [tool.into()].into_iter().chain(names).chain(plain).collect()
+}
+
+/// A pattern counts even if it was typed carelessly, since no error would tell of the slip.
+#[cfg(feature = "mcp")]
+fn is_held_back(patterns: &[String], names: &[String]) -> bool {
+    patterns.iter().any(|pattern| names.iter().any(|name| is_match(&pattern.to_lowercase(), &name.to_lowercase())))
 }
 
 /// A `*` is any text. Gemini CLI's patterns may end in arguments, which it ignores too.

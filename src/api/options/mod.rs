@@ -17,6 +17,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::kernel::KernelOptions;
 pub use self::mcp::McpServer;
+#[cfg(feature = "cli")]
+pub(crate) use self::mcp::OAuthClient;
 pub use self::sandbox::Sandbox;
 pub(crate) use self::table::{OptionInfo, OptionKind};
 use self::values::strings;
@@ -120,6 +122,8 @@ options! {
         approver: Option<Approver>;
         #[serde(skip)]
         inherited_env: Env;
+        #[serde(skip)]
+        server_start: ServerStart;
     }
 }
 
@@ -229,4 +233,14 @@ impl Options {
     pub(crate) fn deadline(&self, timeout: Option<Duration>) -> Option<Duration> {
         self.deadline_ms.map_or_else(|| timeout?.checked_add(Duration::from_mins(10)), time_limit)
     }
+}
+
+/// How a session that opens treats its MCP servers.
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(not(feature = "mcp"), expect(dead_code))]
+pub(crate) struct ServerStart {
+    /// It does not wait for those that are not `required`.
+    pub(crate) is_in_background: bool,
+    /// It will call none, and only keeps them ready for the next session.
+    pub(crate) is_for_next: bool,
 }

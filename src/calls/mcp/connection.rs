@@ -15,11 +15,12 @@ use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::flood::Bounded;
 use super::listing::{Latest, Lister, Listing};
 use super::stdio::Process;
 use crate::api::tool::{ToolError, ToolOutput};
 use crate::config::Endpoint;
-use crate::output::{Output, excerpt};
+use crate::output::{Output, Redactor, excerpt};
 
 /// For closing an input, or an HTTP session.
 const CLOSE_LIMIT: Duration = Duration::from_secs(1);
@@ -41,6 +42,34 @@ struct Remote {
     /// An HTTP server has none.
     process: Option<Process>,
     is_broken: AtomicBool,
+    login: Login,
+}
+
+/// The OAuth tokens of a connection, if it can have any.
+#[derive(Default)]
+struct Login {
+    #[cfg(feature = "mcp-http")]
+    tokens: Option<Arc<super::oauth::Tokens>>,
+}
+
+#[cfg_attr(not(feature = "mcp-http"), expect(clippy::unused_self))]
+impl Login {
+    /// A session knows only the tokens from its start, so later ones are taken out here.
+    fn redactor(&self) -> Redactor {
+        #[cfg(feature = "mcp-http")]
+        if let Some(tokens) = &self.tokens {
+            return Redactor::default().with(&tokens.seen());
+        }
+        Redactor::default()
+    }
+
+    fn cause_of(&self, fault: &(dyn std::error::Error + 'static)) -> String {
+        #[cfg(feature = "mcp-http")]
+        if let Some(cause) = super::http::explain(fault, self.tokens.as_deref()) {
+            return self.redactor().of(cause);
+        }
+        self.redactor().of(excerpt(fault, 500))
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -105,7 +134,7 @@ impl Connection {
     }
 
     pub(super) fn listing(&self) -> Arc<Listing> {
-        self.remote.lister.latest.lock().clone()
+        self.remote.lister.latest.get()
     }
 
     /// `read` runs on the connection's thread.
@@ -130,11 +159,11 @@ impl Connection {
                 }
             };
             let answer = match answer.await {
-                Ok(result) => CallResponse::Result(json!(result)),
+                Ok(result) => CallResponse::Result(remote.login.redactor().value(json!(result))),
                 Err(ServiceError::McpError(error)) => CallResponse::Error(error),
                 #[cfg(feature = "mcp-http")]
                 Err(fault) if super::http::is_status(&fault) => {
-                    CallResponse::None(format!("answered the call with {}", cause_of(&fault)))
+                    CallResponse::None(format!("answered the call with {}", remote.login.cause_of(&fault)))
                 }
                 Err(fault @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) => {
                     remote.is_broken.store(true, Relaxed);
@@ -144,7 +173,7 @@ impl Connection {
             };
             // The call may have changed the list, and the cell may use that next.
             remote.lister.catch_up(&remote.peer).await;
-            read(answer)
+            read(answer).map_err(|error| ToolError { message: remote.login.redactor().of(error.message), ..error })
         });
         answering.await?
     }
@@ -168,18 +197,10 @@ impl Remote {
             ),
             None => format!(
                 "gave no answer ({}), and the call may have had effects. The next call connects again.",
-                cause_of(fault)
+                self.login.cause_of(fault)
             ),
         }
     }
-}
-
-fn cause_of(fault: &(dyn std::error::Error + 'static)) -> String {
-    #[cfg(feature = "mcp-http")]
-    if let Some(cause) = super::http::explain(fault) {
-        return cause;
-    }
-    excerpt(fault, 500)
 }
 
 async fn open(
@@ -189,15 +210,17 @@ async fn open(
     listing: Latest,
 ) -> Result<(Service, Arc<Remote>), StartFault> {
     let lister = Arc::new(Lister::new(listing));
-    let (service, process) = match endpoint {
+    let (service, process, login) = match endpoint {
         Endpoint::Program(program) => {
             let (process, transport) = Process::start(program, output).await.map_err(StartFault::Other)?;
-            (lister.clone().serve_with_lifecycle(transport, mode).await, Some(process))
+            (lister.clone().serve_with_lifecycle(Bounded::new(transport), mode).await, Some(process), Login::default())
         }
         #[cfg(feature = "mcp-http")]
-        Endpoint::Http { url, headers } => {
-            let transport = super::http::transport(url, headers, lister.clone()).map_err(StartFault::Other)?;
-            (lister.clone().serve_with_lifecycle(transport, mode).await, None)
+        Endpoint::Http { url, headers, sign_in } => {
+            let tokens = sign_in.as_ref().map(|sign_in| super::oauth::Tokens::new(url, sign_in));
+            let transport =
+                super::http::transport(url, headers, lister.clone(), tokens.clone()).map_err(StartFault::Other)?;
+            (lister.clone().serve_with_lifecycle(Bounded::new(transport), mode).await, None, Login { tokens })
         }
         #[cfg(not(feature = "mcp-http"))]
         Endpoint::Http { .. } => return Err(StartFault::Other("a `url` needs the crate's `mcp-http` feature".into())),
@@ -215,20 +238,22 @@ async fn open(
         // One that has only the newest revision may refuse the old handshake with no JSON.
         #[cfg(feature = "mcp-http")]
         (Err(ClientInitializeError::TransportError { error, .. }), None)
-            if cause_of(&error).starts_with("HTTP 400") =>
+            if login.cause_of(&error).starts_with("HTTP 400") =>
         {
-            return Err(StartFault::Refused(cause_of(&error)));
+            return Err(StartFault::Refused(login.cause_of(&error)));
         }
         (Err(ClientInitializeError::TransportError { error, .. }), None) => {
-            return Err(StartFault::Other(cause_of(&error)));
+            return Err(StartFault::Other(login.cause_of(&error)));
         }
-        (Err(other), _) => return Err(StartFault::Other(cause_of(&other))),
+        (Err(other), _) => return Err(StartFault::Other(login.cause_of(&other))),
     };
     match (lister.read(service.peer()).await, &process) {
         (Ok(()), _) => {}
         (Err(ServiceError::TransportClosed), Some(process)) => return Err(StartFault::Other(process.exit().await)),
-        (Err(fault), _) => return Err(StartFault::Other(format!("it did not list its tools: {}", cause_of(&fault)))),
+        (Err(fault), _) => {
+            return Err(StartFault::Other(format!("it did not list its tools: {}", login.cause_of(&fault))));
+        }
     }
-    let remote = Remote { peer: service.peer().clone(), lister, process, is_broken: false.into() };
+    let remote = Remote { peer: service.peer().clone(), lister, process, is_broken: false.into(), login };
     Ok((service, Arc::new(remote)))
 }

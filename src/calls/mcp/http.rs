@@ -1,5 +1,7 @@
 //! A server over Streamable HTTP. No message has its path or query, which may hold a key.
 
+use rmcp::transport::auth::{AuthError, WWWAuthenticateParams};
+use rmcp::transport::common::client_side_sse::ExponentialBackoff;
 use std::collections::{BTreeMap, HashMap};
 use std::error::Error;
 use std::sync::Arc;
@@ -19,14 +21,15 @@ use rustls_platform_verifier::BuilderVerifierExt;
 use url::{Host, Url};
 
 use super::listing::{Lister, MAX_MESSAGE_BYTES};
+use super::oauth::Tokens;
 use crate::json_repair::repair_message;
 use crate::output::excerpt;
 
 const MAX_REDIRECTS: usize = 5;
 /// The transport sets these itself.
 const OWN_HEADERS: [&str; 4] = ["accept", "content-type", "mcp-protocol-version", "mcp-session-id"];
-const NO_OAUTH: &str =
-    "OAuth is not supported, so give a valid token in `headers`, or use a stdio bridge that signs in";
+/// After 1 and 2 seconds. A reply that was cut off is resumed, but a server that is gone must fail its call.
+const MAX_RECONNECTS: usize = 3;
 const NO_SSE: &str = "check its `url`, which often ends in /mcp; the older SSE transport is not supported";
 
 type Headers = HashMap<HeaderName, HeaderValue>;
@@ -37,6 +40,7 @@ pub(super) fn transport(
     url: &Url,
     headers: &BTreeMap<String, String>,
     lister: Arc<Lister>,
+    tokens: Option<Arc<Tokens>>,
 ) -> Result<impl Transport<RoleClient> + use<>, String> {
     let header = |(name, value): (&String, &String)| {
         let fault = || format!("its header `{name:.80}` has a character that a header can't");
@@ -45,12 +49,15 @@ pub(super) fn transport(
         Ok((name.parse().map_err(|_| fault())?, value))
     };
     let given = headers.iter().filter(|(name, _)| !OWN_HEADERS.contains(&&*name.to_lowercase()));
-    let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+    let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
         .custom_headers(given.map(header).collect::<Result<_, String>>()?)
         .max_sse_event_size(MAX_MESSAGE_BYTES)
         .max_json_response_size(MAX_MESSAGE_BYTES);
+    let mut retries = ExponentialBackoff::default();
+    retries.max_times = Some(MAX_RECONNECTS);
+    config.retry_config = Arc::new(retries);
     let client = client(url).map_err(|cause| format!("no HTTP client could be made: {}", root_cause(&*cause)))?;
-    Ok(StreamableHttpClientTransport::with_client(Repairing { client, lister }, config))
+    Ok(StreamableHttpClientTransport::with_client(Repairing { client, lister, tokens }, config))
 }
 
 fn client(url: &Url) -> Result<reqwest::Client, Box<dyn Error>> {
@@ -87,6 +94,16 @@ fn client(url: &Url) -> Result<reqwest::Client, Box<dyn Error>> {
     Ok(if is_local { builder.no_proxy() } else { builder }.build()?)
 }
 
+/// What the server answers a client that has no token, if that is a `WWW-Authenticate`. Some say it only to a POST.
+#[cfg(feature = "cli")]
+pub(super) async fn challenge(url: &Url) -> Option<String> {
+    let request = client(url).ok()?.post(url.clone()).timeout(std::time::Duration::from_secs(30));
+    let request =
+        request.header("accept", "application/json, text/event-stream").header("content-type", "application/json");
+    let response = request.body(r#"{"jsonrpc": "2.0", "id": 0, "method": "tools/list"}"#).send().await.ok()?;
+    Some(response.headers().get("www-authenticate")?.to_str().ok()?.into())
+}
+
 fn causes<'a>(fault: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     std::iter::successors(Some(fault), |fault| (*fault).source())
 }
@@ -106,20 +123,50 @@ fn fault_of<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a Fault> {
 pub(super) fn is_status(error: &(dyn Error + 'static)) -> bool {
     match fault_of(error) {
         Some(Fault::UnexpectedServerResponse(said)) => said.starts_with("HTTP "),
-        other => matches!(other, Some(Fault::HttpStatus(_) | Fault::AuthRequired(_) | Fault::InsufficientScope(_))),
+        other => matches!(
+            other,
+            Some(Fault::HttpStatus(_) | Fault::AuthRequired(_) | Fault::InsufficientScope(_) | Fault::Auth(_))
+        ),
     }
 }
 
+fn has_status(text: &str, codes: &[&str]) -> bool {
+    codes.iter().any(|code| text.starts_with(&format!("HTTP {code}")))
+}
+
+fn is_unauthorized(fault: &Fault) -> bool {
+    match fault {
+        Fault::UnexpectedServerResponse(said) => has_status(said, &["401"]),
+        Fault::HttpStatus(refusal) => refusal.status == 401,
+        other => matches!(other, Fault::AuthRequired(_)),
+    }
+}
+
+/// What the user must do about a refusal. `challenge` is the server's `WWW-Authenticate`.
+fn how_to_sign_in(tokens: Option<&Tokens>, challenge: &str) -> String {
+    let Some(Tokens { command, .. }) = tokens else { return "check the token in its `headers`".into() };
+    let scope =
+        Url::parse("http://localhost").ok().and_then(|base| WWWAuthenticateParams::parse(challenge, &base).scope);
+    let flag = scope
+        .filter(|scope| scope.len() < 500)
+        .and_then(|scope| Some(format!(" --scope={}", shlex::try_quote(&scope).ok()?)));
+    format!("the user must run `{command}{}`", flag.unwrap_or_default())
+}
+
 /// The cause and its cure, if the fault is one of HTTP.
-pub(super) fn explain(fault: &(dyn Error + 'static)) -> Option<String> {
-    let has_status = |text: &str, codes: [&str; 2]| codes.iter().any(|code| text.starts_with(&format!("HTTP {code}")));
+pub(super) fn explain(fault: &(dyn Error + 'static), tokens: Option<&Tokens>) -> Option<String> {
     Some(match fault_of(fault)? {
-        Fault::AuthRequired(_) => format!("HTTP 401: it wants a sign-in; {NO_OAUTH}"),
-        Fault::InsufficientScope(_) => format!("HTTP 403: the token lacks a scope; {NO_OAUTH}"),
-        Fault::UnexpectedServerResponse(said) if has_status(said, ["401", "403"]) => {
-            format!("{}; {NO_OAUTH}", excerpt(said, 200))
+        Fault::AuthRequired(asked) => {
+            format!("HTTP 401: it wants a sign-in; {}", how_to_sign_in(tokens, &asked.www_authenticate_header))
         }
-        Fault::UnexpectedServerResponse(said) if has_status(said, ["404", "405"]) => {
+        Fault::InsufficientScope(asked) => {
+            format!("HTTP 403: the token lacks a scope; {}", how_to_sign_in(tokens, &asked.www_authenticate_header))
+        }
+        other if is_unauthorized(other) => format!("HTTP 401: it wants a sign-in; {}", how_to_sign_in(tokens, "")),
+        Fault::Auth(AuthError::CredentialStoreError(fault)) => {
+            format!("{fault}. If that lasts, {}", how_to_sign_in(tokens, ""))
+        }
+        Fault::UnexpectedServerResponse(said) if has_status(said, &["404", "405"]) => {
             format!("{}; {NO_SSE}", said.split(':').next().unwrap_or_default())
         }
         Fault::UnexpectedServerResponse(said) => excerpt(said, 500),
@@ -136,11 +183,31 @@ pub(super) fn explain(fault: &(dyn Error + 'static)) -> Option<String> {
     })
 }
 
-/// The library's client, with each event repaired, and with an answer for each request.
+/// The library's client, with a token for each request, each event repaired, and an answer for each request.
 #[derive(Clone)]
 struct Repairing {
     client: reqwest::Client,
     lister: Arc<Lister>,
+    tokens: Option<Arc<Tokens>>,
+}
+
+impl Repairing {
+    /// A request that is refused with 401 had no effect, so it is sent once more with a new token.
+    async fn signed<T, F>(&self, send: impl Fn(Option<String>) -> F) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, Fault>>,
+    {
+        let Some(tokens) = &self.tokens else { return send(None).await };
+        let token = async |refused| tokens.get(refused).await.map_err(AuthError::CredentialStoreError);
+        let first = token(None).await?;
+        match send(first.clone()).await {
+            Err(fault) if first.is_some() && is_unauthorized(&fault) => match token(first).await? {
+                None => Err(fault),
+                second => send(second).await,
+            },
+            other => other,
+        }
+    }
 }
 
 fn repaired(events: Events) -> Events {
@@ -156,7 +223,7 @@ impl StreamableHttpClient for Repairing {
         uri: Arc<str>,
         message: ClientJsonRpcMessage,
         session: Option<Arc<str>>,
-        token: Option<String>,
+        _: Option<String>,
         headers: Headers,
     ) -> Result<Response, Fault> {
         let id = if let JsonRpcMessage::Request(request) = &message { Some(request.id.clone()) } else { None };
@@ -164,7 +231,10 @@ impl StreamableHttpClient for Repairing {
         let mut limits = StreamableHttpResponseLimits::default();
         limits.max_sse_event_size = MAX_MESSAGE_BYTES;
         limits.max_json_response_size = MAX_MESSAGE_BYTES;
-        let response = self.client.post_message_with_response_limits(uri, message, session, token, headers, limits);
+        let response = self.signed(|token| {
+            let (message, session, headers) = (message.clone(), session.clone(), headers.clone());
+            self.client.post_message_with_response_limits(uri.clone(), message, session, token, headers, limits)
+        });
         let response = response.await.and_then(|response| match (response, id) {
             (Response::Sse(events, session), _) => Ok(Response::Sse(repaired(events), session)),
             (Response::Json(JsonRpcMessage::Error(mut error), session), id) if error.id != id => {
@@ -193,10 +263,10 @@ impl StreamableHttpClient for Repairing {
         &self,
         uri: Arc<str>,
         session: Arc<str>,
-        token: Option<String>,
+        _: Option<String>,
         headers: Headers,
     ) -> Result<(), Fault> {
-        self.client.delete_session(uri, session, token, headers).await
+        self.signed(|token| self.client.delete_session(uri.clone(), session.clone(), token, headers.clone())).await
     }
 
     async fn get_stream(
@@ -204,12 +274,20 @@ impl StreamableHttpClient for Repairing {
         uri: Arc<str>,
         session: Option<Arc<str>>,
         last_event: Option<String>,
-        token: Option<String>,
+        _: Option<String>,
         headers: Headers,
     ) -> Result<Events, Fault> {
-        self.client
-            .get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MAX_MESSAGE_BYTES)
-            .await
-            .map(repaired)
+        let events = self.signed(|token| {
+            let (uri, session, last_event) = (uri.clone(), session.clone(), last_event.clone());
+            self.client.get_stream_with_max_sse_event_size(
+                uri,
+                session,
+                last_event,
+                token,
+                headers.clone(),
+                MAX_MESSAGE_BYTES,
+            )
+        });
+        events.await.map(repaired)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
+use tokio::sync::watch;
 
 use parking_lot::Mutex;
 use rmcp::ClientHandler;
@@ -35,6 +36,8 @@ pub(super) struct Listing {
     pub(super) flaws: Vec<String>,
     /// Why none is.
     pub(super) failure: Option<String>,
+    /// Its first start has not ended, which is also its `failure`.
+    pub(super) is_starting: bool,
 }
 
 pub(super) struct Listed {
@@ -43,7 +46,28 @@ pub(super) struct Listed {
     pub(super) schema: Option<Arc<Schema>>,
 }
 
-pub(super) type Latest = Arc<Mutex<Arc<Listing>>>;
+/// A server's list, which outlasts its connections.
+#[derive(Clone)]
+pub(super) struct Latest {
+    listing: Arc<Mutex<Arc<Listing>>>,
+    changes: watch::Sender<()>,
+}
+
+impl Latest {
+    pub(super) fn new(changes: watch::Sender<()>) -> Self {
+        let listing = Listing { is_starting: true, ..Listing::failed("is still starting; try again shortly".into()) };
+        Self { listing: Arc::new(Mutex::new(Arc::new(listing))), changes }
+    }
+
+    pub(super) fn get(&self) -> Arc<Listing> {
+        self.listing.lock().clone()
+    }
+
+    pub(super) fn set(&self, listing: Listing) {
+        *self.listing.lock() = Arc::new(listing);
+        self.changes.send_replace(());
+    }
+}
 
 impl Listing {
     pub(super) fn failed(failure: String) -> Self {
@@ -128,7 +152,7 @@ impl Lister {
     pub(super) async fn read(&self, peer: &Peer<RoleClient>) -> Result<(), ServiceError> {
         let _reading = self.reading.lock().await;
         let listing = Listing::read(peer).await?;
-        *self.latest.lock() = Arc::new(listing);
+        self.latest.set(listing);
         Ok(())
     }
 
@@ -141,7 +165,7 @@ impl Lister {
             if self.is_stale.swap(false, Relaxed)
                 && let Ok(listing) = Listing::read(peer).await
             {
-                *self.latest.lock() = Arc::new(listing);
+                self.latest.set(listing);
             }
         };
         let _ = tokio::time::timeout(REREAD_LIMIT, reread).await;

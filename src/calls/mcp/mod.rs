@@ -1,17 +1,20 @@
 //! Tools from MCP servers. A flaw costs only the server or the tool that has it.
 
 mod connection;
+mod flood;
 #[cfg(feature = "mcp-http")]
 mod http;
 mod listing;
 mod matching;
+#[cfg(feature = "mcp-http")]
+pub(super) mod oauth;
 mod result;
 mod server;
 mod stdio;
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
+use tokio::sync::watch;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -19,7 +22,7 @@ use serde_json::Value;
 use tokio::runtime::Handle;
 use tokio_util::task::TaskTracker;
 
-use self::listing::{Listed, Listing};
+use self::listing::{Latest, Listed, Listing};
 use self::server::SharedServer;
 use super::names::nearest;
 use super::toolbox::{Entry, Offer, Source};
@@ -28,10 +31,12 @@ use crate::api::options::{McpServer, time_limit};
 use crate::api::tool::{Tool, ToolCall, ToolError, ToolErrorKind, ToolOutput, ToolSpec};
 use crate::config::{Config, Endpoint};
 
-/// A registry's servers. Sessions that define one alike share it, until the last of them closes.
+/// A registry's servers. Sessions that define one alike share it if it has a `url` or is `shared`.
 #[derive(Clone, Default)]
 pub(crate) struct Servers {
-    shared: Arc<Mutex<HashMap<Endpoint, Weak<SharedServer>>>>,
+    known: Arc<Mutex<Vec<Weak<SharedServer>>>>,
+    /// It fires when any server's tools change.
+    changes: watch::Sender<()>,
     /// The servers that are ending.
     ending: TaskTracker,
 }
@@ -49,14 +54,42 @@ impl Servers {
         self.ending.wait().await;
     }
 
-    fn shared(&self, endpoint: &Endpoint) -> Arc<SharedServer> {
-        let mut servers = self.shared.lock();
-        servers.retain(|_, server| server.strong_count() > 0);
-        servers.get(endpoint).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let server = Arc::new(SharedServer::new(endpoint.clone(), self.ending.clone()));
-            servers.insert(endpoint.clone(), Arc::downgrade(&server));
+    #[cfg(feature = "cli")]
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    /// The OAuth tokens that the session's servers have now. It blocks briefly.
+    pub(crate) fn tokens(config: &Config) -> Vec<String> {
+        let tokens = config.endpoints.values().flatten().flat_map(|endpoint| match endpoint {
+            #[cfg(feature = "mcp-http")]
+            Endpoint::Http { url, sign_in: Some(sign_in), .. } => oauth::LoginFile::new(&sign_in.folder, url).secrets(),
+            _ => Vec::new(),
+        });
+        tokens.collect()
+    }
+
+    /// Finds or makes a server, and claims it unless the session only keeps it ready.
+    fn take(&self, endpoint: &Endpoint, is_shared: bool, claims: bool) -> Arc<SharedServer> {
+        let mut known = self.known.lock();
+        known.retain(|server| server.strong_count() > 0);
+        let mut alike = known.iter().filter_map(Weak::upgrade).filter(|server| server.is_shared == is_shared);
+        let found = alike.find(|server| server.endpoint == *endpoint && (!claims || server.claim()));
+        found.unwrap_or_else(|| {
+            let listing = Latest::new(self.changes.clone());
+            let server = Arc::new(SharedServer::new(endpoint.clone(), is_shared, self.ending.clone(), listing));
+            if claims {
+                server.claim();
+            }
+            known.push(Arc::downgrade(&server));
             server
         })
+    }
+
+    /// Each new session would then wait the whole time again.
+    fn was_too_slow(&self, endpoint: &Endpoint) -> bool {
+        let known = self.known.lock();
+        known.iter().filter_map(Weak::upgrade).any(|server| server.endpoint == *endpoint && server.was_too_slow())
     }
 
     async fn attach_one(
@@ -70,20 +103,24 @@ impl Servers {
             Ok(_) if name.is_empty() => Err("it has no name; give it one"),
             other => other,
         };
+        let start = config.options.server_start;
         let server = match endpoint {
-            Ok(endpoint) => self.shared(endpoint),
+            Ok(endpoint) => {
+                self.take(endpoint, rules.shared || matches!(endpoint, Endpoint::Http { .. }), !start.is_for_next)
+            }
             Err(flaw) if rules.required => return Err(Error::invalid(format!("mcp_servers.{name}: {flaw}"))),
             Err(flaw) => return Ok(Arc::new(Arc::new(Offer::left_out(name, flaw)))),
         };
         let link = Link {
             name: name.into(),
             server,
+            has_claimed: !start.is_for_next,
             start_limit: time_limit(config.options.start_timeout_ms),
             parses_json_text: config.options.parse_json_text,
         };
         let mut is_checked = false;
-        if link.server.was_too_slow() && !rules.required {
-            // Each new session would wait the whole time again. Its tools appear if it starts.
+        if (start.is_in_background || self.was_too_slow(&link.server.endpoint)) && !rules.required {
+            // Its tools appear if it starts.
             link.server.connect_later(link.start_limit);
         } else {
             match link.server.connect(link.start_limit).await {
@@ -122,12 +159,21 @@ fn check_names(rules: &McpServer, listing: &Listing) -> Result<(), String> {
     Ok(())
 }
 
-/// How one session calls a server.
+/// How one session and its forks call a server.
 struct Link {
     name: String,
     server: Arc<SharedServer>,
+    has_claimed: bool,
     start_limit: Option<Duration>,
     parses_json_text: bool,
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        if self.has_claimed {
+            self.server.release();
+        }
+    }
 }
 
 impl Link {
@@ -157,7 +203,8 @@ impl Source for Attached {
 
     fn retry(&self) -> bool {
         let _runtime = self.runtime.enter();
-        let has_failed = self.link.server.listing().failure.is_some();
+        let listing = self.link.server.listing();
+        let has_failed = listing.failure.is_some() && !listing.is_starting;
         if has_failed {
             self.link.server.connect_later(self.link.start_limit);
         }
@@ -169,7 +216,7 @@ impl Attached {
     fn offer_of(&self, listing: &Listing) -> Offer {
         let Self { link, rules, .. } = self;
         if let Some(fault) = &listing.failure {
-            return Offer::left_out(&link.name, &format!("it {fault}"));
+            return Offer { is_starting: listing.is_starting, ..Offer::left_out(&link.name, &format!("it {fault}")) };
         } else if !self.is_checked
             && let Err(fault) = check_names(rules, listing)
         {
@@ -178,7 +225,7 @@ impl Attached {
         let entry = |Listed { spec, schema }: &Listed| {
             let mut spec = spec.clone();
             spec.parallel |= rules.parallel.contains(&spec.name);
-            spec.approval = rules.approval.contains(&spec.name);
+            spec.approval = rules.needs_approval(&link.name, &spec.name);
             let tool = Arc::new(Served { link: link.clone(), name: spec.name.clone() });
             Entry::served(&link.name, spec, schema.clone(), tool)
         };
@@ -187,7 +234,7 @@ impl Attached {
             entries: listing.tools.iter().filter(|tool| rules.offers(&link.name, &tool.spec.name)).map(entry).collect(),
             instructions: listing.instructions.clone(),
             flaws: listing.flaws.clone(),
-            failure: None,
+            ..Offer::default()
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A server that sessions share. It is started again when a call finds it dead.
+//! A server as it outlasts its connections. It is started again when a call finds it dead.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -16,35 +16,54 @@ use crate::config::Endpoint;
 use crate::output::{Output, Redactor};
 
 pub(super) struct SharedServer {
-    endpoint: Endpoint,
+    pub(super) endpoint: Endpoint,
+    /// Whether any session may use it. Otherwise only the one that has claimed it may.
+    pub(super) is_shared: bool,
+    is_claimed: AtomicBool,
     ending: TaskTracker,
     /// Its stderr, and what on its stdout is no message.
     pub(super) output: Output,
     live: Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>,
     listing: Latest,
-    was_too_slow: AtomicBool,
+    was_too_slow: Arc<AtomicBool>,
     retry: Mutex<Option<tokio_util::task::AbortOnDropHandle<()>>>,
 }
 
 impl SharedServer {
-    pub(super) fn new(endpoint: Endpoint, ending: TaskTracker) -> Self {
+    pub(super) fn new(endpoint: Endpoint, is_shared: bool, ending: TaskTracker, listing: Latest) -> Self {
         Self {
+            output: Output::new(&Options::new(), Redactor::default().with(&endpoint.private_values()), None),
             endpoint,
+            is_shared,
+            is_claimed: false.into(),
             ending,
-            output: Output::new(&Options::new(), Redactor::default(), None),
             live: Arc::default(),
-            listing: Arc::new(Mutex::new(Arc::new(Listing::failed("has yet to start".into())))),
-            was_too_slow: false.into(),
+            listing,
+            was_too_slow: Arc::default(),
             retry: Mutex::default(),
         }
     }
 
+    /// Says whether the caller may use it, until [`release`](Self::release).
+    pub(super) fn claim(&self) -> bool {
+        self.is_shared || !self.is_claimed.swap(true, Relaxed)
+    }
+
+    /// Ends the process that a session has used, so that the next one does not see its state.
+    pub(super) fn release(&self) {
+        if !self.is_shared {
+            // If it is locked, a start is under way, and no call has reached that process.
+            drop(self.live.try_lock().map(|mut live| live.take()));
+            self.is_claimed.store(false, Relaxed);
+        }
+    }
+
     pub(super) fn listing(&self) -> Arc<Listing> {
-        self.listing.lock().clone()
+        self.listing.get()
     }
 
     pub(super) fn was_too_slow(&self) -> bool {
-        self.was_too_slow.load(Relaxed) && self.listing.lock().failure.is_some()
+        self.was_too_slow.load(Relaxed) && self.listing().failure.is_some()
     }
 
     /// The connection, after starting the server if it is not running. The error reads on from "it".
@@ -54,27 +73,37 @@ impl SharedServer {
             return Ok(connection.clone());
         }
         *live = None;
-        let started = self.starting(limit).await;
-        self.was_too_slow.store(matches!(started, Err(StartFault::TooSlow(_))), Relaxed);
-        let fault = match started {
-            Ok(connection) => return Ok(live.insert(Arc::new(connection)).clone()),
-            Err(fault) => format!("did not start ({fault}){}", self.output.last_output()),
-        };
-        // Tools that it once had stay, so that a call of one tries again.
-        let mut listing = self.listing.lock();
-        if listing.failure.as_ref().is_some_and(|old| *old != fault) {
-            *listing = Arc::new(Listing::failed(fault.clone()));
-        }
-        Err(fault)
+        Ok(live.insert(self.starting_and_noting(limit).await?).clone())
     }
 
-    /// Tries again with nobody waiting, unless that is under way. The try ends with the last session.
+    /// Starts it with nobody waiting, unless that is under way. The start ends with the last session.
     pub(super) fn connect_later(&self, limit: Option<Duration>) {
         let Ok(mut live) = self.live.clone().try_lock_owned() else { return };
         if live.is_none() {
-            let starting = self.starting(limit);
-            let retry = tokio::spawn(async move { *live = starting.await.ok().map(Arc::new) });
+            let starting = self.starting_and_noting(limit);
+            let retry = tokio::spawn(async move { *live = starting.await.ok() });
             *self.retry.lock() = Some(tokio_util::task::AbortOnDropHandle::new(retry));
+        }
+    }
+
+    /// Starts the server, and puts a failure in its listing.
+    fn starting_and_noting(
+        &self,
+        limit: Option<Duration>,
+    ) -> impl Future<Output = Result<Arc<Connection>, String>> + use<> {
+        let starting = self.starting(limit);
+        let (output, listing, was_too_slow) = (self.output.clone(), self.listing.clone(), self.was_too_slow.clone());
+        async move {
+            let started = starting.await;
+            was_too_slow.store(matches!(started, Err(StartFault::TooSlow(_))), Relaxed);
+            started.map(Arc::new).map_err(|fault| {
+                let fault = format!("did not start ({fault}){}", output.last_output());
+                // Tools that it once had stay, so that a call of one tries again.
+                if listing.get().failure.as_ref().is_some_and(|old| *old != fault) {
+                    listing.set(Listing::failed(fault.clone()));
+                }
+                fault
+            })
         }
     }
 

@@ -77,7 +77,9 @@ impl Process {
 
     /// How it ended, once its last words are read. For a server that has hung up.
     pub(super) async fn exit(&self) -> String {
-        let Ok(exit) = timeout(EXIT_LIMIT, self.child.gone()).await else { return "it closed its output".into() };
+        let Ok(exit) = timeout(EXIT_LIMIT, self.child.gone()).await else {
+            return "it closed its output, or reads no answers".into();
+        };
         let _ = timeout(EXIT_LIMIT, self.stderr_ended.cancelled()).await;
         exit.to_string()
     }

@@ -3,6 +3,7 @@
 mod conformance;
 mod eval;
 mod kernels;
+mod login;
 mod mcp;
 mod repl;
 mod run;
@@ -71,6 +72,12 @@ Examples:
         mut_args = mcp::show_own_default
     )]
     Mcp(mcp::Args),
+    /// Sign in to an HTTP server of an MCP configuration file, with OAuth
+    #[command(after_help = "Examples:\n  evalcell login --mcp-config servers.json tracker")]
+    Login(login::Args),
+    /// Remove the tokens that `login` saved
+    #[command(after_help = "Examples:\n  evalcell logout --mcp-config servers.json tracker")]
+    Logout(login::Server),
     /// List the sessions of `eval --session`, or close one
     #[command(after_help = "Examples:\n  evalcell sessions\n  evalcell sessions close work")]
     Sessions(sessions::Args),
@@ -130,6 +137,8 @@ fn run() -> Result<u8, Failure> {
             Ok(io::stdout().write_all(&script).map(|()| 0)?)
         }
         Command::Schema => Ok(writeln!(io::stdout(), "{:#}", crate::service::protocol::schema()).map(|()| 0)?),
+        Command::Login(args) => block_on(Box::pin(login::login(args))),
+        Command::Logout(server) => block_on(login::logout(server)),
         Command::Kernels(args) => block_on(kernels::run(args)),
         Command::Sessions(args) => block_on(sessions::run(args)),
         Command::ServeNamed { folder, archive, idle_ms } => {

@@ -124,7 +124,8 @@ impl Terminal {
 pub fn variable(variable: &Variable, width: usize) -> String {
     let preview = variable.preview.split_whitespace().collect::<Vec<_>>().join(" ");
     let more = if preview.chars().count() > width { "..." } else { "" };
-    format!("{}: {} = {preview:.width$}{more}\n", variable.name, variable.type_name)
+    let size = variable.size.as_ref().map(|size| format!(" ({size})")).unwrap_or_default();
+    format!("{}: {}{size} = {preview:.width$}{more}\n", variable.name, variable.type_name)
 }
 
 /// The loss of state, the error and the notes.

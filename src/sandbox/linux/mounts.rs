@@ -56,8 +56,8 @@ fn covers(policy: &Policy, readable: &[PathBuf], protected: &[PathBuf]) -> BTree
     let named = policy.writable.iter().filter(|path| is_inside(path, protected));
     covers.extend(named.map(|path| (path.clone(), Cover::Writable)));
     let hidden =
-        policy.hidden.iter().filter(|file| file.is_file() && (policy.may_write(file) || is_inside(file, readable)));
-    covers.extend(hidden.map(|file| (file.clone(), Cover::Hidden)));
+        policy.hidden.iter().filter(|file| file.exists() && (policy.may_write(file) || is_inside(file, readable)));
+    covers.extend(hidden.map(|file| (file.clone(), if file.is_dir() { Cover::Empty } else { Cover::Hidden })));
     // A cell could otherwise move a folder away, with the mounts in it, and make another in its place.
     let above: Vec<_> = covers.keys().flat_map(|path| path.ancestors().skip(1)).map(Path::to_owned).collect();
     for folder in above.into_iter().filter(|folder| folder.parent().is_some_and(|parent| policy.may_write(parent))) {

@@ -130,6 +130,11 @@ fn apply(path: &CStr, cover: Cover) -> io::Result<()> {
         Cover::Writable => copy_of(&place, none, read_only)?,
         // Not even root can open a device on such a mount.
         Cover::Hidden => copy_of(&open(CWD, c"/dev/null")?, read_only | MountAttrFlags::MOUNT_ATTR_NODEV, none)?,
+        Cover::Empty => {
+            let folder = new_memory_folder(c"0500")?;
+            change(&folder, read_only, none, 0)?;
+            folder
+        }
     };
     attach(&tree, &place)
 }

@@ -17,6 +17,8 @@ pub(super) enum Cover {
     ReadOnly,
     Writable,
     Hidden,
+    /// A folder that seems to have nothing in it.
+    Empty,
 }
 
 /// A folder that every process shares, and the kernel's own that takes its place.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from os import getpid
+from os import PathLike, fspath, getpid
+from os.path import isfile
 
 from .. import imports
 from ..hint_types import Any
@@ -26,6 +27,7 @@ FORMS = {
     "_repr_pdf_": "application/pdf",
 }
 SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
+IMAGE_ENDINGS = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg", "gif": "gif", "webp": "webp"}
 
 pipes = wire.current
 # While `%%capture` runs: where bundles go in place of the host.
@@ -38,12 +40,25 @@ def show(value: object, raw: bool, info: dict[str, Any]) -> None:
         if not isinstance(value, dict):
             raise TypeError("a raw display is a dict from MIME types to data")
         send(value, info)
+    elif picture := image_file(value):
+        send(picture, info)
     elif not shows_itself(value):
         bundle = rich_forms(value, info.setdefault("metadata", {}))
         # An image's bytes say nothing as text.
         if not bundle or not isinstance(value, (bytes, bytearray)):
             bundle.setdefault("text/plain", text_of(value))
         send(bundle, info)
+
+
+def image_file(value: object) -> dict[str, object] | None:
+    """The image that a path names. Jupyter shows only the path, and so does a notebook."""
+    path = fspath(value) if isinstance(value, (str, PathLike)) and not pipes.is_notebook else None
+    ending = path.rpartition(".")[2].lower() if isinstance(path, str) else ""
+    if not path or ending not in IMAGE_ENDINGS or not isfile(path):
+        return None
+    with open(path, "rb") as file:
+        # One that is too large is then named as any such display is.
+        return {f"image/{IMAGE_ENDINGS[ending]}": file.read(pipes.config["max_display_bytes"] + 1)}
 
 
 def shows_itself(value: object) -> bool:

@@ -63,6 +63,13 @@ def draw_inline(pyplot: Any) -> None:
     plots.install(pyplot)
 
 
+def show_whole_rows(pandas: Any) -> None:
+    """Outside Jupyter, pandas drops the columns that don't fit in 80 characters. In it, it wraps them."""
+    pandas.set_option("display.max_columns", 20)
+    if not wire.current.is_notebook:
+        pandas.set_option("display.expand_frame_repr", False)
+
+
 def charts() -> Any:
     from . import charts
 
@@ -84,8 +91,7 @@ def install() -> None:
         "IPython.core.interactiveshell",
         lambda module: setattr(module.InteractiveShell, "init_sys_modules", lambda _: None),
     )
-    # Its default outside Jupyter drops the columns that don't fit in 80 characters.
-    imports.after("pandas", lambda pandas: pandas.set_option("display.max_columns", 20))
+    imports.after("pandas", show_whole_rows)
     if wire.current.is_notebook:
         from . import jupyter
 

@@ -106,8 +106,8 @@ def get(task: dict[str, Any]) -> str:
     return '{"data":true}'
 
 
-def inspect() -> list[dict[str, str]]:
-    from ..display import preview
+def inspect() -> list[dict[str, str | None]]:
+    from ..display import summary
 
     def ring(*_: object) -> None:
         if showing:
@@ -120,11 +120,13 @@ def inspect() -> list[dict[str, str]]:
     handler = signal.signal(signal.SIGALRM, ring)
     try:
         for name, value in users().items():
+            size = None
             try:
                 showing = True
                 # It rings again, for a `repr` that swallows it.
                 signal.setitimer(signal.ITIMER_REAL, PREVIEW_SECONDS if monotonic() < deadline else 0.005, 0.05)
-                text = preview.head_of_repr(value, PREVIEW_CHARACTERS)
+                size = summary.size_of(value)
+                text = summary.preview_of(value, PREVIEW_CHARACTERS)
                 showing = False
             except BaseException as error:
                 showing = False
@@ -135,7 +137,7 @@ def inspect() -> list[dict[str, str]]:
                     if isinstance(error, SlowError)
                     else f"<its repr raised {type(error).__name__}>"
                 )
-            found.append({"name": name, "type": type(value).__name__, "preview": text})
+            found.append({"name": name, "type": type(value).__name__, "preview": text, "size": size})
     finally:
         showing = False
         signal.setitimer(signal.ITIMER_REAL, 0)

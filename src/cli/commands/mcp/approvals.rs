@@ -70,12 +70,16 @@ fn shown(args: &Value) -> String {
 
 fn request_for(call: &ToolCall) -> Value {
     let message = format!("Allow this call of {}?\n{}", call.name, shown(&call.args));
-    let params = json!({"mode": "form", "message": message, "requestedSchema": {"type": "object", "properties": {}}});
+    // Codex accepts a form with no fields by itself.
+    let form = json!({"type": "object", "properties": {"allow": {"type": "boolean", "title": "Allow"}}, "required": ["allow"]});
+    let params = json!({"mode": "form", "message": message, "requestedSchema": form});
     json!({"method": "elicitation/create", "params": params})
 }
 
 fn verdict(answer: &Value) -> Approval {
-    let says_no = answer["content"].as_object().is_some_and(|fields| fields.values().any(|field| field == false));
+    let says_no = answer["content"]
+        .as_object()
+        .is_some_and(|fields| fields.values().any(|field| field == false || field == "false"));
     match answer["action"].as_str() {
         Some("accept") if !says_no => Approval::Approved,
         Some("accept" | "decline") => Approval::Denied("the user declined".into()),
@@ -158,6 +162,10 @@ impl<T> Approvals<T> {
             }
             changed.await;
         }
+    }
+
+    pub fn is_asking(&self, place: &Place) -> bool {
+        self.open.lock().values().any(|question| question.place == *place)
     }
 
     /// Waits until the person has no question before them from this place.

@@ -8,9 +8,14 @@ use serde_json::{Map, Value};
 use crate::json_repair::prepared;
 use crate::service::DEFAULT;
 use crate::service::settings::from_json;
-use crate::{Error, RawJson};
+use crate::{Error, Options, RawJson};
 
 const WAIT: Duration = Duration::from_secs(30);
+/// Most hosts give up on a request after a minute, and their cancel would end the cell.
+pub const MAX_WAIT: Duration = Duration::from_secs(50);
+const NAMES: [&str; 8] = ["session", "lang", "code", "inputs", "reuse_calls", "timeout_ms", "wait_ms", "cell"];
+/// Gemini CLI and n8n add these to every call.
+const ADDED_BY_HOSTS: [&str; 5] = ["wait_for_previous", "toolCallId", "sessionId", "chatInput", "action"];
 
 pub struct Arguments {
     pub session: String,
@@ -20,6 +25,10 @@ pub struct Arguments {
     pub reuse_calls: Option<bool>,
     pub timeout: Option<Duration>,
     pub wait: Duration,
+    /// The number that an earlier reply gave.
+    pub cell: Option<u64>,
+    /// The names that we don't know, and that another host may have added.
+    pub ignored: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -32,10 +41,14 @@ struct Sent {
     reuse_calls: Option<Value>,
     timeout_ms: Option<Value>,
     wait_ms: Option<Value>,
+    cell: Option<Value>,
 }
 
 impl Arguments {
     pub fn read(mut sent: Map<String, Value>) -> Result<Self, Error> {
+        sent.retain(|name, _| !ADDED_BY_HOSTS.contains(&&**name) && !name.starts_with('_'));
+        let ignored: Vec<_> = sent.keys().filter(|name| !may_be_meant_for_us(name)).cloned().collect();
+        sent.retain(|name, _| may_be_meant_for_us(name));
         // Some hosts turn any text that looks like a number into one.
         for (_, value) in
             sent.iter_mut().filter(|(name, value)| ["session", "code"].contains(&&***name) && value.is_number())
@@ -45,7 +58,7 @@ impl Arguments {
         let as_text =
             sent.get("inputs").and_then(Value::as_str).map(str::trim).filter(|text| text.starts_with(['{', '[']));
         let parsed = as_text.and_then(|text| serde_json::from_str(&prepared(text)).ok());
-        let Sent { session, lang, code, inputs, reuse_calls, timeout_ms, wait_ms } = from_json(sent.into())?;
+        let Sent { session, lang, code, inputs, reuse_calls, timeout_ms, wait_ms, cell } = from_json(sent.into())?;
         Ok(Self {
             session: session.filter(|name| !name.is_empty()).unwrap_or(DEFAULT.into()),
             lang,
@@ -53,9 +66,33 @@ impl Arguments {
             inputs: parsed.or(inputs),
             reuse_calls: switch("reuse_calls", reuse_calls)?,
             timeout: time("timeout_ms", timeout_ms)?,
-            wait: time("wait_ms", wait_ms)?.unwrap_or(WAIT),
+            wait: time("wait_ms", wait_ms)?.unwrap_or(WAIT).min(MAX_WAIT),
+            cell: number("cell", cell)?,
+            ignored,
         })
     }
+}
+
+/// To ignore a misspelt argument, or an option, would run the cell in a way that the model did not mean.
+fn may_be_meant_for_us(name: &str) -> bool {
+    let name = format!("{:.40}", name.to_lowercase());
+    let is_like = |own: &&str| {
+        let stem = own.split('_').next().unwrap_or_default();
+        name.starts_with(stem) || strsim::damerau_levenshtein(&name, own) <= 1 + own.len() / 7
+    };
+    NAMES.iter().any(is_like)
+        || ["sandbox", "env", "stdin", "atomic", "fresh", "kernel"].contains(&&*name)
+        || Options::list().iter().any(|option| option.name == name)
+}
+
+fn number(name: &str, value: Option<Value>) -> Result<Option<u64>, Error> {
+    let Some(value) = value.filter(|value| value != "" && value != "null") else { return Ok(None) };
+    let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into());
+    let number = text
+        .trim_end_matches(".0")
+        .parse()
+        .map_err(|_| Error::invalid(format!("{name}: give a whole number, not {text:.80}")));
+    number.map(Some)
 }
 
 fn switch(name: &str, value: Option<Value>) -> Result<Option<bool>, Error> {

@@ -1,7 +1,7 @@
 //! A cell that may outlast the request that began it, and what the model has yet to see of it.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -15,12 +15,18 @@ use crate::{BoundedText, Canceller, Chunk, Error, Outcome, Stream};
 const UNSEEN_BYTES: usize = 24_000;
 const MAX_PROGRESS_CHARACTERS: usize = 200;
 
+static NUMBERS: AtomicU64 = AtomicU64::new(1);
+
 pub struct Watched {
+    /// No other cell of this server has it.
+    pub number: u64,
     pub canceller: Canceller,
     pub ended: CancellationToken,
     pub started: Instant,
     /// How many requests are waiting to report it.
     pub waiters: AtomicUsize,
+    /// A reply has told its caller to `wait` for it.
+    pub is_awaited: AtomicBool,
     unseen: Mutex<NewOutput>,
 }
 
@@ -30,6 +36,8 @@ struct NewOutput {
     last_line: String,
     /// Some of its output has been taken.
     has_yielded: bool,
+    /// What was new at its end. Each caller that waits for it gets the same.
+    last_report: Option<Outcome>,
     result: Option<Result<Outcome, Error>>,
     receipt: Option<Receipt>,
 }
@@ -45,13 +53,21 @@ impl Watched {
             displays: Vec::new(),
             last_line: String::new(),
             has_yielded: false,
+            last_report: None,
             result: None,
             receipt: None,
         };
         let canceller = run.canceller();
         let ended = CancellationToken::new();
-        let watched =
-            Arc::new(Self { canceller, ended, started: Instant::now(), waiters: 0.into(), unseen: unseen.into() });
+        let watched = Arc::new(Self {
+            number: NUMBERS.fetch_add(1, Relaxed),
+            canceller,
+            ended,
+            started: Instant::now(),
+            waiters: 0.into(),
+            is_awaited: false.into(),
+            unseen: unseen.into(),
+        });
         let cell = watched.clone();
         tokio::spawn(async move {
             while let Some(chunk) = async { chunks.as_mut()?.next().await }.await {
@@ -76,9 +92,12 @@ impl Watched {
     /// What is new. Until the cell has ended, that is only output.
     pub fn take(&self) -> Result<Outcome, Error> {
         let mut unseen = self.unseen.lock();
-        // Two requests may wait for one cell, and each must hear how it ended.
+        if let Some(outcome) = &unseen.last_report {
+            return Ok(outcome.clone());
+        }
         let result = unseen.result.clone().transpose()?;
-        let is_whole = result.is_some() && !unseen.has_yielded;
+        let has_ended = result.is_some();
+        let is_whole = has_ended && !unseen.has_yielded;
         let mut outcome = result.unwrap_or_default();
         if is_whole {
             unseen.streams = streams();
@@ -91,6 +110,7 @@ impl Watched {
             outcome.displays = std::mem::take(&mut unseen.displays);
         }
         unseen.has_yielded = true;
+        unseen.last_report = has_ended.then(|| outcome.clone());
         Ok(outcome)
     }
 }

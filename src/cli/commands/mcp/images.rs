@@ -8,6 +8,8 @@ use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits};
 const MAX_SIDE: u32 = 2_000;
 /// As base64.
 const MAX_IMAGE_BYTES: usize = 5_000_000;
+/// An image that does not fit even at this size is left out.
+const MIN_SIDE: u32 = 200;
 const MAX_DECODED_BYTES: u64 = 256 << 20;
 const JPEG_END: [u8; 2] = [0xff, 0xd9];
 
@@ -19,8 +21,8 @@ pub struct Image {
     pub scaled_from: Option<(u32, u32)>,
 }
 
-/// The error says why it is left out. It blocks.
-pub fn prepare(base64: &str) -> Result<Image, &'static str> {
+/// Makes it fit in `room` bytes of base64. The error says why it is left out. It blocks.
+pub fn prepare(base64: &str, room: usize) -> Result<Image, &'static str> {
     let bytes = crate::cli::console::images::decode(base64).map_err(|_| "it is not base64")?;
     let format = image::guess_format(&bytes).ok().filter(ImageFormat::reading_enabled);
     let format = format.ok_or("it is not a PNG, JPEG, GIF or WebP")?;
@@ -29,23 +31,28 @@ pub fn prepare(base64: &str) -> Result<Image, &'static str> {
         _ => "it is damaged",
     })?;
     let size = (picture.width(), picture.height());
-    let is_too_wide = size.0.max(size.1) > MAX_SIDE;
-    let fits = |bytes: &[u8]| bytes.len() <= MAX_IMAGE_BYTES / 4 * 3;
-    let image = |bytes: &[u8], format: ImageFormat| Image {
+    let longest = size.0.max(size.1);
+    let fits = |bytes: &[u8]| bytes.len() <= room.min(MAX_IMAGE_BYTES) / 4 * 3;
+    let image = |bytes: &[u8], format: ImageFormat, side| Image {
         base64: BASE64_STANDARD.encode(bytes),
         kind: format.to_mime_type(),
-        scaled_from: is_too_wide.then_some(size),
+        scaled_from: (side < longest).then_some(size),
     };
     // The decoder fills in what a JPEG lacks, which an API would not.
     let is_whole = format != ImageFormat::Jpeg || bytes.ends_with(&JPEG_END);
-    if is_whole && !is_too_wide && fits(&bytes) {
-        return Ok(image(&bytes, format));
+    if is_whole && longest <= MAX_SIDE && fits(&bytes) {
+        return Ok(image(&bytes, format, longest));
     }
-    let picture = if is_too_wide { picture.thumbnail(MAX_SIDE, MAX_SIDE) } else { picture };
-    // A chart needs PNG's sharp lines. A photograph may fit only as JPEG.
-    let formats = [ImageFormat::Png, ImageFormat::Jpeg].into_iter().skip(usize::from(format == ImageFormat::Jpeg));
-    let mut encoded = formats.filter_map(|format| Some((encode(&picture, format)?, format)));
-    encoded.find(|(bytes, _)| fits(bytes)).map(|(bytes, format)| image(&bytes, format)).ok_or("it is too large")
+    // A chart needs PNG's sharp lines. A photograph may fit only as JPEG, and only if it is smaller.
+    let first = longest.min(MAX_SIDE);
+    let as_png = (format != ImageFormat::Jpeg && longest > MAX_SIDE).then_some((ImageFormat::Png, first));
+    let sides = std::iter::successors(Some(first), |side| Some(side * 2 / 3).filter(|&side| side >= MIN_SIDE));
+    let fitted = as_png.into_iter().chain(sides.map(|side| (ImageFormat::Jpeg, side))).find_map(|(format, side)| {
+        let smaller = (side < longest).then(|| picture.thumbnail(side, side));
+        let bytes = encode(smaller.as_ref().unwrap_or(&picture), format)?;
+        fits(&bytes).then(|| image(&bytes, format, side))
+    });
+    fitted.ok_or("it is too large")
 }
 
 fn decode(bytes: &[u8], format: ImageFormat) -> image::ImageResult<DynamicImage> {

@@ -14,7 +14,7 @@ const MAX_BYTES: usize = 2_048;
 const MIN_OVERVIEW_BYTES: usize = 200;
 
 const OPENING: &str = "Run code as a notebook cell. Each `lang` keeps its own variables, and the last expression is the \
-    value. `display(x)` and matplotlib figures give images. A cell that outlasts `wait_ms` runs on: call `wait`.";
+    value. Plots and `display(image or path)` give images. A cell that outlasts `wait_ms` runs on: call `wait`.";
 const FINDING: &str = "`tools.search(\"words\")` finds tools, and `tools.describe(\"server.tool\")` shows how to call one \
     (`await` both in JavaScript). Loop and filter in the cell, and return only the answer.";
 
@@ -22,12 +22,12 @@ const FINDING: &str = "`tools.search(\"words\")` finds tools, and `tools.describ
 pub fn tools(session: &Session, kernels: &[KernelInfo], cwd: &Path, notice: Option<&str>) -> Value {
     let kernels: Vec<_> = kernels.iter().filter(|kernel| kernel.available).collect();
     let names: Vec<_> = kernels.iter().map(|kernel| &*kernel.name).collect();
-    let tool = |name: &str, description: &str, own: Value, required: &[&str], read_only: bool| {
+    let tool = |name: &str, description: &str, own: Value, required: &[&str]| {
         let mut properties = json!({"lang": {"type": "string", "enum": names}, "session": {"type": "string"}});
         own.as_object().into_iter().flatten().for_each(|(name, schema)| properties[name] = schema.clone());
-        let schema =
-            json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
-        json!({"name": name, "description": description, "inputSchema": schema, "annotations": {"readOnlyHint": read_only}})
+        // Some hosts add arguments of their own, so the schema forbids none.
+        let schema = json!({"type": "object", "properties": properties, "required": required});
+        json!({"name": name, "description": description, "inputSchema": schema, "annotations": annotations(name, session)})
     };
     // The other tools don't repeat what their arguments mean.
     let mut cell = json!({
@@ -35,37 +35,46 @@ pub fn tools(session: &Session, kernels: &[KernelInfo], cwd: &Path, notice: Opti
         "code": {"type": "string"},
         "inputs": {"type": "object", "description": "Data to assign to the variable `inputs`, so that it needs no quoting"},
         "timeout_ms": {"type": "integer", "minimum": 0, "description": "Time limit for the cell"},
-        "wait_ms": {"type": "integer", "minimum": 0, "description": "Return the output so far after this long. Default: 30000"},
+        "wait_ms": {"type": "integer", "minimum": 0, "description": "Return the output so far after this long. Default: 30000, at most 50000"},
     });
-    if !session.tools().is_empty() {
+    if has_tools(session) {
         let description = "When retrying a failed cell, reuse the results of tool calls that already succeeded";
         cell["reuse_calls"] = json!({"type": "boolean", "description": description});
     }
+    let number = json!({"type": "integer"});
     json!([
-        tool("eval", &describe(session, &kernels, cwd, notice), cell, &["lang", "code"], false),
+        tool("eval", &describe(session, &kernels, cwd, notice), cell, &["lang", "code"]),
         tool(
             "wait",
             "Wait for a cell that is still running. Returns only new output.",
-            json!({"wait_ms": {"type": "integer", "minimum": 0}}),
+            json!({"wait_ms": {"type": "integer", "minimum": 0}, "cell": number}),
             &["lang"],
-            true
         ),
         tool(
             "interrupt",
-            "Stop the running cell, and any queued behind it. Variables are kept if possible.",
-            json!({}),
+            "Stop one `cell`, or else the running cell and any queued behind it. Variables are kept if possible.",
+            json!({"cell": number}),
             &["lang"],
-            false
         ),
-        tool("inspect", "List the variables, with types and previews.", json!({}), &["lang"], true),
-        tool(
-            "reset",
-            "Discard all variables and stop all cells. With `lang`, reset only that kernel.",
-            json!({}),
-            &[],
-            false
-        ),
+        tool("inspect", "List the variables, with types, sizes and previews.", json!({}), &["lang"]),
+        tool("reset", "Discard all variables and stop all cells. With `lang`, reset only that kernel.", json!({}), &[]),
     ])
+}
+
+/// Hosts decide from these whether to ask the user. A hint that is left out counts as the more dangerous value.
+fn annotations(tool: &str, session: &Session) -> Value {
+    match tool {
+        "wait" | "inspect" => json!({"readOnlyHint": true, "openWorldHint": false}),
+        "eval" => {
+            let is_open = has_tools(session) || session.reaches_network();
+            json!({"readOnlyHint": false, "destructiveHint": true, "openWorldHint": is_open})
+        }
+        _ => json!({"readOnlyHint": false, "destructiveHint": true, "idempotentHint": true, "openWorldHint": false}),
+    }
+}
+
+fn has_tools(session: &Session) -> bool {
+    !session.tools().is_empty() || !session.starting_servers().is_empty()
 }
 
 /// What matters most comes first, in case even the shortest list of tools does not fit.
@@ -74,8 +83,7 @@ fn describe(session: &Session, kernels: &[&KernelInfo], cwd: &Path, notice: Opti
     text.extend(notice.map(|notice| format!(" {notice}")));
     let Some(first) = kernels.first() else { return text };
     let parts = |name: &str| session.instruction_parts(name, Some(0)).ok();
-    let has_tools = !session.tools().is_empty();
-    if has_tools {
+    if has_tools(session) {
         let usage = |kernel: &KernelInfo| {
             session.describe_language(&kernel.name).ok().map(|language| language.tool_usage.into())
         };
@@ -120,7 +128,7 @@ pub fn instructions(session: &Session) -> String {
         "`eval` runs code in kernels whose variables persist. Use it to compute, and to work with data and files."
             .to_owned();
     let lang = ["python", "js", "node", "bun"].into_iter().find(|lang| session.kernel_name(lang).is_ok());
-    if let Some(lang) = lang.filter(|_| !session.tools().is_empty()) {
+    if let Some(lang) = lang.filter(|_| has_tools(session)) {
         text += &format!(" Its cells also call the tools below, as `tools.SERVER.TOOL(...)`. {FINDING} ");
         text += "`tools.describe(\"server\")` gives all of a server's instructions.\n";
         let room = MAX_BYTES - text.len() - 1;

@@ -2,14 +2,18 @@
 
 mod approvals;
 mod arguments;
+mod catalog;
 mod cells;
 mod confinement;
 mod images;
 mod listing;
 mod reply;
+mod reports;
 mod tools;
+mod variables;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -17,14 +21,16 @@ use std::time::Duration;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CancelledNotificationParam, ClientJsonRpcMessage, CustomRequest,
     CustomResult, ErrorCode, Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
+    SubscriptionFilter,
 };
-use rmcp::service::{NotificationContext, RequestContext, ServerInitializeError};
+use rmcp::service::{NotificationContext, RequestContext, ServerInitializeError, SubscriptionContext};
 use rmcp::transport::async_rw::DEFAULT_MAX_LINE_LENGTH;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::json;
 use tokio::io::AsyncRead;
 use tokio_util::sync::CancellationToken;
 
+use self::catalog::Catalog;
 use self::tools::Tools;
 use crate::cli::console::signals::Signals;
 use crate::cli::failure::Failure;
@@ -39,14 +45,17 @@ use crate::service::settings::Settings;
 const MAX_STDOUT_BYTES: u64 = 24_000;
 const TIMEOUT_MS: u64 = 600_000;
 const MAX_TOTAL_SPILL_BYTES: u64 = 1 << 30;
-/// How long to wait for slow servers once the input has ended, since it may hold requests.
+/// How long to wait for `required` servers once the input has ended, since it may hold requests.
 const START_PATIENCE: Duration = Duration::from_secs(2);
 /// A client that kills the server closes its input too, and that may be seen first.
 const KILL_LAG: Duration = Duration::from_millis(100);
 /// How much longer the requests in flight get, once the input has ended.
 const LAST_REQUESTS: Duration = Duration::from_millis(900);
 
-struct Handler(Tools);
+struct Handler {
+    catalog: Arc<Catalog>,
+    tools: Tools,
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -89,7 +98,8 @@ pub async fn run(Args { gateway, flags }: Args, lifeline: Lifeline) -> Result<u8
     let mut given = flags.with_mcp_config(gateway).given()?;
     given.extend(is_gateway.then(|| ("parse_json_text".into(), true.into())));
     let notice = confinement::confine(&mut given, spills.path())?;
-    let service = Service::new(Settings::new(usual, given)?, sessions_runtime()?);
+    let settings = Settings { starts_servers_in_background: true, ..Settings::new(usual, given)? };
+    let service = Service::new(settings, sessions_runtime()?);
     let serving = async {
         let input = Input(tokio::io::stdin(), ended.clone());
         // The library ignores what is not JSON, but answers what is no message.
@@ -98,11 +108,12 @@ pub async fn run(Args { gateway, flags }: Args, lifeline: Lifeline) -> Result<u8
             ended.cancelled().await;
             tokio::time::sleep(START_PATIENCE).await;
         };
-        let tools = tokio::select! {
-            tools = Tools::open(service.clone(), notice) => tools?,
+        let catalog = tokio::select! {
+            catalog = Catalog::open(&service, notice) => Arc::new(catalog?),
             () = given_up => return Ok(0),
         };
-        match Box::pin(rmcp::serve_server(Handler(tools), (input, tokio::io::stdout()))).await {
+        let handler = Handler { catalog, tools: Tools::new(service.clone()) };
+        match Box::pin(rmcp::serve_server(handler, (input, tokio::io::stdout()))).await {
             Ok(server) => server.waiting().await.map(|_| 0).map_err(|cause| Failure::new(cause.to_string())),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(0),
             Err(cause) => Err(Failure::new(format!("{cause:.500}; `evalcell mcp` is for an MCP client to run"))),
@@ -162,9 +173,27 @@ impl AsyncRead for Input {
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> rmcp::model::ServerConfig {
-        rmcp::model::ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        rmcp::model::ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build())
             .with_server_info(Implementation::new("evalcell", env!("CARGO_PKG_VERSION")))
-            .with_instructions(self.0.instructions())
+            .with_instructions(self.catalog.instructions())
+    }
+
+    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
+        let catalog = self.catalog.clone();
+        tokio::spawn(async move { catalog.follow(|| context.peer.notify_tool_list_changed()).await });
+    }
+
+    /// In the revisions with no handshake, a client asks to hear of changes.
+    fn accepted_subscription_filter(&self, _: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        Some(SubscriptionFilter::builder().tools_list_changed().build())
+    }
+
+    async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
+        tokio::select! {
+            () = context.cancelled() => {}
+            () = self.catalog.follow(|| context.sink().notify_tool_list_changed()) => {}
+        }
+        Ok(())
     }
 
     async fn on_custom_request(
@@ -184,7 +213,7 @@ impl ServerHandler for Handler {
 
     async fn on_cancelled(&self, notification: CancelledNotificationParam, _: NotificationContext<RoleServer>) {
         if let Some(request) = notification.request_id {
-            self.0.requeue_undelivered(&request);
+            self.tools.requeue_undelivered(&request);
         }
     }
 
@@ -193,7 +222,7 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tools = serde_json::from_value(self.0.listing().await);
+        let tools = serde_json::from_value(self.catalog.tools().await);
         Ok(ListToolsResult::with_all_items(tools.map_err(|cause| ErrorData::internal_error(cause.to_string(), None))?))
     }
 
@@ -207,7 +236,8 @@ impl ServerHandler for Handler {
             return Err(ErrorData::invalid_params(message, None));
         }
         // A model can fix a mistake that comes as a result, but may never see a protocol error.
-        let reply = self.0.call(request, &context).await.unwrap_or_else(|error| reply::Reply::error(error.to_string()));
+        let reply =
+            self.tools.call(request, &context).await.unwrap_or_else(|error| reply::Reply::error(error.to_string()));
         let response = tokio::task::spawn_blocking(|| reply.into_response()).await;
         response.map_err(|cause| ErrorData::internal_error(cause.to_string(), None))
     }

@@ -1,16 +1,20 @@
 //! A tool's result: rendered text, and images. It has no `structuredContent`, which makes some hosts hide both.
 
 use rmcp::model::{CallToolResponse, CallToolResult, ContentBlock, InputRequiredResult};
-use serde_json::{Map, Value};
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value, json};
 
 use super::images::{Image, prepare};
+use crate::json_repair::replace_non_finite;
 use crate::session::Receipt;
-use crate::{Outcome, Status};
+use crate::{BoundedText, Outcome, Status};
 
 const IMAGE_KINDS: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const MAX_IMAGES: usize = 20;
-/// Clients drop a line of 16 MiB.
-const MAX_TOTAL_BYTES: usize = 12_000_000;
+/// Codex closes the connection at a line of 8 MiB, and the TypeScript SDK at one of 10.
+const MAX_LINE_BYTES: usize = 7_500_000;
+/// JSON may write each byte as six.
+const MAX_TEXT_BYTES: usize = 500_000;
 
 #[derive(Default)]
 pub struct Reply {
@@ -61,11 +65,17 @@ impl Reply {
         if let Some(questions) = self.questions {
             return questions.into();
         }
+        let mut text = BoundedText::head_and_tail(MAX_TEXT_BYTES);
+        text.push(&self.texts.join("\n"));
+        self.texts = vec![text.finish().0];
         let mut content = Vec::new();
-        let mut room = MAX_TOTAL_BYTES;
-        for (number, image) in (1..).zip(&self.images) {
-            match prepare(image) {
-                Ok(Image { base64, .. }) if base64.len() > room => self.images_over += 1,
+        let mut room = MAX_LINE_BYTES - json!(self.texts).to_string().len();
+        for (index, image) in self.images.iter().enumerate() {
+            // The later ones keep what they need, up to an equal share.
+            let share = room / (self.images.len() - index);
+            let kept: usize = self.images[index + 1..].iter().map(|later| later.len().min(share)).sum();
+            let number = index + 1;
+            match prepare(image, room - kept) {
                 Ok(Image { base64, kind, scaled_from }) => {
                     let note =
                         |(width, height)| format!("[Image {number} was scaled down from {width} x {height} pixels.]");
@@ -77,7 +87,11 @@ impl Reply {
             }
         }
         if self.images_over > 0 {
-            self.texts.push(format!("[{} of the images were left out. Show fewer or smaller ones.]", self.images_over));
+            self.texts.push(format!("[{} of the images were left out. Show fewer.]", self.images_over));
+        }
+        // Gemini CLI takes a text that is JSON for structured content, and refuses any that is no object.
+        if serde_json::from_str::<IgnoredAny>(&replace_non_finite(&self.texts.join("\n"))).is_ok() {
+            self.texts.push("[ok]".into());
         }
         content.insert(0, ContentBlock::text(self.texts.join("\n")));
         if self.is_error { CallToolResult::error(content) } else { CallToolResult::success(content) }.into()

@@ -9,82 +9,56 @@ use parking_lot::Mutex;
 use rmcp::RoleServer;
 use rmcp::model::{CallToolRequestParams, ProgressNotificationParam, RequestId};
 use rmcp::service::RequestContext;
-use serde_json::Value;
-use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
 use super::approvals::{Approvals, Place};
-use super::arguments::Arguments;
+use super::arguments::{Arguments, MAX_WAIT};
+use super::catalog::started;
 use super::cells::Watched;
-use super::listing;
 use super::reply::Reply;
-use crate::cli::console::terminal;
-use crate::service::protocol::{Eval, InSession, Inspect, Request, Response};
+use super::reports::Reports;
+use super::variables;
+use crate::service::protocol::{Eval, InSession, Inspect, Request};
 use crate::service::{Client, DEFAULT, Replies, Service};
-use crate::{Error, ErrorKind, KernelInfo, Options, Session};
+use crate::{Error, ErrorKind, Options, Session};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
 const MAX_UNREPORTED: usize = 64;
-const MAX_PREVIEW_CHARACTERS: usize = 200;
 /// Clients give up on a request after ten rounds of questions. A `wait` goes on with the rest.
 const MAX_ROUNDS: usize = 8;
+/// How long a cell waits for a server that is starting: if it names the server, and if it only uses `tools`.
+const NAMED_SERVER_WAIT: Duration = Duration::from_secs(30);
+const ANY_SERVER_WAIT: Duration = Duration::from_secs(5);
+const MAX_NAMED_SESSIONS: usize = 20;
 
 type Context = RequestContext<RoleServer>;
 
-/// The cells of one kernel whose ends the model has not seen, oldest first.
-type Unseen = Arc<Mutex<Vec<Arc<Watched>>>>;
-
 pub struct Tools {
     service: Service,
-    template: Session,
-    watched: Mutex<BTreeMap<Place, Unseen>>,
-    kernels: OnceCell<Vec<KernelInfo>>,
+    reports: Mutex<BTreeMap<Place, Arc<Mutex<Reports>>>>,
     approvals: Arc<Approvals<Waiting>>,
     replies: Replies,
-    /// Why some kernels are not offered.
-    notice: Option<String>,
 }
 
 /// A request that waits for cells.
 #[derive(Clone)]
 struct Waiting {
     place: Place,
-    unseen: Unseen,
+    reports: Arc<Mutex<Reports>>,
     cells: Vec<Arc<Watched>>,
     time: Duration,
     /// It began the cell, which ends if it is cancelled.
     is_eval: bool,
     /// The questions of a cell that is ending are not worth asking.
     is_interrupt: bool,
+    /// It named its cell, and so hears of no other.
+    is_for_one: bool,
     rounds: usize,
 }
 
 impl Tools {
-    pub async fn open(service: Service, notice: Option<String>) -> Result<Self, Error> {
-        let template = service.template().await?;
-        Ok(Self {
-            service,
-            template,
-            watched: Mutex::default(),
-            kernels: OnceCell::new(),
-            approvals: Approvals::new(),
-            replies: Replies::default(),
-            notice,
-        })
-    }
-
-    pub async fn listing(&self) -> Value {
-        let cwd = self.service.settings.defaults.get("cwd").and_then(Value::as_str).unwrap_or(".");
-        let offered = async || {
-            let mut kernels = self.template.kernels().await;
-            kernels.retain(|kernel| self.service.settings.offers(kernel));
-            kernels
-        };
-        let kernels = self.kernels.get_or_init(offered).await;
-        listing::tools(&self.template, kernels, &std::path::absolute(cwd).unwrap_or_default(), self.notice.as_deref())
-    }
-
-    pub fn instructions(&self) -> String {
-        listing::instructions(&self.template)
+    pub fn new(service: Service) -> Self {
+        Self { service, reports: Mutex::default(), approvals: Approvals::new(), replies: Replies::default() }
     }
 
     /// For a request that was cancelled. If it has been answered, the next outcome repeats any loss in that answer.
@@ -93,6 +67,7 @@ impl Tools {
     }
 
     pub async fn call(&self, request: CallToolRequestParams, context: &Context) -> Result<Reply, Error> {
+        let deadline = Instant::now() + MAX_WAIT;
         self.replies.remember(&context.id.to_string(), None);
         self.approvals.meet(context);
         if let Some(token) = &request.request_state {
@@ -100,44 +75,80 @@ impl Tools {
             let waiting = waiting.ok_or_else(|| {
                 Error::invalid("those questions are no longer open, and nothing ran again; call `wait`")
             })?;
-            return Ok(self.follow(waiting, context).await);
+            return Ok(self.follow(waiting, deadline, context).await);
         }
         let tool = &*request.name;
-        let Arguments { session: name, lang, code, inputs, reuse_calls, timeout, wait } =
-            Arguments::read(request.arguments.unwrap_or_default())?;
+        let arguments = Arguments::read(request.arguments.unwrap_or_default())?;
+        let mut notes = Vec::from_iter(self.check_session(tool, &arguments).await?);
+        notes.extend(
+            arguments.ignored.first().map(|name| format!("[The argument `{name:.80}` is unknown, and was ignored.]")),
+        );
+        let step = tokio::time::timeout_at(deadline, self.begin(tool, arguments)).await;
+        let step =
+            step.map_err(|_| Error::invalid("the kernel is still busy, perhaps restoring its variables; try again"))?;
+        let mut reply = match step? {
+            Step::Done(reply) => reply,
+            Step::Wait(waiting) => self.follow(waiting, deadline, context).await,
+        };
+        reply.texts.extend(notes);
+        Ok(reply)
+    }
+
+    /// Only a cell that can run opens a session. The note lets the model see a mistyped name.
+    async fn check_session(&self, tool: &str, arguments: &Arguments) -> Result<Option<String>, Error> {
+        let name = &arguments.session;
+        if name == DEFAULT || self.service.has(name) {
+            return Ok(None);
+        }
+        let open: Vec<_> = self.service.table.list().into_iter().map(|(name, _)| name).collect();
+        let listed =
+            open.iter().take(MAX_NAMED_SESSIONS).map(|name| format!("{name:.80}")).collect::<Vec<_>>().join(", ");
+        let others =
+            if open.is_empty() { "No session is open".into() } else { format!("The open sessions are {listed}") };
+        if tool != "eval" {
+            return Err(Error::new(ErrorKind::UnknownSession, format!("no session is named `{name:.80}`. {others}.")));
+        }
+        self.service.template().await?.kernel_name(required("lang", arguments.lang.as_ref())?)?;
+        required("code", arguments.code.as_ref())?;
+        let is_near = |other: &String| {
+            strsim::damerau_levenshtein(&format!("{name:.80}").to_lowercase(), &format!("{other:.80}").to_lowercase())
+                <= name.len() / 4
+        };
+        Ok(open
+            .iter()
+            .any(is_near)
+            .then(|| format!("[The session `{name:.80}` is new, and has no variables. {others}.]")))
+    }
+
+    async fn begin(&self, tool: &str, arguments: Arguments) -> Result<Step, Error> {
+        let Arguments { session: name, lang, code, inputs, reuse_calls, timeout, wait, cell, .. } = arguments;
         let client = Agent(self.approvals.clone());
         let session = client.session(&self.service, Some(&name)).await?;
-        let Some(lang) = lang else {
-            return if tool == "reset" {
-                Ok(self.reset_all(&name, &session).await)
-            } else {
-                Err(Error::invalid("missing field `lang`"))
-            };
-        };
+        if tool == "reset" && lang.is_none() {
+            return Ok(Step::Done(self.reset_all(&name, &session).await));
+        }
+        let lang = required("lang", lang)?;
         let kernel = session.kernel_name(&lang)?;
-        let named = Some(name.clone());
-        let place = (name, kernel.to_owned());
-        let unseen = self.watched.lock().entry(place.clone()).or_default().clone();
-        let earlier = unseen.lock().clone();
-        let is_running = earlier.iter().any(|cell| !cell.ended.is_cancelled());
-        let waiting = |cells| Waiting {
-            place,
-            unseen: unseen.clone(),
-            cells,
-            time: wait,
-            is_eval: tool == "eval",
-            is_interrupt: tool == "interrupt",
-            rounds: 0,
-        };
-        match tool {
+        let place = (name.clone(), kernel.to_owned());
+        let reports = self.reports.lock().entry(place.clone()).or_default().clone();
+        let earlier = reports.lock().unseen.clone();
+        let cells = match tool {
             "eval" if earlier.len() >= MAX_UNREPORTED => {
-                Err(Error::new(ErrorKind::TooMany, "too many cells are queued; call `wait` or `interrupt`"))
+                return Err(Error::new(ErrorKind::TooMany, "too many cells are queued; call `wait` or `interrupt`"));
             }
             "eval" => {
-                let code = code.ok_or_else(|| Error::invalid("missing field `code`"))?;
+                let code = required("code", code)?;
+                if code.contains("tools") {
+                    started(&session, ANY_SERVER_WAIT, |_| code.contains("search") || code.contains("list")).await;
+                    started(&session, NAMED_SERVER_WAIT, |server| {
+                        code.contains(server) || code.contains(&server.replace('_', "-"))
+                    })
+                    .await;
+                }
                 let timeout_ms = timeout.map(|time| time.as_micros().div_ceil(1000).try_into().unwrap_or(u64::MAX));
+                let session = Some(name);
                 let params = Eval {
-                    session: named,
+                    session,
                     lang,
                     code,
                     reuse_calls,
@@ -147,45 +158,65 @@ impl Tools {
                     ..Eval::default()
                 };
                 let cell = Watched::start(self.service.eval(params, &client).await?);
-                unseen.lock().push(cell.clone());
-                Ok(self.follow(waiting(vec![cell]), context).await)
+                reports.lock().unseen.push(cell.clone());
+                vec![cell]
             }
-            "wait" | "interrupt" if earlier.is_empty() => Ok(Reply::text(format!("No {kernel} cell is running."))),
-            "wait" | "interrupt" => {
-                earlier.iter().rev().filter(|_| tool == "interrupt").for_each(|cell| cell.canceller.cancel());
-                Ok(self.follow(waiting(earlier), context).await)
+            "wait" | "interrupt" if let Some(number) = cell => {
+                let unknown = || {
+                    Error::invalid(format!(
+                        "cell: no {kernel} cell {number} is waiting to be reported; leave `cell` out"
+                    ))
+                };
+                vec![reports.lock().find(number).ok_or_else(unknown)?]
             }
-            "inspect" if is_running => {
-                Ok(Reply::error(format!("A {kernel} cell is still running; call `wait` or `interrupt` first.")))
+            "wait"
+                if earlier.is_empty()
+                    && let Some(owed) = { reports.lock().owed() } =>
+            {
+                vec![owed]
+            }
+            "wait" | "interrupt" if earlier.is_empty() => {
+                return Ok(Step::Done(Reply::text(format!("No {kernel} cell is running."))));
+            }
+            "wait" | "interrupt" => earlier,
+            "inspect" if earlier.iter().any(|cell| !cell.ended.is_cancelled()) => {
+                return Err(Error::invalid(format!(
+                    "A {kernel} cell is still running; call `wait` or `interrupt` first."
+                )));
             }
             "inspect" => {
-                Ok(list_variables(self.service.ask(Request::Inspect(Inspect { session: named, lang }), &client).await?))
+                let request = Request::Inspect(Inspect { session: Some(name), lang });
+                return Ok(Step::Done(variables::list(self.service.ask(request, &client).await?)));
             }
             "reset" => {
-                unseen.lock().clear();
-                self.service.ask(Request::Reset(InSession { session: named, lang: Some(lang) }), &client).await?;
-                Ok(Reply::text(format!("The {kernel} kernel was reset. Its variables are gone.")))
+                *reports.lock() = Reports::default();
+                self.service.ask(Request::Reset(InSession { session: Some(name), lang: Some(lang) }), &client).await?;
+                return Ok(Step::Done(Reply::text(format!("The {kernel} kernel was reset. Its variables are gone."))));
             }
-            _ => Err(Error::invalid(format!("there is no tool `{tool}`"))),
-        }
+            _ => return Err(Error::invalid(format!("there is no tool `{tool}`"))),
+        };
+        let (is_eval, is_interrupt) = (tool == "eval", tool == "interrupt");
+        cells.iter().rev().filter(|_| is_interrupt).for_each(|cell| cell.canceller.cancel());
+        let is_for_one = cell.is_some() && !is_eval;
+        Ok(Step::Wait(Waiting { place, reports, cells, time: wait, is_eval, is_interrupt, is_for_one, rounds: 0 }))
     }
 
     /// Waits for the cells, or for a question, and reports.
-    async fn follow(&self, waiting: Waiting, context: &Context) -> Reply {
+    async fn follow(&self, waiting: Waiting, deadline: Instant, context: &Context) -> Reply {
         let Waiting { place, cells, rounds, .. } = &waiting;
         let Some(cell) = cells.last() else { return Reply::default() };
         // A host may close its dialog when the request ends.
-        let patience = async {
+        let patience = tokio::time::timeout_at(deadline, async {
             tokio::time::sleep(waiting.time).await;
             self.approvals.answered(place).await;
-        };
+        });
         cell.waiters.fetch_add(1, Relaxed);
         let has_question = tokio::select! {
             biased;
             () = context.ct.cancelled() => false,
             _ = futures_util::future::join_all(cells.iter().map(|cell| cell.ended.cancelled())) => false,
             () = self.approvals.unasked(place), if !waiting.is_interrupt => true,
-            () = patience => false,
+            _ = patience => false,
             () = tell_progress(cell, context) => false,
         };
         cell.waiters.fetch_sub(1, Relaxed);
@@ -198,13 +229,17 @@ impl Tools {
         }
         let ask = || self.approvals.round(place, Waiting { rounds: rounds + 1, ..waiting.clone() });
         let questions = (has_question && *rounds < MAX_ROUNDS).then(ask).flatten();
-        let mut reply = questions.map_or_else(|| report_up_to(cell, &waiting.unseen), Reply::asking);
+        let report = || waiting.reports.lock().up_to(cell, !waiting.is_for_one, waiting.is_eval);
+        let mut reply = questions.map_or_else(report, Reply::asking);
+        if self.approvals.is_asking(place) {
+            reply.texts.push("[A call is waiting for the user's approval.]".into());
+        }
         self.replies.remember(&context.id.to_string(), reply.receipts.drain(..));
         reply
     }
 
     async fn reset_all(&self, name: &str, session: &Session) -> Reply {
-        self.watched.lock().retain(|(session, _), _| session != name);
+        self.reports.lock().retain(|(session, _), _| session != name);
         if name != DEFAULT {
             self.service.table.remove(name);
         }
@@ -213,49 +248,13 @@ impl Tools {
     }
 }
 
-/// Reports on a cell, and on the earlier ones that no other request will report.
-fn report_up_to(cell: &Arc<Watched>, unseen: &Unseen) -> Reply {
-    let mut reply = Reply::default();
-    let mut unseen = unseen.lock();
-    let due = unseen.iter().position(|known| Arc::ptr_eq(known, cell)).unwrap_or(0);
-    let mut shown: Vec<_> =
-        unseen[..due].iter().filter(|earlier| earlier.waiters.load(Relaxed) == 0).cloned().collect();
-    shown.push(cell.clone());
-    let is_queued = unseen[..due].iter().any(|earlier| !earlier.ended.is_cancelled());
-    for (index, each) in shown.iter().enumerate() {
-        if shown.len() > 1 {
-            reply.texts.push(if index + 1 < shown.len() { "[An earlier cell:]" } else { "[The latest cell:]" }.into());
-        }
-        if !report(&mut reply, &mut unseen, each) {
-            let seconds = each.started.elapsed().as_secs_f64();
-            let state = if is_queued && Arc::ptr_eq(each, cell) {
-                "Queued behind a running cell".into()
-            } else {
-                format!("Still running after {seconds:.1} s")
-            };
-            reply.texts.push(format!("[{state}. Call `wait` for more, or `interrupt`.]"));
-        }
-    }
-    reply
+enum Step {
+    Done(Reply),
+    Wait(Waiting),
 }
 
-/// Adds what is new of a cell, and says whether it has ended.
-fn report(reply: &mut Reply, unseen: &mut Vec<Arc<Watched>>, cell: &Arc<Watched>) -> bool {
-    let has_ended = cell.ended.is_cancelled();
-    if has_ended && cell.waiters.load(Relaxed) == 0 {
-        unseen.retain(|known| !Arc::ptr_eq(known, cell));
-    }
-    let taken = cell.take();
-    reply.receipts.extend(cell.receipt());
-    match taken {
-        Ok(outcome) if has_ended || outcome != crate::Outcome::default() => reply.add(&outcome),
-        Ok(_) => reply.is_error = false,
-        Err(error) => {
-            reply.texts.push(error.to_string());
-            reply.is_error = true;
-        }
-    }
-    has_ended
+fn required<T>(name: &str, value: Option<T>) -> Result<T, Error> {
+    value.ok_or_else(|| Error::invalid(format!("missing field `{name}`")))
 }
 
 /// It never ends.
@@ -267,17 +266,6 @@ async fn tell_progress(cell: &Watched, context: &Context) {
         let _ = context.peer.notify_progress(progress).await;
     }
     std::future::pending::<()>().await;
-}
-
-fn list_variables(response: Response) -> Reply {
-    let variables = if let Response::Inspect(list) = response { list.variables } else { Vec::new() };
-    let stdout: String =
-        variables.iter().map(|variable| terminal::variable(variable, MAX_PREVIEW_CHARACTERS)).collect();
-    Reply::text(if stdout.is_empty() {
-        "No variables.".into()
-    } else {
-        crate::Outcome { stdout, ..Default::default() }.render()
-    })
 }
 
 /// The MCP client, as the service sees it.

@@ -63,9 +63,11 @@ impl Document {
             // A block of that kernel's language is its own.
             let is_its = |name: &mut String| {
                 let own = session.language(name).ok().filter(|_| !name.starts_with(JUPYTER));
-                language.eq_ignore_ascii_case(own.as_deref().unwrap_or(name))
+                language.eq_ignore_ascii_case(own.unwrap_or(name))
             };
-            pieces.iter_mut().for_each(|piece| drop(piece.kernel.take_if(is_its)));
+            for piece in &mut pieces {
+                piece.kernel.take_if(is_its);
+            }
         }
         let usual = Language::of_file(path).filter(|_| installed.is_none()).map_or_else(
             || {

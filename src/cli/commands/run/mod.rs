@@ -67,7 +67,9 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
                 return Err(in_file("BASH_SOURCE can't name a file that is run in cells; use $0".into()));
             }
             cells.truncate(1);
-            cells.iter_mut().for_each(|cell| cell.source.clone_from(&text));
+            if let Some(only) = cells.first_mut() {
+                only.source.clone_from(&text);
+            }
         }
         if let Some(first) = cells.first_mut() {
             first.source = shell_script::first_cell(&args.file, &first.source, is_whole)?;

@@ -119,6 +119,7 @@ fn bound_names(declaration: &VariableDeclaration<'_>) -> Vec<String> {
     names.map(|id| id.name.to_string()).collect()
 }
 
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact about the cell")]
 struct Rewriter<'s> {
     splice: Splice<'s>,
     names: BTreeSet<String>,

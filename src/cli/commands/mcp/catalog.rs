@@ -1,0 +1,84 @@
+//! What the server offers. It answers before slow servers have started, and tells the client when their tools come.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::listing;
+use crate::service::Service;
+use crate::{Error, KernelInfo, Session};
+
+/// Codex waits one second for the handshake and the list. Servers that start within this are in both.
+const QUICK_START: Duration = Duration::from_millis(300);
+/// Servers often come up together, and each announcement costs the host its cached prompt.
+const SETTLING: Duration = Duration::from_millis(200);
+
+pub struct Catalog {
+    template: Session,
+    kernels: Shared<BoxFuture<'static, Vec<KernelInfo>>>,
+    cwd: PathBuf,
+    /// Why some kernels are not offered.
+    notice: Option<String>,
+    /// What the client was last given.
+    listed: Mutex<Option<Value>>,
+}
+
+impl Catalog {
+    pub async fn open(service: &Service, notice: Option<String>) -> Result<Self, Error> {
+        let template = service.template().await?;
+        let (session, settings) = (template.clone(), service.settings.clone());
+        let offered = async move {
+            let mut kernels = session.kernels().await;
+            kernels.retain(|kernel| settings.offers(kernel));
+            kernels
+        };
+        let kernels = offered.boxed().shared();
+        tokio::spawn(kernels.clone());
+        started(&template, QUICK_START, |_| true).await;
+        let cwd = service.settings.defaults.get("cwd").and_then(Value::as_str).unwrap_or(".");
+        Ok(Self { template, kernels, cwd: std::path::absolute(cwd).unwrap_or_default(), notice, listed: None.into() })
+    }
+
+    async fn current(&self) -> Value {
+        listing::tools(&self.template, &self.kernels.clone().await, &self.cwd, self.notice.as_deref())
+    }
+
+    pub async fn tools(&self) -> Value {
+        let tools = self.current().await;
+        *self.listed.lock() = Some(tools.clone());
+        tools
+    }
+
+    pub fn instructions(&self) -> String {
+        listing::instructions(&self.template)
+    }
+
+    /// Calls `announce` whenever the client's list is out of date. It never ends.
+    pub async fn follow<F: Future>(&self, announce: impl Fn() -> F) {
+        let mut changes = self.template.tool_changes();
+        changes.mark_changed();
+        while changes.changed().await.is_ok() {
+            tokio::time::sleep(SETTLING).await;
+            changes.mark_unchanged();
+            let tools = self.current().await;
+            let is_stale = self.listed.lock().as_ref().is_some_and(|listed| *listed != tools);
+            if is_stale {
+                announce().await;
+            }
+        }
+        std::future::pending::<()>().await;
+    }
+}
+
+/// Waits, for at most `limit`, until none of the wanted servers is still starting.
+pub async fn started(session: &Session, limit: Duration, is_wanted: impl Fn(&str) -> bool) {
+    let mut changes = session.tool_changes();
+    let waiting = async {
+        while session.starting_servers().iter().any(|name| is_wanted(name)) && changes.changed().await.is_ok() {}
+    };
+    let _ = tokio::time::timeout(limit, waiting).await;
+}
