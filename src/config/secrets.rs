@@ -58,14 +58,14 @@ fn within(least: usize, mut secrets: Vec<String>) -> Vec<String> {
 
 /// A value may be an address, JSON, or a name and a value of its own, as `Authorization: Bearer X` is.
 fn in_value(name: &str, value: &str, depth: usize) -> Vec<String> {
-    if is_path(value) || depth > 4 || value.len() > MAX_BYTES {
+    if (is_path(value) && !may_be_key(name, value)) || depth > 4 || value.len() > MAX_BYTES {
         Vec::new()
     } else if let Some(url) = Url::parse(value).ok().filter(Url::has_host) {
         in_url(&url)
     } else if let Ok(Value::Object(fields)) = serde_json::from_str(value) {
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
         fields.iter().flat_map(|(name, value)| in_value(name, &text(value), depth + 1)).collect()
-    } else if names_secret(name) || looks_like_key(value) {
+    } else if names_secret(name) || looks_like_key(value) || (name == "-p" && is_password(value)) {
         with_token(value).into()
     } else {
         let pairs = value.split(';').chain(value.split(' ')).filter_map(|part| part.split_once(['=', ':']));
@@ -88,11 +88,24 @@ fn in_url(url: &Url) -> Vec<String> {
 
 fn names_secret(name: &str) -> bool {
     let name = name.to_lowercase();
-    SECRET_WORDS.iter().any(|word| name.contains(word)) || name.ends_with("_pat")
+    SECRET_WORDS.iter().any(|word| name.contains(word)) || ["_pat", "pw"].iter().any(|end| name.ends_with(end))
 }
 
 fn is_path(text: &str) -> bool {
     ["/", "./", "~/"].iter().any(|start| text.starts_with(start)) && !text.ends_with('=')
+}
+
+/// A key in Base64 may begin with a slash.
+fn may_be_key(name: &str, path: &str) -> bool {
+    let names_file = ["file", "path", "dir"].iter().any(|word| name.to_lowercase().contains(word));
+    names_secret(name) && !names_file && !path.contains('.') && !std::path::Path::new(path).exists()
+}
+
+/// `-p` also gives a port, a package or a version.
+fn is_password(text: &str) -> bool {
+    !text.contains(['/', '.', ':'])
+        && text.contains(char::is_alphabetic)
+        && text.contains(|each: char| !each.is_lowercase() && each != '-')
 }
 
 fn has_digits(text: &str) -> bool {
@@ -108,6 +121,7 @@ fn looks_like_key(text: &str) -> bool {
 fn a_key_is_found_in_each_usual_place_and_a_setting_is_not() {
     for (name, value) in [
         ("API_TOKEN", "KEY"),
+        ("DB_PW", "KEY"),
         ("", "Authorization: Bearer KEY"),
         ("", "--api-key=KEY"),
         ("DB", "postgres://ann:KEY@localhost/shop"),
@@ -116,7 +130,15 @@ fn a_key_is_found_in_each_usual_place_and_a_setting_is_not() {
     ] {
         assert!(in_value(name, &value.replace("KEY", "made-up-one"), 0).contains(&"made-up-one".into()), "{value}");
     }
-    for (name, value) in [("REGION", "eu-central-1"), ("KEY_FILE", "/etc/key.pem"), ("", "@scope/server@2026.10.31")] {
+    for (name, value) in [("AWS_SECRET", "/made/up+one"), ("-p", "MadeUp-One")] {
+        assert!(in_value(name, value, 0).contains(&value.into()), "{value}");
+    }
+    for (name, value) in [
+        ("REGION", "eu-central-1"),
+        ("-p", "typescript"),
+        ("KEY_FILE", "/etc/key.pem"),
+        ("", "@scope/server@2026.10.31"),
+    ] {
         assert_eq!(in_value(name, value, 0), Vec::<String>::new());
     }
 }

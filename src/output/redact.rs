@@ -19,7 +19,24 @@ const MIN_LINE_BYTES: usize = 8;
 
 /// The default has no secrets, and costs nothing.
 #[derive(Clone, Default)]
-pub(crate) struct Redactor(Option<Arc<(AhoCorasick, Vec<String>)>>);
+pub(crate) struct Redactor(Option<Arc<Secrets>>);
+
+struct Secrets {
+    given: Vec<String>,
+    /// Each as output may have it.
+    forms: Vec<String>,
+    finder: AhoCorasick,
+}
+
+fn written_forms(secret: &str) -> [String; 5] {
+    let escaped = secret.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r").replace('\t', "\\t");
+    let json = escaped.replace('"', "\\\"");
+    let unit = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).into(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    [secret.into(), escaped.replace('\'', "\\'"), json.encode_utf16().map(unit).collect(), json, escaped]
+}
 
 impl Redactor {
     pub(crate) fn new(secrets: &[String]) -> Result<Self, Error> {
@@ -33,13 +50,13 @@ impl Redactor {
         }
         // A value's text may have each line in quotes of its own, and has it as `repr` and JSON escape it.
         let lines = secrets.iter().flat_map(|secret| secret.lines().filter(|line| line.len() >= MIN_LINE_BYTES));
-        let forms = secrets.iter().map(String::as_str).chain(lines).flat_map(|secret| {
-            let escaped = secret.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r").replace('\t', "\\t");
-            [secret.to_owned(), escaped.replace('\'', "\\'"), escaped.replace('"', "\\\""), escaped]
-        });
-        let forms: Vec<_> = forms.collect::<std::collections::BTreeSet<_>>().into_iter().collect();
+        let once = secrets.iter().map(String::as_str).chain(lines).flat_map(written_forms);
+        // JSON text inside JSON, or in a value's text, is escaped twice.
+        let forms: std::collections::BTreeSet<_> = once.flat_map(|form| written_forms(&form)).collect();
+        let forms: Vec<_> = forms.into_iter().collect();
         let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&forms);
-        Ok(Self(Some(Arc::new((finder.map_err(|cause| Error::invalid(format!("redact: {cause}")))?, forms)))))
+        let finder = finder.map_err(|cause| Error::invalid(format!("redact: {cause}")))?;
+        Ok(Self(Some(Arc::new(Secrets { given: secrets.into(), forms, finder }))))
     }
 
     /// Adds secrets that the user did not give, so one that can't be used is passed over.
@@ -47,14 +64,14 @@ impl Redactor {
         if more.is_empty() {
             return self.clone();
         }
-        let all = self.0.iter().flat_map(|shared| &shared.1).chain(more);
+        let all = self.0.iter().flat_map(|shared| &shared.given).chain(more);
         let usable: Vec<_> = all.filter(|secret| (1..=MAX_SECRET_BYTES).contains(&secret.len())).cloned().collect();
         Self::new(&usable).unwrap_or_else(|_| self.clone())
     }
 
     /// Where the longest end of `text` begins that could go on to be a secret.
     fn unfinished(&self, text: &str) -> usize {
-        let starts = self.0.iter().flat_map(|shared| &shared.1).filter_map(|secret| {
+        let starts = self.0.iter().flat_map(|shared| &shared.forms).filter_map(|secret| {
             let bytes = text.as_bytes();
             let from = (text.len() + 1).saturating_sub(secret.len());
             let mut places = memchr::memchr_iter(secret.as_bytes()[0], &bytes[from..]).map(|at| from + at);
@@ -70,7 +87,7 @@ impl Redactor {
         let mut safe = String::new();
         let mut done = 0;
         let mut end = self.unfinished(&text);
-        for found in shared.0.find_iter(&text) {
+        for found in shared.finder.find_iter(&text) {
             if found.start() >= end {
                 break;
             }
@@ -86,8 +103,8 @@ impl Redactor {
 
     pub(crate) fn text(&self, text: &mut String) {
         let Some(shared) = &self.0 else { return };
-        if shared.0.is_match(&*text) {
-            *text = shared.0.replace_all(text, &vec![MARK; shared.1.len()]);
+        if shared.finder.is_match(&*text) {
+            *text = shared.finder.replace_all(text, &vec![MARK; shared.forms.len()]);
         }
     }
 
@@ -123,7 +140,7 @@ impl Redactor {
 
     #[cfg(feature = "mcp")]
     pub(crate) fn value(&self, value: Value) -> Value {
-        let has_secret = self.0.as_ref().is_some_and(|shared| shared.0.is_match(&value.to_string()));
+        let has_secret = self.0.as_ref().is_some_and(|shared| shared.finder.is_match(&value.to_string()));
         if has_secret { self.json(&RawJson::from(&value)).to_value() } else { value }
     }
 
@@ -141,7 +158,7 @@ impl Redactor {
         let Some(shared) = &self.0 else { return json.clone() };
         json.replace_scalars(|scalar| {
             if !scalar.starts_with('"') {
-                return shared.0.is_match(scalar).then(|| Value::from(MARK).to_string());
+                return shared.finder.is_match(scalar).then(|| Value::from(MARK).to_string());
             }
             let before: String = serde_json::from_str(scalar).ok()?;
             let mut text = before.clone();
@@ -171,6 +188,14 @@ impl Redactor {
 mod tests {
     use proptest::prelude::*;
 
+    #[test]
+    fn a_secret_is_found_however_json_escapes_it() {
+        let redactor = super::Redactor::new(&["pä\"ss".into()]).unwrap();
+        for text in [r#"pä\"ss"#, r#"p\u00e4\"ss"#, r#"p\\u00e4\\\"ss"#] {
+            assert_eq!(redactor.of(text.into()), "[redacted]");
+        }
+    }
+
     proptest! {
         #![proptest_config(crate::seeded(1024))]
 
@@ -182,7 +207,7 @@ mod tests {
             let redactor = super::Redactor::new(&secrets).unwrap();
             let mut held = String::new();
             let passed: String = pieces.iter().map(|piece| redactor.pass(&mut held, piece)).collect();
-            prop_assert!(held.len() < 10);
+            prop_assert!(held.len() < 35);
             let whole = passed + &redactor.of(held);
             prop_assert!(secrets.iter().all(|secret| !whole.contains(secret)));
             prop_assert_eq!(whole, redactor.of(pieces.concat()));

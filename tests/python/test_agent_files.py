@@ -78,8 +78,17 @@ WITHOUT_WIPE = [
     {"work/opencode.json": {**OPENCODE, "permission": {"*": "deny", "s_*": "allow", "s_wipe": "deny"}}},
     {"work/.zed/settings.json": ZED, "home/.config/zed/settings.json": {"agent": PROFILE}},
     {"zed.json": {**ZED, "agent": {"tool_permissions": {"tools": {"mcp:s:wipe": {"default": "deny"}}}}}},
+    {"home/.codex/config.toml": CODEX, ".codex/config.toml": '[mcp_servers.s]\ndisabled_tools = ["wipe"]'},
+    {"work/.codex/config.toml": CODEX, "home/.codex/config.toml": CODEX + 'enabled_tools = ["say", "about", "grow"]'},
+    {**GEMINI, "home/.gemini/settings.json": {"mcpServers": {"s": {**STDIO, "excludeTools": ["wipe"]}}}},
+    {"work/opencode.json": {**OPENCODE, "agent": {"build": {"tools": {"s_w?pe": False}}}}},
+    {"work/.cursor/mcp.json": USUAL, "work/.cursor/cli.json": {"permissions": {"deny": ["Mcp(s:wipe)"]}}},
 ]
 WITHOUT_ANY = [
+    {**CLAUDE, "work/.claude/settings.json": {"permissions": {"deny": ["*"]}}},
+    {"work/.codex/config.toml": CODEX, "home/.codex/config.toml": CODEX + "enabled = false"},
+    {"work/opencode.json": OPENCODE, "work/.opencode/opencode.json": {"tools": {"s_*": False}}},
+    {"zed.json": {**ZED, "agent": {"default_profile": "ask"}}},
     {**GEMINI, "home/.gemini/mcp-server-enablement.json": {"s": {"enabled": False}}},
     {"home/.gemini/settings.json": {**USUAL, "tools": {"exclude": ["mcp_s_*"]}}},
     {**CLAUDE, "home/.claude/settings.json": {"permissions": {"deny": ["mcp__s"]}}},

@@ -250,19 +250,10 @@ fn is_held_back(patterns: &[String], names: &[String]) -> bool {
     patterns.iter().any(|pattern| names.iter().any(|name| is_match(&pattern.to_lowercase(), &name.to_lowercase())))
 }
 
-/// A `*` is any text. Gemini CLI's patterns may end in arguments, which it ignores too.
+/// A `*` is any text, and a `?` any character. Gemini CLI's patterns may end in arguments, which it ignores too.
 #[cfg(feature = "mcp")]
 fn is_match(pattern: &str, tool: &str) -> bool {
-    let pattern = pattern.split('(').next().unwrap_or_default().trim();
-    match pattern.split('*').collect::<Vec<_>>()[..] {
-        [start, ref inner @ .., end] => {
-            let middle = tool.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
-            middle
-                .and_then(|middle| inner.iter().try_fold(middle, |rest, part| Some(rest.split_once(part)?.1)))
-                .is_some()
-        }
-        _ => pattern == tool,
-    }
+    wildmatch::WildMatch::new(pattern.split('(').next().unwrap_or_default().trim()).matches(tool)
 }
 
 /// To ignore such a key, as a mistyped `allow`, would offer tools that the user meant to hold back.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use super::{Agent, AgentFile, claudes_project, items, parse};
+use super::agent_file::{Agent, AgentFile, claudes_project, items, parse};
 use crate::cli::failure::Failure;
 
 type Servers = Map<String, Value>;
@@ -23,17 +23,29 @@ pub(super) fn apply(file: &AgentFile, servers: &mut Servers) -> Result<(), Failu
         Agent::Gemini => {
             gemini(&[file.path.with_file_name(""), home.join(".gemini"), project.join(".gemini")], &project, servers)?;
         }
-        Agent::Codex => codex(servers),
+        Agent::Codex => {
+            let users = std::env::var_os("CODEX_HOME").map_or_else(|| home.join(".codex"), PathBuf::from);
+            let others = read_all([users.join("config.toml"), project.join(".codex/config.toml")])?;
+            others.iter().chain([&file.content]).for_each(|settings| codex(&settings["mcp_servers"], servers));
+        }
+        Agent::Cursor => {
+            for settings in read_all([home.join(".cursor/cli-config.json"), project.join(".cursor/cli.json")])? {
+                cursor(&settings, servers);
+            }
+        }
         Agent::Opencode => {
-            let folders = [home.join(".config/opencode"), project];
+            let folders = [home.join(".config/opencode"), project.join(".opencode"), project];
             let others = read_all(
                 folders.iter().flat_map(|folder| ["opencode.json", "opencode.jsonc"].map(|name| folder.join(name))),
             )?;
             others.iter().chain([&file.content]).for_each(|settings| opencode(settings, servers));
         }
         Agent::Zed => {
-            let others = read_all([home.join(".config/zed/settings.json")])?;
-            others.iter().chain([&file.content]).for_each(|settings| zed(&settings["agent"], servers));
+            let others = read_all([home.join(".config/zed/settings.json"), project.join(".zed/settings.json")])?;
+            for settings in others.iter().chain([&file.content]) {
+                narrow(&settings["context_servers"], servers);
+                zed(&settings["agent"], servers);
+            }
         }
         Agent::Other => {}
     }
@@ -58,6 +70,23 @@ fn add(servers: &mut Servers, server: &str, list: &str, pattern: &str) {
     let named = servers.iter_mut().filter(|(name, _)| server == "*" || name.eq_ignore_ascii_case(server));
     for entry in named.map(|(_, entry)| entry).filter(|entry| entry.is_object()) {
         entry[list] = [items(&entry[list]), &[json!(pattern)]].concat().into();
+    }
+}
+
+/// Applies what entries of the same names, in another of the agent's files, turn off.
+fn narrow(entries: &Value, servers: &mut Servers) {
+    for (name, other) in fields(entries) {
+        if other["enabled"] == false || other["disabled"] == true {
+            servers.remove(name);
+        }
+        for pattern in texts(&other[EXCLUDE]).chain(texts(&other["disabled_tools"])) {
+            add(servers, name, EXCLUDE, pattern);
+        }
+        let Some(entry) = servers.get_mut(name).filter(|entry| entry.is_object()) else { continue };
+        for key in ["includeTools", "enabled_tools"].into_iter().filter(|key| !other[key].is_null()) {
+            let is_in_both = |tool: &&Value| entry[key].is_null() || items(&entry[key]).contains(tool);
+            entry[key] = items(&other[key]).iter().filter(is_in_both).cloned().collect();
+        }
     }
 }
 
@@ -96,7 +125,9 @@ fn claude(home: &Path, project: &Path, servers: &mut Servers) -> Result<(), Fail
     for settings in read_all(paths)? {
         apply_lists(&settings, project, servers);
         for (decision, list) in [("deny", EXCLUDE), ("ask", ASK)] {
-            for rule in texts(&settings["permissions"][decision]).filter(|rule| rule.starts_with("mcp__")) {
+            for rule in
+                texts(&settings["permissions"][decision]).filter(|rule| rule.starts_with("mcp_") || *rule == "*")
+            {
                 // A rule may name only the server.
                 add(servers, "*", list, rule);
                 add(servers, "*", list, &format!("{rule}__*"));
@@ -109,6 +140,7 @@ fn claude(home: &Path, project: &Path, servers: &mut Servers) -> Result<(), Fail
 fn gemini(folders: &[PathBuf], project: &Path, servers: &mut Servers) -> Result<(), Failure> {
     for folder in folders {
         for settings in read_all([folder.join("settings.json")])? {
+            narrow(&settings["mcpServers"], servers);
             apply_lists(&settings, project, servers);
         }
         for switches in read_all([folder.join("mcp-server-enablement.json")])? {
@@ -137,31 +169,42 @@ fn gemini_rule(rule: &Value, servers: &mut Servers) {
     tools.into_iter().filter(is_ours).for_each(|tool| add(servers, server.unwrap_or("*"), list, tool));
 }
 
-/// Its `tools` is a table of each tool's settings, and not a list to include.
-fn codex(servers: &mut Servers) {
-    for (name, entry) in servers.clone() {
+fn codex(entries: &Value, servers: &mut Servers) {
+    narrow(entries, servers);
+    for (name, entry) in fields(entries) {
         if entry["default_tools_approval_mode"] == "prompt" {
-            add(servers, &name, ASK, "*");
+            add(servers, name, ASK, "*");
         }
         for (tool, settings) in fields(&entry["tools"]) {
             if settings["enabled"] == false {
-                add(servers, &name, EXCLUDE, tool);
+                add(servers, name, EXCLUDE, tool);
             } else if settings["approval_mode"] == "prompt" {
-                add(servers, &name, ASK, tool);
+                add(servers, name, ASK, tool);
             }
         }
-        if let Some(entry) = servers[&name].as_object_mut().filter(|_| entry["tools"].is_object()) {
-            entry.remove("tools");
-        }
+    }
+    // Its `tools` is a table of each tool's settings, and not a list to include.
+    for entry in servers.values_mut().filter_map(Value::as_object_mut) {
+        entry.retain(|key, value| key != "tools" || !value.is_object());
+    }
+}
+
+fn cursor(settings: &Value, servers: &mut Servers) {
+    for rule in texts(&settings["permissions"]["deny"]).filter_map(|rule| rule.strip_prefix("Mcp(")?.strip_suffix(')'))
+    {
+        let (server, tool) = rule.split_once(':').unwrap_or((rule, "*"));
+        add(servers, server, EXCLUDE, tool);
     }
 }
 
 fn opencode(settings: &Value, servers: &mut Servers) {
-    for (name, entry) in fields(&settings["mcp"]).chain(fields(&settings["mcp"]["servers"])) {
-        if entry["enabled"] == false || entry["disabled"] == true {
-            servers.remove(name);
-        }
-    }
+    narrow(&settings["mcp"], servers);
+    narrow(&settings["mcp"]["servers"], servers);
+    opencode_rules(settings, servers);
+    opencode_rules(&settings["agent"][settings["default_agent"].as_str().unwrap_or("build")], servers);
+}
+
+fn opencode_rules(settings: &Value, servers: &mut Servers) {
     let decision = |value: &Value| value.get("*").unwrap_or(value).clone();
     let mut rules: Vec<_> = fields(&settings["tools"])
         .chain(fields(&settings["permission"]))
@@ -174,7 +217,7 @@ fn opencode(settings: &Value, servers: &mut Servers) {
             .filter_map(|rule| Some((rule["action"].as_str()?, rule["effect"].clone()))),
     );
     // Its own tools, such as `write`, have no `_`.
-    rules.retain(|(pattern, _)| pattern.contains(['_', '*']));
+    rules.retain(|(pattern, _)| pattern.contains(['_', '*', '?']));
     for name in servers.keys().cloned().collect::<Vec<_>>() {
         // The last rule that fits wins, so one that allows a whole server undoes those before it.
         let allows_all = |(pattern, decision): &&(&str, Value)| {
@@ -192,13 +235,14 @@ fn opencode(settings: &Value, servers: &mut Servers) {
 }
 
 fn zed(agent: &Value, servers: &mut Servers) {
-    let profile = &agent["profiles"][agent["default_profile"].as_str().unwrap_or("write")];
+    let profile_name = agent["default_profile"].as_str().unwrap_or("write");
+    let profile = &agent["profiles"][profile_name];
     for (server, settings) in fields(&profile["context_servers"]) {
         fields(&settings["tools"])
             .filter(|(_, is_on)| *is_on == false)
             .for_each(|(tool, _)| add(servers, server, EXCLUDE, tool));
     }
-    if profile["enable_all_context_servers"] == false {
+    if !profile["enable_all_context_servers"].as_bool().unwrap_or(profile_name == "write") {
         for (name, entry) in servers.iter_mut().filter(|(_, entry)| entry.is_object()) {
             let chosen = fields(&profile["context_servers"][name]["tools"]).filter(|(_, is_on)| *is_on == true);
             entry["includeTools"] = chosen.map(|(tool, _)| tool.clone()).collect();

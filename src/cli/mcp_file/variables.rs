@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Agent, AgentFile};
+use super::agent_file::{Agent, AgentFile};
 use crate::cli::text_file;
 
 /// The library turns this into a `$`, and does not read on from it.
@@ -42,7 +42,7 @@ impl<'a> Variables<'a> {
                     // These expand no `${NAME}`, so it may be a part of a password or a script.
                     Agent::Codex | Agent::Zed => literal(text),
                     Agent::Opencode => from_opencode(&literal(text), &self.file.path)?,
-                    Agent::Claude | Agent::Other => std::mem::take(text),
+                    Agent::Claude | Agent::Cursor | Agent::Other => std::mem::take(text),
                 };
                 self.known.iter().for_each(|(variable, value)| *text = text.replace(variable, &literal(value)));
                 Ok(())
