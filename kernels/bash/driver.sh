@@ -36,7 +36,7 @@ _evalcell_status=0
 _evalcell_leaves_with=''
 _evalcell_is_stopping=''
 _evalcell_calls=0
-_evalcell_marker='' _evalcell_folder='' _evalcell_id='' _evalcell_source=''
+_evalcell_marker='' _evalcell_folder='' _evalcell_id='' _evalcell_source='' _evalcell_own_eval=''
 # The cells are the parts of one file, so options and the EXIT trap hold to its end.
 _evalcell_is_script=''
 _evalcell_on_exit='' _evalcell_status_before_trap='' _evalcell_has_exited='' _evalcell_was_strict=''
@@ -56,6 +56,11 @@ _evalcell_next() {
   [[ $_evalcell_source != *'}'* ]] || _evalcell_command+="else while :; do :; $_evalcell_source"$'\n\ndone; '
   _evalcell_command+='fi'
   builtin export -n _evalcell_command
+  # The loop needs the shell's own `eval`, so a function of that name is put aside until the cell has begun.
+  if builtin declare -F eval >/dev/null; then
+    _evalcell_own_eval=$(builtin declare -f eval)
+    builtin unset -f eval
+  fi
   _evalcell_phase=parsing
 }
 
@@ -99,6 +104,7 @@ _evalcell_begin() {
   _evalcell_phase=running
   builtin trap -- "$_evalcell_on_stop" URG
   _evalcell_watch_errors
+  [[ ! $_evalcell_own_eval ]] || { builtin eval "$_evalcell_own_eval" && _evalcell_own_eval=''; }
   [[ ! $_evalcell_is_script || ! $_evalcell_was_strict ]] || { _evalcell_was_strict='' && builtin set -e; }
   builtin return "$_evalcell_status"
 }
