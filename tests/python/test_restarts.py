@@ -56,6 +56,16 @@ def test_a_clean_restart_gives_the_age_and_claims_no_loss(start):
     assert note.endswith(" ago.]")
 
 
+def test_a_module_that_was_edited_comes_back_with_its_new_code(start):
+    with start() as server:
+        server.eval("python", "open('helper.py', 'w').write('n = 1'); import helper")
+        server.eval("python", "open('helper.py', 'w').write('n = 22');")
+        server.eval("python", "import json")
+        assert server.leave() == 0
+    with start() as server:
+        assert server.eval("python", "helper.n").startswith("22")
+
+
 def test_a_cell_that_the_exit_interrupted_is_said_to_be_cut_short(start):
     with start() as server:
         server.start("python", "n = 1; open('begun', 'w')\nwhile True: pass", wait_ms=1)
@@ -172,7 +182,7 @@ def test_an_idle_stop_keeps_a_kernel_that_it_could_not_save():
 
 def test_two_windows_each_keep_a_session_of_their_own(start):
     with start() as first, start() as second:
-        assert first.eval("python", "n = 1; print(n)") == "1"
+        assert first.eval("python", "n = 1; print(n)") == "1\n[ok]"
         assert "saved as `default#2`" in second.eval("python", "n = 2")
         assert [first.leave(), second.leave()] == [0, 0]
     with start() as first, start() as second:

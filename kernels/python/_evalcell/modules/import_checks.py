@@ -64,7 +64,7 @@ def patch_importlib(importlib: Any) -> None:
         __tracebackhide__ = True
         name = getattr(module, "__name__", "")
         check(name, sys._getframe().f_back)
-        if name in reload.dropped:
+        if name in watch.dropped:
             reload.reregister(module)
         return standard_reload(module)
 

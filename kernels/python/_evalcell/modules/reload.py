@@ -12,8 +12,6 @@ from . import dependencies, watch
 
 namespace = vars(sys.modules["__main__"])
 
-# Every module that was ever forgotten.
-dropped: set[str] = set()
 # The user has yet to hear of these edited modules, and of these variables that held old code.
 untold: set[str] = set()
 old_variables: dict[str, object] = {}
@@ -38,7 +36,7 @@ def drop_stale() -> None:
     for name in gone:
         del sys.modules[name]
         dependencies.seen.pop(name, None)
-    dropped.update(gone)
+    watch.dropped.update(gone)
     untold.update(gone & edited)
     old_variables.update({name: value for name, value in list(namespace.items()) if dependencies.origin(value) in gone})
     for name in gone:
@@ -58,7 +56,7 @@ def import_on_use(package: ModuleType) -> None:
         return
 
     def __getattr__(name: str) -> Any:
-        if (module := f"{package.__name__}.{name}") in dropped:
+        if (module := f"{package.__name__}.{name}") in watch.dropped:
             return import_module(module)
         if own:
             return own(name)

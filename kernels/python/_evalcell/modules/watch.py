@@ -59,6 +59,8 @@ packages: dict[str, tuple[str, object]] = {}
 tops: set[str] = set()
 # Modules that are older than their files.
 stale: set[str] = set()
+# Every module that was ever forgotten.
+dropped: set[str] = set()
 
 reloads = False
 looks: float = MAX_LOOKS

@@ -7,6 +7,7 @@ import sys
 
 from .. import imports, rebuild
 from ..cells import cells, errors, sources
+from ..modules import watch
 from ..wire import plain
 from . import frames, search_path, surroundings
 
@@ -199,7 +200,9 @@ class Pickler(pickle.Pickler):
 
 def reduce_module(module: types.ModuleType) -> Any:
     name = module.__name__
-    if sys.modules.get(name) is not module or (name != "__main__" and module.__spec__ is None):
+    # One that was edited comes back with its new code.
+    is_known = sys.modules.get(name) is module or name in watch.dropped
+    if not is_known or (name != "__main__" and module.__spec__ is None):
         raise ValueError(f"the module {name} can't be imported by its name")
     # `import a.b` binds only `a`.
     return rebuild.module, (
