@@ -57,10 +57,19 @@ impl Activity {
         let is_within = |first: SystemTime, last: SystemTime| {
             entry.born.is_none_or(|born| born + CLOCK_TICK >= first && born <= last + MAX_DELAY)
         };
-        // A file that is no longer where it was made may have been moved here.
-        let may_be = |path: &PathBuf| path.symlink_metadata().map_or(true, |about| about.ino() == entry.inode);
+        let may_be = |time: SystemTime, path: &PathBuf| loop {
+            match path.symlink_metadata() {
+                Ok(about) => return about.ino() == entry.inode,
+                // The call may be under way.
+                Err(_) if path.is_absolute() && time.elapsed().is_ok_and(|since| since < MAX_DELAY / 2) => {
+                    std::thread::sleep(CLOCK_TICK / 4);
+                }
+                // A file that is no longer where it was made may have been moved here.
+                Err(_) => return true,
+            }
+        };
         self.touched.contains(&entry.inode)
             || self.forgotten.is_some_and(|(first, last)| is_within(first, last))
-            || self.creations.iter().any(|(time, path)| is_within(*time, *time) && may_be(path))
+            || self.creations.iter().any(|(time, path)| is_within(*time, *time) && may_be(*time, path))
     }
 }
