@@ -70,7 +70,11 @@ def test_a_job_spans_the_official_servers(program, everything_over_http):
     Path("orders").mkdir()
     for name, amount in {"ada": 40, "bob": 2}.items():
         Path(f"orders/{name}.txt").write_text(str(amount))
-    servers = {**official(), "everything": {"type": "http", "url": everything_over_http}, "db": {"command": "no-db"}}
+    servers = {
+        **official(),
+        "everything": {"type": "http", "url": everything_over_http},
+        "db": {"command": "no-db", "required": False},
+    }
     python = """
 paths = sorted(tools.files.search_files(path='orders', pattern='*.txt')['content'].split())
 a, b = [int(tools.files.read_text_file(path=path)['content']) for path in paths]

@@ -70,7 +70,7 @@ def test_a_coding_agents_day(index, home, program, system):
             return agent.eval("bash", code, wait_ms=600_000)
 
         assert "Ran 1 test" in bash("pip install -q -e . && python -m unittest")
-        assert agent.eval("python", "import app; app.version") == "2"
+        assert agent.eval("python", "import app; app.version") == "2\n[ok]"
         assert "sandbox" not in bash("npm install && npm test")
         assert bash("node server.js >port & until [ -s port ]; do sleep 0.05; done; curl -sS localhost:$(<port)") == "7"
         url = f"http://localhost:{int(Path('work/port').read_text())}"

@@ -76,7 +76,7 @@ def essence(cell):
     found = []
     for output in cell.get("outputs", []):
         if output.output_type == "stream":
-            text = re.sub(r"[\d.]+ (ns|μs|ms|s)\b", "TIME", output.text.replace("\r\n", "\n"))
+            text = re.sub(r"[\d.]+(e\+\d+)? (ns|μs|ms|s)\b", "TIME", output.text.replace("\r\n", "\n"))
             if found and found[-1][0] == output.name:
                 text = found.pop()[1] + text
             found.append((output.name, text))

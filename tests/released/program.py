@@ -552,7 +552,7 @@ def mcp():
 
     same(
         tool("eval", code="let answer = inputs.n; answer", inputs={"n": 42}, timeout_ms=9000, wait_ms=9000),
-        (False, "42"),
+        (False, "42\n[ok]"),
     )
     tool("eval", code="await new Promise(done => setTimeout(done, 300)); 777", wait_ms=1)
     assert "777" in tool("wait", wait_ms=9000)[1]

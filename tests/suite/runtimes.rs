@@ -27,7 +27,9 @@ fn off_runtime<T>(future: impl Future<Output = T>) -> T {
 #[apply(trial!)]
 #[each(["mcp"])]
 fn a_shared_server_outlives_the_runtime_that_started_it(_: &str) {
-    let server = McpServer::new("python3").args([concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/mcp_server.py")]);
+    let server = McpServer::new("python3")
+        .args([concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/mcp_server.py")])
+        .shared(true);
     let options = || Options::new().mcp_server("db", server.clone()).start_timeout_ms(0);
     let registry = Registry::new();
     // Nothing drives this runtime after the call.
