@@ -18,6 +18,7 @@ RECORDS = [
     "Finish",
     "Changes",
     "Spill",
+    "FileChanges",
     "EvalResult",
     "ToolRequest",
     "KernelInfo",
@@ -25,6 +26,9 @@ RECORDS = [
     "Skipped",
     "Saved",
     "Restored",
+    "HistoryCell",
+    "Undone",
+    "Merged",
 ]
 # What users write.
 INPUTS = ["Sandbox", "KernelOptions", "Options"]

@@ -11,6 +11,7 @@ mod calls;
 #[expect(clippy::print_stderr, reason = "the program owns the terminal")]
 mod cli;
 mod config;
+mod history;
 #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "much of it is for MCP and the program"))]
 mod json_repair;
 mod kernel;
@@ -38,6 +39,7 @@ pub use async_trait::async_trait;
 pub use crate::api::cell::Cell;
 pub use crate::api::chunk::{Chunk, DisplayInfo, DisplayKind, Stream};
 pub use crate::api::error::{Error, ErrorKind, Exit};
+pub use crate::api::history::{FileChanges, HistoryCell, Merged, Undone};
 pub use crate::api::json::RawJson;
 pub use crate::api::language::Language;
 pub use crate::api::options::{KernelOptions, McpServer, Options, Sandbox};
@@ -53,8 +55,8 @@ pub use crate::blocking::BlockingSession;
 #[doc(hidden)]
 pub use crate::cli::run_program;
 pub use crate::kernel::{
-    About, Capability, ChildProcess, ChildSpec, ForkReport, Instance, Interrupt, Job, Kernel, Launch, MemoryGauge,
-    Reply,
+    About, Capability, ChildProcess, ChildSpec, ForkReport, Instance, Interrupt, Job, KeptCheckpoint, Kernel, Launch,
+    MemoryGauge, Reply,
 };
 pub use crate::lang::javascript::run_worker;
 pub use crate::output::{BoundedText, Chunks, Output};

@@ -1,10 +1,13 @@
 //! Throws random cells, tool calls, cancels, kills, resets, drops and forks at concurrent sessions, against a model.
 //! Stopped cells leave tasks, timers and children behind. Python's kernels have threads, a pool and open files.
+//! Another session meanwhile undoes, redoes and merges.
 //!
 //! `EVALCELL_CHAOS_OPS` sets the number of operations, and `EVALCELL_CHAOS_SEED` the seed.
 
 #[expect(dead_code, reason = "the other test program uses the rest")]
 mod common;
+#[path = "chaos/history.rs"]
+mod history;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -151,6 +154,7 @@ fn chaos() {
                 lanes.spawn(lane.run(operations / SESSIONS / KERNELS.len() as u64));
             }
         }
+        lanes.spawn(history::run(registry.clone(), random.fork(), operations / 8));
         let mut tally = BTreeMap::new();
         for (key, count) in lanes.join_all().await.into_iter().flatten() {
             *tally.entry(key).or_insert(0) += count;

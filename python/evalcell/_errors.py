@@ -101,6 +101,18 @@ class ServerError(Error):
     kind = "server"
 
 
+class NothingToUndoError(Error):
+    """The history has too few cells, or no undo to redo."""
+
+    kind = "nothing_to_undo"
+
+
+class ConflictError(Error):
+    """A fork and its parent have changed the same file, so nothing was merged."""
+
+    kind = "conflict"
+
+
 class ToolError(Error):
     """A tool call failed. `Session.call` raises it, and a tool can, to say more than its message.
 

@@ -88,6 +88,16 @@ class Spill:
 
 
 @dataclass
+class FileChanges:
+    """The files and links that changed, as sorted paths relative to `cwd`."""
+
+    added: list[str]
+    changed: list[str]
+    removed: list[str]
+    omitted: int = 0
+
+
+@dataclass
 class Outcome:
     """How a cell ended, and what it left."""
 
@@ -110,6 +120,7 @@ class Outcome:
     calls: list[CallRecord] = field(default_factory=list)
     finish: Finish | None = None
     changes: Changes | None = None
+    files: FileChanges | None = None
     spill: Spill | None = None
     duration_ms: float = 0.0
     rendered: str | None = None
@@ -175,6 +186,31 @@ class Restored:
     skipped: list[Skipped]
 
 
+@dataclass
+class HistoryCell:
+    """One cell of a session's history."""
+
+    kernel: str
+    cell: int
+
+
+@dataclass
+class Undone:
+    """What an undo or a redo did."""
+
+    undone: list[HistoryCell]
+    files: list[str]
+    not_undone: list[str]
+
+
+@dataclass
+class Merged:
+    """What a merge did to the parent's folder."""
+
+    files: FileChanges
+    notes: list[str] = field(default_factory=list)
+
+
 class SandboxOptions(TypedDict, total=False):
     """What sandboxed kernels may use."""
 
@@ -217,6 +253,8 @@ class Options(TypedDict, total=False):
     cwd: str | PathLike[str] | None
     enabled_kernels: list[Any] | tuple[str | PathLike[str], ...] | None
     checkpoint: bool
+    history: int
+    max_history_bytes: int
     out_of_process: bool
     reload_modules: bool
     notebook_output: bool

@@ -24,7 +24,19 @@ from ._errors import (
     from_reply,
 )
 from ._plain import plain
-from ._protocol import CellError, KernelInfo, Options, Outcome, Restored, Saved, Skipped, ToolCall, Variable
+from ._protocol import (
+    CellError,
+    KernelInfo,
+    Merged,
+    Options,
+    Outcome,
+    Restored,
+    Saved,
+    Skipped,
+    ToolCall,
+    Undone,
+    Variable,
+)
 from ._results import Chunk, read
 from ._server import Request, Server
 from ._tools import Tool, Toolbox, as_tools
@@ -322,23 +334,45 @@ class AsyncSession:
         return read(Restored, await self._ask("restore", path=path, lang=lang, replace=replace))
 
     async def fork(
-        self, *, name: str | None = None, cwd: str | os.PathLike[str] | None = None, private: bool = False
+        self,
+        *,
+        name: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        private: bool = False,
+        files: bool = False,
     ) -> AsyncSession:
         """A new session on the same server, which begins with this one's variables, options and tools.
 
         A `private` one has its own `TMPDIR` and random state, and in a sandbox is confined to its `cwd`.
+        With `files` it is private, and works in a copy of the folder, which `merge` brings home.
         """
         fork = object.__new__(type(self))
         fork._join(self._server, name, Toolbox(self._toolbox.functions, self._toolbox.approver))
         fork._is_kept = self._is_kept and bool(name)
         try:
             params = {"into": fork.name, "cwd": plain(cwd), "private": private, "temporary": self._is_kept and not name}
-            fork._opening = await self._start("fork", params)
+            fork._opening = await self._start("fork", {**params, "files": files})
             fork.skipped = [read(Skipped, each) for each in (await fork._result(fork._opening))["skipped"]]
         except BaseException:
             fork._leave()
             raise
         return fork
+
+    async def merge(self) -> Merged:
+        """Applies the files that this fork has changed to its parent's folder: all, or with `ConflictError` none."""
+        return read(Merged, await self._ask("merge"))
+
+    async def undo(self, cells: int = 1) -> Undone:
+        """Takes back the latest cells, with their files and Python's variables. It needs the option `history`."""
+        return read(Undone, await self._ask("undo", cells=cells))
+
+    async def redo(self) -> Undone:
+        """Brings back what the last `undo` took."""
+        return read(Undone, await self._ask("redo"))
+
+    async def export(self, path: str | os.PathLike[str]) -> int:
+        """Writes the cells as a notebook, Markdown or a script, relative to `cwd`. Returns their number."""
+        return int((await self._ask("export", path=path))["cells"])
 
 
 def is_rich(request: Request) -> bool:

@@ -118,14 +118,24 @@ class Session:
     copy = blocking(AsyncSession.copy)
     snapshot = blocking(AsyncSession.snapshot)
     restore = blocking(AsyncSession.restore)
+    merge = blocking(AsyncSession.merge)
+    undo = blocking(AsyncSession.undo)
+    redo = blocking(AsyncSession.redo)
+    export = blocking(AsyncSession.export)
 
     def fork(
-        self, *, name: str | None = None, cwd: str | os.PathLike[str] | None = None, private: bool = False
+        self,
+        *,
+        name: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        private: bool = False,
+        files: bool = False,
     ) -> Session:
         """A new session on the same server, which begins with this one's variables, options and tools.
 
         A `private` one has its own `TMPDIR` and random state, and in a sandbox is confined to its `cwd`.
+        With `files` it is private, and works in a copy of the folder, which `merge` brings home.
         """
         fork = object.__new__(Session)
-        fork._inner = finish(self._inner.fork(name=name, cwd=cwd, private=private))
+        fork._inner = finish(self._inner.fork(name=name, cwd=cwd, private=private, files=files))
         return fork

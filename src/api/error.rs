@@ -67,6 +67,10 @@ pub enum ErrorKind {
     Unsupported,
     /// The system, or this kernel, can't enforce the `sandbox` option. Nothing ran.
     SandboxUnavailable,
+    /// The history has too few cells to undo, or no undo to redo. Nothing changed.
+    NothingToUndo,
+    /// A fork and its parent have changed the same file. Nothing was merged.
+    Conflict,
 }
 
 display_as_json!(ErrorKind);

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::chunk::Bundle;
 use super::error::{Error, ErrorKind};
+use super::history::FileChanges;
 use super::json::{present, small, typed};
 use super::tool::ToolErrorKind;
 
@@ -66,6 +67,9 @@ pub struct Outcome {
     /// The variables that the cell changed, if `changes` was set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changes: Option<Changes>,
+    /// The files that the cell added, changed and removed. It is there only with the `history` option.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub files: Option<FileChanges>,
     /// The files in `spill_dir` that hold the full text of output that was cut.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spill: Option<Spill>,
@@ -133,6 +137,7 @@ impl Outcome {
             calls: Vec::new(),
             finish: None,
             changes: None,
+            files: None,
             spill: None,
             duration_ms: 0.0,
         }

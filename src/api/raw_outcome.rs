@@ -139,6 +139,7 @@ impl Serialize for RawOutcome {
             calls,
             finish = finish.as_ref().map(|finish| Finish { name: &finish.name, args: self.finish_args.as_ref(), kwargs: self.finish_kwargs.as_ref() }),
             changes => changes.is_some(),
+            files => files.is_some(),
             spill => spill.is_some(),
             duration_ms,
         }

@@ -124,6 +124,8 @@ pub struct Reply {
     pub(crate) spent: bool,
     /// The cell asked to end the program, as `sys.exit` does.
     pub(crate) exited: bool,
+    /// None of the cell ran, since it did not parse.
+    pub(crate) unparsed: bool,
     pub(crate) notes: Vec<String>,
     /// From a driver: the result of a request that is not a cell.
     pub(crate) data: RawJson,
@@ -132,6 +134,10 @@ pub struct Reply {
 }
 
 impl Reply {
+    pub(crate) fn unparsed(error: CellError) -> Self {
+        Self { unparsed: true, ..Self::error(error) }
+    }
+
     /// About the size of its value and error.
     pub(crate) fn bytes(&self) -> usize {
         let value = self.value.iter().map(|value| value.text.len() + value.json.as_ref().map_or(0, RawJson::len));

@@ -22,6 +22,9 @@ pub struct Launch {
     /// It is for a fork that only saves the variables, and is then killed.
     #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has live forks"))]
     pub(crate) is_for_saving: bool,
+    /// It is for a fork that works in a copy of the first folder, which is the second.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has live forks"))]
+    pub(crate) copied_folder: Option<[std::path::PathBuf; 2]>,
 }
 
 impl Launch {

@@ -4,6 +4,7 @@ pub(crate) mod calls;
 mod child;
 pub(crate) mod driver;
 mod job;
+mod kept;
 mod launch;
 
 use std::path::PathBuf;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::child::find_on_path;
 pub use self::child::{ChildProcess, ChildSpec};
 pub use self::job::{Interrupt, Job, Reply};
+pub use self::kept::KeptCheckpoint;
 pub use self::launch::Launch;
 use crate::api::error::{Error, ErrorKind, Exit};
 use crate::api::language::Language;
@@ -136,6 +138,28 @@ pub trait Instance: Send + 'static {
     async fn rollback(&mut self) -> Result<Vec<String>, Exit> {
         Err(Exit::new("this kernel has no checkpoints"))
     }
+
+    /// Keeps the present checkpoint for an undo.
+    #[doc(hidden)]
+    fn keep_checkpoint(&mut self) -> Option<KeptCheckpoint> {
+        None
+    }
+
+    /// Ends the running state and its child processes, so that files can be put back. Says whether it had children.
+    #[doc(hidden)]
+    async fn suspend(&mut self) -> bool {
+        false
+    }
+
+    /// Makes a kept checkpoint the one for the next rollback, whose files are as they were then. Says whether it could.
+    #[doc(hidden)]
+    fn choose_checkpoint(&mut self, _kept: &KeptCheckpoint) -> bool {
+        false
+    }
+
+    /// Writes out buffered files, before the folder is copied.
+    #[doc(hidden)]
+    async fn flush_files(&mut self) {}
 
     /// After a rollback, names any changed files whose old contents the instance still holds.
     ///

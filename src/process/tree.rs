@@ -3,8 +3,10 @@
 //! Every signal goes through here. The leader stays unreaped until the session is empty, so its
 //! id can't pass to a stranger, and nothing is signalled once it has been reaped.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
@@ -18,6 +20,9 @@ const SWEEP_LIMIT: Duration = Duration::from_secs(5);
 const REAP_LIMIT: Duration = Duration::from_millis(200);
 /// A process has its id a moment before it is listed, so a census can miss one.
 const CENSUS_LIFE: Duration = Duration::from_millis(100);
+const TRIM_PERIOD: Duration = Duration::from_secs(2);
+
+static NUMBERS: AtomicU64 = AtomicU64::new(0);
 
 pub(crate) struct ProcessTree {
     leader: Pid,
@@ -28,6 +33,8 @@ pub(crate) struct ProcessTree {
     /// The processes that were still alive after the last sweep. `None` if they could not be listed.
     survivors: Mutex<Option<Vec<Pid>>>,
     census: Mutex<Option<Census>>,
+    /// When the kept standbys were last measured, and the memory that was in use then.
+    trimmed: Mutex<Option<(Instant, u64)>>,
     #[cfg(target_os = "linux")]
     _reserve: Arc<system::Reserve>,
 }
@@ -45,6 +52,8 @@ struct Roles {
     /// Runs the cells. Unknown if it is in a container or on another machine.
     worker: Option<Pid>,
     standby: Option<Pid>,
+    /// Standbys that a history holds, oldest first, each with a number that no other gets. One may be `standby` too.
+    kept: Vec<(u64, Pid)>,
     /// Standbys that have been killed, and may not have ended yet.
     retired: Vec<Pid>,
     /// The worker's ancestors: wrapper commands and Python's keeper.
@@ -54,7 +63,11 @@ struct Roles {
 impl Roles {
     /// Whether the process runs, or was started by, a cell.
     fn is_working(&self, pid: Pid) -> bool {
-        self.standby != Some(pid) && !self.retired.contains(&pid) && !self.ancestors.contains(&pid)
+        !self.is_waiting(pid) && !self.retired.contains(&pid) && !self.ancestors.contains(&pid)
+    }
+
+    fn is_waiting(&self, pid: Pid) -> bool {
+        self.standby == Some(pid) || self.kept.iter().any(|&(_, kept)| kept == pid)
     }
 }
 
@@ -69,6 +82,7 @@ impl ProcessTree {
             roles: Mutex::default(),
             survivors: Mutex::new(Some(Vec::new())),
             census: Mutex::new(None),
+            trimmed: Mutex::new(None),
             #[cfg(target_os = "linux")]
             _reserve: system::Reserve::hold(),
         })
@@ -150,21 +164,51 @@ impl ProcessTree {
         self.roles.lock().standby.map(Pid::as_raw_pid)
     }
 
-    /// Kills the standby, if there is one, and names the next.
+    /// Names the next standby. The one before is killed, unless it is kept.
     pub(crate) fn replace_standby(&self, new: Option<i32>) {
         let new = new.and_then(|pid| self.member(pid));
+        let old = std::mem::replace(&mut self.roles.lock().standby, new);
+        self.retire(old);
+    }
+
+    /// Kills a standby that nothing holds any more.
+    fn retire(&self, standby: Option<Pid>) {
         let mut roles = self.roles.lock();
-        let Some(old) = std::mem::replace(&mut roles.standby, new) else { return };
+        let Some(old) = standby.filter(|&pid| !roles.is_waiting(pid)) else { return };
         roles.retired.retain(|&pid| self.holds(pid));
         roles.retired.push(old);
         drop(roles);
         self.signal(old, Signal::KILL);
     }
 
+    /// Has the standby outlast its replacement, and gives a number for it.
+    pub(crate) fn keep_standby(&self) -> Option<u64> {
+        let mut roles = self.roles.lock();
+        let kept = (NUMBERS.fetch_add(1, Relaxed), roles.standby?);
+        roles.kept.push(kept);
+        Some(kept.0)
+    }
+
+    pub(crate) fn kept_standby(&self, number: u64) -> Option<i32> {
+        self.roles.lock().kept.iter().find(|(own, _)| *own == number).map(|(_, pid)| pid.as_raw_pid())
+    }
+
+    /// Lets go of one kept standby, or with `None` of all.
+    pub(crate) fn release_standby(&self, number: Option<u64>) {
+        let released: Vec<_> =
+            self.roles.lock().kept.extract_if(.., |(own, _)| number.is_none_or(|number| number == *own)).collect();
+        for (_, pid) in released {
+            self.retire(Some(pid));
+        }
+    }
+
     /// Tells the standby to take over, and gives its id.
     pub(crate) fn wake_standby(&self, signal: Signal) -> Option<i32> {
-        let standby = self.roles.lock().standby.take()?;
-        self.roles.lock().worker = Some(standby);
+        let mut roles = self.roles.lock();
+        let standby = roles.standby.take()?;
+        roles.kept.retain(|&(_, pid)| pid != standby);
+        roles.worker = Some(standby);
+        drop(roles);
         self.signal(standby, signal).then_some(standby.as_raw_pid())
     }
 
@@ -172,6 +216,7 @@ impl ProcessTree {
     pub(crate) fn forget(&self, pid: i32) {
         let mut roles = self.roles.lock();
         roles.standby.take_if(|standby| standby.as_raw_pid() == pid);
+        roles.kept.retain(|(_, kept)| kept.as_raw_pid() != pid);
         roles.retired.retain(|retired| retired.as_raw_pid() != pid);
     }
 
@@ -244,8 +289,8 @@ impl ProcessTree {
 
     fn await_reaping(&self) {
         let started = Instant::now();
-        let Roles { ancestors, standby, .. } = self.roles.lock().clone();
-        let is_doomed = |pid| !ancestors.contains(&pid) && standby != Some(pid);
+        let roles = self.roles.lock().clone();
+        let is_doomed = |pid| !roles.ancestors.contains(&pid) && !roles.is_waiting(pid);
         while started.elapsed() < REAP_LIMIT && self.members().into_iter().flatten().any(is_doomed) {
             std::thread::sleep(Duration::from_micros(200));
         }
@@ -298,7 +343,37 @@ impl ProcessTree {
     /// Returns a function that reads the tree's memory. Past `limit` it counts shared pages only once.
     pub(crate) fn memory_gauge(self: &Arc<Self>, limit: u64) -> Arc<dyn Fn() -> u64 + Send + Sync> {
         let tree = self.clone();
-        Arc::new(move || tree.memory(limit))
+        Arc::new(move || {
+            let used = tree.memory(limit);
+            tree.trim_kept(used, limit);
+            used
+        })
+    }
+
+    /// Kills the oldest kept standbys, until the pages that they hold fit beside those that are `used`.
+    fn trim_kept(&self, used: u64, limit: u64) {
+        let roles = self.roles.lock().clone();
+        let mut kept: VecDeque<_> = roles.kept.iter().filter(|&&(_, pid)| roles.standby != Some(pid)).collect();
+        let whole = |pid| system::resident_bytes(pid).unwrap_or(0);
+        if kept.is_empty() || used > limit || kept.iter().map(|&&(_, pid)| whole(pid)).sum::<u64>() <= limit - used {
+            return;
+        }
+        // Most pages are shared, which takes long to find out.
+        let mut trimmed = self.trimmed.lock();
+        if trimmed.is_some_and(|(at, then)| at.elapsed() < TRIM_PERIOD && used < then + limit / 20) {
+            return;
+        }
+        let share = |pid| system::proportional_bytes(pid).unwrap_or(0);
+        let others = self.recent_members().unwrap_or_default().into_iter().filter(|&pid| !roles.retired.contains(&pid));
+        let shares: Vec<_> = others.map(|pid| (pid, share(pid))).collect();
+        let mut total: u64 = shares.iter().map(|(_, bytes)| bytes).sum();
+        while total > limit
+            && let Some(&(number, oldest)) = kept.pop_front()
+        {
+            self.release_standby(Some(number));
+            total -= shares.iter().find(|(pid, _)| *pid == oldest).map_or(0, |(_, bytes)| total.min(*bytes));
+        }
+        *trimmed = Some((Instant::now(), used));
     }
 
     /// The memory that the worker and its children hold, or `u64::MAX` if that can't be read. It blocks briefly.

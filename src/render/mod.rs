@@ -1,6 +1,7 @@
 //! An outcome as text for a model: the fewest characters that tell the truth.
 
 mod display;
+mod files;
 mod terminal;
 mod traceback;
 
@@ -130,7 +131,10 @@ impl Outcome {
             |call: &CallRecord| matches!(call.status, CallStatus::Ok | CallStatus::Reused) && call.kind.is_none();
         let reuse = (self.status != Status::Ok && self.calls.iter().any(is_completed)).then(|| REUSE_ADVICE.into());
         let remarks = lost.into_iter().chain(finish).chain([self.notes.join(" ")]).chain(files);
-        let remarks = remarks.chain(reuse).chain([self.call_summary()]);
+        let remarks = remarks
+            .chain(self.files.as_ref().map(crate::FileChanges::render))
+            .chain(reuse)
+            .chain([self.call_summary()]);
         remarks
             .filter(|text| !text.is_empty())
             .map(|text| format!("[{}]", cut(&terminal::as_seen(&text), MAX_REMARK_CHARACTERS)))

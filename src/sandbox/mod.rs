@@ -41,9 +41,7 @@ use self::macos::system::System;
 pub(crate) use self::pinned::Pinned;
 pub(crate) use self::policy::{PRIVATE_TMP, Policy};
 pub(crate) use self::rights::Rights;
-#[cfg(feature = "cli")]
-pub(crate) use self::setup::holds_home;
-pub(crate) use self::setup::{Python, no_folder};
+pub(crate) use self::setup::{Python, holds_home, no_folder};
 use crate::api::error::{Error, ErrorKind};
 use crate::api::options::Sandbox;
 

@@ -103,6 +103,25 @@ impl Policy {
         is_inside(real, &self.writable)
     }
 
+    /// Whether the host must leave this path alone when it writes for cells.
+    pub(crate) fn is_protected(&self, real: &Path) -> bool {
+        self.guard.protects(real) || is_inside(real, &self.hidden)
+    }
+
+    /// Whether a cell could write this file itself.
+    pub(crate) fn allows_writing(&self, path: &Path) -> bool {
+        links::resolve(path, &self.exposed).is_ok_and(|real| self.may_write(&real) && !self.is_protected(&real))
+    }
+
+    pub(crate) fn hidden(&self) -> &[PathBuf] {
+        &self.hidden
+    }
+
+    /// For a fork that shares these environments with its parent.
+    pub(crate) fn with_readable(&self, folders: &[PathBuf]) -> Self {
+        Self { tools: [&self.tools, folders].concat(), ..self.clone() }
+    }
+
     /// Whether installers can reach the user's indexes.
     pub(crate) fn can_install(&self) -> bool {
         self.installs || self.is_open

@@ -216,6 +216,12 @@ impl Service {
                 Response::Restore,
             ),
             Request::Fork(mut p) => self.fork(&session(p.session.take()).await?, p)?,
+            Request::Merge(p) => later(session(p.session).await?.merge(), Response::Merge),
+            Request::Undo(p) => later(session(p.session).await?.undo(p.cells.unwrap_or(1)), Response::Undo),
+            Request::Redo(p) => later(session(p.session).await?.redo(), Response::Redo),
+            Request::Export(p) => {
+                later(session(p.session).await?.export(p.path), |cells| Response::Export(protocol::Exported { cells }))
+            }
         })
     }
 
@@ -286,10 +292,11 @@ impl Service {
     }
 
     fn fork(&self, parent: &Session, params: protocol::Fork) -> Result<Step, Error> {
-        let protocol::Fork { into, cwd, private, temporary, .. } = params;
+        let protocol::Fork { into, cwd, private, temporary, files, .. } = params;
         let claim = self.table.claim_new(&into)?;
         let (private, temporary) = (private == Some(true), temporary == Some(true));
-        let forking = parent.fork(ForkOptions { name: Some(into.clone()), cwd, private, temporary });
+        let forking =
+            parent.fork(ForkOptions { name: Some(into.clone()), cwd, private, temporary, files: files == Some(true) });
         let opening = async move {
             let fork = forking.await?;
             claim.get_or_open(async { Ok(fork.session.into()) }).await?;

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::api::json::present;
 use crate::{Error, ErrorKind, KernelInfo, Options, Outcome, RawJson, RawOutcome, Restored};
-use crate::{RunningKernel, Skipped, Stream, ToolSpec, Variable};
+use crate::{Merged, RunningKernel, Skipped, Stream, ToolSpec, Undone, Variable};
 
 /// It goes up whenever a client and a server of different releases would no longer understand each other.
 pub const VERSION: u32 = 2;
@@ -71,6 +71,10 @@ methods! {
     "snapshot" => Snapshot(Snapshot) -> Saved,
     "restore" => Restore(Restore) -> Restored,
     "fork" => Fork(Fork) -> Forked,
+    "merge" => Merge(InSession) -> Merged,
+    "undo" => Undo(Undo) -> Undone,
+    "redo" => Redo(InSession) -> Undone,
+    "export" => Export(Export) -> Exported,
 }
 
 /// The whole protocol as a JSON Schema. Its `$defs` has the types, and its other keys say where each is used.
@@ -149,7 +153,9 @@ structs! {
     Copy { session: Option<String>, lang: Option<String>, name: String, from: String, to: String }
     Snapshot { session: Option<String>, lang: String, path: PathBuf }
     Restore { session: Option<String>, lang: String, path: PathBuf, replace: Option<bool> }
-    Fork { session: Option<String>, into: String, cwd: Option<PathBuf>, private: Option<bool>, temporary: Option<bool> }
+    Fork { session: Option<String>, into: String, cwd: Option<PathBuf>, private: Option<bool>, temporary: Option<bool>, files: Option<bool> }
+    Undo { session: Option<String>, lang: Option<String>, cells: Option<usize> }
+    Export { session: Option<String>, lang: Option<String>, path: PathBuf }
 }
 
 structs! {
@@ -184,6 +190,7 @@ structs! {
     /// What a snapshot holds.
     Saved { saved: Vec<String>, skipped: Vec<Skipped> }
     Forked { skipped: Vec<Skipped> }
+    Exported { cells: usize }
     /// How a cell ended, and what it left. `rendered` is its text for a model, if that was asked for.
     EvalResult {
         #[serde(flatten)]

@@ -67,6 +67,7 @@ impl Entry {
             env,
             output,
             is_private: false,
+            copied_folder: None,
             is_for_saving: false,
         }
     }

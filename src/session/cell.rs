@@ -50,6 +50,8 @@ impl Supervisor {
         if !request.cell.is_final {
             self.track(|unsaved| unsaved.begin_cell(request.number)).await;
         }
+        // Boxed, since every cell's future would otherwise have room for it.
+        let step = if self.timeline.is_some() { Box::pin(self.begin_step(request)).await } else { None };
         let Ran { mut attempt, gate, names } = self.run_cell(request, &mut raw.outcome).await?;
         let has_survivors = self.settle_state(request, &attempt, &mut raw.outcome).await;
         if matches!(attempt.stop, Some(StopCause::Cancel)) && self.queue.is_discarding() {
@@ -70,6 +72,7 @@ impl Supervisor {
         let bytes = raw.data_bytes() + if let Response::Replied(reply) = &attempt.end { reply.bytes() } else { 0 };
         let will_restore = self.autosave.as_ref().is_some_and(Autosave::will_restore) && !request.reset.is_cancelled();
         let is_final = request.cell.is_final;
+        let is_unparsed = matches!(&attempt.end, Response::Replied(reply) if reply.unparsed);
         let record = move || {
             verdict::record(&mut raw, attempt, Aftermath { will_restore, has_survivors }, &config);
             if is_final {
@@ -77,7 +80,11 @@ impl Supervisor {
             }
             raw
         };
-        Ok(offload(bytes, record).await)
+        let mut raw = offload(bytes, record).await;
+        if let Some(step) = step {
+            Box::pin(self.end_step(step, is_unparsed, &mut raw)).await;
+        }
+        Ok(raw)
     }
 
     /// For `reuse_calls`.

@@ -7,8 +7,10 @@ mod clock;
 mod fate;
 mod fork;
 mod guard;
+mod hold;
 mod live;
 mod memory;
+mod merge;
 mod prelude;
 mod probe;
 mod queue;
@@ -21,14 +23,17 @@ mod saving;
 mod serving;
 mod slots;
 mod state;
+mod steps;
 mod supervisor;
+mod timeline;
 mod tools;
 mod transfer;
+mod undo;
 mod unsaved;
 mod variables;
 mod verdict;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -47,6 +52,7 @@ pub(crate) use self::run::Receipt;
 pub use self::run::{Canceller, Run};
 use self::slots::KernelSlots;
 use self::supervisor::Supervisor;
+use self::timeline::{Origin, Timeline};
 use crate::api::cell::Cell;
 use crate::api::error::{Error, ErrorKind};
 use crate::api::json::RawJson;
@@ -86,6 +92,9 @@ struct Inner {
     runtime: Handle,
     dispatcher: Arc<Dispatcher>,
     state: Mutex<SessionState>,
+    timeline: Arc<Mutex<Timeline>>,
+    /// For a fork with its own copy of the folder.
+    origin: OnceLock<Origin>,
 }
 
 struct SessionState {
@@ -117,6 +126,7 @@ impl Session {
         keeping: Keeping,
         runtime: Handle,
     ) -> Self {
+        let timeline = Arc::new(Mutex::new(Timeline::new(config.clone(), keeping.store().map(|store| store.record()))));
         let state = Mutex::new(SessionState {
             queues: vec![None; catalog.capacity()],
             toolbox,
@@ -124,7 +134,19 @@ impl Session {
             keeping,
             closed: CancellationToken::new(),
         });
-        Self { inner: Arc::new(Inner { catalog, config, kernel_slots, runtime, dispatcher, state }), is_paused: None }
+        Self {
+            inner: Arc::new(Inner {
+                catalog,
+                config,
+                kernel_slots,
+                runtime,
+                dispatcher,
+                state,
+                timeline,
+                origin: OnceLock::new(),
+            }),
+            is_paused: None,
+        }
     }
 
     /// Queues a cell immediately. Await the [`Run`] for the outcome, or drop it to cancel the cell.
@@ -244,8 +266,13 @@ impl Session {
     fn close_as(&self, kind: StopKind) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         let stopped = self.inner.stop(None, kind);
         let servers = self.inner.dispatcher.servers.clone();
+        let timeline = (self.inner.config.options.history > 0).then(|| self.inner.timeline.clone());
+        let runtime = self.inner.runtime.clone();
         async move {
             let saved = stopped.await;
+            if let Some(timeline) = timeline {
+                let _ = runtime.spawn_blocking(move || timeline.lock().clear()).await;
+            }
             servers.ended().await;
             saved
         }
@@ -328,6 +355,7 @@ impl Inner {
                 tool_names,
             );
             supervisor.autosave = autosave;
+            supervisor.timeline = (options.history > 0).then(|| self.timeline.clone());
             self.runtime.spawn(supervisor.serve());
             queue
         });

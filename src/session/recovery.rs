@@ -48,7 +48,7 @@ impl Supervisor {
         request.unless_stopped(self.prepare()).await
     }
 
-    async fn needs_checkpoint(&mut self) -> bool {
+    pub(super) async fn needs_checkpoint(&mut self) -> bool {
         let Some(live) = self.live.as_mut().filter(|_| self.checkpoints) else { return false };
         let limit = time_limit(self.config.options.start_timeout_ms);
         !live.has_checkpoint || bounded(limit, live.instance.is_checkpoint_stale()).await.unwrap_or(true)
@@ -61,7 +61,7 @@ impl Supervisor {
     }
 
     /// If the instance dies meanwhile, a checkpoint from since the last cell still stands.
-    async fn make_checkpoint(&mut self) -> Result<(), String> {
+    pub(super) async fn make_checkpoint(&mut self) -> Result<(), String> {
         let Some(live) = &mut self.live else { return Ok(()) };
         let was_saved = std::mem::take(&mut live.has_checkpoint);
         let limit = time_limit(self.config.options.start_timeout_ms);

@@ -127,6 +127,7 @@ impl Supervisor {
             self.tool_names.clone(),
         ));
         apart.checkpoints = false;
+        apart.timeline.clone_from(&self.timeline);
         apart.kept_calls = std::mem::take(&mut self.kept_calls);
         request.cell.atomic = false;
         let ended = CancellationToken::new();

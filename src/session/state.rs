@@ -19,6 +19,17 @@ use crate::snapshot::Snapshot;
 /// The result of a request that has been queued. Dropping it does not withdraw the request.
 pub(super) type Queued<T> = BoxFuture<'static, Result<T, Error>>;
 
+/// Returns `work` for a supervisor to run, and its result.
+pub(super) fn as_work<T: Send + 'static>(
+    work: impl for<'a> FnOnce(&'a mut Supervisor) -> BoxFuture<'a, Result<T, Error>> + Send + 'static,
+) -> (Work, Queued<T>) {
+    let (done, result) = oneshot::channel();
+    let work: Work = Box::new(|supervisor| work(supervisor).map(|result| drop(done.send(result))).boxed());
+    let cut_off =
+        |_| Error::new(ErrorKind::StateLost, "the kernel was reset or closed before this request could finish");
+    (work, result.map(move |result| result.map_err(cut_off)?).boxed())
+}
+
 impl Session {
     /// `bytes` is the size of the data that `work` holds.
     pub(super) fn enqueue<T: Send + 'static>(
@@ -28,15 +39,12 @@ impl Session {
         bytes: usize,
         work: impl for<'a> FnOnce(&'a mut Supervisor) -> BoxFuture<'a, Result<T, Error>> + Send + 'static,
     ) -> Queued<T> {
-        let (done, result) = oneshot::channel();
-        let work: Work = Box::new(|supervisor| work(supervisor).map(|result| drop(done.send(result))).boxed());
+        let (work, result) = as_work(work);
         let queued =
             index.and_then(|index| self.inner.queue(state, index)?.push_operation(Box::new(work), self.permit(bytes)?));
-        let cut_off =
-            || Error::new(ErrorKind::StateLost, "the kernel was reset or closed before this request could finish");
         async move {
             queued?;
-            result.await.map_err(|_| cut_off())?
+            result.await
         }
         .boxed()
     }

@@ -1,6 +1,7 @@
 //! One task for each kernel of a session. It decides when the kernel starts and ends, and so it
 //! alone knows what became of the state. It never asks which language it has.
 
+use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use super::guard::{self, bounded};
 use super::live::Live;
 use super::queue::Queue;
 use super::slots::KernelSlots;
+use super::timeline::Timeline;
 use crate::api::error::Error;
 use crate::calls::{Dispatcher, KeptCalls};
 use crate::config::Config;
@@ -42,6 +44,8 @@ pub(super) struct Supervisor {
     /// With `state_dir`.
     pub(super) autosave: Option<Autosave>,
     pub(super) kept_calls: KeptCalls,
+    /// With `history`.
+    pub(super) timeline: Option<Arc<Mutex<Timeline>>>,
 }
 
 impl Supervisor {
@@ -53,7 +57,8 @@ impl Supervisor {
         queue: Arc<Queue>,
         tool_names: Arc<ToolNames>,
     ) -> Self {
-        let checkpoints = config.options.checkpoint && entry.has(Capability::Checkpoint);
+        let checkpoints =
+            (config.options.checkpoint || config.options.history > 0) && entry.has(Capability::Checkpoint);
         Self {
             output: config.output(),
             entry,
@@ -66,6 +71,7 @@ impl Supervisor {
             live: None,
             autosave: None,
             kept_calls: KeptCalls::default(),
+            timeline: None,
         }
     }
 

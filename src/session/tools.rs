@@ -36,6 +36,11 @@ impl Session {
         sandbox.is_none_or(|sandbox| sandbox.network || sandbox.install || !sandbox.hosts.is_empty())
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn has_history(&self) -> bool {
+        self.inner.config.options.history > 0
+    }
+
     /// It fires when the tools of an MCP server may have changed.
     #[cfg(feature = "cli")]
     pub(crate) fn tool_changes(&self) -> tokio::sync::watch::Receiver<()> {

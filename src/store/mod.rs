@@ -202,6 +202,11 @@ impl Store {
         fs::remove_dir_all(&self.folder)
     }
 
+    /// Where `history` keeps the session's cells.
+    pub(crate) fn record(&self) -> PathBuf {
+        self.folder.join("record.jsonl")
+    }
+
     pub(crate) fn home(&self) -> Option<&Path> {
         self.home.as_deref()
     }

@@ -81,6 +81,22 @@ impl Workspace {
         Ok(fork)
     }
 
+    /// A folder for a fork's copy of the files. It lasts as long as the returned workspace, and the forks of that.
+    pub(crate) fn with_new_folder(&self) -> Result<(Self, PathBuf), Error> {
+        let folder = PrivateFolder::new(self.sandbox.clone())?;
+        let path = folder
+            .path()
+            .join(self.cwd.canonicalize().ok().as_deref().and_then(Path::file_name).unwrap_or("work".as_ref()));
+        let mut holder = self.clone();
+        holder.private_folders.insert(0, Arc::new(folder));
+        Ok((holder, path))
+    }
+
+    /// Lets a sandbox read the environments that a fork shares with its parent.
+    pub(crate) fn share(&mut self, environments: &[PathBuf]) {
+        self.sandbox = self.sandbox.as_ref().map(|sandbox| Arc::new(sandbox.with_readable(environments)));
+    }
+
     pub(crate) fn project(&self) -> Project<'_> {
         Project { cwd: &self.cwd, sandbox: self.sandbox.as_deref(), named_python: self.named_python.as_deref() }
     }

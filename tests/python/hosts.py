@@ -34,7 +34,10 @@ class Mcp:
         self.request("tools/call", {"name": "eval", "arguments": {"lang": lang, "code": code, **more}})
 
     def eval(self, lang, code, fails=False, **more):
-        self.start(lang, code, **more)
+        return self.call("eval", fails, lang=lang, code=code, **more)
+
+    def call(self, tool, fails=False, **arguments):
+        self.request("tools/call", {"name": tool, "arguments": arguments})
         result = json.loads(self.process.stdout.readline())["result"]
         assert bool(result.get("isError")) == fails, result
         return result["content"][0]["text"]

@@ -25,7 +25,7 @@ def gateway(**servers):
 
 @pytest.fixture
 def host(program):
-    with RawClient(program) as client:
+    with RawClient(program, "--history", "0") as client:
         yield client
 
 

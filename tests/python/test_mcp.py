@@ -64,7 +64,7 @@ def test_a_whole_job(program, mode):
         assert "Still running" in await until_begun(call, await call("eval", code=LONG, wait_ms=0))
         assert "still running" in await call("inspect", failing=True)
         Path("go").touch()
-        assert await call("wait") == "ended\n=> 7"
+        assert await call("wait") == "ended\n=> 7\n[Files added: go]"
         assert "No python cell" in await call("wait")
         assert "df: DataFrame" in await call("inspect")
         await call("reset")
@@ -121,11 +121,22 @@ def test_a_mistake_is_a_result_that_names_the_cure(program):
 
 def test_descriptions_name_the_present_kernels_and_a_gateways_tools(program):
     server = {"command": sys.executable, "args": [str(Path(__file__).parents[1] / "suite/mcp_server.py")]}
-    Path("servers.json").write_text(json.dumps({"mcpServers": {"shop": {**server, "required": True, "allow": ["add"]}}}))
+    Path("servers.json").write_text(
+        json.dumps({"mcpServers": {"shop": {**server, "required": True, "allow": ["add"]}}})
+    )
 
     async def job(client, call):
         tools = (await client.list_tools()).tools
-        assert [tool.name for tool in tools] == ["eval", "wait", "interrupt", "inspect", "reset"]
+        assert [tool.name for tool in tools] == [
+            "eval",
+            "wait",
+            "interrupt",
+            "inspect",
+            "reset",
+            "fork",
+            "undo",
+            "export",
+        ]
         assert "bun" not in tools[0].model_dump_json()
         assert "python" in tools[0].input_schema["properties"]["lang"]["enum"]
         assert "tools.shop.add(" in tools[0].description

@@ -44,6 +44,18 @@ def test_cells_run_when_they_are_complete_and_variables_cross_kernels(program):
         assert "not a command" in keys(":nonesuch\r")
 
 
+def test_a_cell_can_be_undone_and_the_rest_exported(program):
+    os.mkdir("work")
+    with repl(program, "--lang", "python", "--history", "5", "--cwd", "work") as keys:
+        keys("n = 1\r")
+        keys("n = 2; open('made', 'w').close()\r")
+        assert "made" in keys(":undo\r")
+        keys(":redo\r")
+        assert (keys("n\r"), os.listdir("work")) == ("2", ["made"])
+        keys(":export job.py\r")
+    assert "n = 2" in Path("work/job.py").read_text()
+
+
 def test_tab_completes_names_and_attributes(program):
     with repl(program) as keys:
         for lang in ("js", "node", "bun"):

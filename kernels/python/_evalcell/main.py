@@ -50,6 +50,11 @@ def answer_requests(pipes: wire.Wire, adopted: bool) -> None:
             streams.repair(pipes)
         elif request["op"] in ("checkpoint", "is_stale", "fork"):
             copy_process(pipes, request, adopted)
+        elif request["op"] == "flush":
+            from .process import branch
+
+            branch.prepare()
+            pipes.answer(request["id"])
         elif request["op"] == "exits":
             from .process import children
 

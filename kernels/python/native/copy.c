@@ -54,7 +54,7 @@ static long make_standby(void) {
 
 // The standby can't wait on a descriptor, since a cell could close it.
 static long await_takeover(void) {
-  const unsigned long wanted = 1UL << (SIGUSR1 - 1) | 1UL << (SIGUSR2 - 1);
+  const unsigned long wanted = 1UL << (SIGUSR1 - 1) | 1UL << (SIGUSR2 - 1) | 1UL << (SIGWINCH - 1);
   long signal;
   while ((signal = SYS(rt_sigtimedwait, &wanted, NULL, NULL, 8)) < 0) continue;
   return signal;
@@ -62,6 +62,7 @@ static long await_takeover(void) {
 
 // Makes a standby and announces it. Gives its id in the worker, and 0 in the standby once it has taken over:
 // at SIGUSR1 with the threads that `selection` allows, and at SIGUSR2 with no busy Python thread at all.
+// SIGWINCH is as SIGUSR1, for an undo.
 EXPORT long evalcell_checkpoint(int wire, const char *announcement, struct region *regions, int region_count,
                                 const struct selection *selection) {
   unsigned long mask = block_signals();
@@ -74,7 +75,7 @@ EXPORT long evalcell_checkpoint(int wire, const char *announcement, struct regio
   while (pid == 0 && (pid = make_standby()) == 0) {
     takeover = await_takeover();
     note_progress();
-    restore_descriptors();
+    restore_descriptors(takeover == SIGWINCH);
     restore_regions(regions, region_count);
   }
   if (pid > 0) tell(wire, announcement, pid, 0);

@@ -179,12 +179,40 @@ static bool reopen(int fd, const char *path, int flags) {
   return true;
 }
 
-static void restore(int fd) {
+// An undo brings a deleted file back as a new one. What reads and writes a file may know it by its inode, as SQLite does.
+static void follow_restored_file(struct descriptor *record) {
+  struct stat file = {0};
+  if ((record->report.flags & O_ACCMODE) == O_RDWR || !S_ISREG(record->file.st_mode) || !record->report.path) return;
+  if (SYS(newfstatat, AT_FDCWD, record->report.path, &file, 0) < 0 || !S_ISREG(file.st_mode)) return;
+  if (file.st_size != record->file.st_size || !is_same_time(file.st_mtim, record->file.st_mtim)) return;
+  record->file.st_dev = file.st_dev;
+  record->file.st_ino = file.st_ino;
+}
+
+// The host may keep a link of its own to a deleted file, so the count of links does not tell.
+static bool has_lost_name(int fd) {
+  static char path[PATH_MAX];
+  const char ending[] = " (deleted)";
+  char link[64];
+  fill(link, "/proc/self/fd/%", fd, 0);
+  long start = SYS(readlinkat, AT_FDCWD, link, path, sizeof path) - (long)(sizeof ending - 1);
+  for (long at = 0; start >= 0 && path[start + at] == ending[at];) {
+    if (!ending[++at]) return true;
+  }
+  return false;
+}
+
+static void restore(int fd, bool is_undo) {
   struct descriptor *record = &table[fd];
   const struct stat *then = &record->file;
   struct stat now = {0};
   record->report.set_aside = -1;
+  if (is_undo && then->st_nlink) follow_restored_file(record);
   bool is_open = SYS(fstat, fd, &now) == 0 && is_same_file(&now, then) && SYS(fcntl, fd, F_GETSIG) == record->mark;
+  // A later checkpoint has marked the files that it had too.
+  is_open &= !((SYS(fcntl, fd, F_GETFL) ^ record->report.flags) & O_ACCMODE);
+  // Writes to the deleted file would reach nobody.
+  is_open &= !(is_undo && S_ISREG(now.st_mode) && then->st_nlink && has_lost_name(fd));
   if (!is_open) {
     // The keeper has the pipes to the host too, under the same numbers.
     char keepers[64];
@@ -195,7 +223,10 @@ static void restore(int fd) {
     }
     SYS(fstat, fd, &now);
   }
-  bool differs = !is_same_time(now.st_ctim, then->st_ctim) || now.st_size != then->st_size;
+  // An undo has written the old bytes, and the old time of writing. Nothing can set the time of the last change.
+  bool has_same_time = is_undo ? is_same_time(now.st_mtim, then->st_mtim)
+                               : is_same_time(now.st_ctim, then->st_ctim);
+  bool differs = !has_same_time || now.st_size != then->st_size;
   bool is_changed = S_ISREG(now.st_mode) && differs;
   if (S_ISREG(now.st_mode) && !record->is_locked) SYS(fcntl, fd, F_SETLK, &(struct flock){.l_type = F_UNLCK});
   if (is_changed) record->report.fate = CHANGED;
@@ -229,13 +260,13 @@ static long close_if_new(int fd, int reader) {
 }
 
 // A standby shares the table with the worker, so the failed cell has opened and closed descriptors in it.
-void restore_descriptors(void) {
+void restore_descriptors(bool is_undo) {
   // The cell may have used up the numbers, and the listing takes one.
   for (int fd = 0; each_number("/proc/self/fd", close_if_new) == -EMFILE && fd < MAX_DESCRIPTORS; fd++) {
     close_if_new(fd, -1);
   }
   for (int fd = 0; fd < table_end; fd++) {
-    if (is_recorded(fd)) restore(fd);
+    if (is_recorded(fd)) restore(fd, is_undo);
   }
 }
 

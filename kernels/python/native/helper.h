@@ -143,7 +143,7 @@ void record_files(void);
 void forget_descriptor(int fd);
 // In a copy: whether it was cut, or is an epoll object that watched one which was.
 bool is_cut(long fd);
-void restore_descriptors(void);
+void restore_descriptors(bool is_undo);
 void separate_descriptors(const struct plan *plan);
 void close_users_descriptors(const struct plan *plan);
 bool open_streams(const struct plan *plan, const char *folder);

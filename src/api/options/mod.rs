@@ -72,6 +72,10 @@ options! {
         Names enabled_kernels: Option<Vec<String>> = None;
         /// After a crash or a kill, roll back to just before the cell, in kernels that support checkpoints.
         Switch checkpoint: bool = false;
+        /// How many of the latest cells can be undone. Above 0, outcomes name changed files, and `export` works.
+        Count history: u64 = 0;
+        /// Size limit for the old contents of files that `history` keeps on disk.
+        Bytes max_history_bytes: u64 = 2048 * MIB;
         /// Parse and run QuickJS cells in a child process, which can be killed.
         Switch out_of_process: bool = false;
         /// Reload an edited project file the next time it is imported, even through another module.

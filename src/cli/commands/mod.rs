@@ -78,7 +78,7 @@ Examples:
     /// Remove the tokens that `login` saved
     #[command(after_help = "Examples:\n  evalcell logout --mcp-config servers.json tracker")]
     Logout(login::Server),
-    /// List the sessions of `eval --session`, or close one
+    /// List the sessions of `eval --session`, or close, undo or export one
     #[command(after_help = "Examples:\n  evalcell sessions\n  evalcell sessions close work")]
     Sessions(sessions::Args),
     /// Check that the interpreters on this machine give the expected answers

@@ -1,17 +1,20 @@
 //! `evalcell sessions`.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+use crate::Undone;
 use crate::cli::failure::Failure;
-use crate::cli::named::{Hello, greet, saved_names};
+use crate::cli::named::{Hello, attach, greet, saved_names};
+use crate::service::settings::from_json;
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
     /// Print JSON
-    #[arg(long)]
+    #[arg(long, global = true)]
     json: bool,
     #[command(subcommand)]
     action: Option<Action>,
@@ -21,16 +24,48 @@ pub struct Args {
 enum Action {
     /// End a session, with its kernels and variables
     Close { name: String },
+    /// Take back the latest cells of a session that was opened with --history, with their files
+    Undo {
+        name: String,
+        /// How many
+        #[arg(long, default_value_t = 1)]
+        cells: usize,
+    },
+    /// Bring back what the last undo took
+    Redo { name: String },
+    /// Write a session's cells as a notebook (.ipynb), as Markdown (.md) or as a script
+    Export { name: String, file: PathBuf },
 }
 
 pub async fn run(args: Args) -> Result<u8, Failure> {
-    if let Some(Action::Close { name }) = args.action {
-        return greet(&Hello::Close(name)).await.map(|_| 0);
+    let (name, method, params) = match args.action {
+        None => return list(args.json).await,
+        Some(Action::Close { name }) => return greet(&Hello::Close(name)).await.map(|_| 0),
+        Some(Action::Undo { name, cells }) => (name, "undo", json!({"cells": cells})),
+        Some(Action::Redo { name }) => (name, "redo", json!({})),
+        Some(Action::Export { name, file }) => {
+            (name, "export", json!({"path": std::path::absolute(file)?.to_string_lossy()}))
+        }
+    };
+    let is_open =
+        greet(&Hello::List).await?.0.as_array().is_some_and(|rows| rows.iter().any(|row| row["name"] == name));
+    if !is_open && !saved_names()?.contains(&name) {
+        return Err(Failure::new(format!("no session is named `{name}`; `evalcell sessions` lists them")));
     }
+    let result = attach(&name, Map::new()).await?.ask(method, params).await?;
+    let text = match method {
+        _ if args.json => result.to_string(),
+        "export" => format!("Wrote {} cells.", result["cells"]),
+        _ => from_json::<Undone>(result)?.render(method == "redo"),
+    };
+    Ok(writeln!(io::stdout(), "{text}").map(|()| 0)?)
+}
+
+async fn list(as_json: bool) -> Result<u8, Failure> {
     let sessions = greet(&Hello::List).await?.0;
     let mut out = io::stdout().lock();
     let rows = sessions.as_array().map_or(&[][..], Vec::as_slice);
-    if args.json {
+    if as_json {
         writeln!(out, "{}", json!({"sessions": sessions}))?;
     } else if rows.is_empty() {
         writeln!(io::stderr(), "No session is open. `evalcell eval --session NAME` opens one.")?;
@@ -49,7 +84,7 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     }
     let mut expired = saved_names()?;
     expired.retain(|name| rows.iter().all(|row| row["name"] != *name));
-    if !args.json && !expired.is_empty() {
+    if !as_json && !expired.is_empty() {
         let names = expired.join(", ");
         writeln!(io::stderr(), "These have expired, and come back at their next command: {}", names.escape_debug())?;
     }

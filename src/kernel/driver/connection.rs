@@ -167,6 +167,7 @@ impl<Calls: ToolCalls> Connection<Calls> {
     }
 
     pub(crate) async fn kill(&mut self) {
+        self.tree().release_standby(None);
         self.tree().replace_standby(None);
         if self.tree().has_keeper() {
             // Children go first, so that their parents reap them: not every init does.

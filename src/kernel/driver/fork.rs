@@ -46,6 +46,7 @@ impl DriverInstance {
             folder: folder.path().into(),
             marker: marker.clone(),
             cwd: moves.then(|| launch.cwd().into()),
+            copy: launch.copied_folder.clone(),
             env: if launch.is_private { launch.config.workspace.private_env() } else { BTreeMap::new() },
             private: launch.is_private,
             for_saving: launch.is_for_saving,

@@ -17,7 +17,7 @@ use crate::api::error::Exit;
 use crate::api::variables::{VariableReply, VariableRequest};
 use crate::config::Config;
 use crate::kernel::calls::{Call, Encode, Host, SetupTracker, relay};
-use crate::kernel::{About, ForkReport, Instance, Interrupt, Job, Launch, MemoryGauge, Reply};
+use crate::kernel::{About, ForkReport, Instance, Interrupt, Job, KeptCheckpoint, Launch, MemoryGauge, Reply};
 use crate::process::Child;
 
 pub(super) struct DriverInstance {
@@ -163,6 +163,29 @@ impl Instance for DriverInstance {
 
     async fn is_checkpoint_stale(&mut self) -> bool {
         !self.has_checkpoint() || self.checkpoints.is_stale(&mut self.connection).await
+    }
+
+    fn keep_checkpoint(&mut self) -> Option<KeptCheckpoint> {
+        KeptCheckpoint::of(self.connection.tree())
+    }
+
+    async fn suspend(&mut self) -> bool {
+        self.connection.tree().clone().kill_working().await
+    }
+
+    fn choose_checkpoint(&mut self, kept: &KeptCheckpoint) -> bool {
+        let tree = self.connection.tree();
+        let Some(standby) = kept.standby_in(tree) else { return false };
+        tree.replace_standby(Some(standby));
+        self.checkpoints.begin_undo();
+        true
+    }
+
+    async fn flush_files(&mut self) {
+        if self.driver.copy_helper.is_some() {
+            self.connection.channel.request(Op::Flush);
+            let _ = self.connection.reply().await;
+        }
     }
 
     fn stale_files(&mut self) -> Option<String> {

@@ -15,6 +15,8 @@ pub(super) struct Checkpoints {
     may_go_stale: bool,
     /// Rollbacks since a cell last began. Only the first can be that cell's doing.
     rollbacks_in_a_row: u32,
+    /// The next rollback is an undo, which has put back the files.
+    is_undoing: bool,
     /// The process is a standby that took over, or a fork.
     is_copy: bool,
     /// Cells that had to be stopped since one last ended by itself.
@@ -35,6 +37,11 @@ impl Checkpoints {
 
     pub(super) fn begin_request(&mut self) {
         self.rollbacks_in_a_row = 0;
+    }
+
+    pub(super) fn begin_undo(&mut self) {
+        self.rollbacks_in_a_row = 0;
+        self.is_undoing = true;
     }
 
     pub(super) fn end_request(&mut self, has_hung: bool) {
@@ -100,7 +107,8 @@ impl Checkpoints {
 
     /// Has the standby take over, and gives notes on what did not come back as it was.
     pub(super) async fn take_over(&mut self, connection: &mut Connection<impl ToolCalls>) -> Result<Vec<String>, Exit> {
-        let advice = self.advice();
+        let is_undo = std::mem::take(&mut self.is_undoing);
+        let advice = self.advice().filter(|_| !is_undo);
         let mut had_children = false;
         // Threads come back, and so does one that kills the kernel, perhaps before the standby has greeted.
         let mut has_threads = connection.ready.copy.has_threads;
@@ -109,6 +117,7 @@ impl Checkpoints {
             let signal = match self.rollbacks_in_a_row {
                 2 if has_threads => Signal::USR2,
                 3.. if has_threads => return Err(Exit::new("a thread keeps killing the kernel")),
+                _ if is_undo => Signal::WINCH,
                 _ => Signal::USR1,
             };
             // The keeper reports each child's exit as it reaps it.

@@ -75,11 +75,15 @@ pub(crate) enum Op<'a> {
     Variables {
         task: Task,
     },
+    /// Writes out buffered files.
+    Flush,
     /// The folder has the fork's three named pipes.
     Fork {
         folder: PathBuf,
         marker: String,
         cwd: Option<PathBuf>,
+        /// The parent's folder and the fork's copy of it, with no links in their paths.
+        copy: Option<[PathBuf; 2]>,
         env: BTreeMap<String, String>,
         private: bool,
         for_saving: bool,

@@ -96,7 +96,10 @@ fn verdict(data: &RawJson) -> Reply {
             let place = message.strip_prefix("line ").and_then(|rest| rest.split_once(": "));
             let (line, message) = place.map_or((None, &*message), |(line, rest)| (line.parse().ok(), rest));
             let message = if message.is_empty() { "the cell is not a list of whole commands" } else { message };
-            Reply::error(CellError { line, ..CellError::new("SyntaxError", message).hinted("None of the cell ran.") })
+            Reply::unparsed(CellError {
+                line,
+                ..CellError::new("SyntaxError", message).hinted("None of the cell ran.")
+            })
         }
         status if status == 0 => Reply::ok(None),
         status => Reply::error(CellError::new("ExitStatus", format!("the cell ended with status {status}"))),

@@ -1,14 +1,18 @@
 //! Processes, from `/proc`.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use rustix::fs::OFlags;
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::Pid;
+use super::{Pid, Writer};
 
 /// It ends with the id of the newest process.
 const LOAD_FILE: &str = "/proc/loadavg";
@@ -135,4 +139,53 @@ impl Moment {
 
 fn pid(text: &str) -> Option<Pid> {
     Pid::from_raw(text.trim().parse::<i32>().ok()?.max(0))
+}
+
+/// The files under `folder` that any of the user's processes has open.
+pub(crate) fn open_paths(folder: &Path) -> Option<HashSet<PathBuf>> {
+    let paths = processes().ok()?.into_iter().flat_map(descriptors).map(|(_, path)| path);
+    Some(paths.filter(|path| path.starts_with(folder)).collect())
+}
+
+pub(crate) fn paths_open_in(process: u32) -> Vec<PathBuf> {
+    pid(&process.to_string()).into_iter().flat_map(descriptors).map(|(_, path)| path).collect()
+}
+
+/// A deleted file has the path that it last had.
+fn descriptors(process: Pid) -> impl Iterator<Item = (i32, PathBuf)> {
+    let table = fs::read_dir(format!("/proc/{}/fd", process.as_raw_pid())).into_iter().flatten().flatten();
+    table.filter_map(|entry| {
+        let path = entry.path().read_link().ok()?;
+        let last = path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map(PathBuf::from);
+        Some((entry.file_name().to_str()?.parse().ok()?, last.unwrap_or(path)))
+    })
+}
+
+/// The descriptors through which any of the user's processes can write to a wanted file.
+pub(crate) fn writers(is_wanted: impl Fn(&Path) -> bool) -> Vec<Writer> {
+    let describe = |process: Pid, (number, path): (i32, PathBuf)| {
+        let info = read(process, &format!("fdinfo/{number}")).ok()?;
+        let field = |name| info.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        let flags = OFlags::from_bits_retain(u32::from_str_radix(field("flags:")?, 8).ok()?);
+        let share = || pidfd_getfd(pidfd_open(process, PidfdFlags::empty())?, number, PidfdGetfdFlags::empty());
+        flags.intersects(OFlags::RWMODE).then(|| Writer {
+            path,
+            appends: flags.contains(OFlags::APPEND),
+            has_lock: field("lock:").is_some(),
+            shared: share().ok().map(File::from),
+        })
+    };
+    let of = |process| {
+        descriptors(process).filter(|(_, path)| is_wanted(path)).filter_map(move |each| describe(process, each))
+    };
+    processes().into_iter().flatten().flat_map(of).collect()
+}
+
+/// The files that a process can write through its memory.
+pub(crate) fn mapped_paths(process: u32) -> Vec<PathBuf> {
+    let maps = pid(&process.to_string()).and_then(|process| read(process, "maps").ok()).unwrap_or_default();
+    maps.lines()
+        .filter(|line| line.contains(" rw-s "))
+        .filter_map(|line| Some(line[line.find(" /")? + 1..].into()))
+        .collect()
 }

@@ -70,3 +70,23 @@ impl Moment {
         ))
     }
 }
+
+/// `None`, since any file may be open.
+pub(crate) fn open_paths(_: &std::path::Path) -> Option<std::collections::HashSet<std::path::PathBuf>> {
+    None
+}
+
+/// No kernel has checkpoints here, whose memory would have to agree with a mapped file.
+pub(crate) fn mapped_paths(_: u32) -> Vec<std::path::PathBuf> {
+    Vec::new()
+}
+
+/// Likewise.
+pub(crate) fn paths_open_in(_: u32) -> Vec<std::path::PathBuf> {
+    Vec::new()
+}
+
+/// None are known here.
+pub(crate) fn writers(_: impl Fn(&std::path::Path) -> bool) -> Vec<super::Writer> {
+    Vec::new()
+}

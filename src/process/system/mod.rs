@@ -6,9 +6,22 @@ mod source;
 
 use rustix::process::Pid;
 
-pub(crate) use self::source::{Moment, is_alive, parent, processes, proportional_bytes, resident_bytes};
+pub(crate) use self::source::{
+    Moment, is_alive, mapped_paths, open_paths, parent, paths_open_in, processes, proportional_bytes, resident_bytes,
+    writers,
+};
 #[cfg(target_os = "linux")]
 pub(crate) use self::source::{Reserve, has_pending_signal, newest, process_of};
+
+/// A process's descriptor that is open for writing.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux tells of them"))]
+pub(crate) struct Writer {
+    pub(crate) path: std::path::PathBuf,
+    pub(crate) appends: bool,
+    pub(crate) has_lock: bool,
+    /// A descriptor of our own that shares its position, if the system allows that.
+    pub(crate) shared: Option<std::fs::File>,
+}
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn newest() -> Option<Pid> {

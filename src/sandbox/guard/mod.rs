@@ -79,6 +79,10 @@ impl Guard {
         guard
     }
 
+    pub(super) fn protects(&self, real: &Path) -> bool {
+        self.protected.has(real)
+    }
+
     /// Hears of a kernel that has started.
     #[cfg(target_os = "linux")]
     pub(super) fn follow(&self, leader: Pid) {

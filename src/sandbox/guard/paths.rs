@@ -101,6 +101,17 @@ impl Protected {
         present(&self.patterns).flat_map(Pattern::matches).collect()
     }
 
+    /// Whether a path is or would be protected. A link in the place of a folder above one counts too.
+    pub(super) fn has(&self, real: &Path) -> bool {
+        let is_near = |pattern: &Pattern| {
+            let inner = real.strip_prefix(&pattern.root).ok().filter(|inner| inner.file_name().is_some());
+            let is_in_folder =
+                |inner: &Path| pattern.covers_folder && inner.iter().next() == pattern.inner.iter().next();
+            inner.is_some_and(|inner| inner.starts_with(&pattern.inner) || is_in_folder(inner))
+        };
+        self.patterns.iter().any(is_near) && !is_inside(real, &self.named)
+    }
+
     pub(super) fn root_of(&self, path: &Path) -> Option<&Path> {
         self.patterns.iter().map(|pattern| &*pattern.root).filter(|root| path.starts_with(root)).max()
     }

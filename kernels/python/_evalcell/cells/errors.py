@@ -30,7 +30,9 @@ def describe(error: BaseException, name: str) -> str:
     texts = ",".join(f'"{key}":{wire.quote(clip(value))}' for key, value in fields.items())
     if isinstance(error, tool_error.ToolError):
         texts += tool_fields(error)
-    return f'{{"error":{{{texts},"line":{line or "null"},"column":{column or "null"}}}}}'
+    has_run = any(step.tb_frame.f_code.co_filename == name for step in steps)
+    unparsed = ',"unparsed":true' if isinstance(error, SyntaxError) and not has_run else ""
+    return f'{{"error":{{{texts},"line":{line or "null"},"column":{column or "null"}}}{unparsed}}}'
 
 
 def tool_fields(error: tool_error.ToolError) -> str:

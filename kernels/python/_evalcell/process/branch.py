@@ -15,7 +15,7 @@ from .. import hooks
 from ..hint_types import Any, Callable
 from ..state import surroundings
 from ..wire import streams, wire
-from . import copies, descriptors, inherited, keeper, libraries, stacks, threads
+from . import copied_folder, copies, descriptors, inherited, keeper, libraries, stacks, threads
 
 LARGE_BYTES = 48 << 20
 WHY_STOPPED = "This thread was busy, and might have used the parent's files or sockets. Start it again if it is needed."
@@ -39,13 +39,13 @@ def fork_session(pipes: wire.Wire, request: dict[str, Any]) -> None:
     sandbox = request.pop("sandbox")
     if python_activity() != activity:
         dismiss()
-    elif sandbox or request["for_saving"]:
+    elif sandbox or request["for_saving"] or request["copy"]:
         dismiss_spare()
     streams.flush()
     if not hand_over(pipes, request) and make_pair(pipes, request, sandbox):
         return
     try:
-        if not sandbox and not request["for_saving"] and is_large() and is_at_rest():
+        if not (sandbox or request["for_saving"] or request["copy"]) and is_large() and is_at_rest():
             make_pair(pipes, None, None)
     except OSError:
         return  # The next fork will say why.
@@ -119,12 +119,19 @@ def make_pair(pipes: wire.Wire, request: dict[str, Any] | None, sandbox: dict[st
     heritage = None if for_saving and (has_helper or not stacks.frames()) else prepare()
     writable = tuple(os.path.join(folder, "") for folder in sandbox["writable"]) if sandbox else ("/",)
 
+    copy = copied_folder.CopiedFolder(*request["copy"]) if request and request["copy"] else None
+    if copy:
+        copy.find_connections()
+
+    def may_write(path: str) -> bool:
+        return path.startswith(writable) and not (copy and path.startswith(copy.parents))
+
     def announce(pid: int) -> None:
         spare.append((os.dup(orders), pid))
         if request:
             hand_over(pipes, request)
 
-    with descriptors.Plan(pipes, lambda path: path.startswith(writable)) as plan:
+    with descriptors.Plan(pipes, may_write, lambda path: copy.own_file(path) if copy else None) as plan:
         rules = -1
         if sandbox:
             from . import landlock
@@ -144,7 +151,7 @@ def make_pair(pipes: wire.Wire, request: dict[str, Any] | None, sandbox: dict[st
         close(source)
         return False
     try:
-        start(pipes, plan, heritage, *begun)
+        start(pipes, plan, heritage, copy, *begun)
     except BaseException:
         _exit(1)
     return True
@@ -256,6 +263,7 @@ def start(
     pipes: wire.Wire,
     plan: descriptors.Plan,
     heritage: inherited.Inheritance | None,
+    copy: copied_folder.CopiedFolder | None,
     request: dict[str, Any],
     count_losses: Callable[[], dict[str, str]],
 ) -> None:
@@ -272,10 +280,22 @@ def start(
     if not is_for_saving:
         plan.share_databases()
     libraries.after_fork(bool(lost))
+    # It stays in the same subfolder of a copy.
+    here = copy and copy.moved(os.readlink("/proc/self/cwd"))
     surroundings.move_fork(request["cwd"], request["env"])
     if request["private"]:
         libraries.make_private()
     report = copies.Report(lost)
+    if copy:
+        if here and here.startswith(copy.own) and os.path.isdir(here):
+            os.chdir(here)
+        copy.move_modules()
+        if moved := copy.move_connections():
+            plan.read_only = [path for path in plan.read_only if not path.startswith(tuple(moved))]
+            report.notes.append(
+                f"The connections to {copies.listed(map(os.path.basename, moved))} were opened again in the copy, "
+                "without their temporary tables, functions and type converters."
+            )
     if closed := copies.listed_files(plan.losses()):
         report.notes.append(f"These stayed with the fork's parent, and are closed here: {closed}.")
     if read_only := copies.listed_files(plan.read_only):

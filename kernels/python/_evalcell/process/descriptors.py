@@ -56,9 +56,16 @@ class Plan:
     """Made in the original. It holds the copy's new objects until the `with` block ends.
 
     A fork gives `may_write`, which is asked of each file that is open for writing. A standby has no such limits.
+    `own_file` gives the path of the fork's own copy of a file, if it has one.
     """
 
-    def __init__(self, pipes: wire.Wire, may_write: Callable[[str], bool] | None = None) -> None:
+    def __init__(
+        self,
+        pipes: wire.Wire,
+        may_write: Callable[[str], bool] | None = None,
+        own_file: Callable[[str], str | None] = lambda _: None,
+    ) -> None:
+        self.own_file = own_file
         self.pipes = pipes
         self.may_write = may_write
         # An action and its value for each descriptor, and what to add to the new epoll objects.
@@ -132,6 +139,10 @@ class Plan:
             flags = each.flags
             if S_ISCHR(mode) or flags & os.O_PATH or each.path.endswith(("[signalfd]", "[pidfd]")):
                 self.changes[each.number] = (KEEP, 0)
+            elif S_ISREG(mode) and (own := self.own_file(each.path)):
+                new = self.hold(os.open(own, flags & ~os.O_DIRECT | os.O_NOFOLLOW))
+                os.lseek(new, int(each.field(b"pos:")), os.SEEK_SET)
+                self.replace([each], new)
             elif S_ISDIR(mode) or S_ISREG(mode) and each.path.startswith("/"):
                 self.paths[each.number] = each.path
                 if self.may_write and each.is_written:
@@ -145,7 +156,9 @@ class Plan:
                 self.changes[each.number] = (REOPEN, flags)
         for shared in mappings.writable() if self.may_write else []:
             is_parents = shared.path.startswith(locked) or not (self.may_write and self.may_write(shared.path))
-            if shared.is_memory or not shared.has_name or is_parents:
+            if shared.has_name and (own := self.own_file(shared.path)):
+                self.copy_mapping(shared, self.hold(os.open(own, os.O_RDWR | os.O_NOFOLLOW)))
+            elif shared.is_memory or not shared.has_name or is_parents:
                 self.copy_mapping(shared, copies.get((shared.inode, shared.path)))
 
     def copy_mapping(self, old: mappings.Mapping, copy: int | None) -> None:

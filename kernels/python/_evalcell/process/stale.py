@@ -112,7 +112,7 @@ class Repair:
             cost = f" So these variables can no longer use them: {copies.listed(names)}." if names else ""
             notes.append(
                 f"These files changed while they were open, and are now closed: {copies.listed_files(self.closed)}."
-                f"{cost} Each is as the failed cell left it, with nothing that was still buffered, "
+                f"{cost} Each lacks whatever was still buffered, "
                 "so it may end in the middle of a record. Open it again."
             )
         return notes

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 USUAL_CELL = "def f(a, b):\n    return [{'k': x, 'v': f'{x} a'} for x in a if x >= b]\nrows = f(range(9), 5)\nlen(rows)"
 WHY_STOPPED = "They were at work, and would have repeated it outside the process. Start them again if they are needed."
+# For a rollback, and for an undo.
+TAKEOVERS = [signal.SIGUSR1, signal.SIGWINCH]
 
 # `copies.activity()` at the last checkpoint.
 activity: object = object()
@@ -48,6 +50,7 @@ def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
     may_go_stale = copies.has_threads() or copies.activity() != activity
     shared, unsaved = mappings.to_save()
     children.checkpoints += 1
+    folder = working_folder()
     # In the standby, a finalizer could write old bytes to a file that has changed.
     resume_collector = gc.enable if gc.isenabled() else gc.disable
     gc.disable()
@@ -64,9 +67,14 @@ def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
     activity = object()
     pipes.discard_input()
     try:
+        # An undo brings a deleted folder back as a new one.
+        if folder and not working_folder() and os.path.isdir(folder):
+            os.chdir(folder)
         report = repair()
         if unsaved:
-            report.notes.append(f"What the cell wrote to these mappings stays: {copies.listed_files(unsaved)}.")
+            report.notes.append(
+                f"Only memory went back, and these mappings show what is there now: {copies.listed_files(unsaved)}."
+            )
     except Exception as error:
         # An earlier cell has broken a module that this needs. The variables are no less whole for that.
         report = copies.Report({})
@@ -74,6 +82,13 @@ def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
     if not report.stale_files:
         resume_collector()
     copies.begin(pipes, report)
+
+
+def working_folder() -> str | None:
+    try:
+        return os.getcwd()
+    except Exception:
+        return None  # It has been deleted, or a cell has replaced the function.
 
 
 def warm_up() -> None:
@@ -150,7 +165,7 @@ def make_without_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Re
         census.drop_ended()
         plan.apply()
 
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, TAKEOVERS)
     try:
         with descriptors.Plan(pipes) as plan:
             files = [as_open_file(plan.found[each]) for each in plan.paths if S_ISREG(plan.found[each].status.st_mode)]
@@ -160,10 +175,10 @@ def make_without_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Re
         if not is_standby:
             return None
         restore_random()
-        signal.sigwait([signal.SIGUSR1])
+        is_undo = signal.sigwait(TAKEOVERS) == signal.SIGWINCH
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    return lambda: repair_without_threads(census, plan, contents, tasks, files, made_at)
+    return lambda: repair_without_threads(census, plan, contents, tasks, files, made_at, is_undo)
 
 
 def as_open_file(descriptor: Descriptor) -> OpenFile:
@@ -176,17 +191,26 @@ def as_open_file(descriptor: Descriptor) -> OpenFile:
 
 
 def repair_without_threads(
-    census: Census, plan: Plan, contents: mappings.Contents, tasks: Tasks | None, files: list[OpenFile], made_at: int
+    census: Census,
+    plan: Plan,
+    contents: mappings.Contents,
+    tasks: Tasks | None,
+    files: list[OpenFile],
+    made_at: int,
+    is_undo: bool,
 ) -> copies.Report:
     contents.restore()
     files = [file for file in files if file.number not in plan.cut]
     for file in files:
         status = os.fstat(file.number)
-        file.is_changed = (status.st_ctime_ns, status.st_size) != (
-            plan.found[file.number].status.st_ctime_ns,
-            file.size,
-        )
-        if file.is_changed and file.is_written:
+        then = plan.found[file.number].status
+        # An undo has written the old bytes, and the old time of writing.
+        has_same_time = status.st_mtime_ns == then.st_mtime_ns if is_undo else status.st_ctime_ns == then.st_ctime_ns
+        file.is_changed = not has_same_time or status.st_size != file.size
+        if is_undo and then.st_nlink and os.readlink(f"/proc/self/fd/{file.number}").endswith(" (deleted)"):
+            # Writes to it would reach nobody.
+            file.is_changed = file.is_gone = True
+        elif file.is_changed and file.is_written:
             # The worker's position is not known. One that was at the end most likely still was.
             if file.position == file.size:
                 os.lseek(file.number, 0, os.SEEK_END)

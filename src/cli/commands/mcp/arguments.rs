@@ -5,6 +5,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::history;
+use super::loose::{number, switch};
 use crate::json_repair::prepared;
 use crate::service::DEFAULT;
 use crate::service::settings::from_json;
@@ -29,6 +31,7 @@ pub struct Arguments {
     pub cell: Option<u64>,
     /// The names that we don't know, and that another host may have added.
     pub ignored: Vec<String>,
+    pub history: history::Arguments,
 }
 
 #[derive(Deserialize)]
@@ -45,10 +48,13 @@ struct Sent {
 }
 
 impl Arguments {
-    pub fn read(mut sent: Map<String, Value>) -> Result<Self, Error> {
+    pub fn read(tool: &str, mut sent: Map<String, Value>) -> Result<Self, Error> {
+        let names = if ["undo", "export", "fork"].contains(&tool) { &history::Arguments::NAMES[..] } else { &[] };
+        let own: Map<_, _> = names.iter().filter_map(|name| sent.remove_entry(*name)).collect();
         sent.retain(|name, _| !ADDED_BY_HOSTS.contains(&&**name) && !name.starts_with('_'));
         let ignored: Vec<_> = sent.keys().filter(|name| !may_be_meant_for_us(name)).cloned().collect();
-        sent.retain(|name, _| may_be_meant_for_us(name));
+        // These do other work if an argument is missing, so none may be ignored.
+        sent.retain(|name, _| may_be_meant_for_us(name) || !names.is_empty());
         // Some hosts turn any text that looks like a number into one.
         for (_, value) in
             sent.iter_mut().filter(|(name, value)| ["session", "code"].contains(&&***name) && value.is_number())
@@ -69,6 +75,7 @@ impl Arguments {
             wait: time("wait_ms", wait_ms)?.unwrap_or(WAIT).min(MAX_WAIT),
             cell: number("cell", cell)?,
             ignored,
+            history: from_json(own.into())?,
         })
     }
 }
@@ -83,22 +90,6 @@ fn may_be_meant_for_us(name: &str) -> bool {
     NAMES.iter().any(is_like)
         || ["sandbox", "env", "stdin", "atomic", "fresh", "kernel"].contains(&&*name)
         || Options::list().iter().any(|option| option.name == name)
-}
-
-fn number(name: &str, value: Option<Value>) -> Result<Option<u64>, Error> {
-    let Some(value) = value.filter(|value| value != "" && value != "null") else { return Ok(None) };
-    let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into());
-    let number = text
-        .trim_end_matches(".0")
-        .parse()
-        .map_err(|_| Error::invalid(format!("{name}: give a whole number, not {text:.80}")));
-    number.map(Some)
-}
-
-fn switch(name: &str, value: Option<Value>) -> Result<Option<bool>, Error> {
-    let Some(value) = value.filter(|value| value != "" && value != "null") else { return Ok(None) };
-    let truth = value.as_bool().or_else(|| value.as_str()?.trim().to_lowercase().parse().ok());
-    truth.map(Some).ok_or_else(|| Error::invalid(format!("{name}: give true or false, not {:.80}", value.to_string())))
 }
 
 /// To JSON Schema, 5000.0 is an integer too.

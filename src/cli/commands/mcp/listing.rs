@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::calls::Instructions;
 use crate::{KernelInfo, Session};
 
-pub const NAMES: [&str; 5] = ["eval", "wait", "interrupt", "inspect", "reset"];
+pub const NAMES: [&str; 8] = ["eval", "wait", "interrupt", "inspect", "reset", "undo", "export", "fork"];
 /// Hosts cut a description, and a server's instructions, at about this length.
 const MAX_BYTES: usize = 2_048;
 /// For the list of what there is to call, however much else there is to say.
@@ -23,7 +23,12 @@ pub fn tools(session: &Session, kernels: &[KernelInfo], cwd: &Path, notice: Opti
     let kernels: Vec<_> = kernels.iter().filter(|kernel| kernel.available).collect();
     let names: Vec<_> = kernels.iter().map(|kernel| &*kernel.name).collect();
     let tool = |name: &str, description: &str, own: Value, required: &[&str]| {
-        let mut properties = json!({"lang": {"type": "string", "enum": names}, "session": {"type": "string"}});
+        let mut properties = match name {
+            "eval" => json!({"lang": {"type": "string", "enum": names}}),
+            "undo" | "export" | "fork" => json!({}),
+            _ => json!({"lang": {"type": "string"}}),
+        };
+        properties["session"] = json!({"type": "string"});
         own.as_object().into_iter().flatten().for_each(|(name, schema)| properties[name] = schema.clone());
         // Some hosts add arguments of their own, so the schema forbids none.
         let schema = json!({"type": "object", "properties": properties, "required": required});
@@ -42,7 +47,8 @@ pub fn tools(session: &Session, kernels: &[KernelInfo], cwd: &Path, notice: Opti
         cell["reuse_calls"] = json!({"type": "boolean", "description": description});
     }
     let number = json!({"type": "integer"});
-    json!([
+    let (switch, text) = (json!({"type": "boolean"}), json!({"type": "string"}));
+    let mut tools = vec![
         tool("eval", &describe(session, &kernels, cwd, notice), cell, &["lang", "code"]),
         tool(
             "wait",
@@ -56,9 +62,31 @@ pub fn tools(session: &Session, kernels: &[KernelInfo], cwd: &Path, notice: Opti
             json!({"cell": number}),
             &["lang"],
         ),
-        tool("inspect", "List the variables, with types, sizes and previews.", json!({}), &["lang"]),
+        tool(
+            "inspect",
+            "List the variables, with sizes and previews. With no `lang`, list the sessions.",
+            json!({}),
+            &[],
+        ),
         tool("reset", "Discard all variables and stop all cells. With `lang`, reset only that kernel.", json!({}), &[]),
-    ])
+        tool(
+            "fork",
+            "Copy a session's variables and files `into` a new session, to try something there. With `merge`, apply that `session`'s files to its parent.",
+            json!({"into": text, "files": switch, "merge": switch}),
+            &[],
+        ),
+    ];
+    if session.has_history() {
+        let undo = "Take back the last `cells` (default 1): their files and Python's variables, but not .git or packages. With `redo`, reverse the last undo.";
+        tools.push(tool("undo", undo, json!({"cells": number, "redo": switch}), &[]));
+        tools.push(tool(
+            "export",
+            "Write the cells so far as a notebook (.ipynb), Markdown or a script.",
+            json!({"path": text}),
+            &["path"],
+        ));
+    }
+    tools.into()
 }
 
 /// Hosts decide from these whether to ask the user. A hint that is left out counts as the more dangerous value.
@@ -69,7 +97,9 @@ fn annotations(tool: &str, session: &Session) -> Value {
             let is_open = has_tools(session) || session.reaches_network();
             json!({"readOnlyHint": false, "destructiveHint": true, "openWorldHint": is_open})
         }
-        _ => json!({"readOnlyHint": false, "destructiveHint": true, "idempotentHint": true, "openWorldHint": false}),
+        // An export replaces only an earlier one.
+        "export" => json!({"readOnlyHint": false, "destructiveHint": false, "openWorldHint": false}),
+        _ => json!({"readOnlyHint": false, "destructiveHint": true, "openWorldHint": false}),
     }
 }
 

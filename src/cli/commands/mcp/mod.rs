@@ -5,8 +5,10 @@ mod arguments;
 mod catalog;
 mod cells;
 mod confinement;
+mod history;
 mod images;
 mod listing;
+mod loose;
 mod reply;
 mod reports;
 mod tools;
@@ -43,6 +45,7 @@ use crate::service::settings::Settings;
 
 /// What a rendering can show whole. More is spilled, so that the model can still reach it.
 const MAX_STDOUT_BYTES: u64 = 24_000;
+const HISTORY: u64 = 10;
 const TIMEOUT_MS: u64 = 600_000;
 const MAX_TOTAL_SPILL_BYTES: u64 = 1 << 30;
 /// How long to wait for `required` servers once the input has ended, since it may hold requests.
@@ -69,6 +72,7 @@ pub struct Args {
 /// Corrects the help of a flag whose default is not the library's.
 pub fn show_own_default(flag: clap::Arg) -> clap::Arg {
     let default = match flag.get_id().as_str() {
+        "history" => HISTORY.to_string(),
         "timeout_ms" => TIMEOUT_MS.to_string(),
         "max_stdout_bytes" => MAX_STDOUT_BYTES.to_string(),
         "max_memory_bytes" => "half of the machine's memory".into(),
@@ -84,6 +88,7 @@ pub async fn run(Args { gateway, flags }: Args, lifeline: Lifeline) -> Result<u8
     let spills = TemporaryFolder::new(&std::env::temp_dir(), "evalcell-spill-")?;
     let usual = json!({
         "checkpoint": true,
+        "history": HISTORY,
         "out_of_process": true,
         "state_fallback": true,
         "spill_dir": spills.path().to_string_lossy(),
@@ -98,6 +103,7 @@ pub async fn run(Args { gateway, flags }: Args, lifeline: Lifeline) -> Result<u8
     let mut given = flags.with_mcp_config(gateway).given()?;
     given.extend(is_gateway.then(|| ("parse_json_text".into(), true.into())));
     let notice = confinement::confine(&mut given, spills.path())?;
+    let fork_marks = history::ForkMarks(given.get("state_dir").and_then(|path| path.as_str()).map(Into::into));
     let settings = Settings { starts_servers_in_background: true, ..Settings::new(usual, given)? };
     let service = Service::new(settings, sessions_runtime()?);
     let serving = async {
@@ -112,7 +118,7 @@ pub async fn run(Args { gateway, flags }: Args, lifeline: Lifeline) -> Result<u8
             catalog = Catalog::open(&service, notice) => Arc::new(catalog?),
             () = given_up => return Ok(0),
         };
-        let handler = Handler { catalog, tools: Tools::new(service.clone()) };
+        let handler = Handler { catalog, tools: Tools::new(service.clone(), fork_marks) };
         match Box::pin(rmcp::serve_server(handler, (input, tokio::io::stdout()))).await {
             Ok(server) => server.waiting().await.map(|_| 0).map_err(|cause| Failure::new(cause.to_string())),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(0),

@@ -15,12 +15,13 @@ use super::approvals::{Approvals, Place};
 use super::arguments::{Arguments, MAX_WAIT};
 use super::catalog::started;
 use super::cells::Watched;
+use super::history::{FORK_PREFIX, ForkMarks};
 use super::reply::Reply;
 use super::reports::Reports;
-use super::variables;
-use crate::service::protocol::{Eval, InSession, Inspect, Request};
-use crate::service::{Client, DEFAULT, Replies, Service};
-use crate::{Error, ErrorKind, Options, Session};
+use super::{history, variables};
+use crate::service::protocol::{Eval, InSession, Inspect, Request, Response};
+use crate::service::{Client, DEFAULT, Entry, Replies, Service};
+use crate::{Error, ErrorKind, Options, RunningKernel, Session};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
 const MAX_UNREPORTED: usize = 64;
@@ -38,6 +39,7 @@ pub struct Tools {
     reports: Mutex<BTreeMap<Place, Arc<Mutex<Reports>>>>,
     approvals: Arc<Approvals<Waiting>>,
     replies: Replies,
+    fork_marks: ForkMarks,
 }
 
 /// A request that waits for cells.
@@ -57,8 +59,14 @@ struct Waiting {
 }
 
 impl Tools {
-    pub fn new(service: Service) -> Self {
-        Self { service, reports: Mutex::default(), approvals: Approvals::new(), replies: Replies::default() }
+    pub fn new(service: Service, fork_marks: ForkMarks) -> Self {
+        Self {
+            service,
+            reports: Mutex::default(),
+            approvals: Approvals::new(),
+            replies: Replies::default(),
+            fork_marks,
+        }
     }
 
     /// For a request that was cancelled. If it has been answered, the next outcome repeats any loss in that answer.
@@ -78,14 +86,15 @@ impl Tools {
             return Ok(self.follow(waiting, deadline, context).await);
         }
         let tool = &*request.name;
-        let arguments = Arguments::read(request.arguments.unwrap_or_default())?;
+        let arguments = Arguments::read(tool, request.arguments.unwrap_or_default())?;
         let mut notes = Vec::from_iter(self.check_session(tool, &arguments).await?);
         notes.extend(
             arguments.ignored.first().map(|name| format!("[The argument `{name:.80}` is unknown, and was ignored.]")),
         );
         let step = tokio::time::timeout_at(deadline, self.begin(tool, arguments)).await;
-        let step =
-            step.map_err(|_| Error::invalid("the kernel is still busy, perhaps restoring its variables; try again"))?;
+        let step = step.map_err(|_| {
+            Error::invalid("that is taking long, and goes on; use `inspect` to see its effect before you repeat it")
+        })?;
         let mut reply = match step? {
             Step::Done(reply) => reply,
             Step::Wait(waiting) => self.follow(waiting, deadline, context).await,
@@ -110,6 +119,7 @@ impl Tools {
         }
         self.service.template().await?.kernel_name(required("lang", arguments.lang.as_ref())?)?;
         required("code", arguments.code.as_ref())?;
+        self.fork_marks.check(name)?;
         let is_near = |other: &String| {
             strsim::damerau_levenshtein(&format!("{name:.80}").to_lowercase(), &format!("{other:.80}").to_lowercase())
                 <= name.len() / 4
@@ -121,8 +131,13 @@ impl Tools {
     }
 
     async fn begin(&self, tool: &str, arguments: Arguments) -> Result<Step, Error> {
-        let Arguments { session: name, lang, code, inputs, reuse_calls, timeout, wait, cell, .. } = arguments;
+        let Arguments { session: name, lang, code, inputs, reuse_calls, timeout, wait, cell, history, .. } = arguments;
         let client = Agent(self.approvals.clone());
+        if tool == "inspect" && lang.is_none() {
+            return Ok(Step::Done(self.list_sessions()));
+        } else if ["undo", "export", "fork"].contains(&tool) {
+            return self.on_whole_session(tool, name, history).await.map(Step::Done);
+        }
         let session = client.session(&self.service, Some(&name)).await?;
         if tool == "reset" && lang.is_none() {
             return Ok(Step::Done(self.reset_all(&name, &session).await));
@@ -199,6 +214,49 @@ impl Tools {
         cells.iter().rev().filter(|_| is_interrupt).for_each(|cell| cell.canceller.cancel());
         let is_for_one = cell.is_some() && !is_eval;
         Ok(Step::Wait(Waiting { place, reports, cells, time: wait, is_eval, is_interrupt, is_for_one, rounds: 0 }))
+    }
+
+    async fn on_whole_session(&self, tool: &str, name: String, arguments: history::Arguments) -> Result<Reply, Error> {
+        let is_running = |reports: &Mutex<Reports>| reports.lock().unseen.iter().any(|cell| !cell.ended.is_cancelled());
+        let busy = self
+            .reports
+            .lock()
+            .iter()
+            .find(|(place, reports)| place.0 == name && is_running(reports))
+            .map(|(place, _)| place.1.clone());
+        if let Some(kernel) = busy {
+            return Err(Error::invalid(format!("A {kernel} cell is still running; call `wait` or `interrupt` first.")));
+        }
+        let unused = (1..=u32::MAX).map(|number| format!("{FORK_PREFIX}{number}")).find(|name| !self.service.has(name));
+        let request = arguments.into_request(tool, name, unused.unwrap_or_default())?;
+        let fork = if let Request::Fork(fork) = &request { fork.into.clone() } else { String::new() };
+        let has_copy = matches!(&request, Request::Fork(fork) if fork.files == Some(true));
+        let (service, client) = (self.service.clone(), Agent(self.approvals.clone()));
+        let (marks, into) = (self.fork_marks.clone(), fork.clone());
+        // It goes on if the request gives up waiting.
+        let asking = tokio::spawn(async move {
+            let response = service.ask(request, &client).await?;
+            match response {
+                Response::Fork(_) if has_copy => marks.add(&into).await,
+                Response::Fork(_) => marks.remove(&into).await,
+                _ => {}
+            }
+            Ok::<_, Error>(response)
+        });
+        Ok(history::reply(asking.await.map_err(Error::invalid)??, &fork))
+    }
+
+    fn list_sessions(&self) -> Reply {
+        let kernel = |kernel: RunningKernel| kernel.name + if kernel.busy { " (busy)" } else { "" };
+        let line = |(name, entry): (String, Entry)| {
+            let kernels: Vec<_> = entry.session.running().into_iter().map(kernel).collect();
+            format!(
+                "{name:.80}: {}",
+                if kernels.is_empty() { "no kernel is running".into() } else { kernels.join(", ") }
+            )
+        };
+        let lines: Vec<_> = self.service.table.list().into_iter().map(line).collect();
+        Reply::text(if lines.is_empty() { "No session is open.".into() } else { lines.join("\n") })
     }
 
     /// Waits for the cells, or for a question, and reports.

@@ -20,6 +20,9 @@ const HELP: &str = "\
 :lang NAME       Switch to js, ts, python, node or bun. :NAME does the same
 :vars            List this kernel's variables
 :copy NAME LANG  Copy a variable of plain data to another kernel
+:undo [COUNT]    Take back the last cells, with their files. It needs --history
+:redo            Bring back what :undo took
+:export FILE     Write the cells as a notebook, Markdown or a script
 :reset           Discard this kernel's variables
 :help            Show this
 :quit            Leave, as Ctrl-D does
@@ -107,6 +110,18 @@ impl Repl {
         match *words {
             ["help"] => self.terminal.line(Stream::Stdout, HELP).await?,
             ["reset"] => self.session.reset(&self.lang).await?,
+            ["undo"] | ["undo", _] => {
+                let count = words
+                    .get(1)
+                    .map_or(Ok(1), |count| count.parse())
+                    .map_err(|_| Failure::new("Give :undo a number of cells."))?;
+                self.terminal.line(Stream::Stdout, &self.session.undo(count).await?.render(false)).await?;
+            }
+            ["redo"] => self.terminal.line(Stream::Stdout, &self.session.redo().await?.render(true)).await?,
+            ["export", _, ..] => {
+                let count = self.session.export(words[1..].join(" ")).await?;
+                self.terminal.line(Stream::Stdout, &format!("Wrote {count} cells.")).await?;
+            }
             ["copy", name, to] => self.session.copy(name, &self.lang, to).await?,
             ["vars"] => {
                 for variable in self.session.inspect(&self.lang).await? {

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::outputs::{Outputs, lines_of};
 use super::text::{self, MAY_RAISE, SKIP, Text};
+use crate::history::EXPORT_MARK;
 use crate::json_repair::{is_large_integer, is_non_finite, replace_lone_surrogates, replace_tokens};
 use crate::{Language, Session};
 
@@ -46,12 +47,13 @@ impl Document {
                 .is_some_and(|language| language.is_quoted_in_prose && Some(language.lang) != asked)
                 && session.describe_language(name).ok().is_none_or(|language| language.is_quoted_in_prose)
         };
-        let is_kernel = |name: &str| is_known(name) && !is_quoted(name);
+        let is_export = text.lines().next().is_some_and(|first| first.contains(EXPORT_MARK));
+        let is_kernel = |name: &str| is_known(name) && (is_export || !is_quoted(name));
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         let Text { mut pieces, kernelspec, notes } = match (&*extension, Language::of_file(path)) {
             ("ipynb", _) => return Self::from_json(text),
             ("md" | "markdown" | "qmd", _) => text::markdown(text, path, &is_kernel)?,
-            (_, Some(language)) => text::script(text, language, &is_kernel)?,
+            (_, Some(language)) => text::script(text, language, &is_known)?,
             _ => {
                 return Err(
                     "its kind is unknown; give a file that ends in .ipynb, .md, .qmd, .py, .js, .ts or .sh".into()
@@ -155,6 +157,16 @@ impl Document {
                     .map_or_else(|| format!("cell {}", index + 1), |line| format!("the cell at line {line}"));
                 let kernel = cell["metadata"]["evalcell"]["kernel"].as_str().unwrap_or(&usual).to_owned();
                 session.kernel_name(&kernel).map_err(|error| format!("{place}: {error}"))?;
+                // An export has this line for Jupyter, which does not read the metadata.
+                let is_for_jupyter = |line: &str| {
+                    cell["metadata"]["evalcell"]["kernel"].is_string()
+                        && (line == "%%bash" || line.starts_with("%%script "))
+                };
+                let source = source
+                    .split_once('\n')
+                    .filter(|(first, _)| is_for_jupyter(first))
+                    .map_or(&*source, |(_, rest)| rest)
+                    .into();
                 Ok(Code { index, kernel, source, may_raise: has_tag(cell, MAY_RAISE), place })
             })
             .collect()

@@ -158,7 +158,7 @@ fn refusal(fault: Fault, source: &str, file: &str) -> Reply {
     let traceback =
         format!("SyntaxError: {message}\n    at {file}:{}:{}\n        {}\n", place.line, place.column, place.excerpt());
     let error = CellError::new("SyntaxError", message);
-    Reply::error(CellError {
+    Reply::unparsed(CellError {
         traceback: Some(traceback),
         line: Some(place.line),
         column: Some(place.column),

@@ -1,0 +1,114 @@
+//! The tools that work on a whole session: `undo`, `export` and `fork`.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::loose::{number, switch};
+use super::reply::Reply;
+use crate::api::options::size;
+use crate::service::protocol::{Export, Fork, InSession, Request, Response, Undo};
+use crate::{Error, ErrorKind};
+
+/// With a number, the name of a fork that the model did not name.
+pub const FORK_PREFIX: &str = "fork";
+
+#[derive(Default, Deserialize)]
+pub struct Arguments {
+    cells: Option<Value>,
+    redo: Option<Value>,
+    path: Option<PathBuf>,
+    into: Option<String>,
+    files: Option<Value>,
+    merge: Option<Value>,
+}
+
+impl Arguments {
+    pub const NAMES: [&str; 6] = ["cells", "redo", "path", "into", "files", "merge"];
+
+    /// `unused_name` is for a fork that the model did not name.
+    pub fn into_request(self, tool: &str, session: String, unused_name: String) -> Result<Request, Error> {
+        let (session, lang) = (Some(session), None);
+        Ok(match tool {
+            "undo" if switch("redo", self.redo)? == Some(true) => Request::Redo(InSession { session, lang }),
+            "undo" => Request::Undo(Undo { session, lang, cells: number("cells", self.cells)?.map(size) }),
+            "export" => Request::Export(Export {
+                session,
+                lang,
+                path: self.path.ok_or_else(|| Error::invalid("missing field `path`"))?,
+            }),
+            // A model may name the fork in either way.
+            _ if switch("merge", self.merge)? == Some(true) => {
+                let is_default = session.as_deref() == Some(crate::service::DEFAULT);
+                Request::Merge(InSession { session: self.into.filter(|_| is_default).or(session), lang })
+            }
+            _ => {
+                let into = self.into.filter(|name| !name.is_empty()).unwrap_or(unused_name);
+                Request::Fork(Fork {
+                    session,
+                    into,
+                    files: switch("files", self.files)?.or(Some(true)),
+                    ..Fork::default()
+                })
+            }
+        })
+    }
+}
+
+/// `fork` is the name of the session that a fork has made.
+pub fn reply(response: Response, fork: &str) -> Reply {
+    Reply::text(match response {
+        Response::Undo(undone) => undone.render(false),
+        Response::Redo(redone) => redone.render(true),
+        Response::Export(exported) => format!("Wrote {} cells.", exported.cells),
+        Response::Merge(merged) => merged.render(),
+        Response::Fork(forked) => {
+            let name =
+                |each: &crate::Skipped| format!("{} ({})", each.name, each.kernel.as_deref().unwrap_or_default());
+            let skipped = crate::history::listed(forked.skipped.iter().map(name));
+            let lacks =
+                if skipped.is_empty() { String::new() } else { format!("\n[It lacks these variables: {skipped}.]") };
+            format!("The fork is the session `{fork}`. Give that as `session`.{lacks}")
+        }
+        _ => String::new(),
+    })
+}
+
+/// A fork's copy of the folder ends with the server. A cell that was meant for the copy must not run in the real folder.
+#[derive(Clone)]
+pub struct ForkMarks(pub Option<PathBuf>);
+
+impl ForkMarks {
+    /// No session's folder in `state_dir` has a dot in its name.
+    fn path(&self, name: &str) -> Option<PathBuf> {
+        Some(self.0.as_ref()?.join(format!("{:08x}.fork", crc32fast::hash(name.as_bytes()))))
+    }
+
+    pub async fn add(&self, name: &str) {
+        if let Some(path) = self.path(name) {
+            let _ = tokio::fs::write(path, "").await;
+        }
+    }
+
+    pub async fn remove(&self, name: &str) {
+        if let Some(path) = self.path(name) {
+            let _ = tokio::fs::remove_file(path).await;
+        }
+    }
+
+    /// For a session that is not open.
+    pub fn check(&self, name: &str) -> Result<(), Error> {
+        let is_numbered = name.strip_prefix(FORK_PREFIX).is_some_and(|number| number.parse::<u32>().is_ok());
+        if !is_numbered && !self.path(name).is_some_and(|path| path.exists()) {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::UnknownSession,
+            format!(
+                "`{name:.80}` is the name of a fork that has ended, with its copy of the folder, so the cell did not run. \
+                 Call `fork` again, or use another name to work in the real folder."
+            ),
+        ))
+    }
+}

@@ -1,0 +1,235 @@
+//! A fork's own copy of its parent's folder, and the merge of its changes into the parent's.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::{self, Mode};
+
+use super::apply::{Uses, apply};
+use super::contents::Contents;
+use super::exclusion::Exclusion;
+use super::in_use::{Followers, other_parts};
+use super::index::{Index, Rules};
+use super::listed;
+use super::root::{Kind, Root, Stamp, create_file, link_target, names_in};
+use super::tracker::{Saver, hosts_files};
+use super::version::{Change, Content, Version, is_same};
+use crate::api::error::{Error, ErrorKind};
+use crate::config::Config;
+use crate::sandbox::{Policy, holds_home};
+use crate::workspace::Workspace;
+
+const MAX_ENTRIES: usize = 1_000_000;
+const MAX_HASHED_BYTES: u64 = 4 << 20;
+const LISTING_TIME: Duration = Duration::from_mins(1);
+
+pub(crate) struct FolderCopy {
+    parent: Workspace,
+    /// The copy, with no link in its path.
+    pub(crate) path: PathBuf,
+    /// The parent's environments, which the copy has as links.
+    pub(crate) shared: Vec<PathBuf>,
+    /// Both sides, as they were at the copy or the last merge.
+    parents_files: BTreeMap<PathBuf, Base>,
+    own_files: Index,
+}
+
+/// One of the parent's files, as both sides last had it.
+struct Base {
+    stamp: Stamp,
+    /// It tells that a file was changed back, as by an undo.
+    hash: Option<u64>,
+}
+
+impl Base {
+    fn of(root: &Root, path: &Path, stamp: Stamp) -> Self {
+        let hash = || {
+            let mut bytes = Vec::new();
+            root.read(path).ok()?.take(MAX_HASHED_BYTES + 1).read_to_end(&mut bytes).ok()?;
+            Some(BuildHasherDefault::<DefaultHasher>::new().hash_one((bytes, stamp.mode)))
+        };
+        Self { stamp, hash: (stamp.kind == Kind::File && stamp.size <= MAX_HASHED_BYTES).then(hash).flatten() }
+    }
+
+    fn is_still(&self, root: &Root, path: &Path, now: Stamp) -> bool {
+        now.is_like(&self.stamp) || (self.hash.is_some() && Self::of(root, path, now).hash == self.hash)
+    }
+}
+
+fn rules(ignored: Vec<PathBuf>, enters_repositories: bool) -> Rules {
+    Rules { ignored, enters_repositories, max_entries: MAX_ENTRIES, time: LISTING_TIME }
+}
+
+/// A link with a full path must lead into the folder that it is in.
+fn retargeted(target: &Path, from: &Root, to: &Root) -> PathBuf {
+    target.strip_prefix(&from.path).map_or_else(|_| target.into(), |inner| to.path.join(inner))
+}
+
+impl FolderCopy {
+    /// Copies the folder of `parent` to `folder`, which must be empty.
+    pub(crate) fn make(parent: &Config, folder: &Path) -> Result<Self, Error> {
+        let failed = |cause: io::Error| Error::new(ErrorKind::Io, format!("the folder could not be copied: {cause}"));
+        let sandbox = parent.workspace.sandbox.as_deref();
+        let from = Root::open(&parent.workspace.cwd, sandbox).map_err(failed)?;
+        if holds_home(&from.path) {
+            return Err(Error::invalid(
+                "files: the working folder is, or contains, the home folder; work in a smaller one",
+            ));
+        }
+        let to = Root::made(folder, sandbox).map_err(failed)?;
+        if to.folder("".as_ref()).and_then(names_in).map_err(failed)?.next().is_some() || from.path == to.path {
+            return Err(Error::invalid(format!(
+                "cwd: a fork with `files` needs an empty folder of its own, and {} is not",
+                folder.display()
+            )));
+        }
+        let mut ignored = hosts_files(parent, &from.path);
+        let apart = sandbox.into_iter().flat_map(Policy::hidden).chain([&to.path]);
+        ignored.extend(apart.filter_map(|path| Some(path.strip_prefix(&from.path).ok()?.into())));
+        let mut index = Index::new(rules(ignored, true));
+        index.scan(&from);
+        if index.has_given_up() || index.all().any(|(_, version)| version.exclusion() == Some(Exclusion::TooMany)) {
+            return Err(Error::invalid(format!(
+                "files: the folder has over {MAX_ENTRIES} files, which is too many to copy"
+            )));
+        }
+        if let Some((_, newest)) = index.all().max_by_key(|(_, version)| version.stamp.changed) {
+            newest.stamp.settle();
+        }
+        let named = |path: &Path, cause: io::Error| {
+            failed(io::Error::new(cause.kind(), format!("{}: {cause}", path.display())))
+        };
+        for (path, version) in index.all() {
+            copy_one(&from, &to, &path, version).map_err(|cause| named(&path, cause))?;
+        }
+        let folders: Vec<_> = index.all().filter(|(_, version)| matches!(version.content, Content::Folder)).collect();
+        for (path, version) in folders.into_iter().rev() {
+            to.folder(&path)
+                .and_then(|folder| Ok(fs::fchmod(folder, version.stamp.mode)?))
+                .map_err(|cause| named(&path, cause))?;
+        }
+        let mut own_files = Index::new(rules(Vec::new(), false));
+        own_files.scan(&to);
+        let environments = index.all().filter(|(_, version)| version.exclusion() == Some(Exclusion::Environment));
+        Ok(Self {
+            parent: parent.workspace.clone(),
+            shared: environments.map(|(path, _)| from.path.join(path)).collect(),
+            parents_files: index
+                .all()
+                .map(|(path, version)| (path.clone(), Base::of(&to, &path, version.stamp)))
+                .collect(),
+            path: to.path,
+            own_files,
+        })
+    }
+
+    /// Applies all of the copy's changes to the parent's folder, or none. Returns them, with notes on what it passed over.
+    pub(crate) fn merge(&mut self) -> Result<(Vec<Change>, Vec<String>), Error> {
+        let failed = |cause: io::Error| Error::new(ErrorKind::Io, format!("the merge failed: {cause}"));
+        let sandbox = self.parent.sandbox.as_deref();
+        let (own, home) =
+            (Root::open(&self.path, sandbox).map_err(failed)?, Root::open(&self.parent.cwd, sandbox).map_err(failed)?);
+        let mut own_files = self.own_files.clone();
+        let changes = own_files.scan(&own);
+        let contents = Contents::new(&self.parent).map_err(failed)?;
+        let (mut ours, mut theirs) = (Saver::new(&own, &contents, None), Saver::new(&home, &contents, None));
+        let (mut planned, mut conflicts, mut passed) = (Vec::new(), Vec::new(), Vec::new());
+        for change in &changes {
+            let (path, full) = (&change.path, home.path.join(&change.path));
+            let is_left = change.exclusion().is_some()
+                || path.iter().any(|name| name == ".git")
+                || self.shared.iter().any(|shared| full.starts_with(shared));
+            if is_left || sandbox.is_some_and(|sandbox| sandbox.is_protected(&full)) {
+                passed.extend((change.exclusion() != Some(Exclusion::Cache)).then_some(path.display()));
+                continue;
+            }
+            let mut after = read(&own, path, &mut ours).map_err(failed)?;
+            if let Some(Version { content: Content::Link(target), .. }) = &mut after {
+                *target = retargeted(target, &own, &home);
+            }
+            let before = read(&home, path, &mut theirs).map_err(failed)?;
+            let (now, then) = (before.as_ref().map(|version| &version.stamp), self.parents_files.get(path));
+            if is_same(before.as_ref(), after.as_ref()) {
+                continue;
+            }
+            let is_unchanged =
+                now.zip(then).map_or(now.is_none() && then.is_none(), |(now, then)| then.is_still(&home, path, *now));
+            let is_added = |name: OsString| !self.parents_files.contains_key(&path.join(name));
+            let would_bury = after.as_ref().is_some_and(|new| !new.is_folder())
+                && home.folder(path).and_then(names_in).is_ok_and(|names| names.flatten().any(is_added));
+            let has_new_part = other_parts(path).iter().any(|part| {
+                let now = home.stamp(part).ok().flatten().filter(|now| now.size > 0);
+                now.is_some_and(|now| !self.parents_files.get(part).is_some_and(|then| then.is_still(&home, part, now)))
+            });
+            if is_unchanged && !would_bury && !has_new_part {
+                planned.push(Change { path: path.clone(), before, after });
+            } else {
+                conflicts.push(path.display());
+            }
+        }
+        if !conflicts.is_empty() {
+            let message = format!(
+                "the fork and its parent both changed these, so nothing was merged: {}. Make them equal on both sides",
+                listed(conflicts)
+            );
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        let followers = Followers::of(&home, &planned).map_err(|paths| {
+            let paths = listed(paths.iter().map(|path| path.display()));
+            let message = format!(
+                "the parent has these open for writing, so nothing was merged: {paths}. Close them there first"
+            );
+            Error::new(ErrorKind::Conflict, message)
+        })?;
+        apply(&home, &planned, &contents.path().with_file_name(""), &Uses::default(), true).map_err(failed)?;
+        followers.move_to_ends();
+        for change in &changes {
+            self.parents_files.remove(&change.path);
+            let now = home.stamp(&change.path).ok().flatten();
+            self.parents_files.extend(now.map(|stamp| (change.path.clone(), Base::of(&home, &change.path, stamp))));
+        }
+        if let Some(newest) = self.parents_files.values().map(|base| base.stamp).max_by_key(|stamp| stamp.changed) {
+            newest.settle();
+        }
+        self.own_files = own_files;
+        let note = format!(
+            "Repositories, environments and protected files are not merged, so what changed in these stays in the fork: {}.",
+            listed(&passed)
+        );
+        Ok((planned, Vec::from_iter((!passed.is_empty()).then_some(note))))
+    }
+}
+
+fn read(root: &Root, path: &Path, saver: &mut Saver<'_>) -> io::Result<Option<Version>> {
+    let Some(stamp) = root.stamp(path)? else { return Ok(None) };
+    let content = match stamp.kind {
+        Kind::Folder => Content::Folder,
+        Kind::Link => {
+            root.place(path, false).and_then(|(folder, name)| link_target(folder, name)).map(Content::Link)?
+        }
+        Kind::File => Content::Saved(saver.save(path, &Version { stamp, content: Content::Unsaved })?),
+    };
+    Ok(Some(Version { stamp, content }))
+}
+
+fn copy_one(from: &Root, to: &Root, path: &Path, version: &Version) -> io::Result<()> {
+    let (folder, name) = to.place(path, false)?;
+    match &version.content {
+        Content::Folder => Ok(fs::mkdirat(folder, name, Mode::RWXU)?),
+        Content::Link(target) => Ok(fs::symlinkat(retargeted(target, from, to), folder, name)?),
+        Content::Excluded(Exclusion::Environment, _) => Ok(fs::symlinkat(from.path.join(path), folder, name)?),
+        Content::Excluded(..) => Ok(()),
+        // With a linked worktree's, the fork would commit in its parent's place.
+        _ if path == Path::new(".git") => Ok(()),
+        Content::Saved(_) | Content::Unsaved => {
+            let mut copy = create_file(folder, name)?;
+            io::copy(&mut from.read(path)?.take(version.stamp.size), &mut copy)?;
+            copy.set_modified(version.stamp.modified())?;
+            Ok(fs::fchmod(copy, version.stamp.mode)?)
+        }
+    }
+}

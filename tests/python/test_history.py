@@ -1,0 +1,429 @@
+"""Undo, redo, export and merge: what they bring back, and what they must never destroy."""
+
+import json
+import os
+import random
+import shutil
+import sqlite3
+import stat
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+from hosts import Mcp, eventually
+
+import evalcell
+from evalcell import Session
+
+README = ["--allow-install", "--cwd", "work", "--state-dir", "state"]
+WAL = "import duckdb, sqlite3\ndef wal(db): db.execute('pragma journal_mode=wal'); return db"
+CONNECTS = [
+    "sqlite3.connect('db', isolation_level=None)",
+    "wal(sqlite3.connect('db', isolation_level=None))",
+    "duckdb.connect('db')",
+]
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture
+def work(tmp_path, monkeypatch):
+    for name in "work", "tmp":
+        (tmp_path / name).mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    return tmp_path / "work"
+
+
+@pytest.fixture
+def session(work):
+    with Session(cwd=work, history=10, sandbox=True) as session:
+        yield session
+
+
+def run(session, code, lang="python"):
+    outcome = session.eval(code, lang=lang)
+    assert outcome.status == "ok", outcome
+    return outcome
+
+
+def tree(folder):
+    def about(path):
+        if path.is_symlink():
+            return os.readlink(path)
+        return stat.S_IMODE(path.stat().st_mode), path.is_file() and path.read_bytes()
+
+    return {str(path.relative_to(folder)): about(path) for path in folder.rglob("*")}
+
+
+def random_command(chance):
+    one, other = ("/".join(chance.choices(["a", "b", "c d", "é"], k=chance.randint(1, 2))) for _ in "12")
+    return chance.choice(
+        [
+            f"echo {chance.randint(10, 99)} > '{one}'",
+            f"echo {chance.randint(10, 99)} >> '{one}'",
+            f"seq {chance.randint(20_000, 30_000)} > '{one}'",
+            f"mkdir -p '{one}'",
+            f"rm -rf '{one}'",
+            f"mv '{one}' '{other}'",
+            f"ln -s '/nowhere/{other}' '{one}'",
+            f"chmod {chance.choice([700, 750, 755])} '{one}'",
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_undos_and_redos_find_the_exact_earlier_state(session, work, seed):
+    chance = random.Random(seed)
+    run(session, "import os; rows = []; numbers = (n for n in range(999))")
+    states, undoable, undone = [({}, [])], 0, []
+    for _ in range(60):
+        [deed] = chance.choices(["cell", "undo", "redo"], [5, 3, 3])
+        if deed == "undo" and undoable:
+            count = chance.randint(1, min(3, undoable))
+            assert len(session.undo(count).undone) == count
+            undone.append(states[-count:])
+            del states[-count:]
+            undoable -= count
+        elif deed == "redo" and undone:
+            assert len(session.redo().undone) == len(undone[-1])
+            undoable += len(undone[-1])
+            states += undone.pop()
+        else:
+            script = "{ " + "; ".join(random_command(chance) for _ in range(4)) + "; :; } 2>/dev/null"
+            rows = states[-1][1]
+            if chance.random() < 0.5:
+                run(session, script, "bash")
+            else:
+                run(session, f"rows.append(next(numbers)); os.system({script!r})")
+                rows = [*rows, len(rows)]
+            states.append((tree(work), rows))
+            undoable, undone = min(undoable + 1, 10), []
+        assert (tree(work), session.get("rows")) == states[-1]
+
+
+def test_a_model_undoes_a_mistake_and_exports_a_notebook_that_jupyter_runs(program, work):
+    (work / "sales.csv").write_text("month,sales\n1,10\n2,30\n")
+    with Mcp(program, *README) as server:
+        server.eval("python", "import os, pandas as pd\ndf = pd.read_csv('sales.csv')")
+        assert "removed: sales.csv" in server.eval("python", "df = df[:0]; os.remove('sales.csv')")
+        assert "sales.csv" in server.call("undo")
+        assert server.eval("python", "int(df.sales.sum())").startswith("40")
+        server.eval("python", "half = len(df) / 2; 1 / 0", fails=True)
+        server.eval("bash", "wc -l < sales.csv")
+        assert server.leave() == 0
+    with Mcp(program, *README) as server:
+        server.eval("python", "print(half)")
+        assert server.call("export", path="job.ipynb") == "Wrote 5 cells."
+
+    def results(notebook):
+        shown = [output for cell in notebook.cells for output in cell.outputs]
+        return [each.get("text") or each.get("ename") or each.data["text/plain"] for each in shown]
+
+    notebook = nbformat.read(work / "job.ipynb", as_version=4)
+    nbformat.validate(notebook)
+    assert results(notebook) == ["40", "ZeroDivisionError", "3\n", "1.0\n"]
+    again = nbclient.NotebookClient(notebook, resources={"metadata": {"path": str(work)}}).execute()
+    assert results(again) == ["40", "ZeroDivisionError", "3\n", "1.0\n"]
+
+
+@pytest.mark.parametrize("name", ["job.ipynb", "job.md", "job.py"])
+def test_run_runs_each_export_and_no_secret_is_in_it(program, work, name):
+    with Session(cwd=work, history=2, redact=["hunter22"]) as session:
+        for code in "key = 'hunter22'; print(key)", "n = 1", "n += 1; 1 / 0", "n += 1", "n = 0":
+            session.eval(code)
+        session.undo()
+        session.eval("while True: pass", timeout_ms=50)
+        run(session, "echo '```'; echo shell", "bash")
+        run(session, "print('n is', n)")
+        assert session.export(name) == 7
+    assert "hunter22" not in (work / name).read_text()
+    ran = subprocess.run([program, "run", name], cwd=work, capture_output=True, text=True, timeout=100)
+    assert (ran.returncode, ran.stdout.splitlines()[-2:]) == (0, ["shell", "n is 3"]), ran.stderr
+
+
+def test_an_export_replaces_only_an_unedited_one(session, work):
+    for code in "1", "2":
+        run(session, code)
+        session.export("job.py")
+    for text in (work / "job.py").read_text() + "mine", "mine":
+        (work / "job.py").write_text(text)
+        with pytest.raises(evalcell.Error, match="is not an unedited export"):
+            session.export("job.py")
+        assert (work / "job.py").read_text() == text
+
+
+def test_a_record_of_version_1_is_read(work):
+    with Session(name="a", cwd=work, history=1, state_dir="state") as session:
+        run(session, "1")
+    shutil.copy(FIXTURES / "record-v1.jsonl", next(Path("state").rglob("record.jsonl")))
+    with Session(name="a", cwd=work, history=1, state_dir="state") as session:
+        assert session.export("old.md") == 2
+    assert "```python\nn = 1\n```\n\n```bash\necho kept\n```\n\n```text\nkept\n```" in (work / "old.md").read_text()
+
+
+@pytest.mark.parametrize("connect", CONNECTS, ids=["sqlite", "wal", "duckdb"])
+def test_an_open_database_goes_back_and_goes_on_working(session, connect):
+    def rows():
+        return run(session, "[n for n, in db.execute('select n from t order by n').fetchall()]").value.json
+
+    run(session, WAL)
+    run(session, f"db = {connect}; db.execute('create table t (n int)'); db.execute('insert into t values (1)')")
+    run(session, "db.execute('delete from t'); db.execute('insert into t values (2)')")
+    assert session.undo().not_undone == []
+    session.redo()
+    assert rows() == [2]
+    session.undo(2)
+    run(session, "db.execute('insert into t values (3)')")
+    session.eval("import os; os.abort()")
+    run(session, f"db.close(); db = {connect}")
+    assert rows() == [1, 3]
+
+
+@pytest.mark.parametrize("connect", CONNECTS, ids=["sqlite", "wal", "duckdb"])
+@pytest.mark.parametrize(
+    "harm", ["os.remove('db')", "db.close()", "db.close(); os.remove('db'); open('db', 'w').close()"]
+)
+def test_a_connection_outlives_the_removal_of_its_files(session, connect, harm):
+    run(session, f"import os; numbers = (n for n in range(9))\n{WAL}")
+    run(session, f"db = {connect}; db.execute('create table t (n int)'); db.execute('insert into t values (1)')")
+    assert session.undo().not_undone == session.redo().not_undone == []
+    run(session, harm)
+    assert session.undo().not_undone == []
+    run(session, "db.execute('insert into t values (?)', [next(numbers)])")
+    run(session, f"db.close(); db = {connect}")
+    assert run(session, "db.execute('select n from t order by n').fetchall()").value.json == [[0], [1]]
+    run(session, "db.close()")
+    assert run(session, "os.stat('db').st_nlink").value.json == 1
+
+
+def test_a_thread_and_an_open_file_go_back(session, work):
+    run(session, "import concurrent.futures as f; pool = f.ThreadPoolExecutor(); pool.submit(int).result()")
+    run(session, "log = open('log', 'w'); log.write('a'); log.flush()")
+    run(session, "log.write('b'); log.close(); pool.shutdown()")
+    session.undo()
+    run(session, "pool.submit(log.write, 'c').result(); log.close()")
+    assert (work / "log").read_text() == "ac"
+
+
+def test_deleted_files_and_folders_come_back_to_those_that_use_them(session, work):
+    run(
+        session, "import os, shutil, numpy; os.mkdir('d'); os.chdir('d'); log = open('log', 'w', 1); print(1, file=log)"
+    )
+    run(session, "shutil.rmtree('../d')")
+    assert session.undo().not_undone == []
+    run(session, "print(2, file=log); mapped = numpy.memmap('m', mode='w+', shape=1)")
+    assert (work / "d/log").read_text() == "1\n2\n"
+    run(session, "os.remove('m')")
+    session.undo()
+    run(session, "mapped[0] = 65; mapped.flush()")
+    assert (work / "d/m").read_text() == "A"
+    run(session, "rm d/m", "bash")
+    assert "open them again: d/m" in " ".join(session.undo().not_undone)
+
+
+def test_a_database_that_was_used_since_stays_whole(session, work):
+    run(
+        session,
+        "import sqlite3; db = sqlite3.connect('db', isolation_level=None); db.execute('pragma journal_mode=wal')",
+    )
+    run(session, "db.execute('create table t (n)')")
+    run(session, "db.execute('insert into t values (1)'); db.execute('pragma wal_checkpoint(truncate)').fetchall()")
+    with closing(sqlite3.connect(work / "db", isolation_level=None)) as db:
+        db.execute("insert into t values (2)")
+    assert session.undo().files == []
+    with closing(sqlite3.connect(work / "db")) as db:
+        assert db.execute("select n from t").fetchall() == [(1,), (2,)]
+
+
+def test_a_moved_file_keeps_its_new_name_if_the_old_one_is_taken(session, work):
+    (work / "a").write_text("only copy")
+    run(session, "mv a a.bak", "bash")
+    (work / "a").write_text("new")
+    assert (session.undo().files, (work / "a.bak").read_text()) == ([], "only copy")
+
+
+def test_a_folder_stays_covered_when_it_becomes_an_environment(session, work):
+    run(session, "mkdir app; touch app/a.py", "bash")
+    assert run(session, "rm app/a.py; touch app/pyvenv.cfg", "bash").files.removed == ["app/a.py"]
+    assert session.undo().files == ["app/a.py", "app/pyvenv.cfg"]
+
+
+def test_a_crash_keeps_its_files_until_it_is_undone(session, work):
+    run(session, "import os; n = 1")
+    run(session, "n = 2")
+    crashed = session.eval("n = 3; open('half', 'w').close(); os.abort()")
+    assert (crashed.state, crashed.files.added, list(tree(work))) == ("rolled_back", ["half"], ["half"])
+    assert (session.undo().files, session.get("n")) == (["half"], 2)
+    assert (session.undo().not_undone, session.get("n")) == ([], 1)
+
+
+def test_a_file_that_someone_changed_since_is_left_and_named(session, work):
+    run(session, "echo 1 > mine; echo 1 > its; git init -q", "bash")
+    (work / "mine").write_text("2\n")
+    undone = session.undo()
+    assert (undone.files, (work / "mine").read_text()) == (["its"], "2\n")
+    assert all(name in " ".join(undone.not_undone) for name in ("mine", ".git", "bash"))
+
+
+def test_undo_never_follows_a_link_out_of_the_folder(session, work, tmp_path):
+    (tmp_path / "outside").mkdir()
+    run(session, "mkdir d; echo old > d/a", "bash")
+    run(session, "rm d/a; touch d/b", "bash")
+    shutil.rmtree(work / "d")
+    (work / "d").symlink_to(tmp_path / "outside")
+    (tmp_path / "outside/b").touch()
+    assert "d/a" in " ".join(session.undo().not_undone)
+    assert list(tree(tmp_path / "outside")) == ["b"]
+
+
+def test_contents_stay_within_their_budget_and_a_gap_is_told_once(work, tmp_path):
+    (work / "huge").touch()
+    os.truncate(work / "huge", 50 << 30)
+    with Session(cwd=work, history=10, max_history_bytes=3_500_000) as session:
+        notes = [run(session, "head -c 1000000 /dev/urandom > data", "bash").notes for _ in range(6)]
+        assert ("huge" in notes[0][0], notes[1:]) == (True, [[]] * 5)
+        assert sum(path.stat().st_size for path in (tmp_path / "tmp").glob("evalcell-history-*/*")) <= 3_500_000
+        assert session.undo().files == ["data"]
+        assert "not kept" in " ".join(session.undo(4).not_undone)
+    assert list((tmp_path / "tmp").iterdir()) == []
+
+
+def test_a_kill_in_the_middle_of_an_undo_loses_no_version(program, work, tmp_path):
+    names = [f"{n:04}" for n in range(1500)]
+    for name in names:
+        (work / name).write_text("old")
+    with Mcp(program, "--cwd", "work") as server:
+        server.eval("python", "import os\nfor name in os.listdir(): open(name, 'w').write('new')")
+        server.request("tools/call", {"name": "undo", "arguments": {}})
+        eventually(lambda: (work / names[0]).read_text() == "old")
+    eventually(lambda: not list((tmp_path / "tmp").glob("evalcell-history-*")))
+    rescues = list((tmp_path / "tmp").glob("evalcell-rescue-*"))
+    # On a fast machine the undo may have finished.
+    if {(work / name).read_text() for name in names} != {"old"}:
+        for side, text in ("wanted", "old"), ("replaced", "new"):
+            assert {(rescues[0] / side / name).read_text() for name in names} == {text}
+        with Mcp(program, "--cwd", "work") as server:
+            assert str(rescues[0]) in server.eval("js", "1")
+
+
+def test_a_full_disk_undoes_nothing(program, work):
+    if subprocess.run(["unshare", "-rm", "true"], check=False).returncode:
+        pytest.skip("a small disk needs a mount namespace")
+    small = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=1m small work && exec "$@"', "-", program]
+    requests = [
+        ("eval", {"lang": "bash", "code": "echo old > a; head -c 700000 /dev/zero > b"}),
+        ("eval", {"lang": "bash", "code": "echo new > a; rm b; mkdir .git; head -c 700000 /dev/zero > .git/fill"}),
+        ("undo", {}),
+        ("eval", {"lang": "bash", "code": "cat a; ls -A; rm .git/fill"}),
+        ("undo", {"cells": 2}),
+        ("eval", {"lang": "bash", "code": "cat a; wc -c < b"}),
+    ]
+    lines = (
+        json.dumps({"jsonrpc": "2.0", "id": n, "method": m, "params": p}) + "\n" for n, (m, p) in enumerate(requests)
+    )
+    command = [*small, "serve", "--history", "9", "--cwd", "work"]
+    ran = subprocess.run(command, input="".join(lines), capture_output=True, text=True, timeout=100)
+    replies = {reply["id"]: reply for reply in map(json.loads, ran.stdout.splitlines())}
+    assert replies[2]["error"]["data"]["kind"] == "io"
+    assert replies[3]["result"]["stdout"].split() == ["new", ".git", "a"]
+    assert replies[5]["result"]["stdout"].split() == ["old", "700000"]
+
+
+def test_a_named_session_can_undo_redo_and_export(program, work, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("EVALCELL_SESSIONS_DIR", str(tmp_path_factory.mktemp("s")))
+
+    def command(*args):
+        return subprocess.run([program, *args], cwd=work, check=True, capture_output=True, text=True).stdout
+
+    try:
+        command("eval", "--session", "a", "--history", "3", "--lang", "bash", "touch made")
+        assert ("made" in command("sessions", "undo", "a"), tree(work)) == (True, {})
+        command("sessions", "redo", "a")
+        command("sessions", "export", "a", "job.sh")
+        assert (sorted(tree(work)), "touch made" in (work / "job.sh").read_text()) == (["job.sh", "made"], True)
+    finally:
+        command("sessions", "close", "a")
+
+
+def test_a_forks_open_files_and_database_are_the_copys_until_a_merge(session, work):
+    def rows():
+        with closing(sqlite3.connect(work / "db")) as db:
+            return db.execute("select n from t").fetchall()
+
+    run(session, "import sqlite3; log = open('log', 'a'); log.write('a'); db = sqlite3.connect('db')")
+    run(session, "db.execute('create table t (n)'); db.commit()")
+    with session.fork(files=True) as fork:
+        run(fork, "log.write('b'); db.execute('insert into t values (1)'); db.commit()")
+        assert fork.eval(f"open({str(work / 'log')!r}, 'w')").status == "error"
+        assert ((work / "log").read_text(), rows()) == ("a", [])
+        assert fork.merge().files.changed == ["db", "log"]
+    assert ((work / "log").read_text(), rows()) == ("ab", [(1,)])
+    assert (session.undo().files, (work / "log").read_text(), rows()) == (["db", "log"], "a", [])
+
+
+def test_a_merge_with_a_conflict_changes_nothing(session, work):
+    run(session, "echo 0 > a; echo 0 > b", "bash")
+    with session.fork(files=True) as fork:
+        run(fork, "echo 1 > a; echo 1 > b; echo 1 > c", "bash")
+        (work / "b").write_text("2\n")
+        before = tree(work)
+        with pytest.raises(evalcell.ConflictError, match="merged: b"):
+            fork.merge()
+        assert tree(work) == before
+        (work / "b").write_text("0\n")
+        assert fork.merge().files.changed == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "connect", ["duckdb.connect('db')", "sqlite3.connect('db'); db.execute('pragma journal_mode=wal').fetchall()"]
+)
+def test_a_merge_waits_until_the_parent_has_closed_its_database(session, connect):
+    run(
+        session,
+        f"import duckdb, sqlite3; db = {connect}; db.execute('create table t (n int)'); db.commit(); db.close()",
+    )
+    with session.fork(files=True) as fork:
+        run(session, f"db = {connect}; db.execute('select * from t').fetchall()")
+        run(fork, f"db = {connect}; db.execute('insert into t values (1)'); db.commit(); db.close()")
+        with pytest.raises(evalcell.ConflictError, match="open for writing"):
+            fork.merge()
+        run(session, "db.close()")
+        fork.merge()
+    assert run(session, f"db = {connect}; db.execute('select n from t').fetchall()").value.json == [[1]]
+
+
+def test_the_parents_writer_goes_on_after_what_was_merged(session, work):
+    run(session, "log = open('log', 'w'); log.write('a')")
+    with session.fork(files=True) as fork:
+        run(fork, "log.write('bb')")
+        fork.merge()
+    run(session, "log.write('c'); log.close()")
+    assert (work / "log").read_text() == "abbc"
+
+
+def test_a_merge_plants_no_file_that_the_sandbox_protects(session, work):
+    with session.fork(files=True) as fork:
+        fork.eval(
+            "touch fine; git init -q; mkdir .vscode; echo {} > .vscode/tasks.json; echo {} > .mcp.json", lang="bash"
+        )
+        fork.merge()
+    assert [name for name in tree(work) if (work / name).is_file()] == ["fine"]
+
+
+def test_a_model_tries_something_in_a_fork_that_shares_the_environment(program, work):
+    (work / "node_modules/two").mkdir(parents=True)
+    (work / "node_modules/two/index.js").write_text("module.exports = 2")
+    with Mcp(program, *README) as server:
+        server.eval("python", "rows = [1]")
+        assert "`try`" in server.call("fork", into="try")
+        assert server.eval("node", "require('two')", session="try").startswith("2")
+        server.eval("bash", "touch node_modules/two/more", fails=True, session="try")
+        server.eval("python", "open('out', 'w').write(str(rows))", session="try")
+        assert "try: " in server.call("inspect")
+        assert "added: out" in server.call("fork", session="try", merge=True)
+        assert ((work / "out").read_text(), server.leave()) == ("[1]", 0)
+    with Mcp(program, *README) as server:
+        assert "fork that has ended" in server.eval("bash", "rm out", fails=True, session="try")
+        assert (work / "out").exists()
