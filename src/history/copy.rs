@@ -36,9 +36,12 @@ pub(crate) struct FolderCopy {
     /// Both sides, as they were at the copy or the last merge.
     parents_files: BTreeMap<PathBuf, Base>,
     own_files: Index,
+    /// What merges have replaced. If the parent has that again, as after an undo, the next merge repeats the change.
+    replaced: BTreeMap<PathBuf, Option<Base>>,
 }
 
 /// One of the parent's files, as both sides last had it.
+#[derive(Clone, Copy)]
 struct Base {
     stamp: Stamp,
     /// It tells that a file was changed back, as by an undo.
@@ -55,8 +58,15 @@ impl Base {
         Self { stamp, hash: (stamp.kind == Kind::File && stamp.size <= MAX_HASHED_BYTES).then(hash).flatten() }
     }
 
-    fn is_still(&self, root: &Root, path: &Path, now: Stamp) -> bool {
-        now.is_like(&self.stamp) || (self.hash.is_some() && Self::of(root, path, now).hash == self.hash)
+    /// `None` is a path that does not exist.
+    fn is_still(then: Option<&Self>, root: &Root, path: &Path) -> bool {
+        match (then, root.stamp(path)) {
+            (Some(then), Ok(Some(now))) => {
+                now.is_like(&then.stamp) || (then.hash.is_some() && Self::of(root, path, now).hash == then.hash)
+            }
+            (None, Ok(None)) => true,
+            _ => false,
+        }
     }
 }
 
@@ -124,7 +134,19 @@ impl FolderCopy {
                 .collect(),
             path: to.path,
             own_files,
+            replaced: BTreeMap::new(),
         })
+    }
+
+    /// Whether to put `new` at this path would lose something that the parent has done.
+    fn has_parent_changed(&self, home: &Root, path: &Path, new: Option<&Version>) -> bool {
+        let has_changed = |path: &Path| !Base::is_still(self.parents_files.get(path), home, path);
+        let is_added = |name: OsString| !self.parents_files.contains_key(&path.join(name));
+        let has_new_files = || home.folder(path).and_then(names_in).is_ok_and(|names| names.flatten().any(is_added));
+        let has_contents = |part: &Path| home.stamp(part).is_ok_and(|now| now.is_some_and(|now| now.size > 0));
+        has_changed(path)
+            || (new.is_some_and(|new| !new.is_folder()) && has_new_files())
+            || other_parts(path).iter().any(|part| has_contents(part) && has_changed(part))
     }
 
     /// Applies all of the copy's changes to the parent's folder, or none. Returns them, with notes on what it passed over.
@@ -134,7 +156,14 @@ impl FolderCopy {
         let (own, home) =
             (Root::open(&self.path, sandbox).map_err(failed)?, Root::open(&self.parent.cwd, sandbox).map_err(failed)?);
         let mut own_files = self.own_files.clone();
-        let changes = own_files.scan(&own);
+        let mut changes = own_files.scan(&own);
+        for (path, then) in self.replaced.iter().filter(|(path, then)| Base::is_still(then.as_ref(), &home, path)) {
+            self.parents_files.remove(path);
+            self.parents_files.extend(then.map(|then| (path.clone(), then)));
+            changes.push(Change { path: path.clone(), before: None, after: None });
+        }
+        changes.sort_by(|one, other| one.path.cmp(&other.path));
+        changes.dedup_by(|one, other| one.path == other.path);
         let contents = Contents::new(&self.parent).map_err(failed)?;
         let (mut ours, mut theirs) = (Saver::new(&own, &contents, None), Saver::new(&home, &contents, None));
         let (mut planned, mut conflicts, mut passed) = (Vec::new(), Vec::new(), Vec::new());
@@ -152,23 +181,13 @@ impl FolderCopy {
                 *target = retargeted(target, &own, &home);
             }
             let before = read(&home, path, &mut theirs).map_err(failed)?;
-            let (now, then) = (before.as_ref().map(|version| &version.stamp), self.parents_files.get(path));
             if is_same(before.as_ref(), after.as_ref()) {
                 continue;
             }
-            let is_unchanged =
-                now.zip(then).map_or(now.is_none() && then.is_none(), |(now, then)| then.is_still(&home, path, *now));
-            let is_added = |name: OsString| !self.parents_files.contains_key(&path.join(name));
-            let would_bury = after.as_ref().is_some_and(|new| !new.is_folder())
-                && home.folder(path).and_then(names_in).is_ok_and(|names| names.flatten().any(is_added));
-            let has_new_part = other_parts(path).iter().any(|part| {
-                let now = home.stamp(part).ok().flatten().filter(|now| now.size > 0);
-                now.is_some_and(|now| !self.parents_files.get(part).is_some_and(|then| then.is_still(&home, part, now)))
-            });
-            if is_unchanged && !would_bury && !has_new_part {
-                planned.push(Change { path: path.clone(), before, after });
-            } else {
+            if self.has_parent_changed(&home, path, after.as_ref()) {
                 conflicts.push(path.display());
+            } else {
+                planned.push(Change { path: path.clone(), before, after });
             }
         }
         if !conflicts.is_empty() {
@@ -187,6 +206,9 @@ impl FolderCopy {
         })?;
         apply(&home, &planned, &contents.path().with_file_name(""), &Uses::default(), true).map_err(failed)?;
         followers.move_to_ends();
+        for Change { path, .. } in &planned {
+            self.replaced.entry(path.clone()).or_insert(self.parents_files.get(path).copied());
+        }
         for change in &changes {
             self.parents_files.remove(&change.path);
             let now = home.stamp(&change.path).ok().flatten();

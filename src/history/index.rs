@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
+use super::contents::SMALL_BYTES;
 use super::exclusion::{self, Exclusion};
 use super::root::{Kind, Root, Stamp, is_absent, link_target, names_in};
 use super::version::{Change, Content, Version, combine, is_same};
@@ -14,6 +15,8 @@ use super::version::{Change, Content, Version, combine, is_same};
 /// With fewer entries, a thread costs more than it saves.
 const ENTRIES_A_THREAD: usize = 1000;
 const MAX_THREADS: usize = 8;
+/// A small file that programs map, such as SQLite's shared index, is a multiple of this.
+const PAGE_BYTES: u64 = 4096;
 const MAX_DEPTH: usize = 100;
 
 #[derive(Clone)]
@@ -37,6 +40,7 @@ struct Entry {
 struct Listing {
     /// `None` if it is too recent to trust.
     stamp: Option<Stamp>,
+    inode: Option<u64>,
     entries: BTreeMap<OsString, Entry>,
 }
 
@@ -54,6 +58,7 @@ struct Scan<'a> {
     deadline: Instant,
     queue: VecDeque<PathBuf>,
     changes: Vec<Change>,
+    before_listing: &'a mut dyn FnMut(&OwnedFd),
 }
 
 impl Index {
@@ -91,6 +96,37 @@ impl Index {
         }
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.count
+    }
+
+    /// Has the next scan list every folder.
+    pub(super) fn doubt_folders(&mut self) {
+        self.folders.values_mut().for_each(|listing| listing.stamp = None);
+    }
+
+    /// Looks only at what can change with no event in its folder: through another link, a mapping, or a deeper folder.
+    pub(super) fn seems_current(&self, root: &Root) -> bool {
+        let is_unheard = |(_, entry): &(&OsString, &Entry)| {
+            let stamp = &entry.version.stamp;
+            entry.version.exclusion().is_some_and(|why| why != Exclusion::Cache)
+                || (stamp.kind == Kind::File
+                    && (stamp.links > 1
+                        || (stamp.size > 0 && stamp.size.is_multiple_of(PAGE_BYTES))
+                        || stamp.size > SMALL_BYTES))
+        };
+        let is_current = |path: &Path, (name, entry): (&OsString, &Entry)| {
+            root.folder(path).is_ok_and(|folder| entry.is_as_in(&folder, name))
+        };
+        let top = self.folders.get(Path::new("")).map(|listing| listing.inode);
+        top.is_some_and(|inode| {
+            root.folder("".as_ref()).and_then(Stamp::of_open).is_ok_and(|now| now.map(|now| now.inode) == inode)
+        }) && self
+            .folders
+            .iter()
+            .all(|(path, listing)| listing.entries.iter().filter(is_unheard).all(|each| is_current(path, each)))
+    }
+
     /// For a folder that is gone.
     pub(super) fn clear(&mut self) -> Vec<Change> {
         let changes =
@@ -101,8 +137,20 @@ impl Index {
 
     /// Returns the changes, sorted. A new version of a file is `Unsaved`.
     pub(super) fn scan(&mut self, root: &Root) -> Vec<Change> {
+        self.scan_with(root, &mut |_| {})
+    }
+
+    /// `before_listing` gets each folder that is new or may have changed.
+    pub(super) fn scan_with(&mut self, root: &Root, before_listing: &mut dyn FnMut(&OwnedFd)) -> Vec<Change> {
         let (began, deadline) = (SystemTime::now(), Instant::now() + self.rules.time);
-        let mut scan = Scan { root, began, deadline, queue: self.changed_folders(root).into(), changes: Vec::new() };
+        let mut scan = Scan {
+            root,
+            began,
+            deadline,
+            queue: self.changed_folders(root).into(),
+            changes: Vec::new(),
+            before_listing,
+        };
         while let Some(folder) = scan.queue.pop_front() {
             // One that can't be read keeps what it had.
             let _ = self.list(&folder, &mut scan);
@@ -140,6 +188,7 @@ impl Index {
     fn list(&mut self, path: &Path, scan: &mut Scan<'_>) -> io::Result<()> {
         let Some(listing) = self.folders.get(path) else { return Ok(()) };
         let folder = scan.root.folder(path)?;
+        (scan.before_listing)(&folder);
         let stamp = Stamp::of_open(&folder)?;
         let room = self.rules.max_entries.saturating_sub(self.count - listing.entries.len());
         let mut names = names_in(&folder)?.take(room.saturating_add(1)).collect::<io::Result<BTreeSet<_>>>()?;
@@ -158,6 +207,7 @@ impl Index {
             let _ = self.look(&folder, &path.join(&name), &name, scan);
         }
         if let Some(listing) = self.folders.get_mut(path) {
+            listing.inode = stamp.map(|stamp| stamp.inode);
             listing.stamp = stamp.filter(|stamp| !stamp.is_recent(scan.began));
         }
         Ok(())
@@ -262,13 +312,9 @@ impl Listing {
     fn is_current(&self, root: &Root, path: &Path) -> bool {
         match root.folder(path) {
             Ok(folder) => {
-                let is_current = |(name, entry): (&OsString, &Entry)| {
-                    Stamp::at(&folder, name)
-                        .is_ok_and(|now| now.is_some_and(|now| entry.is_current(&folder, name, &now)))
-                };
                 self.stamp.is_some()
                     && Stamp::of_open(&folder).is_ok_and(|now| now == self.stamp)
-                    && self.entries.iter().all(is_current)
+                    && self.entries.iter().all(|(name, entry)| entry.is_as_in(&folder, name))
             }
             Err(cause) => !is_absent(&cause),
         }
@@ -276,6 +322,10 @@ impl Listing {
 }
 
 impl Entry {
+    fn is_as_in(&self, folder: &OwnedFd, name: &OsStr) -> bool {
+        Stamp::at(folder, name).is_ok_and(|now| now.is_some_and(|now| self.is_current(folder, name, &now)))
+    }
+
     fn is_current(&self, folder: &OwnedFd, name: &OsStr, now: &Stamp) -> bool {
         let Version { stamp, content } = &self.version;
         match content {

@@ -16,6 +16,8 @@ mod record;
 mod root;
 mod tracker;
 mod version;
+#[cfg_attr(not(target_os = "linux"), path = "no_watcher.rs")]
+mod watcher;
 
 pub(crate) use self::copy::FolderCopy;
 pub(crate) use self::export::{MARK as EXPORT_MARK, export};

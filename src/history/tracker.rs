@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::apply::{Uses, abandoned_rescues, apply};
@@ -14,6 +14,7 @@ use super::listed;
 use super::plan::Plan;
 use super::root::{Kind, Root, is_absent};
 use super::version::{Change, Content, Version, is_same};
+use super::watcher::Watcher;
 use crate::config::Config;
 use crate::process::system;
 use crate::sandbox::holds_home;
@@ -23,6 +24,7 @@ const MAX_ENTRIES: usize = 200_000;
 const LISTING_TIME: Duration = Duration::from_secs(2);
 const COPYING_TIME: Duration = Duration::from_secs(3);
 const COPIED_BYTES: u64 = 512 << 20;
+const MIN_WATCHED_ENTRIES: usize = 2000;
 const MAX_REMEMBERED: usize = 10_000;
 
 pub(crate) struct Tracker {
@@ -32,6 +34,8 @@ pub(crate) struct Tracker {
     /// The paths that a note has named as not covered.
     told: BTreeSet<PathBuf>,
     uses: Uses,
+    /// It is made when the tree has grown large. `None` inside means that it can't be had.
+    watcher: OnceLock<Option<Watcher>>,
     /// For the next outcome.
     pub(crate) notes: Vec<String>,
 }
@@ -81,6 +85,7 @@ impl Tracker {
             index: Index::new(rules),
             told: BTreeSet::new(),
             uses: Uses::default(),
+            watcher: OnceLock::new(),
             notes: rescues.iter().take(3).map(rescued).collect(),
         })
     }
@@ -112,6 +117,21 @@ impl Tracker {
         self.scan_knowing(&[], make_room)
     }
 
+    /// Whether a scan would find nothing, as far as that can be told without one.
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.watcher.get().and_then(Option::as_ref).is_some_and(Watcher::is_quiet)
+            && self.root().is_ok_and(|root| self.index.seems_current(&root))
+    }
+
+    fn scan_index(&mut self, root: &Root) -> Vec<Change> {
+        if self.index.len() >= MIN_WATCHED_ENTRIES {
+            self.watcher.get_or_init(|| Watcher::new().inspect(|_| self.index.doubt_folders()));
+        }
+        let Some(watcher) = self.watcher.get_mut() else { return self.index.scan(root) };
+        watcher.as_ref().inspect(|watcher| watcher.clear());
+        self.index.scan_with(root, &mut |folder| drop(watcher.take_if(|watcher| !watcher.add(folder))))
+    }
+
     /// `written` are changes of our own, whose contents need no second copy.
     fn scan_knowing(&mut self, written: &[Change], make_room: &mut dyn FnMut() -> bool) -> Vec<Change> {
         let root = match self.root() {
@@ -119,7 +139,7 @@ impl Tracker {
             Err(cause) if is_absent(&cause) => return self.index.clear(),
             Err(_) => return Vec::new(),
         };
-        let mut changes = self.index.scan(&root);
+        let mut changes = self.scan_index(&root);
         let known: BTreeMap<_, _> =
             written.iter().filter_map(|change| Some((&change.path, change.after.as_ref()?.blob()?))).collect();
         let is_new = |version: &&mut Version| matches!(version.content, Content::Unsaved);

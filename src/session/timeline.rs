@@ -99,7 +99,7 @@ impl Timeline {
     /// Before a cell. What has changed until now was done by a cell that is running, or else by someone else.
     pub(super) fn begin(&mut self) -> Found {
         self.undone.clear();
-        let changes = self.scan();
+        let changes = if self.tracker().is_some_and(|tracker| tracker.is_quiet()) { Vec::new() } else { self.scan() };
         self.running.retain(|found| found.strong_count() > 0);
         if let Some(oldest) = self.running.iter().find_map(Weak::upgrade) {
             oldest.lock().extend(changes);

@@ -267,6 +267,26 @@ def test_a_file_that_someone_changed_since_is_left_and_named(session, work):
     assert all(name in " ".join(undone.not_undone) for name in ("mine", ".git", "bash"))
 
 
+def test_in_a_large_tree_no_change_between_cells_is_taken_for_a_cells(session, work, tmp_path):
+    for number in range(2100):
+        (work / f"{number % 3}").mkdir(exist_ok=True)
+        (work / f"{number % 3}/{number}").write_text("old")
+    os.link(work / "0/0", tmp_path / "link")
+    for change in (
+        lambda: None,
+        lambda: (work / "1/1").write_text("new"),
+        lambda: (tmp_path / "link").write_text("new"),
+        lambda: (work / "new/deep").mkdir(parents=True),
+        lambda: (work / "new/deep/a").touch(),
+        lambda: (shutil.rmtree(work / "new"), (work / "new/deep").mkdir(parents=True)),
+        lambda: (work / "new/deep/b").touch(),
+        lambda: (work / "2/2").chmod(0o700),
+    ):
+        change()
+        for _ in range(3):
+            assert run(session, "echo $((++n)) >> 2/5", "bash").files == evalcell.FileChanges([], ["2/5"], [])
+
+
 def test_undo_never_follows_a_link_out_of_the_folder(session, work, tmp_path):
     (tmp_path / "outside").mkdir()
     run(session, "mkdir d; echo old > d/a", "bash")
@@ -374,6 +394,8 @@ def test_a_merge_with_a_conflict_changes_nothing(session, work):
         assert tree(work) == before
         (work / "b").write_text("0\n")
         assert fork.merge().files.changed == ["a", "b"]
+        session.undo()
+        assert (fork.merge().files.added, (work / "a").read_text()) == (["c"], "1\n")
 
 
 @pytest.mark.parametrize(
