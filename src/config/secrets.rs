@@ -11,6 +11,7 @@ use super::mcp::{Endpoint, Program};
 /// To redact a shorter value, such as `true`, would spoil other output.
 const MIN_BYTES: usize = 8;
 const MIN_PASSWORD_BYTES: usize = 4;
+const USUAL_PASSWORD_BYTES: usize = 10;
 const MAX_BYTES: usize = 16 << 10;
 const RANDOM_BYTES: usize = 16;
 const SECRET_WORDS: [&str; 10] =
@@ -65,7 +66,7 @@ fn in_value(name: &str, value: &str, depth: usize) -> Vec<String> {
     } else if let Ok(Value::Object(fields)) = serde_json::from_str(value) {
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
         fields.iter().flat_map(|(name, value)| in_value(name, &text(value), depth + 1)).collect()
-    } else if names_secret(name) || looks_like_key(value) || (name == "-p" && is_password(value)) {
+    } else if names_secret(name) || looks_like_key(value) || is_password(name, value) {
         with_token(value).into()
     } else {
         let pairs = value.split(';').chain(value.split(' ')).filter_map(|part| part.split_once(['=', ':']));
@@ -88,7 +89,7 @@ fn in_url(url: &Url) -> Vec<String> {
 
 fn names_secret(name: &str) -> bool {
     let name = name.to_lowercase();
-    SECRET_WORDS.iter().any(|word| name.contains(word)) || ["_pat", "pw"].iter().any(|end| name.ends_with(end))
+    SECRET_WORDS.iter().any(|word| name.contains(word)) || name.ends_with("_pat")
 }
 
 fn is_path(text: &str) -> bool {
@@ -101,11 +102,12 @@ fn may_be_key(name: &str, path: &str) -> bool {
     names_secret(name) && !names_file && !path.contains('.') && !std::path::Path::new(path).exists()
 }
 
-/// `-p` also gives a port, a package or a version.
-fn is_password(text: &str) -> bool {
-    !text.contains(['/', '.', ':'])
-        && text.contains(char::is_alphabetic)
-        && text.contains(|each: char| !each.is_lowercase() && each != '-')
+/// For short names, which also stand for other things. `-p` may give a port, a package or a version.
+fn is_password(name: &str, text: &str) -> bool {
+    let is_mixed =
+        text.contains(char::is_alphabetic) && text.contains(|each: char| !each.is_lowercase() && each != '-');
+    (name == "-p" && is_mixed && !text.contains(['/', '.', ':']))
+        || (name.to_lowercase().ends_with("pw") && text.len() >= USUAL_PASSWORD_BYTES)
 }
 
 fn has_digits(text: &str) -> bool {
