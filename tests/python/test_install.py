@@ -72,9 +72,10 @@ def test_a_coding_agents_day(index, home, program, system):
         assert "Ran 1 test" in bash("pip install -q -e . && python -m unittest")
         assert agent.eval("python", "import app; app.version") == "2\n[ok]"
         assert "sandbox" not in bash("npm install && npm test")
-        assert bash("node server.js >port & until [ -s port ]; do sleep 0.05; done; curl -sS localhost:$(<port)") == "7"
+        served = bash("node server.js >port & until [ -s port ]; do sleep 0.05; done; curl -sS localhost:$(<port)")
+        assert served == "7\n[Files added: port]"
         url = f"http://localhost:{int(Path('work/port').read_text())}"
-        assert agent.eval("node", f"Number(await (await fetch('{url}')).text())") == "7"
+        assert agent.eval("node", f"Number(await (await fetch('{url}')).text())") == "7\n[ok]"
         assert urllib.request.urlopen(url).read() == b"7"
         committed = bash("git add -A && git commit -qm one && git show --format=%an --name-only")
     assert "Test Author" in committed
