@@ -39,11 +39,12 @@ def test_the_wheel_gives_the_program_and_the_client(installed):
     assert b"evalcell[ray]" in without_ray.stderr
 
 
-def run_configuration(installed, number, job):
-    """Starts the server as the README's configuration of that number does, in an empty folder."""
-    text = (ROOT / "README.md").read_text().split("```json\n")[number].split("```")[0]
+def run_configuration(installed, job, *flags):
+    """Starts the server as the README's configuration does, with these flags too, in an empty folder."""
+    text = (ROOT / "README.md").read_text().split("```json\n")[1].split("```")[0]
     text = text.replace("/path/to/project", os.getcwd()).replace("/path/to/state", os.path.abspath("../state"))
     server = json.loads(text)["mcpServers"]["evalcell"]
+    server["args"] += flags
     env = {name: value for name, value in os.environ.items() if name not in ("VIRTUAL_ENV", "CONDA_PREFIX")}
     env["PATH"] = f"{installed}/bin:{os.defpath}"
 
@@ -57,7 +58,10 @@ def run_configuration(installed, number, job):
 def test_a_model_installs_packages_and_gets_a_plot(installed):
     async def job(client):
         async def cell(code):
-            return await client.call_tool("eval", {"lang": "python", "code": code, "wait_ms": 500_000})
+            result = await client.call_tool("eval", {"lang": "python", "code": code})
+            while "Still running" in result.content[0].text:
+                result = await client.call_tool("wait", {"lang": "python"})
+            return result
 
         assert "%pip install" in (await cell("import pandas")).content[0].text
         result = await cell("%pip install pandas matplotlib")
@@ -66,14 +70,14 @@ def test_a_model_installs_packages_and_gets_a_plot(installed):
         assert not result.is_error, result
         assert result.content[-1].mime_type == "image/png"
 
-    run_configuration(installed, 1, job)
+    run_configuration(installed, job)
 
 
 def test_a_server_can_offer_quickjs_alone(installed):
     async def job(client):
         tool = next(tool for tool in (await client.list_tools()).tools if tool.name == "eval")
         assert "python" not in json.dumps([tool.description, tool.input_schema])
-        assert (await client.call_tool("eval", {"lang": "js", "code": "6 * 7"})).content[0].text == "42"
+        assert (await client.call_tool("eval", {"lang": "js", "code": "6 * 7"})).content[0].text == "42\n[ok]"
         assert (await client.call_tool("eval", {"lang": "python", "code": "1"})).is_error
 
-    run_configuration(installed, 2, job)
+    run_configuration(installed, job, "--enabled-kernels", "js")
