@@ -28,6 +28,8 @@ pub(super) struct Uses {
 pub(super) struct Applied {
     pub(super) done: Vec<Change>,
     pub(super) failed: Vec<(PathBuf, io::Error)>,
+    /// The full paths that processes had open before it began.
+    pub(super) open: HashSet<PathBuf>,
 }
 
 /// The start of the names of this folder's rescue folders. The id of their process follows.
@@ -70,10 +72,11 @@ pub(super) fn apply(
     let is_fatal = |cause: &io::Error| {
         is_all_or_nothing || matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
     };
-    let open =
-        system::open_paths(&root.path).map(|now| now.into_iter().chain(uses.once_open.iter().cloned()).collect());
+    let open_now = system::open_paths(&root.path);
+    let open = open_now.clone().map(|now| now.into_iter().chain(uses.once_open.iter().cloned()).collect());
     let writer = Writer { root, open: open.as_ref(), anchors: &uses.anchors };
     let (mut applied, touched) = writer.write_all(changes, &is_fatal);
+    applied.open = open_now.unwrap_or_default();
     let Some(fatal) = applied.failed.iter().position(|(_, cause)| is_fatal(cause)) else { return Ok(applied) };
     let (path, cause) = applied.failed.swap_remove(fatal);
     let back: Vec<_> = changes.iter().filter(|change| touched.contains(&*change.path)).map(Change::reversed).collect();
@@ -133,7 +136,7 @@ impl<'a> Writer<'a> {
         }
         let done =
             changes.iter().filter(|change| touched.contains(&*change.path) && !has_failed.contains(&*change.path));
-        (Applied { done: done.cloned().collect(), failed }, touched)
+        (Applied { done: done.cloned().collect(), failed, open: HashSet::new() }, touched)
     }
 
     /// A folder must be writable while its files change. Each pass returns whether it did anything.

@@ -16,7 +16,6 @@ use super::root::{Kind, Root, is_absent};
 use super::version::{Change, Content, Version, is_same};
 use super::watcher::Watcher;
 use crate::config::Config;
-use crate::process::system;
 use crate::sandbox::holds_home;
 
 const MAX_ENTRIES: usize = 200_000;
@@ -229,7 +228,6 @@ impl Tracker {
             }
             planned.push(Change { path: path.into(), before, after: after.cloned() });
         }
-        let open = system::open_paths(&root.path).unwrap_or_default();
         let applied = apply(&root, &planned, &self.contents.path().with_file_name(""), &self.uses, false);
         self.scan_knowing(&planned, &mut || false);
         let applied = applied?;
@@ -241,7 +239,7 @@ impl Tracker {
         let failed = listed(applied.failed.iter().map(|(path, cause)| format!("{} ({cause})", path.display())));
         left.extend((!failed.is_empty()).then(|| format!("These could not be written: {failed}.")));
         let paths = applied.done.iter().filter_map(Change::file_name);
-        let open = paths.filter(|path| open.contains(&root.path.join(path))).collect();
+        let open = paths.filter(|path| applied.open.contains(&root.path.join(path))).collect();
         Ok(TakenBack { applied: applied.done, left, open })
     }
 }

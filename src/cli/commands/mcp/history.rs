@@ -7,12 +7,9 @@ use serde_json::Value;
 
 use super::loose::{number, switch};
 use super::reply::Reply;
+use crate::Error;
 use crate::api::options::size;
 use crate::service::protocol::{Export, Fork, InSession, Request, Response, Undo};
-use crate::{Error, ErrorKind};
-
-/// With a number, the name of a fork that the model did not name.
-pub const FORK_PREFIX: &str = "fork";
 
 #[derive(Default, Deserialize)]
 pub struct Arguments {
@@ -73,42 +70,4 @@ pub fn reply(response: Response, fork: &str) -> Reply {
         }
         _ => String::new(),
     })
-}
-
-/// A fork's copy of the folder ends with the server. A cell that was meant for the copy must not run in the real folder.
-#[derive(Clone)]
-pub struct ForkMarks(pub Option<PathBuf>);
-
-impl ForkMarks {
-    /// No session's folder in `state_dir` has a dot in its name.
-    fn path(&self, name: &str) -> Option<PathBuf> {
-        Some(self.0.as_ref()?.join(format!("{:08x}.fork", crc32fast::hash(name.as_bytes()))))
-    }
-
-    pub async fn add(&self, name: &str) {
-        if let Some(path) = self.path(name) {
-            let _ = tokio::fs::write(path, "").await;
-        }
-    }
-
-    pub async fn remove(&self, name: &str) {
-        if let Some(path) = self.path(name) {
-            let _ = tokio::fs::remove_file(path).await;
-        }
-    }
-
-    /// For a session that is not open.
-    pub fn check(&self, name: &str) -> Result<(), Error> {
-        let is_numbered = name.strip_prefix(FORK_PREFIX).is_some_and(|number| number.parse::<u32>().is_ok());
-        if !is_numbered && !self.path(name).is_some_and(|path| path.exists()) {
-            return Ok(());
-        }
-        Err(Error::new(
-            ErrorKind::UnknownSession,
-            format!(
-                "`{name:.80}` is the name of a fork that has ended, with its copy of the folder, so the cell did not run. \
-                 Call `fork` again, or use another name to work in the real folder."
-            ),
-        ))
-    }
 }

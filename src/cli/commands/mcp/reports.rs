@@ -19,6 +19,10 @@ pub struct Reports {
 }
 
 impl Reports {
+    pub fn is_running(&self) -> bool {
+        self.unseen.iter().any(|cell| !cell.ended.is_cancelled())
+    }
+
     pub fn find(&self, number: u64) -> Option<Arc<Watched>> {
         self.unseen.iter().chain(&self.kept).find(|cell| cell.number == number).cloned()
     }

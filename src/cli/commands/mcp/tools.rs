@@ -15,7 +15,7 @@ use super::approvals::{Approvals, Place};
 use super::arguments::{Arguments, MAX_WAIT};
 use super::catalog::started;
 use super::cells::Watched;
-use super::history::{FORK_PREFIX, ForkMarks};
+use super::fork_marks::{FORK_PREFIX, ForkMarks};
 use super::reply::Reply;
 use super::reports::Reports;
 use super::{history, variables};
@@ -56,6 +56,10 @@ struct Waiting {
     /// It named its cell, and so hears of no other.
     is_for_one: bool,
     rounds: usize,
+}
+
+fn still_running(kernel: &str) -> Error {
+    Error::invalid(format!("A {kernel} cell is still running; call `wait` or `interrupt` first."))
 }
 
 impl Tools {
@@ -194,11 +198,7 @@ impl Tools {
                 return Ok(Step::Done(Reply::text(format!("No {kernel} cell is running."))));
             }
             "wait" | "interrupt" => earlier,
-            "inspect" if earlier.iter().any(|cell| !cell.ended.is_cancelled()) => {
-                return Err(Error::invalid(format!(
-                    "A {kernel} cell is still running; call `wait` or `interrupt` first."
-                )));
-            }
+            "inspect" if reports.lock().is_running() => return Err(still_running(kernel)),
             "inspect" => {
                 let request = Request::Inspect(Inspect { session: Some(name), lang });
                 return Ok(Step::Done(variables::list(self.service.ask(request, &client).await?)));
@@ -217,15 +217,14 @@ impl Tools {
     }
 
     async fn on_whole_session(&self, tool: &str, name: String, arguments: history::Arguments) -> Result<Reply, Error> {
-        let is_running = |reports: &Mutex<Reports>| reports.lock().unseen.iter().any(|cell| !cell.ended.is_cancelled());
         let busy = self
             .reports
             .lock()
             .iter()
-            .find(|(place, reports)| place.0 == name && is_running(reports))
+            .find(|(place, reports)| place.0 == name && reports.lock().is_running())
             .map(|(place, _)| place.1.clone());
         if let Some(kernel) = busy {
-            return Err(Error::invalid(format!("A {kernel} cell is still running; call `wait` or `interrupt` first.")));
+            return Err(still_running(&kernel));
         }
         let unused = (1..=u32::MAX).map(|number| format!("{FORK_PREFIX}{number}")).find(|name| !self.service.has(name));
         let request = arguments.into_request(tool, name, unused.unwrap_or_default())?;
