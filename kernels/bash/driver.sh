@@ -121,7 +121,7 @@ _evalcell_end() {
   _evalcell_status=${_evalcell_leaves_with:-${_evalcell_status_before_trap:-$1}}
   _evalcell_leaves_with='' _evalcell_status_before_trap=''
   # There, the function `trap` has not seen it.
-  [[ ! -o posix ]] || builtin eval "_evalcell_note_traps $(builtin trap -p EXIT | builtin command -p sed '1s/^trap//')"
+  [[ ! -o posix ]] || _evalcell_find_exit_trap
   if [[ $_evalcell_on_exit && ! $_evalcell_is_script ]]; then
     _evalcell_status_before_trap=$_evalcell_status
     builtin return 0
@@ -135,6 +135,14 @@ _evalcell_end() {
   builtin printf '%s=%s\n' "$_evalcell_marker" "$_evalcell_id" >&252
   _evalcell_send "{\"done\":[$_evalcell_id,{\"data\":$_evalcell_value,\"exited\":${_evalcell_has_exited:-false}}]}"
   _evalcell_has_exited=''
+}
+
+# It starts no process. One that the host's interrupt ended would cut this shell's answer short.
+_evalcell_find_exit_trap() {
+  builtin local REPLY TMOUT=''
+  builtin trap -p EXIT >|"$_evalcell_folder/trap" || builtin return 0
+  builtin read -r -d '' <"$_evalcell_folder/trap" || :
+  builtin eval "_evalcell_note_traps ${REPLY#trap}"
 }
 
 # `set -e` would end the shell itself.
