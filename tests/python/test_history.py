@@ -449,3 +449,12 @@ def test_a_model_tries_something_in_a_fork_that_shares_the_environment(program, 
     with Mcp(program, *README) as server:
         assert "fork that has ended" in server.eval("bash", "rm out", fails=True, session="try")
         assert (work / "out").exists()
+
+
+def test_with_no_state_dir_a_cell_for_an_ended_fork_does_not_run_in_the_real_folder(program, home):
+    Path("work/data").touch()
+    with Mcp(program, "--cwd", "work") as server:
+        server.call("fork", into="try")
+    with Mcp(program, "--cwd", "work") as server:
+        assert "fork that has ended" in server.eval("bash", "rm data", fails=True, session="try")
+    assert Path("work/data").exists()

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use serde_json::{Map, Value};
+
 use crate::{Error, ErrorKind};
 
 /// With a number, the name of a fork that the model did not name.
@@ -9,9 +11,20 @@ pub const FORK_PREFIX: &str = "fork";
 
 /// A fork's copy of the folder ends with the server. A cell that was meant for the copy must not run in the real folder.
 #[derive(Clone)]
-pub struct ForkMarks(pub Option<PathBuf>);
+pub struct ForkMarks(Option<PathBuf>);
 
 impl ForkMarks {
+    /// They are in `state_dir`. With none, they are in the user's state folder, apart for each working folder.
+    pub fn new(options: &Map<String, Value>) -> Self {
+        let given = |name| options.get(name).and_then(Value::as_str);
+        let usual = || {
+            let cwd = std::path::absolute(given("cwd").unwrap_or(".")).ok()?;
+            let project = crc32fast::hash(cwd.as_os_str().as_encoded_bytes());
+            Some(std::env::home_dir()?.join(format!(".local/state/evalcell/forks/{project:08x}")))
+        };
+        Self(given("state_dir").map(PathBuf::from).or_else(usual))
+    }
+
     /// No session's folder in `state_dir` has a dot in its name.
     fn path(&self, name: &str) -> Option<PathBuf> {
         Some(self.0.as_ref()?.join(format!("{:08x}.fork", crc32fast::hash(name.as_bytes()))))
@@ -19,6 +32,7 @@ impl ForkMarks {
 
     pub async fn add(&self, name: &str) {
         if let Some(path) = self.path(name) {
+            let _ = tokio::fs::DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name("")).await;
             let _ = tokio::fs::write(path, "").await;
         }
     }

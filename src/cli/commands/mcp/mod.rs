@@ -104,7 +104,7 @@ pub async fn run(Args { gateway, flags }: Args, lifeline: Lifeline) -> Result<u8
     let mut given = flags.with_mcp_config(gateway).given()?;
     given.extend(is_gateway.then(|| ("parse_json_text".into(), true.into())));
     let notice = confinement::confine(&mut given, spills.path())?;
-    let fork_marks = fork_marks::ForkMarks(given.get("state_dir").and_then(|path| path.as_str()).map(Into::into));
+    let fork_marks = fork_marks::ForkMarks::new(&given);
     let settings = Settings { starts_servers_in_background: true, ..Settings::new(usual, given)? };
     let service = Service::new(settings, sessions_runtime()?);
     let serving = async {
