@@ -91,6 +91,22 @@ def test_a_timeout_keeps_ipykernels_variables_and_children(code):
         assert session.eval("server.poll() is None", PYTHON).value.text == "True"
 
 
+def test_a_second_interrupt_that_costs_ipykernels_reply_keeps_the_variables():
+    slow_reply = """
+import time
+kernel = get_ipython().kernel
+def finish_metadata(*args):
+    del kernel.finish_metadata
+    time.sleep(600)
+kernel.finish_metadata = finish_metadata
+time.sleep(600)
+"""
+    with evalcell.Session(grace_ms=20000) as session:
+        session.eval("kept = 1", PYTHON)
+        assert ended(session.eval(slow_reply, PYTHON, timeout_ms=1000)) == ("timeout", "kept")
+        assert session.eval("kept", PYTHON).value.text == "1"
+
+
 def test_the_state_after_a_timeout_in_deno_is_what_the_outcome_says(session):
     session.eval("const v = 1", DENO)
     stopped = session.eval("for (;;) {}", DENO, timeout_ms=300)

@@ -194,13 +194,17 @@ impl Client {
     async fn stop(&mut self, job: &Job) -> Result<(), Exit> {
         let mut period = FIRST_INTERRUPT_PERIOD;
         self.within(period, |client| client.cell.has_begun).await?;
-        while self.cell.is_ok.is_none() {
+        // An interrupt that reaches ipykernel while it prepares its reply makes it go idle without one.
+        let has_ended = |client: &Self| client.cell.is_ok.is_some() || client.cell.is_idle;
+        while !has_ended(self) {
             self.interrupt(job).await;
-            self.within(period, |client| client.cell.is_ok.is_some()).await?;
+            self.within(period, has_ended).await?;
             period = period.saturating_mul(3);
         }
         // An interrupt that is still on its way would hit the next cell.
-        self.within(LATE_PATIENCE, |client| client.cell.is_idle && client.unanswered_interrupts == 0).await?;
+        let is_quiet = |client: &Self| client.cell.is_idle && client.unanswered_interrupts == 0;
+        self.within(LATE_PATIENCE, is_quiet).await?;
+        self.within(LATE_PATIENCE, |client| client.cell.is_ok.is_some()).await?;
         self.unanswered_interrupts = 0;
         Ok(())
     }
