@@ -34,6 +34,10 @@ pub(crate) fn is_integer(token: &str) -> bool {
     !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())
 }
 
+fn is_large_integer(token: &str) -> bool {
+    is_integer(token) && token.parse::<i64>().is_err() && token.parse::<u64>().is_err()
+}
+
 fn unmarked(text: &str) -> String {
     let mut pieces = text.split(INTEGER_MARK);
     let mut whole = pieces.next().unwrap_or_default().to_owned();
@@ -72,8 +76,25 @@ impl RawJson {
     }
 
     /// The value as a tree. This is slow for large data.
+    ///
+    /// A tree can't hold an integer of over 64 bits, so it has that as a string of digits.
     pub fn to_value(&self) -> Value {
-        tree(self.as_str())
+        tree(self.replace_scalars(|token| is_large_integer(token).then(|| format!("\"{token}\""))).as_str())
+    }
+
+    /// A tool's result as a tree, if a tree can hold it exactly.
+    pub(crate) fn to_exact_value(&self) -> Result<Value, String> {
+        let mut has_large_integer = false;
+        self.replace_scalars(|token| {
+            has_large_integer |= is_large_integer(token);
+            None
+        });
+        if has_large_integer {
+            return Err("the tool ran, but a `Value` can't hold its result, which has an integer of over 64 bits; \
+                call it with `Session::call_raw`"
+                .into());
+        }
+        Ok(tree(self.as_str()))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -228,6 +249,13 @@ mod tests {
         for bad in ["1e999", "\"\\ud83d\"", &("[".repeat(200) + &"]".repeat(200))] {
             assert!(read(bad).is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn a_tree_never_has_a_rounded_integer() {
+        let json = RawJson::written("[18446744073709551615,-9223372036854775809]".into());
+        assert_eq!(json.to_value(), json!([u64::MAX, "-9223372036854775809"]));
+        assert!(json.to_exact_value().is_err());
     }
 
     #[test]

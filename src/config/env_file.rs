@@ -18,7 +18,7 @@ fn parse(mut text: &str) -> BTreeMap<String, String> {
     while !text.is_empty() {
         let mut end = 0;
         let line = text.lines().next().unwrap_or_default();
-        if let Some((name, plain)) = line.split_once('=').filter(|_| !line.trim_start().starts_with('#')) {
+        if let Some((name, plain)) = assignment(line) {
             let start = line.len() - plain.trim_start().len();
             let value = match quoted(&text[start..]) {
                 Some(inside) => {
@@ -33,6 +33,15 @@ fn parse(mut text: &str) -> BTreeMap<String, String> {
     }
     variables.remove("");
     variables
+}
+
+/// Splits `NAME=value`, or `NAME: value`, which Node's dotenv accepts too.
+fn assignment(line: &str) -> Option<(&str, &str)> {
+    let is_name = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+    let with_colon = line.split_once(':').filter(|(name, value)| {
+        is_name(name.trim_start().trim_start_matches("export ")) && value.starts_with(char::is_whitespace)
+    });
+    with_colon.or(line.split_once('=')).filter(|_| !line.trim_start().starts_with('#'))
 }
 
 /// What is between the quotes that `text` begins with, which may span lines.
@@ -67,6 +76,8 @@ fn a_value_is_taken_as_it_was_typed() {
         (r#"A="a\\n\\""#, r"a\n\"),
         ("A=x\t# why", "x"),
         ("A=", ""),
+        ("A: b=c # why", "b=c"),
+        ("A=b: c", "b: c"),
     ] {
         let expected = [("A".into(), value.into()), ("Z".into(), "1".into())];
         assert_eq!(parse(&format!("# C=1\n\nprose\n{line}\nZ=1")), BTreeMap::from(expected));

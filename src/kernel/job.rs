@@ -87,7 +87,7 @@ impl Job {
     /// What the cell should get as a `ToolError`.
     pub async fn call_tool(&self, name: &str, args: serde_json::Value) -> Result<serde_json::Value, ToolError> {
         let result = calls::call(self.host.clone(), Call::by_name(name.into(), RawJson::from(&args))).await?;
-        Ok(offload(result.len(), move || result.to_value()).await)
+        offload(result.len(), move || result.to_exact_value().map_err(ToolError::new)).await
     }
 
     /// Waits until the cell should stop.

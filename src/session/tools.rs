@@ -67,10 +67,11 @@ impl Session {
     /// The call is made when the future is first polled. Dropping the future cancels it.
     ///
     /// # Errors
-    /// The same [`ToolError`] that a cell would receive.
+    /// The same [`ToolError`] that a cell would receive. It is also an error if the result has an integer of over 64 bits.
     #[expect(clippy::needless_pass_by_value, reason = "callers have no more use for it")]
     pub fn call(&self, name: &str, args: Value) -> impl Future<Output = Result<Value, ToolError>> + Send + use<> {
-        self.call_raw(name, RawJson::from(&args)).and_then(|json| offload(json.len(), move || Ok(json.to_value())))
+        let parse = |json: RawJson| offload(json.len(), move || json.to_exact_value().map_err(ToolError::new));
+        self.call_raw(name, RawJson::from(&args)).and_then(parse)
     }
 
     /// Like [`call`](Self::call), with the arguments and the result as JSON text.
