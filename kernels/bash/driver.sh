@@ -66,6 +66,7 @@ _evalcell_next() {
 
 _evalcell_read_cell() {
   builtin local _evalcell_refused=''
+  _evalcell_edits_python=''
   _evalcell_read _evalcell_id
   _evalcell_read _evalcell_name
   while [[ $_evalcell_name ]]; do
@@ -83,6 +84,9 @@ _evalcell_read_cell() {
   _evalcell_read _evalcell_source
   [[ ! $_evalcell_refused ]] ||
     _evalcell_source="builtin echo '$_evalcell_refused is read-only, so the cell did not run. Reset the shell.' >&2; ! :"
+  # See src/workspace/bytecode.rs. The user's own setting stays.
+  [[ ! ${PYTHONDONTWRITEBYTECODE-} ]] || _evalcell_edits_python=''
+  [[ ! $_evalcell_edits_python ]] || builtin export PYTHONDONTWRITEBYTECODE=for-this-cell
   # The cell is parsed before any of it runs.
   [[ $_evalcell_source != *extglob* || $_evalcell_source != *shopt*-*s*extglob* ]] || builtin shopt -s extglob
   _evalcell_old_options='builtin set +u'
@@ -120,8 +124,8 @@ _evalcell_end() {
   builtin enable exit
   _evalcell_status=${_evalcell_leaves_with:-${_evalcell_status_before_trap:-$1}}
   _evalcell_leaves_with='' _evalcell_status_before_trap=''
-  # There, the function `trap` has not seen it.
-  [[ ! -o posix ]] || _evalcell_find_exit_trap
+  # The function `trap` does not see one that is set with `builtin trap`, or in POSIX mode.
+  _evalcell_find_exit_trap
   if [[ $_evalcell_on_exit && ! $_evalcell_is_script ]]; then
     _evalcell_status_before_trap=$_evalcell_status
     builtin return 0
@@ -130,6 +134,7 @@ _evalcell_end() {
     _evalcell_was_strict=''
     builtin eval "$_evalcell_old_options"
   fi
+  [[ ${PYTHONDONTWRITEBYTECODE-} != for-this-cell ]] || builtin unset -v PYTHONDONTWRITEBYTECODE
   _evalcell_value=$_evalcell_status
   [[ $_evalcell_was != parsing ]] || _evalcell_value=\"$(_evalcell_syntax_error)\"
   builtin printf '%s=%s\n' "$_evalcell_marker" "$_evalcell_id" >&252
@@ -142,7 +147,8 @@ _evalcell_find_exit_trap() {
   builtin local REPLY TMOUT=''
   builtin trap -p EXIT >|"$_evalcell_folder/trap" || builtin return 0
   builtin read -r -d '' <"$_evalcell_folder/trap" || :
-  builtin eval "_evalcell_note_traps ${REPLY#trap}"
+  _evalcell_on_exit=''
+  [[ ! $REPLY ]] || builtin eval "_evalcell_note_traps ${REPLY#trap}"
 }
 
 # `set -e` would end the shell itself.
@@ -300,6 +306,9 @@ _evalcell_resume() {
 
 # With `state_dir`, the host puts state.sh here.
 
+# A cell may remove every function that it can list.
+# shellcheck disable=SC2046
+readonly -f $(compgen -A function _evalcell_)
 _evalcell_read _evalcell_marker
 _evalcell_read _evalcell_folder
 _evalcell_read _evalcell_is_script

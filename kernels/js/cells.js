@@ -31,6 +31,7 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @property {() => Run | undefined} owner The cell that started the code that is running, if that is known.
  * @property {(specifier: string, options?: object, isHoisted?: boolean) => Promise<any>} load Imports a module.
  * @property {() => boolean} [isExiting] Whether `process.exit` is unwinding the code.
+ * @property {(thrown: unknown) => void} [reachedTop] Hears of an error that reached a cell's top level.
  * @property {object} meta What `import.meta` gives.
  * @property {(error: any) => string | undefined} hint
  * @property {(task: () => void) => void} later Runs a task once the pending jobs have run.
@@ -232,7 +233,8 @@ function createCells(engine) {
       new Promise((resolve, reject) => {
         apply(then, resolved(awaited), [
           (/** @type {unknown} */ value) => run.live && resume(() => resolve(value)),
-          (/** @type {unknown} */ error) => run.live && resume(() => reject(blame(at, error))),
+          (/** @type {unknown} */ error) =>
+            run.live ? resume(() => reject(blame(at, error))) : engine.reachedTop?.(error),
         ]);
       });
 
@@ -251,6 +253,7 @@ function createCells(engine) {
       each,
       wait,
       open: bindings.open,
+      seal: bindings.seal,
       caught() {
         if (!run.live) throw ENDED;
       },
@@ -266,7 +269,10 @@ function createCells(engine) {
     /** @type {Run} */
     const run = (current = { live: true, open: true, done });
     /** @param {unknown} thrown */
-    const fail = (thrown) => engine.enter(() => finish(run, () => describe(run, thrown)));
+    const fail = (thrown) => {
+      engine.reachedTop?.(thrown);
+      engine.enter(() => finish(run, () => describe(run, thrown)));
+    };
     try {
       tools.prepare(setup);
       // This only makes a function, so a cell with an early error in either script runs nothing.

@@ -12,6 +12,8 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
 const declared = new Set();
 /** The running cell's new names that have no value yet, and whether each one's declaration has begun. @type {Map<string, boolean>} */
 const pending = new Map();
+/** The values of the constants that `seal` protects. @type {Map<string, unknown>} */
+const sealed = new Map();
 /** By the getter of an imported name. @type {WeakMap<Function, Import>} */
 const imports = new WeakMap();
 
@@ -53,10 +55,27 @@ function reserve(names) {
 /** @param {string} name */
 const open = (name) => void (pending.has(name) && pending.set(name, true));
 
+/**
+ * Makes an assignment to a constant throw, until the cell ends.
+ * @param {string} name
+ */
+function seal(name) {
+  if (!getOwnPropertyDescriptor(global, name)?.configurable) return;
+  const value = global[name];
+  sealed.set(name, value);
+  defineProperty(global, name, { get: () => value, set: refuseAssignment });
+}
+
+function refuseAssignment() {
+  throw new TypeError('Assignment to constant variable.');
+}
+
 /** At a cell's end. A name whose declaration it never finished does not exist. */
 function dropPending() {
   pending.forEach((_, name) => delete global[name]);
   pending.clear();
+  sealed.forEach((value, name) => define(name, value));
+  sealed.clear();
 }
 
 /** @param {string[]} names */
@@ -104,9 +123,10 @@ const constant = new Proxy(
     set(_, name) {
       // Before its declaration, that is the error.
       void global[/** @type {string} */ (name)];
-      throw new TypeError('Assignment to constant variable.');
+      refuseAssignment();
+      return false;
     },
   },
 );
 
-module.exports = { bind, check, constant, declare, declared, describe, dropPending, open, reserve };
+module.exports = { bind, check, constant, declare, declared, describe, dropPending, open, reserve, seal };

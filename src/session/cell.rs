@@ -19,6 +19,7 @@ use crate::api::variables::{VariableReply, VariableRequest};
 use crate::calls::{Caller, CellCalls, Gate, KeptCalls};
 use crate::kernel::{Capability, Job, Reply};
 use crate::runtime::{offload, unblock};
+use crate::workspace::bytecode;
 
 /// A cell that has ended.
 struct Ran {
@@ -52,6 +53,7 @@ impl Supervisor {
         }
         // Boxed, since every cell's future would otherwise have room for it.
         let step = if self.timeline.is_some() { Box::pin(self.begin_step(request)).await } else { None };
+        self.remove_stale_bytecode(&request.cell.code).await;
         let Ran { mut attempt, gate, names } = self.run_cell(request, &mut raw.outcome).await?;
         let has_survivors = self.settle_state(request, &attempt, &mut raw.outcome).await;
         if matches!(attempt.stop, Some(StopCause::Cancel)) && self.queue.is_discarding() {
@@ -85,6 +87,15 @@ impl Supervisor {
             Box::pin(self.end_step(step, is_unparsed, &mut raw)).await;
         }
         Ok(raw)
+    }
+
+    /// Python's own driver does this before each child, and QuickJS starts none.
+    async fn remove_stale_bytecode(&mut self, code: &str) {
+        let starts_children = self.entry.kernel.language() != "python" && self.entry.name != "quickjs";
+        if starts_children && bytecode::may_run_python(code) {
+            let folder = self.config.workspace.cwd.clone();
+            unblock(move || bytecode::remove_stale(&folder)).await;
+        }
     }
 
     /// For `reuse_calls`.

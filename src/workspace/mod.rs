@@ -1,5 +1,6 @@
 //! The workspace: the folder, environment, temporary folders and sandbox that all of a session's kernels share.
 
+pub(crate) mod bytecode;
 mod private;
 mod project;
 mod scratch;

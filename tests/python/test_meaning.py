@@ -3,6 +3,7 @@
 import json
 import random
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -113,3 +114,67 @@ def test_a_cancel_as_a_bash_cell_begins_keeps_the_shell():
             code = rng.choice(["while read l; do echo $l; done < <(yes)", "sleep 9"])
             session.eval("/bin/true", "bash")
             assert session.eval(code, "bash", timeout_ms=1).state == "kept"
+
+
+RUN_PYTHON = {
+    "bash": "python3 -c 'import m; print(m.X)'",
+    "node": "void require('child_process').execSync(`python3 -c 'import m; print(m.X)'`, {stdio: 'inherit'})",
+}
+
+
+@pytest.mark.parametrize("lang", RUN_PYTHON)
+def test_a_python_that_another_kernel_starts_sees_each_quick_edit(lang):
+    with evalcell.Session(env={"PYTHONDONTWRITEBYTECODE": None}) as session:
+        for value in range(6):
+            Path("m.py").write_text(f"X = {value}")
+            assert session.eval(RUN_PYTHON[lang], lang).stdout == f"{value}\n"
+            subprocess.run([sys.executable, "-m", "py_compile", "m.py"], check=True)
+
+
+def test_a_python_sees_each_edit_within_one_bash_cell():
+    with evalcell.Session(env={"PYTHONDONTWRITEBYTECODE": None}) as session:
+        edits = f'for x in 1 2 3 4; do echo "X = $x" > m.py; {RUN_PYTHON["bash"]}; done'
+        assert session.eval(edits, "bash").stdout.split() == ["1", "2", "3", "4"]
+        assert session.eval("echo ${PYTHONDONTWRITEBYTECODE-unset}", "bash").stdout == "unset\n"
+
+
+@pytest.mark.parametrize("lang", ["quickjs", "node", "bun"])
+def test_eval_does_not_assign_to_a_constant(lang):
+    with evalcell.Session() as session:
+        assert session.eval("const b = 1; eval('b = 5')", lang).error.name == "TypeError"
+        assert session.eval("b += 1", lang).value.json == 2
+
+
+@pytest.mark.parametrize("lang", ["node", "bun"])
+def test_an_exit_code_fails_its_own_cell_only(lang):
+    with evalcell.Session() as session:
+        outcome = session.eval("process.exitCode = 3; console.log('on')", lang)
+        assert (outcome.error.name, outcome.error.message, outcome.stdout) == ("SystemExit", "3", "on\n")
+        assert session.eval("1", lang).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("code", "error"),
+    [
+        ("await fs.promises.stat('.').then(() => process.exit(0)).catch(mark)", None),
+        ("await new Promise(() => fs.stat('.', () => process.exit(0)))", None),
+        ("await (async () => { await fs.promises.stat('.'); process.exit(2) })()", "SystemExit"),
+        ("await import('./leaves.mjs')", None),
+        ("await import('./catches.mjs')", "ExitCaught"),
+    ],
+)
+def test_buns_exit_ends_the_code_or_says_that_it_was_caught(code, error):
+    Path("leaves.mjs").write_text("process.exit(0)")
+    Path("catches.mjs").write_text("try { process.exit(0) } catch {}")
+    with evalcell.Session() as session:
+        session.eval("const fs = require('fs'), mark = () => fs.writeFileSync('ran', '')", "bun")
+        outcome = session.eval(code, "bun")
+        assert (outcome.error and outcome.error.name, Path("ran").exists()) == (error, False)
+
+
+def test_bash_runs_an_exit_trap_that_the_builtin_set():
+    with evalcell.Session() as session:
+        assert session.eval("builtin trap 'echo bye' EXIT; echo hi", "bash").stdout == "hi\nbye\n"
+        assert session.eval("trap 'echo bye' EXIT; command trap - EXIT", "bash").stdout == ""
+        assert session.eval("unset -f $(compgen -A function) 2>/dev/null; x=1", "bash").state == "kept"
+        assert session.eval("echo $x", "bash").stdout == "1\n"

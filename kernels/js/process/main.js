@@ -4,9 +4,10 @@
 const { AsyncLocalStorage } = require('node:async_hooks');
 const { inspect } = require('node:util');
 const { Script } = require('node:vm');
-const { ENDED, createCells } = require('../cells.js');
+const { createCells } = require('../cells.js');
 const { isError, noteHandled, noteUncaught } = require('../ending.js');
 const { withNotes } = require('../notes.js');
+const { installExits } = require('./status.js');
 const { installImports } = require('./imports.js');
 const { installStreams } = require('./streams.js');
 const surroundings = require('./surroundings.js');
@@ -89,28 +90,26 @@ function serve(boot) {
     maxResultBytes: boot.max_result_bytes,
     storage: () => require('./storage.js'),
     surroundings,
-    isExiting: () => exiting,
+    isExiting: () => exits.isExiting(),
+    reachedTop: (thrown) => exits.reachedTop(thrown),
     mayChange: () => hasTimers() || platform.hasPendingIo(),
-    finish: (isBusy) => require('./exit.js').finish(platform, isBusy, hadEnded),
+    finish(isBusy) {
+      exits.resumeScript();
+      return require('./exit.js').finish(platform, isBusy, hadEnded);
+    },
     ...imports.engine,
   });
 
-  // Where the code can't be terminated, handlers may catch the exception of `process.exit`. A real exit would not run them.
-  let exiting = false;
-  installStreams(() => exiting);
-  process.exit = (code = process.exitCode) => {
-    const status = Number(code ?? 0);
-    process.exitCode = process.versions.bun ? 0 : undefined;
+  const exits = installExits(boot.is_one_file, (reply) => {
     hasEnded = true;
-    const error = status ? `"error":{"name":"SystemExit","message":"${status}"},` : '';
     setImmediate(imports.forgetUnfinished);
-    if (cells.end(`{${error}"exited":true}`)) exiting = true;
-    // That would end the running cell's jobs too.
-    if (!owner()?.isStopped) platform.terminate();
-    throw ENDED;
-  };
+    // Terminating a stopped cell's code would end the running cell's jobs too.
+    return { hasEndedCell: cells.end(reply), terminate: () => owner()?.isStopped || platform.terminate() };
+  });
+  installStreams(exits.isExiting);
   /** @type {(event: string, thrown: unknown, promise?: object) => void} */
   const report = (event, thrown, promise) => {
+    exits.reachedTop(thrown);
     const text = cells.uncaught(thrown);
     writeAll(2, Buffer.from(text));
     // With a handler of its own, a script would go on.
@@ -124,7 +123,7 @@ function serve(boot) {
 
   /** @type {(id: number, reply: string) => void} */
   const answer = (id, reply) => {
-    exiting = false;
+    exits.forget();
     platform.keepAlive(true);
     wire.answer(id, reply);
   };
@@ -168,7 +167,7 @@ function serve(boot) {
         cells.start(line.scripts, line.setup, (reply) => {
           hasEnded ||= isError(reply);
           imports.afterCell();
-          answer(id, withNotes(reply));
+          answer(id, withNotes(exits.judge(reply)));
         });
       } else if (op === 'variables') {
         cells.variables(line.task, (reply) => answer(id, reply));

@@ -20,7 +20,7 @@ use crate::config::Config;
 use crate::kernel::driver::{Channel, Connection, frame};
 use crate::kernel::{About, ChildSpec, Instance, Interrupt, Job, Launch, MemoryGauge, Reply};
 use crate::runtime::{offload, unblock};
-use crate::workspace::Scratch;
+use crate::workspace::{Scratch, bytecode};
 
 const BOOT: &str = include_str!("../../../kernels/bash/boot.sh");
 const DRIVER: &str = include_str!("../../../kernels/bash/driver.sh");
@@ -115,12 +115,15 @@ impl Instance for Shell {
         // With no command of its own, the cell would have the last one's status.
         let is_blank = job.code().lines().map(str::trim_start).all(|line| line.is_empty() || line.starts_with('#'));
         let code = if is_blank { ":" } else { job.code() };
-        let inputs = match job.raw_inputs().cloned() {
+        let mut assignments = match job.raw_inputs().cloned() {
             Some(json) => offload(json.len(), move || assignment("inputs", &json)).await,
             None => String::new(),
         };
+        if bytecode::may_edit_source(code) {
+            assignments += "_evalcell_edits_python\0yes\0";
+        }
         let _cell = self.connection.calls.begin_cell(&job);
-        self.send(&inputs, code);
+        self.send(&assignments, code);
         let reply = tokio::select! {
             biased;
             () = job.interrupted() => None,

@@ -8,6 +8,7 @@ use super::compile::{Columns, Compiler};
 use crate::kernel::ChildSpec;
 use crate::kernel::driver::{Driver, DriverKernel, Force};
 use crate::lang::BuiltIn;
+use crate::workspace::bytecode;
 
 const BOOT: &str = include_str!("../../../kernels/js/process/boot.js");
 
@@ -29,11 +30,15 @@ static NODE_DRIVER: Driver = Driver {
         ChildSpec::new("node")
             // Terminated code leaves the async id stack unbalanced, which Node would take as fatal.
             .args(["--no-force-async-hooks-checks", "-e", BOOT])
+            .env(bytecode::NO_CACHE, "1")
             .install_hint("install Node 20 or later, or name it with kernels.node.command (--node)")
     },
     skips_shim: false,
     modules: include!(concat!(env!("OUT_DIR"), "/node_modules.rs")),
-    settings: |launch| json!({"reload_modules": launch.config.options.reload_modules}),
+    settings: |launch| {
+        let options = &launch.config.options;
+        json!({"reload_modules": options.reload_modules, "is_one_file": options.notebook_output})
+    },
     force: Force::ControlPipe,
     encode: super::encode,
     compiler: Some(|| Box::new(Compiler::new(Columns::Utf16))),
@@ -45,6 +50,7 @@ static BUN_DRIVER: Driver = Driver {
     child: |_| {
         ChildSpec::new("bun")
             .args(["--no-install", "-e", BOOT])
+            .env(bytecode::NO_CACHE, "1")
             .install_hint("install Bun, or name it with kernels.bun.command (--bun)")
     },
     force: Force::RepeatedSignal,

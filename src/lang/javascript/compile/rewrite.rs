@@ -50,6 +50,7 @@ pub(super) fn rewrite(program: &Program<'_>, cleared: &[String], types: &imports
         opened: Vec::new(),
         forbidden_writes: writes_to_constants(program),
         may_exit: source.contains("process.exit"),
+        may_evaluate: ["eval", "Function"].iter().any(|word| source.contains(word)),
         functions: Vec::new(),
         depth: 0,
         strict,
@@ -128,6 +129,8 @@ struct Rewriter<'s> {
     opened: Vec<String>,
     forbidden_writes: HashSet<ReferenceId>,
     may_exit: bool,
+    /// The cell may run text, whose assignments the rewrite can't see.
+    may_evaluate: bool,
     functions: Vec<Range<usize>>,
     /// How many functions and classes the visit is inside.
     depth: usize,
@@ -221,6 +224,11 @@ impl Rewriter<'_> {
             self.visit_variable_declarator(declarator);
             if declarator.init.is_none() && variables.kind != Kind::Var {
                 self.splice.insert(declarator.span.end, "=void 0");
+            }
+        }
+        if self.may_evaluate && variables.kind == Kind::Const {
+            for name in bound_names(variables) {
+                self.splice.insert(last.span.end, &format!(",{CELL}.seal('{name}')"));
             }
         }
         self.splice.replace(last.span.end, variables.span.end, &format!("){end}"));
