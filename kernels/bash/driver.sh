@@ -66,7 +66,7 @@ _evalcell_next() {
 
 _evalcell_read_cell() {
   builtin local _evalcell_refused=''
-  _evalcell_edits_python=''
+  _evalcell_no_bytecode=''
   _evalcell_read _evalcell_id
   _evalcell_read _evalcell_name
   while [[ $_evalcell_name ]]; do
@@ -85,8 +85,10 @@ _evalcell_read_cell() {
   [[ ! $_evalcell_refused ]] ||
     _evalcell_source="builtin echo '$_evalcell_refused is read-only, so the cell did not run. Reset the shell.' >&2; ! :"
   # See src/workspace/bytecode.rs. The user's own setting stays.
-  [[ ! ${PYTHONDONTWRITEBYTECODE-} ]] || _evalcell_edits_python=''
-  [[ ! $_evalcell_edits_python ]] || builtin export PYTHONDONTWRITEBYTECODE=for-this-cell
+  [[ ! ${PYTHONDONTWRITEBYTECODE-} ]] || _evalcell_no_bytecode=''
+  [[ ! $_evalcell_no_bytecode ]] || builtin export PYTHONDONTWRITEBYTECODE=for-this-cell
+  # A script compares these two to learn that it was run, and not sourced.
+  [[ $_evalcell_source != *BASH_SOURCE* || $0 != bash ]] || BASH_ARGV0=/dev/stdin
   # The cell is parsed before any of it runs.
   [[ $_evalcell_source != *extglob* || $_evalcell_source != *shopt*-*s*extglob* ]] || builtin shopt -s extglob
   _evalcell_old_options='builtin set +u'
@@ -109,7 +111,8 @@ _evalcell_begin() {
   builtin trap -- "$_evalcell_on_stop" URG
   _evalcell_watch_errors
   [[ ! $_evalcell_own_eval ]] || { builtin eval "$_evalcell_own_eval" && _evalcell_own_eval=''; }
-  [[ ! $_evalcell_is_script || ! $_evalcell_was_strict ]] || { _evalcell_was_strict='' && builtin set -e; }
+  # It holds for the next part of a file, and for the EXIT trap.
+  [[ ! $_evalcell_is_script$_evalcell_status_before_trap || ! $_evalcell_was_strict ]] || { _evalcell_was_strict='' && builtin set -e; }
   builtin return "$_evalcell_status"
 }
 
@@ -135,6 +138,7 @@ _evalcell_end() {
     builtin eval "$_evalcell_old_options"
   fi
   [[ ${PYTHONDONTWRITEBYTECODE-} != for-this-cell ]] || builtin unset -v PYTHONDONTWRITEBYTECODE
+  [[ $0 != /dev/stdin ]] || BASH_ARGV0=bash
   _evalcell_value=$_evalcell_status
   [[ $_evalcell_was != parsing ]] || _evalcell_value=\"$(_evalcell_syntax_error)\"
   builtin printf '%s=%s\n' "$_evalcell_marker" "$_evalcell_id" >&252
@@ -178,12 +182,14 @@ _evalcell_return() {
 # Ends the cell with a status, or the subshell if this is one. SIGINT unwinds all loops, functions and redirections.
 _evalcell_leave() {
   _evalcell_find_pid
-  [[ $_evalcell_pid == "$$" ]] || { builtin enable exit && builtin exit "$1"; }
+  # `declare -f` can carry these functions to another shell, which has no marker.
+  [[ $_evalcell_pid == "$$" && ${_evalcell_marker-} ]] || { builtin enable exit && builtin exit "$1"; }
   [[ $_evalcell_phase == running ]] || builtin return 0
   _evalcell_relax
   if [[ $_evalcell_on_exit && ! $_evalcell_is_stopping ]]; then
     # It runs here, since it may use a function's local variables.
     _evalcell_take_exit_trap
+    _evalcell_status_before_trap=$1
     { _evalcell_return "$1" && :; builtin eval "$_evalcell_source"; } >&251 2>&252 || :
   fi
   _evalcell_leaves_with=$1 _evalcell_phase=leaving
@@ -194,7 +200,7 @@ _evalcell_leave() {
 
 exit() {
   {
-    builtin local "_evalcell_code=${1:-$?}"
+    builtin local "_evalcell_code=${1:-${_evalcell_status_before_trap:-$?}}"
     [[ ${_evalcell_code#[-+]} && ${_evalcell_code#[-+]} != *[!0-9]* ]] || _evalcell_code=2
     [[ $_evalcell_code == [-+]* ]] || _evalcell_code=10#$_evalcell_code
     _evalcell_has_exited=true
@@ -230,7 +236,7 @@ _evalcell_heed() {
 # Puts a cell's own ERR trap beside that one, and notes its EXIT trap.
 trap() {
   builtin trap "$@" || builtin return
-  { _evalcell_note_traps "$@"; } 2>/dev/null
+  { [[ ! ${_evalcell_marker-} ]] || _evalcell_note_traps "$@"; } 2>/dev/null
 }
 
 _evalcell_note_traps() {

@@ -29,8 +29,7 @@ pub async fn finish(
         let mut code = code;
         for kernel in session.running() {
             let own = finish_kernel(session, &kernel.name, terminal, &cancel).await?;
-            // A cell that has set `process.exitCode` fails, and only here is the code known.
-            code = if code == 0 || (code == 1 && own != 0) { own } else { code };
+            code = if code == 0 { own } else { code };
         }
         Ok(code)
     };

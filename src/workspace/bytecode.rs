@@ -1,12 +1,13 @@
 //! Keeps a Python that a shell or Node starts from running the cached bytecode of a file that has been edited.
 //!
-//! Python and pytest trust a cache if the file has the same size and was written in the same second. So such caches
-//! are removed before code that may run Python, and code that edits Python files itself writes none. Turning the
-//! cache off for good would cost seconds at each import of a package that uv installed.
+//! Python and pytest trust a cache if the file has the same size and was written in the same second. So each cache
+//! that can go stale is removed before code that may run Python, and only code that runs Python once writes any.
+//! Turning the cache off for good would cost seconds at each import of a package that uv installed.
 
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 
@@ -18,15 +19,15 @@ pub(crate) fn may_run_python(code: &str) -> bool {
     ["py", "make", "tox", "nox", "uv", "coverage", ".sh"].iter().any(|sign| code.contains(sign))
 }
 
-/// Whether shell code looks as if it writes to a Python file.
-pub(crate) fn may_edit_source(code: &str) -> bool {
-    const EDITORS: [&str; 9] = ["sed", "perl", "tee", "cp", "mv", "patch", "apply", "checkout", "stash"];
-    let is_target = |after: &str| after.split_whitespace().next().is_some_and(|file| file.contains(".py"));
-    let mut words = code.split(|c: char| !c.is_ascii_alphanumeric());
-    code.split('>').skip(1).any(is_target) || (code.contains("py") && words.any(|word| EDITORS.contains(&word)))
+/// Whether shell code starts Python just once, so that no later start in it can meet a cache that it wrote.
+pub(crate) fn is_safe_to_write(code: &str) -> bool {
+    let words = || code.split(|c: char| c.is_whitespace() || "/;&|(){}`'\"".contains(c));
+    let starts = words().filter(|word| word.starts_with("python") || *word == "pytest").count();
+    let is_one_start = starts == 1 || (starts == 2 && code.contains(" -m pytest"));
+    is_one_start && !words().any(|word| ["for", "while", "until", "xargs", "bash", "sh"].contains(&word))
 }
 
-/// Removes each cache beneath `root` that is no newer than its source. It blocks.
+/// Removes each cache beneath `root` whose source is newer, or may yet be edited within its second. It blocks.
 pub(crate) fn remove_stale(root: &Path) {
     let mut folders = vec![PathBuf::from(root)];
     let mut next = 0;
@@ -57,7 +58,8 @@ fn remove_stale_in(folder: &Path) -> std::io::Result<()> {
         };
         let Ok(source) = fs::metadata(folder.join(format!("{module}.py"))) else { continue };
         // A clock's tick can give both the same time.
-        if source.modified()? >= entry.metadata()?.modified()? {
+        let edited = source.modified()?;
+        if edited >= entry.metadata()?.modified()? || edited.elapsed().is_ok_and(|age| age < Duration::from_secs(1)) {
             rustix::fs::unlinkat(&opened, &name, AtFlags::empty())?;
         }
     }

@@ -133,9 +133,12 @@ def test_a_python_that_another_kernel_starts_sees_each_quick_edit(lang):
 
 def test_a_python_sees_each_edit_within_one_bash_cell():
     with evalcell.Session(env={"PYTHONDONTWRITEBYTECODE": None}) as session:
-        edits = f'for x in 1 2 3 4; do echo "X = $x" > m.py; {RUN_PYTHON["bash"]}; done'
+        run = RUN_PYTHON["bash"]
+        edits = f'f=m.py; for x in 1 2 3 4; do echo "X = $x" > $f; {run}; done'
         assert session.eval(edits, "bash").stdout.split() == ["1", "2", "3", "4"]
-        assert session.eval("echo ${PYTHONDONTWRITEBYTECODE-unset}", "bash").stdout == "unset\n"
+        for x in range(4):
+            assert session.eval(f"echo X = {x} > $f; {run}", "bash").stdout == f"{x}\n"
+        assert Path("__pycache__").exists()
 
 
 @pytest.mark.parametrize("lang", ["quickjs", "node", "bun"])
@@ -146,11 +149,30 @@ def test_eval_does_not_assign_to_a_constant(lang):
 
 
 @pytest.mark.parametrize("lang", ["node", "bun"])
-def test_an_exit_code_fails_its_own_cell_only(lang):
+def test_a_script_ends_with_the_code_of_an_exit_that_follows_its_last_cell(program, lang):
+    cell = "const {setTimeout} = require('timers/promises'); require('fs').stat('/none', () => process.exit(3))"
+    for _ in range(5):
+        ran = subprocess.run([program, "eval", "-l", lang, cell], capture_output=True, text=True, timeout=60)
+        assert ran.returncode in (1, 3) and "TypeError" not in ran.stderr
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "set -e; cleanup() { echo c; exit; }; trap cleanup EXIT; false",
+        "trap 'echo x; exit' EXIT; false",
+        "set -e; trap 'false; echo no' EXIT; true",
+        'f() { exit 3; }; bash -c "$(declare -f); f; echo no"; echo $?',
+        'main() { echo ran; }; if [[ "${BASH_SOURCE[0]}" == "$0" ]]; then main; fi',
+        'cd "$(dirname "$0")"; pwd',
+    ],
+)
+def test_a_bash_cell_does_what_a_script_does(code):
+    Path("a.sh").write_text(code)
+    script = subprocess.run(["bash", "a.sh"], capture_output=True, text=True, timeout=60)
     with evalcell.Session() as session:
-        outcome = session.eval("process.exitCode = 3; console.log('on')", lang)
-        assert (outcome.error.name, outcome.error.message, outcome.stdout) == ("SystemExit", "3", "on\n")
-        assert session.eval("1", lang).status == "ok"
+        cell = session.eval(code, "bash")
+        assert (cell.stdout, cell.status == "ok", cell.state) == (script.stdout, script.returncode == 0, "kept")
 
 
 @pytest.mark.parametrize(

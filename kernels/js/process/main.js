@@ -66,6 +66,8 @@ function serve(boot) {
     ? require('./bun.js').open(wire, () => cells.interrupt(INTERRUPTED))
     : require('./node.js').open(wire, boot, owners);
   const hasTimers = installTimers(platform, owner, within);
+  // It takes the timers that are there now, before a cell can give their names to something else.
+  const { finish, finishFiles } = require('./exit.js');
   // The last cell threw or called `process.exit`, either of which ends a script at once.
   let hasEnded = false;
   let hadEnded = false;
@@ -94,13 +96,13 @@ function serve(boot) {
     reachedTop: (thrown) => exits.reachedTop(thrown),
     mayChange: () => hasTimers() || platform.hasPendingIo(),
     finish(isBusy) {
-      exits.resumeScript();
-      return require('./exit.js').finish(platform, isBusy, hadEnded);
+      exits.endScript();
+      return finish(platform, isBusy, hadEnded);
     },
     ...imports.engine,
   });
 
-  const exits = installExits(boot.is_one_file, (reply) => {
+  const exits = installExits((reply) => {
     hasEnded = true;
     setImmediate(imports.forgetUnfinished);
     // Terminating a stopped cell's code would end the running cell's jobs too.
@@ -194,7 +196,7 @@ function serve(boot) {
       process.kill(process.pid, 'SIGKILL');
     }
   };
-  platform.listen(take, () => void require('./exit.js').finishFiles().then(leave, leave));
+  platform.listen(take, () => void finishFiles().then(leave, leave));
   wire.greet(platform.about);
 }
 

@@ -1,8 +1,8 @@
-// `process.exit` and `process.exitCode`, which set the status of a cell instead of the process's.
+// `process.exit`, which ends a cell instead of the process.
 'use strict';
 
 const { ENDED } = require('../cells.js');
-const { isError } = require('../ending.js');
+const { note } = require('../notes.js');
 
 const { Number, Promise, process } = globalThis;
 const NO_CODE = process.versions.bun ? 0 : undefined;
@@ -13,9 +13,6 @@ const EXIT_CAUGHT = JSON.stringify({
     hint: "Bun can't end code inside an I/O callback or a module that is loading. Return instead, or use the node kernel.",
   },
 });
-
-/** @param {number} status */
-const systemExit = (status) => `"error":{"name":"SystemExit","message":"${status}"}`;
 
 /** Keeps the handlers of `catch` from running after `process.exit`, where that has to throw. */
 function guardCatch() {
@@ -33,22 +30,22 @@ function guardCatch() {
   }.catch;
 }
 
-/**
- * @param {boolean} isOneFile The cells are parts of one script, so `process.exitCode` counts only at its end.
- * @param {(reply: string) => {hasEndedCell: boolean, terminate: () => unknown}} end
- */
-function installExits(isOneFile, end) {
+/** @param {(reply: string) => {hasEndedCell: boolean, terminate: () => unknown}} end */
+function installExits(end) {
   let isExiting = false;
   // `process.exit` had to throw, and that has yet to reach the top.
   let isUnwinding = false;
-  /** What the latest cell left in `process.exitCode`. */
-  let lastCode = 0;
+  /** The code of an exit that came when no cell was running. @type {number | undefined} */
+  let lateCode;
+  let notedCode = 0;
 
   if (process.versions.bun) guardCatch();
   process.exit = (code = process.exitCode) => {
     const status = Number(code ?? 0);
     process.exitCode = NO_CODE;
-    const { hasEndedCell, terminate } = end(status ? `{${systemExit(status)},"exited":true}` : '{"exited":true}');
+    const error = status ? `"error":{"name":"SystemExit","message":"${status}"},` : '';
+    const { hasEndedCell, terminate } = end(`{${error}"exited":true}`);
+    if (!hasEndedCell) lateCode ??= status;
     isExiting ||= hasEndedCell;
     terminate();
     isUnwinding ||= hasEndedCell;
@@ -64,18 +61,21 @@ function installExits(isOneFile, end) {
     /** Gives a cell's true reply. @param {string} reply */
     judge(reply) {
       if (isUnwinding) return EXIT_CAUGHT;
-      if (isOneFile) return reply;
-      lastCode = isError(reply) ? 0 : Number(process.exitCode ?? 0);
-      process.exitCode = NO_CODE;
-      return lastCode ? `{${systemExit(lastCode)}}` : reply;
+      const code = Number(process.exitCode ?? 0);
+      if (code && code !== notedCode) note(`process.exitCode is ${code}, so a script that ended here would fail.`);
+      if (lateCode) note(`Work that an earlier cell started has called process.exit(${lateCode}).`);
+      notedCode = code;
+      lateCode = undefined;
+      return reply;
     },
     forget() {
       isExiting = false;
       isUnwinding = false;
     },
-    /** At a script's end, the code of its last cell counts again. */
-    resumeScript() {
-      if (lastCode && !process.exitCode) process.exitCode = lastCode;
+    /** An exit just after a script's last cell decides its code. */
+    endScript() {
+      if (lateCode !== undefined) process.exitCode = lateCode;
+      lateCode = undefined;
     },
   };
 }

@@ -22,7 +22,6 @@ const never = new Int32Array(new SharedArrayBuffer(4));
  * @property {number} max_value_bytes
  * @property {number} max_result_bytes
  * @property {boolean} reload_modules
- * @property {boolean} is_one_file The cells are the parts of one script.
  * @property {string | null} control
  * @property {Record<string, string>} modules
  */

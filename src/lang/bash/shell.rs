@@ -119,8 +119,8 @@ impl Instance for Shell {
             Some(json) => offload(json.len(), move || assignment("inputs", &json)).await,
             None => String::new(),
         };
-        if bytecode::may_edit_source(code) {
-            assignments += "_evalcell_edits_python\0yes\0";
+        if !bytecode::is_safe_to_write(code) {
+            assignments += "_evalcell_no_bytecode\0yes\0";
         }
         let _cell = self.connection.calls.begin_cell(&job);
         self.send(&assignments, code);

@@ -35,10 +35,7 @@ static NODE_DRIVER: Driver = Driver {
     },
     skips_shim: false,
     modules: include!(concat!(env!("OUT_DIR"), "/node_modules.rs")),
-    settings: |launch| {
-        let options = &launch.config.options;
-        json!({"reload_modules": options.reload_modules, "is_one_file": options.notebook_output})
-    },
+    settings: |launch| json!({"reload_modules": launch.config.options.reload_modules}),
     force: Force::ControlPipe,
     encode: super::encode,
     compiler: Some(|| Box::new(Compiler::new(Columns::Utf16))),

@@ -6,6 +6,7 @@ Python and pytest trust a cache if the file has the same size and was written in
 from __future__ import annotations
 
 import os
+import time
 
 from ..hint_types import Any
 
@@ -38,8 +39,9 @@ def remove_stale(folder: str, cache: str) -> None:
     for name in os.listdir(cache) if os.access(cache, os.R_OK) else ():
         path = os.path.join(cache, name)
         try:
-            # A clock's tick can give both the same time.
-            if os.stat(os.path.join(folder, name.partition(".")[0] + ".py")).st_mtime_ns >= os.stat(path).st_mtime_ns:
+            edited = os.stat(os.path.join(folder, name.partition(".")[0] + ".py")).st_mtime_ns
+            # A clock's tick can give both the same time, and the command may edit the file again within its second.
+            if edited >= os.stat(path).st_mtime_ns or time.time_ns() - edited < 10**9:
                 os.unlink(path)
         except OSError:
             continue
