@@ -1,7 +1,8 @@
-//! Lists the drivers' modules, and compiles the QuickJS driver to bytecode, and Python's native helper.
+//! Lists the drivers' modules, and compiles the QuickJS driver to bytecode, Python's native helper and the launcher.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs, io};
 
 use rquickjs::{CatchResultExt, Context, Module, Runtime, WriteOptions};
@@ -14,7 +15,20 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     list_drivers(&out)?;
     compile_quickjs_driver(&out)?;
+    compile_launcher(&out)?;
     compile_native_helper(&out)
+}
+
+fn link(linker: &mut Command, output: &Path) -> Result<(), Box<dyn Error>> {
+    let ran = linker.arg("-o").arg(output).output()?;
+    if ran.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&ran.stderr).into()) }
+}
+
+fn compile_launcher(out: &Path) -> Result<(), Box<dyn Error>> {
+    const SOURCE: &str = "kernels/launcher.c";
+    println!("cargo::rerun-if-changed={SOURCE}");
+    let compiler = cc::Build::new().opt_level(2).debug(false).try_get_compiler()?;
+    link(compiler.to_command().args(["-s", SOURCE]), &out.join("launcher"))
 }
 
 /// The files in `folder` and below that have this extension, sorted.
@@ -82,10 +96,7 @@ fn compile_native_helper(out: &Path) -> Result<(), Box<dyn Error>> {
         let mut linker = build.try_get_compiler()?.to_command();
         // It must load into any Python, so it names no library.
         linker.args(["-shared", "-nostdlib", "-s", "-Wl,-z,now"]).args(build.try_compile_intermediates()?);
-        let ran = linker.arg("-o").arg(&library).output()?;
-        if !ran.status.success() {
-            return Err(String::from_utf8_lossy(&ran.stderr).into());
-        }
+        link(&mut linker, &library)?;
         for byte in fs::read(library)? {
             text += &format!("{byte:02x}");
         }

@@ -38,6 +38,7 @@ pub use async_trait::async_trait;
 
 pub use crate::api::cell::Cell;
 pub use crate::api::chunk::{Chunk, DisplayInfo, DisplayKind, Stream};
+pub use crate::api::command::{Command, CommandOutcome};
 pub use crate::api::error::{Error, ErrorKind, Exit};
 pub use crate::api::history::{FileChanges, HistoryCell, Merged, Undone};
 pub use crate::api::json::RawJson;
@@ -61,7 +62,7 @@ pub use crate::kernel::{
 pub use crate::lang::javascript::run_worker;
 pub use crate::output::{BoundedText, Chunks, Output};
 pub use crate::process::{Pipes, raise_descriptor_limit};
-pub use crate::session::{Canceller, Fork, ForkOptions, KernelInfo, Registry, Run, RunningKernel, Session};
+pub use crate::session::{Canceller, Execution, Fork, ForkOptions, KernelInfo, Registry, Run, RunningKernel, Session};
 pub use crate::snapshot::Snapshot;
 
 /// A number that a cell can't guess, from the standard library's randomly keyed hash.

@@ -51,7 +51,7 @@ _evalcell_next() {
   else
     _evalcell_read_cell
   fi
-  _evalcell_command='if :; then { { _evalcell_begin && :; } 2>/dev/null; '$_evalcell_source$'\n\n} </dev/null >&251 2>&252; '
+  _evalcell_command='if :; then { { _evalcell_begin && :; } 2>/dev/null; '$_evalcell_source$'\n\n} <"$_evalcell_stdin" >&251 2>&252; '
   # A stray brace would close that group, but can't close a loop too.
   [[ $_evalcell_source != *'}'* ]] || _evalcell_command+="else while :; do :; $_evalcell_source"$'\n\ndone; '
   _evalcell_command+='fi'
@@ -66,7 +66,7 @@ _evalcell_next() {
 
 _evalcell_read_cell() {
   builtin local _evalcell_refused=''
-  _evalcell_no_bytecode=''
+  _evalcell_no_bytecode='' _evalcell_stdin=/dev/null
   _evalcell_read _evalcell_id
   _evalcell_read _evalcell_name
   while [[ $_evalcell_name ]]; do

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from typing import Any
 
 
@@ -81,6 +82,12 @@ class IoError(Error):
     """A file could not be read or written."""
 
     kind = "io"
+
+    @property
+    def errno(self) -> int | None:
+        """The system's number for the failure of a command or a file call, such as `errno.ENOENT`."""
+        name = str(self).partition(":")[0]
+        return getattr(errno, name, None) if name.startswith("E") else None
 
 
 class UnsupportedError(Error):

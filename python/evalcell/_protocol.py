@@ -98,6 +98,14 @@ class FileChanges:
 
 
 @dataclass
+class ModelImage:
+    """An image that has been checked, and scaled to a size that models take."""
+
+    mime_type: str
+    base64: str
+
+
+@dataclass
 class Outcome:
     """How a cell ended, and what it left."""
 
@@ -124,6 +132,22 @@ class Outcome:
     spill: Spill | None = None
     duration_ms: float = 0.0
     rendered: str | None = None
+    images: list[ModelImage] | None = None
+
+
+@dataclass
+class CommandOutcome:
+    """How a command ended, and what it printed."""
+
+    status: str
+    stdout: str
+    stderr: str
+    omitted: Omitted
+    notes: list[str]
+    duration_ms: float
+    exit_code: int | None = None
+    files: FileChanges | None = None
+    spill: Spill | None = None
 
 
 @dataclass

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import inspect
+import io
 import os
 import uuid
 import weakref
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,6 +28,7 @@ from ._errors import (
 from ._plain import plain
 from ._protocol import (
     CellError,
+    CommandOutcome,
     KernelInfo,
     Merged,
     Options,
@@ -47,6 +50,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 # Tells a value that is not given from None.
 ABSENT: Any = object()
+# A large file crosses in parts of this size, so that the server never holds it whole.
+FILE_PART_BYTES = 4 << 20
 
 
 class AsyncSession:
@@ -192,40 +197,91 @@ class AsyncSession:
         changes: bool = False,
         render: bool = False,
         reuse_calls: bool = False,
+        stdin: str | None = None,
+        images: bool = False,
     ) -> Outcome:
         """Runs a cell. `on_output` gets its output as it happens. Ctrl-C, or cancelling the task, cancels it."""
         flags = {"typescript": typescript, "fresh": fresh, "atomic": atomic, "changes": changes, "render": render}
         params = {"lang": lang, "code": code, "timeout_ms": timeout_ms, "stream": bool(on_output), **flags}
-        params["reuse_calls"] = reuse_calls
+        params.update(reuse_calls=reuse_calls, stdin=stdin, images=images)
         request = Request()
         files = ExitStack()
         try:
             if inputs is not ABSENT:
                 params["inputs"] = await self._pack(inputs, lang, files)
-            self._running.add(request)
-            await self._start("eval", params, request)
-            outcome = read(Outcome, await self._result(request, on_output))
+            outcome = read(Outcome, await self._run("eval", params, request, on_output))
         except NodeLostError as loss:
             hint = "All variables are gone. The cell may have run, and was not run again. Go on in a new session."
             error = CellError("KernelDied", str(loss), hint=hint)
             text = f"KernelDied: {loss}\n{hint}"
             return Outcome(lang, 0, "crashed", "lost", error=error, rendered=text if render else None)
-        except BaseException:
-            if request in self._running:
-                self._server._abandon(request)
-                self._server._send("cancel", {"id": request.number, "abandon": True})
-            raise
         finally:
-            self._running.discard(request)
             files.close()
         if outcome.finish and is_rich(request):
             await self._work(unpack_finish, outcome)
-        if request.dropped:
-            outcome.notes.append(f"The last {request.dropped} characters were not streamed: `on_output` was too slow.")
         return outcome
 
+    async def _run(
+        self, method: str, params: dict[str, Any], request: Request, on_output: Callable[[Chunk], object] | None
+    ) -> Any:
+        """Runs a cell or a command, and cancels it if the caller stops waiting."""
+        try:
+            self._running.add(request)
+            await self._start(method, params, request)
+            result = await self._result(request, on_output)
+        except BaseException:
+            self._server._abandon(request)
+            self._server._send("cancel", {"id": request.number, "abandon": True})
+            raise
+        finally:
+            self._running.discard(request)
+        if request.dropped:
+            note = f"The last {request.dropped} characters were not streamed: `on_output` was too slow."
+            result["notes"].append(note)
+        return result
+
+    async def exec(
+        self,
+        argv: Sequence[str | os.PathLike[str]] | str | None = None,
+        *,
+        command: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: str | bytes | None = None,
+        timeout_ms: int | None = None,
+        on_output: Callable[[Chunk], object] | None = None,
+    ) -> CommandOutcome:
+        """Runs a command beside the cells: a list is a program with its arguments, and a string is for the shell."""
+        if isinstance(argv, str) and command is None:
+            argv, command = None, argv
+        words = argv if argv is None or isinstance(argv, str) else list(argv)
+        params = plain({"argv": words, "command": command, "cwd": cwd, "env": env and dict(env)})
+        params.update(timeout_ms=timeout_ms, stream=bool(on_output))
+        if isinstance(stdin, str):
+            params["stdin"] = stdin
+        elif stdin is not None:
+            params["stdin_base64"] = base64.b64encode(stdin).decode()
+        return read(CommandOutcome, await self._run("exec", params, Request(), on_output))
+
+    async def read_file(self, path: str | os.PathLike[str], *, max_bytes: int = 1 << 30) -> bytes:
+        """Reads a file with a cell's rights. A failure raises `IoError`, and so does a file of over `max_bytes`."""
+        content = io.BytesIO()
+        while content.tell() <= max_bytes:
+            length = min(FILE_PART_BYTES, max_bytes + 1 - content.tell())
+            part = await self._ask("read_file", path=path, offset=content.tell(), length=length)
+            if content.write(base64.b64decode(part["base64"])) < length:
+                return content.getvalue()
+        raise IoError(f"EFBIG: can't read {os.fspath(path)}: it has more than {max_bytes} bytes; raise `max_bytes`")
+
+    async def write_file(self, path: str | os.PathLike[str], data: bytes | str) -> None:
+        """Writes a file with a cell's rights, and makes the folders above it. Text is written as UTF-8."""
+        view = memoryview(data.encode() if isinstance(data, str) else data).cast("B")
+        for start in range(0, len(view) or 1, FILE_PART_BYTES):
+            part = base64.b64encode(view[start : start + FILE_PART_BYTES]).decode()
+            await self._ask("write_file", path=path, base64=part, append=start > 0)
+
     async def cancel(self) -> None:
-        """Cancels the running and queued cells, whose callers get their outcomes."""
+        """Cancels the running commands, and the running and queued cells, whose callers get their outcomes."""
         for request in sorted(self._running, key=lambda request: -request.number):
             await self._result(self._server._send("cancel", {"id": request.number}))
 

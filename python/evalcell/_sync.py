@@ -102,6 +102,9 @@ class Session:
         return self._inner.skipped
 
     eval = blocking(AsyncSession.eval)
+    exec = blocking(AsyncSession.exec)
+    read_file = blocking(AsyncSession.read_file)
+    write_file = blocking(AsyncSession.write_file)
     cancel = blocking(AsyncSession.cancel)
     reset = blocking(AsyncSession.reset)
     close = blocking(AsyncSession.close)

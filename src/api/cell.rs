@@ -23,6 +23,7 @@ pub struct Cell {
     pub(crate) reuse_calls: bool,
     pub(crate) is_final: bool,
     pub(crate) inputs: Option<RawJson>,
+    pub(crate) stdin: Option<String>,
 }
 
 impl Cell {
@@ -39,6 +40,7 @@ impl Cell {
             reuse_calls: false,
             is_final: false,
             inputs: None,
+            stdin: None,
         }
     }
 
@@ -71,6 +73,12 @@ impl Cell {
         /// When retrying a failed cell, reuses the results of tool calls that succeeded since the last `ok` cell,
         /// instead of calling those tools again.
         reuse_calls: bool,
+    }
+
+    /// Sets the cell's standard input, which is otherwise empty. It needs [`Capability::Stdin`](crate::Capability::Stdin).
+    pub fn stdin(mut self, text: impl Into<String>) -> Self {
+        self.stdin = Some(text.into());
+        self
     }
 
     /// Assigns data to the variable `inputs` before the cell, so that it need not be pasted into code.

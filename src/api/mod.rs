@@ -24,6 +24,7 @@ macro_rules! display_as_json {
 
 pub(crate) mod cell;
 pub(crate) mod chunk;
+pub(crate) mod command;
 pub(crate) mod error;
 pub(crate) mod history;
 pub(crate) mod json;

@@ -49,7 +49,7 @@ impl Backend {
         let session = match self {
             Self::Own(session) => session,
             Self::Named(attached) => {
-                let mut outcome = attached.eval(json!(input), terminal, cancel).await?;
+                let mut outcome = from_json(attached.run("eval", json!(input), terminal, cancel).await?)?;
                 if input.is_lang_assumed {
                     point_to_other_kernel(attached, &mut outcome).await;
                 }

@@ -6,6 +6,7 @@ mod console;
 mod failure;
 mod flags;
 mod mcp_file;
+mod model_images;
 mod named;
 mod rpc;
 mod script_end;

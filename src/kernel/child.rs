@@ -122,7 +122,7 @@ impl Launch {
 
     pub(super) async fn run(&self, command: Command, control: Option<PipeReader>) -> Result<(Child, Pipes), Error> {
         let program = PathBuf::from(command.get_program());
-        Child::spawn(command, control).await.map_err(|cause| {
+        Child::spawn(command, control.map(Into::into)).await.map_err(|cause| {
             let is_missing = matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied);
             let kind = if is_missing { ErrorKind::KernelUnavailable } else { ErrorKind::StartFailed };
             let place = self.cwd().display();

@@ -40,6 +40,7 @@ pub struct Job {
     pub(crate) typescript: bool,
     pub(crate) interrupt: Interrupt,
     pub(crate) inputs: Option<RawJson>,
+    stdin: Option<Arc<str>>,
     pub(crate) parsed_inputs: OnceLock<serde_json::Value>,
     pub(crate) tool_names: Arc<ToolNames>,
     pub(crate) host: Arc<dyn Host>,
@@ -54,11 +55,26 @@ impl Job {
         host: Arc<dyn Host>,
     ) -> Self {
         let code = code.into();
-        Self { cell: 0, code, typescript, interrupt, inputs: None, parsed_inputs: OnceLock::new(), tool_names, host }
+        Self {
+            cell: 0,
+            code,
+            typescript,
+            interrupt,
+            inputs: None,
+            stdin: None,
+            parsed_inputs: OnceLock::new(),
+            tool_names,
+            host,
+        }
     }
 
-    pub(crate) fn for_cell(self, cell: u64, inputs: Option<RawJson>) -> Self {
-        Self { cell, inputs, ..self }
+    pub(crate) fn for_cell(self, cell: u64, inputs: Option<RawJson>, stdin: Option<String>) -> Self {
+        Self { cell, inputs, stdin: stdin.map(Into::into), ..self }
+    }
+
+    /// The cell's standard input, if it was given any.
+    pub fn stdin(&self) -> Option<&str> {
+        self.stdin.as_deref()
     }
 
     /// The cell's number, as in its outcome.

@@ -215,6 +215,8 @@ pub enum Capability {
     Fork,
     /// Cells stay inside the `sandbox` option's limits. A sandboxed session starts only kernels that have this.
     Sandbox,
+    /// Cells can read [`Job::stdin`] as their standard input.
+    Stdin,
 }
 
 /// Describes a running [`Instance`].

@@ -178,6 +178,10 @@ impl Redactor {
         }
     }
 
+    pub(crate) fn has_secrets(&self) -> bool {
+        self.0.is_some()
+    }
+
     pub(crate) fn of(&self, mut text: String) -> String {
         self.text(&mut text);
         text

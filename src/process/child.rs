@@ -1,7 +1,7 @@
 //! Starts a kernel's first process, and sees it and its Unix session to the end.
 
-use std::io::{self, PipeReader};
-use std::os::fd::AsRawFd;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
@@ -38,7 +38,7 @@ pub(crate) struct Child {
 
 impl Child {
     /// Runs `command` as the leader of a new Unix session, with `control` on descriptor 3.
-    pub(crate) async fn spawn(mut command: Command, control: Option<PipeReader>) -> io::Result<(Self, Pipes)> {
+    pub(crate) async fn spawn(mut command: Command, control: Option<OwnedFd>) -> io::Result<(Self, Pipes)> {
         tokio::runtime::Handle::try_current().map_err(io::Error::other)?;
         let stdin = io::pipe()?;
         let stdout = io::pipe()?;
@@ -91,7 +91,6 @@ impl Child {
         }
     }
 
-    #[cfg(feature = "mcp")]
     pub(crate) fn is_gone(&self) -> bool {
         self.exit.borrow().is_some()
     }
@@ -104,7 +103,7 @@ impl Drop for Child {
 }
 
 #[allow(unsafe_code)]
-fn isolate(command: &mut Command, control: Option<PipeReader>) {
+fn isolate(command: &mut Command, control: Option<OwnedFd>) {
     let set_up = move || {
         rustix::process::setsid()?;
         // SAFETY: it takes plain integers. A shell's background job ignores SIGINT, and would pass that on.

@@ -3,6 +3,7 @@
 mod child;
 mod folder;
 mod helpers;
+mod launcher;
 #[cfg(feature = "cli")]
 pub(crate) mod lifeline;
 mod limit;
@@ -18,6 +19,7 @@ pub(crate) use self::folder::{TemporaryFolder, private_folder};
 #[cfg(target_os = "linux")]
 pub(crate) use self::helpers::works_in_child;
 pub(crate) use self::helpers::{Helper, complaints_of, is_running, machine_memory, output_within};
+pub(crate) use self::launcher::{Access, Launched, Launcher, LauncherFile};
 pub use self::limit::raise_descriptor_limit;
 pub(crate) use self::system::Moment;
-pub(crate) use self::tree::ProcessTree;
+pub(crate) use self::tree::{Branch, ProcessTree};

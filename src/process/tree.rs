@@ -39,6 +39,17 @@ pub(crate) struct ProcessTree {
     _reserve: Arc<system::Reserve>,
 }
 
+/// Some of the processes beneath a launcher.
+#[derive(Clone, Copy)]
+pub(crate) enum Branch {
+    All,
+    /// The descendants of a command's keeper. The group finds the orphans that no keeper has adopted.
+    Command {
+        keeper: Pid,
+        group: Pid,
+    },
+}
+
 /// The members, as they were when `newest` was the system's newest process.
 struct Census {
     members: Vec<Pid>,
@@ -268,6 +279,24 @@ impl ProcessTree {
         let mut chosen = self.members().unwrap_or_default();
         chosen.retain(|&pid| is_child(&pid) && system::is_alive(pid) && lineage(pid).all(is_new));
         chosen
+    }
+
+    /// Signals the live processes of a branch, also those that have left the Unix session, and counts them. It blocks.
+    pub(super) fn signal_branch(&self, branch: Branch, signal: Option<Signal>) -> usize {
+        let reaped = self.reaped.read();
+        if *reaped {
+            return 0;
+        }
+        let mut chosen = system::descendants(self.leader);
+        if !cfg!(target_os = "linux") {
+            chosen.extend(self.members().into_iter().flatten().filter(|&pid| pid != self.leader));
+        }
+        if let Branch::Command { keeper, group } = branch {
+            let beneath = if chosen.contains(&keeper) { system::descendants(keeper) } else { Vec::new() };
+            chosen.retain(|&pid| beneath.contains(&pid) || system::group_of(pid) == Some(group));
+        }
+        chosen.retain(|&pid| !pid.is_init() && system::is_alive(pid));
+        chosen.iter().filter(|&&pid| signal.is_none_or(|signal| kill_process(pid, signal).is_ok())).count()
     }
 
     /// Kills the worker and its children, and waits for them to be reaped. Returns true if there were children.

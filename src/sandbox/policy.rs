@@ -108,6 +108,11 @@ impl Policy {
         self.guard.protects(real) || is_inside(real, &self.hidden)
     }
 
+    /// Whether a cell's change to this file would be refused or put back, though its folder is writable.
+    pub(crate) fn protects(&self, path: &Path) -> bool {
+        links::resolve(path, &self.exposed).is_ok_and(|real| self.may_write(&real) && self.is_protected(&real))
+    }
+
     /// Whether a cell could write this file itself.
     pub(crate) fn allows_writing(&self, path: &Path) -> bool {
         links::resolve(path, &self.exposed).is_ok_and(|real| self.may_write(&real) && !self.is_protected(&real))

@@ -1,5 +1,6 @@
 //! Sessions by name, and the methods on them. `serve`, `mcp` and named sessions are transports for it.
 
+pub mod bytes;
 pub mod protocol;
 mod replies;
 pub mod settings;
@@ -16,11 +17,15 @@ use serde_json::{Map, Value};
 use tokio::runtime::Handle;
 use tokio::sync::{OnceCell, Semaphore};
 
+use self::bytes::Base64;
 use self::protocol::{Data, Empty, Request, Response};
 pub use self::replies::Replies;
 pub use self::table::{Entry, Table};
 use crate::service::settings::{Settings, from_json};
-use crate::{Cell, Chunks, Error, ErrorKind, ForkOptions, Options, RawJson, Run, Session, Tool, ToolError, ToolSpec};
+use crate::{
+    Cell, Chunks, Command, Error, ErrorKind, Execution, ForkOptions, Options, RawJson, Run, Session, Tool, ToolError,
+    ToolSpec,
+};
 
 pub const DEFAULT: &str = "default";
 
@@ -56,6 +61,7 @@ pub enum Step {
         work: Pending,
     },
     Cell(Evaluation),
+    Command(Execution, Option<Chunks>),
     /// Only the transport knows which request has this id.
     Cancel(protocol::Cancel),
 }
@@ -65,6 +71,7 @@ pub struct Evaluation {
     pub run: Run,
     pub chunks: Option<Chunks>,
     pub render: bool,
+    pub images: bool,
 }
 
 #[derive(Clone)]
@@ -222,10 +229,23 @@ impl Service {
             Request::Export(p) => {
                 later(session(p.session).await?.export(p.path), |cells| Response::Export(protocol::Exported { cells }))
             }
+            Request::Exec(mut p) => exec(&session(p.session.take()).await?, p)?,
+            Request::ReadFile(p) => {
+                let (offset, length) = (p.offset.unwrap_or(0), p.length.unwrap_or(u64::MAX));
+                later(session(p.session).await?.read_file_part(p.path, offset, length), |bytes| {
+                    Response::ReadFile(protocol::FileContent { base64: Base64(bytes) })
+                })
+            }
+            Request::WriteFile(p) if p.append == Some(true) => {
+                later(session(p.session).await?.append_file(p.path, p.base64.0), |()| Response::WriteFile(Empty {}))
+            }
+            Request::WriteFile(p) => {
+                later(session(p.session).await?.write_file(p.path, p.base64.0), |()| Response::WriteFile(Empty {}))
+            }
         })
     }
 
-    /// Handles a request that is not a cell or a cancel, and waits for its result.
+    /// Handles a request that is not a cell, a command or a cancel, and waits for its result.
     pub async fn ask(
         &self,
         request: Request,
@@ -237,7 +257,9 @@ impl Service {
                 Refusal::Request(error) => error,
                 Refusal::Call(error) => Error::invalid(error.message),
             }),
-            Step::Cell(_) | Step::Cancel(_) => Err(Error::invalid("this request needs a transport")),
+            Step::Cell(_) | Step::Command(..) | Step::Cancel(_) => {
+                Err(Error::invalid("this request needs a transport"))
+            }
         }
     }
 
@@ -253,6 +275,7 @@ impl Service {
             reuse_calls: is_set(params.reuse_calls),
             timeout: params.timeout_ms.map(Duration::from_millis),
             inputs: params.inputs,
+            stdin: params.stdin,
             ..Cell::new(params.lang, params.code)
         };
         let (run, chunks) = if is_set(params.stream) {
@@ -261,7 +284,7 @@ impl Service {
         } else {
             (session.eval(cell), None)
         };
-        Ok(Evaluation { session, run, chunks, render: is_set(params.render) })
+        Ok(Evaluation { session, run, chunks, render: is_set(params.render), images: is_set(params.images) })
     }
 
     fn kernels(&self, session: Session) -> Step {
@@ -316,6 +339,26 @@ impl Service {
 
 fn tools_of(client: &impl Client, specs: Vec<ToolSpec>) -> Result<Vec<Arc<dyn Tool>>, Error> {
     specs.into_iter().map(|spec| client.tool(spec)).collect()
+}
+
+fn exec(session: &Session, params: protocol::Exec) -> Result<Step, Error> {
+    let mut command = match (params.argv, params.command) {
+        (Some(argv), None) => Command::new(argv),
+        (None, Some(code)) => Command::shell(code),
+        _ => return Err(Error::invalid("give either `argv`, which is a list, or `command`, which is for the shell")),
+    };
+    if params.stdin.is_some() && params.stdin_base64.is_some() {
+        return Err(Error::invalid("give `stdin` or `stdin_base64`, not both"));
+    }
+    command.stdin = params.stdin.map(Into::into).or(params.stdin_base64.map(|bytes| bytes.0));
+    command.cwd = params.cwd.unwrap_or_default();
+    command.env = params.env.unwrap_or_default();
+    command.timeout = params.timeout_ms.map(Duration::from_millis);
+    if params.stream == Some(true) {
+        let (execution, chunks) = session.stream_exec(command);
+        return Ok(Step::Command(execution, Some(chunks)));
+    }
+    Ok(Step::Command(session.exec(command), None))
 }
 
 /// A client learns from `file` whether it shares the server's files.

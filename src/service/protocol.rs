@@ -1,13 +1,15 @@
 //! The one definition of the protocol. `docs/protocol.schema.json` and the Python client's types are generated from it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::bytes::Base64;
 use crate::api::json::present;
-use crate::{Error, ErrorKind, KernelInfo, Options, Outcome, RawJson, RawOutcome, Restored};
+use crate::{CommandOutcome, Error, ErrorKind, KernelInfo, Options, Outcome, RawJson, RawOutcome, Restored};
 use crate::{Merged, RunningKernel, Skipped, Stream, ToolSpec, Undone, Variable};
 
 /// It goes up whenever a client and a server of different releases would no longer understand each other.
@@ -75,6 +77,9 @@ methods! {
     "undo" => Undo(Undo) -> Undone,
     "redo" => Redo(InSession) -> Undone,
     "export" => Export(Export) -> Exported,
+    "exec" => Exec(Exec) -> CommandOutcome,
+    "read_file" => ReadFile(ReadFile) -> FileContent,
+    "write_file" => WriteFile(WriteFile) -> Empty,
 }
 
 /// The whole protocol as a JSON Schema. Its `$defs` has the types, and its other keys say where each is used.
@@ -134,9 +139,25 @@ structs! {
         changes: Option<bool>,
         reuse_calls: Option<bool>,
         render: Option<bool>,
+        images: Option<bool>,
         #[serde(default, deserialize_with = "present")]
         inputs: Option<RawJson>,
+        stdin: Option<String>,
     }
+    Exec {
+        session: Option<String>,
+        lang: Option<String>,
+        argv: Option<Vec<String>>,
+        command: Option<String>,
+        cwd: Option<PathBuf>,
+        env: Option<BTreeMap<String, String>>,
+        stdin: Option<String>,
+        stdin_base64: Option<Base64>,
+        timeout_ms: Option<u64>,
+        stream: Option<bool>,
+    }
+    ReadFile { session: Option<String>, lang: Option<String>, path: PathBuf, offset: Option<u64>, length: Option<u64> }
+    WriteFile { session: Option<String>, lang: Option<String>, path: PathBuf, base64: Base64, append: Option<bool> }
     SetTools { session: Option<String>, lang: Option<String>, tools: Vec<ToolSpec> }
     Call {
         session: Option<String>,
@@ -191,6 +212,7 @@ structs! {
     Saved { saved: Vec<String>, skipped: Vec<Skipped> }
     Forked { skipped: Vec<Skipped> }
     Exported { cells: usize }
+    FileContent { base64: Base64 }
     /// How a cell ended, and what it left. `rendered` is its text for a model, if that was asked for.
     EvalResult {
         #[serde(flatten)]
@@ -198,7 +220,11 @@ structs! {
         outcome: RawOutcome,
         #[serde(skip_serializing_if = "Option::is_none")]
         rendered: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        images: Option<Vec<ModelImage>>,
     }
+    /// An image that has been checked, and scaled to a size that models take.
+    ModelImage { mime_type: &'static str, base64: String }
     /// A piece of a cell's output, as it happens.
     OutputNotice { id: Value, stream: Stream, text: String }
     /// A call that the client must run or approve.

@@ -1,10 +1,14 @@
 //! Keeps all of a session's kernels idle, for work that spans them and the folder.
 
+use std::sync::Arc;
+
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use super::Session;
+use super::commands::Commands;
 use super::state::{Queued, as_work};
 use super::supervisor::{Supervisor, Work};
 use crate::api::error::{Error, ErrorKind};
@@ -31,7 +35,36 @@ impl Hold {
 }
 
 impl Session {
-    /// Runs `work` once the queued requests have finished, and before any later one. It goes on if the future is dropped.
+    /// Runs a command or a file call, unless a [`Hold`] has the folder. It goes on if the future is dropped.
+    ///
+    /// After `cancel` it waits no longer, and `work` must do nothing.
+    pub(super) fn with_commands<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
+        &self,
+        cancel: CancellationToken,
+        work: impl FnOnce(Arc<Commands>) -> F + Send + 'static,
+    ) -> Queued<T> {
+        let (session, commands) = (self.clone(), self.inner.commands.clone());
+        let permit = commands.admit();
+        // Taken now, it keeps this ahead of an undo that is asked for next.
+        let share = commands.folder_lock.clone().try_read_owned().ok();
+        let run = async move {
+            let _permit = permit?;
+            let _share = match share {
+                Some(share) => Some(share),
+                None => cancel.run_until_cancelled(commands.folder_lock.clone().read_owned()).await,
+            };
+            if let Some(mut is_paused) = session.is_paused.clone() {
+                let unpaused =
+                    cancel.run_until_cancelled(async { is_paused.wait_for(|is_paused| !is_paused).await.is_ok() });
+                commands.closed.run_until_cancelled(unpaused).await;
+            }
+            work(commands).await
+        };
+        let task = self.inner.commands.tasks.spawn_on(run, &self.inner.runtime);
+        task.map(|result| result.map_err(|_| Error::closed())?).boxed()
+    }
+
+    /// Runs `work` once the queued requests and running commands have finished, and before any later request. It goes on if the future is dropped.
     pub(super) fn holding<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
         &self,
         work: impl FnOnce(Self, Hold) -> F + Send + 'static,
@@ -60,6 +93,8 @@ impl Session {
                     return held.await.and(Err(Error::closed()));
                 }
             }
+            // Only now, since a cell may be waiting for a tool that runs a command.
+            let _no_commands = session.inner.commands.folder_lock.clone().write_owned().await;
             work(session, hold).await
         });
         task.map(|result| result.map_err(|cause| Error::new(ErrorKind::StateLost, cause.to_string()))?).boxed()

@@ -4,7 +4,11 @@ mod autosave;
 mod catalog;
 mod cell;
 mod clock;
+mod commands;
+mod exec;
+mod execution;
 mod fate;
+mod files;
 mod fork;
 mod guard;
 mod hold;
@@ -43,6 +47,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::autosave::Autosave;
 use self::catalog::{Catalog, means_typescript};
+use self::commands::Commands;
+pub use self::exec::Execution;
 pub use self::fork::{Fork, ForkOptions};
 pub use self::probe::KernelInfo;
 pub use self::queue::RunningKernel;
@@ -93,6 +99,7 @@ struct Inner {
     dispatcher: Arc<Dispatcher>,
     state: Mutex<SessionState>,
     timeline: Arc<Mutex<Timeline>>,
+    commands: Arc<Commands>,
     /// For a fork with its own copy of the folder.
     origin: OnceLock<Origin>,
 }
@@ -127,12 +134,14 @@ impl Session {
         runtime: Handle,
     ) -> Self {
         let timeline = Arc::new(Mutex::new(Timeline::new(config.clone(), keeping.store().map(|store| store.record()))));
+        let closed = CancellationToken::new();
+        let commands = Arc::new(Commands::new(config.clone(), closed.clone()));
         let state = Mutex::new(SessionState {
             queues: vec![None; catalog.capacity()],
             toolbox,
             earlier_loss: None,
             keeping,
-            closed: CancellationToken::new(),
+            closed,
         });
         Self {
             inner: Arc::new(Inner {
@@ -143,6 +152,7 @@ impl Session {
                 dispatcher,
                 state,
                 timeline,
+                commands,
                 origin: OnceLock::new(),
             }),
             is_paused: None,
@@ -169,6 +179,10 @@ impl Session {
         let index = self.inner.catalog.resolve(&cell.lang)?;
         let entry = self.inner.catalog.at(index);
         cell.typescript |= means_typescript(&cell.lang);
+        if cell.stdin.is_some() && !entry.has(Capability::Stdin) {
+            let message = format!("the {} kernel takes no `stdin`; use `inputs`, or run a command", entry.name);
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         if cell.atomic && !entry.has(Capability::Checkpoint) {
             let message = format!("the {} kernel can't roll a cell back; run it without `atomic`", entry.name);
             return Err(Error::new(ErrorKind::Unsupported, message));
@@ -177,7 +191,8 @@ impl Session {
             let message = format!("the {} kernel takes no inputs or tools; pass the data in a file", entry.name);
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let permit = self.permit(cell.inputs.as_ref().map_or(0, RawJson::len))?;
+        let permit =
+            self.permit(cell.inputs.as_ref().map_or(0, RawJson::len) + cell.stdin.as_ref().map_or(0, String::len))?;
         let widened = if tools.is_empty() { None } else { Some(Arc::new(self.toolbox().with(tools)?)) };
         let mut state = self.inner.state.lock();
         let toolbox = widened.unwrap_or_else(|| state.current_toolbox());
@@ -268,8 +283,10 @@ impl Session {
         let servers = self.inner.dispatcher.servers.clone();
         let timeline = (self.inner.config.options.history > 0).then(|| self.inner.timeline.clone());
         let runtime = self.inner.runtime.clone();
+        let commands = self.inner.commands.tasks.clone();
         async move {
             let saved = stopped.await;
+            commands.wait().await;
             if let Some(timeline) = timeline {
                 let _ = runtime.spawn_blocking(move || timeline.lock().clear()).await;
             }
@@ -308,6 +325,11 @@ impl Session {
     /// [`ErrorKind::UnknownKernel`].
     pub fn describe_language(&self, lang: &str) -> Result<&Language, Error> {
         Ok(&self.inner.catalog.entry(lang)?.language)
+    }
+
+    /// Whether any text is redacted from its output.
+    pub(crate) fn has_secrets(&self) -> bool {
+        self.inner.config.redactor.has_secrets()
     }
 
     /// Whether `lang` names a kernel that `enabled_kernels` leaves out.

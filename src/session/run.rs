@@ -30,7 +30,7 @@ pub struct Run {
     session: Option<(Handle, Arc<dyn Any + Send + Sync>)>,
 }
 
-/// Cancels one cell, from any task or thread.
+/// Cancels one cell or command, from any task or thread.
 #[derive(Clone, Debug)]
 pub struct Canceller(Option<(Weak<Queue>, CancellationToken)>);
 
@@ -100,6 +100,11 @@ impl Drop for Run {
 }
 
 impl Canceller {
+    /// For work that is in no queue.
+    pub(super) fn of(cancel: CancellationToken) -> Self {
+        Self(Some((Weak::new(), cancel)))
+    }
+
     /// Interrupts the cell, or takes it off the queue. It does nothing once the cell has ended.
     pub fn cancel(&self) {
         if let Some((queue, cancel)) = &self.0 {

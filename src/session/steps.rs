@@ -75,11 +75,9 @@ impl Supervisor {
         };
         let made = outcome.calls.iter().filter(|call| !matches!(call.status, CallStatus::Refused | CallStatus::Reused));
         let calls = made.map(|call| call.name.clone()).collect();
-        // JSON's readers keep 53 bits.
-        let id = crate::random() >> 11;
-        let step = Step { id, kernel: outcome.kernel.clone(), cell: outcome.cell, files: Vec::new(), calls, variables };
+        let step = Step::new(outcome.kernel.clone(), outcome.cell, calls, variables);
         let cell = RecordedCell {
-            id,
+            id: step.id,
             kernel: outcome.kernel.clone(),
             language: self.entry.kernel.language().into(),
             code,

@@ -32,6 +32,13 @@ pub(super) struct Step {
     pub(super) variables: Variables,
 }
 
+impl Step {
+    pub(super) fn new(kernel: String, cell: u64, calls: Vec<String>, variables: Variables) -> Self {
+        // JSON's readers keep 53 bits.
+        Self { id: crate::random() >> 11, kernel, cell, files: Vec::new(), calls, variables }
+    }
+}
+
 /// What one undo took away.
 pub(super) struct Redo {
     /// The oldest is first.

@@ -6,7 +6,7 @@ mod project;
 mod scratch;
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -145,6 +145,12 @@ impl Workspace {
         };
         command.current_dir(&self.cwd).env("PWD", &self.cwd).envs(defaults.iter().map(|(name, value)| (name, value)));
         apply(env, &mut command);
+        command.envs(self.search_path(env).map(|path| ("PATH", path)));
+        Ok(command)
+    }
+
+    /// The `PATH` that has the project's programs first, if there are any. It blocks briefly.
+    pub(crate) fn search_path(&self, env: &Env) -> Option<OsString> {
         let usual = variable(env, "PATH").unwrap_or("/usr/bin:/bin".into());
         let mut first = self.project().first_on_path(env);
         first.dedup();
@@ -152,10 +158,8 @@ impl Workspace {
             first.pop();
         }
         // A folder with a colon in its name can't be on it.
-        if let Some(path) = std::env::join_paths(&first).ok().filter(|path| !path.is_empty()) {
-            command.env("PATH", [path, usual].join(OsStr::new(":")));
-        }
-        Ok(command)
+        let path = std::env::join_paths(&first).ok().filter(|path| !path.is_empty())?;
+        Some([path, usual].join(OsStr::new(":")))
     }
 }
 

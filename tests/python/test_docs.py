@@ -15,6 +15,7 @@ RESULTS = {
     "bash": ("/tmp 42", 0),
     "cells": (r"\[1, 2, 3\]\n\[ 1, 2, 3 \]", 0),
     "cli": (r'\[1, 2, 3\]\n.*"json":42.*', 0),
+    "commands": (r"\['a', 'b'\] b'a\\nb\\n'", 0),
     "conformance": (r"\b0 failed.*", 0),
     "display": (r"\.png.*", 0),
     "failures": ("42", 124),

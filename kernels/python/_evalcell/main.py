@@ -126,6 +126,8 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
                 from .wire import rich_link
 
                 cells.namespace["inputs"] = rich_link.load(setup["inputs"]["value"])
+            if "stdin" in request:
+                streams.give_input(request["stdin"])
             if pipes.is_in_cell:
                 hooks.run(hooks.before_cell)
                 reply = cells.run(request["code"], name, max_value_bytes)
@@ -143,6 +145,8 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
     except BaseException as error:
         interrupt.armed = False
         reply = f'{{"error":{{"name":{wire.quote(type(failure or error).__name__)},"message":""}}}}'
+    if "stdin" in request:
+        streams.end_input()
     if pipes.is_in_cell:
         hooks.run(hooks.after_cell)
         reply = notes.add_to(reply)

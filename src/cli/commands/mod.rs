@@ -2,6 +2,7 @@
 
 mod conformance;
 mod eval;
+mod exec;
 mod kernels;
 mod login;
 mod mcp;
@@ -46,6 +47,20 @@ enum Command {
 
 Exit codes: 0 ok, 1 error, 2 could not run, 3 limit or crashed, 124 timeout, 130 cancelled.")]
     Eval(eval::Args),
+    /// Run one command in a session's sandbox, and exit with its code
+    #[command(after_help = "Examples:
+  evalcell exec -- python3 -m pytest
+  evalcell exec --allow-install --timeout 5m -- npm install
+  evalcell exec --session work -- ls -l
+
+Exit codes: the command's own, or 2 could not run, 3 limit, 124 timeout, 127 no such program, 130 cancelled.")]
+    Exec(exec::Args),
+    /// Copy a file to standard output, with a cell's rights
+    #[command(after_help = "Examples:\n  evalcell read-file --session work /tmp/plot.png > plot.png")]
+    ReadFile(exec::FileArgs),
+    /// Copy standard input to a file, with a cell's rights
+    #[command(after_help = "Examples:\n  evalcell write-file --session work data/in.csv < in.csv")]
+    WriteFile(exec::FileArgs),
     /// Run a notebook: an .ipynb file, Markdown with fenced cells, or a script with `# %%` cells
     #[command(
         after_help = "Examples:\n  evalcell run analysis.ipynb -o done.ipynb\n  evalcell run notes.md --keep-going"
@@ -129,6 +144,9 @@ fn run() -> Result<u8, Failure> {
             block_on(Box::pin(mcp::run(args, lifeline)))
         }
         Command::Eval(args) => block_on(eval::run(args, matches.subcommand_matches("eval").unwrap_or(&matches))),
+        Command::Exec(args) => block_on(exec::exec(args)),
+        Command::ReadFile(args) => block_on(exec::read_file(args)),
+        Command::WriteFile(args) => block_on(exec::write_file(args)),
         Command::Run(args) => block_on(run::run(args)),
         Command::Repl(args) => block_on(repl::run(args)),
         Command::Completions { shell } => {

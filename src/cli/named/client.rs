@@ -18,7 +18,7 @@ use crate::cli::rpc::{Inbox, Line, Outbox, Port};
 use crate::process::Helper;
 use crate::service::protocol;
 use crate::service::settings::from_json;
-use crate::{Chunk, Options, Outcome};
+use crate::{Chunk, Options};
 
 const START_LIMIT: Duration = Duration::from_secs(20);
 const IDLE_MS: u64 = 3_600_000;
@@ -175,18 +175,19 @@ impl Attached {
         self.result(None).await
     }
 
-    pub async fn eval(
+    /// Runs a cell or a command, and passes its output to a live terminal as it happens.
+    pub async fn run(
         &mut self,
+        method: &str,
         mut params: Value,
         terminal: &mut Terminal,
         cancel: &CancellationToken,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Value, Failure> {
         params["stream"] = json!(terminal.style == Style::Live);
         params["timeout_ms"] = json!(self.timeout_ms);
-        let id = self.send("eval", params);
+        let id = self.send(method, params);
         let outbox = self.connection.outbox.clone();
         let stop = || _ = outbox.send(&json!({"jsonrpc": "2.0", "method": "cancel", "params": {"id": id}}));
-        let outcome = cancellable(cancel, stop, self.result(Some(terminal))).await?;
-        Ok(from_json(outcome)?)
+        cancellable(cancel, stop, self.result(Some(terminal))).await
     }
 }

@@ -22,15 +22,18 @@ use self::message::{Fault, INVALID_REQUEST, Message, Responder};
 use self::order::{Arrival, Order, Subject};
 pub use self::outbox::Outbox;
 use self::remote::Remote;
+use crate::cli::model_images::ModelImages;
 use crate::runtime::{LARGE_BYTES, offload};
 use crate::service::protocol::{Cancel, Empty, EvalResult, OutputNotice, Request, Response};
 use crate::service::{DEFAULT, Evaluation, Refusal, Replies, Service, Step};
 use crate::session::Receipt;
-use crate::{Canceller, Error, ErrorKind, Session};
+use crate::{Canceller, Chunks, Error, ErrorKind, Outcome, Session};
 
 const MAX_IN_FLIGHT: usize = 1 << 16;
 /// With this much being parsed, or waiting for that, no more is read.
 const MAX_PARSING_BYTES: usize = 64 << 20;
+/// The images of one outcome, as base64. Models' APIs refuse a request of a few times this size.
+const MAX_IMAGES_BYTES: usize = 8 << 20;
 /// With this much unread, a streaming cell waits for the client.
 const STREAM_BACKLOG_BYTES: usize = 64 << 10;
 
@@ -189,7 +192,13 @@ impl Conversation<'_> {
         match step {
             Step::Done(response) => _ = responder.reply(Ok::<_, Fault>(response)),
             Step::Cancel(id) => _ = responder.reply(self.cancel(&id)),
-            Step::Later(work) => _ = self.tasks.spawn(async move { _ = responder.reply(work.await) }),
+            Step::Later(work) => {
+                self.tasks.spawn(async move {
+                    let result = work.await;
+                    let bytes = if let Ok(Response::ReadFile(file)) = &result { file.base64.0.len() } else { 0 };
+                    offload(bytes, move || responder.reply(result)).await;
+                });
+            }
             Step::Opening { is_slow: false, work, .. } => _ = responder.reply(work.await),
             Step::Opening { name, work, .. } => {
                 self.order.begin(&[Subject::Session(name.clone())]);
@@ -201,24 +210,46 @@ impl Conversation<'_> {
                 });
             }
             Step::Cell(evaluation) => {
-                self.serial += 1;
-                let key = (responder.id.as_ref().map(Value::to_string).unwrap_or_default(), self.serial);
-                let (cells, replies, abandoned) = (self.cells.clone(), self.replies.clone(), CancellationToken::new());
-                cells.lock().insert(key.clone(), (evaluation.run.canceller(), abandoned.clone()));
-                self.tasks.spawn(async move {
-                    let (was_sent, receipt) = deliver(evaluation, responder).await;
-                    replies.remember(&key.0, receipt);
-                    if !was_sent || abandoned.is_cancelled() {
-                        replies.requeue_undelivered(&key.0);
-                    }
-                    cells.lock().remove(&key);
+                self.spawn_cancellable(evaluation.run.canceller(), responder, |responder| {
+                    deliver(evaluation, responder)
+                });
+            }
+            Step::Command(execution, chunks) => {
+                self.spawn_cancellable(execution.canceller(), responder, async |responder| {
+                    stream(chunks, &responder).await;
+                    let result = execution.await;
+                    let bytes = result.as_ref().map_or(0, |outcome| outcome.stdout.len() + outcome.stderr.len());
+                    (offload(bytes, move || responder.reply(result.map(Response::Exec))).await, None)
                 });
             }
         }
     }
 
+    /// `deliver` returns whether its reply was sent, and that reply's receipt.
+    fn spawn_cancellable<F: Future<Output = (bool, Option<Receipt>)> + Send + 'static>(
+        &mut self,
+        canceller: Canceller,
+        responder: Responder,
+        deliver: impl FnOnce(Responder) -> F,
+    ) {
+        self.serial += 1;
+        let key = (responder.id.as_ref().map(Value::to_string).unwrap_or_default(), self.serial);
+        let (cells, replies, abandoned) = (self.cells.clone(), self.replies.clone(), CancellationToken::new());
+        cells.lock().insert(key.clone(), (canceller, abandoned.clone()));
+        let delivery = deliver(responder);
+        self.tasks.spawn(async move {
+            let (was_sent, receipt) = delivery.await;
+            replies.remember(&key.0, receipt);
+            if !was_sent || abandoned.is_cancelled() {
+                replies.requeue_undelivered(&key.0);
+            }
+            cells.lock().remove(&key);
+        });
+    }
+
     fn cancel(&self, Cancel { id, abandon }: &Cancel) -> Result<Response, Error> {
-        let id = message::read_id(id.as_str()).ok_or_else(|| Error::invalid("id: give the id of an `eval` request"))?;
+        let id = message::read_id(id.as_str())
+            .ok_or_else(|| Error::invalid("id: give the id of an `eval` or `exec` request"))?;
         let id = id.to_string();
         for (_, (canceller, abandoned)) in self.cells.lock().range((id.clone(), 0)..=(id.clone(), u64::MAX)) {
             canceller.cancel();
@@ -233,9 +264,8 @@ impl Conversation<'_> {
     }
 }
 
-/// Sends a cell's output as it happens, and then its outcome. Returns whether that was sent, and its receipt.
-async fn deliver(evaluation: Evaluation, responder: Responder) -> (bool, Option<Receipt>) {
-    let Evaluation { session, run, mut chunks, render } = evaluation;
+/// Sends output as it happens, until its end.
+async fn stream(mut chunks: Option<Chunks>, responder: &Responder) {
     while let Some(chunk) = async { chunks.as_mut()?.next().await }.await {
         // A display waits for the outcome.
         if chunk.display.is_none() {
@@ -244,6 +274,12 @@ async fn deliver(evaluation: Evaluation, responder: Responder) -> (bool, Option<
             responder.outbox.below(STREAM_BACKLOG_BYTES).await;
         }
     }
+}
+
+/// Sends a cell's output, and then its outcome. Returns whether that was sent, and its receipt.
+async fn deliver(evaluation: Evaluation, responder: Responder) -> (bool, Option<Receipt>) {
+    let Evaluation { session, run, chunks, render, images: wants_images } = evaluation;
+    stream(chunks, &responder).await;
     let outcome = match run.raw().await {
         Ok(outcome) => outcome,
         Err(error) => return (responder.reply(Err::<(), _>(error)), None),
@@ -251,8 +287,18 @@ async fn deliver(evaluation: Evaluation, responder: Responder) -> (bool, Option<
     let receipt = session.receipt(outcome.without_data());
     let bytes = if responder.id.is_some() { outcome.data_bytes() } else { 0 };
     let send = move || {
-        let rendered = render.then(|| outcome.abridged().render());
-        responder.reply(Ok::<_, Fault>(Response::Eval(Box::new(EvalResult { outcome, rendered }))))
+        let abridged = (render || wants_images).then(|| outcome.abridged());
+        let mut rendered = abridged.as_ref().filter(|_| render).map(Outcome::render);
+        let images = abridged.filter(|_| wants_images).map(|abridged| {
+            let mut all = ModelImages::default();
+            all.add(&abridged);
+            let (images, notes) = all.fit(MAX_IMAGES_BYTES);
+            rendered.iter_mut().for_each(|text| text.extend(notes.iter().map(|note| format!("\n{note}"))));
+            images
+        });
+        responder.reply(Ok::<_, Fault>(Response::Eval(Box::new(EvalResult { outcome, rendered, images }))))
     };
+    // A small image can take long to decode.
+    let bytes = if wants_images && bytes > 0 { bytes.max(LARGE_BYTES) } else { bytes };
     (offload(bytes, send).await, receipt)
 }

@@ -110,7 +110,13 @@ impl Instance for DriverInstance {
         let setup = self.setup_tracker.setup(job.inputs.clone(), &job.tool_names, self.driver.encode).await;
         let op = match scripts {
             Some(scripts) => Op::Scripts { scripts, setup },
-            None => Op::Run { cell: job.cell, code: job.code().into(), typescript: job.typescript, setup },
+            None => Op::Run {
+                cell: job.cell,
+                code: job.code().into(),
+                typescript: job.typescript,
+                setup,
+                stdin: job.stdin().map(Into::into),
+            },
         };
         self.connection.calls.host = Some(job.host.clone());
         let mut reply = self.exchange(op, &job.interrupt).await?;

@@ -81,6 +81,7 @@ impl Kernel for DriverKernel {
         if self.driver.copy_helper.is_some() && cfg!(target_os = "linux") {
             all.extend([Capability::Checkpoint, Capability::Fork]);
         }
+        all.extend(self.driver.takes_stdin.then_some(Capability::Stdin));
         all
     }
 

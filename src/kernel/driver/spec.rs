@@ -29,6 +29,8 @@ pub(crate) struct Driver {
     pub(crate) copy_helper: Option<&'static str>,
     /// It keeps `max_memory_bytes` itself, and its variables with it.
     pub(crate) limits_memory: bool,
+    /// A cell can be given standard input.
+    pub(crate) takes_stdin: bool,
 }
 
 /// The host's side of an instance whose cells are rewritten first.

@@ -51,30 +51,21 @@ pub(crate) enum Op<'a> {
         code: Cow<'a, str>,
         typescript: bool,
         setup: Setup,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        stdin: Option<Cow<'a, str>>,
     },
     /// A cell that the host has rewritten.
-    Scripts {
-        scripts: RawJson,
-        setup: Setup,
-    },
+    Scripts { scripts: RawJson, setup: Setup },
     /// Answered once no cell is running, or ever will resume. What that `request` started is cancelled or refused.
-    Stop {
-        request: u64,
-    },
+    Stop { request: u64 },
     /// The reply's data says whether memory can change between requests.
-    Checkpoint {
-        helper: Option<String>,
-    },
+    Checkpoint { helper: Option<String> },
     /// The reply's data says whether it may have, since the checkpoint.
     IsStale,
     /// After a rollback: the id and wait status of each process that has ended by itself since the checkpoint.
-    Exits {
-        exits: Vec<(i32, i32)>,
-    },
+    Exits { exits: Vec<(i32, i32)> },
     /// A request about variables.
-    Variables {
-        task: Task,
-    },
+    Variables { task: Task },
     /// Writes out buffered files.
     Flush,
     /// The folder has the fork's three named pipes.

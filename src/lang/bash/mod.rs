@@ -51,7 +51,7 @@ impl Kernel for Bash {
     }
 
     fn capabilities(&self) -> Vec<Capability> {
-        vec![Capability::Interrupt, Capability::Resume, Capability::Sandbox]
+        vec![Capability::Interrupt, Capability::Resume, Capability::Sandbox, Capability::Stdin]
     }
 
     async fn start(&self, launch: Launch) -> Result<Box<dyn Instance>, Error> {

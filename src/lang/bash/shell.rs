@@ -1,9 +1,11 @@
 //! A live Bash. It answers in the wire's frames, but its requests are fields that end in NUL, since it reads no JSON.
 
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use rustix::fs::OFlags;
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -24,6 +26,7 @@ use crate::workspace::{Scratch, bytecode};
 
 const BOOT: &str = include_str!("../../../kernels/bash/boot.sh");
 const DRIVER: &str = include_str!("../../../kernels/bash/driver.sh");
+const STDIN: &str = "stdin";
 const STATE_PLACE: &str = "# With `state_dir`, the host puts state.sh here.";
 
 pub(super) struct Shell {
@@ -57,6 +60,16 @@ impl Shell {
     fn send(&mut self, assignments: &str, code: &str) {
         let id = self.connection.channel.next_id();
         self.connection.channel.send_text(format!("{id}\0{assignments}\0{code}\0"));
+    }
+
+    /// The file is new, since a job of an earlier cell may still be reading the old one.
+    async fn write_stdin(&mut self, text: String) -> io::Result<()> {
+        let scratch = self.scratch.clone();
+        unblock(move || {
+            scratch.remove(STDIN);
+            scratch.open(STDIN, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?.write_all(text.as_bytes())
+        })
+        .await
     }
 
     /// Runs code of the driver's own on a file.
@@ -119,6 +132,15 @@ impl Instance for Shell {
             Some(json) => offload(json.len(), move || assignment("inputs", &json)).await,
             None => String::new(),
         };
+        if let Some(text) = job.stdin() {
+            match self.write_stdin(text.into()).await {
+                Ok(()) => assignments += &format!("_evalcell_stdin\0{}\0", self.scratch.path().join(STDIN).display()),
+                Err(cause) => {
+                    let message = format!("the cell did not run, since its `stdin` could not be written: {cause}");
+                    return Ok(Reply::unparsed(CellError::new("OSError", message)));
+                }
+            }
+        }
         if !bytecode::is_safe_to_write(code) {
             assignments += "_evalcell_no_bytecode\0yes\0";
         }

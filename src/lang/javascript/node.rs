@@ -41,6 +41,7 @@ static NODE_DRIVER: Driver = Driver {
     compiler: Some(|| Box::new(Compiler::new(Columns::Utf16))),
     copy_helper: None,
     limits_memory: false,
+    takes_stdin: false,
 };
 
 static BUN_DRIVER: Driver = Driver {

@@ -34,6 +34,7 @@ static DRIVER: Driver = Driver {
     // `kernels/python/native/README.md` says what it is for.
     copy_helper: Some(include_str!(concat!(env!("OUT_DIR"), "/native.hex"))),
     limits_memory: false,
+    takes_stdin: true,
 };
 
 fn child(launch: &Launch) -> ChildSpec {

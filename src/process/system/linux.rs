@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 
 use parking_lot::Mutex;
 use rustix::fs::OFlags;
@@ -97,6 +97,17 @@ pub(crate) fn is_alive(process: Pid) -> bool {
 
 pub(crate) fn parent(process: Pid) -> Option<Pid> {
     pid(field(&read(process, "status").ok()?, "PPid:")?)
+}
+
+/// `None` if this Linux does not list them.
+pub(crate) fn children(process: Pid) -> Option<Vec<Pid>> {
+    static IS_LISTED: LazyLock<bool> = LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
+    IS_LISTED.then(|| {
+        let threads = fs::read_dir(format!("/proc/{}/task", process.as_raw_pid())).into_iter().flatten().flatten();
+        let lists =
+            threads.filter_map(|thread| read(process, &format!("task/{}/children", thread.file_name().display())).ok());
+        lists.flat_map(|list| list.split_whitespace().filter_map(pid).collect::<Vec<_>>()).collect()
+    })
 }
 
 /// The process that a thread belongs to.

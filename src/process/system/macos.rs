@@ -90,3 +90,7 @@ pub(crate) fn paths_open_in(_: u32) -> Vec<std::path::PathBuf> {
 pub(crate) fn writers(_: impl Fn(&std::path::Path) -> bool) -> Vec<super::Writer> {
     Vec::new()
 }
+
+pub(crate) fn children(_: Pid) -> Option<Vec<Pid>> {
+    None
+}

@@ -4,11 +4,13 @@
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod source;
 
+use std::collections::HashSet;
+
 use rustix::process::Pid;
 
 pub(crate) use self::source::{
-    Moment, is_alive, mapped_paths, open_paths, parent, paths_open_in, processes, proportional_bytes, resident_bytes,
-    writers,
+    Moment, children, is_alive, mapped_paths, open_paths, parent, paths_open_in, processes, proportional_bytes,
+    resident_bytes, writers,
 };
 #[cfg(target_os = "linux")]
 pub(crate) use self::source::{Reserve, has_pending_signal, newest, process_of};
@@ -35,6 +37,24 @@ pub(crate) fn sessions_above(process: Pid) -> impl Iterator<Item = Pid> {
     std::iter::successors(Some(process), |&pid| parent(pid)).take(MAX_ANCESTORS).filter_map(session_of)
 }
 
+/// A process that starts or changes its parent meanwhile may be missed.
+pub(crate) fn descendants(process: Pid) -> Vec<Pid> {
+    let mut parents = None;
+    let mut found = vec![process];
+    let mut seen = HashSet::from([process]);
+    let mut next = 0;
+    while let Some(&pid) = found.get(next) {
+        next += 1;
+        let own = children(pid).unwrap_or_else(|| {
+            let read_all = || processes().into_iter().flatten().map(|pid| (pid, parent(pid))).collect::<Vec<_>>();
+            let all = parents.get_or_insert_with(read_all).iter();
+            all.filter(|(_, parent)| *parent == Some(pid)).map(|(child, _)| *child).collect()
+        });
+        found.extend(own.into_iter().filter(|&child| seen.insert(child)));
+    }
+    found.split_off(1)
+}
+
 #[allow(unsafe_code)]
 pub(crate) fn session_of(process: Pid) -> Option<Pid> {
     // SAFETY: the call takes and returns plain integers. rustix's `getsid` can't stand in, as it
@@ -42,7 +62,6 @@ pub(crate) fn session_of(process: Pid) -> Option<Pid> {
     Pid::from_raw(unsafe { libc::getsid(process.as_raw_pid()) }.max(0))
 }
 
-#[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 pub(crate) fn group_of(process: Pid) -> Option<Pid> {
     // SAFETY: as for `session_of`.

@@ -25,7 +25,7 @@ opmap: dict[str, int] = {}
 def for_error(error: BaseException, message: str, line: str) -> str | None:
     """`line` is the cell's, where the error arose."""
     if isinstance(error, EOFError) and "reading a line" in message:
-        return "Standard input is empty in a cell: put the value in the code."
+        return "Standard input is empty or used up: put the value in the code."
     if type(error) is SyntaxError and " ".join(line.split()).startswith(INSTALLERS):
         return "That is a shell command. In a cell, write `%pip install NAME`."
     if isinstance(error, RuntimeError) and message == "no running event loop":

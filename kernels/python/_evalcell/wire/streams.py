@@ -6,7 +6,7 @@ import os
 import sys
 from os import dup2, get_blocking, set_blocking
 
-from .. import libc
+from .. import imports, libc
 from ..hint_types import Any
 from ..standard import codecs
 from . import wire
@@ -40,6 +40,26 @@ def renew() -> None:
     retired.extend(files)
     for descriptor in range(3):
         reopen(descriptor)
+
+
+def give_input(text: str) -> None:
+    """It is a file on descriptor 0, so that child processes can read it too."""
+    with imports.Standard():
+        import tempfile
+    with tempfile.TemporaryFile() as file:
+        file.write(text.encode())
+        file.seek(0)
+        dup2(file.fileno(), 0)
+
+
+def end_input() -> None:
+    """Keeps what the cell did not read from the next."""
+    try:
+        with open(os.devnull, "rb") as empty:
+            dup2(empty.fileno(), 0)
+        files[0].read()
+    except Exception:
+        reopen(0)
 
 
 def has_children() -> bool:

@@ -7,7 +7,6 @@ mod cells;
 mod confinement;
 mod fork_marks;
 mod history;
-mod images;
 mod listing;
 mod loose;
 mod reply;

@@ -34,6 +34,7 @@ pub(super) static DRIVER: Driver = Driver {
     compiler: None,
     copy_helper: None,
     limits_memory: true,
+    takes_stdin: false,
 };
 
 fn child(launch: &Launch) -> ChildSpec {
@@ -154,12 +155,12 @@ async fn perform(
     interrupt: Interrupt,
 ) -> Result<Reply, Exit> {
     match op {
-        Op::Run { cell, code, typescript, setup } => {
+        Op::Run { cell, code, typescript, setup, .. } => {
             if let Some(names) = setup.tool_names {
                 *tool_names = names;
             }
             let job = Job::new(code.into(), typescript, interrupt, tool_names.clone(), host.clone());
-            instance.run(job.for_cell(cell, setup.inputs.map(|data| data.value))).await
+            instance.run(job.for_cell(cell, setup.inputs.map(|data| data.value), None)).await
         }
         Op::Variables { task } => instance.perform_task(task, &interrupt).await,
         _ => Ok(Reply::default()),

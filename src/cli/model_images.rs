@@ -1,10 +1,16 @@
-//! Makes an image safe to send. A model's API can refuse a whole conversation over one that it can't take.
+//! Makes images safe to send. A model's API can refuse a whole conversation over one that it can't take.
 
 use std::io::Cursor;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits};
+use serde_json::{Map, Value};
 
+use crate::Outcome;
+use crate::service::protocol::ModelImage;
+
+const IMAGE_KINDS: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const MAX_IMAGES: usize = 20;
 const MAX_SIDE: u32 = 2_000;
 /// As base64.
 const MAX_IMAGE_BYTES: usize = 5_000_000;
@@ -13,16 +19,68 @@ const MIN_SIDE: u32 = 200;
 const MAX_DECODED_BYTES: u64 = 256 << 20;
 const JPEG_END: [u8; 2] = [0xff, 0xd9];
 
-pub struct Image {
-    pub base64: String,
+/// The images of some outcomes.
+#[derive(Default)]
+pub struct ModelImages {
+    /// As the cells gave them, in base64.
+    given: Vec<String>,
+    left_out: usize,
+}
+
+impl ModelImages {
+    pub fn add(&mut self, outcome: &Outcome) {
+        for image in outcome.displays.iter().filter_map(image_of) {
+            if self.given.len() < MAX_IMAGES {
+                self.given.push(image.into());
+            } else {
+                self.left_out += 1;
+            }
+        }
+    }
+
+    /// Returns the images within `room` bytes of base64, and a note on each that was changed or left out. It blocks.
+    pub fn fit(&self, mut room: usize) -> (Vec<ModelImage>, Vec<String>) {
+        let (mut images, mut notes) = (Vec::new(), Vec::new());
+        for (index, image) in self.given.iter().enumerate() {
+            // The later ones keep what they need, up to an equal share.
+            let share = room / (self.given.len() - index);
+            let kept: usize = self.given[index + 1..].iter().map(|later| later.len().min(share)).sum();
+            let number = index + 1;
+            match prepare(image, room - kept) {
+                Ok(Image { base64, kind, scaled_from }) => {
+                    let note =
+                        |(width, height)| format!("[Image {number} was scaled down from {width} x {height} pixels.]");
+                    notes.extend(scaled_from.map(note));
+                    room -= base64.len();
+                    images.push(ModelImage { mime_type: kind, base64 });
+                }
+                Err(why) => notes.push(format!("[Image {number} was left out: {why}.]")),
+            }
+        }
+        if self.left_out > 0 {
+            notes.push(format!("[{} of the images were left out. Show fewer.]", self.left_out));
+        }
+        (images, notes)
+    }
+}
+
+/// A mislabelled one counts too, such as `image/jpg`.
+fn image_of(bundle: &Map<String, Value>) -> Option<&str> {
+    let other =
+        || bundle.iter().find(|(kind, _)| kind.starts_with("image/") && !kind.contains("svg")).map(|(_, data)| data);
+    IMAGE_KINDS.iter().find_map(|kind| bundle.get(*kind)).or_else(other)?.as_str()
+}
+
+struct Image {
+    base64: String,
     /// What its bytes are, whatever it was called.
-    pub kind: &'static str,
+    kind: &'static str,
     /// The size that it had, if it was scaled down.
-    pub scaled_from: Option<(u32, u32)>,
+    scaled_from: Option<(u32, u32)>,
 }
 
 /// Makes it fit in `room` bytes of base64. The error says why it is left out. It blocks.
-pub fn prepare(base64: &str, room: usize) -> Result<Image, &'static str> {
+fn prepare(base64: &str, room: usize) -> Result<Image, &'static str> {
     let bytes = crate::cli::console::images::decode(base64).map_err(|_| "it is not base64")?;
     let format = image::guess_format(&bytes).ok().filter(ImageFormat::reading_enabled);
     let format = format.ok_or("it is not a PNG, JPEG, GIF or WebP")?;

@@ -1,0 +1,162 @@
+//! What a session's commands and file calls share: the launcher, which starts when the first needs it.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::sync::{Mutex, OwnedSemaphorePermit, RwLock, Semaphore};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::memory::{Excess, IDLE_PERIOD, MemoryWatch};
+use crate::api::error::{Error, ErrorKind};
+use crate::api::options::{Env, time_limit};
+use crate::config::Config;
+use crate::process::{Branch, Launcher, LauncherFile};
+use crate::runtime::unblock;
+use crate::sandbox::Watch;
+
+const MAX_RUNNING: usize = 256;
+/// The pipes of commands that have ended, which their background children still hold.
+const MAX_LEFT_PIPES: usize = 512;
+/// How long processes get between SIGTERM and SIGKILL, unless `grace_ms` is less.
+const MAX_GRACE_MS: u64 = 500;
+
+pub(super) struct Commands {
+    pub(super) config: Arc<Config>,
+    /// Fires when the session closes.
+    pub(super) closed: CancellationToken,
+    /// A close waits for these.
+    pub(super) tasks: TaskTracker,
+    /// Each command and file call shares it, and an undo, a merge or a copy of the folder has it alone.
+    pub(super) folder_lock: Arc<RwLock<()>>,
+    pub(super) left_pipes: Arc<Semaphore>,
+    running: Arc<Semaphore>,
+    current: Mutex<Option<Arc<LiveLauncher>>>,
+    count: AtomicU64,
+}
+
+pub(super) struct LiveLauncher {
+    pub(super) launcher: Launcher,
+    /// Set before its processes are killed for holding too much memory.
+    pub(super) excess: OnceLock<Excess>,
+}
+
+impl Commands {
+    pub(super) fn new(config: Arc<Config>, closed: CancellationToken) -> Self {
+        let tasks = TaskTracker::new();
+        tasks.close();
+        Self {
+            config,
+            closed,
+            tasks,
+            folder_lock: Arc::default(),
+            left_pipes: Arc::new(Semaphore::new(MAX_LEFT_PIPES)),
+            running: Arc::new(Semaphore::new(MAX_RUNNING)),
+            current: Mutex::default(),
+            count: AtomicU64::new(0),
+        }
+    }
+
+    pub(super) fn admit(&self) -> Result<OwnedSemaphorePermit, Error> {
+        if self.closed.is_cancelled() {
+            return Err(Error::closed());
+        }
+        self.running.clone().try_acquire_owned().map_err(|_| {
+            Error::new(ErrorKind::TooMany, format!("{MAX_RUNNING} commands and file calls are running; wait for some"))
+        })
+    }
+
+    pub(super) fn next_number(&self) -> u64 {
+        self.count.fetch_add(1, Relaxed) + 1
+    }
+
+    pub(super) fn grace(&self) -> Duration {
+        let given = self.config.options.grace_ms;
+        Duration::from_millis(if given == 0 { MAX_GRACE_MS } else { given.min(MAX_GRACE_MS) })
+    }
+
+    /// How long the launcher may take to answer.
+    pub(super) fn patience(&self) -> Duration {
+        time_limit(self.config.options.start_timeout_ms).unwrap_or(Duration::from_mins(1))
+    }
+
+    /// The changes to the host's environment that kernels get too.
+    pub(super) fn env(&self) -> Env {
+        let mut env = self.config.workspace.env.clone();
+        env.extend(self.config.workspace.private_env().into_iter().map(|(name, value)| (name, Some(value))));
+        env
+    }
+
+    /// In a sandbox: takes in the user's changes to the protected files. It blocks.
+    pub(super) fn watch_files(&self) -> Option<Watch> {
+        self.config.sandbox().map(|sandbox| sandbox.guard.watch())
+    }
+
+    /// Like a kernel, the launcher shares one limit with all that it has started.
+    pub(super) fn memory_watch(&self, launcher: &Launcher) -> MemoryWatch {
+        let limit = self.config.options.max_memory_bytes;
+        MemoryWatch::new(Some(launcher.child.tree.memory_gauge(limit.unwrap_or(0))), limit)
+    }
+
+    pub(super) async fn launcher(self: &Arc<Self>) -> Result<Arc<LiveLauncher>, Error> {
+        let mut current = self.current.lock().await;
+        if self.closed.is_cancelled() {
+            return Err(Error::closed());
+        }
+        let is_usable = |live: &&Arc<LiveLauncher>| !live.launcher.child.is_gone() && live.excess.get().is_none();
+        if let Some(live) = current.as_ref().filter(is_usable) {
+            return Ok(live.clone());
+        }
+        let failed = |cause: std::io::Error| {
+            let place = self.config.workspace.cwd.display();
+            Error::new(ErrorKind::StartFailed, format!("no command can be started in {place}: {cause}"))
+        };
+        let file = LauncherFile::new().map_err(failed)?;
+        let (commands, program, readable) = (self.clone(), file.path.clone(), file.readable());
+        let command = unblock(move || commands.launcher_command(&program, &readable)).await?;
+        let launcher = Launcher::start(command).await.map_err(failed)?;
+        let live = Arc::new(LiveLauncher { launcher, excess: OnceLock::new() });
+        self.tasks.spawn(self.clone().supervise(live.clone()));
+        Ok(current.insert(live).clone())
+    }
+
+    /// A command can run what any of the session's kernels can, so a sandbox opens the interpreters that are named.
+    fn launcher_command(
+        &self,
+        program: &Path,
+        readable: &[std::path::PathBuf],
+    ) -> Result<std::process::Command, Error> {
+        let (workspace, env) = (&self.config.workspace, self.env());
+        let named = self.config.options.kernels.values().filter_map(|kernel| kernel.command.as_ref()?.words().first());
+        let programs: Vec<_> =
+            named.filter_map(|name| crate::kernel::find_on_path(name, &env, &workspace.cwd)).collect();
+        workspace.command(program, &programs, readable, &[("", ""); 0], &env)
+    }
+
+    /// Ends the launcher and its processes when the session closes, or when they hold too much memory.
+    async fn supervise(self: Arc<Self>, live: Arc<LiveLauncher>) {
+        let mut memory = self.memory_watch(&live.launcher);
+        let grace = tokio::select! {
+            _ = live.launcher.child.gone() => return,
+            () = self.closed.cancelled() => self.grace(),
+            excess = memory.exceeded(IDLE_PERIOD) => {
+                live.excess.get_or_init(|| excess);
+                Duration::ZERO
+            }
+        };
+        // Their handlers of SIGTERM run now.
+        let commands = self.clone();
+        let watch = unblock(move || commands.watch_files()).await;
+        live.kill(grace).await;
+        unblock(|| watch.map(Watch::leave)).await;
+    }
+}
+
+impl LiveLauncher {
+    pub(super) async fn kill(&self, grace: Duration) {
+        self.launcher.end(Branch::All, grace).await;
+        let _ = tokio::time::timeout(super::guard::KILL_LIMIT, self.launcher.child.kill()).await;
+    }
+}
