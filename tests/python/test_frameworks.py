@@ -1,21 +1,14 @@
-"""A real DSPy RLM and a real smolagents CodeAgent on evalcell, with scripted models, in the sandbox.
-
-Their libraries can report usage, so this runs only with no network: `unshare --map-root-user --net pytest FILE`.
-"""
+"""A real DSPy RLM and a real smolagents CodeAgent on evalcell, with scripted models, in the sandbox."""
 
 import asyncio
 import functools
-import os
-import socket
 
-import pytest
+import offline  # noqa: F401
 
-if [name for _, name in socket.if_nameindex()] != ["lo"]:
-    pytest.fail("run this file in a network namespace of its own", pytrace=False)
-os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", LITELLM_LOCAL_MODEL_COST_MAP="True")
-
+# isort: split
 import dspy
 import pandas as pd
+import pytest
 import smolagents
 from dspy.primitives.code_interpreter import CodeExecutionError, CodeInterpreter, CodeInterpreterError, FinalOutput
 from dspy.utils.dummies import DummyLM

@@ -13,6 +13,10 @@ const FILES: &[(&str, &str)] = &[
     ("rich", "python+pytest+numpy+pandas+polars+pyarrow+PIL+pydantic"),
     ("meaning", "python+node+bun+bash+pytest"),
     ("frameworks", "python+pytest+dspy+smolagents+pandas+PIL"),
+    ("backends", "python+pytest+pydantic_ai+deepagents+inspect_ai+agents+matplotlib"),
+    ("backend_suites", "python+pytest+pydantic_ai+deepagents+inspect_ai+langchain_tests"),
+    ("commands", "python+bash+pytest"),
+    ("history", "python+node+bash+pytest+nbclient+ipykernel+pandas+matplotlib+duckdb"),
     ("install", "python+node+bun+bash+pytest+pip+trustme+uv"),
     ("network", "python+node+bash+pytest+trustme"),
     ("workspace", "python+node+bash+pytest"),
@@ -39,7 +43,7 @@ inventory::submit!(crate::Trials(all));
 fn all() -> Vec<Trial> {
     let trial = |&(name, needs): &(&'static str, &str)| {
         crate::trial("python", name, Some(needs), move || {
-            let runs_framework = matches!(name, "frameworks" | "docs");
+            let runs_framework = matches!(name, "frameworks" | "backends" | "backend_suites" | "docs");
             let apart: &[_] = if runs_framework { &["unshare", "--map-root-user", "--net"] } else { &[] };
             let mut pytest = Command::new("env");
             pytest.args(apart).arg("python3");
@@ -51,6 +55,16 @@ fn all() -> Vec<Trial> {
         })
     };
     FILES.iter().map(trial).collect()
+}
+
+#[apply(trial!)]
+fn each_python_file_is_run() {
+    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python")).unwrap();
+    for file in folder.map(|entry| entry.unwrap().file_name().into_string().unwrap()) {
+        let Some(name) = file.strip_prefix("test_").and_then(|rest| rest.strip_suffix(".py")) else { continue };
+        // `scripts/check` runs that one by itself.
+        assert!(name == "package" || FILES.iter().any(|(listed, _)| *listed == name), "{file}");
+    }
 }
 
 #[apply(trial!)]
