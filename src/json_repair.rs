@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
 
-use crate::api::json::{INTEGER_MARK, is_integer};
+use crate::api::json::{INTEGER_MARK, is_large_integer};
 
 /// A request that can't be read is passed on as one for this method, with a `reason`.
 pub const UNREADABLE: &str = "evalcell/unreadable";
@@ -59,10 +59,6 @@ pub fn replace_non_finite(text: &str) -> String {
 
 pub fn is_non_finite(token: &str) -> bool {
     token.parse().is_ok_and(|number: f64| !number.is_finite())
-}
-
-pub fn is_large_integer(token: &str) -> bool {
-    is_integer(token) && token.parse::<i64>().is_err() && token.parse::<u64>().is_err()
 }
 
 /// `replace` gets each token and the last key before it, and may give another text for the token.

@@ -13,7 +13,9 @@ import inspect
 import math
 import os
 import threading
+import time
 import weakref
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -29,6 +31,7 @@ from ._tools import Tool
 
 # Frameworks parse what commands print, so they need all of it. A cell's text for the model has a bound of its own.
 MAX_OUTPUT_BYTES = 10 << 20
+TURN_SECONDS = 0.005
 LANGUAGES = ("python", "node", "bash")
 PARAMETERS: dict[str, Any] = {
     "type": "object",
@@ -92,7 +95,8 @@ def as_os_errors() -> Iterator[None]:
         number = errno.EACCES if error.errno == errno.EROFS else error.errno
         raise OSError(number, str(error).partition(": ")[2]) from None
     except InvalidParamsError as error:
-        raise ValueError(str(error)) from None
+        # Frameworks know Python's own words for this.
+        raise ValueError(f"embedded null byte: {error}" if "NUL" in str(error) else str(error)) from None
 
 
 class Backend:
@@ -105,8 +109,8 @@ class Backend:
         self.opened: AsyncSession | None = None
         self.is_closed = False
         self._opening = threading.Lock()
-        # One cell runs at a time, since each brings its own tools and context.
-        self._turn = threading.Lock()
+        # Cells run one at a time and in order, since each brings its own tools and context.
+        self._line: deque[object] = deque()
         self._offered: list[AgentTool] = []
         self._current: dict[str, AgentTool] = {}
         self._functions: dict[str, Callable[..., Any]] = {}
@@ -166,8 +170,8 @@ class Backend:
         """Returns the text and the images for the model. A cell that fails or can't run says so in the text."""
         if self in waiting.get():
             return NESTED, []
-        session = await self.session(is_blocking)
         async with self._take_turn(is_blocking):
+            session = await self.session(is_blocking)
             self._context = contextvars.copy_context()
             self._context.run(waiting.set, (*waiting.get(), self))
             self._current = {tool.name: tool for tool in tools}
@@ -186,13 +190,14 @@ class Backend:
 
     @asynccontextmanager
     async def _take_turn(self, is_blocking: bool) -> AsyncIterator[None]:
-        # Threads and event loops may share the backend, and no lock serves both.
-        while not self._turn.acquire(blocking=is_blocking):
-            await asyncio.sleep(0.01)
+        self._line.append(ticket := object())
         try:
+            # Threads and event loops may share the backend, and no lock serves both.
+            while self._line[0] is not ticket:
+                time.sleep(TURN_SECONDS) if is_blocking else await asyncio.sleep(TURN_SECONDS)
             yield
         finally:
-            self._turn.release()
+            self._line.remove(ticket)
 
     async def _offer(self, session: AsyncSession, tools: Sequence[AgentTool]) -> None:
         def define(tool: AgentTool, is_global: bool, schema: dict[str, Any]) -> Tool:

@@ -106,6 +106,9 @@ class Sandbox(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
+        if cmd[:2] == ["bash", "--login"]:
+            # Inspect's tools ask for this. The machine's profile is not the sample's, and the sandbox can't read it.
+            cmd = ["bash", "--noprofile", *cmd[1:]]
         with acting_as(user):
             outcome = await self._backend.exec(cmd, timeout, stdin=input, cwd=cwd, env=env)
         printed = outcome.stdout + outcome.stderr

@@ -24,6 +24,8 @@ pub struct Cell {
     pub(crate) is_final: bool,
     pub(crate) inputs: Option<RawJson>,
     pub(crate) stdin: Option<String>,
+    /// Fires when the file calls from before it are done.
+    pub(crate) after: Option<tokio_util::sync::CancellationToken>,
 }
 
 impl Cell {
@@ -41,6 +43,7 @@ impl Cell {
             is_final: false,
             inputs: None,
             stdin: None,
+            after: None,
         }
     }
 

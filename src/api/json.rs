@@ -34,7 +34,7 @@ pub(crate) fn is_integer(token: &str) -> bool {
     !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-fn is_large_integer(token: &str) -> bool {
+pub(crate) fn is_large_integer(token: &str) -> bool {
     is_integer(token) && token.parse::<i64>().is_err() && token.parse::<u64>().is_err()
 }
 

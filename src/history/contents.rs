@@ -51,7 +51,7 @@ pub(super) fn private_place(workspace: &Workspace) -> io::Result<TemporaryFolder
     let cwd = workspace.cwd.canonicalize()?;
     let places = [std::env::var_os("TMPDIR").map(PathBuf::from), Some("/var/tmp".into()), Some("/tmp".into())];
     let is_apart = |place: &PathBuf| {
-        !place.starts_with(&cwd) && !workspace.sandbox.as_ref().is_some_and(|sandbox| sandbox.exposes(place))
+        !place.starts_with(&cwd) && !workspace.sandbox.as_ref().is_some_and(|sandbox| sandbox.can_change(place))
     };
     let places = places.into_iter().flatten().filter_map(|place| place.canonicalize().ok()).filter(is_apart);
     let mut made = places.filter_map(|place| TemporaryFolder::new(&place, "evalcell-history-").ok());

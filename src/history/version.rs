@@ -69,6 +69,10 @@ pub(super) fn is_same(one: Option<&Version>, other: Option<&Version>) -> bool {
 }
 
 impl Change {
+    pub(crate) fn path(&self) -> &std::path::Path {
+        &self.path
+    }
+
     pub(super) fn versions(&self) -> impl Iterator<Item = &Version> {
         self.before.iter().chain(&self.after)
     }

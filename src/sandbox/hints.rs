@@ -22,7 +22,7 @@ const FILES: &str = "The sandbox may have denied this. Keep files in the working
 /// A mount covers these.
 const PROTECTED_NAMES: &str =
     ".mcp.json .claude .codex .cursor .gemini .vscode .zed .idea .opencode opencode.json .husky .git/hooks .git";
-const SHARED_TMP: &str = "On this system the sandbox closes /tmp, since every process shares it. Use $TMPDIR, as `mktemp` and \
+const SHARED_TMP: &str = "The sandbox closes /tmp here, since other processes share it. Use $TMPDIR, as `mktemp` and \
     `tempfile` do, and for Java -Djava.io.tmpdir=$TMPDIR. Only the user can allow more, with --allow-read or --allow-write (sandbox.read, sandbox.write).";
 const OWN_TMP: &str = "The sandbox has a /tmp of its own, without the machine's files. Only the user can allow one of those, \
     with --allow-read or --allow-write (sandbox.read, sandbox.write).";

@@ -50,6 +50,8 @@ pub(crate) struct Policy {
     pub(crate) scratch: PathBuf,
     /// The cells' `HOME` and `TMPDIR`. It is `scratch`, unless `state_dir` keeps one.
     pub(crate) temporary: PathBuf,
+    /// The `temporary` of the session that was opened, which holds its `/tmp`. A live fork can't have another, so no fork does.
+    pub(super) first_home: PathBuf,
     /// The writable folders that the user did not name, such as those made for this session or its ancestors.
     pub(super) own: Vec<PathBuf>,
     /// The shared folders, such as `/tmp`, in whose place each kernel has one of the sandbox's own.
@@ -96,11 +98,16 @@ impl Policy {
         for list in [&mut sandbox.writable, &mut sandbox.exposed, &mut sandbox.own] {
             list.push(home.clone());
         }
-        Self { temporary: home, ..sandbox }
+        Self { first_home: home.clone(), temporary: home, ..sandbox }
     }
 
     pub(super) fn may_write(&self, real: &Path) -> bool {
         is_inside(real, &self.writable)
+    }
+
+    /// Whether a cell could change this path, or put another in its place.
+    pub(crate) fn can_change(&self, path: &Path) -> bool {
+        can_change(path, &self.exposed)
     }
 
     /// Whether the host must leave this path alone when it writes for cells.

@@ -95,6 +95,7 @@ impl Policy {
             programs,
             exchange,
             scratch: temporary.clone(),
+            first_home: temporary.clone(),
             temporary,
             own,
             private_folders,

@@ -42,6 +42,9 @@ impl Supervisor {
             }
             request.cell.code = self.entry.language.final_cell.into();
         }
+        if let Some(file_calls) = request.cell.after.take() {
+            request.cancel.run_until_cancelled(file_calls.cancelled()).await;
+        }
         let watch = self.watch_files().await;
         let Some(ready) = self.prepare_for_cell(request).await else {
             let is_lost = request.reset.is_cancelled() || self.queue.is_discarding();

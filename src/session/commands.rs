@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, RwLock, Semaphore};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use super::memory::{Excess, IDLE_PERIOD, MemoryWatch};
@@ -25,8 +26,10 @@ const MAX_GRACE_MS: u64 = 500;
 
 pub(super) struct Commands {
     pub(super) config: Arc<Config>,
-    /// Fires when the session closes.
+    /// Fires once the session is closing, and the file calls from before that are done.
     pub(super) closed: CancellationToken,
+    /// Fires when the latest file call is done. Each request waits for the one before it, so that none overtakes a write.
+    last_file_call: parking_lot::Mutex<Option<CancellationToken>>,
     /// A close waits for these.
     pub(super) tasks: TaskTracker,
     /// Each command and file call shares it, and an undo, a merge or a copy of the folder has it alone.
@@ -44,12 +47,13 @@ pub(super) struct LiveLauncher {
 }
 
 impl Commands {
-    pub(super) fn new(config: Arc<Config>, closed: CancellationToken) -> Self {
+    pub(super) fn new(config: Arc<Config>) -> Self {
         let tasks = TaskTracker::new();
         tasks.close();
         Self {
             config,
-            closed,
+            closed: CancellationToken::new(),
+            last_file_call: parking_lot::Mutex::default(),
             tasks,
             folder_lock: Arc::default(),
             left_pipes: Arc::new(Semaphore::new(MAX_LEFT_PIPES)),
@@ -60,12 +64,32 @@ impl Commands {
     }
 
     pub(super) fn admit(&self) -> Result<OwnedSemaphorePermit, Error> {
-        if self.closed.is_cancelled() {
-            return Err(Error::closed());
-        }
         self.running.clone().try_acquire_owned().map_err(|_| {
             Error::new(ErrorKind::TooMany, format!("{MAX_RUNNING} commands and file calls are running; wait for some"))
         })
+    }
+
+    /// The token that fires when the file calls so far are done, if any is under way.
+    pub(super) fn file_calls(&self) -> Option<CancellationToken> {
+        self.last_file_call.lock().clone().filter(|done| !done.is_cancelled())
+    }
+
+    /// Makes a new file call the latest. It is done when the guard is dropped. Also returns the token of the one before.
+    pub(super) fn queue_file_call(&self) -> (Option<CancellationToken>, DropGuard) {
+        let done = CancellationToken::new();
+        (self.last_file_call.lock().replace(done.clone()), done.drop_guard())
+    }
+
+    /// Ends all commands, after the file calls that have been accepted.
+    pub(super) fn close(&self, runtime: &Handle) {
+        let Some(done) = self.file_calls() else { return self.closed.cancel() };
+        let (closed, patience) = (self.closed.clone(), self.patience());
+        let wait = async move {
+            // They may be behind an undo, which waits for a command.
+            let _ = tokio::time::timeout(patience, done.cancelled()).await;
+            closed.cancel();
+        };
+        self.tasks.spawn_on(wait, runtime);
     }
 
     pub(super) fn next_number(&self) -> u64 {

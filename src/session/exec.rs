@@ -88,7 +88,7 @@ impl Session {
         let timeline = (self.inner.config.options.history > 0).then(|| self.inner.timeline.clone());
         let own = cancel.clone();
         let outcome = match admitted {
-            Ok(permit) => self.with_commands(cancel.clone(), async move |commands| {
+            Ok(permit) => self.with_commands(self.inner.commands.file_calls(), cancel.clone(), async move |commands| {
                 let _permit = permit;
                 run(commands, command, reader, timeline, own).await
             }),

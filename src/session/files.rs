@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Session;
 use super::commands::Commands;
+use super::state::Queued;
 use crate::api::error::{Error, ErrorKind};
 use crate::process::Access;
 use crate::runtime::unblock;
@@ -41,7 +42,7 @@ impl Session {
         length: u64,
     ) -> impl Future<Output = Result<Vec<u8>, Error>> + Send + use<P> {
         let path = path.into();
-        self.with_commands(CancellationToken::new(), async move |commands| {
+        self.file_call(async move |commands| {
             let file = open(&commands, &path, Access::Read).await?;
             let _turn = READS.acquire().await;
             unblock(move || read_part(file, offset, length).map_err(|cause| io_error("read", &path, &cause))).await
@@ -79,7 +80,8 @@ impl Session {
         access: Access,
     ) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         let permit = self.permit(bytes.len());
-        self.with_commands(CancellationToken::new(), async move |commands| {
+        let timeline = (self.inner.config.options.history > 0).then(|| self.inner.timeline.clone());
+        self.file_call(async move |commands| {
             let _permit = permit?;
             let whole = commands.config.workspace.cwd.join(&path);
             if commands.config.sandbox().is_some_and(|sandbox| sandbox.protects(&whole)) {
@@ -89,16 +91,33 @@ impl Session {
                     format!("{error}. The sandbox protects it, since it may later run outside"),
                 ));
             }
-            let shared = commands.clone();
-            let watch = unblock(move || shared.watch_files()).await;
+            let (shared, earlier) = (commands.clone(), timeline.clone());
+            let watch = unblock(move || {
+                earlier.inspect(|timeline| timeline.lock().catch_up(None));
+                shared.watch_files()
+            })
+            .await;
             let mut file = open(&commands, &path, access).await?;
             unblock(move || {
-                file.write_all(&bytes).map_err(|cause| io_error("write", &path, &cause))?;
+                let written = file.write_all(&bytes).map_err(|cause| io_error("write", &path, &cause));
                 // A link that was made meanwhile may have led to a protected file.
                 watch.into_iter().for_each(Watch::leave);
-                Ok(())
+                timeline.inspect(|timeline| timeline.lock().catch_up(Some(&whole)));
+                written
             })
             .await
+        })
+    }
+
+    /// Runs `work` after the file calls before it.
+    fn file_call<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
+        &self,
+        work: impl FnOnce(Arc<Commands>) -> F + Send + 'static,
+    ) -> Queued<T> {
+        let (earlier, done) = self.inner.commands.queue_file_call();
+        self.with_commands(earlier, CancellationToken::new(), async move |commands| {
+            let _done = done;
+            work(commands).await
         })
     }
 }
@@ -107,6 +126,9 @@ async fn open(commands: &Arc<Commands>, path: &Path, access: Access) -> Result<F
     let text = path.as_os_str().as_encoded_bytes();
     if text.is_empty() || text.contains(&0) {
         return Err(Error::invalid("path: give a file's path, with no NUL in it"));
+    }
+    if access != Access::Read && text.ends_with(b"/") {
+        return Err(io_error("write", path, &rustix::io::Errno::ISDIR.into()));
     }
     let live = commands.launcher().await?;
     let whole = commands.config.workspace.cwd.join(path);
@@ -125,7 +147,9 @@ fn read_part(mut file: File, offset: u64, length: u64) -> io::Result<Vec<u8>> {
     if expected > MAX_READ_BYTES {
         return Err(too_large());
     }
-    file.seek(SeekFrom::Start(offset))?;
+    if file.seek(SeekFrom::Start(offset)).is_err() && expected == 0 {
+        return Ok(Vec::new());
+    }
     let mut bytes = Vec::with_capacity(crate::api::options::size(expected));
     // The file may grow, or be one whose size says nothing.
     let count = file.take(length.min(MAX_READ_BYTES + 1)).read_to_end(&mut bytes)?;

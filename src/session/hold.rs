@@ -37,18 +37,23 @@ impl Hold {
 impl Session {
     /// Runs a command or a file call, unless a [`Hold`] has the folder. It goes on if the future is dropped.
     ///
-    /// After `cancel` it waits no longer, and `work` must do nothing.
+    /// It first waits for `after`. Once `cancel` fires it waits no longer, and `work` must do nothing.
     pub(super) fn with_commands<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
         &self,
+        after: Option<CancellationToken>,
         cancel: CancellationToken,
         work: impl FnOnce(Arc<Commands>) -> F + Send + 'static,
     ) -> Queued<T> {
         let (session, commands) = (self.clone(), self.inner.commands.clone());
-        let permit = commands.admit();
+        let permit =
+            if self.inner.state.lock().closed.is_cancelled() { Err(Error::closed()) } else { commands.admit() };
         // Taken now, it keeps this ahead of an undo that is asked for next.
         let share = commands.folder_lock.clone().try_read_owned().ok();
         let run = async move {
             let _permit = permit?;
+            if let Some(after) = after {
+                cancel.run_until_cancelled(after.cancelled()).await;
+            }
             let _share = match share {
                 Some(share) => Some(share),
                 None => cancel.run_until_cancelled(commands.folder_lock.clone().read_owned()).await,

@@ -38,8 +38,7 @@ impl Session {
         match (timeline.as_mut().zip(found), &merged) {
             (Some((timeline, found)), Ok(_)) => {
                 let (files, calls) = (Vec::new(), Vec::new());
-                let step =
-                    Step { id: 0, kernel: "merge".into(), cell: 0, files, calls, variables: Variables::Unchanged };
+                let step = Step { id: 0, files, ..Step::new("merge".into(), 0, calls, Variables::Unchanged) };
                 timeline.end(&found, step, None);
             }
             (Some((timeline, _)), Err(_)) => timeline.undone = undone.unwrap_or_default(),

@@ -134,14 +134,13 @@ impl Session {
         runtime: Handle,
     ) -> Self {
         let timeline = Arc::new(Mutex::new(Timeline::new(config.clone(), keeping.store().map(|store| store.record()))));
-        let closed = CancellationToken::new();
-        let commands = Arc::new(Commands::new(config.clone(), closed.clone()));
+        let commands = Arc::new(Commands::new(config.clone()));
         let state = Mutex::new(SessionState {
             queues: vec![None; catalog.capacity()],
             toolbox,
             earlier_loss: None,
             keeping,
-            closed,
+            closed: CancellationToken::new(),
         });
         Self {
             inner: Arc::new(Inner {
@@ -178,6 +177,7 @@ impl Session {
     fn submit(&self, mut cell: Cell, reader: Option<Feed>, tools: Vec<Arc<dyn Tool>>) -> Result<Run, Error> {
         let index = self.inner.catalog.resolve(&cell.lang)?;
         let entry = self.inner.catalog.at(index);
+        cell.after = self.inner.commands.file_calls();
         cell.typescript |= means_typescript(&cell.lang);
         if cell.stdin.is_some() && !entry.has(Capability::Stdin) {
             let message = format!("the {} kernel takes no `stdin`; use `inputs`, or run a command", entry.name);
@@ -397,6 +397,7 @@ impl Inner {
         let mut failure = None;
         if kind != StopKind::Reset {
             state.closed.cancel();
+            self.commands.close(&self.runtime);
             // This lets go of the MCP servers.
             state.toolbox = Arc::default();
             let keeping = std::mem::take(&mut state.keeping);

@@ -54,10 +54,23 @@ impl Supervisor {
             timeline,
             found,
             before,
-            code: redactor.of(clean(request.cell.code.clone())),
+            code: redactor.of(self.stdin_as_code(request) + &clean(request.cell.code.clone())),
             inputs,
             is_fresh: request.cell.fresh,
         })
+    }
+
+    /// A line that gives the cell the same input when an export of it is run.
+    fn stdin_as_code(&self, request: &Request) -> String {
+        let Some(text) = request.cell.stdin.as_ref().filter(|text| text.len() <= MAX_INPUTS_BYTES) else {
+            return String::new();
+        };
+        let text = self.config.redactor.of(text.clone());
+        match self.entry.kernel.language() {
+            "python" => format!("__import__('sys').stdin = __import__('io').StringIO({})\n", serde_json::json!(text)),
+            "bash" => format!("exec < <(printf %s {})\n", shlex::try_quote(&text).unwrap_or_default()),
+            _ => String::new(),
+        }
     }
 
     fn keep_checkpoint(&mut self) -> Option<KeptCheckpoint> {

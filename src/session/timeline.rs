@@ -1,7 +1,7 @@
 //! The latest cells of a session, across its kernels, each with what it takes to undo it.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -30,12 +30,14 @@ pub(super) struct Step {
     /// The names of the tools that it called.
     pub(super) calls: Vec<String>,
     pub(super) variables: Variables,
+    /// Another cell or command ran at the same time, so its files may be counted as that one's.
+    pub(super) has_overlapped: bool,
 }
 
 impl Step {
     pub(super) fn new(kernel: String, cell: u64, calls: Vec<String>, variables: Variables) -> Self {
         // JSON's readers keep 53 bits.
-        Self { id: crate::random() >> 11, kernel, cell, files: Vec::new(), calls, variables }
+        Self { id: crate::random() >> 11, kernel, cell, files: Vec::new(), calls, variables, has_overlapped: false }
     }
 }
 
@@ -55,8 +57,14 @@ pub(super) struct Origin {
     pub(super) timeline: Weak<Mutex<Timeline>>,
 }
 
-/// The changes that have been found so far for a cell that is running.
-pub(super) type Found = Arc<Mutex<Vec<Change>>>;
+/// What is known so far of a cell that is running.
+#[derive(Default)]
+pub(super) struct Running {
+    changes: Vec<Change>,
+    has_overlapped: bool,
+}
+
+pub(super) type Found = Arc<Mutex<Running>>;
 
 /// Its methods block.
 pub(super) struct Timeline {
@@ -64,7 +72,7 @@ pub(super) struct Timeline {
     /// It is made at the first cell. The error says why files have no history.
     tracker: Option<Result<Tracker, String>>,
     notes: Vec<String>,
-    running: Vec<Weak<Mutex<Vec<Change>>>>,
+    running: Vec<Weak<Mutex<Running>>>,
     pub(super) done: VecDeque<Step>,
     pub(super) undone: Vec<Redo>,
     pub(super) record: Record,
@@ -103,16 +111,38 @@ impl Timeline {
         changes
     }
 
+    /// Gives the changes so far to the oldest cell that is running, if any is. The host's own write is not among them.
+    fn scan_between(&mut self, written: Option<&Path>) {
+        let mut changes =
+            if self.tracker().is_some_and(|tracker| tracker.is_quiet()) { Vec::new() } else { self.scan() };
+        let root = self.config.workspace.cwd.canonicalize().unwrap_or_default();
+        if let Some(written) =
+            written.and_then(|path| Some(path.canonicalize().ok()?.strip_prefix(root).ok()?.to_owned()))
+        {
+            changes.retain(|change| !written.starts_with(change.path()));
+        }
+        self.running.retain(|found| found.strong_count() > 0);
+        if let Some(oldest) = self.running.iter().find_map(Weak::upgrade) {
+            oldest.lock().changes.extend(changes);
+        }
+    }
+
+    /// Before and after `write_file`, so that an undo of a cell that runs meanwhile leaves the file alone.
+    pub(super) fn catch_up(&mut self, written: Option<&Path>) {
+        if self.running.iter().any(|found| found.strong_count() > 0) {
+            self.scan_between(written);
+        }
+    }
+
     /// Before a cell. What has changed until now was done by a cell that is running, or else by someone else.
     pub(super) fn begin(&mut self) -> Found {
         self.undone.clear();
-        let changes = if self.tracker().is_some_and(|tracker| tracker.is_quiet()) { Vec::new() } else { self.scan() };
-        self.running.retain(|found| found.strong_count() > 0);
-        if let Some(oldest) = self.running.iter().find_map(Weak::upgrade) {
-            oldest.lock().extend(changes);
-        }
+        self.scan_between(None);
         let found = Found::default();
         self.running.push(Arc::downgrade(&found));
+        if self.running.len() > 1 {
+            self.running.iter().filter_map(Weak::upgrade).for_each(|each| each.lock().has_overlapped = true);
+        }
         found
     }
 
@@ -125,7 +155,9 @@ impl Timeline {
     ) -> (Option<FileChanges>, Vec<String>) {
         let changes = self.scan();
         self.running.retain(|other| !other.ptr_eq(&Arc::downgrade(found)));
-        step.files = combine(std::mem::take(&mut *found.lock()).into_iter().chain(changes));
+        let found = std::mem::take(&mut *found.lock());
+        step.has_overlapped = found.has_overlapped;
+        step.files = combine(found.changes.into_iter().chain(changes));
         let files = summary(&step.files, |name| self.config.redactor.of(name));
         let has_effects =
             !step.files.is_empty() || !step.calls.is_empty() || !matches!(step.variables, Variables::Unchanged);

@@ -15,6 +15,8 @@ use crate::kernel::KeptCheckpoint;
 use crate::runtime::unblock;
 
 const MAX_FILES: usize = 1000;
+const OVERLAP: &str = "It ran at the same time as the step before it, and a file that either changed may count as the \
+    other's. Undo that one too, to take back all that both did.";
 
 /// A checkpoint for each of some kernels, by name.
 type Checkpoints = Vec<(String, KeptCheckpoint)>;
@@ -54,6 +56,12 @@ impl Session {
         self.holding(async move |session, hold| {
             let mut steps = session.with_timeline(move |timeline| take_latest(timeline, cells)).await?;
             let (targets, mut notes) = targets_of(&mut steps);
+            let is_overlap = |step: Option<&Step>| step.is_some_and(|step| step.has_overlapped);
+            if is_overlap(steps.first())
+                && session.with_timeline(move |timeline| is_overlap(timeline.done.back())).await
+            {
+                notes.push(OVERLAP.into());
+            }
             let changes = steps.iter().rev().flat_map(|step| step.files.clone()).collect();
             let moved = match session.go_to(&hold, targets, changes).await {
                 Ok(moved) => moved,

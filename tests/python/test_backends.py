@@ -137,6 +137,29 @@ def test_a_deep_agent_uses_a_command_a_cell_a_tool_and_a_plot(is_async):
     check(total, crash, plot[0]["text"], base64.b64decode(plot[1]["base64"]))
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_deep_agent_keeps_the_order_of_cells_sets_large_output_aside_and_finds_files(is_async):
+    Path("hay").touch()
+    turns = [
+        [("eval", {"code": code}) for code in ("l = []", *(f"l.append({n})" for n in range(8)), "l")],
+        [("execute", {"command": "seq 100000"})],
+        [("read_file", {"file_path": "/large_tool_results/1-0", "offset": 49999, "limit": 1})],
+        [("glob", {"pattern": "ha*"})],
+    ]
+    script = [
+        AIMessage("", tool_calls=[{"name": n, "args": a, "id": f"{turn}-{i}"} for i, (n, a) in enumerate(calls)])
+        for turn, calls in enumerate(turns)
+    ]
+    model = ScriptedChat(messages=iter([*script, AIMessage("done")]), disable_streaming=True)
+    with evalcell.deepagents.Sandbox() as sandbox:
+        cells = evalcell.deepagents.tool(sandbox)
+        assert (list(cells.args), cells.invoke({"code": "1"})) == (["code", "lang"], "1")
+        agent = create_deep_agent(model, backend=sandbox, tools=[cells])
+        result = asyncio.run(agent.ainvoke({"messages": "go"})) if is_async else agent.invoke({"messages": "go"})
+    *_, numbers, large, part, found = (message.text for message in result["messages"] if message.type == "tool")
+    assert (numbers, len(large) < 10_000, "50000" in part, "hay" in found) == (str([*range(8)]), True, True, True)
+
+
 def test_cancelling_a_deep_agents_command_ends_it():
     async def cancel(sandbox):
         running = asyncio.ensure_future(sandbox.aexecute("echo $$ > draft; mv draft pid; exec sleep 600"))
@@ -182,7 +205,8 @@ def run_samples(calls, samples, sandbox="evalcell", **more):
 
 def test_an_inspect_sample_uses_a_command_a_cell_a_tool_and_a_plot():
     calls = [("bash", {"command": WRITE}), *(("eval", {"code": code}) for code in CELLS)]
-    [(_, total, crash, plot)] = run_samples(calls, [Sample("go")])
+    [(written, total, crash, plot)] = run_samples(calls, [Sample("go")])
+    assert written.text == ""
     check(total.text, crash.text, plot.text, base64.b64decode(plot.content[1].image.partition(",")[2]))
 
 

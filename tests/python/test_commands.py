@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import json
 import os
 import subprocess
 import time
@@ -113,6 +114,7 @@ def test_an_undo_takes_a_command_back_and_an_export_has_it(program):
         undone = session.undo()
         assert (undone.undone[0].kernel, Path("data").read_text(), session.get("x")) == ("exec", "work", 1)
         session.exec('cat > "$NAME"', env={"NAME": "it's"}, stdin="$(text)")
+        session.eval("assert input() == 'given'", stdin="given")
         session.export("all.md")
     os.remove("it's")
     subprocess.run([program, "run", "all.md"], check=True, timeout=60)
@@ -132,6 +134,40 @@ def test_a_fork_with_files_runs_commands_in_its_copy():
         fork.write_file("a", "copy")
         assert fork.exec(f"cat a; echo x > {Path.cwd()}/b").stdout == "copy"
         assert os.listdir() == []
+
+
+def test_a_fork_with_files_has_a_history_and_a_private_fork_has_one_tmp():
+    Path("a").touch()
+    with evalcell.Session(sandbox={}, history=5) as session:
+        session.eval("x = 1")
+        with session.fork(files=True) as fork:
+            fork.exec("rm a")
+            assert fork.undo().files == ["a"]
+        with session.fork(private=True) as fork:
+            if fork.eval("open('/tmp/note', 'w').write('cell')").status == "ok":
+                assert fork.read_file("/tmp/note") == b"cell"
+
+
+def test_requests_sent_at_once_do_not_overtake_a_write(program):
+    parts = [("write_file", {"path": "p", "base64": "YQ==", "append": n > 0}) for n in range(20)]
+    reads = [("eval", {"lang": "bash", "code": "wc -c < p"}), ("exec", {"command": "wc -c < p"})]
+    for last, expected in ((reads, ["20\n"] * 2), ([("close", {})], [])):
+        lines = [json.dumps({"id": n, "method": m, "params": p}) for n, (m, p) in enumerate([*parts, *last])]
+        ran = subprocess.run([program, "serve", "--sandbox"], input="\n".join(lines), text=True, capture_output=True)
+        results = [json.loads(line)["result"] for line in ran.stdout.splitlines()]
+        assert ([each["stdout"] for each in results if each], Path("p").read_text()) == (expected, "a" * 20)
+
+
+def test_an_undo_leaves_a_write_that_came_meanwhile_and_tells_of_steps_that_overlapped():
+    with evalcell.Session(history=5) as session, ThreadPoolExecutor() as pool:
+        running = pool.submit(session.exec, "echo a > first; until [ -e go ]; do sleep 0.01; done")
+        wait_for("first")
+        session.write_file("new/keep", "mine")
+        session.exec("touch go")
+        running.result()
+        assert "at the same time" in session.undo().not_undone[0]
+        session.undo()
+        assert [str(path) for path in Path().rglob("*")] == ["new", "new/keep"]
 
 
 def test_file_calls_see_what_a_cell_sees(system):
@@ -207,6 +243,6 @@ def test_the_command_line(program, named, tmp_path_factory, monkeypatch):
         assert b"ENOENT" in run("read-file", "none").stderr
         if not named:
             assert run("exec", "cat", "a/b").stdout == data
-            assert run("exec", "touch", "../outside").returncode == 1
+        assert run("exec", "touch", "../outside").returncode == 1
     finally:
         subprocess.run([program, "sessions", "close", "work"], capture_output=True)

@@ -26,7 +26,7 @@ const MAX_STDIN_BYTES: u64 = 64 << 20;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Place {
-    /// Use the session of this name, with its own options. Without this, a sandbox is on unless --no-sandbox is given
+    /// Use the session of this name, with its own options. A new session is sandboxed unless --no-sandbox is given
     #[arg(short, long, value_name = "NAME")]
     session: Option<String>,
     #[command(flatten)]
@@ -58,10 +58,13 @@ pub struct FileArgs {
 impl Place {
     async fn open(self) -> Result<Backend, Failure> {
         let mut given = self.flags.given()?;
+        let exists = |name| named::saved_names().map(|names| names.contains(name));
+        if !self.session.as_ref().map_or(Ok(false), exists)? {
+            given.entry("sandbox").or_insert(json!({}));
+        }
         if let Some(name) = &self.session {
             return Ok(Backend::Named(Box::new(named::attach(name, given).await?)));
         }
-        given.entry("sandbox").or_insert(json!({}));
         Ok(Backend::Own(Settings::new(json!({}), given)?.open(Map::new()).await?))
     }
 }

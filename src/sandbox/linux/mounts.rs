@@ -41,14 +41,14 @@ impl Plan {
 
 /// It is in the sandbox's home, so all kernels share it, and `state_dir` keeps it.
 fn private_tmp(policy: &Policy) -> io::Result<PathBuf> {
-    let home = Pinned::made(&policy.temporary)?;
+    let home = Pinned::made(&policy.first_home)?;
     let folder = home.path().join(PRIVATE_TMP);
     // A cell may have put something else there.
     if folder.symlink_metadata().is_ok_and(|about| !about.is_dir()) {
         std::fs::remove_file(&folder)?;
     }
     std::fs::create_dir_all(folder)?;
-    Ok(policy.temporary.join(PRIVATE_TMP))
+    Ok(policy.first_home.join(PRIVATE_TMP))
 }
 
 fn covers(policy: &Policy, readable: &[PathBuf], protected: &[PathBuf]) -> BTreeMap<PathBuf, Cover> {

@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 
 use super::outputs::{Outputs, lines_of};
 use super::text::{self, MAY_RAISE, SKIP, Text};
+use crate::api::json::is_large_integer;
 use crate::history::EXPORT_MARK;
-use crate::json_repair::{is_large_integer, is_non_finite, replace_lone_surrogates, replace_tokens};
+use crate::json_repair::{is_non_finite, replace_lone_surrogates, replace_tokens};
 use crate::{Language, Session};
 
 /// The first minor version in which cells have ids.
