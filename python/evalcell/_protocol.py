@@ -146,6 +146,7 @@ class CommandOutcome:
     notes: list[str]
     duration_ms: float
     exit_code: int | None = None
+    signal: int | None = None
     files: FileChanges | None = None
     spill: Spill | None = None
 
@@ -276,6 +277,7 @@ class Options(TypedDict, total=False):
     max_total_spill_bytes: int | None
     cwd: str | PathLike[str] | None
     enabled_kernels: list[Any] | tuple[str | PathLike[str], ...] | None
+    preload: list[Any] | tuple[str | PathLike[str], ...]
     checkpoint: bool
     history: int
     max_history_bytes: int

@@ -85,6 +85,9 @@ pub struct CommandOutcome {
     pub status: Status,
     /// As a shell gives it: 127 for a missing program, and 128 plus the number of a signal. A command that was ended has none.
     pub exit_code: Option<i32>,
+    /// The signal that it died of, if the session did not end it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<i32>,
     /// Standard output, within `max_stdout_bytes`. A byte that is not UTF-8 becomes U+FFFD.
     pub stdout: String,
     /// Standard error, within `max_stderr_bytes`.

@@ -208,7 +208,7 @@ pub fn is_sandboxed(options: &Map<String, Value>) -> bool {
     options.get("sandbox").is_some_and(Value::is_object)
 }
 
-fn milliseconds(text: &str) -> Result<u64, String> {
+pub fn milliseconds(text: &str) -> Result<u64, String> {
     let with_unit = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.to_owned() };
     let time = humantime::parse_duration(&with_unit)
         .map_err(|cause| format!("{cause}; write a time such as 500ms, 30s or 2m"))?;

@@ -22,6 +22,7 @@ mod watcher;
 pub(crate) use self::copy::FolderCopy;
 pub(crate) use self::export::{MARK as EXPORT_MARK, export};
 pub(crate) use self::record::{Line, Record, RecordedCell};
+pub(crate) use self::root::{Root, create_file};
 pub(crate) use self::tracker::Tracker;
 pub(crate) use self::version::{Change, combine, summary};
 

@@ -101,14 +101,14 @@ fn time_of((seconds, nanoseconds): (i64, i64)) -> SystemTime {
     SystemTime::UNIX_EPOCH.checked_add(since).unwrap_or(SystemTime::UNIX_EPOCH)
 }
 
-pub(super) struct Root {
+pub(crate) struct Root {
     handle: OwnedFd,
     /// It has no link in it.
-    pub(super) path: PathBuf,
+    pub(crate) path: PathBuf,
 }
 
 impl Root {
-    pub(super) fn open(path: &Path, sandbox: Option<&Policy>) -> io::Result<Self> {
+    pub(crate) fn open(path: &Path, sandbox: Option<&Policy>) -> io::Result<Self> {
         Ok(Self {
             handle: fs::open(Pinned::new(path, sandbox)?.path(), FOLDER, Mode::empty())?,
             path: path.canonicalize()?,
@@ -137,7 +137,7 @@ impl Root {
     }
 
     /// The folder that has the path, and its last name. With `makes`, missing folders are made.
-    pub(super) fn place<'a>(&self, path: &'a Path, makes: bool) -> io::Result<(OwnedFd, &'a OsStr)> {
+    pub(crate) fn place<'a>(&self, path: &'a Path, makes: bool) -> io::Result<(OwnedFd, &'a OsStr)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
         Ok((self.walk(parent, makes)?, name))
     }
@@ -149,7 +149,7 @@ impl Root {
         }
     }
 
-    pub(super) fn read(&self, path: &Path) -> io::Result<File> {
+    pub(crate) fn read(&self, path: &Path) -> io::Result<File> {
         let (folder, name) = self.place(path, false)?;
         open_file(folder, name, OFlags::RDONLY)
     }
@@ -176,7 +176,7 @@ pub(super) fn open_file(folder: impl AsFd, name: &OsStr, access: OFlags) -> io::
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
 }
 
-pub(super) fn create_file(folder: impl AsFd, name: &OsStr) -> io::Result<File> {
+pub(crate) fn create_file(folder: impl AsFd, name: &OsStr) -> io::Result<File> {
     open_file(folder, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)
 }
 

@@ -135,14 +135,7 @@ impl Launcher {
         let text: Vec<u8> = words.iter().flat_map(|word| word.as_bytes().iter().copied().chain([0])).collect();
         let head = [text.len(), words.len()].map(|number| u32::try_from(number).unwrap_or(0).to_ne_bytes()).concat();
         let (mut socket, keepers) = socket_pair()?;
-        let pass = || {
-            let descriptors = [keepers.as_fd(), stdin, stdout, stderr];
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
-            let mut ancillary = SendAncillaryBuffer::new(&mut space);
-            ancillary.push(SendAncillaryMessage::ScmRights(&descriptors));
-            Ok(rustix::net::sendmsg(&self.control, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::empty())?)
-        };
-        self.control.async_io(Interest::WRITABLE, pass).await.map_err(|_| broken())?;
+        pass(&self.control, &[keepers.as_fd(), stdin, stdout, stderr]).await?;
         drop(keepers);
         // If the keeper has failed, its report says why.
         let _ = socket.write_all(&[head, text].concat()).await;
@@ -171,6 +164,11 @@ impl Launcher {
 }
 
 impl Launched {
+    /// For Python's template: lets the script begin, inside these Landlock rules.
+    pub(crate) async fn release(&self, rules: Option<BorrowedFd<'_>>) -> io::Result<()> {
+        pass(&self.socket, rules.as_slice()).await
+    }
+
     /// `None` if its keeper was killed. Dropping the future loses nothing.
     pub(crate) async fn exited(&self) -> Option<ExitStatus> {
         if let Ok(Report::Exited(status)) = receive(&self.socket).await { Some(status) } else { None }
@@ -186,6 +184,19 @@ fn socket_pair() -> io::Result<(UnixStream, OwnedFd)> {
     let (own, other) = std::os::unix::net::UnixStream::pair()?;
     own.set_nonblocking(true)?;
     Ok((UnixStream::from_std(own)?, other.into()))
+}
+
+/// Sends one byte, with at most four descriptors.
+async fn pass(socket: &UnixStream, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let send = || {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+        let mut ancillary = SendAncillaryBuffer::new(&mut space);
+        if !descriptors.is_empty() {
+            ancillary.push(SendAncillaryMessage::ScmRights(descriptors));
+        }
+        Ok(rustix::net::sendmsg(socket, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::empty())?)
+    };
+    socket.async_io(Interest::WRITABLE, send).await.map(drop).map_err(|_| broken())
 }
 
 async fn receive(socket: &UnixStream) -> io::Result<Report> {

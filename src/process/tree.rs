@@ -281,12 +281,8 @@ impl ProcessTree {
         chosen
     }
 
-    /// Signals the live processes of a branch, also those that have left the Unix session, and counts them. It blocks.
-    pub(super) fn signal_branch(&self, branch: Branch, signal: Option<Signal>) -> usize {
-        let reaped = self.reaped.read();
-        if *reaped {
-            return 0;
-        }
+    /// The live processes of a branch, with those that have left the Unix session. It blocks.
+    fn processes_of(&self, branch: Branch) -> Vec<Pid> {
         let mut chosen = system::descendants(self.leader);
         if !cfg!(target_os = "linux") {
             chosen.extend(self.members().into_iter().flatten().filter(|&pid| pid != self.leader));
@@ -296,7 +292,20 @@ impl ProcessTree {
             chosen.retain(|&pid| beneath.contains(&pid) || system::group_of(pid) == Some(group));
         }
         chosen.retain(|&pid| !pid.is_init() && system::is_alive(pid));
+        chosen
+    }
+
+    /// Signals the processes of a branch, and counts them. With no signal it only counts. It blocks.
+    pub(super) fn signal_branch(&self, branch: Branch, signal: Option<Signal>) -> usize {
+        let reaped = self.reaped.read();
+        let chosen = if *reaped { Vec::new() } else { self.processes_of(branch) };
         chosen.iter().filter(|&&pid| signal.is_none_or(|signal| kill_process(pid, signal).is_ok())).count()
+    }
+
+    /// As [`memory_gauge`](Self::memory_gauge), for a branch.
+    pub(crate) fn branch_gauge(self: &Arc<Self>, branch: Branch, limit: u64) -> Arc<dyn Fn() -> u64 + Send + Sync> {
+        let tree = self.clone();
+        Arc::new(move || memory_of(tree.processes_of(branch), limit))
     }
 
     /// Kills the worker and its children, and waits for them to be reaped. Returns true if there were children.
@@ -408,24 +417,28 @@ impl ProcessTree {
     /// The memory that the worker and its children hold, or `u64::MAX` if that can't be read. It blocks briefly.
     fn memory(&self, limit: u64) -> u64 {
         let roles = self.roles.lock().clone();
-        let sizes = self.recent_members().and_then(|members| {
-            let working = members.into_iter().filter(|&pid| roles.is_working(pid));
-            working.map(|pid| Ok((pid, system::resident_bytes(pid)?))).collect::<io::Result<Vec<_>>>()
-        });
-        let Ok(sizes) = sizes else { return u64::MAX };
-        let sum = sizes.iter().map(|(_, bytes)| bytes).sum();
-        if sum <= limit || sizes.len() == 1 {
-            return sum;
-        }
-        // Forked children share pages, which the sum counts twice. The exact figure is slow to read.
-        let share = |&(pid, whole): &(Pid, u64)| {
-            system::proportional_bytes(pid).unwrap_or_else(|| system::resident_bytes(pid).unwrap_or(whole))
-        };
-        let shares = || sizes.iter().map(share).sum::<u64>();
-        // A process that ends during a pass leaves its share to those read after it, so an excess is checked.
-        let shares = std::iter::repeat_with(shares).take(2).find(|&bytes| bytes <= limit).unwrap_or_else(shares);
-        sizes.iter().map(|&(_, bytes)| bytes).fold(shares, u64::max)
+        let Ok(mut working) = self.recent_members() else { return u64::MAX };
+        working.retain(|&pid| roles.is_working(pid));
+        memory_of(working, limit)
     }
+}
+
+/// `u64::MAX` if it can't be read. Past `limit`, shared pages count only once.
+fn memory_of(processes: Vec<Pid>, limit: u64) -> u64 {
+    let sizes = processes.into_iter().map(|pid| Ok((pid, system::resident_bytes(pid)?)));
+    let Ok(sizes) = sizes.collect::<io::Result<Vec<_>>>() else { return u64::MAX };
+    let sum = sizes.iter().map(|(_, bytes)| bytes).sum();
+    if sum <= limit || sizes.len() == 1 {
+        return sum;
+    }
+    // Forked children share pages, which the sum counts twice. The exact figure is slow to read.
+    let share = |&(pid, whole): &(Pid, u64)| {
+        system::proportional_bytes(pid).unwrap_or_else(|| system::resident_bytes(pid).unwrap_or(whole))
+    };
+    let shares = || sizes.iter().map(share).sum::<u64>();
+    // A process that ends during a pass leaves its share to those read after it, so an excess is checked.
+    let shares = std::iter::repeat_with(shares).take(2).find(|&bytes| bytes <= limit).unwrap_or_else(shares);
+    sizes.iter().map(|&(_, bytes)| bytes).fold(shares, u64::max)
 }
 
 #[cfg(test)]

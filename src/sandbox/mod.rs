@@ -86,6 +86,12 @@ impl Policy {
         self.system.has_unix_sockets()
     }
 
+    /// As [`rules_for_fork`](Self::rules_for_fork), as the descriptor of a rule set.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn rule_set(&self, programs: &[PathBuf], cwd: &Path) -> std::io::Result<std::os::fd::OwnedFd> {
+        linux::rules::Rules::narrower(self, &self.readable_for(programs, cwd, &[]))
+    }
+
     /// The rules that a live fork applies to itself, since it never passes through `command`. It blocks briefly.
     #[cfg(target_os = "linux")]
     pub(crate) fn rules_for_fork(&self, programs: &[PathBuf], cwd: &Path) -> serde_json::Value {

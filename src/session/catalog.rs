@@ -141,6 +141,10 @@ impl Catalog {
             entry.env.extend(changes.env.clone());
             catalog.put(entry);
         }
+        if !config.options.preload.is_empty() {
+            let names = serde_json::json!(config.options.preload);
+            catalog.add_prelude("python", &format!("any(__import__(name) is None for name in {names});"))?;
+        }
         for (language, code) in &config.options.prelude {
             catalog.add_prelude(language, code)?;
         }
@@ -300,7 +304,7 @@ fn meanings(alias: &str) -> impl Iterator<Item = &'static str> {
 }
 
 /// The kernel that `name` is the alias of, if there is just one.
-fn unalias(name: &str) -> &str {
+pub(super) fn unalias(name: &str) -> &str {
     meanings(name).next().filter(|_| meanings(name).count() == 1).unwrap_or(name)
 }
 

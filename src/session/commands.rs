@@ -1,6 +1,6 @@
 //! What a session's commands and file calls share: the launcher, which starts when the first needs it.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -26,6 +26,8 @@ const MAX_GRACE_MS: u64 = 500;
 
 pub(super) struct Commands {
     pub(super) config: Arc<Config>,
+    /// A program and its arguments, to run in place of the usual launcher.
+    pub(super) other_launcher: Option<Vec<String>>,
     /// Fires once the session is closing, and the file calls from before that are done.
     pub(super) closed: CancellationToken,
     /// Fires when the latest file call is done. Each request waits for the one before it, so that none overtakes a write.
@@ -52,6 +54,7 @@ impl Commands {
         tasks.close();
         Self {
             config,
+            other_launcher: None,
             closed: CancellationToken::new(),
             last_file_call: parking_lot::Mutex::default(),
             tasks,
@@ -118,10 +121,11 @@ impl Commands {
         self.config.sandbox().map(|sandbox| sandbox.guard.watch())
     }
 
-    /// Like a kernel, the launcher shares one limit with all that it has started.
-    pub(super) fn memory_watch(&self, launcher: &Launcher) -> MemoryWatch {
-        let limit = self.config.options.max_memory_bytes;
-        MemoryWatch::new(Some(launcher.child.tree.memory_gauge(limit.unwrap_or(0))), limit)
+    /// With no `branch`, the launcher shares one limit with all that it has started, as a kernel does.
+    pub(super) fn memory_watch(&self, launcher: &Launcher, branch: Option<Branch>) -> MemoryWatch {
+        let (tree, limit) = (&launcher.child.tree, self.config.options.max_memory_bytes.unwrap_or(0));
+        let gauge = branch.map_or_else(|| tree.memory_gauge(limit), |branch| tree.branch_gauge(branch, limit));
+        MemoryWatch::new(Some(gauge), Some(limit))
     }
 
     pub(super) async fn launcher(self: &Arc<Self>) -> Result<Arc<LiveLauncher>, Error> {
@@ -139,29 +143,42 @@ impl Commands {
         };
         let file = LauncherFile::new().map_err(failed)?;
         let (commands, program, readable) = (self.clone(), file.path.clone(), file.readable());
-        let command = unblock(move || commands.launcher_command(&program, &readable)).await?;
+        let command = unblock(move || commands.launcher_command(program, &readable)).await?;
         let launcher = Launcher::start(command).await.map_err(failed)?;
         let live = Arc::new(LiveLauncher { launcher, excess: OnceLock::new() });
         self.tasks.spawn(self.clone().supervise(live.clone()));
         Ok(current.insert(live).clone())
     }
 
-    /// A command can run what any of the session's kernels can, so a sandbox opens the interpreters that are named.
-    fn launcher_command(
-        &self,
-        program: &Path,
-        readable: &[std::path::PathBuf],
-    ) -> Result<std::process::Command, Error> {
-        let (workspace, env) = (&self.config.workspace, self.env());
+    /// A sandbox opens the interpreters that the options name, since a command can run what any kernel can. It blocks.
+    pub(super) fn interpreters(&self) -> Vec<PathBuf> {
         let named = self.config.options.kernels.values().filter_map(|kernel| kernel.command.as_ref()?.words().first());
-        let programs: Vec<_> =
-            named.filter_map(|name| crate::kernel::find_on_path(name, &env, &workspace.cwd)).collect();
-        workspace.command(program, &programs, readable, &[("", ""); 0], &env)
+        named.chain(self.other_launcher.iter().flatten().take(1)).filter_map(|name| self.find_program(name)).collect()
+    }
+
+    pub(super) fn find_program(&self, name: &str) -> Option<PathBuf> {
+        let (workspace, mut env) = (&self.config.workspace, self.env());
+        if let Some(path) = workspace.search_path(&env) {
+            env.insert("PATH".into(), Some(path.to_string_lossy().into()));
+        }
+        crate::kernel::find_on_path(name, &env, &workspace.cwd)
+    }
+
+    fn launcher_command(&self, usual: PathBuf, readable: &[PathBuf]) -> Result<std::process::Command, Error> {
+        let (program, args) = match self.other_launcher.as_deref().and_then(<[_]>::split_first) {
+            Some((name, args)) => (self.find_program(name).unwrap_or(name.into()), args),
+            None => (usual, &[][..]),
+        };
+        let no_defaults = [("", ""); 0];
+        let mut command =
+            self.config.workspace.command(&program, &self.interpreters(), readable, &no_defaults, &self.env())?;
+        command.args(args);
+        Ok(command)
     }
 
     /// Ends the launcher and its processes when the session closes, or when they hold too much memory.
     async fn supervise(self: Arc<Self>, live: Arc<LiveLauncher>) {
-        let mut memory = self.memory_watch(&live.launcher);
+        let mut memory = self.memory_watch(&live.launcher, None);
         let grace = tokio::select! {
             _ = live.launcher.child.gone() => return,
             () = self.closed.cancelled() => self.grace(),

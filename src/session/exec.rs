@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Instant;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -12,14 +12,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::Session;
 use super::commands::Commands;
-use super::execution::{Attempt, Ending, Prepared};
+use super::execution::{Attempt, Ending, Prepared, Ran};
 use super::run::Canceller;
 use super::state::Queued;
 use super::timeline::{Found, Step, Timeline, Variables};
 use crate::api::command::{Command, CommandLine, CommandOutcome};
 use crate::api::error::Error;
-use crate::api::outcome::{CellError, Outcome, Status, milliseconds};
-use crate::api::raw_outcome::RawOutcome;
+use crate::api::outcome::{CellError, Status};
 use crate::history::RecordedCell;
 use crate::output::{Chunks, Feed, feed};
 use crate::runtime::unblock;
@@ -130,9 +129,10 @@ async fn run(
     let number = commands.next_number();
     let output = commands.config.output();
     output.begin(number, reader);
-    let mut raw = RawOutcome::new(Outcome::blank(KERNEL, number));
     if cancel.is_cancelled() {
-        return Ok(outcome_of(raw.outcome, &Ending::Cancelled));
+        return Ok(Ran { ending: Ending::Cancelled, has_survivors: false, took: Duration::ZERO }
+            .into_outcome(&output)
+            .await);
     }
     let live = commands.launcher().await?;
     let shared = commands.clone();
@@ -143,13 +143,8 @@ async fn run(
     })
     .await;
 
-    let started = Instant::now();
-    let attempt = Attempt { commands: &commands, live: &live, output: &output, cancel: &cancel };
-    let (ending, is_gone) = attempt.run(&mut command, &prepared).await?;
-    raw.outcome.duration_ms = milliseconds(started.elapsed());
-    output.end(&mut raw).await;
-    let mut outcome = outcome_of(raw.outcome, &ending);
-    outcome.notes.extend((!is_gone).then(|| "Some of its processes could not be killed, and may still run.".into()));
+    let attempt = Attempt { commands: &commands, live: &live, output: &output, cancel: &cancel, template: None };
+    let mut outcome = attempt.run(&mut command, &prepared).await?.into_outcome(&output).await;
     let finish = move || {
         outcome.notes.extend(watch.and_then(Watch::end));
         if let Some(sandbox) = commands.config.sandbox() {
@@ -164,15 +159,6 @@ async fn run(
         outcome
     };
     Ok(unblock(finish).await)
-}
-
-fn outcome_of(
-    Outcome { stdout, stderr, omitted, notes, spill, duration_ms, .. }: Outcome,
-    ending: &Ending,
-) -> CommandOutcome {
-    let (status, exit_code) = (ending.status(), ending.exit_code());
-    let notes = ending.note().into_iter().chain(notes).collect();
-    CommandOutcome { status, exit_code, stdout, stderr, omitted, notes, files: None, spill, duration_ms }
 }
 
 fn add_step(timeline: &mut Timeline, found: &Found, number: u64, code: String, outcome: &mut CommandOutcome) {

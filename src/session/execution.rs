@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -16,11 +16,14 @@ use super::commands::{Commands, LiveLauncher};
 use super::files::io_error;
 use super::memory::Excess;
 use crate::api::chunk::Stream;
-use crate::api::command::{Command, CommandLine};
+use crate::api::command::{Command, CommandLine, CommandOutcome};
 use crate::api::error::Error;
 use crate::api::options::time_limit;
-use crate::api::outcome::Status;
+use crate::api::outcome::{Outcome, Status, milliseconds};
+use crate::api::raw_outcome::RawOutcome;
 use crate::output::Output;
+#[cfg(target_os = "linux")]
+use crate::process::Branch;
 use crate::process::Launched;
 use crate::runtime::time_out;
 use crate::workspace::bytecode;
@@ -42,12 +45,16 @@ pub(super) enum Ending {
 }
 
 impl Ending {
-    pub(super) fn exit_code(&self) -> Option<i32> {
+    fn exit_code(&self) -> Option<i32> {
         let Self::Exited(status) = self else { return None };
         status.code().or(status.signal().map(|signal| 128 + signal))
     }
 
-    pub(super) fn status(&self) -> Status {
+    fn signal(&self) -> Option<i32> {
+        if let Self::Exited(status) = self { status.signal() } else { None }
+    }
+
+    fn status(&self) -> Status {
         match self {
             Self::Exited(status) if status.success() => Status::Ok,
             Self::Exited(_) => Status::Error,
@@ -58,7 +65,7 @@ impl Ending {
         }
     }
 
-    pub(super) fn note(&self) -> Option<String> {
+    fn note(&self) -> Option<String> {
         Some(match self {
             Self::Exited(status) if status.code().is_some() => return None,
             Self::Exited(status) => format!("The command died of {}.", crate::process::describe(status.into_raw())),
@@ -68,9 +75,9 @@ impl Ending {
             ),
             Self::Cancelled => "The command was cancelled.".into(),
             Self::Closed => "The session was closed before the command had finished.".into(),
-            Self::Memory(Excess { used, limit }) => format!(
-                "The session's commands held {used} bytes, and max_memory_bytes is {limit}, so all of them were ended."
-            ),
+            Self::Memory(Excess { used, limit }) => {
+                format!("The running commands held {used} bytes, and max_memory_bytes is {limit}, so they were ended.")
+            }
             Self::Lost => "The command's parent process was killed, so the command was ended.".into(),
         })
     }
@@ -89,8 +96,7 @@ impl Prepared {
         let (words, text) = match &command.line {
             CommandLine::Words(words) => (words.clone(), words.join(OsStr::new(" ")).to_string_lossy().into_owned()),
             CommandLine::Shell(code) => {
-                let shell =
-                    if crate::kernel::find_on_path("bash", &env, &workspace.cwd).is_some() { "bash" } else { "sh" };
+                let shell = if commands.find_program("bash").is_some() { "bash" } else { "sh" };
                 (shell_words(shell, code), code.clone())
             }
         };
@@ -127,14 +133,50 @@ pub(super) struct Attempt<'a> {
     pub(super) live: &'a LiveLauncher,
     pub(super) output: &'a Output,
     pub(super) cancel: &'a CancellationToken,
+    /// For a script that runs in a copy of Python's template. Its limits and its sandbox are its own.
+    pub(super) template: Option<FromTemplate>,
+}
+
+pub(super) struct FromTemplate {
+    /// Its Landlock rules, in a sandbox.
+    pub(super) rules: Option<OwnedFd>,
+}
+
+/// How a command's run went.
+pub(super) struct Ran {
+    pub(super) ending: Ending,
+    /// Some processes that had to be ended are still there.
+    pub(super) has_survivors: bool,
+    pub(super) took: Duration,
+}
+
+impl Ran {
+    /// Takes what the command printed from `output`.
+    pub(super) async fn into_outcome(self, output: &Output) -> CommandOutcome {
+        let mut raw = RawOutcome::new(Outcome::default());
+        output.end(&mut raw).await;
+        let Outcome { stdout, stderr, omitted, notes, spill, .. } = raw.outcome;
+        let survivors =
+            self.has_survivors.then(|| "Some of its processes could not be killed, and may still run.".into());
+        CommandOutcome {
+            status: self.ending.status(),
+            exit_code: self.ending.exit_code(),
+            signal: self.ending.signal(),
+            stdout,
+            stderr,
+            omitted,
+            notes: self.ending.note().into_iter().chain(survivors).chain(notes).collect(),
+            files: None,
+            spill,
+            duration_ms: milliseconds(self.took),
+        }
+    }
 }
 
 impl Attempt<'_> {
-    /// Returns how the command ended, and whether all the processes that had to be ended are gone.
-    pub(super) async fn run(&self, command: &mut Command, prepared: &Prepared) -> Result<(Ending, bool), Error> {
+    pub(super) async fn run(&self, command: &mut Command, prepared: &Prepared) -> Result<Ran, Error> {
         let options = &self.commands.config.options;
         let limit = command.timeout.or(time_limit(options.timeout_ms)).filter(|time| !time.is_zero());
-        let started = Instant::now();
         let folder = self.commands.config.workspace.cwd.join(&command.cwd);
         let failed = |cause| io_error("start a command in", &folder, &cause);
         let (host_ends, streams) = Pipes::new(command).map_err(failed)?;
@@ -144,9 +186,18 @@ impl Attempt<'_> {
         let Ok(launched) = tokio::time::timeout(self.commands.patience(), starting).await else {
             // A command has stopped it. Nothing else can reach what it may yet start.
             self.live.kill(Duration::ZERO).await;
-            return Ok((Ending::Lost, true));
+            return Ok(Ran { ending: Ending::Lost, has_survivors: false, took: Duration::ZERO });
         };
         let launched = launched.map_err(failed)?;
+        if let Some(FromTemplate { rules }) = &self.template {
+            #[cfg(target_os = "linux")]
+            if let (Some(sandbox), Branch::Command { keeper, .. }) =
+                (self.commands.config.sandbox().cloned(), launched.branch)
+            {
+                crate::runtime::unblock(move || sandbox.adopt(keeper.as_raw_pid())).await;
+            }
+            launched.release(rules.as_ref().map(AsFd::as_fd)).await.map_err(failed)?;
+        }
 
         let Pipes { stdin, mut stdout, mut stderr } = host_ends;
         let carry = async {
@@ -161,7 +212,7 @@ impl Attempt<'_> {
         };
         let ended = tokio::select! {
             biased;
-            ended = self.supervise(&launched, limit, started) => ended,
+            ended = self.supervise(&launched, limit) => ended,
             never = carry => never,
         };
         for (pipe, stream) in [(stdout, Stream::Stdout), (stderr, Stream::Stderr)] {
@@ -170,8 +221,10 @@ impl Attempt<'_> {
         Ok(ended)
     }
 
-    async fn supervise(&self, launched: &Launched, limit: Option<Duration>, started: Instant) -> (Ending, bool) {
-        let mut memory = self.commands.memory_watch(&self.live.launcher);
+    async fn supervise(&self, launched: &Launched, limit: Option<Duration>) -> Ran {
+        let started = Instant::now();
+        let is_alone = self.template.is_some();
+        let mut memory = self.commands.memory_watch(&self.live.launcher, is_alone.then_some(launched.branch));
         let ending = tokio::select! {
             biased;
             status = launched.exited() => match (self.live.excess.get(), status) {
@@ -182,14 +235,15 @@ impl Attempt<'_> {
             },
             () = self.commands.closed.cancelled() => Ending::Closed,
             () = self.cancel.cancelled() => Ending::Cancelled,
-            () = time_out(limit.map(|limit| limit.saturating_sub(started.elapsed()))) => {
-                Ending::Timeout(limit.unwrap_or_default())
-            }
-            excess = memory.exceeded_in_cell() => Ending::Memory(*self.live.excess.get_or_init(|| excess)),
+            () = time_out(limit) => Ending::Timeout(limit.unwrap_or_default()),
+            excess = memory.exceeded_in_cell() => Ending::Memory(excess),
         };
+        let took = started.elapsed();
         let is_gone = match ending {
+            _ if is_alone => self.live.launcher.end(launched.branch, Duration::ZERO).await,
             Ending::Exited(_) => true,
-            Ending::Memory(_) => {
+            Ending::Memory(excess) => {
+                self.live.excess.get_or_init(|| excess);
                 self.live.kill(Duration::ZERO).await;
                 true
             }
@@ -198,7 +252,7 @@ impl Attempt<'_> {
                 self.live.launcher.end(launched.branch, self.commands.grace()).await
             }
         };
-        (ending, is_gone)
+        Ran { ending, has_survivors: !is_gone, took }
     }
 
     /// Takes the pipe away at its end. Dropping the future loses nothing.

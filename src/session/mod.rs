@@ -24,6 +24,8 @@ mod resume;
 mod return_note;
 mod run;
 mod saving;
+#[cfg(feature = "cli")]
+pub(crate) mod scripts;
 mod serving;
 mod slots;
 mod state;

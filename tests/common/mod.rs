@@ -20,7 +20,7 @@ pub fn is_missing(need: &str) -> bool {
         && match need {
             "quickjs" => false,
             "python" => which::which("python3").is_err(),
-            "node" | "bun" | "bash" => which::which(need).is_err(),
+            "node" | "bun" | "bash" | "tsc" => which::which(need).is_err(),
             _ if need.starts_with("mcp-server-") => which::which(need).is_err(),
             _ => !PACKAGES.split_whitespace().any(|name| name == need),
         }

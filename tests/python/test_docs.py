@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -22,6 +23,7 @@ RESULTS = {
     "frameworks": (r"\[1, 2, 3\]", 0),
     "gateway": (r"servers\.json.*", 0),
     "history": (r"\['notes.txt'\]\n\(\[1, 2\], 'hello'\)", 0),
+    "http": (r'"stdout":"42\\n".*', 0),
     "mcp": (r"42\n\[ok\]", 0),
     "modules": ("19\n21", 0),
     "notebooks": (r"\[1, 2, 3\]", 0),
@@ -36,7 +38,8 @@ RESULTS = {
     "tools": ("750", 0),
 }
 # These need R, a Rust compiler and a release build. `scripts/matrix` has R's cases, and the library's is a doctest.
-ELSEWHERE = {"jupyter", "library", "performance"}
+# TypeScript's runs in `test_package.py`, which has installed the package.
+ELSEWHERE = {"jupyter", "library", "performance", "typescript"}
 
 
 @pytest.fixture
@@ -57,6 +60,8 @@ def test_the_first_example_runs(page, env):
     task, language, code = re.match(r"(.*?)```(\w+)\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S).groups()
     assert len(task) < 500
     command = {"sh": ["sh", "-e", "-c"], "python": [sys.executable, "-c"]}[language]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        code = code.replace(":8080", f":{free.getsockname()[1]}")
     ran = subprocess.run(
         [*command, code], env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=300, check=False
     )

@@ -70,6 +70,8 @@ options! {
         Folder cwd: Option<PathBuf> = None;
         /// Allow only these kernels. Aliases such as `js` are accepted.
         Names enabled_kernels: Option<Vec<String>> = None;
+        /// Python modules that are imported when a kernel starts. It binds no names.
+        Names preload: Vec<String> = Vec::new();
         /// After a crash or a kill, roll back to just before the cell, in kernels that support checkpoints.
         Switch checkpoint: bool = false;
         /// How many of the latest cells can be undone. Above 0, outcomes name changed files, and `export` works.

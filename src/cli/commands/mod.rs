@@ -3,6 +3,7 @@
 mod conformance;
 mod eval;
 mod exec;
+mod http;
 mod kernels;
 mod login;
 mod mcp;
@@ -87,6 +88,16 @@ Examples:
         mut_args = mcp::show_own_default
     )]
     Mcp(mcp::Args),
+    /// Serve MCP and whole scripts over HTTP, to clients that have the token
+    #[command(
+        after_help = "The token is EVALCELL_TOKEN, or else a random one that is printed. Each session has a folder of its own, inside --cwd if that is given.
+
+Examples:
+  evalcell http
+  EVALCELL_TOKEN=$(cat token) evalcell http --listen 0.0.0.0:8080 --cwd /srv/work --state-dir /srv/state",
+        mut_args = mcp::show_own_default
+    )]
+    Http(http::Args),
     /// Sign in to an HTTP server of an MCP configuration file, with OAuth
     #[command(after_help = "Examples:\n  evalcell login --mcp-config servers.json tracker")]
     Login(login::Args),
@@ -129,7 +140,7 @@ fn run() -> Result<u8, Failure> {
     let matches = Cli::command().get_matches();
     let command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
     // A command of named sessions would pass the higher limit on to their server, as if it were the user's.
-    if matches!(command, Command::Serve(_) | Command::Mcp(_) | Command::ServeNamed { .. }) {
+    if matches!(command, Command::Serve(_) | Command::Mcp(_) | Command::Http(_) | Command::ServeNamed { .. }) {
         crate::raise_descriptor_limit();
     }
     match command {
@@ -143,6 +154,7 @@ fn run() -> Result<u8, Failure> {
             let lifeline = Lifeline::split()?;
             block_on(Box::pin(mcp::run(args, lifeline)))
         }
+        Command::Http(args) => block_on(Box::pin(http::run(args))),
         Command::Eval(args) => block_on(eval::run(args, matches.subcommand_matches("eval").unwrap_or(&matches))),
         Command::Exec(args) => block_on(exec::exec(args)),
         Command::ReadFile(args) => block_on(exec::read_file(args)),

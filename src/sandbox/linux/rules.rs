@@ -21,7 +21,7 @@ use crate::sandbox::policy::Policy;
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 const RULE_PATH_BENEATH: u32 = 1;
 
-pub(super) struct Rules {
+pub(in crate::sandbox) struct Rules {
     set: OwnedFd,
     /// For what is there only once the process has its own mounts.
     late: Vec<(CString, u64)>,
@@ -94,6 +94,11 @@ impl Rules {
             set: Option::from(rules).ok_or("Landlock made no rule set")?,
             late: late.collect::<io::Result<_>>()?,
         })
+    }
+
+    /// For a process that is in a wider sandbox already, and applies them itself. It gets none of the mounts' folders.
+    pub(in crate::sandbox) fn narrower(policy: &Policy, readable: &[PathBuf]) -> io::Result<OwnedFd> {
+        Self::new(policy, readable).map(|rules| rules.set).map_err(|cause| io::Error::other(cause.to_string()))
     }
 
     /// Between fork and exec. It allocates nothing.

@@ -191,6 +191,10 @@ impl<T> Approvals<T> {
         Some(InputRequiredResult::new(serde_json::from_value(json!(requests)).ok(), Some(token)))
     }
 
+    pub fn has_round(&self, token: &str) -> bool {
+        self.rounds.lock().iter().any(|(known, ..)| known == token)
+    }
+
     /// Gives a round's answers to their calls. A token works once.
     pub fn resume(&self, token: &str, mut answers: InputResponses) -> Option<T> {
         let (_, ids, rest) = {

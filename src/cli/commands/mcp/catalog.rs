@@ -20,7 +20,8 @@ const SETTLING: Duration = Duration::from_millis(200);
 pub struct Catalog {
     template: Session,
     kernels: Shared<BoxFuture<'static, Vec<KernelInfo>>>,
-    cwd: PathBuf,
+    /// `None` if each session has its own.
+    cwd: Option<PathBuf>,
     /// Why some kernels are not offered.
     notice: Option<String>,
     /// What the client was last given.
@@ -40,11 +41,17 @@ impl Catalog {
         tokio::spawn(kernels.clone());
         started(&template, QUICK_START, |_| true).await;
         let cwd = service.settings.defaults.get("cwd").and_then(Value::as_str).unwrap_or(".");
-        Ok(Self { template, kernels, cwd: std::path::absolute(cwd).unwrap_or_default(), notice, listed: None.into() })
+        Ok(Self { template, kernels, cwd: std::path::absolute(cwd).ok(), notice, listed: None.into() })
+    }
+
+    /// For one more client of a server whose sessions each have their own folder.
+    pub fn for_other_client(&self) -> Self {
+        let (template, kernels) = (self.template.clone(), self.kernels.clone());
+        Self { template, kernels, cwd: None, notice: self.notice.clone(), listed: None.into() }
     }
 
     async fn current(&self) -> Value {
-        listing::tools(&self.template, &self.kernels.clone().await, &self.cwd, self.notice.as_deref())
+        listing::tools(&self.template, &self.kernels.clone().await, self.cwd.as_deref(), self.notice.as_deref())
     }
 
     pub async fn tools(&self) -> Value {

@@ -10,7 +10,9 @@ use crate::{Error, ErrorKind};
 pub const FORK_PREFIX: &str = "fork";
 
 /// A fork's copy of the folder ends with the server. A cell that was meant for the copy must not run in the real folder.
-#[derive(Clone)]
+///
+/// The default keeps no marks, for a server where each name has a folder of its own.
+#[derive(Clone, Default)]
 pub struct ForkMarks(Option<PathBuf>);
 
 impl ForkMarks {

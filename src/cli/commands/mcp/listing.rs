@@ -19,7 +19,7 @@ const FINDING: &str = "`tools.search(\"words\")` finds tools, and `tools.describ
     (`await` both in JavaScript). Loop and filter in the cell, and return only the answer.";
 
 /// It names only the kernels that start.
-pub fn tools(session: &Session, kernels: &[KernelInfo], cwd: &Path, notice: Option<&str>) -> Value {
+pub fn tools(session: &Session, kernels: &[KernelInfo], cwd: Option<&Path>, notice: Option<&str>) -> Value {
     let kernels: Vec<_> = kernels.iter().filter(|kernel| kernel.available).collect();
     let names: Vec<_> = kernels.iter().map(|kernel| &*kernel.name).collect();
     let tool = |name: &str, description: &str, own: Value, required: &[&str]| {
@@ -108,8 +108,9 @@ fn has_tools(session: &Session) -> bool {
 }
 
 /// What matters most comes first, in case even the shortest list of tools does not fit.
-fn describe(session: &Session, kernels: &[&KernelInfo], cwd: &Path, notice: Option<&str>) -> String {
-    let mut text = format!("{OPENING} The working folder is {:.200}.", cwd.display().to_string());
+fn describe(session: &Session, kernels: &[&KernelInfo], cwd: Option<&Path>, notice: Option<&str>) -> String {
+    let folder = cwd.map_or("the session's own".into(), |cwd| cwd.display().to_string());
+    let mut text = format!("{OPENING} The working folder is {folder:.200}.");
     text.extend(notice.map(|notice| format!(" {notice}")));
     let Some(first) = kernels.first() else { return text };
     let parts = |name: &str| session.instruction_parts(name, Some(0)).ok();

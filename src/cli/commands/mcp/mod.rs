@@ -6,6 +6,7 @@ mod catalog;
 mod cells;
 mod confinement;
 mod fork_marks;
+mod handler;
 mod history;
 mod listing;
 mod loose;
@@ -15,29 +16,26 @@ mod tools;
 mod variables;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CancelledNotificationParam, ClientJsonRpcMessage, CustomRequest,
-    CustomResult, ErrorCode, Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
-    SubscriptionFilter,
-};
-use rmcp::service::{NotificationContext, RequestContext, ServerInitializeError, SubscriptionContext};
+use rmcp::model::ClientJsonRpcMessage;
+use rmcp::service::ServerInitializeError;
 use rmcp::transport::async_rw::DEFAULT_MAX_LINE_LENGTH;
-use rmcp::{ErrorData, RoleServer, ServerHandler};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use tokio::io::AsyncRead;
 use tokio_util::sync::CancellationToken;
 
-use self::catalog::Catalog;
-use self::tools::Tools;
+pub(super) use self::catalog::Catalog;
+pub(super) use self::fork_marks::ForkMarks;
+pub(super) use self::handler::{Calls, Handler};
+pub(super) use self::reply::Reply;
+pub(super) use self::tools::Tools;
 use crate::cli::console::signals::Signals;
 use crate::cli::failure::Failure;
 use crate::cli::flags::Flags;
-use crate::json_repair::{UNREADABLE, repaired_lines};
+use crate::json_repair::repaired_lines;
 use crate::process::lifeline::Lifeline;
 use crate::process::{TemporaryFolder, machine_memory};
 use crate::service::Service;
@@ -55,12 +53,8 @@ const KILL_LAG: Duration = Duration::from_millis(100);
 /// How much longer the requests in flight get, once the input has ended.
 const LAST_REQUESTS: Duration = Duration::from_millis(900);
 
-struct Handler {
-    catalog: Arc<Catalog>,
-    tools: Tools,
-}
-
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// Let cells call the MCP servers in this file. Short for --mcp-config FILE --parse-json-text
     #[arg(long, value_name = "FILE", conflicts_with = "mcp_config")]
@@ -84,28 +78,40 @@ pub fn show_own_default(flag: clap::Arg) -> clap::Arg {
     flag.help(format!("{meaning} [default: {default}]"))
 }
 
-pub async fn run(Args { gateway, flags }: Args, lifeline: Lifeline) -> Result<u8, Failure> {
-    let spills = TemporaryFolder::new(&std::env::temp_dir(), "evalcell-spill-")?;
+impl Args {
+    /// The options that the flags set.
+    pub(super) fn given(self) -> Result<Map<String, Value>, Failure> {
+        let is_gateway = self.gateway.is_some();
+        let mut given = self.flags.with_mcp_config(self.gateway).given()?;
+        given.extend(is_gateway.then(|| ("parse_json_text".into(), true.into())));
+        Ok(given)
+    }
+}
+
+/// The settings for a model's sessions: the `given` options, over defaults that suit one.
+pub(super) fn settings(given: Map<String, Value>, spills: &std::path::Path) -> Result<Settings, crate::Error> {
     let usual = json!({
         "checkpoint": true,
         "history": HISTORY,
         "out_of_process": true,
         "state_fallback": true,
-        "spill_dir": spills.path().to_string_lossy(),
+        "spill_dir": spills.to_string_lossy(),
         "max_total_spill_bytes": MAX_TOTAL_SPILL_BYTES,
         "timeout_ms": TIMEOUT_MS,
         "max_memory_bytes": machine_memory().map(|bytes| bytes / 2),
         "max_stdout_bytes": MAX_STDOUT_BYTES,
     });
+    Ok(Settings { starts_servers_in_background: true, ..Settings::new(usual, given)? })
+}
+
+pub async fn run(args: Args, lifeline: Lifeline) -> Result<u8, Failure> {
+    let spills = TemporaryFolder::new(&std::env::temp_dir(), "evalcell-spill-")?;
     let mut signals = Signals::catch()?;
     let ended = CancellationToken::new();
-    let is_gateway = gateway.is_some();
-    let mut given = flags.with_mcp_config(gateway).given()?;
-    given.extend(is_gateway.then(|| ("parse_json_text".into(), true.into())));
+    let mut given = args.given()?;
     let notice = confinement::confine(&mut given, spills.path())?;
-    let fork_marks = fork_marks::ForkMarks::new(&given);
-    let settings = Settings { starts_servers_in_background: true, ..Settings::new(usual, given)? };
-    let service = Service::new(settings, sessions_runtime()?);
+    let fork_marks = ForkMarks::new(&given);
+    let service = Service::new(settings(given, spills.path())?, sessions_runtime()?);
     let serving = async {
         let input = Input(tokio::io::stdin(), ended.clone());
         // The library ignores what is not JSON, but answers what is no message.
@@ -115,10 +121,10 @@ pub async fn run(Args { gateway, flags }: Args, lifeline: Lifeline) -> Result<u8
             tokio::time::sleep(START_PATIENCE).await;
         };
         let catalog = tokio::select! {
-            catalog = Catalog::open(&service, notice) => Arc::new(catalog?),
+            catalog = Catalog::open(&service, notice) => catalog?,
             () = given_up => return Ok(0),
         };
-        let handler = Handler { catalog, tools: Tools::new(service.clone(), fork_marks) };
+        let handler = Handler::new(catalog, Tools::new(service.clone(), fork_marks));
         match Box::pin(rmcp::serve_server(handler, (input, tokio::io::stdout()))).await {
             Ok(server) => server.waiting().await.map(|_| 0).map_err(|cause| Failure::new(cause.to_string())),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(0),
@@ -150,7 +156,7 @@ pub async fn run(Args { gateway, flags }: Args, lifeline: Lifeline) -> Result<u8
 }
 
 /// The protocol's library parses each message where it reads it, which must not hold up the sessions' clocks.
-fn sessions_runtime() -> std::io::Result<tokio::runtime::Handle> {
+pub(super) fn sessions_runtime() -> std::io::Result<tokio::runtime::Handle> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let handle = runtime.handle().clone();
     std::thread::Builder::new()
@@ -174,77 +180,5 @@ impl AsyncRead for Input {
             self.1.cancel();
         }
         polled
-    }
-}
-
-impl ServerHandler for Handler {
-    fn get_info(&self) -> rmcp::model::ServerConfig {
-        rmcp::model::ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build())
-            .with_server_info(Implementation::new("evalcell", env!("CARGO_PKG_VERSION")))
-            .with_instructions(self.catalog.instructions())
-    }
-
-    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
-        let catalog = self.catalog.clone();
-        tokio::spawn(async move { catalog.follow(|| context.peer.notify_tool_list_changed()).await });
-    }
-
-    /// In the revisions with no handshake, a client asks to hear of changes.
-    fn accepted_subscription_filter(&self, _: &SubscriptionFilter) -> Option<SubscriptionFilter> {
-        Some(SubscriptionFilter::builder().tools_list_changed().build())
-    }
-
-    async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
-        tokio::select! {
-            () = context.cancelled() => {}
-            () = self.catalog.follow(|| context.sink().notify_tool_list_changed()) => {}
-        }
-        Ok(())
-    }
-
-    async fn on_custom_request(
-        &self,
-        request: CustomRequest,
-        _: RequestContext<RoleServer>,
-    ) -> Result<CustomResult, ErrorData> {
-        let CustomRequest { method, params, .. } = request;
-        Err(match params.as_ref().and_then(|params| params["reason"].as_str()) {
-            Some(reason) if method == UNREADABLE => ErrorData::invalid_params(reason.to_owned(), None),
-            _ if method == "tools/call" => {
-                ErrorData::invalid_params("give a string `name`, and an object of `arguments`", None)
-            }
-            _ => ErrorData::new(ErrorCode::METHOD_NOT_FOUND, format!("{method:.80}"), None),
-        })
-    }
-
-    async fn on_cancelled(&self, notification: CancelledNotificationParam, _: NotificationContext<RoleServer>) {
-        if let Some(request) = notification.request_id {
-            self.tools.requeue_undelivered(&request);
-        }
-    }
-
-    async fn list_tools(
-        &self,
-        _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
-    ) -> Result<ListToolsResult, ErrorData> {
-        let tools = serde_json::from_value(self.catalog.tools().await);
-        Ok(ListToolsResult::with_all_items(tools.map_err(|cause| ErrorData::internal_error(cause.to_string(), None))?))
-    }
-
-    async fn call_tool(
-        &self,
-        request: CallToolRequestParams,
-        context: RequestContext<RoleServer>,
-    ) -> Result<CallToolResponse, ErrorData> {
-        if !listing::NAMES.contains(&&*request.name) {
-            let message = format!("there is no tool `{:.80}`; use one of {}", request.name, listing::NAMES.join(", "));
-            return Err(ErrorData::invalid_params(message, None));
-        }
-        // A model can fix a mistake that comes as a result, but may never see a protocol error.
-        let reply =
-            self.tools.call(request, &context).await.unwrap_or_else(|error| reply::Reply::error(error.to_string()));
-        let response = tokio::task::spawn_blocking(|| reply.into_response()).await;
-        response.map_err(|cause| ErrorData::internal_error(cause.to_string(), None))
     }
 }

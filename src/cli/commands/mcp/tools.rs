@@ -16,6 +16,7 @@ use super::arguments::{Arguments, MAX_WAIT};
 use super::catalog::started;
 use super::cells::Watched;
 use super::fork_marks::{FORK_PREFIX, ForkMarks};
+use super::handler::Calls;
 use super::reply::Reply;
 use super::reports::Reports;
 use super::{history, variables};
@@ -73,12 +74,18 @@ impl Tools {
         }
     }
 
-    /// For a request that was cancelled. If it has been answered, the next outcome repeats any loss in that answer.
-    pub fn requeue_undelivered(&self, request: &RequestId) {
+    /// Whether this is the `request_state` of questions that it has asked.
+    pub fn has_asked(&self, token: &str) -> bool {
+        self.approvals.has_round(token)
+    }
+}
+
+impl Calls for Tools {
+    fn requeue_undelivered(&self, request: &RequestId) {
         self.replies.requeue_undelivered(&request.to_string());
     }
 
-    pub async fn call(&self, request: CallToolRequestParams, context: &Context) -> Result<Reply, Error> {
+    async fn call(&self, request: CallToolRequestParams, context: &Context) -> Result<Reply, Error> {
         let deadline = Instant::now() + MAX_WAIT;
         self.replies.remember(&context.id.to_string(), None);
         self.approvals.meet(context);
@@ -106,7 +113,9 @@ impl Tools {
         reply.texts.extend(notes);
         Ok(reply)
     }
+}
 
+impl Tools {
     /// Only a cell that can run opens a session. The note lets the model see a mistyped name.
     async fn check_session(&self, tool: &str, arguments: &Arguments) -> Result<Option<String>, Error> {
         let name = &arguments.session;
