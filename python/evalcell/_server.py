@@ -44,7 +44,7 @@ class Request:
 
     def wake(self) -> None:
         while self.wakers:
-            self.wakers.pop()()
+            self.wakers.pop(0)()
 
 
 class Server:

@@ -9,7 +9,7 @@ import io
 import os
 import uuid
 import weakref
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -99,6 +99,8 @@ class AsyncSession:
         if server._toolboxes.setdefault(self.name, toolbox) is not toolbox:
             raise SessionExistsError(f"the session `{self.name}` is open; close it first, or choose another name")
         self._running: set[Request] = set()
+        # It has its reply once the latest file has crossed.
+        self._transfer: Request | None = None
         self._exchanges: dict[str, _values.Exchange] = {}
         self._leave = weakref.finalize(self, leave, server, self.name)
         self._leave.atexit = False
@@ -152,6 +154,8 @@ class AsyncSession:
 
     async def _start(self, method: str, params: dict[str, Any], request: Request | None = None) -> Request:
         await self._result(self._opening)
+        if method not in ("read_file", "write_file"):
+            await self._await_files()
         if not self._leave.alive:
             raise UnknownSessionError("the session is closed; open a new one")
         return self._server._send(method, {"session": self.name, **params}, request)
@@ -263,8 +267,31 @@ class AsyncSession:
             params["stdin_base64"] = base64.b64encode(stdin).decode()
         return read(CommandOutcome, await self._run("exec", params, Request(), on_output))
 
+    async def _await_files(self) -> None:
+        if transfer := self._transfer:
+            await self._next(transfer)
+
+    async def _in_turn(self, transfer: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """A file crosses in parts, and no other request may come between them."""
+        own = Request()
+        try:
+            with self._server._lock:
+                before, self._transfer = self._transfer, own
+            if before:
+                await self._next(before)
+            return await transfer()
+        finally:
+            with self._server._lock:
+                own.reply = {}
+                own.wake()
+                if self._transfer is own:
+                    self._transfer = None
+
     async def read_file(self, path: str | os.PathLike[str], *, max_bytes: int = 1 << 30) -> bytes:
         """Reads a file with a cell's rights. A failure raises `IoError`, and so does a file of over `max_bytes`."""
+        return await self._in_turn(lambda: self._read_parts(path, max_bytes))
+
+    async def _read_parts(self, path: str | os.PathLike[str], max_bytes: int) -> bytes:
         content = io.BytesIO()
         while content.tell() <= max_bytes:
             length = min(FILE_PART_BYTES, max_bytes + 1 - content.tell())
@@ -276,6 +303,9 @@ class AsyncSession:
     async def write_file(self, path: str | os.PathLike[str], data: bytes | str) -> None:
         """Writes a file with a cell's rights, and makes the folders above it. Text is written as UTF-8."""
         view = memoryview(data.encode() if isinstance(data, str) else data).cast("B")
+        await self._in_turn(lambda: self._write_parts(path, view))
+
+    async def _write_parts(self, path: str | os.PathLike[str], view: memoryview) -> None:
         for start in range(0, len(view) or 1, FILE_PART_BYTES):
             part = base64.b64encode(view[start : start + FILE_PART_BYTES]).decode()
             await self._ask("write_file", path=path, base64=part, append=start > 0)
@@ -294,6 +324,7 @@ class AsyncSession:
 
         Raises `IoError` if the variables could not be saved in `state_dir`. The session is closed all the same.
         """
+        await self._await_files()
         if not self._leave.detach():
             return
         unsaved = None

@@ -16,6 +16,7 @@ use super::registry::Registry;
 use crate::api::command::{Command, CommandOutcome};
 use crate::api::error::{Error, ErrorKind};
 use crate::api::options::Options;
+use crate::api::outcome::Status;
 use crate::config::Config;
 use crate::history::{Root, create_file};
 use crate::process::TemporaryFolder;
@@ -45,6 +46,7 @@ impl Interpreter {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Script {
     pub(crate) interpreter: Interpreter,
     pub(crate) code: String,
@@ -134,22 +136,26 @@ impl Scripts {
         let limits = [script.max_memory_bytes, self.options.max_memory_bytes];
         let max_memory_bytes = limits.into_iter().flatten().filter(|&bytes| bytes > 0).min();
         if self.fits_template(&script) {
-            self.run_warm(script, max_memory_bytes, cancel).await
-        } else {
-            self.run_cold(script, max_memory_bytes, cancel).await
+            let (outcome, files) = self.run_warm(script.clone(), max_memory_bytes, cancel).await?;
+            // A library may have needed those mounts. The script could change only its own folder, so it can run again.
+            let was_refused = outcome.status == Status::Error && outcome.stderr.contains("Permission denied");
+            if !was_refused || self.options.sandbox.is_none() {
+                return Ok((outcome, files));
+            }
         }
+        self.run_cold(script, max_memory_bytes, cancel).await
     }
 
     fn fits_template(&self, script: &Script) -> bool {
         // Such a file could be a module that the template has imported from elsewhere.
         let has_modules = script.files.iter().any(|(path, _)| path.extension() == Some("py".as_ref()));
-        let shares_folders = self.options.sandbox.as_ref().is_some_and(|sandbox| !sandbox.write.is_empty());
-        let installs = self.template.config.sandbox().is_some_and(|sandbox| sandbox.can_install());
-        let needs_more = NEEDS_OWN_MOUNTS.iter().any(|word| script.code.contains(word))
-            || (installs && script.code.contains("install"));
+        let reaches_out = self.options.sandbox.as_ref().is_some_and(|sandbox| {
+            sandbox.network || sandbox.install || !sandbox.hosts.is_empty() || !sandbox.write.is_empty()
+        });
+        let needs_mounts = NEEDS_OWN_MOUNTS.iter().any(|word| script.code.contains(word));
         cfg!(target_os = "linux")
             && script.interpreter == Interpreter::Python
-            && !(has_modules || shares_folders || needs_more)
+            && !(has_modules || reaches_out || needs_mounts)
     }
 
     async fn run_cold(

@@ -47,6 +47,19 @@ assert.match(sum.value, /^4\n/);
 assert.match(crash.value, /exit code 1/);
 assert.deepEqual([plot.value[0].text.at(-1), plot.value[1].mediaType], ['2', 'image/png']);
 assert.match(denied.value, /not approved/);
+
+const whose = tool({ inputSchema: z.object({}), needsApproval: () => false, execute: (_, { context }) => context.user });
+const rules = [
+  { rate: { type: 'denied', reason: 'not today' } },
+  { rate: ({ currency }) => currency === 'EUR' && { type: 'denied', reason: 'not today' } },
+  ({ toolCall }) => (toolCall.toolName === 'rate' ? { type: 'denied', reason: 'not today' } : undefined),
+];
+for (const toolApproval of rules) {
+  const guarded = codeTool(session, { tools: { rate, whose }, toolApproval, toolsContext: { whose: { user: 'me' } } });
+  const [no, yes] = await results(guarded, [{ code: 'await tools.rate({currency: "EUR"})' }, { code: 'await tools.whose({})' }]);
+  assert.match(no.value, /not today/);
+  assert.match(yes.value, /^.?me\b/);
+}
 await session.close();
 
 const unconfined = await Session.open();

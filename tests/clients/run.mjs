@@ -23,7 +23,7 @@ async function perform(sessions, step) {
     throws: () => Promise.reject(aborted),
     aborts: () => stop.abort(aborted),
   }[step.reader];
-  const args = (step.args ?? []).map((arg) => (arg === 'NaN' ? NaN : arg));
+  const args = (step.args ?? []).map((arg) => (arg === 'NaN' ? NaN : arg.times ? arg.text.repeat(arg.times) : arg));
   const method = step.do.replace(/_(.)/, (_, letter) => letter.toUpperCase());
   const more = onOutput ? [{ ...step.with, onOutput, signal: stop.signal }] : step.with ? [step.with] : [];
   const result = await sessions[step.on ?? 'first'][method](...args, ...more);
@@ -33,12 +33,16 @@ async function perform(sessions, step) {
 
 const report = (promise) =>
   promise.then(
-    (result) => console.log(stringify({ result })),
-    (error) => console.log(stringify({ fails: error.kind ?? error.stack, says: error.message })),
+    (result) => ({ result }),
+    (error) => ({ fails: error.kind ?? error.stack, says: error.message }),
   );
 const sessions = {};
 const command = server && ['sh', '-c', server];
 const opening = Session.open({ ...options, tools, command, approver: (call) => call.args.allow });
-await report(opening.then((session) => void (sessions.first = session)));
-for (const step of steps) await report(perform(sessions, step));
+const reports = [await report(opening.then((session) => void (sessions.first = session)))];
+for (const step of steps) {
+  reports.push(report(perform(sessions, step)));
+  if (!step.unawaited) await reports.at(-1);
+}
+for (const each of await Promise.all(reports)) console.log(stringify(each));
 // No session is closed here, since an idle one must not keep a program from ending.

@@ -48,8 +48,9 @@ async def perform(sessions, step):
 
     options = {**step.get("with", {}), **({"on_output": read} if "reader" in step else {})}
     method = getattr(sessions[step.get("on", "first")], step["do"])
+    args = [arg["text"] * arg["times"] if type(arg) is dict and "times" in arg else arg for arg in step.get("args", [])]
     try:
-        result = await asyncio.ensure_future(method(*step.get("args", []), **options))
+        result = await asyncio.ensure_future(method(*args, **options))
     except asyncio.CancelledError:
         raise AbortedError from None
     if isinstance(result, evalcell.AsyncSession):
@@ -74,7 +75,12 @@ async def in_python(case):
         sessions["first"] = await evalcell.AsyncSession(**given, **case.get("options", {}))
 
     sessions = {}
-    reports = [await report(start())] + [await report(perform(sessions, step)) for step in case.get("steps", [])]
+    opened, tasks = await report(start()), []
+    for step in case.get("steps", []):
+        tasks.append(asyncio.ensure_future(report(perform(sessions, step))))
+        if not step.get("unawaited"):
+            await tasks[-1]
+    reports = [opened, *await asyncio.gather(*tasks)]
     for session in sessions.values():
         await session.close()
     return reports

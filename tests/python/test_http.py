@@ -219,6 +219,11 @@ while not os.path.exists('go'): time.sleep(0.01)
         assert link.json()["files"] == {}
 
 
+def test_a_library_can_use_shared_memory_that_the_script_does_not_name(url):
+    code = "from tqdm.contrib.concurrent import process_map; print(process_map(abs, [-1], disable=True))"
+    assert run(url, code, run_timeout=60)["stdout"] == "[1]\n"
+
+
 def is_alive(pid):
     return Path(f"/proc/{pid}/cmdline").exists() and Path(f"/proc/{pid}/cmdline").read_bytes() != b""
 
@@ -269,7 +274,7 @@ async def connected(url, **options):
         yield call
 
 
-def test_mcp_clients_share_only_the_sessions_that_they_name(url):
+def test_mcp_clients_share_only_the_sessions_that_they_name(url, caplog):
     async def main():
         async with connected(url) as a, connected(url) as b:
             place = await a(
@@ -293,6 +298,7 @@ def test_mcp_clients_share_only_the_sessions_that_they_name(url):
             await a("eval", lang="bash", code="rm mine")
             assert "mine" in await a("undo")
         eventually(lambda: not Path(place.split()[0]).exists())
+        assert "termination failed" not in caplog.text
 
     asyncio.run(main())
 
@@ -334,9 +340,14 @@ def test_a_gateways_approval_goes_to_the_client_whose_cell_asked(mode):
 
 
 def test_a_named_session_outlasts_idleness_a_crash_and_a_restart():
-    async def cell(url, code):
+    async def cell(url, code, session="work"):
         async with connected(url) as call:
-            return await call("eval", lang="python", code=code, session="work")
+            return await call("eval", lang="python", code=code, session=session)
+
+    async def fork(url):
+        async with connected(url) as call:
+            await call("fork", session="work", into="copy")
+            await call("fork", session="work", into="twin", files=False)
 
     Path("work").mkdir()
     flags = ["--cwd", "work", "--state-dir", "state", "--max-sessions", "2"]
@@ -348,7 +359,10 @@ def test_a_named_session_outlasts_idleness_a_crash_and_a_restart():
         time.sleep(0.2)
         assert "had been idle" in asyncio.run(cell(server.url, "x += 1"))
         assert "exit code 1" in asyncio.run(cell(server.url, "os._exit(1)"))
+        asyncio.run(fork(server.url))
     with serving(*flags) as server:
+        assert "a fork that has ended" in asyncio.run(cell(server.url, "x", "copy"))
+        assert "8kept" in asyncio.run(cell(server.url, "str(x) + open('a').read()", "twin"))
         assert "8kept" in asyncio.run(cell(server.url, "str(x) + open('a').read()"))
 
 

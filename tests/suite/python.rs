@@ -16,7 +16,7 @@ const FILES: &[(&str, &str)] = &[
     ("backends", "python+pytest+pydantic_ai+deepagents+inspect_ai+agents+matplotlib"),
     ("backend_suites", "python+pytest+pydantic_ai+deepagents+inspect_ai+langchain_tests"),
     ("clients", "python+node+bun+bash+pytest+tsc"),
-    ("http", "python+node+bash+pytest+mcp+numpy+sandbox_fusion+mcp-server-everything"),
+    ("http", "python+node+bash+pytest+mcp+numpy+tqdm+sandbox_fusion+mcp-server-everything"),
     ("commands", "python+bash+pytest"),
     ("history", "python+node+bash+pytest+nbclient+ipykernel+pandas+matplotlib+duckdb"),
     ("install", "python+node+bun+bash+pytest+pip+trustme+uv"),

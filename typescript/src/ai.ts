@@ -1,11 +1,18 @@
 // An `eval` tool for the AI SDK, in which the agent's other tools are functions.
 
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { type Tool as AiTool, type ToolSet, asSchema, jsonSchema } from 'ai';
+import {
+  type Tool as AiTool,
+  type ToolApprovalConfiguration,
+  type ToolApprovalStatus,
+  type ToolSet,
+  asSchema,
+  jsonSchema,
+} from 'ai';
 import { EvalcellError, ToolError } from './errors.js';
 import type { ModelImage, Status } from './protocol.js';
 import type { Session } from './session.js';
-import type { Tool } from './tools.js';
+import type { CallContext, Tool } from './tools.js';
 
 const DESCRIPTION =
   'Run a cell of code. Variables and functions last from call to call, apart for each `lang`. ' +
@@ -15,8 +22,12 @@ const CALLING = 'These tools are functions: `await tools.name({a: 1})` in JavaSc
 const REUSE_ADVICE = /\n\[.*`reuse_calls`.*\]/;
 
 export interface CodeToolOptions {
-  /** Tools of the AI SDK for cells to call, beside the session's own. One with `needsApproval` asks the session's approver. */
+  /** Tools of the AI SDK for cells to call, beside the session's own. */
   tools?: ToolSet;
+  /** As for `generateText`, whose own settings a tool can't see. `user-approval` asks the session's approver. */
+  toolApproval?: ToolApprovalConfiguration<ToolSet, any>;
+  toolsContext?: Record<string, any>;
+  runtimeContext?: unknown;
   /** The kernels to offer, of which the first is the default. */
   langs?: readonly string[];
 }
@@ -49,6 +60,12 @@ function signature(name: string, description: unknown, schema: any): string {
     .join(', ')}}) ${summary}`.trim();
 }
 
+function verdictOf(status: ToolApprovalStatus): boolean | string | undefined {
+  const { type = 'approved', reason } = typeof status === 'object' ? status : { type: status, reason: undefined };
+  if (type === 'user-approval') return undefined;
+  return type === 'approved' || type === 'not-applicable' || (reason ?? false);
+}
+
 async function lastOf(result: any): Promise<unknown> {
   if (!result?.[Symbol.asyncIterator]) return result;
   let last;
@@ -61,7 +78,8 @@ async function lastOf(result: any): Promise<unknown> {
  *
  * Only QuickJS, which has no files or network, is offered unless the session has a `sandbox` option, even `false`.
  */
-export function codeTool(session: Session, { tools = {}, langs }: CodeToolOptions = {}): AiTool<CodeInput, CodeResult> {
+export function codeTool(session: Session, given: CodeToolOptions = {}): AiTool<CodeInput, CodeResult> {
+  const { tools = {}, langs, toolApproval, toolsContext = {}, runtimeContext } = given;
   const { sandbox, enabled_kernels } = session.given.options;
   const offered =
     langs ??
@@ -71,17 +89,35 @@ export function codeTool(session: Session, { tools = {}, langs }: CodeToolOption
 
   const adapt = async ([name, tool]: [string, ToolSet[string]]): Promise<Tool> => {
     const schema = asSchema(tool.inputSchema as any);
+    const rule = typeof toolApproval === 'function' ? toolApproval : toolApproval?.[name];
+    const prepare = async (args: unknown, { signal, call_id }: CallContext): Promise<[unknown, ExecuteOptions]> => {
+      const checked = (await schema.validate?.(args)) ?? { success: true as const, value: args };
+      if (!checked.success) throw new ToolError(checked.error.message, { kind: 'invalid_args', refused: true });
+      const toolCallId = `${current.toolCallId}-${call_id}`;
+      return [checked.value, { ...current, toolCallId, abortSignal: signal, context: toolsContext[name] }];
+    };
+    const statusOf = async (input: unknown, options: ExecuteOptions): Promise<ToolApprovalStatus> => {
+      if (typeof toolApproval === 'function') {
+        const toolCall = { type: 'tool-call' as const, toolName: name, toolCallId: options.toolCallId, input };
+        return toolApproval({ toolCall, tools, toolsContext, runtimeContext, messages: options.messages });
+      }
+      if (typeof rule === 'function')
+        return (rule as Function)(input, { ...options, toolContext: options.context, runtimeContext });
+      const { needsApproval } = tool;
+      const asks = async () =>
+        typeof needsApproval === 'function' ? (needsApproval as Function)(input, options) : needsApproval;
+      return rule ?? ((await asks()) ? 'user-approval' : 'approved');
+    };
     return {
       name,
       description: typeof tool.description === 'string' ? tool.description : undefined,
       inputSchema: await schema.jsonSchema,
       parallel: true,
-      approval: Boolean(tool.needsApproval),
-      async execute(args, { signal, call_id }) {
-        const checked = (await schema.validate?.(args)) ?? { success: true as const, value: args };
-        if (!checked.success) throw new ToolError(checked.error.message, { kind: 'invalid_args', refused: true });
-        const options = { ...current, toolCallId: `${current.toolCallId}-${call_id}`, abortSignal: signal };
-        return waiting.run(session, async () => lastOf(await (tool.execute as Function)(checked.value, options)));
+      approval: Boolean(rule ?? tool.needsApproval),
+      decide: async (args, context) => verdictOf(await statusOf(...(await prepare(args, context)))),
+      async execute(args, context) {
+        const prepared = await prepare(args, context);
+        return waiting.run(session, async () => lastOf(await (tool.execute as Function)(...prepared)));
       },
     };
   };

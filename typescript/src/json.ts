@@ -3,9 +3,9 @@
 import { randomUUID } from 'node:crypto';
 import { EvalcellError } from './errors.js';
 
-/** Stands before the digits of an integer while that is a string. No data can have it. */
+/** Stands before the digits of a number while that is a string. No data can have it. */
 const MARK = randomUUID();
-const MARKED = new RegExp(`"${MARK}(-?\\d+)"`, 'g');
+const MARKED = new RegExp(`"${MARK}([-+.e\\d]+)"`, 'g');
 const MAY_BE_LARGE = /[:,[]-?\d{16}/;
 
 function describe(value: unknown): string | undefined {
@@ -19,11 +19,14 @@ function describe(value: unknown): string | undefined {
 
 export function stringify(message: unknown): string {
   let hasLarge = false;
-  const text = JSON.stringify(message, (key, value) => {
-    const fault = describe(value);
+  const text = JSON.stringify(message, function (key, value) {
+    const fault = describe(Buffer.isBuffer(this[key]) ? this[key] : value);
     if (fault) throw new EvalcellError(`\`${key}\` is ${fault}, which is not plain data`, 'not_transferable');
-    hasLarge ||= typeof value === 'bigint';
-    return typeof value === 'bigint' ? `${MARK}${value}` : value;
+    const isLargeFloat = Number.isInteger(value) && !Number.isSafeInteger(value);
+    if (!isLargeFloat && typeof value !== 'bigint') return value;
+    hasLarge = true;
+    // Without an exponent, its rounded digits would be read as an exact integer.
+    return `${MARK}${isLargeFloat ? value.toExponential() : value}`;
   });
   return hasLarge ? text.replace(MARKED, '$1') : text;
 }

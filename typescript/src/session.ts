@@ -45,6 +45,8 @@ interface Family {
   options: protocol.Options;
 }
 
+type Method = keyof protocol.Results;
+
 const base64 = (bytes: Uint8Array) => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString('base64');
 
 /** A set of kernels whose variables persist from cell to cell. Requests take effect in the order of the calls. */
@@ -55,6 +57,8 @@ export class Session {
   readonly #toolbox: Toolbox;
   readonly #running = new Set<number>();
   #closed?: Promise<void>;
+  /** While a file crosses in parts, later requests wait for this. */
+  #transfer?: Promise<unknown>;
 
   private constructor(
     readonly name: string,
@@ -98,12 +102,22 @@ export class Session {
     if (ownsServer && !server.toolboxes.size) await server.close();
   }
 
-  async #ask<M extends keyof protocol.Results>(
-    method: M,
-    params: object = {},
-    control?: Control,
-  ): Promise<protocol.Results[M]> {
+  /** Starts `work` after the files that are crossing. If it `isTransfer`, later work waits for its end. */
+  async #inTurn<T>(work: () => Promise<T>, isTransfer = false): Promise<T> {
     if (this.#closed) throw new EvalcellError('the session is closed; open a new one', 'unknown_session');
+    const before = this.#transfer;
+    const result = before ? before.then(work) : work();
+    const awaited = isTransfer ? result : before;
+    const release = () => this.#transfer === own && (this.#transfer = undefined);
+    const own: Promise<unknown> | undefined = (this.#transfer = awaited?.then(release, release));
+    return result;
+  }
+
+  #ask<M extends Method>(method: M, params: object = {}, control?: Control): Promise<protocol.Results[M]> {
+    return this.#inTurn(() => this.#send(method, params, control));
+  }
+
+  #send<M extends Method>(method: M, params: object, control?: Control): Promise<protocol.Results[M]> {
     const whole = { ...params, session: this.name, ...(control && { stream: Boolean(control.onOutput) }) };
     return this.#family.server.send(method, whole, control, control && this.#running);
   }
@@ -127,11 +141,15 @@ export class Session {
   }
 
   /** Reads a file with a cell's rights. One of over `max_bytes`, by default 1 GiB, is an error. */
-  async readFile(path: string, { max_bytes = 1 << 30 } = {}): Promise<Buffer> {
+  readFile(path: string, { max_bytes = 1 << 30 } = {}): Promise<Buffer> {
+    return this.#inTurn(() => this.#readParts(path, max_bytes), true);
+  }
+
+  async #readParts(path: string, max_bytes: number): Promise<Buffer> {
     const parts = [];
     for (let offset = 0; offset <= max_bytes;) {
       const length = Math.min(FILE_PART_BYTES, max_bytes + 1 - offset);
-      const part = Buffer.from((await this.#ask('read_file', { path, offset, length })).base64, 'base64');
+      const part = Buffer.from((await this.#send('read_file', { path, offset, length })).base64, 'base64');
       parts.push(part);
       if (part.length < length) return Buffer.concat(parts);
       offset += length;
@@ -143,16 +161,21 @@ export class Session {
   }
 
   /** Writes a file with a cell's rights, and makes the folders above it. Text is written as UTF-8. */
-  async writeFile(path: string, data: Uint8Array | string): Promise<void> {
-    const bytes = typeof data === 'string' ? Buffer.from(data) : data;
+  writeFile(path: string, data: Uint8Array | string): Promise<void> {
+    return this.#inTurn(() => this.#writeParts(path, typeof data === 'string' ? Buffer.from(data) : data), true);
+  }
+
+  async #writeParts(path: string, bytes: Uint8Array): Promise<void> {
     for (let start = 0; start === 0 || start < bytes.length; start += FILE_PART_BYTES) {
       const part = base64(bytes.subarray(start, start + FILE_PART_BYTES));
-      await this.#ask('write_file', { path, base64: part, append: start > 0 });
+      await this.#send('write_file', { path, base64: part, append: start > 0 });
     }
   }
 
   /** Cancels the running commands, and the running and queued cells, whose callers get their outcomes. */
   async cancel(): Promise<void> {
+    // A cell that waits behind a file has no id yet.
+    if (this.#transfer) await this.#transfer;
     await Promise.all([...this.#running].reverse().map((id) => this.#family.server.send('cancel', { id })));
   }
 

@@ -14,13 +14,15 @@ export interface Tool<Args = any> extends Omit<ToolSpec, 'input_schema' | 'outpu
   inputSchema?: object;
   outputSchema?: object;
   execute(args: Args, context: CallContext): unknown;
+  /** With `approval`, it decides before the session's approver, which is asked only if this gives `undefined`. */
+  decide?(args: Args, context: CallContext): Promise<boolean | string | undefined>;
 }
 
 /** Gives true to approve a call, and else false or a reason. */
 export type Approver = (call: ToolCall & { signal: AbortSignal }) => boolean | string | PromiseLike<boolean | string>;
 
 export function specOf(tool: Tool): ToolSpec {
-  const { execute, inputSchema, outputSchema, ...rest } = tool;
+  const { execute, decide: _, inputSchema, outputSchema, ...rest } = tool;
   if (typeof execute !== 'function')
     throw new EvalcellError(`the tool \`${tool.name}\` has no \`execute\``, 'invalid_params');
   if (inputSchema && '~standard' in inputSchema && !Object.hasOwn(inputSchema, '$schema')) {
@@ -49,7 +51,8 @@ export class Toolbox {
   }
 
   async approve(call: ToolCall, signal: AbortSignal): Promise<Verdict> {
-    const verdict = this.approver ? await this.approver({ ...call, signal }) : 'there is no approver';
+    const decided = await this.known.get(call.name)?.decide?.(call.args, { ...call, signal });
+    const verdict = decided ?? (this.approver ? await this.approver({ ...call, signal }) : 'there is no approver');
     return { approved: verdict === true, reason: typeof verdict === 'string' ? verdict : null };
   }
 }

@@ -141,6 +141,21 @@ impl Rooms {
         self.root.join(owner.folder_name()).is_dir()
     }
 
+    fn origin_file(&self, fork: &str) -> PathBuf {
+        self.root.join(Owner::Name(fork.into()).folder_name()).with_extension("origin")
+    }
+
+    /// The named room in which a fork was made. Without it, an ended fork's name would open an empty room.
+    pub fn origin_of(&self, fork: &str) -> Option<Owner> {
+        std::fs::read_to_string(self.origin_file(fork)).ok().map(Owner::Name)
+    }
+
+    pub fn record_origin(&self, fork: &str, room: &Room) {
+        if let Owner::Name(name) = &room.owner {
+            let _ = std::fs::write(self.origin_file(fork), name);
+        }
+    }
+
     /// Opens the room if need be. Also says whether it is one that was closed for being idle.
     pub fn enter(&self, owner: Owner) -> Result<(Arc<Room>, bool), Error> {
         let mut open = self.open.lock();
@@ -175,7 +190,8 @@ impl Rooms {
         }
         let settings = Settings { registry: self.registry.clone(), ..mcp::settings(given, spills.path())? };
         let service = Service::new(settings, self.runtime.clone());
-        let tools = Tools::new(service.clone(), ForkMarks::default());
+        let marks = matches!(owner, Owner::Name(_)).then(|| folder.with_extension("forks"));
+        let tools = Tools::new(service.clone(), ForkMarks(marks));
         Ok(Room { owner, folder, tools, service, last_used: Instant::now().into(), _spills: spills })
     }
 

@@ -80,7 +80,14 @@ impl Routes {
                     return Err(Refusal(StatusCode::TOO_MANY_REQUESTS, "too many clients; see --max-sessions".into()));
                 }
                 let body = offload(body.len(), || repaired(body)).await;
-                Ok(self.mcp.handle(Request::from_parts(head, Full::<hyper::body::Bytes>::from(body))).await)
+                let is_goodbye = head.method == Method::DELETE;
+                let mut response =
+                    self.mcp.handle(Request::from_parts(head, Full::<hyper::body::Bytes>::from(body))).await;
+                // The official Python client warns of the library's 202.
+                if is_goodbye && response.status().is_success() {
+                    *response.status_mut() = StatusCode::NO_CONTENT;
+                }
+                Ok(response)
             }
             ("/health" | "/run_code", _) => {
                 Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "use GET for /health, and POST for /run_code".into()))

@@ -126,8 +126,9 @@ fn read(body: &[u8], max_timeout: Option<Duration>) -> Result<Script, String> {
         "bash" => Interpreter::Bash,
         other => return Err(format!("language: this server can't run `{other:.40}`; use python, nodejs or bash")),
     };
-    let timeout = Duration::try_from_secs_f64(request.run_timeout.unwrap_or(USUAL_SECONDS)).ok();
-    let timeout = timeout.filter(|time| !time.is_zero()).ok_or("run_timeout: give a number of seconds above 0")?;
+    let seconds = Some(request.run_timeout.unwrap_or(USUAL_SECONDS)).filter(|seconds| *seconds > 0.0);
+    let seconds = seconds.ok_or("run_timeout: give a number of seconds above 0")?;
+    let timeout = Duration::from_secs_f64(seconds.clamp(0.001, u32::MAX.into()));
     if let Some(most) = max_timeout.filter(|most| timeout > *most) {
         return Err(format!("run_timeout: this server allows at most {} seconds; see --timeout", most.as_secs_f64()));
     }

@@ -60,6 +60,8 @@ impl Visitor {
         let Some(name) = name else { return self.rooms.enter(self.owner.clone()) };
         if let Some(room) = self.holder_of(&name) {
             return Ok((room, false));
+        } else if let Some(origin) = self.rooms.origin_of(&name) {
+            return self.rooms.enter(origin);
         }
         let unknown = Error::new(ErrorKind::UnknownSession, format!("no session is named `{name:.80}`"));
         let owner = Owner::Name(name);
@@ -73,12 +75,15 @@ impl Visitor {
         }
         let name = text_of(arguments, "into").map_or_else(|| random_id().map(|id| format!("fork-{id}")), Ok);
         let name = name.map_err(Error::invalid)?;
-        if name == DEFAULT || self.holder_of(&name).is_some() || self.rooms.has_folder(&Owner::Name(name.clone())) {
+        let is_elsewhere = self.rooms.has_folder(&Owner::Name(name.clone()))
+            || self.rooms.origin_of(&name).is_some_and(|origin| origin != room.owner);
+        if name == DEFAULT || self.holder_of(&name).is_some() || is_elsewhere {
             return Err(Error::new(
                 ErrorKind::SessionExists,
                 format!("into: `{name:.80}` is taken; choose another name"),
             ));
         }
+        self.rooms.record_origin(&name, room);
         arguments.insert("into".into(), name.into());
         Ok(())
     }

@@ -11,9 +11,9 @@ pub const FORK_PREFIX: &str = "fork";
 
 /// A fork's copy of the folder ends with the server. A cell that was meant for the copy must not run in the real folder.
 ///
-/// The default keeps no marks, for a server where each name has a folder of its own.
-#[derive(Clone, Default)]
-pub struct ForkMarks(Option<PathBuf>);
+/// It has the folder of the marks.
+#[derive(Clone)]
+pub struct ForkMarks(pub Option<PathBuf>);
 
 impl ForkMarks {
     /// They are in `state_dir`. With none, they are in the user's state folder, apart for each working folder.
