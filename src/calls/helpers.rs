@@ -14,7 +14,7 @@ use crate::api::tool::{ToolError, ToolErrorKind};
 use crate::kernel::calls::{Call, CallResult};
 use crate::runtime::LARGE_BYTES;
 
-/// A reading of memory takes a pass over the system's processes, so a loop of calls shares one.
+/// A reading of memory reads a file for each of the kernel's processes, so a loop of calls shares one.
 const READING_LIFE: Duration = Duration::from_millis(10);
 
 /// `None` if the call is not to a helper.

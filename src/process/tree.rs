@@ -18,8 +18,6 @@ use crate::runtime::unblock;
 /// How long to wait for killed processes. One in an uninterruptible call ends when that does.
 const SWEEP_LIMIT: Duration = Duration::from_secs(5);
 const REAP_LIMIT: Duration = Duration::from_millis(200);
-/// A process has its id a moment before it is listed, so a census can miss one.
-const CENSUS_LIFE: Duration = Duration::from_millis(100);
 const TRIM_PERIOD: Duration = Duration::from_secs(2);
 
 static NUMBERS: AtomicU64 = AtomicU64::new(0);
@@ -32,7 +30,6 @@ pub(crate) struct ProcessTree {
     roles: Mutex<Roles>,
     /// The processes that were still alive after the last sweep. `None` if they could not be listed.
     survivors: Mutex<Option<Vec<Pid>>>,
-    census: Mutex<Option<Census>>,
     /// When the kept standbys were last measured, and the memory that was in use then.
     trimmed: Mutex<Option<(Instant, u64)>>,
     #[cfg(target_os = "linux")]
@@ -48,13 +45,6 @@ pub(crate) enum Branch {
         keeper: Pid,
         group: Pid,
     },
-}
-
-/// The members, as they were when `newest` was the system's newest process.
-struct Census {
-    members: Vec<Pid>,
-    newest: Option<Pid>,
-    taken: Instant,
 }
 
 /// The members that are not a cell's children.
@@ -92,7 +82,6 @@ impl ProcessTree {
             reaped: RwLock::new(false),
             roles: Mutex::default(),
             survivors: Mutex::new(Some(Vec::new())),
-            census: Mutex::new(None),
             trimmed: Mutex::new(None),
             #[cfg(target_os = "linux")]
             _reserve: system::Reserve::hold(),
@@ -127,21 +116,7 @@ impl ProcessTree {
     }
 
     fn members(&self) -> io::Result<Vec<Pid>> {
-        Ok(system::processes()?.into_iter().filter(|&pid| self.holds(pid)).collect())
-    }
-
-    /// As [`members`](Self::members), but with no look at all processes while none has started. It is not for kills.
-    fn recent_members(&self) -> io::Result<Vec<Pid>> {
-        let newest = system::newest();
-        let mut census = self.census.lock();
-        let is_current =
-            |census: &&Census| newest.is_some() && census.newest == newest && census.taken.elapsed() < CENSUS_LIFE;
-        if let Some(census) = census.as_ref().filter(is_current) {
-            return Ok(census.members.clone());
-        }
-        let members = self.members()?;
-        *census = Some(Census { members: members.clone(), newest, taken: Instant::now() });
-        Ok(members)
+        Ok(system::candidates(self.leader)?.into_iter().filter(|&pid| self.holds(pid)).collect())
     }
 
     /// Records which process runs the cells, as its driver reported.
@@ -402,7 +377,7 @@ impl ProcessTree {
             return;
         }
         let share = |pid| system::proportional_bytes(pid).unwrap_or(0);
-        let others = self.recent_members().unwrap_or_default().into_iter().filter(|&pid| !roles.retired.contains(&pid));
+        let others = self.members().unwrap_or_default().into_iter().filter(|&pid| !roles.retired.contains(&pid));
         let shares: Vec<_> = others.map(|pid| (pid, share(pid))).collect();
         let mut total: u64 = shares.iter().map(|(_, bytes)| bytes).sum();
         while total > limit
@@ -417,7 +392,7 @@ impl ProcessTree {
     /// The memory that the worker and its children hold, or `u64::MAX` if that can't be read. It blocks briefly.
     fn memory(&self, limit: u64) -> u64 {
         let roles = self.roles.lock().clone();
-        let Ok(mut working) = self.recent_members() else { return u64::MAX };
+        let Ok(mut working) = self.members() else { return u64::MAX };
         working.retain(|&pid| roles.is_working(pid));
         memory_of(working, limit)
     }

@@ -56,19 +56,33 @@ pub(crate) fn processes() -> io::Result<Vec<Pid>> {
 }
 
 /// The latest process or thread to have started on the system.
-pub(crate) fn newest() -> Option<Pid> {
+fn newest() -> Option<Pid> {
     let mut text = [0; 128];
     let reserve = RESERVE.lock().upgrade()?;
     let length = reserve.0.lock().as_ref()?.read_at(&mut text, 0).ok()?;
     pid(str::from_utf8(&text[..length]).ok()?.split_whitespace().next_back()?)
 }
 
+/// As [`newest`], from a file that no container imitates. `None` if this Linux lacks it.
+pub(super) fn last_id() -> Option<i32> {
+    read_file("/proc/sys/kernel/ns_last_pid").ok()?.trim().parse().ok()
+}
+
+/// How many processes and threads the system has ever started.
+pub(super) fn started_count() -> Option<u64> {
+    field(&read_file("/proc/stat").ok()?, "processes ")?.parse().ok()
+}
+
 /// The text is empty for a process that has gone, or is another user's and hidden.
 fn read(process: Pid, file: &str) -> io::Result<String> {
+    read_file(&format!("/proc/{}/{file}", process.as_raw_pid()))
+}
+
+fn read_file(path: &str) -> io::Result<String> {
     let read = || {
         // Such a file has no size, and `fs::read` would feel its way in seven calls.
         let mut bytes = Vec::with_capacity(4096);
-        File::open(format!("/proc/{}/{file}", process.as_raw_pid()))?.take(1 << 20).read_to_end(&mut bytes)?;
+        File::open(path)?.take(1 << 20).read_to_end(&mut bytes)?;
         Ok(bytes)
     };
     match with_descriptor(read) {

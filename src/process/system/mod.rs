@@ -1,5 +1,7 @@
 //! What the system says about processes.
 
+#[cfg(target_os = "linux")]
+mod census;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod source;
@@ -8,12 +10,14 @@ use std::collections::HashSet;
 
 use rustix::process::Pid;
 
+#[cfg(target_os = "linux")]
+pub(crate) use self::census::candidates;
 pub(crate) use self::source::{
     Moment, children, is_alive, mapped_paths, open_paths, parent, paths_open_in, processes, proportional_bytes,
     resident_bytes, writers,
 };
 #[cfg(target_os = "linux")]
-pub(crate) use self::source::{Reserve, has_pending_signal, newest, process_of};
+pub(crate) use self::source::{Reserve, has_pending_signal, process_of};
 
 /// A process's descriptor that is open for writing.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux tells of them"))]
@@ -26,8 +30,8 @@ pub(crate) struct Writer {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn newest() -> Option<Pid> {
-    None
+pub(crate) fn candidates(_leader: Pid) -> std::io::Result<Vec<Pid>> {
+    processes()
 }
 
 /// The Unix session of a process, and those of its ancestors, the nearest first.
