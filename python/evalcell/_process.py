@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import select
 import selectors
 import shutil
 import site
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -50,20 +52,40 @@ class Process:
         self.name = words[0]
         self.tail = b""
         pipe = subprocess.PIPE
+        self.shortcut = None
+        theirs = None
         try:
+            # Another command may need its output to be a pipe.
+            if sys.platform == "linux" and not command:
+                from ._shortcut import Shortcut
+
+                ours, theirs = socket.socketpair()
+                self.shortcut = Shortcut(ours)
             # In a Unix session of its own, it does not get the terminal's Ctrl-C.
-            self.process = subprocess.Popen(words, 0, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+            self.process = subprocess.Popen(
+                words, 0, stdin=pipe, stdout=theirs.fileno() if theirs else pipe, stderr=pipe, start_new_session=True
+            )
         except OSError as fault:
+            if self.shortcut:
+                self.shortcut.close()
             raise ServerError(f"`{self.name}` can't be run ({fault}); install it, or give `command`") from None
-        assert self.process.stdin and self.process.stdout and self.process.stderr
+        finally:
+            if theirs:
+                theirs.close()
+        stdout = self.shortcut or self.process.stdout
+        assert self.process.stdin and stdout and self.process.stderr
         self.stdin = self.process.stdin
-        self.stdout = self.process.stdout
+        self.stdout = stdout
         self.stderr = self.process.stderr
+        self.has_room = select.poll()
+        self.has_room.register(self.stdin, select.POLLOUT)
         self.selector = selectors.PollSelector()
         for stream in (self.stdout, self.stderr):
             self.selector.register(stream, selectors.EVENT_READ)
 
     def read(self) -> bytes:
+        if self.shortcut:
+            self.shortcut.settle()
         ready = [key.fileobj for key, _ in self.selector.select(1)]
         if self.stderr in ready:
             self.read_stderr()
@@ -92,6 +114,14 @@ class Process:
         with suppress(OSError, ValueError):
             while rest:
                 rest = rest[self.stdin.write(rest) :]
+
+    def write_at_once(self, data: bytes) -> bool:
+        """Writes all of it with no wait, or else none. Returns whether it did."""
+        if len(data) > select.PIPE_BUF or not self.has_room.poll(0):
+            return False
+        with suppress(BrokenPipeError):
+            self.stdin.write(data)
+        return True
 
     def stop(self) -> None:
         self.stdin.close()

@@ -61,6 +61,7 @@ class Server:
 
     def _begin(self, transport: Transport, seconds: float) -> None:
         self._transport = transport
+        self._process = transport if isinstance(transport, Process) else None
         self._owner = os.getpid()
         # Both are written in C. A Ctrl-C can leave a `Condition` or an `Event` broken.
         self._lock = threading.RLock()
@@ -105,6 +106,9 @@ class Server:
 
     def _post(self, line: bytes) -> None:
         with self._lock:
+            # Waking the thread that writes would cost more than the write.
+            if self._process and not (self._unsent_bytes or self._failure) and self._process.write_at_once(line):
+                return
             self._unsent_bytes += len(line)
             self._unsent.put(line)
 
@@ -117,6 +121,22 @@ class Server:
             if request.reply is None:
                 request.wakers.append(waker)
             return request.reply
+
+    def _read_own_reply(self, request: Request) -> None:
+        """For a caller that may block. If the reply is not the next message, the reading thread gets it."""
+        if self._process and self._process.shortcut and request.reply is None and len(self._requests) == 1:
+            self._process.shortcut.take(
+                b'{"jsonrpc":"2.0","id":%d,"result":' % request.number,
+                lambda: request.reply is None and not request.chunks,
+                lambda line: self._deliver({**json.loads(line), "is_rich": RICH in line}),
+            )
+
+    def _deliver(self, reply: dict[str, Any]) -> None:
+        with self._lock:
+            if request := self._requests.get(reply["id"]):
+                request.reply = reply
+                request.wake()
+                del self._requests[request.number]
 
     def _abandon(self, request: Request) -> None:
         with self._lock:
@@ -175,10 +195,7 @@ class Server:
                 if message["id"] == self._hello.number and message["result"].get("protocol") != _protocol.VERSION:
                     cure = "install the same release of evalcell on both sides"
                     return self._fail(self._transport.failure(f"speaks another version of the protocol; {cure}"))
-                with self._lock:
-                    request = self._requests.pop(message["id"])
-                    request.reply = message
-                    request.wake()
+                self._deliver(message)
         except (ValueError, LookupError, TypeError, AttributeError):
             return None  # It is late, or is a wrapper's own output, such as a login banner.
         except Exception as fault:

@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 class Blocking(AsyncSession):
     async def _next(self, request: Request) -> Chunk | dict[str, Any] | Error:
+        self._server._read_own_reply(request)
         news = SimpleQueue[None]()
         while (taken := self._server._take(request, lambda: news.put(None))) is None:
             news.get()

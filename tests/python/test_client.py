@@ -171,7 +171,7 @@ def test_ctrl_c_at_any_line_of_the_client_leaves_the_session_usable():
         return trace
 
     with Session() as session:
-        for line in range(1, 150):
+        for line in range(1, 400):
             sys.settrace(interrupt_at(line))
             with suppress(KeyboardInterrupt):
                 session.eval("1", "js")
