@@ -13,11 +13,14 @@ jobs:
 
   build:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
       - name: The tag names the crate's version
         run: grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+      - uses: actions/setup-node@v5
+        with:
+          node-version: 20
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
@@ -31,7 +34,7 @@ jobs:
     needs: build
     strategy:
       matrix:
-        os: [ubuntu-22.04, macos-15]
+        os: [ubuntu-22.04, ubuntu-22.04-arm, macos-15]
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/download-artifact@v5
@@ -47,7 +50,7 @@ jobs:
     environment: release
     permissions:
       contents: write
-      # PyPI's trusted publishing, which needs no stored token.
+      # Trusted publishing to PyPI and npm, which needs no stored token.
       id-token: write
     steps:
       - uses: actions/download-artifact@v5
@@ -61,3 +64,8 @@ jobs:
       - uses: pypa/gh-action-pypi-publish@release/v1
         with:
           packages-dir: wheels
+      - uses: actions/setup-node@v5
+        with:
+          node-version: 24
+      # The client goes last, since it names the others.
+      - run: for package in ./dist/evalcell-{linux,darwin}-*.tgz ./dist/evalcell-[0-9]*.tgz; do npm publish "$package"; done

@@ -34,6 +34,19 @@ jobs:
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: scripts/${{ matrix.script }}
 
+  link:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-node@v5
+        with:
+          node-version: 20
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - run: PROFILE=dev scripts/dist
+
   # The other tests read /proc.
   macos:
     runs-on: macos-15

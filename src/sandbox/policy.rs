@@ -51,6 +51,7 @@ pub(crate) struct Policy {
     /// The cells' `HOME` and `TMPDIR`. It is `scratch`, unless `state_dir` keeps one.
     pub(crate) temporary: PathBuf,
     /// The `temporary` of the session that was opened, which holds its `/tmp`. A live fork can't have another, so no fork does.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has mounts"))]
     pub(super) first_home: PathBuf,
     /// The writable folders that the user did not name, such as those made for this session or its ancestors.
     pub(super) own: Vec<PathBuf>,

@@ -1,8 +1,9 @@
-"""The wheel, in a new environment outside the checkout."""
+"""The wheel and the npm packages, each in a new project outside the checkout."""
 
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -81,3 +82,66 @@ def test_a_server_can_offer_quickjs_alone(installed):
         assert (await client.call_tool("eval", {"lang": "python", "code": "1"})).is_error
 
     run_configuration(installed, job, "--enabled-kernels", "js")
+
+
+INITIALIZE = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+
+
+def answers_as_mcp(command, env):
+    request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": INITIALIZE})
+    ran = subprocess.run(
+        [*command, "mcp"], input=request + "\n", env=env, stdout=subprocess.PIPE, text=True, timeout=300
+    )
+    return ran.returncode == 0 and json.loads(ran.stdout)["result"]["serverInfo"]["name"] == "evalcell"
+
+
+def test_uvx_runs_the_server_from_the_wheel(installed):
+    wheels = os.path.dirname(os.environ.get("EVALCELL_WHEEL") or installed)
+    assert answers_as_mcp(["uvx", "--no-cache", "--no-index", "--find-links", wheels, "evalcell"], os.environ)
+
+
+@pytest.fixture(scope="module")
+def project(installed, tmp_path_factory):
+    """An empty project that has installed the packed npm packages. They are beside `EVALCELL_WHEEL` if that is set."""
+    folder, packed = tmp_path_factory.mktemp("project"), tmp_path_factory.mktemp("packed")
+    if wheel := os.environ.get("EVALCELL_WHEEL"):
+        packed = Path(wheel).parent
+    else:
+        for platform in ([], ["x86_64-unknown-linux-gnu", installed / "bin/evalcell"]):
+            subprocess.run([ROOT / "scripts/pack-npm", packed, *platform], check=True)
+    (folder / "package.json").write_text("{}")
+    files = [*packed.glob("evalcell-[0-9]*.tgz"), *packed.glob("evalcell-linux-x64-*.tgz")]
+    subprocess.run(["npm", "install", "--offline", "--no-audit", "--no-fund", *files], cwd=folder, check=True)
+    return folder
+
+
+@pytest.fixture
+def no_rust(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("programs")
+    for name in ("node", "npx", "bun"):
+        (folder / name).symlink_to(shutil.which(name))
+    return {"PATH": f"{folder}:{os.defpath}", "HOME": str(tmp_path_factory.mktemp("home"))}
+
+
+def test_the_npm_package_gives_the_program_and_the_client(project, no_rust, monkeypatch):
+    monkeypatch.chdir(project)
+    for page, printed in {"README.md": b"42\n", "docs/typescript.md": b"adding\n42\n"}.items():
+        Path("example.mjs").write_text((ROOT / page).read_text().split("```ts\n")[1].split("```")[0])
+        for runtime in ("node", "bun"):
+            assert subprocess.check_output([runtime, "example.mjs"], env=no_rust, timeout=120) == printed
+    assert answers_as_mcp(["npx", "--offline", "evalcell"], no_rust)
+    Path("typed.mts").write_text(Path("example.mjs").read_text())
+    types = ["--types", "node", "--typeRoots", ROOT / ".tools/npm/node_modules/@types"]
+    subprocess.run(
+        ["tsc", "--noEmit", "--strict", "--skipLibCheck", "--module", "nodenext", *types, "typed.mts"], check=True
+    )
+
+
+@pytest.mark.parametrize("runtime", ["node", "bun"])
+def test_an_agent_of_the_ai_sdk_uses_the_npm_package(project, no_rust, runtime):
+    for name in ("ai", "zod"):
+        if not (link := project / "node_modules" / name).exists():
+            link.symlink_to(ROOT / ".tools/npm/node_modules" / name)
+    shutil.copy(ROOT / "tests/clients/agent.mjs", project)
+    command = ["unshare", "--map-root-user", "--net", runtime, "agent.mjs"]
+    assert subprocess.check_output(command, cwd=project, env=no_rust, timeout=120) == b"ok\n"
