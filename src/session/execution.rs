@@ -216,7 +216,9 @@ impl Attempt<'_> {
             never = carry => never,
         };
         for (pipe, stream) in [(stdout, Stream::Stdout), (stderr, Stream::Stderr)] {
-            pipe.into_iter().for_each(|pipe| self.take_rest(pipe, stream));
+            if let Some(pipe) = pipe {
+                self.take_rest(pipe, stream);
+            }
         }
         Ok(ended)
     }

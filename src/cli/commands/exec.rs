@@ -92,7 +92,7 @@ pub async fn exec(args: Args) -> Result<u8, Failure> {
 }
 
 /// A pipe or a file, which the command can use as it is. It must not get the user's terminal.
-fn unless_terminal(stream: impl AsFd + IsTerminal) -> Option<OwnedFd> {
+fn unless_terminal(stream: &(impl AsFd + IsTerminal)) -> Option<OwnedFd> {
     stream.as_fd().try_clone_to_owned().ok().filter(|_| !stream.is_terminal())
 }
 
@@ -103,9 +103,9 @@ async fn in_own(
     cancel: &CancellationToken,
 ) -> Result<CommandOutcome, Failure> {
     let mut command = Command::new(argv);
-    command.streams[0] = unless_terminal(io::stdin());
+    command.streams[0] = unless_terminal(&io::stdin());
     if terminal.style == Style::Live && !session.has_secrets() {
-        command.streams[1] = unless_terminal(io::stdout());
+        command.streams[1] = unless_terminal(&io::stdout());
     }
     let (execution, chunks) = session.stream_exec(command);
     // A dropped stream lets the command run on.

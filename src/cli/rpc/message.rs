@@ -18,6 +18,7 @@ const INVALID_PARAMS: i32 = -32602;
 const SERVER_ERROR: i32 = -32000;
 const MAX_ID_BYTES: usize = 1024;
 
+#[expect(clippy::large_enum_variant, reason = "nearly all are requests, and each is taken apart at once")]
 pub enum Message {
     Blank,
     /// A notification has no id.

@@ -293,7 +293,9 @@ async fn deliver(evaluation: Evaluation, responder: Responder) -> (bool, Option<
             let mut all = ModelImages::default();
             all.add(&abridged);
             let (images, notes) = all.fit(MAX_IMAGES_BYTES);
-            rendered.iter_mut().for_each(|text| text.extend(notes.iter().map(|note| format!("\n{note}"))));
+            if let Some(text) = &mut rendered {
+                text.extend(notes.iter().map(|note| format!("\n{note}")));
+            }
             images
         });
         responder.reply(Ok::<_, Fault>(Response::Eval(Box::new(EvalResult { outcome, rendered, images }))))
