@@ -142,6 +142,11 @@ impl Launcher {
         Ok(socket)
     }
 
+    /// Its commands may hear of its death before [`Child::is_gone`] does.
+    pub(crate) fn is_alive(&self) -> bool {
+        !self.child.is_gone() && super::system::is_alive(self.child.tree.leader())
+    }
+
     /// Asks the processes to end, and kills those that are left after `grace`. Returns whether all are gone.
     pub(crate) async fn end(&self, branch: Branch, grace: Duration) -> bool {
         let tree = Arc::clone(&self.child.tree);

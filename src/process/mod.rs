@@ -1,5 +1,7 @@
 //! Starts, signals and measures processes. No other folder does.
 
+#[cfg(target_os = "linux")]
+mod census;
 mod child;
 mod folder;
 mod helpers;

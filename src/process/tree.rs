@@ -116,7 +116,11 @@ impl ProcessTree {
     }
 
     fn members(&self) -> io::Result<Vec<Pid>> {
-        Ok(system::candidates(self.leader)?.into_iter().filter(|&pid| self.holds(pid)).collect())
+        #[cfg(target_os = "linux")]
+        let candidates = super::census::candidates(self.leader)?;
+        #[cfg(not(target_os = "linux"))]
+        let candidates = system::processes()?;
+        Ok(candidates.into_iter().filter(|&pid| self.holds(pid)).collect())
     }
 
     /// Records which process runs the cells, as its driver reported.

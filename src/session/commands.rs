@@ -133,7 +133,7 @@ impl Commands {
         if self.closed.is_cancelled() {
             return Err(Error::closed());
         }
-        let is_usable = |live: &&Arc<LiveLauncher>| !live.launcher.child.is_gone() && live.excess.get().is_none();
+        let is_usable = |live: &&Arc<LiveLauncher>| live.launcher.is_alive() && live.excess.get().is_none();
         if let Some(live) = current.as_ref().filter(is_usable) {
             return Ok(live.clone());
         }

@@ -64,12 +64,12 @@ fn newest() -> Option<Pid> {
 }
 
 /// As [`newest`], from a file that no container imitates. `None` if this Linux lacks it.
-pub(super) fn last_id() -> Option<i32> {
+pub(crate) fn last_id() -> Option<i32> {
     read_file("/proc/sys/kernel/ns_last_pid").ok()?.trim().parse().ok()
 }
 
 /// How many processes and threads the system has ever started.
-pub(super) fn started_count() -> Option<u64> {
+pub(crate) fn started_count() -> Option<u64> {
     field(&read_file("/proc/stat").ok()?, "processes ")?.parse().ok()
 }
 

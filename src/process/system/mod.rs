@@ -1,7 +1,5 @@
 //! What the system says about processes.
 
-#[cfg(target_os = "linux")]
-mod census;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod source;
@@ -10,14 +8,12 @@ use std::collections::HashSet;
 
 use rustix::process::Pid;
 
-#[cfg(target_os = "linux")]
-pub(crate) use self::census::candidates;
 pub(crate) use self::source::{
     Moment, children, is_alive, mapped_paths, open_paths, parent, paths_open_in, processes, proportional_bytes,
     resident_bytes, writers,
 };
 #[cfg(target_os = "linux")]
-pub(crate) use self::source::{Reserve, has_pending_signal, process_of};
+pub(crate) use self::source::{Reserve, has_pending_signal, last_id, process_of, started_count};
 
 /// A process's descriptor that is open for writing.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux tells of them"))]
@@ -27,11 +23,6 @@ pub(crate) struct Writer {
     pub(crate) has_lock: bool,
     /// A descriptor of our own that shares its position, if the system allows that.
     pub(crate) shared: Option<std::fs::File>,
-}
-
-#[cfg(not(target_os = "linux"))]
-pub(crate) fn candidates(_leader: Pid) -> std::io::Result<Vec<Pid>> {
-    processes()
 }
 
 /// The Unix session of a process, and those of its ancestors, the nearest first.

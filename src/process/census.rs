@@ -8,9 +8,9 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rustix::process::Pid;
 
-use super::source::{last_id, processes, started_count};
-use super::{Pid, session_of};
+use super::system::{last_id, processes, session_of, started_count};
 
 /// A listing lasts for this many new processes and threads. That is too few for the ids to come full circle.
 const MAX_STARTED: u64 = 4096;
@@ -34,7 +34,7 @@ struct Census {
 }
 
 /// The processes that may be in the session of `leader`. Each must still be checked.
-pub(crate) fn candidates(leader: Pid) -> io::Result<Vec<Pid>> {
+pub(super) fn candidates(leader: Pid) -> io::Result<Vec<Pid>> {
     let mut slot = CENSUS.lock();
     let Some(last_id) = last_id() else { return processes() };
     let mut census = match slot.take().and_then(|census| census.if_current(last_id)) {
