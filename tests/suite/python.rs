@@ -46,7 +46,11 @@ fn all() -> Vec<Trial> {
     let trial = |&(name, needs): &(&'static str, &str)| {
         crate::trial("python", name, Some(needs), move || {
             let runs_framework = matches!(name, "frameworks" | "backends" | "backend_suites" | "docs");
-            let apart: &[_] = if runs_framework { &["unshare", "--map-root-user", "--net"] } else { &[] };
+            let apart: &[_] = if runs_framework {
+                &["bash", "-c", r#"source scripts/tools.sh && offline "$@""#, "bash"]
+            } else {
+                &[]
+            };
             let mut pytest = Command::new("env");
             pytest.args(apart).arg("python3");
             pytest
