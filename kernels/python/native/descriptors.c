@@ -3,6 +3,7 @@
 #include "helper.h"
 
 #include <limits.h>
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -39,6 +40,8 @@ struct descriptor {
   bool lacks_watches;
   // The file has a POSIX lock, perhaps this process's.
   bool is_locked;
+  // It is an eventfd that has been written to.
+  bool is_signalled;
   long mark;
   long offset;
   struct stat file;
@@ -72,6 +75,18 @@ static bool is_locked(int fd) {
   return SYS(fcntl, fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
+static bool is_readable(int fd) {
+  return SYS(ppoll, (&(struct pollfd){fd, POLLIN, 0}), 1, &(struct timespec){0}, NULL, 8) > 0;
+}
+
+static bool is_eventfd(const char *path) {
+  const char *name = "anon_inode:[eventfd]";
+  for (; path && *path == *name; path++, name++) {
+    if (!*name) return true;
+  }
+  return false;
+}
+
 static long record(int fd, int reader) {
   if (fd == reader) return 0;
   if (fd >= MAX_DESCRIPTORS) return -EMFILE;
@@ -82,6 +97,7 @@ static long record(int fd, int reader) {
       .path = record_path(fd), .flags = (int)SYS(fcntl, fd, F_GETFL) & OPEN_FLAGS, .fate = INTACT, .set_aside = -1};
   record->closes_at_exec = SYS(fcntl, fd, F_GETFD) & FD_CLOEXEC;
   record->is_locked = S_ISREG(record->file.st_mode) && is_locked(fd);
+  record->is_signalled = is_eventfd(record->report.path) && is_readable(fd);
   record->is_planned = false;
   record->lacks_watches = false;
   record->offset = is_channel(record) ? -1 : SYS(lseek, fd, 0, SEEK_CUR);
@@ -234,6 +250,9 @@ static void restore(int fd, bool is_undo) {
   bool has_written = is_changed && (record->report.flags & O_ACCMODE) != O_RDONLY;
   if (record->offset >= 0 && !has_written) SYS(lseek, fd, record->offset, SEEK_SET);
   if (is_channel(record)) SYS(fcntl, fd, F_SETFL, (SYS(fcntl, fd, F_GETFL) & ~O_NONBLOCK) | record->report.flags);
+  // The worker has taken a wake-up that this memory still expects, and libuv sends no other until it comes.
+  // Adding 0 is enough for an epoll that watches only for edges.
+  if (record->is_signalled) SYS(write, fd, &(unsigned long){!is_readable(fd)}, 8);
   copy_to(fd, fd);
   if (has_written) {
     // No thread may write old bytes to it. Python puts it back if that is safe.
