@@ -36,7 +36,7 @@ _evalcell_status=0
 _evalcell_leaves_with=''
 _evalcell_is_stopping=''
 _evalcell_calls=0
-_evalcell_marker='' _evalcell_folder='' _evalcell_id='' _evalcell_source='' _evalcell_own_eval=''
+_evalcell_marker='' _evalcell_folder='' _evalcell_id='' _evalcell_source='' _evalcell_own_eval='' _evalcell_may_return=''
 # The cells are the parts of one file, so options and the EXIT trap hold to its end.
 _evalcell_is_script=''
 _evalcell_on_exit='' _evalcell_status_before_trap='' _evalcell_has_exited='' _evalcell_was_strict=''
@@ -66,7 +66,7 @@ _evalcell_next() {
 
 _evalcell_read_cell() {
   builtin local _evalcell_refused=''
-  _evalcell_no_bytecode='' _evalcell_stdin=/dev/null
+  _evalcell_no_bytecode='' _evalcell_may_return='' _evalcell_stdin=/dev/null
   _evalcell_read _evalcell_id
   _evalcell_read _evalcell_name
   while [[ $_evalcell_name ]]; do
@@ -89,6 +89,8 @@ _evalcell_read_cell() {
   [[ ! $_evalcell_no_bytecode ]] || builtin export PYTHONDONTWRITEBYTECODE=for-this-cell
   # A script compares these two to learn that it was run, and not sourced.
   [[ $_evalcell_source != *BASH_SOURCE* || $0 != bash ]] || BASH_ARGV0=/dev/stdin
+  # Cells are sourced, so the shell would allow `return` in them. A function can't stand in for that word.
+  [[ ! $_evalcell_may_return ]] || builtin alias return='"${_evalcell_returns[${#BASH_SOURCE[@]}]-return}"'
   # The cell is parsed before any of it runs.
   [[ $_evalcell_source != *extglob* || $_evalcell_source != *shopt*-*s*extglob* ]] || builtin shopt -s extglob
   _evalcell_old_options='builtin set +u'
@@ -138,6 +140,7 @@ _evalcell_end() {
     builtin eval "$_evalcell_old_options"
   fi
   [[ ${PYTHONDONTWRITEBYTECODE-} != for-this-cell ]] || builtin unset -v PYTHONDONTWRITEBYTECODE
+  [[ ! $_evalcell_may_return ]] || builtin unalias return
   [[ $0 != /dev/stdin ]] || BASH_ARGV0=bash
   _evalcell_value=$_evalcell_status
   [[ $_evalcell_was != parsing ]] || _evalcell_value=\"$(_evalcell_syntax_error)\"
@@ -179,19 +182,30 @@ _evalcell_return() {
   builtin return "$1"
 }
 
+# What `return` means, by the depth of the calls.
+_evalcell_returns=([1]=_evalcell_refuse_return)
+
+# A script learns that it was not sourced from a `return` that fails unseen. Any other is meant to stop it.
+_evalcell_refuse_return() {
+  builtin echo "bash: return: can only \`return' from a function or sourced script. Use \`exit' to end a cell." >&2
+  _evalcell_find_pid
+  [[ $_evalcell_pid != "$$" || /dev/stderr -ef /dev/null ]] || _evalcell_leave 2
+  builtin return 2
+}
+
 # Ends the cell with a status, or the subshell if this is one. SIGINT unwinds all loops, functions and redirections.
 _evalcell_leave() {
   _evalcell_find_pid
   # `declare -f` can carry these functions to another shell, which has no marker.
   [[ $_evalcell_pid == "$$" && ${_evalcell_marker-} ]] || { builtin enable exit && builtin exit "$1"; }
   [[ $_evalcell_phase == running ]] || builtin return 0
-  _evalcell_relax
-  if [[ $_evalcell_on_exit && ! $_evalcell_is_stopping ]]; then
-    # It runs here, since it may use a function's local variables.
+  # Inside the ERR trap `set -e` has no effect, so there only a function's local variables keep the EXIT trap from waiting.
+  if [[ $_evalcell_on_exit && ! $_evalcell_is_stopping && ($_evalcell_in_error == 0 || ${#FUNCNAME[@]} -gt 3) ]]; then
     _evalcell_take_exit_trap
     _evalcell_status_before_trap=$1
-    { _evalcell_return "$1" && :; builtin eval "$_evalcell_source"; } >&251 2>&252 || :
+    \eval '_evalcell_watch_errors; _evalcell_return "$1" && :; '"$_evalcell_source" >&251 2>&252 && :
   fi
+  _evalcell_relax
   _evalcell_leaves_with=$1 _evalcell_phase=leaving
   builtin trap - INT
   builtin kill -INT "$$"
@@ -302,7 +316,8 @@ _evalcell_finish() {
 }
 
 # It is sourced, so that cells declare global variables, and the shell does not announce their jobs.
-_evalcell_loop='while _evalcell_next "$?"; do \eval "$_evalcell_command" && :; done'
+# It repeats itself, since a cell's `break` would leave a real loop.
+printf -v _evalcell_loop '_evalcell_next "$?"; \\eval "$_evalcell_command" && :; %.0s' {1..32}
 # After a cell is left, the shell reads its next line of input. So there is always another.
 _evalcell_line='_evalcell_resume "$?"; \builtin . /dev/stdin <<<"$_evalcell_loop"'
 _evalcell_resume() {

@@ -1,6 +1,7 @@
 //! Bash: the language, and the kernel that `kernels/bash` is the driver of.
 
 pub(crate) mod names;
+mod returns;
 mod shell;
 mod state;
 mod stop;

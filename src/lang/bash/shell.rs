@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::names::{is_reserved, reserved_error};
+use super::returns::may_return_outside_function;
 use super::state;
 use super::stop::Stopper;
 use super::tools::Calls;
@@ -143,6 +144,9 @@ impl Instance for Shell {
         }
         if !bytecode::is_safe_to_write(code) {
             assignments += "_evalcell_no_bytecode\0yes\0";
+        }
+        if may_return_outside_function(code) {
+            assignments += "_evalcell_may_return\0yes\0";
         }
         let _cell = self.connection.calls.begin_cell(&job);
         self.send(&assignments, code);
