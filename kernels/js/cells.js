@@ -92,6 +92,7 @@ function createCells(engine) {
       import: (specifier, options) => fetchModule('import', specifier, options),
       meta: engine.meta,
       constant: bindings.constant,
+      property: bindings.property,
       /** @type {(pairs: string[][], specifier: string, options: object, namespace: object) => void} */
       bind(pairs, specifier, options, namespace) {
         for (const [local, name] of pairs) bindings.bind(local, namespace, { specifier, options, name });

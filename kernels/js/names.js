@@ -3,17 +3,21 @@
 
 // Taken now, so that a cell's patches and names can't reach them.
 const { Map, Proxy, ReferenceError, Set, SyntaxError, TypeError, WeakMap } = globalThis;
-const { defineProperty, getOwnPropertyDescriptor } = Object;
+const { defineProperty, getOwnPropertyDescriptor, is } = Object;
 const global = /** @type {Record<string, unknown>} */ (globalThis);
 
 /** @typedef {{specifier: string, options?: object, name: string}} Import One export of a module. */
 
 /** The names that cells have declared, some of which were built in. @type {Set<string>} */
 const declared = new Set();
-/** The running cell's new names that have no value yet, and whether each one's declaration has begun. @type {Map<string, boolean>} */
-const pending = new Map();
+/** The running cell's new names that have no value yet. @type {Set<string>} */
+const pending = new Set();
 /** The values of the constants that `seal` protects. @type {Map<string, unknown>} */
 const sealed = new Map();
+/** What `globalThis` has under the running cell's `let` and `const` names. @type {Map<string, unknown>} */
+const shadowed = new Map();
+/** The running cell's names whose declarations have begun. @type {Set<string>} */
+const opened = new Set();
 /** By the getter of an imported name. @type {WeakMap<Function, Import>} */
 const imports = new WeakMap();
 
@@ -37,23 +41,25 @@ function check(names) {
 function reserve(names) {
   for (let index = 0; index < names.length; index++) {
     const name = names[index];
-    if (getOwnPropertyDescriptor(global, name)) continue;
+    const old = getOwnPropertyDescriptor(global, name);
+    shadowed.set(name, old && global[name]);
+    if (old) continue;
     const get = () => {
       throw new ReferenceError(`Cannot access '${name}' before initialization`);
     };
     /** @param {unknown} value */
     const set = (value) => {
-      if (!pending.get(name)) get();
+      if (!opened.has(name)) get();
       pending.delete(name);
       define(name, value);
     };
-    pending.set(name, false);
+    pending.add(name);
     defineProperty(global, name, { get, set, configurable: true });
   }
 }
 
 /** @param {string} name */
-const open = (name) => void (pending.has(name) && pending.set(name, true));
+const open = (name) => void opened.add(name);
 
 /**
  * Makes an assignment to a constant throw, until the cell ends.
@@ -63,7 +69,7 @@ function seal(name) {
   if (!getOwnPropertyDescriptor(global, name)?.configurable) return;
   const value = global[name];
   sealed.set(name, value);
-  defineProperty(global, name, { get: () => value, set: refuseAssignment });
+  defineProperty(global, name, { get: () => value, set: (next) => is(next, value) || refuseAssignment() });
 }
 
 function refuseAssignment() {
@@ -72,8 +78,10 @@ function refuseAssignment() {
 
 /** At a cell's end. A name whose declaration it never finished does not exist. */
 function dropPending() {
-  pending.forEach((_, name) => delete global[name]);
+  pending.forEach((name) => delete global[name]);
   pending.clear();
+  opened.clear();
+  shadowed.clear();
   sealed.forEach((value, name) => define(name, value));
   sealed.clear();
 }
@@ -129,4 +137,26 @@ const constant = new Proxy(
   },
 );
 
-module.exports = { bind, check, constant, declare, declared, describe, dropPending, open, reserve, seal };
+/** The rewrite puts this in place of `globalThis`, before a name that the cell declares with `let` or `const`. */
+const property = new Proxy(
+  {},
+  {
+    get: (_, /** @type {string} */ name) => (shadowed.has(name) ? shadowed.get(name) : global[name]),
+    deleteProperty: (_, /** @type {string} */ name) =>
+      shadowed.has(name) ? !!shadowed.set(name, undefined) : delete global[name],
+    set(_, /** @type {string} */ name, value) {
+      if (!shadowed.has(name)) {
+        global[name] = value;
+        return true;
+      }
+      // Later cells have one value under both names. A declaration that is under way may yet give it this one.
+      if (opened.has(name) && !pending.has(name) && !is(value, global[name])) {
+        throw new TypeError(`globalThis.${name} can't differ from this cell's variable '${name}'. Rename one of them.`);
+      }
+      shadowed.set(name, value);
+      return true;
+    },
+  },
+);
+
+module.exports = { bind, check, constant, declare, declared, describe, dropPending, open, property, reserve, seal };

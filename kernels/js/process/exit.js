@@ -33,13 +33,14 @@ async function drain(platform, isBusy) {
 
 /**
  * Waits for timers and I/O, and runs the exit handlers. It fails as the script would have.
- * @type {(platform: import('./main.js').Platform, isBusy: () => boolean, hasEnded: boolean) => Promise<void>}
+ * `endCode` is there if the last cell threw or exited.
+ * @type {(platform: import('./main.js').Platform, isBusy: () => boolean, endCode?: number) => Promise<void>}
  */
-async function finish(platform, isBusy, hasEnded) {
-  if (!hasEnded && !hasFailed()) await drain(platform, isBusy);
+async function finish(platform, isBusy, endCode) {
+  if (endCode === undefined && !hasFailed()) await drain(platform, isBusy);
   const handlers = process.listeners('exit');
   process.removeAllListeners('exit');
-  for (const handler of handlers) handler.call(process, hasFailed() ? 1 : Number(process.exitCode ?? 0));
+  for (const handler of handlers) handler.call(process, endCode ?? (hasFailed() ? 1 : Number(process.exitCode ?? 0)));
   if (hasFailed()) throw failure();
   if (Number(process.exitCode ?? 0)) process.exit();
 }

@@ -68,9 +68,10 @@ function serve(boot) {
   const hasTimers = installTimers(platform, owner, within);
   // It takes the timers that are there now, before a cell can give their names to something else.
   const { finish, finishFiles } = require('./exit.js');
-  // The last cell threw or called `process.exit`, either of which ends a script at once.
-  let hasEnded = false;
-  let hadEnded = false;
+  /** There if the cell threw or called `process.exit`, either of which ends a script at once. @type {number | undefined} */
+  let endCode;
+  /** @type {number | undefined} */
+  let lastEndCode;
   const imports = installImports(boot, (specifier) => cells.fetchModule('require', specifier));
   /** @type {ReturnType<typeof createCells>} */
   const cells = createCells({
@@ -97,13 +98,13 @@ function serve(boot) {
     mayChange: () => hasTimers() || platform.hasPendingIo(),
     finish(isBusy) {
       exits.endScript();
-      return finish(platform, isBusy, hadEnded);
+      return finish(platform, isBusy, lastEndCode);
     },
     ...imports.engine,
   });
 
-  const exits = installExits((reply) => {
-    hasEnded = true;
+  const exits = installExits((reply, code) => {
+    endCode = code;
     setImmediate(imports.forgetUnfinished);
     // Terminating a stopped cell's code would end the running cell's jobs too.
     return { hasEndedCell: cells.end(reply), terminate: () => owner()?.isStopped || platform.terminate() };
@@ -162,12 +163,12 @@ function serve(boot) {
       if (op === 'scripts') {
         lastCell = id;
         if (line.setup.tool_names?.sync.length) platform.allowBlockingReads();
-        hadEnded = hasEnded;
-        hasEnded = false;
+        lastEndCode = endCode;
+        endCode = undefined;
         platform.beforeCell(line.scripts);
         imports.beforeCell();
         cells.start(line.scripts, line.setup, (reply) => {
-          hasEnded ||= isError(reply);
+          if (isError(reply)) endCode ??= 1;
           imports.afterCell();
           answer(id, withNotes(exits.judge(reply)));
         });

@@ -30,7 +30,7 @@ function guardCatch() {
   }.catch;
 }
 
-/** @param {(reply: string) => {hasEndedCell: boolean, terminate: () => unknown}} end */
+/** @param {(reply: string, code: number) => {hasEndedCell: boolean, terminate: () => unknown}} end */
 function installExits(end) {
   let isExiting = false;
   // `process.exit` had to throw, and that has yet to reach the top.
@@ -44,7 +44,7 @@ function installExits(end) {
     const status = Number(code ?? 0);
     process.exitCode = NO_CODE;
     const error = status ? `"error":{"name":"SystemExit","message":"${status}"},` : '';
-    const { hasEndedCell, terminate } = end(`{${error}"exited":true}`);
+    const { hasEndedCell, terminate } = end(`{${error}"exited":true}`, status);
     if (!hasEndedCell) lateCode ??= status;
     isExiting ||= hasEndedCell;
     terminate();

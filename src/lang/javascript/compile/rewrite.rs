@@ -2,7 +2,8 @@
 //!
 //! Top-level names become properties of the global object, and their declarations assignments.
 //! The whole goes into an async function that returns the last expression. The text of the
-//! user's functions is left alone, but for `import`, an assignment to a constant, and a `catch` near `process.exit`.
+//! user's functions is left alone, but for `import`, an assignment to a constant, `globalThis.x` beside a top-level `x`,
+//! and a `catch` near `process.exit`.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
@@ -10,8 +11,8 @@ use std::ops::Range;
 use oxc::ast::ast::{
     ArrowFunctionExpression, AssignmentExpression, AssignmentTargetPropertyIdentifier, AwaitExpression, BlockStatement,
     CatchClause, Class, Declaration, ExportDefaultDeclarationKind, Expression, ForOfStatement, ForStatementInit,
-    ForStatementLeft, Function, IdentifierReference, ImportExpression, ImportMeta, Program, Statement, ThrowStatement,
-    TryStatement, VariableDeclaration, VariableDeclarationKind as Kind,
+    ForStatementLeft, Function, IdentifierReference, ImportExpression, ImportMeta, Program, Statement,
+    StaticMemberExpression, ThrowStatement, TryStatement, VariableDeclaration, VariableDeclarationKind as Kind,
 };
 use oxc::ast_visit::{Visit, walk};
 use oxc::semantic::{ReferenceId, SemanticBuilder, SymbolFlags};
@@ -43,14 +44,16 @@ pub(super) struct Rewritten {
 pub(super) fn rewrite(program: &Program<'_>, cleared: &[String], types: &imports::TypeUses) -> Rewritten {
     let source = program.source_text;
     let strict = program.has_use_strict_directive();
+    let (forbidden_writes, global_objects) = special_references(program);
     let mut rewriter = Rewriter {
         splice: Splice::new(source),
         names: BTreeSet::new(),
         lexical: lexical_names(program),
         opened: Vec::new(),
-        forbidden_writes: writes_to_constants(program),
+        forbidden_writes,
+        global_objects,
         may_exit: source.contains("process.exit"),
-        may_evaluate: ["eval", "Function"].iter().any(|word| source.contains(word)),
+        may_evaluate: ["eval", "Function", "global"].iter().any(|word| source.contains(word)),
         functions: Vec::new(),
         depth: 0,
         strict,
@@ -102,17 +105,22 @@ fn lexical_names(program: &Program<'_>) -> BTreeSet<String> {
     declarations.flat_map(|declaration| bound_names(declaration)).collect()
 }
 
-/// The uses of a top-level constant or import that assign to it.
-fn writes_to_constants(program: &Program<'_>) -> HashSet<ReferenceId> {
-    if !["const", "import"].iter().any(|word| program.source_text.contains(word)) {
-        return HashSet::new();
+/// The uses of a top-level constant or import that assign to it, and the uses of the global object.
+fn special_references(program: &Program<'_>) -> (HashSet<ReferenceId>, HashSet<ReferenceId>) {
+    if !["const", "import", "global"].iter().any(|word| program.source_text.contains(word)) {
+        return Default::default();
     }
     let scoping = SemanticBuilder::new().build(program).semantic.into_scoping();
     let top = scoping.get_bindings(scoping.root_scope_id()).values().copied();
     let constants =
         top.filter(|&symbol| scoping.symbol_flags(symbol).intersects(SymbolFlags::ConstVariable | SymbolFlags::Import));
     let uses = constants.flat_map(|symbol| scoping.get_resolved_reference_ids(symbol)).copied();
-    uses.filter(|&id| scoping.get_reference(id).is_write()).collect()
+    let free = scoping.root_unresolved_references().iter();
+    let globals = free.filter(|(name, _)| matches!(name.as_str(), "globalThis" | "global"));
+    (
+        uses.filter(|&id| scoping.get_reference(id).is_write()).collect(),
+        globals.flat_map(|(_, ids)| ids.iter().copied()).collect(),
+    )
 }
 
 fn bound_names(declaration: &VariableDeclaration<'_>) -> Vec<String> {
@@ -128,8 +136,9 @@ struct Rewriter<'s> {
     /// The lexical names whose declarations have been rewritten.
     opened: Vec<String>,
     forbidden_writes: HashSet<ReferenceId>,
+    global_objects: HashSet<ReferenceId>,
     may_exit: bool,
-    /// The cell may run text, whose assignments the rewrite can't see.
+    /// The cell may run text or use the global object, and so assign where the rewrite can't see it.
     may_evaluate: bool,
     functions: Vec<Range<usize>>,
     /// How many functions and classes the visit is inside.
@@ -396,6 +405,17 @@ impl<'a> Visit<'a> for Rewriter<'_> {
         if self.is_forbidden(name) {
             self.splice.insert(name.span.start, &format!("{MODULES}.constant."));
         }
+    }
+
+    /// A script's `let x` and its `globalThis.x` are two things.
+    fn visit_static_member_expression(&mut self, member: &StaticMemberExpression<'a>) {
+        if let Expression::Identifier(object) = member.object.without_parentheses()
+            && object.reference_id.get().is_some_and(|id| self.global_objects.contains(&id))
+            && self.lexical.contains(member.property.name.as_str())
+        {
+            return self.splice.insert(object.span.end, &format!(".{MODULES}.property"));
+        }
+        walk::walk_static_member_expression(self, member);
     }
 
     /// `({a} = b)` has no place for another target.
