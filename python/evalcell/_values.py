@@ -46,7 +46,7 @@ def is_exactly_plain(value: Any, depth: int = 0) -> bool:
     if kind is list or kind is dict:
         items = value.values() if kind is dict else value
         return depth < MAX_DEPTH and all(type(item) in SCALARS or is_exactly_plain(item, depth + 1) for item in items)
-    return kind in SCALARS or kind.__module__ == "numpy"
+    return kind in SCALARS or (kind.__module__ == "numpy" and kind.__name__ in ("bool", "bool_", "int64", "float64"))
 
 
 def as_plain(value: Any) -> Any:

@@ -59,6 +59,7 @@ def bash(rng):
         one, two = simple(), simple()
         forms = [f"{one} && {two}", f"{one} || {two}", f"if {one}; then {two}; fi", f"f() {{ {one}; {two}; }}; f"]
         more = [f"for i in 1 2; do {one}; done", f"({one}; {two})", "trap 'echo bye $?' EXIT", "set -euo pipefail"]
+        more += [f"(return 0 2>/dev/null) || {one}", "break"]
         return rng.choice([one, one, one, *forms, *more])
 
     return "\n".join(line() for _ in range(7))
@@ -165,6 +166,17 @@ def test_a_script_ends_with_the_code_of_an_exit_that_follows_its_last_cell(progr
         'f() { exit 3; }; bash -c "$(declare -f); f; echo no"; echo $?',
         'main() { echo ran; }; if [[ "${BASH_SOURCE[0]}" == "$0" ]]; then main; fi',
         'cd "$(dirname "$0")"; pwd',
+        "main() { echo ran; return 0; }; (return 0 2>/dev/null) || main",
+        "set -euo pipefail; (return 2>/dev/null) && sourced=1 || sourced=0; echo $sourced",
+        "$(return >/dev/null 2>&1); echo $?",
+        "return 0 2>/dev/null; echo on",
+        "f() { false; return; }; return 1 2>/dev/null || f; echo $?; export -f f; bash -c 'f; echo $?'",
+        "echo '(return 0 2>/dev/null) && echo sourced' > b.sh; . ./b.sh; bash b.sh; cat b.sh",
+        "f() { return 3; }; declare -f f",
+        "break; echo a; continue; for i in 1 2; do break 2; done; echo b",
+        "set -e; trap 'false; echo no' EXIT; exit 0",
+        "set -e; trap 'echo $?; false; echo no' EXIT; (exit 4)",
+        "set -e; f() { local t=here; trap 'echo $t; false || echo on; false; echo no' EXIT; exit 0; }; f",
     ],
 )
 def test_a_bash_cell_does_what_a_script_does(code):
@@ -173,6 +185,70 @@ def test_a_bash_cell_does_what_a_script_does(code):
     with evalcell.Session() as session:
         cell = session.eval(code, "bash")
         assert (cell.stdout, cell.status == "ok", cell.state) == (script.stdout, script.returncode == 0, "kept")
+
+
+def test_a_return_outside_a_function_stops_its_cell_with_an_error():
+    with evalcell.Session() as session:
+        cell = session.eval("echo a; [[ -f none ]] || return 0; echo b", "bash")
+        assert (cell.status, cell.stdout, cell.state) == ("error", "a\n", "kept")
+        assert "Use `exit'" in cell.stderr
+        assert session.eval("alias", "bash").stdout == ""
+
+
+def test_a_shell_keeps_its_status_over_many_cells():
+    with evalcell.Session() as session:
+        said = [session.eval(f"echo $?; (exit {n + 1})", "bash").stdout for n in range(100)]
+        assert said == [f"{n}\n" for n in range(100)]
+
+
+@pytest.mark.parametrize("lang", ["quickjs", "node", "bun"])
+def test_a_variable_and_the_global_objects_property_are_two_things(lang):
+    with evalcell.Session() as session:
+        for count in (1, 2):
+            cell = session.eval("const seen = (globalThis.seen ??= []); seen.push(1); seen.length", lang)
+            assert cell.value.json == count
+        assert session.eval("let x = 1; typeof globalThis.x", lang).value.json == "undefined"
+        assert session.eval("const y = {}; globalThis.y = y; Object.assign(globalThis, {y}); 1", lang).value.json == 1
+        assert "Rename" in session.eval("let z = 1; globalThis.z = 2; z", lang).error.message
+        assert session.eval("const k = 1; globalThis['k'] = 2; k", lang).error.name == "TypeError"
+        assert session.eval("let w = 1; ((globalThis) => globalThis.w)({w: 5})", lang).value.json == 5
+
+
+@pytest.mark.parametrize("lang", ["node", "bun"])
+@pytest.mark.parametrize(("end", "code"), [("throw new Error('x')", 1), ("process.exit(3)", 3), ("void 0", 0)])
+def test_an_exit_handler_gets_the_scripts_code(program, lang, end, code):
+    cell = f"process.on('exit', (code) => console.log(String(code))); {end}"
+    ran = subprocess.run([program, "eval", "-l", lang, cell], capture_output=True, text=True, timeout=60)
+    assert ran.stdout == f"{code}\n"
+
+
+EDITS = "for x in 1 2 3 4; do echo X = $x > m.py; python3 -c 'import m; print(m.X)'; done"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        f"%%bash\n{EDITS}",
+        f"import os; os.system({EDITS!r})",
+        f"import subprocess; subprocess.run({EDITS!r}, shell=True)",
+        "import os, subprocess; subprocess.run(['sh', 'edits.sh'], env={'PATH': os.environ['PATH']})",
+        "!bash edits.sh",
+    ],
+)
+def test_a_python_sees_each_edit_within_a_script_that_a_python_cell_runs(code):
+    Path("edits.sh").write_text(EDITS)
+    with evalcell.Session(env={"PYTHONDONTWRITEBYTECODE": None}) as session:
+        assert session.eval(code).stdout.split() == ["1", "2", "3", "4"]
+
+
+def test_a_numpy_scalar_keeps_its_width():
+    import numpy as np
+
+    with evalcell.Session() as session:
+        for value in (np.float32(0.1), np.float16("inf"), np.uint8(200), np.uint64(2**64 - 1), np.longdouble(1) / 3):
+            session.set("x", value)
+            back = session.get("x")
+            assert (type(back), back) == (type(value), value)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def is_instance(value: Any, module: str, kind: str) -> bool:
 
 def is_number(value: Any) -> bool:
     numpy = sys.modules.get("numpy")
-    return bool(numpy and isinstance(value, numpy.generic) and value.dtype.kind in "biuf")
+    return bool(numpy and isinstance(value, numpy.generic) and value.dtype.kind in "biuf" and value.itemsize <= 8)
 
 
 def describe(value: Any) -> tuple[str, dict[str, Any]] | None:

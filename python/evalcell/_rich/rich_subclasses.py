@@ -7,6 +7,8 @@ import datetime as dates
 import pathlib
 from collections.abc import Callable, Mapping
 from decimal import Decimal
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 BASES = (str, int, float, complex, bytes, bytearray, list, tuple, dict, set, frozenset, Decimal)
@@ -18,6 +20,8 @@ INERT = "module doc dict weakref slots annotations annotate_func annotations_cac
 INERT_NAMES = {f"__{name}__" for name in INERT.split()}
 # These have parts of their own, or are numbers.
 OWN_LIBRARIES = ("numpy", "pandas")
+# NumPy's scalars that round or overflow sooner than Python's numbers.
+NARROW_NUMBERS = ("float16", "float32", "int8", "int16", "int32", "uint8", "uint16", "uint32", "uint64")
 
 
 def describe(value: Any, is_data: bool) -> tuple[str, Any, Any] | None:
@@ -32,6 +36,8 @@ def describe(value: Any, is_data: bool) -> tuple[str, Any, Any] | None:
         return "defaultdict", dict(value), getattr(value.default_factory, "__name__", None)
     if kind.__bases__ == (tuple,) and hasattr(kind, "_fields") and is_bare_named_tuple(kind):
         return "namedtuple", list(value), [kind.__name__, *kind._fields]
+    if not is_data and kind.__module__ == "numpy" and kind.__name__ in NARROW_NUMBERS:
+        return "number", value.item(), kind.__name__
     if is_data or kind.__module__.partition(".")[0] in OWN_LIBRARIES:
         return None
     if kind in (pathlib.PosixPath, pathlib.PurePosixPath):
@@ -55,10 +61,18 @@ def make_named_tuple(items: list[Any], names: list[str]) -> Any:
     return collections.namedtuple(names[0], names[1:], rename=True)(*items)  # type: ignore[arg-type,misc,unused-ignore]
 
 
+def make_number(number: float, name: str) -> Any:
+    """Where NumPy is missing, the plain number has the same value."""
+    if name not in NARROW_NUMBERS:
+        raise ValueError(f"{name!r} is not a type of number")
+    return getattr(import_module("numpy"), name)(number) if find_spec("numpy") else number
+
+
 MAKERS: dict[str, Callable[[Any, Any], Any]] = {
     "Counter": lambda items, _: collections.Counter(dict(items)),
     "OrderedDict": lambda items, _: collections.OrderedDict(items),
     "defaultdict": lambda items, factory: collections.defaultdict(factory and FACTORIES[factory], items),
     "namedtuple": make_named_tuple,
+    "number": make_number,
     "path": lambda text, is_concrete: (pathlib.Path if is_concrete else pathlib.PurePosixPath)(text),
 }

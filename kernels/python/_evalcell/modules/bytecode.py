@@ -14,11 +14,34 @@ MAX_FOLDERS = 2000
 # The commands that may run Python.
 SIGNS = ("py", "make", "tox", "nox", "uv", "coverage", ".sh")
 
+NO_CACHE = "PYTHONDONTWRITEBYTECODE"
+SHELLS = ("sh", "bash", "dash", "zsh")
+# What lets a shell's command line start several programs.
+JOINS = (";", "&", "|", "\n", "`", "$(")
 
-def before_child(command: Any) -> None:
-    if not any(sign in str(command) for sign in SIGNS):
-        return
-    pending = ["."]
+
+def before_child(command: Any, environment: Any, folder: Any = None) -> Any:
+    """Returns the child's environment, or None if that needs no change."""
+    words = [command] if isinstance(command, (str, bytes, os.PathLike)) else list(command)
+    words = [os.fsdecode(word) for word in words]
+    is_shell = bool(words) and os.path.basename(words[0]) in SHELLS
+    line = words[2] if is_shell and words[1:2] == ["-c"] and len(words) > 2 else " ".join(words)
+    program = os.path.basename(line.lstrip().partition(" ")[0])
+    is_script = program in SHELLS or program.endswith(".sh")
+    if not is_script and not any(sign in line for sign in SIGNS):
+        return None
+    remove_stale_beneath(".")
+    if folder is not None:
+        remove_stale_beneath(os.fsdecode(folder))
+    if not is_script and not (is_shell and any(join in line for join in JOINS)):
+        return None
+    # It may edit a file between two starts of Python.
+    environment = os.environ if environment is None else environment
+    return None if environment.get(NO_CACHE) else {**environment, NO_CACHE: "1"}
+
+
+def remove_stale_beneath(root: str) -> None:
+    pending = [root]
     for folder in pending:
         try:
             entries = [entry for entry in os.scandir(folder) if entry.is_dir(follow_symlinks=False)]

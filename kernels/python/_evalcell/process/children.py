@@ -40,14 +40,22 @@ def follow(subprocess: Any) -> None:
     standard_poll = popen._internal_poll
     standard_handle = popen._handle_exitstatus
     standard_new = popen.__new__
+    standard_execute = popen._execute_child
+    execute_parameters = standard_execute.__code__.co_varnames[1:]
     # A finalizer may poll when the modules have gone.
     getpid = os.getpid
 
     def new(kind: type, *args: object, **options: object) -> Any:
-        bytecode.before_child(args[:1] or options.get("args"))
         child = standard_new(kind)
         child._evalcell_start = (getpid(), checkpoints)
         return child
+
+    def execute(child: Any, *args: Any) -> None:
+        given = dict(zip(execute_parameters, args))
+        command = given["args"] if isinstance(given["args"], (str, bytes, os.PathLike)) else list(given["args"])
+        words = ["sh", "-c", *(command if isinstance(command, list) else [command])] if given["shell"] else command
+        given.update(args=command, env=bytecode.before_child(words, given["env"], given["cwd"]) or given["env"])
+        standard_execute(child, *given.values())
 
     def is_orphan(child: Any) -> bool:
         return "_evalcell_start" in vars(child) and child._evalcell_start[0] != getpid()
@@ -71,6 +79,7 @@ def follow(subprocess: Any) -> None:
 
     vars(new)["__wrapped__"] = popen.__init__  # For `inspect.signature`.
     popen.__new__ = staticmethod(new)
+    popen._execute_child = execute
     popen._try_wait = try_wait
     popen._internal_poll = poll
     popen._handle_exitstatus = handle

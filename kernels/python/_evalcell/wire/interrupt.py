@@ -86,7 +86,8 @@ def wrap_system(pipes: wire.Wire) -> None:
     def system(command: str) -> int:
         from ..modules import bytecode
 
-        bytecode.before_child(command)
+        if bytecode.before_child(["sh", "-c", command], None):
+            command = f"export {bytecode.NO_CACHE}=1; {os.fsdecode(command)}"
         status = real(command)
         if armed and pipes.is_owner() and pipes.stop_has_come():
             raise KeyboardInterrupt

@@ -49,7 +49,7 @@ def dumps(value: object, limit: int, is_call: bool = False, is_exact: bool = Fal
         kind = type(item)
         if kind is int and MIN_INTEGER <= item < END_OF_INTEGERS:
             text = f"{item}"
-        elif is_exact and kind not in (str, list, dict, *SCALARS) and kind.__module__ != "numpy":
+        elif is_exact and kind not in (str, list, dict, *SCALARS) and not is_wide_scalar(kind):
             raise NotPlainError(item)
         elif issubclass(kind, str):
             if str.__len__(item) > room:
@@ -90,6 +90,11 @@ def dumps(value: object, limit: int, is_call: bool = False, is_exact: bool = Fal
     except RuntimeError:
         # A thread changed a dict meanwhile, or the cell left little room to recurse.
         raise NotPlainError(NOWHERE, "changing, or too deep") from None
+
+
+def is_wide_scalar(kind: type) -> bool:
+    """Whether it is one of NumPy's that acts as a plain value does."""
+    return kind.__module__ == "numpy" and kind.__name__ in ("bool", "bool_", "int64", "float64", "str_")
 
 
 def as_text(item: Any) -> str | None:
