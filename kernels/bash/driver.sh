@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2016,SC2064
+# shellcheck shell=bash disable=SC2016,SC2064,SC2142
 # evalcell's Bash kernel. It needs Bash 3.2. Requests come on descriptor 250, as fields that each end in NUL.
 # Frames and the cells' output go to 251 and 252. `builtin` keeps a cell's functions from standing in for the shell's.
 
@@ -36,10 +36,13 @@ _evalcell_status=0
 _evalcell_leaves_with=''
 _evalcell_is_stopping=''
 _evalcell_calls=0
-_evalcell_marker='' _evalcell_folder='' _evalcell_id='' _evalcell_source='' _evalcell_own_eval='' _evalcell_may_return=''
+_evalcell_marker='' _evalcell_folder='' _evalcell_id='' _evalcell_source='' _evalcell_own_eval=''
+# See src/lang/bash/idioms.rs.
+_evalcell_may_return='' _evalcell_must_not_source='' _evalcell_keeps_arguments='' _evalcell_unsourced=''
 # The cells are the parts of one file, so options and the EXIT trap hold to its end.
 _evalcell_is_script=''
 _evalcell_on_exit='' _evalcell_status_before_trap='' _evalcell_has_exited='' _evalcell_was_strict=''
+_evalcell_trap_is_unfinished='' _evalcell_failed_command=''
 # The command that gives `-u` and `pipefail` the values that they had before the cell.
 _evalcell_old_options=''
 
@@ -55,7 +58,8 @@ _evalcell_next() {
   # A stray brace would close that group, but can't close a loop too.
   [[ $_evalcell_source != *'}'* ]] || _evalcell_command+="else while :; do :; $_evalcell_source"$'\n\ndone; '
   _evalcell_command+='fi'
-  builtin export -n _evalcell_command
+  [[ ! $_evalcell_must_not_source ]] || _evalcell_unsourced=$_evalcell_command _evalcell_command='\builtin return'
+  builtin export -n _evalcell_command _evalcell_unsourced
   # The loop needs the shell's own `eval`, so a function of that name is put aside until the cell has begun.
   if builtin declare -F eval >/dev/null; then
     _evalcell_own_eval=$(builtin declare -f eval)
@@ -66,7 +70,8 @@ _evalcell_next() {
 
 _evalcell_read_cell() {
   builtin local _evalcell_refused=''
-  _evalcell_no_bytecode='' _evalcell_may_return='' _evalcell_stdin=/dev/null
+  _evalcell_no_bytecode='' _evalcell_stdin=/dev/null _evalcell_failed_command=''
+  _evalcell_may_return='' _evalcell_must_not_source='' _evalcell_keeps_arguments=''
   _evalcell_read _evalcell_id
   _evalcell_read _evalcell_name
   while [[ $_evalcell_name ]]; do
@@ -90,7 +95,8 @@ _evalcell_read_cell() {
   # A script compares these two to learn that it was run, and not sourced.
   [[ $_evalcell_source != *BASH_SOURCE* || $0 != bash ]] || BASH_ARGV0=/dev/stdin
   # Cells are sourced, so the shell would allow `return` in them. A function can't stand in for that word.
-  [[ ! $_evalcell_may_return ]] || builtin alias return='"${_evalcell_returns[${#BASH_SOURCE[@]}]-return}"'
+  [[ ! $_evalcell_may_return || $_evalcell_must_not_source ]] || builtin alias return='"${_evalcell_returns[${#BASH_SOURCE[@]}]-return}"'
+  [[ ! $_evalcell_keeps_arguments ]] || builtin alias exit='_evalcell_exit_within $# ${1+"$@"}'
   # The cell is parsed before any of it runs.
   [[ $_evalcell_source != *extglob* || $_evalcell_source != *shopt*-*s*extglob* ]] || builtin shopt -s extglob
   _evalcell_old_options='builtin set +u'
@@ -102,7 +108,8 @@ _evalcell_read_cell() {
 
 # Makes it the next thing to run.
 _evalcell_take_exit_trap() {
-  _evalcell_source=$_evalcell_on_exit _evalcell_on_exit=''
+  _evalcell_source=$_evalcell_on_exit$'\n_evalcell_trap_is_unfinished=' _evalcell_on_exit='' _evalcell_trap_is_unfinished=1
+  [[ ! $_evalcell_failed_command ]] || _evalcell_source=${_evalcell_source//BASH_COMMAND/_evalcell_failed_command}
   builtin trap - EXIT
 }
 
@@ -127,8 +134,10 @@ _evalcell_end() {
   [[ $- != *r* ]] || { builtin echo 'A restricted shell cannot run cells. Use `bash -r -c` instead.' >&252 && builtin exit 2; }
   [[ $_evalcell_was != idle ]] || builtin return 0
   builtin enable exit
+  # As at an unset variable, which gives a script its own status.
+  [[ ! $_evalcell_trap_is_unfinished ]] || _evalcell_status_before_trap=''
   _evalcell_status=${_evalcell_leaves_with:-${_evalcell_status_before_trap:-$1}}
-  _evalcell_leaves_with='' _evalcell_status_before_trap=''
+  _evalcell_leaves_with='' _evalcell_status_before_trap='' _evalcell_trap_is_unfinished='' _evalcell_unsourced=''
   # The function `trap` does not see one that is set with `builtin trap`, or in POSIX mode.
   _evalcell_find_exit_trap
   if [[ $_evalcell_on_exit && ! $_evalcell_is_script ]]; then
@@ -140,7 +149,7 @@ _evalcell_end() {
     builtin eval "$_evalcell_old_options"
   fi
   [[ ${PYTHONDONTWRITEBYTECODE-} != for-this-cell ]] || builtin unset -v PYTHONDONTWRITEBYTECODE
-  [[ ! $_evalcell_may_return ]] || builtin unalias return
+  [[ ! $_evalcell_may_return$_evalcell_keeps_arguments ]] || builtin unalias return exit
   [[ $0 != /dev/stdin ]] || BASH_ARGV0=bash
   _evalcell_value=$_evalcell_status
   [[ $_evalcell_was != parsing ]] || _evalcell_value=\"$(_evalcell_syntax_error)\"
@@ -189,11 +198,12 @@ _evalcell_returns=([1]=_evalcell_refuse_return)
 _evalcell_refuse_return() {
   builtin echo "bash: return: can only \`return' from a function or sourced script. Use \`exit' to end a cell." >&2
   _evalcell_find_pid
-  [[ $_evalcell_pid != "$$" || /dev/stderr -ef /dev/null ]] || _evalcell_leave 2
+  [[ $_evalcell_pid != "$$" || /dev/stderr -ef /dev/null || ! -e /dev/stderr ]] || _evalcell_leave 2 247>&2
   builtin return 2
 }
 
 # Ends the cell with a status, or the subshell if this is one. SIGINT unwinds all loops, functions and redirections.
+# The other arguments are for the EXIT trap, and so is descriptor 247, as its stderr.
 _evalcell_leave() {
   _evalcell_find_pid
   # `declare -f` can carry these functions to another shell, which has no marker.
@@ -203,7 +213,11 @@ _evalcell_leave() {
   if [[ $_evalcell_on_exit && ! $_evalcell_is_stopping && ($_evalcell_in_error == 0 || ${#FUNCNAME[@]} -gt 3) ]]; then
     _evalcell_take_exit_trap
     _evalcell_status_before_trap=$1
-    \eval '_evalcell_watch_errors; _evalcell_return "$1" && :; '"$_evalcell_source" >&251 2>&252 && :
+    builtin local _evalcell_code=$1
+    builtin shift
+    \eval '{ _evalcell_watch_errors; _evalcell_return "$_evalcell_code" && :; '"$_evalcell_source; }" 2>&247 && :
+    builtin set -- "${_evalcell_trap_is_unfinished:+$?}"
+    builtin set -- "${1:-$_evalcell_code}"
   fi
   _evalcell_relax
   _evalcell_leaves_with=$1 _evalcell_phase=leaving
@@ -218,25 +232,35 @@ exit() {
     [[ ${_evalcell_code#[-+]} && ${_evalcell_code#[-+]} != *[!0-9]* ]] || _evalcell_code=2
     [[ $_evalcell_code == [-+]* ]] || _evalcell_code=10#$_evalcell_code
     _evalcell_has_exited=true
-    _evalcell_leave "$((_evalcell_code & 255))"
-  } 2>/dev/null
+    _evalcell_leave "$((_evalcell_code & 255))" ${_evalcell_arguments+"${_evalcell_arguments[@]}"}
+  } 247>&2 2>/dev/null
+}
+
+# As `exit`, after the count of its caller's arguments and those, which a function can't see.
+_evalcell_exit_within() {
+  builtin local _evalcell_before=$? _evalcell_arguments
+  _evalcell_arguments=("${@:2:$1}")
+  builtin shift "$(($1 + 1))"
+  _evalcell_return "$_evalcell_before" && :
+  \exit "$@"
 }
 
 # The loop calls `eval` where `set -e` can't end the shell, so this trap does its work.
 _evalcell_on_error=''
 _evalcell_watch_errors() {
   # Only a redirection is expanded before the DEBUG trap fires.
-  builtin local _evalcell_before='{ _evalcell_note_error "$?" && :; } 2>/dev/null 247>&$((_evalcell_in_error = 2))'
-  builtin trap -- "$_evalcell_before; $_evalcell_on_error"$'\n{ _evalcell_after_error; } 2>/dev/null' ERR
+  builtin local _evalcell_before='{ _evalcell_note_error "$?" "$BASH_COMMAND" && :; } 2>/dev/null 247>&$((_evalcell_in_error = 2))'
+  builtin trap -- "$_evalcell_before; $_evalcell_on_error"$'\n{ _evalcell_after_error ${1+"$@"}; } 247>&2 2>/dev/null' ERR
 }
 
 _evalcell_note_error() {
   _evalcell_failure=$1
+  [[ $- != *e* || $_evalcell_trap_is_unfinished ]] || _evalcell_failed_command=$2
   builtin return "$1"
 }
 
 _evalcell_after_error() {
-  [[ $- != *e* && ! $_evalcell_is_stopping ]] || _evalcell_leave "$_evalcell_failure"
+  [[ $- != *e* && ! $_evalcell_is_stopping ]] || _evalcell_leave "$_evalcell_failure" "$@"
   _evalcell_in_error=0
 }
 
@@ -319,7 +343,7 @@ _evalcell_finish() {
 # It repeats itself, since a cell's `break` would leave a real loop.
 printf -v _evalcell_loop '_evalcell_next "$?"; \\eval "$_evalcell_command" && :; %.0s' {1..32}
 # After a cell is left, the shell reads its next line of input. So there is always another.
-_evalcell_line='_evalcell_resume "$?"; \builtin . /dev/stdin <<<"$_evalcell_loop"'
+_evalcell_line='_evalcell_resume "$?"; \builtin . /dev/stdin <<<"$_evalcell_loop"; \eval "${_evalcell_unsourced:-_evalcell_return $?}" && :'
 _evalcell_resume() {
   _evalcell_end "$1"
   command exec <<<"$_evalcell_line"$'\n'"$_evalcell_line"$'\n'"$_evalcell_line"

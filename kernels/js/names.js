@@ -16,6 +16,9 @@ const pending = new Set();
 const sealed = new Map();
 /** What `globalThis` has under the running cell's `let` and `const` names. @type {Map<string, unknown>} */
 const shadowed = new Map();
+const builtInNames = new Set(Object.getOwnPropertyNames(global));
+/** Those that a cell has declared again, whose functions may still want the first. @type {Map<string, unknown>} */
+const builtIns = new Map();
 /** The running cell's names whose declarations have begun. @type {Set<string>} */
 const opened = new Set();
 /** By the getter of an imported name. @type {WeakMap<Function, Import>} */
@@ -42,7 +45,8 @@ function reserve(names) {
   for (let index = 0; index < names.length; index++) {
     const name = names[index];
     const old = getOwnPropertyDescriptor(global, name);
-    shadowed.set(name, old && global[name]);
+    if (builtInNames.has(name) && !declared.has(name)) builtIns.set(name, global[name]);
+    shadowed.set(name, builtIns.has(name) ? builtIns.get(name) : old && global[name]);
     if (old) continue;
     const get = () => {
       throw new ReferenceError(`Cannot access '${name}' before initialization`);
@@ -141,11 +145,14 @@ const constant = new Proxy(
 const property = new Proxy(
   {},
   {
-    get: (_, /** @type {string} */ name) => (shadowed.has(name) ? shadowed.get(name) : global[name]),
+    get: (_, /** @type {string} */ name) =>
+      shadowed.has(name) ? shadowed.get(name) : (builtIns.get(name) ?? global[name]),
+    has: (_, /** @type {string} */ name) => (shadowed.has(name) ? shadowed.get(name) !== undefined : name in global),
     deleteProperty: (_, /** @type {string} */ name) =>
       shadowed.has(name) ? !!shadowed.set(name, undefined) : delete global[name],
     set(_, /** @type {string} */ name, value) {
       if (!shadowed.has(name)) {
+        builtIns.delete(name);
         global[name] = value;
         return true;
       }

@@ -175,6 +175,16 @@ def test_a_script_ends_with_the_code_of_an_exit_that_follows_its_last_cell(progr
         "f() { return 3; }; declare -f f",
         "break; echo a; continue; for i in 1 2; do break 2; done; echo b",
         "set -e; trap 'false; echo no' EXIT; exit 0",
+        "set -eu; main() { local t=x; trap 'echo $t' EXIT; echo done; }; main",
+        "set -eu; trap 'echo $none' EXIT; exit 0",
+        "trap 'echo \"$1 $# $?\"' EXIT; f() { false; exit; }; f 'x y' z",
+        "set -eu; trap 'echo $# $?' EXIT; f() { exit 3; }; f",
+        "set -e; f() { trap 'echo $1' EXIT; false; }; f x",
+        "set -e; trap 'echo $BASH_COMMAND' EXIT; ls /none 2>/dev/null",
+        "trap 'echo bye' EXIT; f() { exit 0; }; f >/dev/null",
+        'sourced() { [ "${FUNCNAME[1]}" = source ]; }; sourced && echo sourced || echo main; false',
+        "builtin return 0 2>/dev/null; echo $?",
+        "return 0 2>&- || echo main",
         "set -e; trap 'echo $?; false; echo no' EXIT; (exit 4)",
         "set -e; f() { local t=here; trap 'echo $t; false || echo on; false; echo no' EXIT; exit 0; }; f",
     ],
@@ -211,15 +221,21 @@ def test_a_variable_and_the_global_objects_property_are_two_things(lang):
         assert session.eval("const y = {}; globalThis.y = y; Object.assign(globalThis, {y}); 1", lang).value.json == 1
         assert "Rename" in session.eval("let z = 1; globalThis.z = 2; z", lang).error.message
         assert session.eval("const k = 1; globalThis['k'] = 2; k", lang).error.name == "TypeError"
+        assert "Rename" in session.eval("let c = 1; globalThis['c'] = 2; c", lang).error.message
+        assert session.eval("const a = 1; Object.assign(globalThis, {a}); globalThis.a", lang).value.json == 1
+        assert session.eval("const i = 1; if (!('i' in globalThis)) globalThis.i = i; globalThis.i", lang).value.json
+        for _ in range(2):
+            session.eval("const parseInt = (text) => globalThis.parseInt(text) + 1", lang)
+            assert session.eval("parseInt('1')", lang).value.json == 2
         assert session.eval("let w = 1; ((globalThis) => globalThis.w)({w: 5})", lang).value.json == 5
 
 
 @pytest.mark.parametrize("lang", ["node", "bun"])
 @pytest.mark.parametrize(("end", "code"), [("throw new Error('x')", 1), ("process.exit(3)", 3), ("void 0", 0)])
 def test_an_exit_handler_gets_the_scripts_code(program, lang, end, code):
-    cell = f"process.on('exit', (code) => console.log(String(code))); {end}"
+    cell = f"process.on('exit', (code) => console.log(`${{code}} ${{process.exitCode ?? 0}}`)); {end}"
     ran = subprocess.run([program, "eval", "-l", lang, cell], capture_output=True, text=True, timeout=60)
-    assert ran.stdout == f"{code}\n"
+    assert (ran.stdout, bool(ran.returncode)) == (f"{code} {code}\n", bool(code))
 
 
 EDITS = "for x in 1 2 3 4; do echo X = $x > m.py; python3 -c 'import m; print(m.X)'; done"
@@ -233,6 +249,8 @@ EDITS = "for x in 1 2 3 4; do echo X = $x > m.py; python3 -c 'import m; print(m.
         f"import subprocess; subprocess.run({EDITS!r}, shell=True)",
         "import os, subprocess; subprocess.run(['sh', 'edits.sh'], env={'PATH': os.environ['PATH']})",
         "!bash edits.sh",
+        "import subprocess; subprocess.run(['timeout', '60', 'bash', 'edits.sh'])",
+        "import os, shutil; shutil.copy('edits.sh', 'e'); os.chmod('e', 0o700); os.system('./e')",
     ],
 )
 def test_a_python_sees_each_edit_within_a_script_that_a_python_cell_runs(code):

@@ -40,7 +40,11 @@ async function finish(platform, isBusy, endCode) {
   if (endCode === undefined && !hasFailed()) await drain(platform, isBusy);
   const handlers = process.listeners('exit');
   process.removeAllListeners('exit');
+  const ownCode = process.exitCode;
+  if (endCode !== undefined) process.exitCode = endCode;
   for (const handler of handlers) handler.call(process, endCode ?? (hasFailed() ? 1 : Number(process.exitCode ?? 0)));
+  // The last cell has reported that code.
+  if (endCode !== undefined && process.exitCode === endCode) process.exitCode = ownCode ?? 0;
   if (hasFailed()) throw failure();
   if (Number(process.exitCode ?? 0)) process.exit();
 }

@@ -35,6 +35,8 @@ def describe(value: Any) -> tuple[str, dict[str, Any]] | None:
     if numpy and isinstance(value, numpy.generic) and not isinstance(value, bytes):
         return "scalar", {"array": numpy.asarray(value)}
     if numpy and is_instance(value, "numpy.ma", "MaskedArray"):
+        if value is numpy.ma.masked:
+            raise TypeError("the constant `masked`")
         rules = {"fill_value": numpy.asarray(value.fill_value), "hard_mask": bool(value.hardmask)}
         return "masked_array", {"data": value.data, "mask": numpy.ma.getmaskarray(value), **rules}
     if numpy and type(value) in (numpy.matrix, numpy.recarray):

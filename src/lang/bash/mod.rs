@@ -1,7 +1,7 @@
 //! Bash: the language, and the kernel that `kernels/bash` is the driver of.
 
+mod idioms;
 pub(crate) mod names;
-mod returns;
 mod shell;
 mod state;
 mod stop;

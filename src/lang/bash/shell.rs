@@ -10,10 +10,9 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::names::{is_reserved, reserved_error};
-use super::returns::may_return_outside_function;
-use super::state;
 use super::stop::Stopper;
 use super::tools::Calls;
+use super::{idioms, state};
 use crate::api::error::{Error, ErrorKind, Exit};
 use crate::api::json::RawJson;
 use crate::api::options::time_limit;
@@ -145,9 +144,7 @@ impl Instance for Shell {
         if !bytecode::is_safe_to_write(code) {
             assignments += "_evalcell_no_bytecode\0yes\0";
         }
-        if may_return_outside_function(code) {
-            assignments += "_evalcell_may_return\0yes\0";
-        }
+        assignments.extend(idioms::switches(code).flat_map(|name| [name, "\0yes\0"]));
         let _cell = self.connection.calls.begin_cell(&job);
         self.send(&assignments, code);
         let reply = tokio::select! {

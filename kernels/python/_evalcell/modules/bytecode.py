@@ -22,12 +22,10 @@ JOINS = (";", "&", "|", "\n", "`", "$(")
 
 def before_child(command: Any, environment: Any, folder: Any = None) -> Any:
     """Returns the child's environment, or None if that needs no change."""
-    words = [command] if isinstance(command, (str, bytes, os.PathLike)) else list(command)
-    words = [os.fsdecode(word) for word in words]
+    words = list(map(os.fsdecode, [command] if isinstance(command, (str, bytes, os.PathLike)) else command))
     is_shell = bool(words) and os.path.basename(words[0]) in SHELLS
     line = words[2] if is_shell and words[1:2] == ["-c"] and len(words) > 2 else " ".join(words)
-    program = os.path.basename(line.lstrip().partition(" ")[0])
-    is_script = program in SHELLS or program.endswith(".sh")
+    is_script = any(word.startswith("./") or word.endswith(".sh") or word in SHELLS for word in programs(line))
     if not is_script and not any(sign in line for sign in SIGNS):
         return None
     remove_stale_beneath(".")
@@ -38,6 +36,11 @@ def before_child(command: Any, environment: Any, folder: Any = None) -> Any:
     # It may edit a file between two starts of Python.
     environment = os.environ if environment is None else environment
     return None if environment.get(NO_CACHE) else {**environment, NO_CACHE: "1"}
+
+
+def programs(line: str) -> list[str]:
+    """The first words, since one such as `timeout` runs a later one."""
+    return [word if word.startswith("./") else os.path.basename(word) for word in line.split(None, 4)[:4]]
 
 
 def remove_stale_beneath(root: str) -> None:

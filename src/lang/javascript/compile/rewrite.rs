@@ -9,10 +9,11 @@ use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
 use oxc::ast::ast::{
-    ArrowFunctionExpression, AssignmentExpression, AssignmentTargetPropertyIdentifier, AwaitExpression, BlockStatement,
-    CatchClause, Class, Declaration, ExportDefaultDeclarationKind, Expression, ForOfStatement, ForStatementInit,
-    ForStatementLeft, Function, IdentifierReference, ImportExpression, ImportMeta, Program, Statement,
-    StaticMemberExpression, ThrowStatement, TryStatement, VariableDeclaration, VariableDeclarationKind as Kind,
+    ArrowFunctionExpression, AssignmentExpression, AssignmentTargetPropertyIdentifier, AwaitExpression,
+    BinaryExpression, BlockStatement, CallExpression, CatchClause, Class, ComputedMemberExpression, Declaration,
+    ExportDefaultDeclarationKind, Expression, ForOfStatement, ForStatementInit, ForStatementLeft, Function,
+    IdentifierReference, ImportExpression, ImportMeta, Program, Statement, StaticMemberExpression, ThrowStatement,
+    TryStatement, VariableDeclaration, VariableDeclarationKind as Kind,
 };
 use oxc::ast_visit::{Visit, walk};
 use oxc::semantic::{ReferenceId, SemanticBuilder, SymbolFlags};
@@ -255,6 +256,16 @@ impl Rewriter<'_> {
         name.reference_id.get().is_some_and(|id| self.forbidden_writes.contains(&id))
     }
 
+    /// A script's `let x` and its `globalThis.x` are two things. Returns false if this is not the global object.
+    fn keep_apart(&mut self, object: &Expression<'_>) -> bool {
+        let Expression::Identifier(name) = object.without_parentheses() else { return false };
+        let is_global = name.reference_id.get().is_some_and(|id| self.global_objects.contains(&id));
+        if is_global && !self.lexical.is_empty() {
+            self.splice.insert(name.span.end, &format!(".{MODULES}.property"));
+        }
+        is_global
+    }
+
     /// Where the engine can't end the code, `process.exit` throws. This keeps a handler from running then.
     fn pass_exit_on(&mut self, handler: &BlockStatement<'_>) {
         if self.may_exit {
@@ -407,15 +418,35 @@ impl<'a> Visit<'a> for Rewriter<'_> {
         }
     }
 
-    /// A script's `let x` and its `globalThis.x` are two things.
     fn visit_static_member_expression(&mut self, member: &StaticMemberExpression<'a>) {
-        if let Expression::Identifier(object) = member.object.without_parentheses()
-            && object.reference_id.get().is_some_and(|id| self.global_objects.contains(&id))
-            && self.lexical.contains(member.property.name.as_str())
-        {
-            return self.splice.insert(object.span.end, &format!(".{MODULES}.property"));
+        if !(self.lexical.contains(member.property.name.as_str()) && self.keep_apart(&member.object)) {
+            walk::walk_static_member_expression(self, member);
         }
-        walk::walk_static_member_expression(self, member);
+    }
+
+    fn visit_computed_member_expression(&mut self, member: &ComputedMemberExpression<'a>) {
+        // A function's text may be run elsewhere, as in a worker.
+        if self.depth > 0 || !self.keep_apart(&member.object) {
+            self.visit_expression(&member.object);
+        }
+        self.visit_expression(&member.expression);
+    }
+
+    fn visit_binary_expression(&mut self, binary: &BinaryExpression<'a>) {
+        self.visit_expression(&binary.left);
+        if self.depth > 0 || !binary.operator.is_in() || !self.keep_apart(&binary.right) {
+            self.visit_expression(&binary.right);
+        }
+    }
+
+    fn visit_call_expression(&mut self, call: &CallExpression<'a>) {
+        self.visit_expression(&call.callee);
+        let target = call.arguments.first().and_then(|first| first.as_expression());
+        let assigns = self.depth == 0 && call.callee.is_specific_member_access("Object", "assign");
+        let is_done = assigns && target.is_some_and(|target| self.keep_apart(target));
+        for argument in call.arguments.iter().skip(is_done.into()) {
+            self.visit_argument(argument);
+        }
     }
 
     /// `({a} = b)` has no place for another target.

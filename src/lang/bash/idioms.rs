@@ -1,7 +1,30 @@
-//! Finds the cells in which the driver must check each `return`, which shows in the text of their functions.
+//! Finds the idioms of a script that work in a cell only if the driver prepares for them, which it can't do for all.
+
+/// The names of the driver's switches that this code needs.
+pub(super) fn switches(code: &str) -> impl Iterator<Item = &'static str> {
+    let all = [
+        ("_evalcell_may_return", may_return_outside_function(code)),
+        ("_evalcell_must_not_source", sees_that_it_is_sourced(code)),
+        ("_evalcell_keeps_arguments", has_trap_with_arguments(code)),
+    ];
+    all.into_iter().filter_map(|(name, is_needed)| is_needed.then_some(name))
+}
+
+/// By a way that the alias for `return` does not cover. `BASH_SOURCE` is set only in a cell that is sourced.
+fn sees_that_it_is_sourced(code: &str) -> bool {
+    let asks = code.contains("FUNCNAME") && code.contains("source");
+    let returns = ["builtin return", "command return"].iter().any(|words| code.contains(words));
+    (asks || returns) && !code.contains("BASH_SOURCE")
+}
+
+fn has_trap_with_arguments(code: &str) -> bool {
+    let actions = code.split("trap '").skip(1).filter_map(|rest| rest.split('\'').next());
+    let mut names = actions.flat_map(|action| action.split('$').skip(1));
+    names.any(|name| name.trim_start_matches('{').starts_with(|c: char| "123456789@*#".contains(c)))
+}
 
 /// It errs towards yes, since it knows nothing of quotes and here-documents.
-pub(super) fn may_return_outside_function(code: &str) -> bool {
+fn may_return_outside_function(code: &str) -> bool {
     if !code.contains("return") {
         return false;
     }
