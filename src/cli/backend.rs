@@ -6,12 +6,12 @@ use serde::Serialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::console::signals::{INTERRUPTED, Signals};
+use crate::cli::console::signals::{INTERRUPTED, Signals, cancellable};
 use crate::cli::console::terminal::{Style, Terminal};
 use crate::cli::failure::Failure;
 use crate::cli::named::Attached;
 use crate::service::settings::from_json;
-use crate::{Cell, CellError, Outcome, Session, Skipped, Status};
+use crate::{Canceller, Cell, CellError, Chunks, Outcome, Session, Skipped, Status};
 
 pub const TIMED_OUT: u8 = 124;
 
@@ -91,16 +91,26 @@ pub async fn stream(
     cancel: &CancellationToken,
 ) -> Result<Outcome, Failure> {
     let (run, chunks) = session.stream(cell);
-    // A dropped stream lets the cell run on.
+    show_while(run.canceller(), run, chunks, terminal, cancel).await
+}
+
+/// Waits for a cell or a command, and passes its output to a live terminal as it happens.
+pub async fn show_while<T>(
+    canceller: Canceller,
+    work: impl Future<Output = Result<T, crate::Error>>,
+    chunks: Chunks,
+    terminal: &mut Terminal,
+    cancel: &CancellationToken,
+) -> Result<T, Failure> {
+    // A dropped stream lets the work run on.
     let mut chunks = (terminal.style == Style::Live).then_some(chunks);
-    let canceller = run.canceller();
     let shown = async {
         while let Some(chunk) = async { chunks.as_mut()?.next().await }.await {
             terminal.write(chunk.stream, &chunk.text).await?;
         }
-        Ok(run.await?)
+        Ok(work.await?)
     };
-    crate::cli::console::signals::cancellable(cancel, || canceller.cancel(), shown).await
+    cancellable(cancel, || canceller.cancel(), shown).await
 }
 
 /// A session does not remember `--lang`, so a cell that forgets it finds none of its variables.

@@ -9,8 +9,8 @@ use serde_json::{Map, Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::backend::{Backend, exit_code};
-use crate::cli::console::signals::{Signals, cancellable};
+use crate::cli::backend::{Backend, exit_code, show_while};
+use crate::cli::console::signals::Signals;
 use crate::cli::console::terminal::{Style, Terminal};
 use crate::cli::failure::Failure;
 use crate::cli::flags::Flags;
@@ -108,16 +108,7 @@ async fn in_own(
         command.streams[1] = unless_terminal(&io::stdout());
     }
     let (execution, chunks) = session.stream_exec(command);
-    // A dropped stream lets the command run on.
-    let mut chunks = (terminal.style == Style::Live).then_some(chunks);
-    let canceller = execution.canceller();
-    let shown = async {
-        while let Some(chunk) = async { chunks.as_mut()?.next().await }.await {
-            terminal.write(chunk.stream, &chunk.text).await?;
-        }
-        Ok(execution.await?)
-    };
-    cancellable(cancel, || canceller.cancel(), shown).await.map(with_note_on_bytes)
+    show_while(execution.canceller(), execution, chunks, terminal, cancel).await.map(with_note_on_bytes)
 }
 
 async fn in_named(
