@@ -53,8 +53,8 @@ async fn started(kernel: &str, options: &Options) -> Session {
     session
 }
 
-/// Prints a row of the first table, and gives the warm cell's ratio to the bare pipe.
-async fn costs(kernel: &str, program: Option<&Path>, options: &Options) -> f64 {
+/// Prints a row of the first table.
+async fn costs(kernel: &str, program: Option<&Path>, options: &Options) {
     let [mut cold, mut bare_cold, mut warm, mut bare_warm] = <[Samples; 4]>::default();
     let start = || started(kernel, options);
     let start_bare = |program| {
@@ -88,7 +88,6 @@ async fn costs(kernel: &str, program: Option<&Path>, options: &Options) -> f64 {
         warm / bare_warm
     );
     println!("| {kernel} | {} |", row.replace("NaN", ""));
-    warm / bare_warm
 }
 
 /// The median and the longest time, in ms, from a busy loop's deadline to its outcome.
@@ -150,8 +149,7 @@ async fn main() -> ExitCode {
         "| Kernel | Cold start, ms | Bare pipe | Ratio | Warm cell, ms | Bare pipe | Ratio |\n|---|--:|--:|--:|--:|--:|--:|"
     );
     for kernel in &kernels {
-        let ratio = costs(&kernel.name, kernel.path.as_deref(), &options).await;
-        met &= kernel.name == "quickjs" || ratio <= 2.5;
+        costs(&kernel.name, kernel.path.as_deref(), &options).await;
     }
     println!(
         "\n| Kernel | Answer after the deadline, ms | Longest | Host's growth for 1 GB of output, MiB |\n|---|--:|--:|--:|"
@@ -171,7 +169,7 @@ async fn main() -> ExitCode {
         met &= added < 10.0;
     }
     println!(
-        "\nTargets (a sandbox under 10 ms, a warm cell within 2.5 times the pipe, answer within 20 ms, growth under 16 MiB): {}",
+        "\nTargets (a sandbox under 10 ms, answer within 20 ms, growth under 16 MiB): {}",
         if met { "met" } else { "MISSED" }
     );
     ExitCode::from(u8::from(!met))

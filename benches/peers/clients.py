@@ -15,18 +15,22 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import KernelManager
 from pydantic_monty import CollectString, Monty
 
+from evalcell import Session
+
 KERNELS = {
     "ipykernel": [sys.executable, "-m", "ipykernel_launcher", "-f"],
     "deno": [str(find_deno_bin()), "jupyter", "--kernel", "--conn"],
     "bash_kernel": [sys.executable, "-m", "bash_kernel", "-f"],
 }
 COLOUR = re.compile("\x1b\\[[0-9]*m")
-BARE = {
-    "python": "import json, sys\nfor line in sys.stdin: print(json.dumps(eval(json.loads(line))), flush=True)",
-    "node": """const fs = require('fs'), bytes = Buffer.alloc(65536)
-for (let n; (n = fs.readSync(0, bytes)); )
-  fs.writeSync(1, JSON.stringify((0, eval)(JSON.parse(bytes.toString('utf8', 0, n)))) + '\\n')""",
-}
+BARE = """import json, os, sys
+printed = []
+names = {"print": lambda *words: printed.append(" ".join(map(str, words)) + "\\n")}
+for line in sys.stdin:
+    body, _, last = json.loads(line).rpartition("\\n")
+    exec(f"{body}\\n_ = {last}", names)
+    os.write(1, json.dumps([names["_"], "".join(printed)]).encode() + b"\\n")
+    printed.clear()"""
 FORKER = """import contextlib, io, json, os, sys, pandas
 for line in sys.stdin:
     if not os.fork():
@@ -70,13 +74,14 @@ class Piped(Client):
 
 
 class Bare(Piped):
-    """The least that could evaluate an expression in another process."""
+    """The least that could run a cell in another process."""
 
-    def __init__(self, lang: str) -> None:
-        super().__init__([sys.executable, "-c", BARE[lang]] if lang == "python" else [lang, "-e", BARE[lang]])
+    def __init__(self) -> None:
+        super().__init__([sys.executable, "-c", BARE])
 
     def run(self, code: str) -> Any:
-        return self.ask(code)
+        value, self.printed = self.ask(code)
+        return value
 
 
 class BareForker(Piped):
@@ -91,27 +96,26 @@ class BareForker(Piped):
         return value
 
 
-class Evalcell(Piped):
-    session = "default"
+def step(n: int) -> int:
+    return n + 1
 
-    def __init__(self, program: Path, lang: str, **options: object) -> None:
-        super().__init__([str(program), "serve", "--python", sys.executable])
+
+class Evalcell(Client):
+    """The shipped client, which blocks."""
+
+    def __init__(self, program: Path, lang: str, **options: Any) -> None:
+        self.session = Session(command=[program, "serve", "--python", sys.executable], tools=[step], **options)
         self.lang = lang
         self.language = language_of(lang)
-        if options:
-            self.request("open", options)
-
-    def request(self, method: str, params: dict[str, Any]) -> Any:
-        reply = self.ask({"jsonrpc": "2.0", "id": 0, "method": method, "params": params})
-        while "method" in reply:
-            reply = self.ask({"jsonrpc": "2.0", "id": reply["id"], "result": reply["params"]["args"]["n"] + 1})
-        return reply["result"]
 
     def run(self, code: str) -> Any:
-        outcome = self.request("eval", {"session": self.session, "lang": self.lang, "code": code})
-        self.printed = outcome["stdout"]
-        value = outcome.get("value") or {"text": self.printed.strip()}
-        return value.get("json", value["text"])
+        outcome = self.session.eval(code, self.lang)
+        self.printed = outcome.stdout
+        value = outcome.value
+        return self.printed.strip() if not value else value.json if value.has_json else value.text
+
+    def close(self) -> None:
+        self.session.close()
 
 
 class Bridged(Evalcell):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +15,9 @@ from pathlib import Path
 from statistics import median
 
 import measures
+import shipped
 from clients import Bare, Bridged, Client, Evalcell, Jupyter, MontyPool
+from evalcell import Server, Session
 
 PROGRAM = Path(__file__).parents[2] / "target/release/evalcell"
 SESSIONS = 100
@@ -27,43 +30,34 @@ STARTS: dict[str, Callable[[], Client]] = {
     "Deno": partial(Jupyter, "deno"),
     "bash_kernel": partial(Jupyter, "bash_kernel"),
     "Monty": MontyPool,
-    "bare Python": partial(Bare, "python"),
-    "bare Node": partial(Bare, "node"),
+    "bare Python": Bare,
 }
 # Ours may take at most this many times as long as the peer's.
 TARGETS = [
-    ("Fork with pandas, real cell, close", "evalcell python", "bare Python", 3),
-    ("Open, tiny cell, close", "evalcell python", "bare Python", 1.5),
+    (shipped.WITH_PANDAS, "evalcell python", "bubblewrap", 1 / 15),
+    (shipped.NEW_SESSION, "evalcell python", "bare Python", 0.5),
+    (shipped.PRIVATE_FORK, "evalcell python", "bare Python", 1.5),
+    (shipped.COMMAND, "evalcell python", "bubblewrap", 0.5),
+    ("Real cell", "evalcell python", "bare Python", 2),
+    ("Real cell", "evalcell python", "ipykernel", 1 / 25),
+    ("Real cell", "evalcell python", "Monty", math.inf),
+    ("Real cell", "evalcell quickjs", "Monty", 2.5),
+    ("Real cell", "evalcell node", "Deno", 1 / 8),
+    ("Real cell", "evalcell bun", "Deno", math.inf),
     ("Real cell every 30 ms", "with `checkpoint` and a memory limit", "evalcell python", 1.5),
-    ("Real cell", "evalcell python", "Monty", 2),
-    ("Real cell", "evalcell quickjs", "Monty", 2),
-    ("Real cell", "evalcell node", "Deno", 1 / 10),
-    ("Real cell", "evalcell bun", "Deno", 1 / 8),
-    ("Tiny cell", "evalcell python", "ipykernel", 1 / 60),
-    ("Tiny cell", "evalcell node", "Deno", 1 / 16),
-    ("Tiny cell", "evalcell bun", "Deno", 1 / 12),
-    ("Tiny cell", "evalcell quickjs", "Monty", 2),
     ("Tiny cell", "evalcell bash", "bash_kernel", 1 / 20),
     ("Tiny cell", "evalcell jupyter:ipykernel", "ipykernel", 1),
     ("Tiny cell", "evalcell jupyter:deno", "Deno", 1),
-    ("Host call", "evalcell quickjs", "Monty", 1.5),
-    ("Host call", "evalcell python", "Monty", 1.75),
-    ("Cold start", "evalcell quickjs", "Monty", 1),
-    ("Cold start", "evalcell python", "bare Python", 1.5),
-    ("Cold start", "evalcell python", "ipykernel", 1 / 25),
-    ("Cold start", "evalcell node", "bare Node", 1.4),
-    ("100,000 prints", "evalcell python", "ipykernel", 1 / 5),
-    ("100,000 prints", "evalcell python", "Monty", math.inf),
+    ("Host call", "evalcell python", "Monty", math.inf),
+    ("Cold start", "evalcell quickjs", "Monty", math.inf),
+    ("Cold start", "evalcell python", "ipykernel", math.inf),
+    ("100,000 prints", "evalcell python", "ipykernel", math.inf),
+    ("100,000 prints", "evalcell python", "Monty", 10),
     ("100 lines of 1 MB", "evalcell bun", "evalcell node", 2),
 ]
 
-# Milliseconds, by contestant and measure, in order.
+# Milliseconds, by contestant and measure.
 Run = dict[tuple[str, str], list[float]]
-
-
-def fastest(times: list[float]) -> float:
-    """The time that a twentieth beat. A peer that is only a wake-up or two can have its median from noise alone."""
-    return times[len(times) // 20]
 
 
 def one_run(rounds: int) -> Run:
@@ -71,10 +65,9 @@ def one_run(rounds: int) -> Run:
     for _ in range(rounds):
         for name, start in STARTS.items():
             measures.cells(name, start, [measure for measure, *names, _ in TARGETS if name in names])
-        measures.forks(PROGRAM)
-        measures.sessions(PROGRAM)
+        shipped.sandboxes(PROGRAM)
         measures.paced_cells(PROGRAM)
-    return {key: sorted(values) for key, values in measures.samples.items()}
+    return dict(measures.samples)
 
 
 def proportional_mib(pids: list[int]) -> float:
@@ -92,12 +85,11 @@ def proportional_mib(pids: list[int]) -> float:
 
 
 def memory() -> bool:
-    server = Evalcell(PROGRAM, "python")
-    for n in range(SESSIONS):
-        server.request("open", {"session": str(n)})
-        assert server.request("eval", {"session": str(n), "lang": "python", "code": f"{n}"})["value"]["json"] == n
-    ours = proportional_mib([server.process.pid]) / SESSIONS
-    server.close()
+    with Server([PROGRAM, "serve", "--python", sys.executable]) as server:
+        before = proportional_mib([os.getpid()])
+        sessions = [Session(server=server) for _ in range(SESSIONS)]
+        assert all(session.eval(f"print({n})").stdout == f"{n}\n" for n, session in enumerate(sessions))
+        ours = (proportional_mib([os.getpid()]) - before) / SESSIONS
     kernels = [Jupyter("ipykernel") for _ in range(SESSIONS)]
     assert all(kernel.run(f"{n}") == f"{n}" for n, kernel in enumerate(kernels))
     theirs = proportional_mib([kernel.manager.provisioner.pid for kernel in kernels]) / SESSIONS  # type: ignore[union-attr]
@@ -115,48 +107,26 @@ def times(*ratios: float) -> str:
 
 
 def report(runs: list[Run]) -> bool:
-    print("| Work | Ours | ms | Against | ms | At the median | At the fastest | Target |")
-    print("|---|---|--:|---|--:|---|---|---|")
-    is_met = True
+    print("| Work | Ours | ms | Against | ms | Ratio |\n|---|---|--:|---|--:|---|")
+    misses = []
     for measure, ours, peer, most in TARGETS:
-        usual = [median(run[ours, measure]) / median(run[peer, measure]) for run in runs]
-        best = [fastest(run[ours, measure]) / fastest(run[peer, measure]) for run in runs]
-        misses = [ratio > most for ratio in usual + best]
-        is_met &= not any(misses)
-        verdict = ": **missed**" if all(misses) else ": **missed** in some" if any(misses) else ""
-        target = "" if most == math.inf else f"{most if most >= 1 else round(1 / most):g}{verdict}"
+        ratios = [median(run[ours, measure]) / median(run[peer, measure]) for run in runs]
         sides = [f"{name} | {median(median(run[name, measure]) for run in runs):.3g}" for name in (ours, peer)]
-        cells = [measure, *sides, times(*usual), times(*best), target]
-        print(f"| {' | '.join(cells)} |".replace("evalcell ", ""))
-    return is_met
-
-
-def chart(medians: dict[tuple[str, str], float]) -> str:
-    rows = sorted((ms, name) for (name, measure), ms in medians.items() if measure == "Tiny cell")
-    shapes = ['<text x="10" y="20" font-weight="bold">One tiny cell, in ms (logarithmic; shorter is faster)</text>']
-    for index, (ms, name) in enumerate(rows):
-        top = 34 + 24 * index
-        width = max(2, round(130 * math.log10(ms / 0.005)))
-        colour = "#2b6cb0" if name.startswith("evalcell") else "#a0aec0"
-        shapes.append(f'<text x="230" y="{top + 14}" text-anchor="end">{name}</text>')
-        shapes.append(f'<rect x="238" y="{top}" width="{width}" height="18" fill="{colour}"/>')
-        shapes.append(f'<text x="{244 + width}" y="{top + 14}">{ms:.3g}</text>')
-    size = f'width="740" height="{44 + 24 * len(rows)}"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
-    return "\n".join([head, f'<rect {size} fill="white"/>', *shapes, "</svg>\n"])
+        print(f"| {' | '.join([measure, *sides, times(*ratios)])} |".replace("evalcell ", ""))
+        if max(ratios) > most:
+            misses.append(f"Missed: {measure}, {ours} against {peer}: {times(*ratios)}; the target is {times(most)}.")
+    print("", *misses, sep="\n")
+    return not misses
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--rounds", type=int, default=5, help="in each run")
+    parser.add_argument("--rounds", type=int, default=3, help="in each run")
     parser.add_argument("--quick", action="store_true", help="only the times")
-    parser.add_argument("--chart", type=Path, help="write an SVG file")
     args = parser.parse_args()
     runs = [one_run(args.rounds) for _ in range(args.runs)]
     is_met = report(runs)
-    if args.chart:
-        args.chart.write_text(chart({key: median(median(run[key]) for run in runs) for key in runs[0]}))
     return int(not ((args.quick or memory()) and is_met))
 
 

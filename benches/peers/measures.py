@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from time import perf_counter, sleep
 
-from clients import Bare, BareForker, Bridged, Client, Evalcell, Jupyter
+from clients import Bridged, Client, Evalcell, Jupyter
 
 TINY = {"python": "%d + 1", "js": "%d + 1", "bash": "echo $((%d + 1))"}
 REAL = {
@@ -81,39 +81,10 @@ def cells(name: str, start: Callable[[], Client], measures: list[str]) -> None:
 
 def host_calls(name: str, client: Client) -> None:
     if isinstance(client, Evalcell):
-        client.request("set_tools", {"tools": [{"name": "step", "global": True}]})
+        client.run("step = tools.step; 0")
     for _ in range(8):
         with timed(name, "Host call", CALLS) as n:
             assert client.run(CALLERS[client.language] % n) == n + CALLS
-
-
-def forks(program: Path) -> None:
-    measure = "Fork with pandas, real cell, close"
-    with closing(Evalcell(program, "python")) as server, closing(BareForker()) as bare:
-        server.run("import pandas; 0")
-        server.session = "fork"
-        for _ in range(20):
-            with timed("evalcell python", measure) as n:
-                server.request("fork", {"into": "fork"})
-                real_cell(server, n)
-                server.request("close", {"session": "fork"})
-        for _ in range(20):
-            with timed("bare Python", measure) as n:
-                real_cell(bare, n)
-
-
-def sessions(program: Path) -> None:
-    measure = "Open, tiny cell, close"
-    with closing(Evalcell(program, "python")) as server:
-        server.session = "one"
-        for _ in range(8):
-            with timed("evalcell python", measure) as n:
-                server.request("open", {"session": "one"})
-                tiny_cell(server, n)
-                server.request("close", {"session": "one"})
-    for _ in range(8):
-        with timed("bare Python", measure) as n, closing(Bare("python")) as bare:
-            tiny_cell(bare, n)
 
 
 def paced_cells(program: Path) -> None:
