@@ -47,10 +47,16 @@ def boot() -> None:
     )
     embedded["Loader"](compiled or embedded["compile_all"](sources, cache))
     del chunks, source
-    from _evalcell import main
+    if "template" in config:
+        from _evalcell.templates import template
 
+        serve = template.serve
+    else:
+        from _evalcell import main
+
+        serve = main.serve
     sys.path[:] = ["", *user_path]
-    main.serve(config, scan)
+    serve(config, scan)
 
 
 boot()

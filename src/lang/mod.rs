@@ -5,7 +5,7 @@ mod built_in;
 pub(crate) mod javascript;
 #[cfg(feature = "jupyter")]
 mod jupyter;
-mod python;
+pub(crate) mod python;
 mod signature;
 
 use std::path::Path;

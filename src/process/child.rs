@@ -30,6 +30,19 @@ pub struct Pipes {
     pub stderr: pipe::Receiver,
 }
 
+impl Pipes {
+    /// Also returns the child's ends.
+    pub(crate) fn new() -> io::Result<(Self, [OwnedFd; 3])> {
+        let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        let pipes = Self {
+            stdin: pipe::Sender::from_owned_fd(stdin.1.into())?,
+            stdout: pipe::Receiver::from_owned_fd(stdout.0.into())?,
+            stderr: pipe::Receiver::from_owned_fd(stderr.0.into())?,
+        };
+        Ok((pipes, [stdin.0.into(), stdout.1.into(), stderr.1.into()]))
+    }
+}
+
 /// Dropping it kills the whole tree.
 pub(crate) struct Child {
     pub(crate) tree: Arc<ProcessTree>,
@@ -40,25 +53,18 @@ impl Child {
     /// Runs `command` as the leader of a new Unix session, with `control` on descriptor 3.
     pub(crate) async fn spawn(mut command: Command, control: Option<OwnedFd>) -> io::Result<(Self, Pipes)> {
         tokio::runtime::Handle::try_current().map_err(io::Error::other)?;
-        let stdin = io::pipe()?;
-        let stdout = io::pipe()?;
-        let stderr = io::pipe()?;
-        command.stdin(stdin.0).stdout(stdout.1).stderr(stderr.1);
+        let (pipes, [stdin, stdout, stderr]) = Pipes::new()?;
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
         isolate(&mut command, control);
-        let pipes = Pipes {
-            stdin: pipe::Sender::from_owned_fd(stdin.1.into())?,
-            stdout: pipe::Receiver::from_owned_fd(stdout.0.into())?,
-            stderr: pipe::Receiver::from_owned_fd(stderr.0.into())?,
-        };
         let (started, child) = oneshot::channel();
         // A thread can wait without reaping, and cleans up even after the runtime has gone.
         waiter_thread().spawn(|| spawn_and_wait(command, started))?;
         Ok((child.await.map_err(io::Error::other)??, pipes))
     }
 
-    /// Takes charge of a fork of one of `parent`'s processes.
+    /// Takes charge of a fork of one of `parent`'s processes. `held` lasts until the fork has ended.
     #[cfg(target_os = "linux")]
-    pub(crate) fn adopt(leader: i32, parent: &ProcessTree) -> io::Result<Self> {
+    pub(crate) fn adopt(leader: i32, parent: &ProcessTree, held: impl Send + 'static) -> io::Result<Self> {
         use rustix::event::{PollFd, PollFlags, poll};
         let tree = Arc::new(
             parent.forked(leader).ok_or_else(|| io::Error::other("its processes are out of the host's reach"))?,
@@ -70,7 +76,7 @@ impl Child {
             let watched = watchdog::watch(tree.leader());
             let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&process, PollFlags::IN)], None));
             tree.kill_members(false);
-            drop(watched);
+            drop((watched, held));
             report.send_replace(Some(Exit::new("its keeper ended")));
         })?;
         Ok(child)

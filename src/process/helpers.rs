@@ -70,17 +70,43 @@ pub(crate) fn output_within(command: &mut Command, limit: Duration) -> Option<Ve
     printed.recv_timeout(limit).ok()?.ok()
 }
 
-/// Whether `trial` succeeds in a new process, which ends after it.
+/// Runs `work` in a new process, which shares this one's memory and descriptors but can change its own namespaces.
+///
+/// This thread waits meanwhile, so nothing is copied.
 ///
 /// # Safety
-/// It runs between fork and exec, so it may only make system calls.
+/// As between fork and exec, it may only make system calls.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
-pub(crate) unsafe fn works_in_child(trial: impl Fn() -> io::Result<()> + Send + Sync + 'static) -> bool {
-    let mut command = Command::new("/");
-    // SAFETY: the caller vouches for `trial`. The error after it says that it has worked, and keeps the exec from happening.
-    unsafe { command.pre_exec(move || trial().and(Err(rustix::io::Errno::CANCELED.into()))) };
-    command.status().is_err_and(|cause| cause.raw_os_error() == Some(libc::ECANCELED))
+pub(crate) unsafe fn in_child<T, F: FnMut() -> io::Result<T>>(work: F) -> io::Result<T> {
+    use std::mem::MaybeUninit;
+
+    const STACK_BYTES: usize = 256 << 10;
+
+    extern "C" fn run<T, F: FnMut() -> io::Result<T>>(job: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: it points to the pair below, whose thread waits until this process has ended.
+        let (work, result) = unsafe { &mut *job.cast::<(F, Option<io::Result<T>>)>() };
+        *result = Some(work());
+        0
+    }
+
+    let mut job: (F, Option<io::Result<T>>) = (work, None);
+    let mut stack = Vec::<u128>::with_capacity(STACK_BYTES / size_of::<u128>());
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let (mut all, mut old) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES | libc::SIGCHLD;
+    // SAFETY: the stack and the job outlast the child. With all signals blocked, none of the host's handlers runs in it.
+    let (child, cause) = unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), old.as_mut_ptr());
+        let child = libc::clone(run::<T, F>, top.cast(), flags, (&raw mut job).cast());
+        let cause = io::Error::last_os_error();
+        libc::pthread_sigmask(libc::SIG_SETMASK, old.as_ptr(), std::ptr::null_mut());
+        (child, cause)
+    };
+    let child = Pid::from_raw(child.max(0)).ok_or(cause)?;
+    let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), rustix::process::WaitOptions::empty()));
+    job.1.unwrap_or_else(|| Err(io::Error::other("the process was killed")))
 }
 
 /// A zombie is not running.

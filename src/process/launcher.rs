@@ -4,8 +4,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
@@ -14,14 +13,12 @@ use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
-};
 use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 
 use super::child::Child;
+use super::descriptors;
 use super::tree::Branch;
 use crate::runtime::unblock;
 
@@ -101,6 +98,13 @@ impl Launcher {
         Ok(Self { child, control, null: File::open("/dev/null")? })
     }
 
+    /// `start` is given the standard streams of a process that takes its requests on the first, if it can start one.
+    pub(crate) async fn other(start: impl AsyncFnOnce([OwnedFd; 3]) -> Option<Child>) -> io::Result<Option<Self>> {
+        let ((control, own), null) = (socket_pair()?, File::open("/dev/null")?);
+        let child = start([own, null.try_clone()?.into(), null.try_clone()?.into()]).await;
+        Ok(child.map(|child| Self { child, control, null }))
+    }
+
     /// Starts `words` in `folder`. With no `stdin`, it gets the null device.
     pub(crate) async fn run(
         &self,
@@ -135,7 +139,8 @@ impl Launcher {
         let text: Vec<u8> = words.iter().flat_map(|word| word.as_bytes().iter().copied().chain([0])).collect();
         let head = [text.len(), words.len()].map(|number| u32::try_from(number).unwrap_or(0).to_ne_bytes()).concat();
         let (mut socket, keepers) = socket_pair()?;
-        pass(&self.control, &[keepers.as_fd(), stdin, stdout, stderr]).await?;
+        let pass = || descriptors::send(&self.control, &[0], &[keepers.as_fd(), stdin, stdout, stderr]);
+        self.control.async_io(Interest::WRITABLE, pass).await.map_err(|_| broken())?;
         drop(keepers);
         // If the keeper has failed, its report says why.
         let _ = socket.write_all(&[head, text].concat()).await;
@@ -169,11 +174,6 @@ impl Launcher {
 }
 
 impl Launched {
-    /// For Python's template: lets the script begin, inside these Landlock rules.
-    pub(crate) async fn release(&self, rules: Option<BorrowedFd<'_>>) -> io::Result<()> {
-        pass(&self.socket, rules.as_slice()).await
-    }
-
     /// `None` if its keeper was killed. Dropping the future loses nothing.
     pub(crate) async fn exited(&self) -> Option<ExitStatus> {
         if let Ok(Report::Exited(status)) = receive(&self.socket).await { Some(status) } else { None }
@@ -191,33 +191,10 @@ fn socket_pair() -> io::Result<(UnixStream, OwnedFd)> {
     Ok((UnixStream::from_std(own)?, other.into()))
 }
 
-/// Sends one byte, with at most four descriptors.
-async fn pass(socket: &UnixStream, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
-    let send = || {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
-        let mut ancillary = SendAncillaryBuffer::new(&mut space);
-        if !descriptors.is_empty() {
-            ancillary.push(SendAncillaryMessage::ScmRights(descriptors));
-        }
-        Ok(rustix::net::sendmsg(socket, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::empty())?)
-    };
-    socket.async_io(Interest::WRITABLE, send).await.map(drop).map_err(|_| broken())
-}
-
 async fn receive(socket: &UnixStream) -> io::Result<Report> {
-    #[cfg(target_os = "linux")]
-    const FLAGS: RecvFlags = RecvFlags::CMSG_CLOEXEC;
-    #[cfg(not(target_os = "linux"))]
-    const FLAGS: RecvFlags = RecvFlags::empty();
     let take = || {
         let mut words = [[0; 4]; 3];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(words.as_flattened_mut())], &mut ancillary, FLAGS)?;
-        let descriptor = ancillary.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-            _ => None,
-        });
+        let descriptor = descriptors::receive(socket, words.as_flattened_mut())?;
         Ok((words.map(i32::from_ne_bytes), descriptor))
     };
     // The numbers are those of `enum report`.

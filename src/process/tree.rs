@@ -281,12 +281,6 @@ impl ProcessTree {
         chosen.iter().filter(|&&pid| signal.is_none_or(|signal| kill_process(pid, signal).is_ok())).count()
     }
 
-    /// As [`memory_gauge`](Self::memory_gauge), for a branch.
-    pub(crate) fn branch_gauge(self: &Arc<Self>, branch: Branch, limit: u64) -> Arc<dyn Fn() -> u64 + Send + Sync> {
-        let tree = self.clone();
-        Arc::new(move || memory_of(tree.processes_of(branch), limit))
-    }
-
     /// Kills the worker and its children, and waits for them to be reaped. Returns true if there were children.
     pub(crate) async fn kill_working(self: &Arc<Self>) -> bool {
         self.off_thread(|tree| {

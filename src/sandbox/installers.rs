@@ -9,6 +9,7 @@ use crate::api::options::{Env, variable};
 
 /// Runs pip, in the project's `.venv` if Python's own environment takes no packages.
 pub(crate) const PIP: &str = include_str!("../../kernels/installers/pip.py");
+pub(super) const MODULES: &str = "python";
 const WRAPPER: &str = include_str!("../../kernels/installers/wrapper.sh");
 
 /// Fills `folder`, and returns the folder of programs in it. `python` is one that the user has named. It blocks.
@@ -34,7 +35,7 @@ pub(super) fn write(
         fs::set_permissions(programs.join(name), Permissions::from_mode(0o755))?;
     }
     // For `python -m pip`.
-    let modules = folder.join("python");
+    let modules = folder.join(MODULES);
     fs::create_dir(&modules)?;
     fs::write(modules.join("pip.py"), PIP)?;
     let paths = [Some(modules.display().to_string()), env.get("PYTHONPATH").cloned().flatten()];

@@ -8,7 +8,16 @@ const MAX_LINKS: usize = 40;
 
 /// The path with no link in it, if no link in one of `roots` leads out of that root. Its end need not exist.
 pub(super) fn resolve(path: &Path, roots: &[PathBuf]) -> io::Result<PathBuf> {
-    follow(PathBuf::new(), &std::path::absolute(path)?, roots, &mut 0)
+    let path = std::path::absolute(path)?;
+    if is_plain(&path) { Ok(path.components().collect()) } else { follow(PathBuf::new(), &path, roots, &mut 0) }
+}
+
+/// Whether a full path is known to have no link and no `..`. It takes one system call, and not one for each part.
+fn is_plain(path: &Path) -> bool {
+    cfg!(target_os = "linux")
+        && path.is_absolute()
+        && !path.components().any(|part| part == Component::ParentDir)
+        && open(path).err().is_none_or(|cause| cause.kind() == io::ErrorKind::NotFound)
 }
 
 fn follow(mut real: PathBuf, path: &Path, roots: &[PathBuf], links: &mut usize) -> io::Result<PathBuf> {
@@ -55,7 +64,7 @@ pub(super) fn is_inside(path: &Path, roots: &[PathBuf]) -> bool {
 
 /// Whether a cell that writes to `roots` could make `path` mean another file.
 pub(super) fn can_change(path: &Path, roots: &[PathBuf]) -> bool {
-    if path.canonicalize().is_ok_and(|real| real == path) {
+    if is_plain(path) || path.canonicalize().is_ok_and(|real| real == path) {
         return is_inside(path, roots);
     }
     let goes_up = std::iter::once(false).chain(path.ancestors().map(|part| part.ends_with("..")));

@@ -20,9 +20,13 @@ mod rights;
 #[cfg(any(target_os = "macos", test))]
 mod seatbelt;
 mod setup;
+mod survey;
+#[cfg(target_os = "linux")]
+mod templates;
 mod tools;
 pub(crate) mod visits;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -63,7 +67,7 @@ impl Sandbox {
 }
 
 impl Policy {
-    /// A command that starts inside the sandbox, with a minimal environment. It blocks briefly.
+    /// A command that starts inside the sandbox. It blocks briefly.
     ///
     /// `programs` are the interpreter and its wrappers, whose files become readable. So do the paths in `extra`.
     pub(crate) fn command(
@@ -74,22 +78,19 @@ impl Policy {
         extra: &[PathBuf],
     ) -> Result<Command, Error> {
         let readable = self.readable_for(programs, cwd, extra);
-        let mut command = command(program, self, &readable, cwd).map_err(unavailable)?;
+        command(program, self, &readable, cwd).map_err(unavailable)
+    }
+
+    /// The environment that its processes begin with.
+    pub(crate) fn environment(&self) -> impl Iterator<Item = (OsString, OsString)> {
         let inherited = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(environment::is_inherited));
-        command.env_clear().envs(inherited).env("HOME", &self.temporary).env("TMPDIR", &self.temporary);
-        Ok(command)
+        inherited.chain(["HOME", "TMPDIR"].map(|name| (name.into(), self.temporary.clone().into())))
     }
 
     /// Whether a kernel can listen on a Unix socket in its own folders. Any can listen on loopback.
     #[cfg(feature = "jupyter")]
     pub(crate) fn has_unix_sockets(&self) -> bool {
         self.system.has_unix_sockets()
-    }
-
-    /// As [`rules_for_fork`](Self::rules_for_fork), as the descriptor of a rule set.
-    #[cfg(target_os = "linux")]
-    pub(crate) fn rule_set(&self, programs: &[PathBuf], cwd: &Path) -> std::io::Result<std::os::fd::OwnedFd> {
-        linux::rules::Rules::narrower(self, &self.readable_for(programs, cwd, &[]))
     }
 
     /// The rules that a live fork applies to itself, since it never passes through `command`. It blocks briefly.

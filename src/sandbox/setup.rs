@@ -12,6 +12,7 @@ use super::linux::system::System;
 use super::macos::system::System;
 use super::network::Network;
 use super::policy::Policy;
+use super::survey::Question;
 use super::tools::Tools;
 use super::visits::Visit;
 use super::{git, grants, installers, logins, unavailable};
@@ -42,13 +43,13 @@ impl Policy {
         let user = users_environment(options);
         let repository = git::repository_of_worktree(&project, &writable);
         let mut hidden = hidden_files(options, &system, &writable, &readable)?;
-        let (git, mut tools) = std::thread::scope(|threads| {
-            // Git takes a few milliseconds to answer, and so does the rest.
-            let ask = || git::settings(&user, &project, &writable);
-            let asking = std::thread::Builder::new().spawn_scoped(threads, ask);
-            let tools = Tools::find(&user, python.map(|python| python.program), &project, &writable);
-            (asking.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(ask), tools)
-        });
+        let question = Question {
+            user: user.clone(),
+            python: python.map(|python| python.program.into()),
+            cwd: project.clone(),
+            exposed: writable.clone(),
+        };
+        let (git, tools) = if options.is_cwd_new { question.answer_for_new_folder() } else { question.answer() };
         let more: Vec<_> = real_paths(options.protected_files.iter().chain(&git.hooks)).chain(hidden.clone()).collect();
         let guard = Guard::of(Protected::new(&writable, repository.as_deref(), &more));
         hidden.extend(logins::to_hide(&options.inherited_env, &[&*writable, &readable].concat(), system.can_hide())?);
@@ -68,12 +69,12 @@ impl Policy {
 
         let is_exposed = |path: &Path| can_change(path, &writable);
         let network = Network::start(sandbox, &user, &settings, &is_exposed)?;
-        let mut env = std::mem::take(&mut tools.env);
+        let mut env = tools.env.clone();
         // A cell could put a link to anything in the place of one that it can change.
-        tools.readable.extend(network.files.iter().chain(&git.files).filter(|path| !is_exposed(path)).cloned());
-        tools.readable.push(settings.clone());
+        let files = network.files.iter().chain(&git.files).filter(|path| !is_exposed(path));
+        let files: Vec<_> = files.chain([&settings]).cloned().collect();
         let git_file = settings.join("gitconfig");
-        std::fs::write(&git_file, git.text).map_err(|cause| no_folder(&cause))?;
+        std::fs::write(&git_file, &git.text).map_err(|cause| no_folder(&cause))?;
         env.insert("GIT_CONFIG_SYSTEM".into(), Some(git_file.display().to_string()));
         env.extend(options.env.clone());
         env.extend(network.env.clone());
@@ -83,7 +84,7 @@ impl Policy {
             installers::write(&settings, plain_python, installs, &user, &mut env).map_err(|cause| no_folder(&cause))?;
         Ok(Self {
             exposed: writable.clone(),
-            tools: tools.real_paths(&writable),
+            tools: [tools.readable.clone(), Tools::real_paths(&files, &writable)].concat(),
             writable,
             readable,
             hidden,

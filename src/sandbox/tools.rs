@@ -73,12 +73,12 @@ impl Tools {
                 tools.env.insert(name.into(), Some(place.display().to_string()));
             }
         }
-        tools
+        Self { readable: Self::real_paths(&tools.readable, exposed), ..tools }
     }
 
     /// Those that exist, with no link in them, and with none that another covers. It blocks briefly.
-    pub(super) fn real_paths(&self, exposed: &[PathBuf]) -> Vec<PathBuf> {
-        let present = self.readable.iter().collect::<BTreeSet<_>>().into_iter().filter(|path| path.exists());
+    pub(super) fn real_paths(paths: &[PathBuf], exposed: &[PathBuf]) -> Vec<PathBuf> {
+        let present = paths.iter().collect::<BTreeSet<_>>().into_iter().filter(|path| path.exists());
         let real: BTreeSet<_> = present.filter_map(|path| links::resolve(path, exposed).ok()).collect();
         let is_covered = |path: &Path| path.ancestors().skip(1).any(|above| real.contains(above));
         real.iter().filter(|path| !is_covered(path)).cloned().collect()

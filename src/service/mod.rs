@@ -143,6 +143,13 @@ impl Service {
         join_all(self.sessions().map(|session| session.try_close())).await.into_iter().collect()
     }
 
+    /// As [`close_all`](Self::close_all), for a program that then exits.
+    pub async fn shut_down(&self) -> Result<(), Error> {
+        let closed = self.close_all().await;
+        self.settings.registry.templates.end_all().await;
+        closed
+    }
+
     /// For a server that has been killed. Its idle kernels are still saved.
     pub async fn abort_all(&self) {
         join_all(self.sessions().map(|session| session.abort())).await;

@@ -1,6 +1,6 @@
 //! What a session's commands and file calls share: the launcher, which starts when the first needs it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -14,6 +14,7 @@ use super::memory::{Excess, IDLE_PERIOD, MemoryWatch};
 use crate::api::error::{Error, ErrorKind};
 use crate::api::options::{Env, time_limit};
 use crate::config::Config;
+use crate::lang::python::script_template;
 use crate::process::{Branch, Launcher, LauncherFile};
 use crate::runtime::unblock;
 use crate::sandbox::Watch;
@@ -26,8 +27,8 @@ const MAX_GRACE_MS: u64 = 500;
 
 pub(super) struct Commands {
     pub(super) config: Arc<Config>,
-    /// A program and its arguments, to run in place of the usual launcher.
-    pub(super) other_launcher: Option<Vec<String>>,
+    /// The interpreter, if the session's only command is a Python script. A copy of a template can then run that.
+    pub(super) script_interpreter: OnceLock<String>,
     /// Fires once the session is closing, and the file calls from before that are done.
     pub(super) closed: CancellationToken,
     /// Fires when the latest file call is done. Each request waits for the one before it, so that none overtakes a write.
@@ -54,7 +55,7 @@ impl Commands {
         tasks.close();
         Self {
             config,
-            other_launcher: None,
+            script_interpreter: OnceLock::new(),
             closed: CancellationToken::new(),
             last_file_call: parking_lot::Mutex::default(),
             tasks,
@@ -121,10 +122,10 @@ impl Commands {
         self.config.sandbox().map(|sandbox| sandbox.guard.watch())
     }
 
-    /// With no `branch`, the launcher shares one limit with all that it has started, as a kernel does.
-    pub(super) fn memory_watch(&self, launcher: &Launcher, branch: Option<Branch>) -> MemoryWatch {
-        let (tree, limit) = (&launcher.child.tree, self.config.options.max_memory_bytes.unwrap_or(0));
-        let gauge = branch.map_or_else(|| tree.memory_gauge(limit), |branch| tree.branch_gauge(branch, limit));
+    /// The launcher shares one limit with all that it has started, as a kernel does.
+    pub(super) fn memory_watch(&self, launcher: &Launcher) -> MemoryWatch {
+        let limit = self.config.options.max_memory_bytes.unwrap_or(0);
+        let gauge = launcher.child.tree.memory_gauge(limit);
         MemoryWatch::new(Some(gauge), Some(limit))
     }
 
@@ -141,19 +142,31 @@ impl Commands {
             let place = self.config.workspace.cwd.display();
             Error::new(ErrorKind::StartFailed, format!("no command can be started in {place}: {cause}"))
         };
-        let file = LauncherFile::new().map_err(failed)?;
-        let (commands, program, readable) = (self.clone(), file.path.clone(), file.readable());
-        let command = unblock(move || commands.launcher_command(program, &readable)).await?;
-        let launcher = Launcher::start(command).await.map_err(failed)?;
+        let launcher = if let Some(copy) = self.copy_of_template().await.map_err(failed)? {
+            copy
+        } else {
+            let file = LauncherFile::new().map_err(failed)?;
+            let (commands, program, readable) = (self.clone(), file.path.clone(), file.readable());
+            let command = unblock(move || commands.launcher_command(&program, &readable)).await?;
+            Launcher::start(command).await.map_err(failed)?
+        };
         let live = Arc::new(LiveLauncher { launcher, excess: OnceLock::new() });
         self.tasks.spawn(self.clone().supervise(live.clone()));
         Ok(current.insert(live).clone())
     }
 
+    async fn copy_of_template(self: &Arc<Self>) -> std::io::Result<Option<Launcher>> {
+        let Some(name) = self.script_interpreter.get().cloned() else { return Ok(None) };
+        let commands = self.clone();
+        let Some(program) = unblock(move || commands.find_program(&name)).await else { return Ok(None) };
+        let wish = script_template(&self.config, &program, self.env());
+        Launcher::other(async |streams| self.config.workspace.copy_of_template(wish, streams).await).await
+    }
+
     /// A sandbox opens the interpreters that the options name, since a command can run what any kernel can. It blocks.
-    pub(super) fn interpreters(&self) -> Vec<PathBuf> {
+    fn interpreters(&self) -> Vec<PathBuf> {
         let named = self.config.options.kernels.values().filter_map(|kernel| kernel.command.as_ref()?.words().first());
-        named.chain(self.other_launcher.iter().flatten().take(1)).filter_map(|name| self.find_program(name)).collect()
+        named.filter_map(|name| self.find_program(name)).collect()
     }
 
     pub(super) fn find_program(&self, name: &str) -> Option<PathBuf> {
@@ -164,21 +177,14 @@ impl Commands {
         crate::kernel::find_on_path(name, &env, &workspace.cwd)
     }
 
-    fn launcher_command(&self, usual: PathBuf, readable: &[PathBuf]) -> Result<std::process::Command, Error> {
-        let (program, args) = match self.other_launcher.as_deref().and_then(<[_]>::split_first) {
-            Some((name, args)) => (self.find_program(name).unwrap_or(name.into()), args),
-            None => (usual, &[][..]),
-        };
+    fn launcher_command(&self, program: &Path, readable: &[PathBuf]) -> Result<std::process::Command, Error> {
         let no_defaults = [("", ""); 0];
-        let mut command =
-            self.config.workspace.command(&program, &self.interpreters(), readable, &no_defaults, &self.env())?;
-        command.args(args);
-        Ok(command)
+        self.config.workspace.command(program, &self.interpreters(), readable, &no_defaults, &self.env())
     }
 
     /// Ends the launcher and its processes when the session closes, or when they hold too much memory.
     async fn supervise(self: Arc<Self>, live: Arc<LiveLauncher>) {
-        let mut memory = self.memory_watch(&live.launcher, None);
+        let mut memory = self.memory_watch(&live.launcher);
         let grace = tokio::select! {
             _ = live.launcher.child.gone() => return,
             () = self.closed.cancelled() => self.grace(),

@@ -143,7 +143,7 @@ async fn run(
     })
     .await;
 
-    let attempt = Attempt { commands: &commands, live: &live, output: &output, cancel: &cancel, template: None };
+    let attempt = Attempt { commands: &commands, live: &live, output: &output, cancel: &cancel };
     let mut outcome = attempt.run(&mut command, &prepared).await?.into_outcome(&output).await;
     let finish = move || {
         outcome.notes.extend(watch.and_then(Watch::end));

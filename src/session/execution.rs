@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -22,8 +22,6 @@ use crate::api::options::time_limit;
 use crate::api::outcome::{Outcome, Status, milliseconds};
 use crate::api::raw_outcome::RawOutcome;
 use crate::output::Output;
-#[cfg(target_os = "linux")]
-use crate::process::Branch;
 use crate::process::Launched;
 use crate::runtime::time_out;
 use crate::workspace::bytecode;
@@ -133,13 +131,6 @@ pub(super) struct Attempt<'a> {
     pub(super) live: &'a LiveLauncher,
     pub(super) output: &'a Output,
     pub(super) cancel: &'a CancellationToken,
-    /// For a script that runs in a copy of Python's template. Its limits and its sandbox are its own.
-    pub(super) template: Option<FromTemplate>,
-}
-
-pub(super) struct FromTemplate {
-    /// Its Landlock rules, in a sandbox.
-    pub(super) rules: Option<OwnedFd>,
 }
 
 /// How a command's run went.
@@ -189,15 +180,6 @@ impl Attempt<'_> {
             return Ok(Ran { ending: Ending::Lost, has_survivors: false, took: Duration::ZERO });
         };
         let launched = launched.map_err(failed)?;
-        if let Some(FromTemplate { rules }) = &self.template {
-            #[cfg(target_os = "linux")]
-            if let (Some(sandbox), Branch::Command { keeper, .. }) =
-                (self.commands.config.sandbox().cloned(), launched.branch)
-            {
-                crate::runtime::unblock(move || sandbox.adopt(keeper.as_raw_pid())).await;
-            }
-            launched.release(rules.as_ref().map(AsFd::as_fd)).await.map_err(failed)?;
-        }
 
         let Pipes { stdin, mut stdout, mut stderr } = host_ends;
         let carry = async {
@@ -225,8 +207,7 @@ impl Attempt<'_> {
 
     async fn supervise(&self, launched: &Launched, limit: Option<Duration>) -> Ran {
         let started = Instant::now();
-        let is_alone = self.template.is_some();
-        let mut memory = self.commands.memory_watch(&self.live.launcher, is_alone.then_some(launched.branch));
+        let mut memory = self.commands.memory_watch(&self.live.launcher);
         let ending = tokio::select! {
             biased;
             status = launched.exited() => match (self.live.excess.get(), status) {
@@ -242,7 +223,6 @@ impl Attempt<'_> {
         };
         let took = started.elapsed();
         let is_gone = match ending {
-            _ if is_alone => self.live.launcher.end(launched.branch, Duration::ZERO).await,
             Ending::Exited(_) => true,
             Ending::Memory(excess) => {
                 self.live.excess.get_or_init(|| excess);

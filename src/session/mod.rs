@@ -305,6 +305,13 @@ impl Session {
         futures_util::future::join_all(self.inner.catalog.entries.iter().chain(&unnamed).map(probe)).await
     }
 
+    /// Starts a kernel briefly. If it has been started before, that leaves a template, with a copy ready for any session.
+    pub(crate) async fn warm_up(&self, lang: &str) {
+        if let Ok(index) = self.inner.catalog.resolve(lang) {
+            probe::probe(self.inner.catalog.at(index), &self.inner.config, &self.inner.runtime).await;
+        }
+    }
+
     /// Resolves `lang`, which may be an alias, to the kernel name that outcomes use.
     ///
     /// # Errors

@@ -14,6 +14,7 @@ use crate::config::Config;
 use crate::kernel::Kernel;
 use crate::lang::bash::names;
 use crate::store::Keeping;
+use crate::workspace::Templates;
 
 /// Holds the available kernels, and opens sessions. Clones share one limit on running kernels.
 ///
@@ -30,6 +31,7 @@ pub struct Registry {
     registered: Registered,
     kernel_slots: KernelSlots,
     servers: Servers,
+    pub(crate) templates: Templates,
 }
 
 impl Registry {
@@ -63,8 +65,10 @@ impl Registry {
             Error::new(ErrorKind::Unsupported, "a session needs a tokio runtime; await `open` inside one")
         })?;
         let tools = std::mem::take(&mut options.tools);
+        let templates = self.templates.clone();
         let configure = move || {
             let mut config = Config::new(options)?;
+            config.workspace.templates = templates;
             config.redactor = config.redactor.with(&Servers::tokens(&config));
             Ok::<_, Error>(config)
         };

@@ -1,31 +1,22 @@
 //! Runs whole scripts, each in a new folder and sandbox that no other can reach.
 //!
-//! A script gets a session of its own. Where it makes no difference, Python's instead comes from a warm template.
+//! A script gets a session of its own. Python's runs there in a copy of a template, if one can be had.
 
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::runtime::Handle;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
-use super::commands::Commands;
-use super::execution::{Attempt, FromTemplate, Prepared};
 use super::registry::Registry;
 use crate::api::command::{Command, CommandOutcome};
 use crate::api::error::{Error, ErrorKind};
 use crate::api::options::Options;
-use crate::api::outcome::Status;
-use crate::config::Config;
 use crate::history::{Root, create_file};
 use crate::process::TemporaryFolder;
 use crate::runtime::unblock;
 
-const TEMPLATE: &str = include_str!("../../kernels/python/template.py");
-/// A copy of the template has no `/tmp`, shared memory or terminals, so code with these words does not use it.
-const NEEDS_OWN_MOUNTS: [&str; 7] =
-    ["/tmp", "/dev/shm", "multiprocessing", "ProcessPool", "joblib", "n_jobs", "openpty"];
 const MAX_FETCHED_BYTES: u64 = 32 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +37,6 @@ impl Interpreter {
     }
 }
 
-#[derive(Clone)]
 pub(crate) struct Script {
     pub(crate) interpreter: Interpreter,
     pub(crate) code: String,
@@ -65,9 +55,6 @@ pub(crate) type Fetched = Vec<(PathBuf, Vec<u8>)>;
 pub(crate) struct Scripts {
     registry: Registry,
     options: Options,
-    /// Its launcher is Python's template.
-    template: Arc<Commands>,
-    _folder: TemporaryFolder,
 }
 
 fn new_folder() -> Result<TemporaryFolder, Error> {
@@ -81,30 +68,31 @@ fn program_of(interpreter: Interpreter, options: &Options) -> Vec<String> {
 }
 
 impl Scripts {
-    /// It blocks.
-    pub(crate) fn new(registry: Registry, mut options: Options) -> Result<Self, Error> {
+    pub(crate) fn new(registry: Registry, mut options: Options) -> Self {
         (options.history, options.state_dir, options.spill_dir, options.call_log) = (0, None, None, None);
         options.mcp_servers.clear();
-        let folder = new_folder()?;
-        let config = Config::new(Options { max_memory_bytes: None, ..options.clone().cwd(folder.path()) })?;
-        let mut words = program_of(Interpreter::Python, &options);
-        words.extend(["-c", "exec(__import__('sys').argv[1])", TEMPLATE, "numpy"].map(Into::into));
-        words.extend(options.preload.clone());
-        let mut template = Commands::new(Arc::new(config));
-        template.other_launcher = Some(words);
-        Ok(Self { registry, options, template: Arc::new(template), _folder: folder })
+        // Nothing that a script leaves behind is of use.
+        options.grace_ms = 1;
+        options.is_cwd_new = true;
+        Self { registry, options }
     }
 
     /// Starts the template ahead of the first script.
-    pub(crate) async fn warm_up(&self) {
-        if cfg!(target_os = "linux") && self.is_enabled(Interpreter::Python) {
-            drop(self.template.launcher().await);
-        }
+    pub(crate) async fn warm_up(&self, cancel: &CancellationToken) {
+        let empty = Script {
+            interpreter: Interpreter::Python,
+            code: String::new(),
+            stdin: None,
+            timeout: Duration::from_secs(1),
+            max_memory_bytes: None,
+            files: Vec::new(),
+            wanted: Vec::new(),
+        };
+        drop(self.run(empty, None, cancel).await);
     }
 
-    pub(crate) async fn close(&self, runtime: &Handle) {
-        self.template.close(runtime);
-        self.template.tasks.wait().await;
+    pub(crate) async fn close(&self) {
+        self.registry.templates.end_all().await;
     }
 
     fn is_enabled(&self, interpreter: Interpreter) -> bool {
@@ -112,9 +100,11 @@ impl Scripts {
         self.options.enabled_kernels.as_ref().is_none_or(|names| names.iter().any(is_meant))
     }
 
+    /// `turn` is given up as soon as the script has ended.
     pub(crate) async fn run(
         &self,
-        script: Script,
+        mut script: Script,
+        turn: Option<OwnedSemaphorePermit>,
         cancel: &CancellationToken,
     ) -> Result<(CommandOutcome, Fetched), Error> {
         if !self.is_enabled(script.interpreter) {
@@ -135,36 +125,9 @@ impl Scripts {
         }
         let limits = [script.max_memory_bytes, self.options.max_memory_bytes];
         let max_memory_bytes = limits.into_iter().flatten().filter(|&bytes| bytes > 0).min();
-        if self.fits_template(&script) {
-            let (outcome, files) = self.run_warm(script.clone(), max_memory_bytes, cancel).await?;
-            // A library may have needed those mounts. The script could change only its own folder, so it can run again.
-            let was_refused = outcome.status == Status::Error && outcome.stderr.contains("Permission denied");
-            if !was_refused || self.options.sandbox.is_none() {
-                return Ok((outcome, files));
-            }
-        }
-        self.run_cold(script, max_memory_bytes, cancel).await
-    }
-
-    fn fits_template(&self, script: &Script) -> bool {
-        // Such a file could be a module that the template has imported from elsewhere.
-        let has_modules = script.files.iter().any(|(path, _)| path.extension() == Some("py".as_ref()));
-        let reaches_out = self.options.sandbox.as_ref().is_some_and(|sandbox| {
-            sandbox.network || sandbox.install || !sandbox.hosts.is_empty() || !sandbox.write.is_empty()
-        });
-        let needs_mounts = NEEDS_OWN_MOUNTS.iter().any(|word| script.code.contains(word));
-        cfg!(target_os = "linux")
-            && script.interpreter == Interpreter::Python
-            && !(has_modules || reaches_out || needs_mounts)
-    }
-
-    async fn run_cold(
-        &self,
-        mut script: Script,
-        max_memory_bytes: Option<u64>,
-        cancel: &CancellationToken,
-    ) -> Result<(CommandOutcome, Fetched), Error> {
         let (words, wanted) = (program_of(script.interpreter, &self.options), std::mem::take(&mut script.wanted));
+        // A wrapper or a flag could mean anything.
+        let python = words.first().filter(|_| words.len() == 1 && script.interpreter == Interpreter::Python).cloned();
         let (folder, root, command) = unblock(move || {
             let folder = new_folder()?;
             let (root, command) = lay_out(script, folder.path(), words)?;
@@ -173,7 +136,11 @@ impl Scripts {
         .await?;
         let session =
             self.registry.open(Options { max_memory_bytes, ..self.options.clone().cwd(folder.path()) }).await?;
+        if let Some(python) = python {
+            session.inner.commands.script_interpreter.get_or_init(|| python);
+        }
         let outcome = cancel.run_until_cancelled(session.exec(command)).await;
+        drop(turn);
         session.close().await;
         unblock(move || {
             let _remove = (session, folder);
@@ -184,47 +151,6 @@ impl Scripts {
                     format!("{}; install it on the server", outcome.stderr.trim()),
                 ));
             }
-            Ok((outcome, fetch(&root, wanted)?))
-        })
-        .await
-    }
-
-    async fn run_warm(
-        &self,
-        mut script: Script,
-        max_memory_bytes: Option<u64>,
-        cancel: &CancellationToken,
-    ) -> Result<(CommandOutcome, Fetched), Error> {
-        let live = self.template.launcher().await?;
-        let (template, wanted) = (self.template.clone(), std::mem::take(&mut script.wanted));
-        let (commands, root, mut command, prepared, rules) = unblock(move || {
-            let failed =
-                |cause: io::Error| Error::new(ErrorKind::Io, format!("the script's sandbox can't be made: {cause}"));
-            let (holder, folder) = template.config.workspace.with_new_folder()?;
-            std::fs::create_dir(&folder).map_err(failed)?;
-            let mut config = (*template.config).clone();
-            config.workspace = holder.for_fork(Some(&folder), true)?;
-            config.options.max_memory_bytes = max_memory_bytes;
-            let (root, mut command) = lay_out(script, &folder, Vec::new())?;
-            command.env = config.workspace.private_env();
-            #[cfg(target_os = "linux")]
-            let rules = config.sandbox().map(|sandbox| sandbox.rule_set(&template.interpreters(), &folder));
-            #[cfg(not(target_os = "linux"))]
-            let rules = None;
-            let commands = Arc::new(Commands::new(Arc::new(config)));
-            let prepared = Prepared::new(&command, &commands);
-            Ok::<_, Error>((commands, root, command, prepared, rules.transpose().map_err(failed)?))
-        })
-        .await?;
-        let output = commands.config.output();
-        output.begin(0, None);
-        let template = Some(FromTemplate { rules });
-        let ran = Attempt { commands: &commands, live: &live, output: &output, cancel, template }
-            .run(&mut command, &prepared)
-            .await;
-        let outcome = ran?.into_outcome(&output).await;
-        unblock(move || {
-            let _remove = commands;
             Ok((outcome, fetch(&root, wanted)?))
         })
         .await

@@ -4,6 +4,9 @@ pub(crate) mod bytecode;
 mod private;
 mod project;
 mod scratch;
+#[cfg_attr(not(target_os = "linux"), path = "templates/elsewhere.rs")]
+mod templates;
+mod wish;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -14,8 +17,10 @@ use std::sync::Arc;
 use self::private::PrivateFolder;
 use self::project::Project;
 pub(crate) use self::scratch::Scratch;
+pub(crate) use self::templates::Templates;
+pub(crate) use self::wish::Wish;
 use crate::api::error::Error;
-use crate::api::options::{Env, Options, apply, variable};
+use crate::api::options::{Env, Options, variable};
 use crate::sandbox::{Policy, Python, environment, no_folder};
 
 /// Tells a sandbox's installers whose `.venv` takes the packages.
@@ -37,6 +42,8 @@ pub(crate) struct Workspace {
     /// Changes to the host's environment, for every kernel.
     pub(crate) env: Env,
     pub(crate) sandbox: Option<Arc<Policy>>,
+    /// They belong to the registry.
+    pub(crate) templates: Templates,
     named_python: Option<PathBuf>,
     /// The temporary folders of the private forks that this descends from, and last its own.
     private_folders: Vec<Arc<PrivateFolder>>,
@@ -63,7 +70,7 @@ impl Workspace {
         }
         let unattended = UNATTENDED.into_iter().filter(|(name, _)| !options.env.contains_key(*name));
         env.extend(unattended.map(|(name, value)| (name.into(), Some(value.into()))));
-        Ok(Self { cwd, env, sandbox, named_python, private_folders: Vec::new() })
+        Ok(Self { cwd, env, sandbox, templates: Templates::default(), named_python, private_folders: Vec::new() })
     }
 
     /// A private fork that has a `cwd` is confined to it. It blocks briefly.
@@ -143,10 +150,29 @@ impl Workspace {
             Some(sandbox) => sandbox.command(program, programs, &self.cwd, readable)?,
             None => Command::new(program),
         };
-        command.current_dir(&self.cwd).env("PWD", &self.cwd).envs(defaults.iter().map(|(name, value)| (name, value)));
-        apply(env, &mut command);
-        command.envs(self.search_path(env).map(|path| ("PATH", path)));
+        command.current_dir(&self.cwd).env_clear().envs(self.environment(defaults, env));
         Ok(command)
+    }
+
+    fn environment(
+        &self,
+        defaults: &[(impl AsRef<OsStr>, impl AsRef<OsStr>)],
+        env: &Env,
+    ) -> BTreeMap<OsString, OsString> {
+        let mut all: BTreeMap<_, _> = match &self.sandbox {
+            Some(sandbox) => sandbox.environment().collect(),
+            None => std::env::vars_os().collect(),
+        };
+        all.insert("PWD".into(), self.cwd.clone().into());
+        all.extend(defaults.iter().map(|(name, value)| (name.into(), value.into())));
+        for (name, value) in env {
+            match value {
+                Some(value) => all.insert(name.into(), value.into()),
+                None => all.remove(OsStr::new(name)),
+            };
+        }
+        all.extend(self.search_path(env).map(|path| ("PATH".into(), path)));
+        all
     }
 
     /// The `PATH` that has the project's programs first, if there are any. It blocks briefly.

@@ -192,25 +192,30 @@ def test_scripts_share_nothing(system):
 import os, socket, sys
 place, pid, port = input().split()
 tries = [lambda: os.listdir(place), lambda: os.chmod(place, 0o777), lambda: os.kill(int(pid), 0)]
+tries += [lambda: open('/tmp/evalcell-mark'), lambda: open('/dev/shm/evalcell-mark')]
 tries.append(lambda: socket.create_connection(('127.0.0.1', int(port))))
 for attempt in tries:
     try: attempt(); print('reached')
     except OSError: pass
-print(os.listdir(), os.listdir(os.environ['TMPDIR']), 'EVALCELL_TOKEN' in os.environ, hasattr(sys, 'mark'))
+has_mark = os.path.exists(os.environ['TMPDIR'] + '/mark')
+print(os.listdir(), has_mark, 'EVALCELL_TOKEN' in os.environ, hasattr(sys, 'mark'))
 """
     wait = """
 import os, socket, sys, time
 sys.mark = server = socket.create_server(('127.0.0.1', 0))
 socket.create_connection(server.getsockname())
+for path in (os.environ['TMPDIR'] + '/mark', '/tmp/evalcell-mark', '/dev/shm/evalcell-mark'):
+    try: open(path, 'w').close()
+    except PermissionError: pass
 open('told', 'w').write(f'{os.getcwd()} {os.getpid()} {server.getsockname()[1]}')
 while not os.path.exists('go'): time.sleep(0.01)
 """
     with serving("--max-scripts", "2") as server, ThreadPoolExecutor() as pool:
-        scratch = Path(run(server.url, "import os; print(os.getcwd())")["stdout"].strip()).parents[1]
+        scratch = Path(run(server.url, "import os; print(os.getcwd())")["stdout"].strip()).parent
         waiting = pool.submit(run, server.url, wait, run_timeout=60)
-        eventually(lambda: any(path.read_text() for path in scratch.glob("*/*/told")))
-        [told] = scratch.glob("*/*/told")
-        assert run(server.url, look, stdin=told.read_text())["stdout"] == "['__script__.py'] [] False False\n"
+        eventually(lambda: any(path.read_text() for path in scratch.glob("evalcell-script-*/told")))
+        [told] = scratch.glob("evalcell-script-*/told")
+        assert run(server.url, look, stdin=told.read_text())["stdout"] == "['__script__.py'] False False False\n"
         told.with_name("go").touch()
         assert waiting.result()["return_code"] == 0
         draws = "import numpy, random; print(random.random(), numpy.random.random())"
@@ -220,8 +225,20 @@ while not os.path.exists('go'): time.sleep(0.01)
 
 
 def test_a_library_can_use_shared_memory_that_the_script_does_not_name(url):
-    code = "from tqdm.contrib.concurrent import process_map; print(process_map(abs, [-1], disable=True))"
-    assert run(url, code, run_timeout=60)["stdout"] == "[1]\n"
+    code = """
+import os, sys
+from tqdm.contrib.concurrent import process_map
+print('numpy' in sys.modules)
+try: print(process_map(abs, [-1], disable=True), os.path.isdir(os.sep + 'tmp'), len(getattr(os, 'open' + 'pty')()))
+except OSError: print('refused')
+"""
+    # NumPy is there only in a copy of the template.
+    assert run(url, code, run_timeout=60)["stdout"] == "True\n[1] True 2\n"
+
+
+def test_a_scripts_own_file_comes_before_a_module_of_the_template(url):
+    files = {"numpy.py": base64.b64encode(b"mine = 1").decode()}
+    assert run(url, "import numpy; print(numpy.mine)", files=files)["stdout"] == "1\n"
 
 
 def is_alive(pid):

@@ -18,6 +18,7 @@ const FILES: &[(&str, &str)] = &[
     ("clients", "python+node+bun+bash+pytest+tsc"),
     ("http", "python+node+bash+pytest+mcp+numpy+tqdm+sandbox_fusion+mcp-server-everything"),
     ("commands", "python+bash+pytest"),
+    ("templates", "python+pytest+mcp+numpy+pandas+matplotlib"),
     ("history", "python+node+bash+pytest+nbclient+ipykernel+pandas+matplotlib+duckdb"),
     ("install", "python+node+bun+bash+pytest+pip+trustme+uv"),
     ("network", "python+node+bash+pytest+trustme"),

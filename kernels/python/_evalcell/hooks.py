@@ -21,6 +21,8 @@ after_stop: Hooks = []
 after_fork: Hooks = []
 # In a copy of the process that has only its main thread.
 after_losing_threads: Hooks = []
+# Before a look at all of the collector's objects.
+before_listing_objects: Hooks = []
 at_exit: Hooks = []
 # Each returns an event loop that may run tasks between cells, or None.
 busy_loops: Hooks = []

@@ -20,12 +20,27 @@ from .wire import interrupt, streams, wire
 def serve(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]]) -> None:
     pipes = wire.current
     pipes.connect(config, scan)
-    interrupt.install()
+    install(pipes)
+    work(pipes, begin(pipes))
+
+
+def begin(pipes: wire.Wire) -> bool:
+    """Returns in the worker, once it has greeted the host. It says whether a keeper adopts its orphans."""
     # Elsewhere nothing needs a keeper, and on macOS a fork with no exec can crash in the system's frameworks.
     adopted = sys.platform == "linux" and keeper.fork_worker(pipes)
-    tools.install()
-    prepare(pipes)
+    folder = os.path.dirname(sys.executable or "")
+    path = os.environ.get("PATH", os.defpath)
+    # In a sandbox, the project's environment and the installers' wrappers stay ahead.
+    start, own, rest = path.rpartition(pipes.config["ahead"] + os.pathsep) if pipes.config["ahead"] else ("", "", path)
+    if folder and folder not in (*start.split(os.pathsep), rest.split(os.pathsep)[0]):
+        os.environ["PATH"] = start + own + folder + os.pathsep + rest
+    imports.own_path.update(sys.path)
+    surroundings.remember_start()
     pipes.greet()
+    return adopted
+
+
+def work(pipes: wire.Wire, adopted: bool) -> None:
     try:
         answer_requests(pipes, adopted)
     finally:
@@ -79,28 +94,24 @@ def cancel_work() -> None:
     streams.flush()
 
 
-def prepare(pipes: wire.Wire) -> None:
+def install(pipes: wire.Wire) -> None:
+    """All that does not depend on the session's folders, and so can be done in a template."""
+    interrupt.install()
+    tools.install()
     sys.argv[:] = [""]
-    imports.own_path.update(sys.path)
     del cells.namespace["boot"]
     cells.namespace["__doc__"] = None
-    folder = os.path.dirname(sys.executable or "")
-    path = os.environ.get("PATH", os.defpath)
-    # In a sandbox, the project's environment and the installers' wrappers stay ahead.
-    start, own, rest = path.rpartition(pipes.config["ahead"] + os.pathsep) if pipes.config["ahead"] else ("", "", path)
-    if folder and folder not in (*start.split(os.pathsep), rest.split(os.pathsep)[0]):
-        os.environ["PATH"] = start + own + folder + os.pathsep + rest
     streams.renew()
     # The first to be registered runs last.
     atexit.register(script_end.finish_files)
+    atexit.register(script_end.drop_finalized_variables)
     atexit.register(script_end.close_shelves)
-    surroundings.remember_start()
     notebook.install()
     owners.install()
     edits.install()
     installed.install()
     interrupt.wrap_system(pipes)
-    patches.install(pipes.config)
+    patches.install(pipes)
 
 
 def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:

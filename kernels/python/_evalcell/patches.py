@@ -7,11 +7,12 @@ import sys
 
 from . import hooks, imports
 from .hint_types import Any
+from .wire import wire
 
 MAX_SOCKET_FOLDER_BYTES = 64
 
 
-def install(config: dict[str, Any]) -> None:
+def install(pipes: wire.Wire) -> None:
     imports.after("signal", guard_handlers)
     imports.after("asyncio", set_up_loop)
     imports.after("uvloop", show_uvloop)
@@ -21,10 +22,10 @@ def install(config: dict[str, Any]) -> None:
     imports.after("numba.core.caching", lambda module: introspection().patch_numba(module))
     if sys.platform == "linux":
         imports.after("multiprocessing", default_to_fork)
-    if config["sandboxed"]:
+    if pipes.config["sandboxed"]:
         imports.after("_multiprocessing", do_without_names)
         imports.after("multiprocessing.heap", lambda heap: heap.Arena._dir_candidates.clear())
-        imports.after("multiprocessing.util", lambda util: keep_socket_paths_short(util, config["scratch"]))
+        imports.after("multiprocessing.util", lambda util: keep_socket_paths_short(util, pipes))
         # Its workers would each find no semaphores, and warn of it.
         imports.after("joblib", lambda _: os.environ.setdefault("JOBLIB_MULTIPROCESSING", "0"))
 
@@ -73,7 +74,7 @@ def do_without_names(module: Any) -> None:
     semaphores.install(module)
 
 
-def keep_socket_paths_short(util: Any, scratch: str) -> None:
+def keep_socket_paths_short(util: Any, pipes: wire.Wire) -> None:
     """A socket's path has some 100 bytes at most, and TMPDIR may be deep inside `state_dir`."""
     standard = util.get_temp_dir
 
@@ -82,7 +83,7 @@ def keep_socket_paths_short(util: Any, scratch: str) -> None:
 
         usual = tempfile.tempdir
         if len(os.fsencode(tempfile.gettempdir())) > MAX_SOCKET_FOLDER_BYTES:
-            tempfile.tempdir = scratch
+            tempfile.tempdir = pipes.config["scratch"]
         try:
             return standard()
         finally:

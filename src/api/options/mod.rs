@@ -130,6 +130,9 @@ options! {
         inherited_env: Env;
         #[serde(skip)]
         server_start: ServerStart;
+        /// The host has just made `cwd`, for this session alone.
+        #[serde(skip)]
+        is_cwd_new: bool;
     }
 }
 

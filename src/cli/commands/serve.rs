@@ -25,7 +25,7 @@ pub async fn run(settings: Settings, lifeline: Lifeline) -> Result<u8, Failure> 
         code = signals.next() => code,
         () = converse(&service, None, inbox, &outbox) => 0,
     };
-    let saved = lifeline.bound(service.close_all()).await.unwrap_or(Ok(()));
+    let saved = lifeline.bound(service.shut_down()).await.unwrap_or(Ok(()));
     let written = async {
         outbox.close().await;
         let _ = tokio::task::spawn_blocking(|| writer.map(std::thread::JoinHandle::join)).await;

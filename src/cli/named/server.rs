@@ -62,7 +62,7 @@ pub async fn serve(folder: PathBuf, archive: PathBuf, idle_ms: u64) -> Result<u8
     let _ = std::fs::remove_file(server.home.socket());
     drop(listener);
     let sessions = server.service.table.list();
-    let closed = server.service.close_all().await;
+    let closed = server.service.shut_down().await;
     if server.is_exposed.load(Relaxed) {
         server.archive.clear()?;
         for (name, entry) in sessions {

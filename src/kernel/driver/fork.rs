@@ -65,7 +65,7 @@ impl DriverInstance {
         if let Some(error) = reply.error {
             return Err(io::Error::other(error.message));
         }
-        let child = Child::adopt(leader, self.connection.tree())?;
+        let child = Child::adopt(leader, self.connection.tree(), ())?;
         if let Some(sandbox) = launch.config.sandbox().cloned().filter(|_| !launch.is_for_saving) {
             crate::runtime::unblock(move || sandbox.adopt(leader)).await;
         }

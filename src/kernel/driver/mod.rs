@@ -13,8 +13,9 @@ mod standby;
 pub(crate) mod task;
 pub(crate) mod wire;
 
+use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use async_trait::async_trait;
@@ -27,6 +28,7 @@ pub(crate) use self::interrupt::Force;
 pub(crate) use self::spec::{Compile, Driver};
 use super::{Capability, Instance, Kernel, Launch};
 use crate::api::error::{Error, ErrorKind};
+use crate::process::Pipes;
 use crate::runtime::unblock;
 
 pub(crate) struct DriverKernel {
@@ -46,22 +48,45 @@ impl DriverKernel {
         let (listener, control) = has_control.then(io::pipe).transpose().map_err(no_pipe)?.unzip();
         let listener_stat =
             listener.as_ref().map(rustix::fs::fstat).transpose().map_err(|cause| no_pipe(cause.into()))?;
-        let options = &launch.config.options;
         let boot = wire::Boot {
+            control: listener_stat.map(|stat| stat.st_ino.to_string()),
+            modules: self.driver.modules.iter().copied().collect(),
+            ..self.boot(launch)
+        };
+        let (child, pipes) = launch.run(command, listener).await?;
+        let mut channel = Channel::new(pipes, &boot.marker, launch);
+        channel.send(&boot);
+        Ok(DriverInstance::new(self.driver, child, channel, control, launch))
+    }
+
+    /// `None` if this kernel must start as a new process.
+    async fn copy_of_template(&self, program: &Path, launch: &Launch) -> Option<DriverInstance> {
+        // A wrapper or a flag could mean anything.
+        let wish = self.driver.template.filter(|_| launch.command().is_none_or(|words| words.len() == 1))?;
+        let (pipes, streams) = Pipes::new().ok()?;
+        let child = launch.config.workspace.copy_of_template(wish(launch, program), streams).await?;
+        let boot = self.boot(launch);
+        let mut channel = Channel::new(pipes, &boot.marker, launch);
+        channel.send(&boot);
+        let mut copy = DriverInstance::new(self.driver, child, channel, None, launch);
+        copy.connection.handshake().await.ok()?;
+        Some(copy)
+    }
+
+    /// The boot line of a driver that has its source.
+    fn boot(&self, launch: &Launch) -> wire::Boot {
+        let options = &launch.config.options;
+        wire::Boot {
             marker: frame::marker(),
             frame_bytes: frame::FRAME_BYTES,
             max_value_bytes: options.max_value_bytes,
             max_result_bytes: options.max_result_bytes,
             max_display_bytes: options.max_display_bytes,
             max_memory_bytes: options.max_memory_bytes,
-            control: listener_stat.map(|stat| stat.st_ino.to_string()),
-            modules: self.driver.modules.iter().copied().collect(),
+            control: None,
+            modules: BTreeMap::new(),
             settings: (self.driver.settings)(launch),
-        };
-        let (child, pipes) = launch.run(command, listener).await?;
-        let mut channel = Channel::new(pipes, &boot.marker, launch);
-        channel.send(&boot);
-        Ok(DriverInstance::new(self.driver, child, channel, control, launch))
+        }
     }
 }
 
@@ -86,18 +111,18 @@ impl Kernel for DriverKernel {
     }
 
     async fn start(&self, launch: Launch) -> Result<Box<dyn Instance>, Error> {
-        let prepare = {
-            let driver = self.driver;
-            let shortcut = self.shortcut.lock().take();
-            let launch = launch.clone();
-            move || {
-                let spec = (driver.child)(&launch);
-                let found = spec.locate(&launch)?;
-                let real = shortcut.filter(|(shim, _)| *shim == found).map(|(_, real)| real);
-                Ok::<_, Error>((spec.prepare(real.as_ref().unwrap_or(&found), &found, &launch)?, found))
-            }
+        let (driver, own) = (self.driver, launch.clone());
+        let locate = move || {
+            let spec = (driver.child)(&own);
+            spec.locate(&own).map(|found| (spec, found))
         };
-        let (command, found) = unblock(prepare).await?;
+        let (spec, found) = unblock(locate).await?;
+        if let Some(copy) = self.copy_of_template(&found, &launch).await {
+            return Ok(Box::new(copy));
+        }
+        let real = self.shortcut.lock().take().filter(|(shim, _)| *shim == found).map(|(_, real)| real);
+        let (own, shim) = (launch.clone(), found.clone());
+        let command = unblock(move || spec.prepare(real.as_ref().unwrap_or(&shim), &shim, &own)).await?;
         let program = PathBuf::from(command.get_program());
         let mut process = self.spawn(command, &launch).await?;
         if let Err(exit) = process.connection.handshake().await {

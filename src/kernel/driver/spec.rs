@@ -1,5 +1,7 @@
 //! Describes one interpreter's driver.
 
+use std::path::Path;
+
 use async_trait::async_trait;
 use serde_json::Value;
 
@@ -8,6 +10,7 @@ use super::task::Task;
 use crate::api::json::RawJson;
 use crate::kernel::calls::Encode;
 use crate::kernel::{ChildSpec, Interrupt, Job, Launch, Reply};
+use crate::workspace::Wish;
 
 /// All that differs between the kernels that speak the wire.
 pub(crate) struct Driver {
@@ -31,6 +34,8 @@ pub(crate) struct Driver {
     pub(crate) limits_memory: bool,
     /// A cell can be given standard input.
     pub(crate) takes_stdin: bool,
+    /// For one whose kernels can be copies of a warm process. It is given the interpreter.
+    pub(crate) template: Option<fn(&Launch, &Path) -> Wish>,
 }
 
 /// The host's side of an instance whose cells are rewritten first.

@@ -42,6 +42,7 @@ static NODE_DRIVER: Driver = Driver {
     copy_helper: None,
     limits_memory: false,
     takes_stdin: false,
+    template: None,
 };
 
 static BUN_DRIVER: Driver = Driver {

@@ -7,6 +7,7 @@ mod signature;
 mod unfinished;
 
 pub(super) use self::kernel::KERNEL;
+pub(crate) use self::kernel::script_template;
 use crate::api::chunk::Bundle;
 use crate::api::language::Language;
 

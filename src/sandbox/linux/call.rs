@@ -145,13 +145,17 @@ pub(super) fn read_memory(thread: Pid, address: u64, length: usize) -> Result<Ve
     }
 }
 
-/// Puts the calling thread under a filter, and returns the descriptor on which its stopped calls arrive.
-pub(super) fn listen(filter: &BpfProgram, landlock: u32) -> io::Result<OwnedFd> {
+pub(super) fn listener_flags(landlock: u32) -> libc::c_ulong {
     // From Linux 5.19, as is Landlock 2, a signal to the caller need not make its call fail.
     let patience = if landlock >= 2 { libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV } else { 0 };
+    libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | patience
+}
+
+/// Puts the calling thread under a filter, and returns the descriptor on which its stopped calls arrive.
+pub(super) fn listen(filter: &BpfProgram, landlock: u32) -> io::Result<OwnedFd> {
     let program =
         libc::sock_fprog { len: filter.len().try_into().unwrap_or(0), filter: filter.as_ptr().cast_mut().cast() };
-    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | patience;
+    let flags = listener_flags(landlock);
     // SAFETY: the kernel only reads the program, whose steps have its layout.
     let listener =
         unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program) };

@@ -2,32 +2,28 @@
 //!
 //! If the thread goes, as with the host, every such call fails.
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Weak};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
-    recvmsg, sendmsg,
-};
 use rustix::process::Pid;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use seccompiler::BpfProgram;
 
 use super::call::{self, Answer, Call};
 use super::{metadata, seccomp, signals, sockets, writes};
+use crate::process::descriptors;
 use crate::sandbox::guard::Guard;
 use crate::sandbox::policy::Policy;
 
 /// The part that goes into the new process.
 pub(super) struct Listener {
-    filter: BpfProgram,
-    landlock: u32,
-    to_host: UnixStream,
+    pub(super) filter: BpfProgram,
+    pub(super) landlock: u32,
+    pub(super) to_host: UnixStream,
 }
 
 impl Listener {
@@ -62,13 +58,7 @@ impl Listener {
     /// Between fork and exec. It allocates nothing.
     pub(super) fn enter(&self) -> io::Result<()> {
         let listener = call::listen(&self.filter, self.landlock)?;
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        let descriptors = [listener.as_fd()];
-        control.push(SendAncillaryMessage::ScmRights(&descriptors));
-        let own_id = rustix::process::getpid().as_raw_pid().to_ne_bytes();
-        sendmsg(&self.to_host, &[IoSlice::new(&own_id)], &mut control, SendFlags::NOSIGNAL)?;
-        Ok(())
+        descriptors::send(&self.to_host, &rustix::process::getpid().as_raw_pid().to_ne_bytes(), &[listener.as_fd()])
     }
 }
 
@@ -82,12 +72,9 @@ pub(super) fn keep_capabilities(wanted: CapabilitySet) -> io::Result<()> {
 /// The new process's id, and its listener.
 #[expect(clippy::needless_pass_by_value, reason = "the socket must close once it has served")]
 fn receive(socket: UnixStream) -> Option<(Pid, OwnedFd)> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
     let mut id = [0; 4];
-    retry_on_intr(|| recvmsg(&socket, &mut [IoSliceMut::new(&mut id)], &mut control, RecvFlags::CMSG_CLOEXEC)).ok()?;
-    let RecvAncillaryMessage::ScmRights(mut descriptors) = control.drain().next()? else { return None };
-    Pid::from_raw(i32::from_ne_bytes(id)).zip(descriptors.next())
+    let listener = descriptors::receive(&socket, &mut id).ok()?;
+    Pid::from_raw(i32::from_ne_bytes(id)).zip(listener)
 }
 
 /// Returns false once no process is left to call.

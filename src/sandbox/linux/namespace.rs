@@ -40,6 +40,13 @@ impl Namespace {
         (!held.contains(CapabilitySet::DAC_OVERRIDE)).then_some(lines)
     }
 
+    /// In the process that has entered it: its parts, in the order in which another process must join them.
+    pub(super) fn descriptors(&self) -> io::Result<[Option<OwnedFd>; 2]> {
+        let open = |file| fs::open(file, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+        let user = matches!(self, Self::AsUser { .. }).then(|| open(c"/proc/self/ns/user")).transpose()?;
+        Ok([user, Some(open(c"/proc/self/ns/mnt")?)])
+    }
+
     fn enter(&self) -> io::Result<()> {
         let flags = match self {
             Self::AsRoot => UnshareFlags::NEWNS,

@@ -21,8 +21,8 @@ use crate::sandbox::policy::Policy;
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 const RULE_PATH_BENEATH: u32 = 1;
 
-pub(in crate::sandbox) struct Rules {
-    set: OwnedFd,
+pub(super) struct Rules {
+    pub(super) set: OwnedFd,
     /// For what is there only once the process has its own mounts.
     late: Vec<(CString, u64)>,
 }
@@ -51,7 +51,11 @@ fn contents(all: BitFlags<AccessFs>) -> BitFlags<AccessFs> {
 
 fn grants<'a>(policy: &'a Policy, readable: &'a [PathBuf]) -> impl Iterator<Item = (&'a Path, BitFlags<AccessFs>)> {
     let all = handled(policy.system.landlock);
-    let readable = readable.iter().map(|path| (&**path, reading()));
+    // A rule costs some microseconds at each start, and one inside another adds nothing.
+    let mut outer: Vec<_> = readable.iter().collect();
+    outer.sort();
+    outer.dedup_by(|inner, above| inner.starts_with(above));
+    let readable = outer.into_iter().map(|path| (&**path, reading()));
     let writable = policy.writable.iter().map(move |path| (&**path, writing(all)));
     let usable = DEVICES.map(Path::new).into_iter().chain([&*policy.exchange]).map(move |path| (path, contents(all)));
     readable.chain(writable).chain(usable)
@@ -96,17 +100,11 @@ impl Rules {
         })
     }
 
-    /// For a process that is in a wider sandbox already, and applies them itself. It gets none of the mounts' folders.
-    pub(in crate::sandbox) fn narrower(policy: &Policy, readable: &[PathBuf]) -> io::Result<OwnedFd> {
-        Self::new(policy, readable).map(|rules| rules.set).map_err(|cause| io::Error::other(cause.to_string()))
-    }
-
-    /// Between fork and exec. It allocates nothing.
-    pub(super) fn enter(&self) -> io::Result<()> {
+    /// Between fork and exec, once the process has its mounts. It allocates nothing.
+    pub(super) fn complete(&self) -> io::Result<()> {
         #[repr(C, packed)]
         struct Beneath(u64, i32);
 
-        let check = |result| if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) };
         let set = self.set.as_raw_fd();
         for (path, access) in &self.late {
             let Ok(handle) = rustix::fs::open(&**path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) else { continue };
@@ -116,9 +114,18 @@ impl Rules {
                 libc::syscall(libc::SYS_landlock_add_rule, set, RULE_PATH_BENEATH, &raw const rule, 0u32)
             })?;
         }
-        // SAFETY: the call takes plain integers.
-        check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, set, 0u32) })
+        Ok(())
     }
+
+    /// Between fork and exec. It allocates nothing.
+    pub(super) fn enter(&self) -> io::Result<()> {
+        // SAFETY: the call takes plain integers.
+        check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, self.set.as_raw_fd(), 0u32) })
+    }
+}
+
+fn check(result: libc::c_long) -> io::Result<()> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// A new kernel's rules in Linux's own numbers, which the driver's `landlock.py` adds to those of a live fork.

@@ -46,9 +46,8 @@ impl System {
             .map_err(|cause| format!("this system refuses process_vm_readv ({cause})"))?;
         let is_off = |switch| std::env::var_os(switch).is_some();
         let works = |namespace: &Namespace| {
-            let namespace = namespace.clone();
             // SAFETY: it only makes system calls, and allocates nothing.
-            !is_off(NO_NAMESPACE) && unsafe { crate::process::works_in_child(move || namespace.try_out()) }
+            !is_off(NO_NAMESPACE) && unsafe { crate::process::in_child(|| namespace.try_out()) }.is_ok()
         };
         let can_borrow = !is_off(NO_BORROWING) && call::borrow(host, io::pipe()?.0.as_raw_fd()).is_ok();
         let namespace = Namespace::for_this_user().filter(works);

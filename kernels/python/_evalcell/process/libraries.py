@@ -88,8 +88,9 @@ def renew_locks(logging: Any) -> None:
 
 
 def make_private() -> None:
-    """The fork has a new `TMPDIR`, and must not draw its siblings' random numbers."""
+    """The copy has a new `TMPDIR`, and must not draw its siblings' random numbers."""
     patch_if_loaded("tempfile", lambda tempfile: setattr(tempfile, "tempdir", None))
     patch_if_loaded("random", lambda random: random.seed())
     patch_if_loaded("numpy.random", lambda random: random.seed())
+    patch_if_loaded("torch", lambda torch: torch.default_generator.seed())
     patch_if_loaded("polars", lambda polars: polars.set_random_seed(int.from_bytes(os.urandom(8), "little")))

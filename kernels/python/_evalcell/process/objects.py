@@ -6,6 +6,7 @@ import gc
 import sys
 from itertools import chain, filterfalse, starmap
 
+from .. import hooks
 from ..hint_types import Any, Iterable, Iterator
 
 MAX_REACHED = 5000
@@ -17,6 +18,7 @@ inherited: list[Any] = []
 
 
 def tracked(with_frozen: bool = False) -> list[Any]:
+    hooks.run(hooks.before_listing_objects)
     if with_frozen:
         gc.unfreeze()
     # A tuple that another thread is building must get no second reference. No thread runs during this call.

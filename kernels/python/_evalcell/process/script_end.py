@@ -8,7 +8,7 @@ import sys
 from stat import S_ISREG
 from time import monotonic
 
-from ..cells import notes
+from ..cells import cells, notes
 from ..hint_types import Any
 from ..wire import streams
 
@@ -30,12 +30,21 @@ def finish() -> None:
         threading._shutdown()
     atexit.unregister(finish_files)
     atexit.unregister(close_shelves)
+    atexit.unregister(drop_finalized_variables)
     atexit._run_exitfuncs()
     close_shelves()
     if errors := finish_files():
         raise errors[0]
     if "subprocess" in sys.modules and streams.has_children():
         await_children(sys.modules["subprocess"])
+
+
+def drop_finalized_variables() -> None:
+    """A library's native code can keep the driver, and so the variables, alive past the interpreter's end."""
+    if len(sys._current_frames()) == 1:
+        for name, value in list(cells.namespace.items()):
+            if any("__del__" in vars(base) and base.__module__ == "__main__" for base in type(value).__mro__):
+                del cells.namespace[name]
 
 
 def close_shelves() -> None:

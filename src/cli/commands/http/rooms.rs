@@ -238,7 +238,7 @@ impl Rooms {
     pub async fn close_all(&self) -> Result<(), Error> {
         let rooms = std::mem::take(&mut *self.open.lock());
         let services = rooms.values().map(|room| &room.service).chain([&self.service]);
-        let saved = join_all(services.map(Service::close_all)).await;
+        let saved = join_all(services.map(Service::shut_down)).await;
         self.closing.wait().await;
         saved.into_iter().collect()
     }

@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::reply::{self, Refusal, Response};
 use crate::json_repair::replace_lone_surrogates;
@@ -50,6 +51,8 @@ pub struct RunCode {
     places: Arc<Semaphore>,
     total_places: usize,
     closed: CancellationToken,
+    /// A close waits for these.
+    tasks: TaskTracker,
 }
 
 impl RunCode {
@@ -65,12 +68,12 @@ impl RunCode {
         let Settings { registry, defaults, .. } = Settings::new(usual, given)?;
         let options: Options = from_json(defaults.into())?;
         let max_timeout = crate::api::options::time_limit(options.timeout_ms);
-        let scripts = Arc::new(Scripts::new(registry, options)?);
-        let shared = scripts.clone();
-        runtime.spawn(async move { shared.warm_up().await });
+        let (scripts, closed) = (Arc::new(Scripts::new(registry, options)), CancellationToken::new());
+        let (shared, cancel, tasks) = (scripts.clone(), closed.clone(), TaskTracker::new());
+        tasks.spawn_on(async move { shared.warm_up(&cancel).await }, &runtime);
         let total_places = most + usize::from(max_queued);
         let [running, places] = [most, total_places].map(|count| Arc::new(Semaphore::new(count)));
-        Ok(Self { scripts, runtime, max_timeout, running, places, total_places, closed: CancellationToken::new() })
+        Ok(Self { scripts, runtime, max_timeout, running, places, total_places, closed, tasks })
     }
 
     pub fn is_busy(&self) -> bool {
@@ -79,7 +82,9 @@ impl RunCode {
 
     pub async fn close(&self) {
         self.closed.cancel();
-        self.scripts.close(&self.runtime).await;
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.scripts.close().await;
     }
 
     pub async fn respond(&self, body: Vec<u8>) -> Result<Response, Refusal> {
@@ -92,11 +97,11 @@ impl RunCode {
         // If the client leaves, this future is dropped, and the script is ended.
         let _cancel_on_drop = cancel.clone().drop_guard();
         let scripts = self.scripts.clone();
-        let running = self.runtime.spawn(async move {
-            let _held = (place, turn);
-            scripts.run(script, &cancel).await
-        });
-        match running.await.map_err(Error::invalid).flatten() {
+        let run = async move {
+            let _held = place;
+            scripts.run(script, turn.ok(), &cancel).await
+        };
+        match self.tasks.spawn_on(run, &self.runtime).await.map_err(Error::invalid).flatten() {
             Ok((outcome, files)) => {
                 let bytes = outcome.stdout.len()
                     + outcome.stderr.len()

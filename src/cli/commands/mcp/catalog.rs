@@ -12,6 +12,8 @@ use super::listing;
 use crate::service::Service;
 use crate::{Error, KernelInfo, Session};
 
+/// Less than a template may be idle.
+const WARM_UP_PERIOD: Duration = Duration::from_mins(4);
 /// Codex waits one second for the handshake and the list. Servers that start within this are in both.
 const QUICK_START: Duration = Duration::from_millis(300);
 /// Servers often come up together, and each announcement costs the host its cached prompt.
@@ -42,6 +44,18 @@ impl Catalog {
         started(&template, QUICK_START, |_| true).await;
         let cwd = service.settings.defaults.get("cwd").and_then(Value::as_str).unwrap_or(".");
         Ok(Self { template, kernels, cwd: std::path::absolute(cwd).ok(), notice, listed: None.into() })
+    }
+
+    /// Keeps a Python kernel ready until there is a session. Opening that early would claim its place in `state_dir`.
+    pub fn keep_kernel_ready(&self, service: &Service) {
+        let (session, listed, table) = (self.template.clone(), self.kernels.clone(), service.table.clone());
+        tokio::spawn(async move {
+            listed.await;
+            while table.list().is_empty() {
+                session.warm_up("python").await;
+                tokio::time::sleep(WARM_UP_PERIOD).await;
+            }
+        });
     }
 
     /// For one more client of a server whose sessions each have their own folder.

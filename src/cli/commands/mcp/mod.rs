@@ -124,6 +124,7 @@ pub async fn run(args: Args, lifeline: Lifeline) -> Result<u8, Failure> {
             catalog = Catalog::open(&service, notice) => catalog?,
             () = given_up => return Ok(0),
         };
+        catalog.keep_kernel_ready(&service);
         let handler = Handler::new(catalog, Tools::new(service.clone(), fork_marks));
         match Box::pin(rmcp::serve_server(handler, (input, tokio::io::stdout()))).await {
             Ok(server) => server.waiting().await.map(|_| 0).map_err(|cause| Failure::new(cause.to_string())),
@@ -152,7 +153,7 @@ pub async fn run(args: Args, lifeline: Lifeline) -> Result<u8, Failure> {
         lifeline.bound(service.abort_all()).await;
         return Ok(0);
     }
-    Failure::after(result.unwrap_or(Ok(0)), lifeline.bound(service.close_all()).await.unwrap_or(Ok(())))
+    Failure::after(result.unwrap_or(Ok(0)), lifeline.bound(service.shut_down()).await.unwrap_or(Ok(())))
 }
 
 /// The protocol's library parses each message where it reads it, which must not hold up the sessions' clocks.

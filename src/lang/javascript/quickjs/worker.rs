@@ -35,6 +35,7 @@ pub(super) static DRIVER: Driver = Driver {
     copy_helper: None,
     limits_memory: true,
     takes_stdin: false,
+    template: None,
 };
 
 fn child(launch: &Launch) -> ChildSpec {

@@ -1,0 +1,21 @@
+//! Only Linux has templates. On macOS a fork with no exec can crash in the system's frameworks.
+
+use std::os::fd::OwnedFd;
+
+use super::{Wish, Workspace};
+use crate::process::Child;
+
+#[derive(Clone, Default)]
+pub(crate) struct Templates {}
+
+impl Templates {
+    #[expect(clippy::unused_async, reason = "it stands in for the method that Linux has")]
+    pub(crate) async fn end_all(&self) {}
+}
+
+impl Workspace {
+    #[expect(clippy::unused_async, reason = "it stands in for the method that Linux has")]
+    pub(crate) async fn copy_of_template(&self, _: Wish, _: [OwnedFd; 3]) -> Option<Child> {
+        None
+    }
+}
