@@ -30,7 +30,7 @@ mod text;
 mod workspace;
 
 #[cfg(all(doctest, feature = "schemars"))]
-#[doc = include_str!("../docs/library.md")]
+#[doc = include_str!("../docs/guides/rust.md")]
 struct LibraryPage;
 
 /// The attribute that an implementation of [`Kernel`] or [`Instance`] needs.

@@ -53,8 +53,9 @@ def tiny_cell(client: Client, n: int) -> None:
 
 def real_cell(client: Client, n: int) -> None:
     value = client.run(REAL[client.language] % n)
-    # Deno gives only text.
-    assert value in ({"n": n, "kept": 10, "first": "row 1"}, f'{{ n: {n}, kept: 10, first: "row 1" }}'), value
+    wanted = {"n": n, "kept": 10, "first": "row 1"}
+    # Jupyter's kernels give only text.
+    assert value in (wanted, str(wanted), f'{{ n: {n}, kept: 10, first: "row 1" }}'), value
     assert client.printed == "10 of 20 pass\n", client.printed
 
 

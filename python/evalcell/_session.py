@@ -59,7 +59,7 @@ class AsyncSession:
 
     `tools` are functions that cells can call, and `approver` gets each `ToolCall` that needs consent:
     it gives True, or else False or a reason. The session uses `server`, or starts its own, with
-    `command` if that is given. The other arguments are those of `docs/options.md`. With `state_dir`,
+    `command` if that is given. The other arguments are the options. With `state_dir`,
     the variables are kept under `name`, which is then `default` unless it is given.
     """
 

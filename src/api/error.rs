@@ -51,7 +51,7 @@ pub enum ErrorKind {
     UnknownSession,
     /// A session of that name is already open.
     SessionExists,
-    /// A queue is full, or the registry has reached its limit on running kernels.
+    /// 1,024 requests wait for the kernel, another queue is full, or `max_kernels` are running.
     TooMany,
     /// The kernel's variables were lost, and nothing has run in it since.
     StateLost,

@@ -13,7 +13,7 @@ pub struct FileChanges {
     pub changed: Vec<String>,
     /// Files that no longer exist.
     pub removed: Vec<String>,
-    /// How many paths were cut from those lists.
+    /// How many paths were cut from those lists, each of which has at most 200.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub omitted: u64,
 }

@@ -1,4 +1,20 @@
 //! Data as JSON text. A `serde_json::Value` takes 30 to 120 times the memory of its text.
+//!
+//! # Large data in the Rust library
+//!
+//! A `serde_json::Value` takes 30 to 120 times the memory of its text. So inside a session data is a `RawJson`, which
+//! is text, and a tree is built only for a caller who asks for one, on another thread if it is large. A host that only
+//! passes data on can skip the trees:
+//!
+//! - **`Session::set`, `get`, `call`; `Cell::inputs`:** `set_raw`, `get_raw`, `call_raw`; `raw_inputs`.
+//! - **`run.await`, an `Outcome`:** `run.raw().await`, a `RawOutcome`, which serialises the same.
+//! - **`ToolCall::args`, `ToolOutput::value`:** `Tool::takes_raw_args` with `ToolCall::raw_args`, and
+//!   `ToolOutput::raw`.
+//! - **`Chunks`:** `Chunks::abridged`.
+//!
+//! A tree that you pass in is written out at the call, on your thread. Queued data and the arguments of calls in flight
+//! count against `max_pending_bytes`. A server whose client is slow to read can hold its requests back with
+//! `Session::paused_while`, and hands an outcome that it could not deliver to `report_unheard`.
 
 use std::sync::Arc;
 

@@ -32,15 +32,16 @@ pub struct Outcome {
     pub status: Status,
     /// What happened to the kernel's variables.
     pub state: State,
-    /// Set if the variables were lost before this cell, and no earlier outcome reported that.
+    /// Set if the variables were lost before this cell, other than by `reset`, and no earlier outcome reported that.
     pub restarted: Option<Restarted>,
     /// The value of the last expression. It is absent if there is none, or it is `None` or `undefined`.
     pub value: Option<Value>,
-    /// What the cell wrote to standard output. The middle is cut if it is too long.
+    /// What the cell and its children wrote to standard output. Bytes that are not UTF-8 become U+FFFD. The middle
+    /// is cut if it is too long, beginning with what a progress bar has drawn over.
     pub stdout: String,
     /// What the cell wrote to standard error. The start is cut if it is too long.
     pub stderr: String,
-    /// The end of any output that arrived while no cell was running.
+    /// The last 16 KiB of any output that arrived while no cell was running.
     pub background: String,
     /// How many bytes were cut by the size limits.
     pub omitted: Omitted,
@@ -213,7 +214,7 @@ impl Value {
     }
 }
 
-/// How many bytes were cut by the size limits.
+/// How many bytes were cut by the size limits. A line in the text marks each cut, and does not count in its limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -248,7 +249,8 @@ pub struct CellError {
     pub message: String,
     /// The stack trace, with the source lines of cells.
     pub traceback: Option<String>,
-    /// The line of the innermost frame in this cell, from 1.
+    /// The line of the innermost frame in this cell, from 1. For an error in destructuring, in a loop's head or in
+    /// a chain over several lines, QuickJS can name an earlier line.
     pub line: Option<u32>,
     /// The column on that line, in characters from 1.
     pub column: Option<u32>,

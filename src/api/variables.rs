@@ -1,4 +1,23 @@
 //! Types for reading and writing variables between cells.
+//!
+//! # Rich values in the protocol
+//!
+//! `mark` is the option `rich_mark`, and `python/evalcell/_rich` defines each kind.
+//!
+//! A rich value has these forms:
+//!
+//! - **One value:** `[mark, kind, plain]`, such as `[mark, "date", "2026-01-31"]`. A tool's schema is checked against
+//!   `plain`, and some kinds have more items after it.
+//! - **From a cell:** The arguments of the client's tools and of finishers may hold those anywhere. So may the result
+//!   of `get` with `rich: true`.
+//! - **To a cell:** `set`, `inputs` and a tool's result wrap the whole of such a value: `[mark, "value", data]`, or
+//!   `[mark, "file", path]`.
+//! - **In a file:** The raw buffers, then the JSON, in which a buffer is `[offset, length]`, then the JSON's offset in
+//!   8 little-endian bytes.
+//!
+//! In a message a buffer is base64. A file spares that: make an empty one in `exchange`'s `folder`, where a sandboxed
+//! kernel can reach it. `has_file` says whether the server sees the `file`, and so is on your machine. Given that
+//! `file`, `get` writes a rich value there, and answers `[mark, "file", null]`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -75,7 +94,7 @@ pub enum VariableRequest {
     Complete(Vec<String>),
     /// Read one variable. Reply with [`VariableReply::Value`].
     Get(String),
-    /// Return one variable with its rich values, in the form that `docs/serve.md` describes.
+    /// Return one variable with its rich values, in the form that this module describes.
     #[non_exhaustive]
     GetRich {
         /// The variable's name.

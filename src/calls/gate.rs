@@ -1,4 +1,22 @@
 //! The gate for one cell's calls: its budgets, its ledger, and the clocks that calls stop.
+//!
+//! # What a stopped cell started
+//!
+//! A task, timer or thread belongs to the cell that started it, and a pool's job to the cell that submitted it. That of
+//! a cell which ended by itself goes on, and its output, calls and finishers count as those of whichever cell is
+//! running. That of a stopped cell can't affect a later outcome in those ways, except by its output:
+//!
+//! Each language deals with that work as follows:
+//!
+//! - **Cancelled:** Python: asyncio's tasks, which get 250 ms to clean up, and its timers; `threading.Timer`; jobs that
+//!   a `ThreadPoolExecutor` has yet to begin. JavaScript: `setTimeout`, `setInterval` and `setImmediate`.
+//! - **Runs on:** Python: Threads, and tasks that resist. JavaScript: I/O, its callbacks, and timers from
+//!   `node:timers`.
+//! - **Refused:** Python: Tool calls and finishers are `denied`, and `sys.exit` ends only its task or thread.
+//!   JavaScript: Tool calls are `denied`; a finisher or `process.exit` ends only its callback.
+//!
+//! What runs on can still print and change variables. `reset` ends it all. QuickJS can follow an owner only through
+//! timers and tool calls: code that waits on another cell's promise belongs to the cell that settles it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

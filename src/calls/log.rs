@@ -1,4 +1,4 @@
-//! `call_log`: a JSON Lines file with each call's arguments and result. `docs/tools.md` has its format.
+//! `call_log`: a JSON Lines file with each call's arguments and result. `docs/reference/tools.md` has its format.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};

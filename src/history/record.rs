@@ -1,4 +1,11 @@
-//! Every cell of a session with its outputs, as JSON lines in a file. `docs/history.md` has the format.
+//! Every cell of a session with its outputs, as JSON lines in a file.
+//!
+//! # The record of a session
+//!
+//! With `state_dir` the record outlives a restart, as `record.jsonl` in the session's folder. Its first line is
+//! `{"version": 1}`. Each other is `{"cell": {id, kernel, language, code, inputs, status, is_rolled_back, stdout,
+//! stderr, displays, value, error}}`, `{"undo": [id]}` or `{"redo": [id]}`. Past 128 MiB only code is kept, and past
+//! 256 MiB `export` fails.
 
 use std::collections::HashSet;
 use std::fs::File;

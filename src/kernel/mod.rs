@@ -1,4 +1,32 @@
 //! The seam between the supervisor and a language: start, run a cell, take an interrupt, die.
+//!
+//! # What the session does for a kernel of your own
+//!
+//! Each item says what your kernel does, and then what the session does:
+//!
+//! - **Writes text and displays to `Launch::output`:** Decodes, bounds, streams and spills it.
+//! - **Returns a `Reply`:** Bounds the value and the error.
+//! - **Returns after `Job::interrupted`:** Reports `timeout` or `cancelled`, with the state kept.
+//! - **Does not return within `grace_ms`:** Drops the future, calls `kill`, and reports the state as lost.
+//! - **Returns an `Exit`, or panics:** Reports `crashed`, and starts another at the next cell.
+//! - **Starts its child with `Launch::spawn`:** Applies `cwd`, `env`, `command` and the sandbox, and kills all that the
+//!   child started when it or the host ends.
+//! - **Calls `ChildProcess::interrupt` with the job:** Signals the child and what that cell started, and spares earlier
+//!   cells' processes.
+//! - **Is running when its runtime ends:** Calls `kill`.
+//! - **Lacks `Capability::Sandbox`:** Refuses to start it under the `sandbox` option.
+//! - **Says no to `reaches_host`:** Tells a model of no tools, and refuses `inputs`.
+//! - **Answers `probe`:** Lists it without starting it.
+//! - **Has a `memory_gauge`, such as its child's:** Enforces `max_memory_bytes`.
+//! - **Uses `Job::call_tool`:** Checks, runs and records the call.
+//! - **Gives a `Language` from `describe_language`:** Writes `instructions` in it, and checks variables' names by it.
+//! - **Answers `Instance::variables`, and has the capability:** Provides `inspect`, `get`, `set`, `copy` and `globals`,
+//!   and `changes` and snapshots if it answers those too.
+//! - **Has `fork`, and the capability:** Copies it into a forked session.
+//! - **Has `checkpoint` and `rollback`, and the capability:** Provides `checkpoint` and `atomic`.
+//! - **Names `stale_files` after a rollback:** Moves its variables to a new instance, through a snapshot.
+//!
+//! Its methods must not block: give blocking work a thread, which can use `Output::blocking_write`.
 
 pub(crate) mod calls;
 mod child;

@@ -18,7 +18,7 @@ pub const VERSION: u32 = 2;
 const MAX_OPTIONS_BYTES: usize = 16 << 20;
 
 macro_rules! methods {
-    ($($name:literal => $variant:ident($params:ty) -> $result:ty,)*) => {
+    ($(#[doc = $help:literal] $name:literal => $variant:ident($params:ty) -> $result:ty,)*) => {
         pub const METHODS: &[&str] = &[$($name),*];
 
         pub enum Request {
@@ -47,38 +47,69 @@ macro_rules! methods {
         }
 
         fn describe_methods(types: &mut SchemaGenerator) -> Value {
-            json!({$($name: {"params": types.subschema_for::<$params>(), "result": types.subschema_for::<$result>()}),*})
+            json!({$($name: {
+                "description": $help.trim(),
+                "params": types.subschema_for::<$params>(),
+                "result": types.subschema_for::<$result>(),
+            }),*})
         }
     };
 }
 
 methods! {
+    /// Gives the server's version. `protocol` goes up when an earlier client would misunderstand the server.
     "hello" => Hello(Empty) -> Greeting,
+    /// Lists the kernels, and whether each can start.
     "kernels" => Kernels(InSession) -> KernelList,
+    /// Opens a session with these options, and with the tools that the client runs.
     "open" => Open(Open) -> Empty,
+    /// Runs a cell. A cell that fails gives a result too.
     "eval" => Eval(Eval) -> Box<EvalResult>,
+    /// Cancels the running or queued `eval` or `exec` that has this `id`. It succeeds also if that has ended.
     "cancel" => Cancel(Cancel) -> Empty,
+    /// Ends one kernel, or with no `lang` all, and cancels their earlier cells. It answers once they are gone.
     "reset" => Reset(InSession) -> Empty,
+    /// Saves and ends a session. If the save fails the error is `io`, and the session is closed all the same.
     "close" => Close(InSession) -> Empty,
+    /// Lists the open sessions, with their running kernels.
     "sessions" => Sessions(Empty) -> SessionList,
+    /// Lists the tools that cells can call.
     "tools" => Tools(InSession) -> ToolList,
+    /// Replaces the client's tools for later cells.
     "set_tools" => SetTools(SetTools) -> Empty,
+    /// Calls one tool with no cell. An error has the kind of the `ToolError`.
     "call" => Call(Call) -> Data,
+    /// Gives text for a model's prompt: how to use the kernel, its limits, and the tools.
     "instructions" => Instructions(Instructions) -> Text,
+    /// Lists the user's variables.
     "inspect" => Inspect(Inspect) -> VariableList,
+    /// Reads one variable.
     "get" => Get(Get) -> Data,
+    /// Assigns to one variable.
     "set" => Set(Set) -> Empty,
+    /// Names a folder through which large rich values can pass.
     "exchange" => Exchange(Exchange) -> ExchangeInfo,
+    /// Copies a variable of plain data from one kernel to another.
     "copy" => Copy(Copy) -> Empty,
+    /// Saves a kernel's variables in a file.
     "snapshot" => Snapshot(Snapshot) -> Saved,
+    /// Brings a snapshot's variables back, which runs code from it. With `replace`, the others go.
     "restore" => Restore(Restore) -> Restored,
+    /// Opens the session `into` as a copy of this one.
     "fork" => Fork(Fork) -> Forked,
+    /// Applies the files that a fork with `files` has changed to its parent's folder: all of them, or none.
     "merge" => Merge(InSession) -> Merged,
+    /// Takes back the latest cells, with their files and Python's variables. It needs the option `history`.
     "undo" => Undo(Undo) -> Undone,
+    /// Brings back what the last `undo` took.
     "redo" => Redo(InSession) -> Undone,
+    /// Writes the cells as a notebook, Markdown or a script.
     "export" => Export(Export) -> Exported,
+    /// Runs a command beside the cells. Give either `argv` or `command`.
     "exec" => Exec(Exec) -> CommandOutcome,
+    /// Reads a file, or a part of it, with a cell's rights.
     "read_file" => ReadFile(ReadFile) -> FileContent,
+    /// Writes a file with a cell's rights, and makes the folders above it.
     "write_file" => WriteFile(WriteFile) -> Empty,
 }
 
@@ -129,31 +160,48 @@ structs! {
     InSession { session: Option<String>, lang: Option<String> }
     Eval {
         session: Option<String>,
+        /// A kernel, or an alias of one.
         lang: String,
+        /// The cell.
         code: String,
+        /// Overrides the session's.
         timeout_ms: Option<u64>,
+        /// Sends all output before the reply, as `output` notifications.
         stream: Option<bool>,
+        /// Parses the cell as TypeScript.
         typescript: Option<bool>,
+        /// Python: rolls the cell back unless it ends as `ok`.
         atomic: Option<bool>,
+        /// Runs the cell in a new kernel that is then thrown away. The session's state is `kept`.
         fresh: Option<bool>,
+        /// Adds the names that the cell added, rebound and removed to the outcome.
         changes: Option<bool>,
+        /// When retrying a failed cell, reuses the results of its tool calls that succeeded.
         reuse_calls: Option<bool>,
+        /// Adds `rendered`, the outcome as text for a model.
         render: Option<bool>,
+        /// Adds `images`: the cell's pictures, checked and scaled for a model.
         images: Option<bool>,
+        /// JSON, which is assigned to the variable `inputs` first.
         #[serde(default, deserialize_with = "present")]
         inputs: Option<RawJson>,
+        /// Python and Bash: text for the cell's standard input.
         stdin: Option<String>,
     }
     Exec {
         session: Option<String>,
         lang: Option<String>,
+        /// A program and its arguments, which stay text.
         argv: Option<Vec<String>>,
+        /// Code for `bash`, or for `sh` where there is no Bash.
         command: Option<String>,
         cwd: Option<PathBuf>,
+        /// Variables to add to the session's.
         env: Option<BTreeMap<String, String>>,
         stdin: Option<String>,
         stdin_base64: Option<Base64>,
         timeout_ms: Option<u64>,
+        /// Sends all output before the reply, as `output` notifications.
         stream: Option<bool>,
     }
     ReadFile { session: Option<String>, lang: Option<String>, path: PathBuf, offset: Option<u64>, length: Option<u64> }
@@ -174,7 +222,17 @@ structs! {
     Copy { session: Option<String>, lang: Option<String>, name: String, from: String, to: String }
     Snapshot { session: Option<String>, lang: String, path: PathBuf }
     Restore { session: Option<String>, lang: String, path: PathBuf, replace: Option<bool> }
-    Fork { session: Option<String>, into: String, cwd: Option<PathBuf>, private: Option<bool>, temporary: Option<bool>, files: Option<bool> }
+    Fork {
+        session: Option<String>,
+        into: String,
+        cwd: Option<PathBuf>,
+        /// Gives it its own `TMPDIR` and random state. In a sandbox, with `cwd`, it is confined to that folder.
+        private: Option<bool>,
+        /// Keeps it out of `state_dir`.
+        temporary: Option<bool>,
+        /// Makes it private, with its own copy of the folder.
+        files: Option<bool>,
+    }
     Undo { session: Option<String>, lang: Option<String>, cells: Option<usize> }
     Export { session: Option<String>, lang: Option<String>, path: PathBuf }
 }

@@ -1,4 +1,13 @@
 //! Calls into a kernel that may panic or never return.
+//!
+//! # A strained host
+//!
+//! - A reply that came in time counts, however late a paused or busy host reads it.
+//! - The program raises its soft limit on open descriptors, and starts its children with the old one.
+//! - If a kernel's memory can't be read for half a second, the kernel counts as over its limit.
+//! - If a killed kernel's processes are not known to be gone after five seconds, a note says so.
+//! - A write to the call log, or of a tool's result to `spill_dir`, gets ten seconds, or one after its cell has ended.
+//!   A stream's spill file gets two after that end. A note or the call's error then says what is missing.
 
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;

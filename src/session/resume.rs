@@ -1,4 +1,32 @@
 //! Gives a new instance the variables in `state_dir`, and says what came back.
+//!
+//! # What comes back from `state_dir`
+//!
+//! These come back beside the variables:
+//!
+//! - **All but QuickJS:** Its folder, its umask, and the environment variables that cells set or removed.
+//! - **Python's modules:** What has changed in a project's module and its classes since its import, unless the file has
+//!   been edited since. Its arrays, frames and large collections are always saved. Changes inside any other library's
+//!   object there, such as a client, are saved only if a variable holds it. In any module, and in its classes, the
+//!   attributes that a cell's source assigns.
+//! - **Python's settings:** The random state of `random`, NumPy and PyTorch; the decimal context; the options of NumPy,
+//!   pandas, polars, matplotlib and scikit-learn; warning filters; every logger's level, and the file and stream
+//!   handlers of the root logger and of loggers in variables; the locale, recursion limit, limit on digits and socket
+//!   timeout; csv's dialects and field limit.
+//! - **Node and Bun:** Changes to the objects, maps, sets, dates and typed arrays that a project's module exports. In a
+//!   package's exports, simple values and functions that cells assigned. A module's own variables start afresh, so the
+//!   note names each project's module that exports code.
+//! - **Bash:** Functions, aliases and options. Traps, jobs, descriptors, `ulimit`, the positional parameters and the
+//!   stack of folders end with the shell.
+//! - **A sandbox:** The files in its `HOME` and `TMPDIR`, at the same path. They go when the session is next opened
+//!   with no saved kernel.
+//!
+//! The host's own environment is never stored. Of a variable that a cell extended, such as `PATH`, only the added parts
+//! are. A session that is given another `cwd` starts there, and its note says so. Jupyter kernels are not saved.
+//!
+//! A restore imports modules again. A Python module of the project that opens a file with mode `w`, or removes one, as
+//! it is imported leaves that file as it is. Any other effect of the import happens again. A variable that holds a
+//! descriptor's number comes back, and any use of it fails.
 
 use std::path::{Path, PathBuf};
 

@@ -14,6 +14,7 @@ use crate::api::command::{Command, CommandOutcome};
 use crate::api::error::{Error, ErrorKind};
 use crate::api::options::Options;
 use crate::history::{Root, create_file};
+use crate::lang::python::wants_numpy;
 use crate::process::TemporaryFolder;
 use crate::runtime::unblock;
 
@@ -79,16 +80,16 @@ impl Scripts {
 
     /// Starts the template ahead of the first script.
     pub(crate) async fn warm_up(&self, cancel: &CancellationToken) {
-        let empty = Script {
+        let first = Script {
             interpreter: Interpreter::Python,
-            code: String::new(),
+            code: "import numpy".into(),
             stdin: None,
             timeout: Duration::from_secs(1),
             max_memory_bytes: None,
             files: Vec::new(),
             wanted: Vec::new(),
         };
-        drop(self.run(empty, None, cancel).await);
+        drop(self.run(first, None, cancel).await);
     }
 
     pub(crate) async fn close(&self) {
@@ -128,14 +129,15 @@ impl Scripts {
         let (words, wanted) = (program_of(script.interpreter, &self.options), std::mem::take(&mut script.wanted));
         // A wrapper or a flag could mean anything.
         let python = words.first().filter(|_| words.len() == 1 && script.interpreter == Interpreter::Python).cloned();
+        let mut options = Options { max_memory_bytes, ..self.options.clone() };
+        options.preload.extend(wants_numpy(&script.code).then(|| "numpy".into()).filter(|_| python.is_some()));
         let (folder, root, command) = unblock(move || {
             let folder = new_folder()?;
             let (root, command) = lay_out(script, folder.path(), words)?;
             Ok::<_, Error>((folder, root, command))
         })
         .await?;
-        let session =
-            self.registry.open(Options { max_memory_bytes, ..self.options.clone().cwd(folder.path()) }).await?;
+        let session = self.registry.open(options.cwd(folder.path())).await?;
         if let Some(python) = python {
             session.inner.commands.script_interpreter.get_or_init(|| python);
         }

@@ -86,7 +86,7 @@ impl Session {
         self.operate(lang, |kernel| kernel.get(request).boxed())
     }
 
-    /// Reads one variable with its rich values, in the form of `docs/serve.md`. The session needs a `rich_mark`.
+    /// Reads one variable with its rich values, in the form of `api/variables.rs`. The session needs a `rich_mark`.
     ///
     /// The kernel puts it in `file` if that is given. It must exist, in the [`exchange_folder`](Self::exchange_folder).
     pub(crate) fn get_rich(

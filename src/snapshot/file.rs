@@ -1,4 +1,43 @@
-//! The snapshot file: a header, a manifest and the kernel's own records. `docs/state.md` has the format.
+//! The snapshot file: a header, a manifest and the kernel's own records.
+//!
+//! # The snapshot file
+//!
+//! It is replaced whole or not at all, and has mode 0600. In Rust, `Snapshot::as_bytes` gives the same bytes. Numbers
+//! are little-endian.
+//!
+//! Its parts are in this order, each with its length in bytes:
+//!
+//! - **8:** `EVALSNAP`.
+//! - **4:** The format's version, 1. A newer one is refused.
+//! - **4:** The CRC-32 of all that follows.
+//! - **8:** The manifest's length.
+//! - **That many:** The manifest, as JSON: `language`, `saved` (names, in the order of the records), `skipped`,
+//!   `copies`, and in `state_dir` `origin` and `context`.
+//! - **The rest:** One record for each saved name, and then one for each label in `context.records`.
+//!
+//! `context` also has the kernel's `start` folder, its `cwd`, its open `descriptors`, and `env`. Each variable there is
+//! null if it was removed, or else the parts between which its inherited value stands. Python writes the bytes of those
+//! as Latin-1. Its later records are tuples for the functions in `state/assignments.py` and the table in
+//! `state/settings.py`. Each of JavaScript's has a module and its `changes`.
+//!
+//! **Bash's** records are a kind, a name and the commands that make it again, each ending in NUL.
+//!
+//! **Python's** records are pickles of protocol 5 that share one memo. They make functions and classes by calling
+//! `_evalcell.rebuild`. The first may begin with calls of its `find_modules` and `namespace`, whose results are popped.
+//! For other languages the host reads plain data from the pickles itself, and from `copies` the JSON of values of up to
+//! 65,536 characters that have subclasses or NumPy's scalars.
+//!
+//! **JavaScript's** records are lines of JSON, each `{root, nodes}`. An imported name also has `import`: `{specifier,
+//! options, name}`. Nodes are numbered from 0 through the whole file. A value is a JSON scalar, `[number]` for a node,
+//! or a list with a tag: `undefined`, `hole`, `number`, `bigint`, `text`, `symbol` or `well-known`. A node has these
+//! keys:
+//!
+//! - **`t`:** Its kind: the engine's class, or `Function`, `Prototype`, `BuiltIn` or `Module`.
+//! - **`v`:** Its contents, such as an array's items or a buffer's base64.
+//! - **`k`:** Its properties: key, value, and where they are unusual, flags and a setter.
+//! - **`p`, `lock`:** Its prototype if that is unusual, and whether it is frozen or sealed.
+//! - **`source`, `form`, `hidden`, `name`, `parent`, `prototype`:** How to make a function or class.
+//! - **`of`, `path`, `via`, `specifier`, `options`:** Where to find a prototype, a built-in or an export.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -1,4 +1,24 @@
-//! `state_dir`: a private folder for each session, which one process holds at a time. `docs/resume.md` has the layout.
+//! `state_dir`: a private folder for each session, which one process holds at a time.
+//!
+//! # The layout of `state_dir`
+//!
+//! The folder has these paths:
+//!
+//! - **`v1/`:** The layout's version, with mode 0700.
+//! - **`v1/NAME/`:** A session. Each byte other than `a-z`, `0-9`, `-` and `_` is written as `%XX`, and an empty name
+//!   as `%`. Past 200 bytes the folder's name ends in `+`, and the name goes on in a folder inside it.
+//! - **`v1/NAME/session.lock`:** Locked while the session is open. It has the process id.
+//! - **`v1/NAME/KERNEL/variables.snap`:** The kernel of a session with no sandbox.
+//! - **`v1/NAME/KERNEL/sandbox-*.snap`:** That of a sandboxed one, a file for each set of rights.
+//! - **`v1/NAME/KERNEL/*.progress`:** How far that kernel got, written around each cell. It is JSON, padded to 2 KiB:
+//!   the latest `revision` and its `cell`, any `unfinished` cell, and any `save_error`.
+//! - **`v1/NAME/home.N/`, `home.N.json`:** A sandbox's home, and the rights that it was last used with.
+//!
+//! Each `.snap` is a snapshot file, whose variables `restore` can read too. Its manifest also has `origin`: the last
+//! `cell` and whether it `is_cut_short`, `time_ms` since 1970, the `revision`, a checksum of `globals` and `prelude` as
+//! `setup`, the session's `cwd` and `home`, and the `sandbox`'s `read`, `write`, `network`, `install` and any `hosts`.
+//! The earliest saves lack a progress record, a `context`, and those of these fields that are not `cell`, `time_ms`,
+//! `setup` and `sandbox`.
 
 mod files;
 mod home;

@@ -237,7 +237,7 @@ class ScriptedResponses(agents.Model):
 
 
 def test_the_example_for_the_openai_agents_sdk_runs(program, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs/frameworks.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/frameworks.md").read_text()
     example = re.search(r"```python\n([^`]*MCPServerStdio[^`]*)```", page)[1]
     monkeypatch.setenv("PATH", f"{Path(program).parent}:{os.environ['PATH']}")
     monkeypatch.setattr(agents.MultiProvider, "get_model", lambda *_: ScriptedResponses())

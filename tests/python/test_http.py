@@ -236,6 +236,12 @@ except OSError: print('refused')
     assert run(url, code, run_timeout=60)["stdout"] == "True\n[1] True 2\n"
 
 
+def test_a_script_can_set_itself_up_before_numpy_is_imported(url):
+    limits = "import resource; resource.setrlimit(resource.RLIMIT_AS, (256 << 20,) * 2); print(len(bytearray(1 << 27)))"
+    assert run(url, limits)["stdout"] == f"{1 << 27}\n"
+    assert run(url, "import os, sys; os.environ['A'] = '1'; print('numpy' in sys.modules)")["stdout"] == "False\n"
+
+
 def test_a_scripts_own_file_comes_before_a_module_of_the_template(url):
     files = {"numpy.py": base64.b64encode(b"mine = 1").decode()}
     assert run(url, "import numpy; print(numpy.mine)", files=files)["stdout"] == "1\n"

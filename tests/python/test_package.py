@@ -125,7 +125,7 @@ def no_rust(tmp_path_factory):
 
 def test_the_npm_package_gives_the_program_and_the_client(project, no_rust, monkeypatch):
     monkeypatch.chdir(project)
-    for page, printed in {"README.md": b"42\n", "docs/typescript.md": b"adding\n42\n"}.items():
+    for page, printed in {"README.md": b"42\n", "docs/guides/typescript.md": b"adding\n42\n"}.items():
         Path("example.mjs").write_text((ROOT / page).read_text().split("```ts\n")[1].split("```")[0])
         for runtime in ("node", "bun"):
             assert subprocess.check_output([runtime, "example.mjs"], env=no_rust, timeout=120) == printed
@@ -137,6 +137,19 @@ def test_the_npm_package_gives_the_program_and_the_client(project, no_rust, monk
     )
 
 
+SCRIPTED_MODEL = """import { MockLanguageModelV4 } from 'ai/test';
+import { z } from 'zod';
+const weather = { inputSchema: z.object({}), execute: () => 'Lima' };
+const usage = { inputTokens: { total: 0 }, outputTokens: { total: 0 } };
+const input = JSON.stringify({ code: 'print(await tools.weather({}))' });
+const call = { type: 'tool-call', toolCallId: '1', toolName: 'eval', input };
+const model = new MockLanguageModelV4({ doGenerate: async ({ prompt }) => {
+  const result = prompt.at(-1).content[0].output;
+  const content = [result ? { type: 'text', text: result.value.split('\\n')[0] } : call];
+  return { content, finishReason: { unified: result ? 'stop' : 'tool-calls' }, usage, warnings: [] };
+} });"""
+
+
 @pytest.mark.parametrize("runtime", ["node", "bun"])
 def test_an_agent_of_the_ai_sdk_uses_the_npm_package(project, no_rust, runtime):
     for name in ("ai", "zod"):
@@ -145,3 +158,6 @@ def test_an_agent_of_the_ai_sdk_uses_the_npm_package(project, no_rust, runtime):
     shutil.copy(ROOT / "tests/clients/agent.mjs", project)
     command = ["unshare", "--map-root-user", "--net", runtime, "agent.mjs"]
     assert subprocess.check_output(command, cwd=project, env=no_rust, timeout=120) == b"ok\n"
+    example = (ROOT / "docs/guides/typescript.md").read_text().split("```ts\n")[2].split("```")[0]
+    (project / "agent.mjs").write_text(f"{SCRIPTED_MODEL}\n{example}\nconsole.log(text);")
+    assert subprocess.check_output(command, cwd=project, env=no_rust, timeout=120) == b"Lima\n"

@@ -51,9 +51,19 @@ def main():
     ray.init(address=cluster.address, _node_ip_address="127.0.0.1")
     try:
         rollouts(lambda: cluster.remove_node(nodes["goes"], allow_graceful=False))
+        guides_example()
     finally:
         ray.shutdown()
         cluster.shutdown()
+
+
+def guides_example():
+    page = (Path(__file__).parents[2] / "docs/guides/training.md").read_text()
+    [example] = [block for block in page.split("```python\n") if "evalcell.ray" in block.partition("```")[0]]
+    printed = []
+    # This process has joined the cluster already.
+    exec(example.partition("```")[0].replace("ray.init()", ""), {"print": printed.append})
+    assert printed == [[n / 2 for n in range(20)]]
 
 
 def rollouts(remove_node):

@@ -92,6 +92,7 @@ status = dict(line.split(':', 1) for line in open('/proc/self/status'))
     'descriptors': len(os.listdir('/proc/self/fd')),
     'modules': [name for name in sys.modules if not name.startswith('_evalcell')],
     'names': sorted(globals()),
+    'has_folders': [os.path.isdir(matplotlib.get_configdir()), os.path.isdir(matplotlib.get_cachedir())],
     'backend': matplotlib.get_backend(),
     'sees_all_objects': any(each is pandas.DataFrame for each in gc.get_objects()),
     'more': [threading.active_count(), resource.getrlimit(resource.RLIMIT_NOFILE)],
@@ -155,6 +156,13 @@ def test_an_edited_package_is_imported_again(start, python):
             assert value(later, "import lib; lib.V") == version
 
 
+def test_a_packages_new_settings_are_read(start, home):
+    warm(start, preload=["matplotlib"]).close()
+    (home / ".config/matplotlib/matplotlibrc").write_text("font.size: 33")
+    with start(preload=["matplotlib"]) as session:
+        assert value(session, "import matplotlib; matplotlib.rcParams['font.size']") == 33
+
+
 def test_the_folders_own_module_comes_first(start, python, tmp_path):
     (python / "lib.py").write_text("V = 'installed'")
     warm(start, preload=["lib"]).close()
@@ -170,6 +178,10 @@ def test_the_folders_own_module_comes_first(start, python, tmp_path):
         "import mmap; memory = mmap.mmap(-1, 4096)",
         "import os; places = frozenset([os.getcwd()])",
         "print('hello')",
+        "import tempfile; folder = tempfile.TemporaryDirectory()",
+        "import os; os.makedirs('out', exist_ok=True)",
+        "import uuid; run = uuid.uuid4()",
+        "import secrets; key = secrets.token_hex()",
     ],
 )
 def test_a_module_that_copies_could_not_share_is_imported_by_each_kernel(start, python, source):

@@ -74,7 +74,7 @@ fn only_the_process_folder_starts_or_signals_processes() {
 
 #[apply(trial!)]
 fn the_docs_give_each_option_with_its_default() {
-    let page = std::fs::read_to_string(root().join("docs/options.md")).unwrap();
+    let page = std::fs::read_to_string(root().join("docs/reference/options.md")).unwrap();
     let defaults = serde_json::json!(Options::new());
     for name in defaults.as_object().unwrap().keys() {
         let rows = page.lines().map(|line| line.split('|').map(str::trim).collect::<Vec<_>>());

@@ -91,7 +91,8 @@ fn the_listed_methods_are_those_in_the_docs_and_each_succeeds_in_the_transcript(
     let hello = Program::start(&["serve"]).ask("hello", json!({}));
     let listed: BTreeSet<String> = serde_json::from_value(hello["result"]["methods"].clone()).unwrap();
 
-    let page = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/serve.md")).unwrap();
+    let page =
+        std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/reference/protocol.md")).unwrap();
     let rows =
         page.lines().skip_while(|line| !line.starts_with("| Method")).skip(2).take_while(|line| !line.is_empty());
     let documented = rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));

@@ -37,7 +37,10 @@ const FILES: &[(&str, &str)] = &[
     ("notebooks", "python+node+pytest+nbclient+ipykernel+pandas+matplotlib"),
     ("text_notebooks", "python+bash+pytest+jupytext"),
     ("jupyter", "python+pytest+mcp+nbformat+ipykernel+deno+matplotlib"),
-    ("docs", "python+node+bash+pytest+mcp+matplotlib+smolagents+mcp-server-filesystem"),
+    (
+        "docs",
+        "python+node+bash+pytest+mcp+matplotlib+polars+smolagents+dspy+pydantic_ai+deepagents+inspect_ai+mcp-server-filesystem",
+    ),
     ("repl", "python+node+bun+pytest+pexpect"),
 ];
 

@@ -70,7 +70,7 @@ export interface KernelOptions {
 /** A program and its arguments. A lone string is a program with no arguments. */
 export type Command = string | Array<string>;
 
-/** What sandboxed kernels may use. They can always use `cwd`, a private `TMPDIR`, their own servers on loopback, and the programs on `PATH`. `docs/security.md` says what it stops, and what it doesn't. */
+/** What sandboxed kernels may use. They can always use `cwd`, a private `TMPDIR`, their own servers on loopback, and the programs on `PATH`. `docs/reference/security.md` says what it stops, and what it doesn't. */
 export interface SandboxOptions {
   read?: Array<string>;
   write?: Array<string>;
@@ -81,19 +81,31 @@ export interface SandboxOptions {
 
 export interface Eval {
   session?: string | null;
+  /** A kernel, or an alias of one. */
   lang: string;
+  /** The cell. */
   code: string;
+  /** Overrides the session's. */
   timeout_ms?: number | null;
+  /** Sends all output before the reply, as `output` notifications. */
   stream?: boolean | null;
+  /** Parses the cell as TypeScript. */
   typescript?: boolean | null;
+  /** Python: rolls the cell back unless it ends as `ok`. */
   atomic?: boolean | null;
+  /** Runs the cell in a new kernel that is then thrown away. The session's state is `kept`. */
   fresh?: boolean | null;
+  /** Adds the names that the cell added, rebound and removed to the outcome. */
   changes?: boolean | null;
+  /** When retrying a failed cell, reuses the results of its tool calls that succeeded. */
   reuse_calls?: boolean | null;
+  /** Adds `rendered`, the outcome as text for a model. */
   render?: boolean | null;
+  /** Adds `images`: the cell's pictures, checked and scaled for a model. */
   images?: boolean | null;
-  /** One JSON value, as compact text. Clones share the text. */
+  /** JSON, which is assigned to the variable `inputs` first. */
   inputs?: any;
+  /** Python and Bash: text for the cell's standard input. */
   stdin?: string | null;
 }
 
@@ -107,15 +119,15 @@ export interface Outcome {
   status: Status;
   /** What happened to the kernel's variables. */
   state: State;
-  /** Set if the variables were lost before this cell, and no earlier outcome reported that. */
+  /** Set if the variables were lost before this cell, other than by `reset`, and no earlier outcome reported that. */
   restarted?: Restarted | null;
   /** The value of the last expression. It is absent if there is none, or it is `None` or `undefined`. */
   value?: Value | null;
-  /** What the cell wrote to standard output. The middle is cut if it is too long. */
+  /** What the cell and its children wrote to standard output. Bytes that are not UTF-8 become U+FFFD. The middle is cut if it is too long, beginning with what a progress bar has drawn over. */
   stdout: string;
   /** What the cell wrote to standard error. The start is cut if it is too long. */
   stderr: string;
-  /** The end of any output that arrived while no cell was running. */
+  /** The last 16 KiB of any output that arrived while no cell was running. */
   background: string;
   /** How many bytes were cut by the size limits. */
   omitted: Omitted;
@@ -167,7 +179,7 @@ export interface Value {
   json?: any;
 }
 
-/** How many bytes were cut by the size limits. */
+/** How many bytes were cut by the size limits. A line in the text marks each cut, and does not count in its limit. */
 export interface Omitted {
   /** Exactly how much is missing from the middle of `stdout`. */
   stdout: number;
@@ -185,7 +197,7 @@ export interface CellError {
   message: string;
   /** The stack trace, with the source lines of cells. */
   traceback?: string | null;
-  /** The line of the innermost frame in this cell, from 1. */
+  /** The line of the innermost frame in this cell, from 1. For an error in destructuring, in a loop's head or in a chain over several lines, QuickJS can name an earlier line. */
   line?: number | null;
   /** The column on that line, in characters from 1. */
   column?: number | null;
@@ -247,7 +259,7 @@ export interface FileChanges {
   changed: Array<string>;
   /** Files that no longer exist. */
   removed: Array<string>;
-  /** How many paths were cut from those lists. */
+  /** How many paths were cut from those lists, each of which has at most 200. */
   omitted?: number;
 }
 
@@ -422,8 +434,11 @@ export interface Fork {
   session?: string | null;
   into: string;
   cwd?: string | null;
+  /** Gives it its own `TMPDIR` and random state. In a sandbox, with `cwd`, it is confined to that folder. */
   private?: boolean | null;
+  /** Keeps it out of `state_dir`. */
   temporary?: boolean | null;
+  /** Makes it private, with its own copy of the folder. */
   files?: boolean | null;
 }
 
@@ -476,14 +491,18 @@ export interface Exported {
 export interface Exec {
   session?: string | null;
   lang?: string | null;
+  /** A program and its arguments, which stay text. */
   argv?: Array<string> | null;
+  /** Code for `bash`, or for `sh` where there is no Bash. */
   command?: string | null;
   cwd?: string | null;
+  /** Variables to add to the session's. */
   env?: Record<string, string> | null;
   stdin?: string | null;
   /** Bytes, as standard base64 with padding. */
   stdin_base64?: string | null;
   timeout_ms?: number | null;
+  /** Sends all output before the reply, as `output` notifications. */
   stream?: boolean | null;
 }
 
@@ -589,11 +608,11 @@ export interface Options {
   timeout_ms?: number;
   /** Wall-clock limit for a cell, including tool calls but not approval waits. Default: timeout + 10 min. */
   deadline_ms?: number | null;
-  /** How long an interrupted cell may take to stop before its kernel is killed. */
+  /** How long an interrupted cell may take to stop before its kernel is killed. With 0 it may run on. */
   grace_ms?: number;
-  /** Time limit for starting a kernel or an MCP server. */
+  /** Time limit for starting a kernel or an MCP server, or for making a checkpoint. */
   start_timeout_ms?: number;
-  /** Stop a kernel that has been idle for this long. */
+  /** Stop a kernel that has been idle for this long. With `state_dir` it keeps its variables. */
   idle_timeout_ms?: number;
   /** Size limit for a cell's source. A larger cell does not run, and has the status `limit`. */
   max_source_bytes?: number;
@@ -603,7 +622,7 @@ export interface Options {
   max_stderr_bytes?: number;
   /** Size limit for a cell's value. A larger value has its text cut and its JSON left out. */
   max_value_bytes?: number;
-  /** Total size limit for a cell's displays, such as images. */
+  /** Total size limit for a cell's displays, such as images. Past it, or past 100,000, they are dropped. */
   max_display_bytes?: number;
   /** Memory limit for a kernel and its child processes. By default only QuickJS has one, of 256 MiB. */
   max_memory_bytes?: number | null;
@@ -615,17 +634,17 @@ export interface Options {
   state_dir?: string | null;
   /** If another process is using this saved session, use a separate one with a number in its name. */
   state_fallback?: boolean;
-  /** When output is cut, save the full text in this folder. It is created if it is missing. */
+  /** When output is cut, save the full text in this folder, with mode 0600. It is created if it is missing. */
   spill_dir?: string | null;
   /** Size limit for one file in `spill_dir`. */
   max_spill_bytes?: number;
-  /** Delete the oldest files in `spill_dir` above this total size. By default none are deleted. */
+  /** Delete the oldest spill files in `spill_dir` above this total size. By default none are deleted. */
   max_total_spill_bytes?: number | null;
   /** The kernels' working folder. Default: the host's working folder when the session opens. */
   cwd?: string | null;
-  /** Allow only these kernels. Aliases such as `js` are accepted. */
+  /** Allow only these kernels. Aliases such as `js` are accepted. A client of `serve` can give another list. */
   enabled_kernels?: Array<string> | null;
-  /** Python modules that are imported when a kernel starts. It binds no names. */
+  /** Python modules that are already imported when a kernel starts. It binds no names. */
   preload?: Array<string>;
   /** After a crash or a kill, roll back to just before the cell, in kernels that support checkpoints. */
   checkpoint?: boolean;
@@ -637,7 +656,7 @@ export interface Options {
   out_of_process?: boolean;
   /** Reload an edited project file the next time it is imported, even through another module. */
   reload_modules?: boolean;
-  /** Make Python print, order and update its output as Jupyter does, for writing a notebook file. */
+  /** Make Python print, order and update its output as Jupyter does, and Bash take its cells for one script. */
   notebook_output?: boolean;
   /** Define functions that end a cell with the status `ok` and put their arguments in its outcome. */
   finishers?: Array<string>;
@@ -655,20 +674,31 @@ export interface Options {
   max_session_calls?: number | null;
   /** Size limit for the arguments or the result of one tool call, as JSON. */
   max_result_bytes?: number;
-  /** Total size limit for the tool results of one cell. */
+  /** Total size limit for the tool results of one cell, and for those that a kernel keeps for reuse. */
   max_total_result_bytes?: number;
   /** When a tool budget runs out, end the cell with the status `limit` instead of raising a catchable error. */
   fatal_budgets?: boolean;
+  /** Variables to add to the host's. Null removes one. */
   env?: Record<string, string | null>;
+  /** Changes the kernel of each name, or with a `driver` adds one. */
   kernels?: Record<string, KernelOptions>;
+  /** The program for `out_of_process`. It is `evalcell` on `PATH`, or the `evalcell` program itself. */
   worker_command?: Command | null;
+  /** MCP servers whose tools cells can call, as in an agent's configuration. */
   mcp_servers?: Record<string, Record<string, any>>;
+  /** JSON values, which are defined in each kernel at every start. */
   globals?: Record<string, any>;
+  /** Code by language, which runs after `globals` at each start. It is no cell, calls no tools, and has `start_timeout_ms`. A failure is `start_failed`. */
   prelude?: Record<string, string>;
+  /** Turns on rich values. The Python package sets it. */
   rich_mark?: string | null;
+  /** Confines the kernels: `true`, `false`, or what they may use. */
   sandbox?: SandboxOptions | boolean | null;
+  /** Files that sandboxed cells can't change or read. */
   protected_files?: Array<string>;
+  /** As `protected_files`. If one can't be hidden, the session does not open. */
   secret_files?: Array<string>;
+  /** Strings to keep out of outcomes. */
   redact?: Array<string>;
 }
 

@@ -11,7 +11,7 @@ const LANG = 'js';
 /** A large file crosses in parts of this size, so that the server never holds it whole. */
 const FILE_PART_BYTES = 4 << 20;
 
-/** The options are those of `docs/options.md`, by the same names. */
+/** The options are those of `docs/reference/options.md`, by the same names. */
 export interface OpenOptions extends protocol.Options, ServerOptions {
   tools?: readonly Tool[];
   /** Gets each call that needs consent. */

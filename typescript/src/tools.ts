@@ -8,7 +8,7 @@ export interface CallContext extends Omit<ToolCall, 'args'> {
   signal: AbortSignal;
 }
 
-/** A function that cells can call. `docs/tools.md` explains the switches. */
+/** A function that cells can call. `docs/reference/tools.md` explains the switches. */
 export interface Tool<Args = any> extends Omit<ToolSpec, 'input_schema' | 'output_schema'> {
   /** A JSON Schema that the arguments must fit. */
   inputSchema?: object;

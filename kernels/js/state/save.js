@@ -1,4 +1,4 @@
-// Writes variables as a graph, one line each. `docs/state.md` has the format.
+// Writes variables as a graph, one line each. `src/snapshot/file.rs` has the format.
 'use strict';
 
 const { describe } = require('../names.js');

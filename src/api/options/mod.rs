@@ -34,11 +34,11 @@ options! {
         Milliseconds timeout_ms: u64 = 30_000;
         /// Wall-clock limit for a cell, including tool calls but not approval waits. Default: timeout + 10 min.
         Milliseconds deadline_ms: Option<u64> = None;
-        /// How long an interrupted cell may take to stop before its kernel is killed.
+        /// How long an interrupted cell may take to stop before its kernel is killed. With 0 it may run on.
         Milliseconds grace_ms: u64 = 2_000;
-        /// Time limit for starting a kernel or an MCP server.
+        /// Time limit for starting a kernel or an MCP server, or for making a checkpoint.
         Milliseconds start_timeout_ms: u64 = 20_000;
-        /// Stop a kernel that has been idle for this long.
+        /// Stop a kernel that has been idle for this long. With `state_dir` it keeps its variables.
         Milliseconds idle_timeout_ms: u64 = 0;
         /// Size limit for a cell's source. A larger cell does not run, and has the status `limit`.
         Bytes max_source_bytes: u64 = 256 * KIB;
@@ -48,7 +48,7 @@ options! {
         Bytes max_stderr_bytes: u64 = 16 * KIB;
         /// Size limit for a cell's value. A larger value has its text cut and its JSON left out.
         Bytes max_value_bytes: u64 = 256 * KIB;
-        /// Total size limit for a cell's displays, such as images.
+        /// Total size limit for a cell's displays, such as images. Past it, or past 100,000, they are dropped.
         Bytes max_display_bytes: u64 = 32 * MIB;
         /// Memory limit for a kernel and its child processes. By default only QuickJS has one, of 256 MiB.
         Bytes max_memory_bytes: Option<u64> = None;
@@ -60,17 +60,17 @@ options! {
         Folder state_dir: Option<PathBuf> = None;
         /// If another process is using this saved session, use a separate one with a number in its name.
         Switch state_fallback: bool = false;
-        /// When output is cut, save the full text in this folder. It is created if it is missing.
+        /// When output is cut, save the full text in this folder, with mode 0600. It is created if it is missing.
         Folder spill_dir: Option<PathBuf> = None;
         /// Size limit for one file in `spill_dir`.
         Bytes max_spill_bytes: u64 = 64 * MIB;
-        /// Delete the oldest files in `spill_dir` above this total size. By default none are deleted.
+        /// Delete the oldest spill files in `spill_dir` above this total size. By default none are deleted.
         Bytes max_total_spill_bytes: Option<u64> = None;
         /// The kernels' working folder. Default: the host's working folder when the session opens.
         Folder cwd: Option<PathBuf> = None;
-        /// Allow only these kernels. Aliases such as `js` are accepted.
+        /// Allow only these kernels. Aliases such as `js` are accepted. A client of `serve` can give another list.
         Names enabled_kernels: Option<Vec<String>> = None;
-        /// Python modules that are imported when a kernel starts. It binds no names.
+        /// Python modules that are already imported when a kernel starts. It binds no names.
         Names preload: Vec<String> = Vec::new();
         /// After a crash or a kill, roll back to just before the cell, in kernels that support checkpoints.
         Switch checkpoint: bool = false;
@@ -82,7 +82,7 @@ options! {
         Switch out_of_process: bool = false;
         /// Reload an edited project file the next time it is imported, even through another module.
         Switch reload_modules: bool = true;
-        /// Make Python print, order and update its output as Jupyter does, for writing a notebook file.
+        /// Make Python print, order and update its output as Jupyter does, and Bash take its cells for one script.
         Switch notebook_output: bool = false;
         /// Define functions that end a cell with the status `ok` and put their arguments in its outcome.
         Names finishers: Vec<String> = Vec::new();
@@ -100,25 +100,37 @@ options! {
         Count max_session_calls: Option<u64> = None;
         /// Size limit for the arguments or the result of one tool call, as JSON.
         Bytes max_result_bytes: u64 = 8 * MIB;
-        /// Total size limit for the tool results of one cell.
+        /// Total size limit for the tool results of one cell, and for those that a kernel keeps for reuse.
         Bytes max_total_result_bytes: u64 = 64 * MIB;
         /// When a tool budget runs out, end the cell with the status `limit` instead of raising a catchable error.
         Switch fatal_budgets: bool = false;
     }
     other {
+        /// Variables to add to the host's. Null removes one.
         env: Env;
+        /// Changes the kernel of each name, or with a `driver` adds one.
         kernels: BTreeMap<String, KernelOptions>;
+        /// The program for `out_of_process`. It is `evalcell` on `PATH`, or the `evalcell` program itself.
         worker_command: Option<Command>;
+        /// MCP servers whose tools cells can call, as in an agent's configuration.
         #[cfg_attr(feature = "schemars", schemars(with = "BTreeMap<String, serde_json::Map<String, serde_json::Value>>"))]
         mcp_servers: BTreeMap<String, McpServer>;
+        /// JSON values, which are defined in each kernel at every start.
         globals: Arc<BTreeMap<String, serde_json::Value>>;
+        /// Code by language, which runs after `globals` at each start. It is no cell, calls no tools, and has
+        /// `start_timeout_ms`. A failure is `start_failed`.
         prelude: BTreeMap<String, String>;
+        /// Turns on rich values. The Python package sets it.
         rich_mark: Option<String>;
+        /// Confines the kernels: `true`, `false`, or what they may use.
         #[serde(deserialize_with = "sandbox::table_or_switch")]
         #[cfg_attr(feature = "schemars", schemars(with = "Option<sandbox::TableOrSwitch>"))]
         sandbox: Option<Sandbox>;
+        /// Files that sandboxed cells can't change or read.
         protected_files: Vec<PathBuf>;
+        /// As `protected_files`. If one can't be hidden, the session does not open.
         secret_files: Vec<PathBuf>;
+        /// Strings to keep out of outcomes.
         redact: Vec<String>;
         #[serde(skip)]
         name: Option<String>;

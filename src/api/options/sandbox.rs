@@ -7,7 +7,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// What sandboxed kernels may use. They can always use `cwd`, a private `TMPDIR`, their own servers on loopback,
-/// and the programs on `PATH`. `docs/security.md` says what it stops, and what it doesn't.
+/// and the programs on `PATH`. `docs/reference/security.md` says what it stops, and what it doesn't.
 ///
 /// ```
 /// let sandbox = evalcell::Sandbox::new().read("/srv/data").host("api.example.com").install(true);

@@ -1,4 +1,15 @@
 //! A server as it outlasts its connections. It is started again when a call finds it dead.
+//!
+//! # An MCP server's life
+//!
+//! - When the last session that uses a server closes, the server's input is closed. It gets SIGTERM after one second,
+//!   and SIGKILL two seconds later.
+//! - If it dies, the calls in flight fail with its last output, and the next call starts it again. The same holds for
+//!   one that sends requests and does not read the answers, and for an HTTP reply that breaks off and can't be resumed
+//!   in 7 seconds.
+//! - Each new session tries a failed server again, but does not wait for one that passed `start_timeout_ms`. A call to
+//!   it tries it again too, in the background. Its tools appear if it starts.
+//! - When a server announces a new list of tools, cells have it at once. A list is read up to 10,000 tools.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

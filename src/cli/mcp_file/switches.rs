@@ -1,6 +1,21 @@
 //! What an agent's settings turn off, in the file itself and in those beside it.
 //!
 //! A rule that forbids a tool counts, even if another rule of the agent would allow it after all.
+//!
+//! # Agents' settings that a gateway honours
+//!
+//! Beside each agent's file of servers, these are read:
+//!
+//! - **`.mcp.json`, `.claude.json`:** The user's and the project's settings, for disabled servers and `permissions`.
+//! - **Gemini CLI's:** The user's and the project's settings, `mcp-server-enablement.json` and `policies`. A rule on
+//!   arguments becomes an approval.
+//! - **opencode's:** The user's and the project's file, for `enabled`, `tools` and `permission`.
+//! - **Codex's:** The user's and the project's `config.toml`.
+//! - **Cursor's:** `permissions` in `cli.json` and `cli-config.json`.
+//! - **Zed's:** The user's and the project's settings, for `enabled`, the default profile and `tool_permissions`.
+//!
+//! An administrator's system-wide files are not read, nor the switches that VS Code and Cursor keep in their own
+//! databases.
 
 use std::path::{Path, PathBuf};
 

@@ -1,4 +1,21 @@
 //! Rewrites each agent's own variables in an entry to the `${NAME}` that the library expands.
+//!
+//! # Variables in an MCP configuration
+//!
+//! These are replaced in a value:
+//!
+//! - **`${NAME}`, `${env:NAME}`:** The variable. If it is unset, the server is left out. In `args`, a script keeps a
+//!   name that it assigns, or an unset one in lower case.
+//! - **`${NAME:-default}`:** The default, if the variable is unset or empty.
+//! - **`$NAME`:** In Gemini CLI's files, the variable if it is set. In any other, it stays as it is.
+//! - **`~`, at the start of a path:** The home folder.
+//! - **`${$}`:** A `$` that begins no variable.
+//! - **`${workspaceFolder}`:** The file's project, or else the session's `cwd`.
+//! - **`${workspaceFolderBasename}`, `${userHome}`, `${pathSeparator}`:** As in VS Code.
+//! - **`${input:id}`:** The input's `default`. With none, the server is left out: write `${env:NAME}`.
+//!
+//! Nothing is expanded in an `envFile`. Codex's and Zed's files have only `~`, and opencode's also `{env:NAME}` and
+//! `{file:PATH}`.
 
 use std::path::Path;
 

@@ -2,6 +2,21 @@
 //!
 //! Each way ends with the answer to a `stop` request that was sent after the last use of force,
 //! so that no force is left in flight to hit the next cell.
+//!
+//! # Limits of the interrupt
+//!
+//! - A JavaScript interrupt drops the promise jobs that were queued and the results of the cell's calls in flight, and
+//!   ends an interval that it hits. A promise that depended on those never settles, or in QuickJS may be rejected with
+//!   a `RangeError`.
+//! - Python gets one `KeyboardInterrupt`, so `finally` blocks run, within `grace_ms`.
+//! - **Bun is best effort.** It can be interrupted only in the cell itself and in timers. A signal at the very edge of
+//!   those can, rarely, stop the next cell, as an error named `Interrupted`, or end the kernel.
+//! - A few of QuickJS's built-ins never look for the interrupt, such as `join` on a huge sparse array. The caller is
+//!   answered on time, but the thread runs until the built-in returns. With 16 such threads in the process, new QuickJS
+//!   kernels fail with `too_many`.
+//! - The JavaScript parser can't be interrupted either. Cells that would hold it are refused by an estimate, which a
+//!   crafted cell can get past. `out_of_process` is the hard guarantee for both, so `mcp` and named sessions have it
+//!   on.
 
 use std::io::{PipeWriter, Write};
 use std::time::Duration;

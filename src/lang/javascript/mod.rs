@@ -1,4 +1,16 @@
 //! JavaScript and TypeScript: the language, its rewrite, and the QuickJS, Node and Bun kernels.
+//!
+//! # Fine points of JavaScript cells
+//!
+//! - A value, or a `display`, is printed to its leaves if it is plain data, and else as deep as fits in 4,000
+//!   characters. `console.log` stops at two levels, as Node's does.
+//! - A traceback has the error's own properties, a failed command's output, and up to 12 causes and gathered errors.
+//! - Timers outlive their cell. A timer that throws, or an unhandled rejection, is reported on stderr.
+//! - An outcome's positions are exact. An error's own `stack` has the engine's, in the rewritten text: its columns can
+//!   be off, and for TypeScript its lines too.
+//! - A top-level `await` takes one more turn of the job queue than in a module.
+//! - A cell that is nested thousands of levels deep, has a value more than ten levels inside type arguments, or has
+//!   more than 262,144 words and operators, ends as `limit`, unrun.
 
 mod compile;
 mod names;

@@ -1,4 +1,18 @@
 //! Passes a kernel's streams and displays on to the session, as they are read.
+//!
+//! # A Jupyter kernel's messages
+//!
+//! What the kernel sends goes into the outcome as follows:
+//!
+//! - **A stream:** `stdout` or `stderr`. What the kernel's children print comes after it.
+//! - **A result:** `value.text`, with no JSON, and a display if it has richer forms. R sends its values as displays.
+//! - **A display, or a help page:** `displays`.
+//! - **An error:** `error`, with no colour codes.
+//! - **A request for input:** A note. The kernel is told that there is none.
+//! - **A message that is malformed or too large:** A note.
+//! - **A result after it said "idle":** The value. From then on, as in Deno, a cell with no value waits 200 ms for one.
+//!   One that is missed is a note in the next outcome.
+//! - **A wrong signature:** `crashed`: the kernel is killed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -81,9 +81,14 @@ fn kernel_template(launch: &Launch, program: &Path) -> Wish {
     wish
 }
 
-/// The template whose copies each run one script. It has NumPy, which most scripts in training import.
+/// Whether a script should find NumPy imported. One that sets its environment or its limits may mean those for NumPy.
+pub(crate) fn wants_numpy(script: &str) -> bool {
+    script.contains("numpy") && !["environ", "putenv", "setrlimit"].iter().any(|word| script.contains(word))
+}
+
+/// The template whose copies each run one script.
 pub(crate) fn script_template(config: &Config, program: &Path, env: Env) -> Wish {
-    let mut wish = template(config, program, env, &[&["numpy".into()], &*config.options.preload].concat());
+    let mut wish = template(config, program, env, &config.options.preload);
     wish.settings["template"]["is_for_scripts"] = true.into();
     Wish { is_eager: true, ..wish }
 }

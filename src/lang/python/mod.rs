@@ -7,7 +7,7 @@ mod signature;
 mod unfinished;
 
 pub(super) use self::kernel::KERNEL;
-pub(crate) use self::kernel::script_template;
+pub(crate) use self::kernel::{script_template, wants_numpy};
 use crate::api::chunk::Bundle;
 use crate::api::language::Language;
 

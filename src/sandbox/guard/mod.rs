@@ -2,6 +2,21 @@
 //!
 //! A read-only mount does that for a path that exists, where there are mounts. Any other path is compared with a
 //! record, and put back. The user edits these files too, so a change is put back only if a cell can have made it.
+//!
+//! # How files are protected
+//!
+//! One that exists when a kernel starts is read-only, where there are namespaces. Any other is compared after each cell
+//! and at the end, and put back. The changed version goes to `.evalcell-rejected`, and a note says so. `git init`
+//! works, and until a mount covers the configuration, so do settings that run nothing, such as `git remote add`. A
+//! checkout or a rebase can't change a protected file that Git tracks, and may stop halfway. If your project tracks
+//! one, give its full path to `--allow-write`.
+//!
+//! Your own edits stay, since the host hears which files a sandbox's processes open for writing. It can't tell who
+//! moved an older file to such a path, or removed one during a cell, so it undoes those. On macOS it undoes any change
+//! during a cell, and none between cells.
+//!
+//! A sandbox marks its folders in `evalcell/sandboxed` under `XDG_STATE_HOME`. With no sandbox, evalcell then runs a
+//! `.venv` that it could have changed only if you activate it, give it to `--python`, or delete the mark.
 
 mod activity;
 mod harmless;

@@ -1,4 +1,25 @@
 //! The system calls that a sandbox refuses, or has the host look at.
+//!
+//! # The sandbox on each Linux
+//!
+//! With a namespace, `/tmp` is the folder `.tmp` in the sandbox's home, and each kernel has its own `/dev/shm`. A
+//! granted path in `/tmp` keeps its place. With none, a cell's own `multiprocessing` and joblib do without `/dev/shm`,
+//! but pools in another Python program need `--allow-write /dev/shm`.
+//!
+//! On older Linux, seccomp refuses what Landlock can't yet judge:
+//!
+//! - **Before 7.1,** as in Debian 13, and in Docker on any version, a cell can't use Unix sockets, other than socket
+//!   pairs. `multiprocessing.Manager` and `forkserver` need them.
+//! - **Before 6.12,** as in Ubuntu 24.04, it can't signal through a pidfd, or signal a process that is neither in its
+//!   Unix session nor descends from one that is.
+//! - **Before 6.2,** as in Debian 12, it can't truncate a file by its path. It can truncate one that is open for writing.
+//! - **Before 5.19,** as in Ubuntu 22.04, it can't rename or link a file into another folder. `mv` and `shutil.move`
+//!   copy it instead.
+//!
+//! A thread of the host makes a cell's `bind`, `listen`, `connect`, `chmod`, `chown`, `utime` and `setxattr` calls for
+//! it. It hears of each `open` for writing, and before 6.12 checks each signal. Such a call can fail with `EINTR` under
+//! a very fast timer. With Yama and no namespace, as on Ubuntu, the host can look only at its descendants. So there a
+//! kernel adopts its orphans, and once a session has been forked, so does the host.
 
 use std::collections::BTreeMap;
 

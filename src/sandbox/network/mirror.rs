@@ -1,4 +1,15 @@
 //! The servers of the user's package indexes that a sandbox may read, and the credentials for them.
+//!
+//! # How packages are fetched
+//!
+//! - The indexes are those of your own `pip.conf`, `uv.toml`, `.npmrc`, `.bunfig.toml` and variables, or else the
+//!   public ones. One that only the project names needs `--allow-host`, since a cell could have written that.
+//! - **No credential enters the sandbox,** also with `--allow-net`. The proxy ends TLS with an authority that lives in
+//!   the host's memory, and adds the passwords and tokens of those files and of `.netrc` itself. Keyrings are not
+//!   asked.
+//! - It passes only `GET` and `HEAD`, to the indexes and to the servers that their file links and redirects lead to. So
+//!   `npm audit` does not work. URLs stay the real ones, so lock files stay clean. A lock file's link to a private
+//!   index's second server works once a page of that index has been read, or with `--allow-host`.
 
 use hyper::header::HeaderValue;
 use parking_lot::Mutex;

@@ -48,7 +48,7 @@ impl Recipe {
             all.collect::<Option<_>>().ok_or_else(|| io::Error::other("a variable is not UTF-8"))?;
         let sandbox = workspace.sandbox.as_deref();
         let is_own = |name: &str| {
-            ["PWD", PROJECT].contains(&name) || sandbox.is_some_and(|sandbox| sandbox.is_own_variable(name))
+            ["PWD", "TMPDIR", PROJECT].contains(&name) || sandbox.is_some_and(|sandbox| sandbox.is_own_variable(name))
         };
         let (mut own_env, mut env): (BTreeMap<_, _>, BTreeMap<_, _>) =
             all.into_iter().partition(|(name, _)| is_own(name));
@@ -96,7 +96,8 @@ impl Recipe {
         command.args(args).env_clear().envs(&self.key.env).current_dir(folder.join("work"));
         for (name, place) in [("PWD", "work"), ("HOME", "home"), ("TMPDIR", "tmp")] {
             std::fs::create_dir_all(folder.join(place))?;
-            command.envs(self.own_env.contains_key(name).then(|| (name, folder.join(place))));
+            // With no sandbox the home is the user's, whose settings the imports must find.
+            command.envs((name != "HOME" || self.key.is_sandboxed).then(|| (name, folder.join(place))));
         }
         Ok(command)
     }

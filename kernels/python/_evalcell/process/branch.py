@@ -2,6 +2,35 @@
 
 Copying a large process is slow. So a large one that has been forked makes the next pair ahead of time.
 The pair waits for its orders, and ends if their pipe closes first.
+
+# What a Python fork has
+
+A live fork has these things of its parent's:
+
+- **Variables:** All of them, with generators, loaded libraries and the random state.
+- **Native threads, and idle ones:** They come along, so thread pools, polars, duckdb and pyarrow work in both copies.
+  This needs x86-64 and glibc.
+- **A busy Python thread:** It comes along only if its code and data can reach nothing outside the process. Any other is
+  named in `skipped`, as is a thread that serves one of the parent's sockets.
+- **Open files:** The same files, with positions of their own and no locks. The parent's buffers are flushed first. One
+  that the parent has locked for writing, as with a database, is read-only.
+- **Pipes and socket pairs inside the process, shared memory and its locks, and files with no name:** Copies. What has
+  more than 64 MiB is read-only instead.
+- **Other sockets and pipes:** They look as if their peer had closed them. The fork's first outcome names them, and the
+  read-only files.
+- **Child processes:** They stay with the parent, and `subprocess` gives their status as -9.
+
+A fork runs none of the exit handlers and finalizers that it inherited, so closing it leaves the parent's temporary
+files and transactions alone. Its own do run. If the parent has a file open for writing, the fork keeps every inherited
+object alive, so `del` frees no memory there. `os.register_at_fork` handlers run only if the parent has no other
+threads.
+
+What a fork's cell does on purpose still reaches the parent's things: a write to one of its files, or `cleanup()` on its
+temporary folder. So does an inherited asyncio task. Those rest until one of the fork's cells awaits or makes a task.
+For a fork with a folder of its own, see `files`.
+
+A Python kernel of more than 48 MiB that has been forked keeps its next fork ready, as two waiting processes, until it
+gets any other request.
 """
 
 from __future__ import annotations

@@ -1,4 +1,12 @@
-"""Points a fork that has its own copy of the folder at that copy: its open files, databases and modules."""
+"""Points a fork that has its own copy of the folder at that copy: its open files, databases and modules.
+
+# A fork's copy of the folder
+
+- Python's open files, mapped files and imported modules are the copy's. An SQLite connection is opened again there. One
+  with an open transaction, and DuckDB's, stay the parent's and are read-only, so connect again.
+- Environments are links to the parent's, and read-only in a sandbox. With no sandbox, a write to one, or to a full path
+  into the parent's folder, reaches the parent.
+"""
 
 from __future__ import annotations
 

@@ -1,9 +1,29 @@
 """After a rollback: keeps objects from before it away from the files that have changed.
 
-A rollback takes memory back and leaves files. An object that had a changed file open then holds old pages, an old
-position or an old compressor, and any use of it would write those over the file. Closing it is a use, and so is its
-finalizer. A plain stream can be repaired or closed in place. A database can't be, since DuckDB finds its instance by
-the path, and SQLite deletes journals by the path. So the host then moves the variables to a new process.
+A plain stream can be repaired or closed in place. A database can't be, since DuckDB finds its instance by the path, and
+SQLite deletes journals by the path. So the host then moves the variables to a new process.
+
+# Open files after a rollback
+
+A rollback takes memory back and leaves files. An object that had a changed file open would write its old pages or its
+old position over the file, even by being closed or freed. So no such object stays usable, and a note names the
+variables that this costs. A file counts as changed if it, or a SQLite or DuckDB journal beside it, was written,
+replaced or deleted since the checkpoint, by any process.
+
+What happens depends on what had the changed file open:
+
+- **A plain writer, such as a log, whose buffer the cell wrote out:** It goes on at the file's end, unless a full buffer
+  left half a line there.
+- **A Python reader, if the file has only grown; an `mmap` or memmap:** It goes on.
+- **Any other plain file; anything that only writes, such as gzip, tar or Parquet; a `shelve` on `dbm.dumb`:** It is
+  closed, and what it had buffered is dropped.
+- **A database, an HDF5 or zip file, or any other library's object that reads the file:** The variables move to a new
+  process.
+
+In that move the standby flushes and closes the files that have not changed. It then writes a snapshot of the whole
+kernel, and is killed so that no finalizer runs. `prelude` runs again. The outcome is still `rolled_back`, but what a
+snapshot skips is gone: every connection, in-memory database, generator, thread, exit handler and open file. It takes as
+long as importing the libraries again, and is not bound by `max_snapshot_bytes`. If it fails, the state is `lost`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,15 @@
-"""The standby: a copy of the worker that waits to take over."""
+"""The standby: a copy of the worker that waits to take over.
+
+# The standby
+
+The standby is made after each reply, and again when a cell arrives if a thread, a task or a signal handler may have run
+since. It runs no fork handlers, and holds nothing open that a cell closes, except a mapped file's `flock` until that
+cell ends. It shares its pages with the kernel until the cell changes them, and does not count towards
+`max_memory_bytes`. If none can be made, the cell still runs, and a note says why.
+
+The process and its threads have new ids. A native thread's wait with a time limit returns `EINTR` once after a
+rollback, as `epoll_wait` with one does at each checkpoint. Python and the usual libraries just wait again.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,16 @@
-"""Names the threads that a copy of the process lacks, and tells Python that they have ended."""
+"""Names the threads that a copy of the process lacks, and tells Python that they have ended.
+
+# When threads are lost
+
+A note names them, or for native threads their libraries. If a later cell hangs or crashes, its note advises `reset`, as
+does that of any second hang in a row after a rollback. A `ThreadPoolExecutor` starts new threads.
+
+- **Keeping threads needs x86-64 and glibc.** Elsewhere a rollback loses them all. It also loses sockets and pipes that
+  lead out of the process. There is no checkpoint while a thread may be inside NumPy's OpenBLAS, which would deadlock.
+- **A thread that does not pause** within two seconds, as on a stuck disk, is not in that checkpoint.
+- **A thread that kills the kernel** would do so again. So if the kernel dies after a rollback and before the next cell,
+  Python's busy threads are left out. If it dies once more, the state is lost.
+"""
 
 from __future__ import annotations
 

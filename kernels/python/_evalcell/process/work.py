@@ -1,4 +1,20 @@
-"""Tells what each of Python's threads is doing, so that a copy of the process repeats no work outside it."""
+"""Tells what each of Python's threads is doing, so that a copy of the process repeats no work outside it.
+
+# Threads and tasks after a rollback
+
+A thread that went back to the checkpoint would do again what it did during the cell. So each is judged by where it was:
+
+At the checkpoint, the thread:
+
+- **Waited for work: an idle pool, a server, a queue's consumer that does nothing at a timeout:** It comes back.
+- **Was native, or one that a library started for itself:** It comes back.
+- **Only computed: its code and data can reach no file, socket, process or tool:** It comes back.
+- **Was at any other work:** It is left out and named, unless no such thread has woken since.
+
+A pool's waiting jobs are then cancelled, and its running ones fail. A thread that is left out finishes the native call
+that it was in, with its writes refused. It keeps any Python lock that it held. asyncio's tasks are judged in the same
+way, and are cancelled. So are the callbacks of `call_later` that have come due, except in uvloop.
+"""
 
 from __future__ import annotations
 

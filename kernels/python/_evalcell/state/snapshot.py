@@ -1,4 +1,15 @@
-"""Saves variables as one pickle each, with one memo, so that they share what they shared."""
+"""Saves variables as one pickle each, with one memo, so that they share what they shared.
+
+# What a snapshot follows
+
+A class's static initialisers, metaclass and `__init_subclass__` don't run again. A module's own state is saved only in
+`state_dir`. Shared memory is followed through the 200,000 objects nearest to the variables, also into a library's
+object, such as a frame. pandas' frames still copy on write. QuickJS needs room for a snapshot's text within
+`max_memory_bytes`.
+
+The host keeps the source of a JavaScript cell while one of the names that it declared is still its own, and of the
+latest 1,000 other cells. A function from an older one is skipped.
+"""
 
 from __future__ import annotations
 

@@ -10,6 +10,7 @@ from ..hint_types import Any, ModuleSpec
 
 # Their libraries do without them in a copy.
 SPARE_THREADS = ("jemalloc_bg_thd",)
+MAX_SETTINGS = 20
 
 
 class UnfitError(BaseException):
@@ -54,10 +55,21 @@ class Imports:
             self.generators = [each for each in self.generators if each is not generator] + [generator] * (a is None)
             seed(generator, a, *args, **options)
 
-        random.Random.seed = note_seed
+        def note_draw(size: int) -> bytes:
+            caller = sys._getframe(1)
+            # `Renewal` renews these two: the key of `multiprocessing`, and the seeds of NumPy's generators.
+            is_renewed = caller.f_globals["__name__"] == "multiprocessing.process" or (
+                caller.f_code.co_name == "getrandbits" and size == 16
+            )
+            if self in sys.meta_path and not is_renewed:
+                raise UnfitError(f"{caller.f_code.co_name} drew random bytes during an import")
+            return urandom(size)
+
+        urandom = os.urandom
+        random.Random.seed, random._urandom, os.urandom = note_seed, note_draw, note_draw  # type: ignore[assignment]
         for name in wanted:
             self.load(name)
-        random.Random.seed = seed
+        random.Random.seed, random._urandom, os.urandom = seed, urandom, urandom
         sys.meta_path.remove(self)
 
     def load(self, name: str) -> None:
@@ -68,10 +80,22 @@ class Imports:
             if not isinstance(error, ModuleNotFoundError) or error.name != name.partition(".")[0]:
                 raise UnfitError(f"importing {name} failed: {error!r}") from None
 
+    def settings_files(self) -> list[str]:
+        """The usual places for the settings of the packages, whether or not they exist. A sandbox's home has none."""
+        home = os.environ.get("HOME", "")
+        if not home or home.startswith(os.path.dirname(os.getcwd())):
+            return []
+        config = os.environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
+        packages = [name for name in self.names if "-packages/" in str(getattr(sys.modules.get(name), "__file__", ""))]
+        places = [place for name in packages for place in (f"{config}/{name}", f"{home}/.{name}", f"{home}/.{name}rc")]
+        folders = filter(os.path.isdir, places)
+        return places + [f"{folder}/{name}" for folder in folders for name in os.listdir(folder)[:MAX_SETTINGS]]
+
     def report(self) -> list[str]:
         """The search path, the files that were loaded, and the names, with an empty word after each list."""
         check_nothing_is_shared()
         files = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
+        files.update(self.settings_files())
         names = self.names | ({"matplotlibrc"} if "matplotlib" in sys.modules else set())
         return [*filter(None, sys.path), "", *(file for file in files if isinstance(file, str) and file), "", *names]
 

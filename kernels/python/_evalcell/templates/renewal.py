@@ -23,6 +23,7 @@ class Renewal:
         self.bit_generators: list[Any] = []
         # Each is a container, with a key of it.
         self.places: list[tuple[Any, Any]] = []
+        self.made_folders = made_folders(folder)
         sys.path_importer_cache.clear()
         gc.collect()
         self.search()
@@ -69,6 +70,8 @@ class Renewal:
     def apply(self, home: str, temporary: str) -> None:
         """In a copy that is in its own working folder."""
         own = {"home": home, "tmp": temporary, "work": os.getcwd()}
+        for made in self.made_folders:
+            os.makedirs(os.path.join(home, made), exist_ok=True)
         for holder, key in self.places:
             try:
                 old = holder[key]
@@ -85,6 +88,19 @@ class Renewal:
             type(generator).__init__(generator)
         libraries.make_private()
         libraries.patch_if_loaded("multiprocessing.process", renew_key)
+
+
+def made_folders(folder: str) -> list[str]:
+    """Those that the imports have made in the home. A copy can do without what is in a cache, but no other file."""
+    if made := os.listdir(f"{folder}/work") + os.listdir(f"{folder}/tmp"):
+        raise UnfitError(f"an import made {made[0]}")
+    folders = []
+    for path, _, files in os.walk(f"{folder}/home"):
+        inner = path[len(f"{folder}/home/") :]
+        if files and not inner.startswith(".cache"):
+            raise UnfitError(f"an import made {files[0]}")
+        folders += [inner] if inner else []
+    return folders
 
 
 def renew_key(process: Any) -> None:

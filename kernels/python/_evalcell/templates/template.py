@@ -93,7 +93,8 @@ def take_order(given: list[int], scan: Callable[[str, int], tuple[Any, int]], re
     os.chdir(order["cwd"])
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
-    renewal.apply(order["env"].get("HOME", ""), order["env"].get("TMPDIR", ""))
+    renewal.apply(order["env"].get("HOME", ""), order["env"].get("TMPDIR", "/tmp"))
+    del os.environ["TMPDIR"]
     os.environ.update(order["env"])
     if order["modules"]:
         sys.path.insert(1, order["modules"])

@@ -1,4 +1,11 @@
-//! The file that holds one server's tokens. `docs/gateway.md` has its format.
+//! The file that holds one server's tokens.
+//!
+//! # The file of a login
+//!
+//! Tokens are in `~/.local/state/evalcell/logins`, in a private file for each URL, which no sandbox can read. It is
+//! JSON with `version` (1), `resource`, `client_secret`, the authorization server's `metadata`, and `credentials`. A
+//! process holds a lock while it refreshes a token, so several can share one login. Another agent's tokens are never
+//! read.
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{self, Write};

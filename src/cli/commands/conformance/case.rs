@@ -1,4 +1,28 @@
-//! The format of a file of cases, which `docs/conformance.md` describes.
+//! The format of a file of cases.
+//!
+//! # The format of a conformance case
+//!
+//! A case may also have `kernels` (else the file's, else those of Python and JavaScript), session `options`, and
+//! `files` to write first. It is skipped without the Python packages in `needs`, and on any but its or the file's
+//! `platform`, which is `linux` or `linux-x86_64`.
+//!
+//! A step has these keys:
+//!
+//! - **`code`, or `python` and `js`:** The cell. `repeat` multiplies its text.
+//! - **`bash`:** The cell in Bash, which makes the case apply there too. A last line of output `=> JSON` stands for its
+//!   value.
+//! - **`method`, `params`:** A method other than `eval`, and more parameters. `{dir}` and `{kernel}` are filled in.
+//! - **`pause_ms`, `cancel_after_ms`:** A wait before the step, and one before cancelling it.
+//! - **`want`:** Fields and their values. A cell must be `ok` and `kept` unless this or `one_of` says otherwise.
+//! - **`has`, `lacks`, `ends`:** Text that a field contains, does not contain, or ends with.
+//! - **`one_of`, `at_least`, `max_bytes`:** A field's allowed values, least value, or greatest length.
+//! - **`absent`:** Dotted paths that are null or missing. A `json` must be missing.
+//! - **`fails`:** The kind of error that the request must give.
+//! - **`keep_pid`, `pids_gone`:** Remembers the value as a process id; checks that all of those have ended.
+//!
+//! `streamed.stdout` and `streamed.stderr` are the text of the step's notifications. A step has 20 seconds.
+//! `options.tools = true` gives the tools of `src/cli/commands/conformance/tools.rs`, and `peak_calls` is the most naps
+//! of theirs that overlapped.
 
 use std::collections::BTreeMap;
 

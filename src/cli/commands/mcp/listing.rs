@@ -1,4 +1,13 @@
 //! The tools' descriptions and schemas, which a model reads at every turn, and so are short.
+//!
+//! # What the model reads from `mcp`
+//!
+//! `eval`'s description and the server's `instructions` each have at most 2,048 bytes, since hosts cut them there. They
+//! give the tools' signatures if those fit, or else their names, or else the servers. The instructions also pass on
+//! what those servers say of themselves.
+//!
+//! The handshake waits 0.3 seconds for a gateway's servers, unless one is `required`. A slower one is only named, and a
+//! changed list of tools is announced when it is up. A cell that names it waits up to 30 seconds for it.
 
 use std::path::Path;
 

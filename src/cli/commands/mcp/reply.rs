@@ -1,4 +1,15 @@
 //! A tool's result: rendered text, and images. It has no `structuredContent`, which makes some hosts hide both.
+//!
+//! # Results and arguments of `mcp`
+//!
+//! A model's API can refuse a whole conversation over one bad image, so each is decoded first. It goes under its true
+//! type, scaled down to 2,000 pixels a side, or is left out with a note. There are at most 20, made small enough that
+//! the result stays under 8 MiB, where Codex would close the connection. A text that is JSON ends in a line `[ok]`,
+//! since Gemini CLI would take it for structured content.
+//!
+//! Numbers, switches and `inputs` may come as text. A request that can't be read, such as one with `NaN`, gets an
+//! error. An unknown argument is ignored, since hosts add their own, unless it looks like one of ours or like an
+//! option.
 
 use rmcp::model::{CallToolResponse, CallToolResult, ContentBlock, InputRequiredResult};
 use serde::de::IgnoredAny;
