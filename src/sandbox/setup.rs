@@ -49,7 +49,7 @@ impl Policy {
             cwd: project.clone(),
             exposed: writable.clone(),
         };
-        let (git, tools) = if options.is_cwd_new { question.answer_for_new_folder() } else { question.answer() };
+        let (git, tools) = if options.is_cwd_new { question.for_new_folder() } else { question }.answer();
         let more: Vec<_> = real_paths(options.protected_files.iter().chain(&git.hooks)).chain(hidden.clone()).collect();
         let guard = Guard::of(Protected::new(&writable, repository.as_deref(), &more));
         hidden.extend(logins::to_hide(&options.inherited_env, &[&*writable, &readable].concat(), system.can_hide())?);

@@ -10,7 +10,7 @@ use super::git;
 use super::tools::Tools;
 use crate::api::options::{Env, variable};
 
-/// How long sessions that are opened one after another share a survey, if no folder on `PATH` changes.
+/// How long sessions that are opened one after another share a survey, if none of the files that it watches changes.
 const LIFE: Duration = Duration::from_secs(1);
 
 /// All that a survey depends on.
@@ -29,17 +29,16 @@ struct Latest<T>(Mutex<Option<Answer<T>>>);
 
 struct Answer<T> {
     question: Question,
-    /// When each folder on `PATH` had last changed.
+    /// When each of the watched files and folders had last changed.
     times: Vec<Option<SystemTime>>,
     began: Instant,
     found: Arc<T>,
 }
 
 impl<T> Latest<T> {
-    fn answer(&self, question: &Question, find: impl FnOnce() -> T) -> Arc<T> {
-        let path = variable(&question.user, "PATH").unwrap_or_default();
-        let changed = |folder: PathBuf| folder.metadata().and_then(|about| about.modified()).ok();
-        let (times, began): (Vec<_>, _) = (std::env::split_paths(&path).map(changed).collect(), Instant::now());
+    fn answer(&self, question: &Question, watched: &[PathBuf], find: impl FnOnce() -> T) -> Arc<T> {
+        let changed = |path: &PathBuf| path.metadata().and_then(|about| about.modified()).ok();
+        let (times, began): (Vec<_>, _) = (watched.iter().map(changed).collect(), Instant::now());
         if let Some(old) = &*self.0.lock()
             && (&old.question, &old.times) == (question, &times)
             && old.began.elapsed() < LIFE
@@ -53,30 +52,41 @@ impl<T> Latest<T> {
 }
 
 impl Question {
-    /// For a folder that has just been made, and so has no repository and none of the user's programs. It blocks briefly.
-    pub(super) fn answer_for_new_folder(mut self) -> (Arc<git::Settings>, Arc<Tools>) {
-        static SETTINGS: Latest<git::Settings> = Latest(Mutex::new(None));
+    /// For a folder that has just been made, and so has no repository and none of the user's programs.
+    pub(super) fn for_new_folder(mut self) -> Self {
         self.exposed.retain(|folder| *folder != self.cwd);
         self.cwd.pop();
-        (SETTINGS.answer(&self, || self.git()), self.tools())
+        self
     }
 
     /// It blocks briefly.
     pub(super) fn answer(&self) -> (Arc<git::Settings>, Arc<Tools>) {
         std::thread::scope(|threads| {
-            // Git is always asked, since its answer says which hooks to protect. That takes a few milliseconds.
+            // Git takes a few milliseconds to answer, and so does the rest.
             let asking = std::thread::Builder::new().spawn_scoped(threads, || self.git());
             let tools = self.tools();
-            (Arc::new(asking.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| self.git())), tools)
+            (asking.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| self.git()), tools)
         })
     }
 
-    fn git(&self) -> git::Settings {
-        git::settings(&self.user, &self.cwd, &self.exposed)
+    fn git(&self) -> Arc<git::Settings> {
+        static SETTINGS: Latest<git::Settings> = Latest(Mutex::new(None));
+        let ask = || git::settings(&self.user, &self.cwd, &self.exposed);
+        // A repository's own settings say which hooks to protect, so those are always read again.
+        if self.cwd.ancestors().any(|folder| [".git", "HEAD"].iter().any(|sign| folder.join(sign).exists())) {
+            return Arc::new(ask());
+        }
+        let home = PathBuf::from(variable(&self.user, "HOME").unwrap_or_default());
+        SETTINGS.answer(
+            self,
+            &[home.join(".gitconfig"), home.join(".config/git"), home.join(".config/git/config")],
+            ask,
+        )
     }
 
     fn tools(&self) -> Arc<Tools> {
         static TOOLS: Latest<Tools> = Latest(Mutex::new(None));
-        TOOLS.answer(self, || Tools::find(&self.user, self.python.as_deref(), &self.cwd, &self.exposed))
+        let folders: Vec<_> = std::env::split_paths(&variable(&self.user, "PATH").unwrap_or_default()).collect();
+        TOOLS.answer(self, &folders, || Tools::find(&self.user, self.python.as_deref(), &self.cwd, &self.exposed))
     }
 }

@@ -2,11 +2,14 @@
 
 import asyncio
 import os
+import py_compile
+import re
 import signal
 import subprocess
 import sys
 import sysconfig
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -261,15 +264,21 @@ def test_idle_templates_are_bounded_and_end_with_the_server(python):
 def test_mcp_imports_preload_before_the_first_cell(program, python, tmp_path):
     # The module's own clock says when it was imported.
     (python / "lib.py").write_text("import time; imported = time.time()")
+    # A template that has written bytecode into a folder of packages is made again.
+    py_compile.compile(python / "lib.py", doraise=True)
     flags = ["--allow-install", "--cwd", tmp_path / "work", "--state-dir", tmp_path / "state", "--preload", "lib"]
     env = {**os.environ, "VIRTUAL_ENV": str(tmp_path / "env")}
     server = StdioServerParameters(command=program, args=["mcp", *map(str, flags)], env=env)
 
     def waiting_copies():
+        """With the template itself, whose folder goes once its imports are done."""
         mine = f"VIRTUAL_ENV={tmp_path}/env".encode()
-        found = subprocess.run(["grep", "-las", mine, *Path("/proc").glob("[0-9]*/environ")], capture_output=True)
-        folders = [os.path.realpath(Path(line).with_name("cwd")) for line in found.stdout.decode().split()]
-        return sum("evalcell-template-" in folder for folder in folders)
+        count = 0
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                is_mine = mine in (process / "environ").read_bytes()
+                count += is_mine and bool(re.search(r"-template-.*\(deleted\)", os.readlink(process / "cwd")))
+        return count
 
     async def first_cell():
         async with Client(server) as client:

@@ -112,9 +112,14 @@ impl Workspace {
 async fn copy_if_current(slot: Slot, recipe: Arc<Recipe>, streams: Arc<[OwnedFd; 3]>) -> io::Result<Option<Child>> {
     slot.get_or_init(async || Warm::start(recipe.clone()).await.map_err(|cause| cause.to_string())).await;
     unblock(move || match slot.get() {
-        Some(Ok(warm)) if warm.is_current() => warm.copy(&recipe, &streams).map(Some),
+        Some(Ok(warm)) => std::thread::scope(|threads| {
+            // Each takes milliseconds. A copy that turns out to be stale is dropped, and so killed, before it reads anything.
+            let is_current = std::thread::Builder::new().spawn_scoped(threads, || warm.is_current())?;
+            let copy = warm.copy(&recipe, &streams);
+            if is_current.join().unwrap_or(false) { copy.map(Some) } else { Ok(None) }
+        }),
         Some(Err(reason)) => Err(io::Error::other(reason.clone())),
-        _ => Ok(None),
+        None => Ok(None),
     })
     .await
 }

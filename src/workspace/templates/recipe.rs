@@ -115,8 +115,7 @@ impl Recipe {
         if self.workspace.sandbox.is_none() {
             return Ok(paths);
         }
-        paths.extend(self.wish.readable.clone());
-        self.check_unvisited(&paths)?;
+        self.check_unvisited(&[&*paths, &self.wish.readable].concat())?;
         let printed = output_within(&mut self.command(folder, &self.wish.probe_args)?, PROBE_LIMIT);
         let printed = printed.and_then(|bytes| String::from_utf8(bytes).ok()).filter(|text| !text.is_empty());
         paths.extend(

@@ -18,6 +18,7 @@ FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL.
 
 STATEMENTS = {"import", "from", "for", "while", "if", "with", "def", "class", "del", "assert", "raise"}
 PLAIN_TYPES = (int, str, float, bool, list, tuple, dict, set)
+USUAL_CELL = "def f(a, b):\n    return [{'k': x, 'v': f'{x} a'} for x in a if x >= b]\nrows = f(range(9), 5)\nlen(rows)"
 
 namespace = vars(sys.modules["__main__"])
 flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
@@ -49,6 +50,15 @@ def run(code: str, name: str, max_value_bytes: int) -> str:
         raise
     show_figures(None if wire.current.is_notebook else value)
     return reply
+
+
+def warm_up() -> None:
+    """Does what every cell needs, and runs nothing."""
+    try:
+        build(USUAL_CELL, "<evalcell warm-up>", 0)
+        present({"n": 1, "rows": ["text"]}, 100)
+    except Exception:
+        return  # A cell's audit hook can refuse a compile.
 
 
 def show_figures(value: object) -> None:

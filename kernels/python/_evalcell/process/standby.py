@@ -36,7 +36,6 @@ if TYPE_CHECKING:
     # Repairs a standby that has taken over, and says how it differs from the worker.
     Repair = Callable[[], copies.Report]
 
-USUAL_CELL = "def f(a, b):\n    return [{'k': x, 'v': f'{x} a'} for x in a if x >= b]\nrows = f(range(9), 5)\nlen(rows)"
 WHY_STOPPED = "They were at work, and would have repeated it outside the process. Start them again if they are needed."
 # For a rollback, and for an undo.
 TAKEOVERS = [signal.SIGUSR1, signal.SIGWINCH]
@@ -73,7 +72,8 @@ def checkpoint(pipes: wire.Wire, request: dict[str, Any]) -> None:
             resume_collector()
     if not repair:
         answer(pipes, request, may_go_stale)
-        warm_up()
+        # The first write to each page now copies it. This pays for those that every cell writes, while none waits.
+        cells.warm_up()
         return
     activity = object()
     pipes.discard_input()
@@ -100,15 +100,6 @@ def working_folder() -> str | None:
         return os.getcwd()
     except Exception:
         return None  # It has been deleted, or a cell has replaced the function.
-
-
-def warm_up() -> None:
-    """The first write to each page now copies it. This pays for those that every cell writes, while none waits."""
-    try:
-        cells.build(USUAL_CELL, "<evalcell warm-up>", 0)
-        cells.present({"n": 1, "rows": ["text"]}, 100)
-    except Exception:
-        return  # A cell's audit hook can refuse a compile.
 
 
 def make_with_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Repair | None:

@@ -16,6 +16,7 @@ def prepare(config: dict[str, Any], scan: Callable[[str, int], tuple[Any, int]])
     """Before any import, so that the driver adapts each library as it does in a new kernel."""
     wire.current.connect({**config, "marker": "", "frame_bytes": 0, "project": None}, scan)
     main.install(wire.current)
+    cells.warm_up()
 
 
 def release() -> None:
