@@ -80,7 +80,7 @@ call = AIMessage("", tool_calls=[{"name": "eval", "args": {"code": "rate('EUR')"
     "dspy.RLM(": (
         """import dspy, dspy.utils.dummies as dummies
 code = "SUBMIT(answer=sales.city[sales.amount.idxmax()])"
-dspy.configure(lm=dummies.DummyLM([{"plan": "next", "reasoning": "next", "code": code}]))
+dspy.configure(lm=dummies.DummyLM([{"plan": "next", "code": code}]))
 """,
         "dspy.RLM(",
     ),
