@@ -123,6 +123,8 @@ async fn flood_growth(session: &Session, kernel: &str) -> f64 {
 }
 
 async fn sandbox_cost(kernel: &str, options: &Options) -> f64 {
+    let folder = tempfile::tempdir().unwrap();
+    let options = &options.clone().cwd(folder.path());
     let mut sides =
         [options.clone(), options.clone().sandbox(Sandbox::new())].map(|options| (options, Samples::default()));
     for _ in 0..4 * STARTS {

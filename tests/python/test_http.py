@@ -8,6 +8,7 @@ import random
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
@@ -30,9 +31,10 @@ STATELESS = "2026-07-28"
 @contextmanager
 def serving(*flags):
     command = [os.environ["EVALCELL_PROGRAM"], "http", "--listen", "127.0.0.1:0", *flags]
-    with subprocess.Popen(
-        command, env={**os.environ, "EVALCELL_TOKEN": TOKEN}, stdout=subprocess.PIPE, text=True
-    ) as server:
+    # A sandbox that has ever been opened in this project would keep its Python from being a template.
+    home = tempfile.TemporaryDirectory()
+    env = {**os.environ, "EVALCELL_TOKEN": TOKEN, "HOME": home.name, "XDG_STATE_HOME": home.name}
+    with home, subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
         try:
             server.url = server.stdout.readline().split()[-1]
             yield server

@@ -121,7 +121,9 @@ fn load(files: &[PathBuf]) -> Result<Vec<(String, Case)>, Failure> {
 
 /// The kernels that were asked for, or else all that start.
 async fn subjects(settings: &Settings, langs: &[String]) -> Result<Vec<Subject>, Failure> {
-    let session = settings.open(Map::new()).await?;
+    // As the cases do, it runs in an empty folder. A sandbox would mark the user's own.
+    let folder = tempfile::tempdir()?;
+    let session = settings.open(Map::from_iter([("cwd".into(), folder.path().to_string_lossy().into())])).await?;
     let mut names = Vec::new();
     for lang in langs {
         // An empty cell gives the kernel's own name, or the reason why it can't run.
