@@ -115,8 +115,18 @@ def own_source() -> str:
         return file.read()
 
 
+def is_open(folder: str) -> bool:
+    try:
+        os.scandir(folder or ".").close()
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return True
+
+
 def main() -> None:
     words = sys.argv[1:]
+    # In a fork, an editable install names the parent's folder, and pip fails at one that it can't list.
+    sys.path[:] = filter(is_open, sys.path)
     # A package's build may run pip again, which must not wait for the lock.
     project = os.environ.pop("EVALCELL_PROJECT", None)
     if words == ["--evalcell-environment"]:

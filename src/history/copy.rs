@@ -11,6 +11,7 @@ use rustix::fs::{self, Mode};
 
 use super::apply::{Uses, apply};
 use super::contents::Contents;
+use super::environments::{editable_folders, hide_from_git};
 use super::exclusion::Exclusion;
 use super::in_use::{Followers, other_parts};
 use super::index::{Index, Rules};
@@ -33,6 +34,8 @@ pub(crate) struct FolderCopy {
     pub(crate) path: PathBuf,
     /// The parent's environments, which the copy has as links.
     pub(crate) shared: Vec<PathBuf>,
+    /// The folders in the copy that the parent's editable installs import from.
+    pub(crate) editable: Vec<PathBuf>,
     /// Both sides, as they were at the copy or the last merge.
     parents_files: BTreeMap<PathBuf, Base>,
     own_files: Index,
@@ -116,6 +119,14 @@ impl FolderCopy {
         for (path, version) in index.all() {
             copy_one(&from, &to, &path, version).map_err(|cause| named(&path, cause))?;
         }
+        let environments = index.all().filter(|(_, version)| version.exclusion() == Some(Exclusion::Environment));
+        let environments: Vec<_> = environments.map(|(path, _)| path).collect();
+        hide_from_git(&to, &environments).map_err(failed)?;
+        // A parent that is a fork itself has links for its environments, and knows those folders already.
+        let mut editable = editable_folders(&from, &environments);
+        editable.extend(
+            parent.workspace.editable.iter().filter_map(|path| Some(path.strip_prefix(&from.path).ok()?.into())),
+        );
         let folders: Vec<_> = index.all().filter(|(_, version)| matches!(version.content, Content::Folder)).collect();
         for (path, version) in folders.into_iter().rev() {
             to.folder(&path)
@@ -124,10 +135,10 @@ impl FolderCopy {
         }
         let mut own_files = Index::new(rules(Vec::new(), false));
         own_files.scan(&to);
-        let environments = index.all().filter(|(_, version)| version.exclusion() == Some(Exclusion::Environment));
         Ok(Self {
             parent: parent.workspace.clone(),
-            shared: environments.map(|(path, _)| from.path.join(path)).collect(),
+            shared: environments.iter().map(|path| from.path.join(path)).collect(),
+            editable: editable.iter().map(|path| to.path.join(path)).collect(),
             parents_files: index
                 .all()
                 .map(|(path, version)| (path.clone(), Base::of(&to, &path, version.stamp)))

@@ -7,6 +7,7 @@ mod anchors;
 mod apply;
 mod contents;
 mod copy;
+mod environments;
 mod exclusion;
 mod export;
 mod in_use;

@@ -39,6 +39,8 @@ const UNIX_SOCKET: &str = "The sandbox has no Unix sockets on this system, and n
     pipes, socket pairs, or `multiprocessing`'s Pool, Queue and Value.";
 const PROCESSES: &str = "The sandbox may have denied this: it keeps cells from other processes, their sockets, \
     and root's rights, and no flag allows those.";
+const SHARED_ENVIRONMENT: &str = "A fork shares its parent's Python environment, and can't change it. Install the \
+    package in the parent's session, and the fork has it too.";
 const NO_INSTALLS: &str = "The sandbox can't install packages. Only the user can allow that, with --allow-install \
     (sandbox.install).";
 
@@ -63,6 +65,13 @@ impl Policy {
     /// What to do about an error that may be a denial. The system's words are all there is to go by.
     pub(crate) fn hint(&self, message: &str, traceback: &str) -> Option<String> {
         let has = |phrases: &str| phrases.split('|').any(|phrase| message.contains(phrase));
+        let is_confined_fork = !self.may_write(&self.project);
+        if is_confined_fork
+            && self.can_install()
+            && (has("pip failed with status") || (has(DENIAL_SIGNS) && has("/site-packages")))
+        {
+            return Some(SHARED_ENVIRONMENT.into());
+        }
         if has(PIP_SIGNS) || has("No module named") {
             return (!self.can_install()).then(|| NO_INSTALLS.into());
         }

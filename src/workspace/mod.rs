@@ -44,6 +44,8 @@ pub(crate) struct Workspace {
     pub(crate) sandbox: Option<Arc<Policy>>,
     /// They belong to the registry.
     pub(crate) templates: Templates,
+    /// In a fork's copy of the folder: where Python must look before it follows an editable install to the parent's.
+    pub(crate) editable: Vec<PathBuf>,
     named_python: Option<PathBuf>,
     /// The temporary folders of the private forks that this descends from, and last its own.
     private_folders: Vec<Arc<PrivateFolder>>,
@@ -70,7 +72,15 @@ impl Workspace {
         }
         let unattended = UNATTENDED.into_iter().filter(|(name, _)| !options.env.contains_key(*name));
         env.extend(unattended.map(|(name, value)| (name.into(), Some(value.into()))));
-        Ok(Self { cwd, env, sandbox, templates: Templates::default(), named_python, private_folders: Vec::new() })
+        Ok(Self {
+            cwd,
+            env,
+            sandbox,
+            templates: Templates::default(),
+            editable: Vec::new(),
+            named_python,
+            private_folders: Vec::new(),
+        })
     }
 
     /// A private fork that has a `cwd` is confined to it. It blocks briefly.
@@ -121,7 +131,17 @@ impl Workspace {
         let names = ["TMPDIR"].into_iter().chain(is_home.then_some("HOME"));
         let project = self.env.contains_key(PROJECT).then_some((PROJECT, &*self.cwd));
         let places = names.map(|name| (name, folder.path())).chain(project);
-        places.map(|(name, path)| (name.to_owned(), path.display().to_string())).collect()
+        let mut env: BTreeMap<_, _> =
+            places.map(|(name, path)| (name.to_owned(), path.display().to_string())).collect();
+        if !self.editable.is_empty() {
+            // A sandbox has none of the host's.
+            let usual = variable(&self.env, "PYTHONPATH")
+                .filter(|_| self.sandbox.is_none() || self.env.contains_key("PYTHONPATH"));
+            let folders = usual.into_iter().map(PathBuf::from).chain(self.editable.clone());
+            let folders: Vec<_> = folders.map(|folder| folder.display().to_string()).collect();
+            env.insert("PYTHONPATH".into(), folders.join(":"));
+        }
+        env
     }
 
     /// Where to put files that pass between the host and a kernel.

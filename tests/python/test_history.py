@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 import stat
 import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -458,3 +459,21 @@ def test_with_no_state_dir_a_cell_for_an_ended_fork_does_not_run_in_the_real_fol
     with Mcp(program, "--cwd", "work") as server:
         assert "fork that has ended" in server.eval("bash", "rm data", fails=True, session="try")
     assert Path("work/data").exists()
+
+
+@pytest.mark.parametrize("sandbox", [None, {}], ids=["open", "boxed"])
+@pytest.mark.parametrize("name", ["calc.pth", "__editable___calc_0_1_finder.py"])
+def test_a_fork_imports_its_own_copy_of_an_editable_install_and_git_ignores_the_environment(work, sandbox, name):
+    subprocess.run(["git", "init", "-q"], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", ".venv"], check=True)
+    Path(".venv/.gitignore").write_text("*")
+    Path("src/calc").mkdir(parents=True)
+    Path("src/calc/__init__.py").write_text("WHOSE = 'parent'")
+    [packages] = Path(".venv").glob("lib/*/site-packages")
+    source = Path("src").resolve()
+    (packages / name).write_text(f"{source}\n" if "pth" in name else f"MAPPING = {{'calc': '{source}/calc'}}\n")
+    look = "echo \"WHOSE = '$1'\" > src/calc/__init__.py; .venv/bin/python -c 'import calc; print(calc.WHOSE)'"
+    with Session(sandbox=sandbox) as parent, parent.fork(files=True) as fork, fork.fork(files=True) as second:
+        assert fork.exec(["sh", "-c", look, "sh", "fork"]).stdout == "fork\n"
+        assert second.eval(f"set -- second; {look}", "bash").stdout == "second\n"
+        assert fork.exec("git status --short").stdout == "?? src/\n"
