@@ -134,6 +134,13 @@ impl Service {
         self.table.get(name).is_some() || state_dir.is_some_and(|folder| crate::store::is_saved(folder.as_ref(), name))
     }
 
+    /// The sessions that are saved in `state_dir`, and are not open here. It blocks briefly.
+    pub fn only_saved(&self) -> impl Iterator<Item = String> {
+        let state_dir = self.settings.defaults.get("state_dir").and_then(Value::as_str);
+        let saved = state_dir.into_iter().flat_map(|folder| crate::store::saved_names(folder.as_ref()));
+        saved.filter(|name| self.table.get(name).is_none())
+    }
+
     fn sessions(&self) -> impl Iterator<Item = Session> {
         self.table.list().into_iter().map(|(_, entry)| entry.session).chain(self.template.get().cloned())
     }

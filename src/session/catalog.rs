@@ -16,6 +16,9 @@ use crate::output::Output;
 /// How many kernels behind bridges a session can use without naming them in its options.
 const MAX_FOUND: usize = 16;
 
+/// How the code begins that imports `preload`, where no template has.
+pub(super) const PRELOAD: &str = "any(__import__(name) is None for name in ";
+
 /// Kernels that a host has registered, under lower-case names.
 pub(super) type Registered = Vec<(String, Arc<dyn Kernel>)>;
 
@@ -143,7 +146,7 @@ impl Catalog {
         }
         if !config.options.preload.is_empty() {
             let names = serde_json::json!(config.options.preload);
-            catalog.add_prelude("python", &format!("any(__import__(name) is None for name in {names});"))?;
+            catalog.add_prelude("python", &format!("{PRELOAD}{names});"))?;
         }
         for (language, code) in &config.options.prelude {
             catalog.add_prelude(language, code)?;

@@ -180,6 +180,7 @@ impl Session {
             let copy = FolderCopy::make(&config, &folder)?;
             let mut workspace = holder.for_fork(Some(&copy.path), true)?;
             workspace.share(&copy.shared);
+            workspace.editable.clone_from(&copy.editable);
             Ok((config.workspace.cwd.canonicalize().unwrap_or_default(), copy, workspace))
         };
         let (parents, copy, workspace) = unblock(make).await?;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::catalog::PRELOAD;
 use super::clock::{Attempt, Clocks, Limits, Response, StopCause};
 use super::live::Live;
 use super::supervisor::Supervisor;
@@ -29,7 +30,8 @@ impl Supervisor {
                 self.config.redactor.preview(&mut fault);
                 shorten(&mut fault, MAX_FAULT_BYTES);
                 let (name, said) = (&self.entry.name, self.output.last_output());
-                let message = format!("the {name} kernel did not start, since its prelude failed: {fault}{said}");
+                let part = if code.starts_with(PRELOAD) { "preload" } else { "prelude" };
+                let message = format!("the {name} kernel did not start, since its {part} failed: {fault}{said}");
                 return Err(Error::new(ErrorKind::StartFailed, message));
             }
         }

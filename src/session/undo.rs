@@ -231,7 +231,9 @@ fn take_latest(timeline: &mut Timeline, cells: usize) -> Result<Vec<Step>, Error
     match timeline.done.len() {
         _ if cells == 0 => Err(Error::invalid("cells: give 1 or more")),
         _ if !timeline.is_on() => Err(nothing("this session has no history; open it with `history` (--history 10)")),
-        count if count < cells => Err(nothing(format!("the history has {count} cells to undo, and not {cells}"))),
+        count if count < cells => {
+            Err(nothing(format!("the history has {count} cells to undo, and not {cells}. It begins anew at a restart")))
+        }
         count => Ok(timeline.done.split_off(count - cells).into()),
     }
 }

@@ -249,6 +249,15 @@ pub(crate) fn is_saved(state_dir: &Path, name: &str) -> bool {
     has_variables(&state_dir.join(LAYOUT).join(encoded(name)))
 }
 
+/// The sessions that have variables there, but for any whose name has over 200 bytes. It blocks.
+#[cfg(feature = "cli")]
+pub(crate) fn saved_names(state_dir: &Path) -> impl Iterator<Item = String> + use<> {
+    let folders = state_dir.join(LAYOUT).read_dir().into_iter().flatten().flatten();
+    folders.filter(|folder| has_variables(&folder.path())).map(|folder| {
+        percent_encoding::percent_decode(folder.file_name().as_encoded_bytes()).decode_utf8_lossy().into_owned()
+    })
+}
+
 fn name_of(config: &Config) -> &str {
     config.options.name.as_deref().unwrap_or("default")
 }

@@ -259,3 +259,16 @@ def fetch(port, path):
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=20)
     connection.request("GET", path)
     return connection.getresponse().read().decode()
+
+
+def test_after_a_restart_the_list_of_sessions_has_the_saved_ones(program, tmp_path_factory):
+    flags = ["--state-dir", str(tmp_path_factory.mktemp("state"))]
+
+    async def work(client, _):
+        await client.call_tool("eval", {"lang": "python", "code": "x = 1", "session": "My work"})
+
+    async def look(client, _):
+        assert (await client.call_tool("inspect", {})).content[0].text.startswith("My work: saved")
+
+    for job in (work, look):
+        drive(program, job, *flags)

@@ -61,8 +61,10 @@ pub fn reply(response: Response, fork: &str) -> Reply {
         Response::Export(exported) => format!("Wrote {} cells.", exported.cells),
         Response::Merge(merged) => merged.render(),
         Response::Fork(forked) => {
-            let name =
-                |each: &crate::Skipped| format!("{} ({})", each.name, each.kernel.as_deref().unwrap_or_default());
+            let name = |each: &crate::Skipped| {
+                let kernel = each.kernel.as_deref().unwrap_or_default();
+                if each.name == "*" { format!("all of {kernel}'s") } else { format!("{} ({kernel})", each.name) }
+            };
             let skipped = crate::history::listed(forked.skipped.iter().map(name));
             let lacks =
                 if skipped.is_empty() { String::new() } else { format!("\n[It lacks these variables: {skipped}.]") };

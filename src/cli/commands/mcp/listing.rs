@@ -80,7 +80,7 @@ pub fn tools(session: &Session, kernels: &[KernelInfo], cwd: Option<&Path>, noti
         tool("reset", "Discard all variables and stop all cells. With `lang`, reset only that kernel.", json!({}), &[]),
         tool(
             "fork",
-            "Copy a session's variables and files `into` a new session, to try something there. With `merge`, apply that `session`'s files to its parent.",
+            "Copy a session's variables and files `into` a new session, to try something there. With `merge` true, apply that `session`'s files to its parent. Unmerged files end with the server.",
             json!({"into": text, "files": switch, "merge": switch}),
             &[],
         ),

@@ -263,7 +263,9 @@ impl Tools {
                 if kernels.is_empty() { "no kernel is running".into() } else { kernels.join(", ") }
             )
         };
-        let lines: Vec<_> = self.service.table.list().into_iter().map(line).collect();
+        let mut lines: Vec<_> = self.service.table.list().into_iter().map(line).collect();
+        let saved = self.service.only_saved().take(MAX_NAMED_SESSIONS);
+        lines.extend(saved.map(|name| format!("{name:.80}: saved, and comes back when it is used")));
         Reply::text(if lines.is_empty() { "No session is open.".into() } else { lines.join("\n") })
     }
 
