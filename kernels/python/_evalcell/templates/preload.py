@@ -66,7 +66,7 @@ class Imports:
             return urandom(size)
 
         urandom = os.urandom
-        random.Random.seed, random._urandom, os.urandom = note_seed, note_draw, note_draw  # type: ignore[assignment]
+        random.Random.seed, random._urandom, os.urandom = note_seed, note_draw, note_draw
         for name in wanted:
             self.load(name)
         random.Random.seed, random._urandom, os.urandom = seed, urandom, urandom
