@@ -10,21 +10,22 @@ mod wish;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
 use self::private::PrivateFolder;
-use self::project::Project;
+use self::project::{PROJECT, Project};
 pub(crate) use self::scratch::Scratch;
 pub(crate) use self::templates::Templates;
+use self::wish::Site;
 pub(crate) use self::wish::Wish;
 use crate::api::error::Error;
 use crate::api::options::{Env, Options, variable};
+use crate::process::Child;
 use crate::sandbox::{Policy, Python, environment, no_folder};
 
-/// Tells a sandbox's installers whose `.venv` takes the packages.
-const PROJECT: &str = "EVALCELL_PROJECT";
 /// Nobody is at a terminal, so an editor leaves its file as it is, and a pager only prints.
 const UNATTENDED: [(&str, &str); 7] = [
     ("EDITOR", "true"),
@@ -113,6 +114,18 @@ impl Workspace {
     /// Lets a sandbox read the environments that a fork shares with its parent.
     pub(crate) fn share(&mut self, environments: &[PathBuf]) {
         self.sandbox = self.sandbox.as_ref().map(|sandbox| Arc::new(sandbox.with_readable(environments)));
+    }
+
+    /// A process in this workspace, with these standard streams, that has only run a template's own code.
+    pub(crate) async fn copy_of_template(&self, wish: Wish, streams: [OwnedFd; 3]) -> Option<Child> {
+        let workspace = self.clone();
+        let site = move |wish: &Wish| Site {
+            env: workspace.environment(&[("", ""); 0], &wish.env),
+            has_layer: workspace.sandbox.is_some() && workspace.project().has_layer(),
+            cwd: workspace.cwd,
+            sandbox: workspace.sandbox,
+        };
+        self.templates.copy(wish, site, streams).await
     }
 
     pub(crate) fn project(&self) -> Project<'_> {

@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 use crate::api::options::{Env, Options, variable};
 use crate::sandbox::{Policy, visits};
 
+/// Tells a sandbox's installers whose `.venv` takes the packages.
+pub(super) const PROJECT: &str = "EVALCELL_PROJECT";
+
 /// The interpreter that the `kernels` option names by its path.
 pub(super) fn named_python(options: &Options, cwd: &Path) -> Option<PathBuf> {
     let is_python = |name: &String| ["python", "python3", "py"].contains(&&*name.to_lowercase());

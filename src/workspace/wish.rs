@@ -1,10 +1,14 @@
-//! What a caller wants of a template.
+//! What a caller wants of a template, and where the copy is to run.
 #![cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has templates"))]
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::api::options::Env;
+use crate::sandbox::Policy;
 
 pub(crate) struct Wish {
     /// The interpreter.
@@ -25,4 +29,14 @@ pub(crate) struct Wish {
     /// A template is made for the first wish of this kind, and not only for the second.
     pub(crate) is_eager: bool,
     pub(crate) start_limit: Option<Duration>,
+}
+
+/// A workspace, as far as a template goes.
+pub(super) struct Site {
+    pub(super) cwd: PathBuf,
+    pub(super) sandbox: Option<Arc<Policy>>,
+    /// All the variables that a new process would get.
+    pub(super) env: BTreeMap<OsString, OsString>,
+    /// The sandbox has installed packages of its own.
+    pub(super) has_layer: bool,
 }

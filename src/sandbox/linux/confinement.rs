@@ -65,7 +65,7 @@ impl Confinement {
 
     /// `templates/confinement.py` takes the same steps.
     fn enter(&self) -> io::Result<()> {
-        self.needs_ancestry.then(super::adopt_orphans).transpose()?;
+        self.needs_ancestry.then(adopt_orphans).transpose()?;
         self.build_mounts()?;
         rustix::thread::set_no_new_privs(true)?;
         listener::keep_capabilities(self.kept)?;
@@ -99,6 +99,11 @@ impl Confinement {
         given.extend(unsafe { in_child(build) }?.into_iter().flatten());
         Ok((order, given))
     }
+}
+
+/// It lasts through an exec.
+pub(super) fn adopt_orphans() -> io::Result<()> {
+    Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
 }
 
 /// The bytes of each `struct sock_filter`, on a little-endian processor.

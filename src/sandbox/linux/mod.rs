@@ -18,14 +18,13 @@ pub(super) mod system;
 mod writes;
 
 use std::error::Error as StdError;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
 use rustix::process::Pid;
 
-use self::confinement::Confinement;
+use self::confinement::{Confinement, adopt_orphans};
 use super::policy::Policy;
 
 pub(super) fn command(
@@ -35,11 +34,6 @@ pub(super) fn command(
     cwd: &Path,
 ) -> Result<Command, Box<dyn StdError>> {
     Ok(Confinement::new(policy, readable, cwd)?.into_command(program))
-}
-
-/// It lasts through an exec.
-fn adopt_orphans() -> io::Result<()> {
-    Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
 }
 
 impl Policy {

@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 
-use super::{Wish, Workspace};
+use super::wish::{Site, Wish};
 use crate::process::Child;
 
 #[derive(Clone, Default)]
@@ -11,11 +11,9 @@ pub(crate) struct Templates {}
 impl Templates {
     #[expect(clippy::unused_async, reason = "it stands in for the method that Linux has")]
     pub(crate) async fn end_all(&self) {}
-}
 
-impl Workspace {
     #[expect(clippy::unused_async, reason = "it stands in for the method that Linux has")]
-    pub(crate) async fn copy_of_template(&self, _: Wish, _: [OwnedFd; 3]) -> Option<Child> {
+    pub(super) async fn copy(&self, _: Wish, _: impl FnOnce(&Wish) -> Site, _: [OwnedFd; 3]) -> Option<Child> {
         None
     }
 }

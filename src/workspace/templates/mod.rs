@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 
 use self::recipe::{Key, Recipe};
 use self::warm::Warm;
-use super::{Wish, Workspace};
+use super::wish::{Site, Wish};
 use crate::process::Child;
 use crate::runtime::unblock;
 
@@ -81,20 +81,29 @@ async fn expire(entries: Weak<Mutex<Vec<Entry>>>, slot: Weak<OnceCell<Result<War
     }
 }
 
-impl Workspace {
-    /// A process in this workspace, with these standard streams, that has only run the template's own code.
-    pub(crate) async fn copy_of_template(&self, wish: Wish, streams: [OwnedFd; 3]) -> Option<Child> {
-        let copy = Box::pin(self.try_copy(wish, streams)).await;
+impl Templates {
+    /// `site` may block.
+    pub(super) async fn copy(
+        &self,
+        wish: Wish,
+        site: impl FnOnce(&Wish) -> Site + Send + 'static,
+        streams: [OwnedFd; 3],
+    ) -> Option<Child> {
+        let copy = Box::pin(self.try_copy(wish, site, streams)).await;
         copy.unwrap_or_else(|reason| {
             tracing::info!(%reason, "no template");
             None
         })
     }
 
-    async fn try_copy(&self, wish: Wish, streams: [OwnedFd; 3]) -> io::Result<Option<Child>> {
-        let workspace = self.clone();
-        let recipe = Arc::new(unblock(move || Recipe::new(workspace, wish)).await?);
-        let (slot, is_known) = self.templates.slot(&recipe.key);
+    async fn try_copy(
+        &self,
+        wish: Wish,
+        site: impl FnOnce(&Wish) -> Site + Send + 'static,
+        streams: [OwnedFd; 3],
+    ) -> io::Result<Option<Child>> {
+        let recipe = Arc::new(unblock(move || Recipe::new(site(&wish), wish)).await?);
+        let (slot, is_known) = self.slot(&recipe.key);
         // Most programs start only one kernel, which a template would slow.
         if !is_known && !recipe.wish.is_eager {
             return Ok(None);
@@ -103,8 +112,8 @@ impl Workspace {
         if let Some(copy) = copy_if_current(slot.clone(), recipe.clone(), streams.clone()).await? {
             return Ok(Some(copy));
         }
-        self.templates.discard(&slot);
-        copy_if_current(self.templates.slot(&recipe.key).0, recipe, streams).await
+        self.discard(&slot);
+        copy_if_current(self.slot(&recipe.key).0, recipe, streams).await
     }
 }
 

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use crate::process::output_within;
 use crate::sandbox::visits;
-use crate::workspace::{PROJECT, Wish, Workspace};
+use crate::workspace::project::PROJECT;
+use crate::workspace::wish::{Site, Wish};
 
 const PROBE_LIMIT: Duration = Duration::from_secs(10);
 
@@ -26,7 +27,7 @@ pub(super) struct Key {
 }
 
 pub(super) struct Recipe {
-    pub(super) workspace: Workspace,
+    pub(super) site: Site,
     pub(super) wish: Wish,
     pub(super) key: Key,
     /// The variables that only this session's copy gets.
@@ -41,12 +42,12 @@ fn refusal(path: &Path) -> io::Error {
 
 impl Recipe {
     /// It blocks briefly.
-    pub(super) fn new(workspace: Workspace, wish: Wish) -> io::Result<Self> {
-        let all = workspace.environment(&[("", ""); 0], &wish.env).into_iter();
+    pub(super) fn new(site: Site, wish: Wish) -> io::Result<Self> {
+        let all = site.env.clone().into_iter();
         let all = all.map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         let all: BTreeMap<_, _> =
             all.collect::<Option<_>>().ok_or_else(|| io::Error::other("a variable is not UTF-8"))?;
-        let sandbox = workspace.sandbox.as_deref();
+        let sandbox = site.sandbox.as_deref();
         let is_own = |name: &str| {
             ["PWD", "TMPDIR", PROJECT].contains(&name) || sandbox.is_some_and(|sandbox| sandbox.is_own_variable(name))
         };
@@ -54,7 +55,7 @@ impl Recipe {
             all.into_iter().partition(|(name, _)| is_own(name));
         let mut own_modules = None;
         if let Some(sandbox) = sandbox {
-            if workspace.project().has_layer() {
+            if site.has_layer {
                 return Err(io::Error::other("the sandbox has packages of its own"));
             }
             if !sandbox.has_plain_home()
@@ -87,7 +88,7 @@ impl Recipe {
             env,
             is_sandboxed: sandbox.is_some(),
         };
-        Ok(Self { workspace, wish, key, own_env, own_modules })
+        Ok(Self { site, wish, key, own_env, own_modules })
     }
 
     /// Runs the interpreter with stand-ins for a session's folders, which it makes in `folder`. It blocks briefly.
@@ -112,7 +113,7 @@ impl Recipe {
         }
         let settings = program.ancestors().skip(1).take(2).map(|folder| folder.join("pyvenv.cfg"));
         let mut paths: Vec<_> = [program.clone(), program.canonicalize()?].into_iter().chain(settings).collect();
-        if self.workspace.sandbox.is_none() {
+        if self.site.sandbox.is_none() {
             return Ok(paths);
         }
         self.check_unvisited(&[&*paths, &self.wish.readable].concat())?;
@@ -127,7 +128,7 @@ impl Recipe {
 
     /// Fails if this session's cells could change any of them. It blocks briefly.
     pub(super) fn check_closed(&self, paths: &[PathBuf]) -> io::Result<()> {
-        let open = |path: &&PathBuf| self.workspace.sandbox.as_ref().is_some_and(|sandbox| sandbox.reaches_into(path));
+        let open = |path: &&PathBuf| self.site.sandbox.as_ref().is_some_and(|sandbox| sandbox.reaches_into(path));
         paths.iter().find(open).map_or(Ok(()), |path| Err(refusal(path)))
     }
 

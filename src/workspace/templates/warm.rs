@@ -82,13 +82,13 @@ impl Warm {
 
     /// It blocks.
     pub(super) fn copy(&self, recipe: &Recipe, streams: &[OwnedFd; 3]) -> io::Result<Child> {
-        let (workspace, wish) = (&recipe.workspace, &recipe.wish);
+        let (site, wish) = (&recipe.site, &recipe.wish);
         recipe.check_closed(&self.paths)?;
-        self.check_no_module_in(&workspace.cwd)?;
-        let sandbox = workspace.sandbox.as_ref();
-        let order = sandbox.map(|sandbox| sandbox.order(&wish.program, &workspace.cwd, &wish.readable, &self.used));
+        self.check_no_module_in(&site.cwd)?;
+        let sandbox = site.sandbox.as_ref();
+        let order = sandbox.map(|sandbox| sandbox.order(&wish.program, &site.cwd, &wish.readable, &self.used));
         let (sandbox, more) = order.transpose()?.unzip();
-        let cwd = workspace.cwd.to_str().ok_or(io::ErrorKind::InvalidFilename)?;
+        let cwd = site.cwd.to_str().ok_or(io::ErrorKind::InvalidFilename)?;
         let order = json!({"cwd": cwd, "env": recipe.own_env, "modules": recipe.own_modules, "sandbox": sandbox});
         let given: Vec<_> = streams.iter().chain(more.iter().flatten()).map(AsFd::as_fd).collect();
         self.template.copy(&order.to_string(), &given)
