@@ -29,7 +29,7 @@ RESULTS = {
     "guides/state": [r"\[1, 2, 3\]\nnote: .*"],
     "guides/training": ["1\n2\n3\n4"],
     "guides/troubleshooting": ["python.*andbox.*"],
-    "reference/bash": ["/tmp 42"],
+    "reference/bash": ["/tmp 42", "42"],
     "reference/cells": [r"\[1, 2, 3\]\n\[ 1, 2, 3 \]", "'done'"],
     "reference/cli": [r'\[1, 2, 3\]\n.*"json":42.*', r"\[1, 2, 3\]\n.*work.*"],
     "reference/commands": [r"\['a', 'b'\] b'a\\nb\\n'", r"\(Pdb\) 42.*"],
