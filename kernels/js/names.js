@@ -4,7 +4,10 @@
 // Taken now, so that a cell's patches and names can't reach them.
 const { Map, Proxy, ReferenceError, Set, SyntaxError, TypeError, WeakMap } = globalThis;
 const { defineProperty, getOwnPropertyDescriptor, is } = Object;
+const { ownKeys } = Reflect;
 const global = /** @type {Record<string, unknown>} */ (globalThis);
+
+const PLAIN = { writable: true, enumerable: true, configurable: true };
 
 /** @typedef {{specifier: string, options?: object, name: string}} Import One export of a module. */
 
@@ -26,7 +29,7 @@ const imports = new WeakMap();
 
 /** @type {(name: string, value: unknown) => void} */
 function define(name, value) {
-  defineProperty(global, name, { value, writable: true, enumerable: true, configurable: true });
+  defineProperty(global, name, { value, ...PLAIN });
 }
 
 /** @param {string[]} names */
@@ -141,29 +144,61 @@ const constant = new Proxy(
   },
 );
 
-/** The rewrite puts this in place of `globalThis`, before a name that the cell declares with `let` or `const`. */
+/** @type {(name: any) => unknown} */
+const readProperty = (name) => (shadowed.has(name) ? shadowed.get(name) : (builtIns.get(name) ?? global[name]));
+
+/** @type {(name: any) => boolean} */
+const isHidden = (name) => shadowed.has(name) && shadowed.get(name) === undefined;
+
+/** @type {(name: any, value: unknown) => boolean} */
+function writeProperty(name, value) {
+  if (!shadowed.has(name)) {
+    builtIns.delete(name);
+    global[name] = value;
+    return true;
+  }
+  // Later cells have one value under both names. A declaration that is under way may yet give it this one.
+  if (opened.has(name) && !pending.has(name) && !is(value, global[name])) {
+    throw new TypeError(`globalThis.${name} can't differ from this cell's variable '${name}'. Rename one of them.`);
+  }
+  shadowed.set(name, value);
+  return true;
+}
+
+/**
+ * The global object as a script sees it, without the running cell's `let`, `const` and `class` names.
+ * See `src/lang/javascript/compile/global_object.rs`.
+ */
 const property = new Proxy(
   {},
   {
-    get: (_, /** @type {string} */ name) =>
-      shadowed.has(name) ? shadowed.get(name) : (builtIns.get(name) ?? global[name]),
-    has: (_, /** @type {string} */ name) => (shadowed.has(name) ? shadowed.get(name) !== undefined : name in global),
+    get: (_, name) => readProperty(name),
+    set: (_, name, value) => writeProperty(name, value),
+    has: (_, name) => name in global && !isHidden(name),
+    ownKeys: () => ownKeys(global).filter((name) => !isHidden(name)),
     deleteProperty: (_, /** @type {string} */ name) =>
       shadowed.has(name) ? !!shadowed.set(name, undefined) : delete global[name],
-    set(_, /** @type {string} */ name, value) {
-      if (!shadowed.has(name)) {
-        builtIns.delete(name);
-        global[name] = value;
-        return true;
-      }
-      // Later cells have one value under both names. A declaration that is under way may yet give it this one.
-      if (opened.has(name) && !pending.has(name) && !is(value, global[name])) {
-        throw new TypeError(`globalThis.${name} can't differ from this cell's variable '${name}'. Rename one of them.`);
-      }
-      shadowed.set(name, value);
-      return true;
+    getOwnPropertyDescriptor(target, /** @type {string} */ name) {
+      const own = isHidden(name) ? undefined : getOwnPropertyDescriptor(global, name);
+      if (own && shadowed.has(name)) return { value: shadowed.get(name), ...PLAIN };
+      return own && mirror(target, name);
+    },
+    defineProperty(target, /** @type {string} */ name, descriptor) {
+      if (shadowed.has(name)) return writeProperty(name, descriptor.value);
+      defineProperty(global, name, descriptor);
+      return !!mirror(target, name);
     },
   },
 );
+
+/**
+ * A proxy may report a property that can't be configured only if its target has the same one.
+ * @type {(target: object, name: string) => PropertyDescriptor | undefined}
+ */
+function mirror(target, name) {
+  const own = getOwnPropertyDescriptor(global, name);
+  if (own && !own.configurable) defineProperty(target, name, own);
+  return own;
+}
 
 module.exports = { bind, check, constant, declare, declared, describe, dropPending, open, property, reserve, seal };

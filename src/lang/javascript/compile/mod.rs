@@ -1,5 +1,6 @@
 //! One rewrite for every JavaScript engine, and the way back from an engine's stack to the cell.
 
+mod global_object;
 mod history;
 mod imports;
 mod limits;

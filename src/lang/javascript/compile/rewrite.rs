@@ -2,27 +2,26 @@
 //!
 //! Top-level names become properties of the global object, and their declarations assignments.
 //! The whole goes into an async function that returns the last expression. The text of the
-//! user's functions is left alone, but for `import`, an assignment to a constant, `globalThis.x` beside a top-level `x`,
-//! and a `catch` near `process.exit`.
+//! user's functions is left alone, but for `import`, an assignment to a constant, what may be `globalThis.x` beside
+//! a top-level `x`, and a `catch` near `process.exit`.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
 use oxc::ast::ast::{
-    ArrowFunctionExpression, AssignmentExpression, AssignmentTargetPropertyIdentifier, AwaitExpression,
-    BinaryExpression, BlockStatement, CallExpression, CatchClause, Class, ComputedMemberExpression, Declaration,
-    ExportDefaultDeclarationKind, Expression, ForOfStatement, ForStatementInit, ForStatementLeft, Function,
-    IdentifierReference, ImportExpression, ImportMeta, Program, Statement, StaticMemberExpression, ThrowStatement,
-    TryStatement, VariableDeclaration, VariableDeclarationKind as Kind,
+    ArrowFunctionExpression, AssignmentExpression, AssignmentTargetPropertyIdentifier, AwaitExpression, BlockStatement,
+    CatchClause, Class, Declaration, ExportDefaultDeclarationKind, Expression, ExpressionStatement, ForOfStatement,
+    ForStatementInit, ForStatementLeft, Function, IdentifierReference, ImportExpression, ImportMeta, Program,
+    Statement, ThrowStatement, TryStatement, VariableDeclaration, VariableDeclarationKind as Kind,
 };
 use oxc::ast_visit::{Visit, walk};
 use oxc::semantic::{ReferenceId, SemanticBuilder, SymbolFlags};
 use oxc::span::{GetSpan, Span};
 use oxc::syntax::scope::ScopeFlags;
 
-use super::imports;
 use super::imports::{CELL, MODULES};
 use super::splice::{Origins, Splice};
+use super::{global_object, imports};
 
 pub(super) struct Rewritten {
     pub(super) text: String,
@@ -45,14 +44,17 @@ pub(super) struct Rewritten {
 pub(super) fn rewrite(program: &Program<'_>, cleared: &[String], types: &imports::TypeUses) -> Rewritten {
     let source = program.source_text;
     let strict = program.has_use_strict_directive();
-    let (forbidden_writes, global_objects) = special_references(program);
+    let (forbidden_writes, global_references) = special_references(program);
+    let lexical = lexical_names(program);
+    let global_objects = global_object::uses(program, &lexical, &global_references);
     let mut rewriter = Rewriter {
         splice: Splice::new(source),
         names: BTreeSet::new(),
-        lexical: lexical_names(program),
+        global_object_starts: global_objects.iter().map(|span| span.start).collect(),
+        global_objects,
+        lexical,
         opened: Vec::new(),
         forbidden_writes,
-        global_objects,
         may_exit: source.contains("process.exit"),
         may_evaluate: ["eval", "Function", "global"].iter().any(|word| source.contains(word)),
         functions: Vec::new(),
@@ -100,15 +102,20 @@ pub(super) fn rewrite(program: &Program<'_>, cleared: &[String], types: &imports
 
 fn lexical_names(program: &Program<'_>) -> BTreeSet<String> {
     let declarations = program.body.iter().filter_map(|statement| match statement {
-        Statement::VariableDeclaration(declaration) if declaration.kind != Kind::Var => Some(declaration),
-        _ => None,
+        Statement::ExportDeclaration(export) => Some(&export.declaration),
+        _ => statement.as_declaration(),
     });
-    declarations.flat_map(|declaration| bound_names(declaration)).collect()
+    let names = declarations.flat_map(|declaration| match declaration {
+        Declaration::VariableDeclaration(variables) if variables.kind != Kind::Var => bound_names(variables),
+        Declaration::ClassDeclaration(class) => class.id.iter().map(|id| id.name.to_string()).collect(),
+        _ => Vec::new(),
+    });
+    names.collect()
 }
 
 /// The uses of a top-level constant or import that assign to it, and the uses of the global object.
 fn special_references(program: &Program<'_>) -> (HashSet<ReferenceId>, HashSet<ReferenceId>) {
-    if !["const", "import", "global"].iter().any(|word| program.source_text.contains(word)) {
+    if !["const", "import", "global", "self"].iter().any(|word| program.source_text.contains(word)) {
         return Default::default();
     }
     let scoping = SemanticBuilder::new().build(program).semantic.into_scoping();
@@ -117,7 +124,7 @@ fn special_references(program: &Program<'_>) -> (HashSet<ReferenceId>, HashSet<R
         top.filter(|&symbol| scoping.symbol_flags(symbol).intersects(SymbolFlags::ConstVariable | SymbolFlags::Import));
     let uses = constants.flat_map(|symbol| scoping.get_resolved_reference_ids(symbol)).copied();
     let free = scoping.root_unresolved_references().iter();
-    let globals = free.filter(|(name, _)| matches!(name.as_str(), "globalThis" | "global"));
+    let globals = free.filter(|(name, _)| global_object::NAMES.contains(&name.as_str()));
     (
         uses.filter(|&id| scoping.get_reference(id).is_write()).collect(),
         globals.flat_map(|(_, ids)| ids.iter().copied()).collect(),
@@ -137,7 +144,9 @@ struct Rewriter<'s> {
     /// The lexical names whose declarations have been rewritten.
     opened: Vec<String>,
     forbidden_writes: HashSet<ReferenceId>,
-    global_objects: HashSet<ReferenceId>,
+    /// The expressions to swap for a view, if they give the global object.
+    global_objects: HashSet<Span>,
+    global_object_starts: HashSet<u32>,
     may_exit: bool,
     /// The cell may run text or use the global object, and so assign where the rewrite can't see it.
     may_evaluate: bool,
@@ -254,16 +263,6 @@ impl Rewriter<'_> {
 
     fn is_forbidden(&self, name: &IdentifierReference<'_>) -> bool {
         name.reference_id.get().is_some_and(|id| self.forbidden_writes.contains(&id))
-    }
-
-    /// A script's `let x` and its `globalThis.x` are two things. Returns false if this is not the global object.
-    fn keep_apart(&mut self, object: &Expression<'_>) -> bool {
-        let Expression::Identifier(name) = object.without_parentheses() else { return false };
-        let is_global = name.reference_id.get().is_some_and(|id| self.global_objects.contains(&id));
-        if is_global && !self.lexical.is_empty() {
-            self.splice.insert(name.span.end, &format!(".{MODULES}.property"));
-        }
-        is_global
     }
 
     /// Where the engine can't end the code, `process.exit` throws. This keeps a handler from running then.
@@ -418,35 +417,23 @@ impl<'a> Visit<'a> for Rewriter<'_> {
         }
     }
 
-    fn visit_static_member_expression(&mut self, member: &StaticMemberExpression<'a>) {
-        if !(self.lexical.contains(member.property.name.as_str()) && self.keep_apart(&member.object)) {
-            walk::walk_static_member_expression(self, member);
+    fn visit_expression(&mut self, expression: &Expression<'a>) {
+        let span = expression.span();
+        if !self.global_objects.contains(&span) {
+            return walk::walk_expression(self, expression);
         }
+        // It needs none of our names, since a function's text may be run elsewhere, as in a worker.
+        self.splice.insert(span.start, &format!("((o=>o===globalThis&&o.{MODULES}?.property||o)("));
+        walk::walk_expression(self, expression);
+        self.splice.insert(span.end, "))");
     }
 
-    fn visit_computed_member_expression(&mut self, member: &ComputedMemberExpression<'a>) {
-        // A function's text may be run elsewhere, as in a worker.
-        if self.depth > 0 || !self.keep_apart(&member.object) {
-            self.visit_expression(&member.object);
+    fn visit_expression_statement(&mut self, statement: &ExpressionStatement<'a>) {
+        // A statement that began with a parenthesis would join the line above.
+        if self.global_object_starts.contains(&statement.span.start) {
+            self.splice.insert(statement.span.start, "0,");
         }
-        self.visit_expression(&member.expression);
-    }
-
-    fn visit_binary_expression(&mut self, binary: &BinaryExpression<'a>) {
-        self.visit_expression(&binary.left);
-        if self.depth > 0 || !binary.operator.is_in() || !self.keep_apart(&binary.right) {
-            self.visit_expression(&binary.right);
-        }
-    }
-
-    fn visit_call_expression(&mut self, call: &CallExpression<'a>) {
-        self.visit_expression(&call.callee);
-        let target = call.arguments.first().and_then(|first| first.as_expression());
-        let assigns = self.depth == 0 && call.callee.is_specific_member_access("Object", "assign");
-        let is_done = assigns && target.is_some_and(|target| self.keep_apart(target));
-        for argument in call.arguments.iter().skip(is_done.into()) {
-            self.visit_argument(argument);
-        }
+        self.visit_expression(&statement.expression);
     }
 
     /// `({a} = b)` has no place for another target.
