@@ -54,9 +54,13 @@ _evalcell_next() {
   else
     _evalcell_read_cell
   fi
-  _evalcell_command='if :; then { { _evalcell_begin && :; } 2>/dev/null; '$_evalcell_source$'\n\n} <"$_evalcell_stdin" >&251 2>&252; '
+  _evalcell_command='{ _evalcell_begin && :; } 2>/dev/null; '$_evalcell_source
+  # A cell that may use its own aliases is parsed again as it runs, a line at a time.
+  [[ $_evalcell_source != *expand_aliases* ]] || builtin printf -v _evalcell_command '\\eval %q && :' "$_evalcell_command"
+  _evalcell_command='if :; then { '$_evalcell_command$'\n\n} <"$_evalcell_stdin" >&251 2>&252; '
   # A stray brace would close that group, but can't close a loop too.
-  [[ $_evalcell_source != *'}'* ]] || _evalcell_command+="else while :; do :; $_evalcell_source"$'\n\ndone; '
+  [[ $_evalcell_source != *'}'* && $_evalcell_source != *expand_aliases* ]] ||
+    _evalcell_command+="else while :; do :; $_evalcell_source"$'\n\ndone; '
   _evalcell_command+='fi'
   [[ ! $_evalcell_must_not_source ]] || _evalcell_unsourced=$_evalcell_command _evalcell_command='\builtin return'
   builtin export -n _evalcell_command _evalcell_unsourced
@@ -193,10 +197,11 @@ _evalcell_return() {
 
 # What `return` means, by the depth of the calls.
 _evalcell_returns=([1]=_evalcell_refuse_return)
+_evalcell_bad_return="bash: return: can only \`return' from a function or sourced script. Use \`exit' to end a cell."
 
 # A script learns that it was not sourced from a `return` that fails unseen. Any other is meant to stop it.
 _evalcell_refuse_return() {
-  builtin echo "bash: return: can only \`return' from a function or sourced script. Use \`exit' to end a cell." >&2
+  builtin echo "$_evalcell_bad_return" >&2
   _evalcell_find_pid
   [[ $_evalcell_pid != "$$" || /dev/stderr -ef /dev/null || ! -e /dev/stderr ]] || _evalcell_leave 2 247>&2
   builtin return 2
@@ -209,8 +214,9 @@ _evalcell_leave() {
   # `declare -f` can carry these functions to another shell, which has no marker.
   [[ $_evalcell_pid == "$$" && ${_evalcell_marker-} ]] || { builtin enable exit && builtin exit "$1"; }
   [[ $_evalcell_phase == running ]] || builtin return 0
-  # Inside the ERR trap `set -e` has no effect, so there only a function's local variables keep the EXIT trap from waiting.
-  if [[ $_evalcell_on_exit && ! $_evalcell_is_stopping && ($_evalcell_in_error == 0 || ${#FUNCNAME[@]} -gt 3) ]]; then
+  # After a failure the EXIT trap waits for the functions to end, as their local variables do, unless it needs their arguments.
+  if [[ $_evalcell_on_exit && ! $_evalcell_is_stopping ]] &&
+    [[ $_evalcell_in_error == 0 || ($_evalcell_keeps_arguments && ${#FUNCNAME[@]} -gt 3) ]]; then
     _evalcell_take_exit_trap
     _evalcell_status_before_trap=$1
     builtin local _evalcell_code=$1
@@ -342,8 +348,16 @@ _evalcell_finish() {
 # It is sourced, so that cells declare global variables, and the shell does not announce their jobs.
 # It repeats itself, since a cell's `break` would leave a real loop.
 printf -v _evalcell_loop '_evalcell_next "$?"; \\eval "$_evalcell_command" && :; %.0s' {1..32}
+_evalcell_loop+='_evalcell_loop_status=$?' _evalcell_loop_status=''
+# A `return` that no alias could catch, such as `$word`, has left the loop before its end.
+_evalcell_after_loop() {
+  builtin set -- "$_evalcell_loop_status"
+  _evalcell_loop_status=''
+  [[ $1 ]] || builtin echo "$_evalcell_bad_return" >&252
+  builtin return "${1:-2}"
+}
 # After a cell is left, the shell reads its next line of input. So there is always another.
-_evalcell_line='_evalcell_resume "$?"; \builtin . /dev/stdin <<<"$_evalcell_loop"; \eval "${_evalcell_unsourced:-_evalcell_return $?}" && :'
+_evalcell_line='_evalcell_resume "$?"; \builtin . /dev/stdin <<<"$_evalcell_loop"; \eval "${_evalcell_unsourced:-_evalcell_after_loop}" && :'
 _evalcell_resume() {
   _evalcell_end "$1"
   command exec <<<"$_evalcell_line"$'\n'"$_evalcell_line"$'\n'"$_evalcell_line"
