@@ -185,6 +185,9 @@ def test_a_script_ends_with_the_code_of_an_exit_that_follows_its_last_cell(progr
         'sourced() { [ "${FUNCNAME[1]}" = source ]; }; sourced && echo sourced || echo main; false',
         "builtin return 0 2>/dev/null; echo $?",
         "return 0 2>&- || echo main",
+        "shopt -s expand_aliases\nalias ls='echo mine'\nls -d /\nset -e\nfalse\necho no",
+        "shopt -s expand_aliases\nalias hi='echo hello'\nhi\nfalse && true",
+        "set -e; f() { local t=inner; trap 'echo $t $?' EXIT; false; }; t=outer; f",
         "set -e; trap 'echo $?; false; echo no' EXIT; (exit 4)",
         "set -e; f() { local t=here; trap 'echo $t; false || echo on; false; echo no' EXIT; exit 0; }; f",
     ],
@@ -197,9 +200,10 @@ def test_a_bash_cell_does_what_a_script_does(code):
         assert (cell.stdout, cell.status == "ok", cell.state) == (script.stdout, script.returncode == 0, "kept")
 
 
-def test_a_return_outside_a_function_stops_its_cell_with_an_error():
+@pytest.mark.parametrize("word", ["return", "\\return", "'return'", "${none-return}"])
+def test_a_return_outside_a_function_stops_its_cell_with_an_error(word):
     with evalcell.Session() as session:
-        cell = session.eval("echo a; [[ -f none ]] || return 0; echo b", "bash")
+        cell = session.eval(f"echo a; [[ -f none ]] || {word} 0; echo b", "bash")
         assert (cell.status, cell.stdout, cell.state) == ("error", "a\n", "kept")
         assert "Use `exit'" in cell.stderr
         assert session.eval("alias", "bash").stdout == ""
@@ -230,6 +234,45 @@ def test_a_variable_and_the_global_objects_property_are_two_things(lang):
         assert session.eval("let w = 1; ((globalThis) => globalThis.w)({w: 5})", lang).value.json == 5
 
 
+@pytest.mark.parametrize("lang", ["quickjs", "node", "bun"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "let x = 1; const g = globalThis; g.x = 2; x",
+        "let x = 1; const g = {all: globalThis}; g.all['x']++; x",
+        "let x = 1; (function (root) { root.x = 2; })(globalThis); x",
+        "let x = 1; function set(name) { globalThis[name] = 2; } set('x'); x",
+        "let x = 1; function Point(x) { this.x = x; } Point(2); x",
+        "let x = 1; Object.defineProperty(globalThis, 'x', {value: 2}); x",
+        "class X {}; Reflect.set(globalThis, 'X', 2); X",
+    ],
+)
+def test_no_way_to_the_global_object_changes_a_variable(lang, code):
+    with evalcell.Session() as session:
+        assert "Rename" in session.eval(code, lang).error.message
+
+
+@pytest.mark.parametrize("lang", ["quickjs", "node", "bun"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "let x = 1; const g = globalThis; console.log(g.x, 'x' in g, g.hasOwnProperty('x'), g === globalThis)",
+        "const name = 'a'; const o = {name: 'b', f() { return this.name; }}, f = o.f; console.log(o.f(), f())",
+        "class A {}; console.log(typeof globalThis.A, Object.keys(globalThis).includes('A'))",
+        "const Lib = class {}, root = globalThis\nroot.Lib = Lib\nconsole.log(new root.Lib() instanceof Lib)",
+        "const g = globalThis, x = null, a = [1]; let i = 0\na[i]++\nif (i) a[i]++\nconsole.log(x?.y.x, a[i])",
+        "let x = 1; Object.defineProperty(globalThis, 'fixed', {value: 2}); function f() {}\n"
+        "console.log(fixed, Object.getOwnPropertyNames(globalThis).includes('f'), Object.hasOwn(globalThis, 'NaN'))",
+        "let x = 1; const g = Object.assign(globalThis, {y: 2}); console.log(g.y, g.x, y)",
+    ],
+)
+def test_the_global_object_has_what_it_has_in_a_script(lang, code):
+    script = subprocess.run(["node", "-e", code], capture_output=True, text=True, timeout=60, check=True)
+    with evalcell.Session() as session:
+        cell = session.eval(code, lang)
+        assert (cell.stdout, cell.error) == (script.stdout, None)
+
+
 @pytest.mark.parametrize("lang", ["node", "bun"])
 @pytest.mark.parametrize(("end", "code"), [("throw new Error('x')", 1), ("process.exit(3)", 3), ("void 0", 0)])
 def test_an_exit_handler_gets_the_scripts_code(program, lang, end, code):
@@ -257,6 +300,22 @@ def test_a_python_sees_each_edit_within_a_script_that_a_python_cell_runs(code):
     Path("edits.sh").write_text(EDITS)
     with evalcell.Session(env={"PYTHONDONTWRITEBYTECODE": None}) as session:
         assert session.eval(code).stdout.split() == ["1", "2", "3", "4"]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "os.waitpid(os.posix_spawn(sys.executable, command, os.environ), 0)",
+        "os.spawnv(os.P_WAIT, sys.executable, command)",
+        "p = multiprocessing.get_context('spawn').Process(target=exec, args=[command[2]]); p.start(); p.join()",
+    ],
+)
+def test_a_python_sees_each_edit_however_a_python_cell_starts_it(start):
+    with evalcell.Session(env={"PYTHONDONTWRITEBYTECODE": None}) as session:
+        session.eval("import multiprocessing, os, sys; command = [sys.executable, '-c', 'import m; print(m.X)']")
+        for value in range(6):
+            Path("m.py").write_text(f"X = {value}")
+            assert session.eval(start).stdout == f"{value}\n"
 
 
 def test_a_numpy_scalar_keeps_its_width():

@@ -17,6 +17,11 @@ def install(pipes: wire.Wire) -> None:
     imports.after("asyncio", set_up_loop)
     imports.after("uvloop", show_uvloop)
     imports.after("subprocess", follow_children)
+    imports.after("multiprocessing.spawn", lambda spawn: refresh_bytecode(spawn, "get_preparation_data"))
+    imports.after("joblib.externals.loky.backend.spawn", lambda spawn: refresh_bytecode(spawn, "get_preparation_data"))
+    # Every other way to start a program, such as `os.spawnl` and `pty.spawn`, ends in one of these.
+    for name in ("execv", "execve", "posix_spawn", "posix_spawnp"):
+        refresh_bytecode(os, name, lambda args: args[1] if len(args) > 1 else ())
     imports.after("inspect", lambda module: introspection().patch_inspect(module))
     imports.after("joblib.func_inspect", lambda module: introspection().patch_joblib(module))
     imports.after("numba.core.caching", lambda module: introspection().patch_numba(module))
@@ -60,6 +65,20 @@ def follow_children(module: Any) -> None:
     from .process import children
 
     children.follow(module)
+
+
+def refresh_bytecode(module: Any, name: str, find_command: Any = lambda _: "python") -> None:
+    """Has a function that starts a program remove stale bytecode first."""
+    real = getattr(module, name)
+
+    def start(*args: Any, **options: Any) -> Any:
+        from .modules import bytecode
+
+        bytecode.before_child(find_command(args), None)
+        return real(*args, **options)
+
+    start.__doc__, start.__module__, start.__name__, start.__qualname__ = real.__doc__, module.__name__, name, name
+    setattr(module, name, start)
 
 
 def introspection() -> Any:
