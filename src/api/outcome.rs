@@ -11,6 +11,10 @@ use super::history::FileChanges;
 use super::json::{present, small, typed};
 use super::tool::ToolErrorKind;
 
+/// What is said of lost variables in place of their loss, if `state_dir` has them.
+pub(crate) const WILL_RESTORE: &str =
+    "The kernel is gone. The next cell starts a new one, with the variables last saved in state_dir.";
+
 /// The result of one cell. It serialises to the JSON that `evalcell serve` sends.
 ///
 /// ```
@@ -108,10 +112,12 @@ impl Outcome {
 
     /// Says what happened to the variables. A hint that the host writes starts with this sentence.
     pub(crate) fn state_sentence(&self) -> &'static str {
+        let hint = self.error.iter().flat_map(|error| &error.hint);
         match self.state {
             State::Kept => "The variables are kept.",
             State::RolledBack if self.notes.is_empty() => "The variables are as they were before this cell.",
             State::RolledBack => "The variables are as they were before this cell, except as noted.",
+            State::Lost if self.notes.iter().chain(hint).any(|text| text.starts_with(WILL_RESTORE)) => WILL_RESTORE,
             State::Lost => "All variables are gone.",
         }
     }

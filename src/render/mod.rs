@@ -130,7 +130,9 @@ impl Outcome {
         let is_completed =
             |call: &CallRecord| matches!(call.status, CallStatus::Ok | CallStatus::Reused) && call.kind.is_none();
         let reuse = (self.status != Status::Ok && self.calls.iter().any(is_completed)).then(|| REUSE_ADVICE.into());
-        let remarks = lost.into_iter().chain(finish).chain([self.notes.join(" ")]).chain(files);
+        let notes: Vec<_> =
+            self.notes.iter().map(String::as_str).filter(|note| *note != self.state_sentence()).collect();
+        let remarks = lost.into_iter().chain(finish).chain([notes.join(" ")]).chain(files);
         let remarks = remarks
             .chain(self.files.as_ref().map(crate::FileChanges::render))
             .chain(reuse)

@@ -4,14 +4,13 @@ use super::clock::{Attempt, Response, StopCause};
 use super::memory::{Excess, UNKNOWN};
 use crate::api::json::RawJson;
 use crate::api::options::size;
-use crate::api::outcome::{CallStatus, CellError, Outcome, State, Status, Value, milliseconds};
+use crate::api::outcome::{CallStatus, CellError, Outcome, State, Status, Value, WILL_RESTORE, milliseconds};
 use crate::api::raw_outcome::RawOutcome;
 use crate::config::Config;
 use crate::kernel::Reply;
 use crate::output::{Redactor, json_bytes, shorten};
 
 const MAX_ERROR_BYTES: usize = 16 << 10;
-const WILL_RESTORE: &str = "The next cell starts a new kernel, with the variables last saved in state_dir.";
 
 /// What the supervisor knows after a cell, beyond its outcome's `state`.
 #[derive(Clone, Copy)]
@@ -177,12 +176,11 @@ fn imposed_error(attempt: &Attempt, outcome: &Outcome, after: Aftermath, config:
 }
 
 fn state_hint(outcome: &Outcome, will_restore: bool) -> String {
-    let advice = match outcome.state {
-        State::Lost if will_restore => WILL_RESTORE,
-        State::Lost => "Define again what you need.",
-        State::Kept | State::RolledBack => "",
-    };
-    format!("{} {advice}", outcome.state_sentence()).trim_end().into()
+    match outcome.state {
+        State::Lost if will_restore => WILL_RESTORE.into(),
+        State::Lost => format!("{} Define again what you need.", outcome.state_sentence()),
+        State::Kept | State::RolledBack => outcome.state_sentence().into(),
+    }
 }
 
 fn bound_error(error: &mut CellError, redactor: &Redactor) {

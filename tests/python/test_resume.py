@@ -114,7 +114,8 @@ def test_a_crash_costs_only_what_was_not_saved(kernel):
         eventually(lambda: saved_cell(kernel) == 1)
         crashed = session.eval(crash, lang=kernel, render=True)
         assert (crashed.status, crashed.state) == ("crashed", "lost")
-        assert "last saved in state_dir" in crashed.rendered
+        assert crashed.rendered.count("last saved in state_dir") == 1
+        assert "variables are gone" not in crashed.rendered
         outcome = session.eval("n", lang=kernel)
         assert outcome.value.json == 1
         assert "after cell 1: n." in outcome.notes[0]
