@@ -47,9 +47,18 @@ pub(super) fn hide_from_git(copy: &Root, environments: &[PathBuf]) -> io::Result
     if environments.is_empty() || copy.folder(".git".as_ref()).is_err() {
         return Ok(());
     }
-    let mut rules = text_of(copy, IGNORED_BY_GIT.as_ref());
-    rules.extend(environments.iter().map(|path| format!("\n/{}\n", path.display())));
-    let (folder, name) = copy.place(IGNORED_BY_GIT.as_ref(), true)?;
-    let _ = rustix::fs::unlinkat(&folder, name, rustix::fs::AtFlags::empty());
-    create_file(folder, name)?.write_all(rules.as_bytes())
+    let mut rules = Vec::new();
+    match copy.read(IGNORED_BY_GIT.as_ref()) {
+        Ok(file) => _ = file.take(MAX_FILE_BYTES).read_to_end(&mut rules)?,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        // The user's rules matter more than ours, so a file that we can't extend stays as it is.
+        Err(_) => return Ok(()),
+    }
+    if rules.len() as u64 == MAX_FILE_BYTES {
+        return Ok(());
+    }
+    for path in environments {
+        writeln!(rules, "\n/{}", path.display())?;
+    }
+    copy.replace(IGNORED_BY_GIT.as_ref(), |folder, name| create_file(folder, name)?.write_all(&rules))
 }
