@@ -16,9 +16,6 @@ use crate::output::Output;
 /// How many kernels behind bridges a session can use without naming them in its options.
 const MAX_FOUND: usize = 16;
 
-/// How the code begins that imports `preload`, where no template has.
-pub(super) const PRELOAD: &str = "any(__import__(name) is None for name in ";
-
 /// Kernels that a host has registered, under lower-case names.
 pub(super) type Registered = Vec<(String, Arc<dyn Kernel>)>;
 
@@ -29,8 +26,7 @@ pub(super) struct Entry {
     pub(super) kernel: Arc<dyn Kernel>,
     pub(super) language: Language,
     pub(super) is_built_in: bool,
-    /// Each piece of code, and whether it is TypeScript.
-    pub(super) prelude: Vec<(String, bool)>,
+    pub(super) prelude: Vec<Prelude>,
     command: Option<Vec<String>>,
     env: Env,
 }
@@ -76,19 +72,26 @@ impl Entry {
     }
 }
 
+/// Code that each new instance of a kernel runs.
 #[derive(Clone)]
-struct Prelude {
+pub(super) struct Prelude {
+    /// The option that asked for it.
+    pub(super) option: &'static str,
     /// In lower case, as it was given.
     name: String,
     language: String,
-    code: String,
+    pub(super) code: String,
 }
 
 impl Prelude {
+    pub(super) fn is_typescript(&self) -> bool {
+        means_typescript(&self.name)
+    }
+
     /// Returns whether it was for that kernel.
     fn add_to(&self, entry: &mut Entry) -> bool {
         let is_meant = entry.kernel.language().eq_ignore_ascii_case(&self.language) || entry.name == self.name;
-        entry.prelude.extend(is_meant.then(|| (self.code.clone(), means_typescript(&self.name))));
+        entry.prelude.extend(is_meant.then(|| self.clone()));
         is_meant
     }
 }
@@ -146,10 +149,11 @@ impl Catalog {
         }
         if !config.options.preload.is_empty() {
             let names = serde_json::json!(config.options.preload);
-            catalog.add_prelude("python", &format!("{PRELOAD}{names});"))?;
+            // It binds no name, and is quick where a template has imported them.
+            catalog.add_prelude("preload", "python", &format!("any(__import__(name) is None for name in {names});"))?;
         }
         for (language, code) in &config.options.prelude {
-            catalog.add_prelude(language, code)?;
+            catalog.add_prelude("prelude", language, code)?;
         }
         if let Some(names) = &config.options.enabled_kernels {
             catalog.keep_only(names)?;
@@ -158,14 +162,14 @@ impl Catalog {
     }
 
     /// The language may go by an alias, such as `js`.
-    fn add_prelude(&mut self, given: &str, code: &str) -> Result<(), Error> {
+    fn add_prelude(&mut self, option: &'static str, given: &str, code: &str) -> Result<(), Error> {
         let name = given.to_lowercase();
         let language = meanings(&name).next().and_then(|kernel| self.position(kernel));
         let language = language.map_or(name.clone(), |index| self.entries[index].kernel.language().to_lowercase());
-        let prelude = Prelude { name, language, code: code.into() };
+        let prelude = Prelude { option, name, language, code: code.into() };
         if self.entries.iter_mut().map(|entry| usize::from(prelude.add_to(entry))).sum::<usize>() == 0 {
             return Err(Error::invalid(format!(
-                "prelude: no kernel has the language `{given:.80}`; use one such as python or javascript"
+                "{option}: no kernel has the language `{given:.80}`; use one such as python or javascript"
             )));
         }
         self.preludes.push(prelude);

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::catalog::PRELOAD;
 use super::clock::{Attempt, Clocks, Limits, Response, StopCause};
 use super::live::Live;
 use super::supervisor::Supervisor;
@@ -18,20 +17,19 @@ const MAX_FAULT_BYTES: usize = 4000;
 
 impl Supervisor {
     pub(super) async fn run_prelude(&mut self, live: &mut Live) -> Result<(), Error> {
-        for (code, typescript) in &self.entry.prelude {
+        for prelude in &self.entry.prelude {
+            let (code, typescript) = (clean(prelude.code.clone()), prelude.is_typescript());
             let gate = Gate::new(self.dispatcher.clone(), Arc::default(), Caller::default());
             // No outcome could tell of a call.
             gate.close();
-            let job =
-                Job::new(clean(code.clone()), *typescript, live.new_interrupt(), self.tool_names.clone(), gate.clone());
+            let job = Job::new(code, typescript, live.new_interrupt(), self.tool_names.clone(), gate.clone());
             let limits = Limits { timeout: time_limit(self.config.options.start_timeout_ms), ..self.usual_limits() };
             let clocks = Clocks { limits, output: &self.output, gate: &gate };
             if let Some(mut fault) = fault_of(clocks.run(live, job).await) {
                 self.config.redactor.preview(&mut fault);
                 shorten(&mut fault, MAX_FAULT_BYTES);
-                let (name, said) = (&self.entry.name, self.output.last_output());
-                let part = if code.starts_with(PRELOAD) { "preload" } else { "prelude" };
-                let message = format!("the {name} kernel did not start, since its {part} failed: {fault}{said}");
+                let (name, option, said) = (&self.entry.name, prelude.option, self.output.last_output());
+                let message = format!("the {name} kernel did not start, since its {option} failed: {fault}{said}");
                 return Err(Error::new(ErrorKind::StartFailed, message));
             }
         }

@@ -71,17 +71,7 @@ impl Templates {
     fn discard(&self, slot: &Slot) {
         self.0.lock().retain(|entry| !Arc::ptr_eq(&entry.slot, slot));
     }
-}
 
-async fn expire(entries: Weak<Mutex<Vec<Entry>>>, slot: Weak<OnceCell<Result<Warm, String>>>) {
-    while slot.strong_count() > 0 {
-        tokio::time::sleep(IDLE_LIMIT / 10).await;
-        let Some(entries) = entries.upgrade() else { return };
-        entries.lock().retain(|entry| entry.used.elapsed() < IDLE_LIMIT);
-    }
-}
-
-impl Templates {
     /// `site` may block.
     pub(super) async fn copy(
         &self,
@@ -114,6 +104,14 @@ impl Templates {
         }
         self.discard(&slot);
         copy_if_current(self.slot(&recipe.key).0, recipe, streams).await
+    }
+}
+
+async fn expire(entries: Weak<Mutex<Vec<Entry>>>, slot: Weak<OnceCell<Result<Warm, String>>>) {
+    while slot.strong_count() > 0 {
+        tokio::time::sleep(IDLE_LIMIT / 10).await;
+        let Some(entries) = entries.upgrade() else { return };
+        entries.lock().retain(|entry| entry.used.elapsed() < IDLE_LIMIT);
     }
 }
 

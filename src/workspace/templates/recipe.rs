@@ -42,8 +42,8 @@ fn refusal(path: &Path) -> io::Error {
 
 impl Recipe {
     /// It blocks briefly.
-    pub(super) fn new(site: Site, wish: Wish) -> io::Result<Self> {
-        let all = site.env.clone().into_iter();
+    pub(super) fn new(mut site: Site, wish: Wish) -> io::Result<Self> {
+        let all = std::mem::take(&mut site.env).into_iter();
         let all = all.map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         let all: BTreeMap<_, _> =
             all.collect::<Option<_>>().ok_or_else(|| io::Error::other("a variable is not UTF-8"))?;
