@@ -11,6 +11,7 @@ mod calls;
 #[expect(clippy::print_stderr, reason = "the program owns the terminal")]
 mod cli;
 mod config;
+mod files;
 mod history;
 #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "much of it is for MCP and the program"))]
 mod json_repair;

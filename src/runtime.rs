@@ -68,3 +68,10 @@ pub(crate) async fn catch_up(late: Duration) {
         tokio::task::yield_now().await;
     }
 }
+
+/// Runs a runtime on a new thread of this name, for as long as the process lasts.
+pub(crate) fn on_own_thread(name: &str, runtime: tokio::runtime::Runtime) -> std::io::Result<tokio::runtime::Handle> {
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().name(name.into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
+}

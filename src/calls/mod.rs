@@ -32,6 +32,8 @@ use self::log::CallLog;
 #[cfg(feature = "mcp")]
 pub(crate) use self::mcp::Servers;
 #[cfg(feature = "cli")]
+pub(crate) use self::mcp::http::is_local;
+#[cfg(feature = "cli")]
 pub(crate) use self::mcp::oauth::{Authorization, LoginFile};
 pub(crate) use self::reuse::{CellCalls, KeptCalls};
 pub(crate) use self::toolbox::Toolbox;

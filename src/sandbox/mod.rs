@@ -49,11 +49,19 @@ pub(crate) use self::setup::{Python, holds_home, no_folder};
 use crate::api::error::{Error, ErrorKind};
 use crate::api::options::Sandbox;
 
+fn unenforceable(missing: impl std::fmt::Display) -> String {
+    format!("the sandbox can't be enforced: {missing}")
+}
+
 fn unavailable(missing: impl std::fmt::Display) -> Error {
-    let message = format!(
-        "the sandbox can't be enforced: {missing}. Nothing ran; use a container or a VM in its place, or only QuickJS (--enabled-kernels js)"
-    );
-    Error::new(ErrorKind::SandboxUnavailable, message)
+    let cure = "Nothing ran; use a container or a VM in its place, or only QuickJS (--enabled-kernels js)";
+    Error::new(ErrorKind::SandboxUnavailable, format!("{}. {cure}", unenforceable(missing)))
+}
+
+/// Why this system can have no sandbox, if that is so.
+#[cfg(feature = "cli")]
+pub(crate) fn obstacle() -> Option<String> {
+    System::find().err().map(unenforceable)
 }
 
 impl Sandbox {

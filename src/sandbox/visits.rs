@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::api::options::{Env, variable};
+use crate::api::options::Env;
+use crate::files::{make_folder, state_folder, state_folder_in_home};
 use crate::process::is_running;
 
 /// The marks of a sandbox that has not ended.
@@ -19,7 +20,7 @@ impl Visit {
     /// A user with no home folder to write to gets no marks. It blocks briefly.
     pub(super) fn begin(user: &Env, folders: &[PathBuf]) -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
-        let Some(place) = places(user).find(|place| fs::create_dir_all(place).is_ok()) else { return Self(Vec::new()) };
+        let Some(place) = places(user).find(|place| make_folder(place).is_ok()) else { return Self(Vec::new()) };
         let mark = |folder: &PathBuf| {
             let name = format!("{:08x}", crc32fast::hash(folder.as_os_str().as_encoded_bytes()));
             let mark = place.join(format!("{name}.{}-{}", COUNT.fetch_add(1, Relaxed), std::process::id()));
@@ -49,9 +50,7 @@ fn end(mark: &Path) {
 
 /// An agent often starts its servers with fewer variables than a shell has, so a mark may be in either.
 fn places(user: &Env) -> impl Iterator<Item = PathBuf> {
-    let folder = |name| variable(user, name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let states = [folder("XDG_STATE_HOME"), folder("HOME").map(|home| home.join(".local/state"))];
-    states.into_iter().flatten().map(|state| state.join("evalcell/sandboxed"))
+    [state_folder(user), state_folder_in_home(user)].into_iter().flatten().map(|state| state.join("sandboxed"))
 }
 
 fn marks_in(place: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -51,6 +51,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::error::{Error, ErrorKind};
 use crate::api::json::RawJson;
 use crate::api::variables::{Skipped, VariableReply, VariableRequest};
+use crate::files::replace_file;
 use crate::sandbox::{Pinned, Policy, Rights};
 
 const MAGIC: &[u8; 8] = b"EVALSNAP";
@@ -258,11 +259,7 @@ impl Snapshot {
                 return Err(not_a_file());
             }
             let folder = Pinned::new(std::path::absolute(path)?.parent().ok_or_else(not_a_file)?, sandbox)?;
-            let mut file = tempfile::NamedTempFile::new_in(folder.path())?;
-            file.write_all(&self.bytes)?;
-            file.as_file().sync_all()?;
-            file.persist(folder.path().join(path.file_name().ok_or_else(not_a_file)?))?;
-            Ok(())
+            replace_file(&folder.path().join(path.file_name().ok_or_else(not_a_file)?), &self.bytes)
         };
         write().map_err(|cause| io_error("write", path, &cause))
     }

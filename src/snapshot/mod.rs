@@ -12,8 +12,7 @@ pub use self::file::Snapshot;
 pub(crate) use self::file::{Manifest, Origin};
 pub(crate) use self::portable::{integer, plain_variables};
 use crate::api::error::{Error, ErrorKind};
-
-pub(crate) const SCRATCH_PREFIX: &str = "evalcell-";
+use crate::files::SCRATCH_PREFIX;
 
 pub(crate) fn scratch_failed(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Io, format!("a temporary file failed ({cause}); check TMPDIR and its free space"))

@@ -1,16 +1,11 @@
-//! How the store names, creates and checks its folders.
+//! How the store names and checks its folders.
 
-use std::fs::{self, DirBuilder};
-use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::fs::{self};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 /// File systems allow 255.
 pub(super) const MAX_PART_BYTES: usize = 200;
-
-pub(super) fn make_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
 
 pub(super) fn is_ours(about: &fs::Metadata) -> bool {
     about.uid() == rustix::process::geteuid().as_raw()

@@ -4,13 +4,12 @@
 //! snapshots: no sandbox gets one that was written with fewer rights.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::files::make_folder;
+use crate::files::{make_folder, replace_file};
 use crate::sandbox::{PRIVATE_TMP, Rights};
-use crate::snapshot::SCRATCH_PREFIX;
 
 const MAX_HOMES: usize = 64;
 
@@ -23,10 +22,7 @@ pub(super) fn claim(session: &Path, rights: &Rights) -> io::Result<PathBuf> {
     let found = own.or_else(wider).or_else(unused);
     let (saved, home) = found.ok_or_else(|| io::Error::other("the session has been in too many sandboxes"))?;
     if saved.as_ref() != Some(rights) {
-        let mut record = tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempfile_in(session)?;
-        record.write_all(&serde_json::to_vec(rights)?)?;
-        record.as_file().sync_all()?;
-        record.persist(record_of(home))?;
+        replace_file(&record_of(home), &serde_json::to_vec(rights)?)?;
     }
     make_folder(home)?;
     remove_mount_points(&home.join(PRIVATE_TMP));

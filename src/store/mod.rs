@@ -33,15 +33,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::files::{encoded, is_ours, make_folder};
+use self::files::{encoded, is_ours};
 use self::lock::{Holder, Lock};
 pub(crate) use self::progress::Progress;
 pub(crate) use self::shelf::{Found, Shelf};
 use crate::api::error::{Error, ErrorKind};
 use crate::config::Config;
+use crate::files::{SCRATCH_PREFIX, make_folder};
 use crate::runtime::{after, unblock};
 use crate::sandbox::Rights;
-use crate::snapshot::SCRATCH_PREFIX;
 
 /// The version of the layout.
 const LAYOUT: &str = "v1";

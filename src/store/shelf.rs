@@ -10,9 +10,10 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::files::{encoded, is_ours, make_folder};
+use super::files::{encoded, is_ours};
 use super::{Progress, Store};
-use crate::snapshot::{Manifest, Origin, SCRATCH_PREFIX, Snapshot};
+use crate::files::{SCRATCH_PREFIX, make_folder};
+use crate::snapshot::{Manifest, Origin, Snapshot};
 
 /// How many files of other sandboxes are looked at.
 const MAX_OTHERS: usize = 8;

@@ -80,18 +80,22 @@ fn client(url: &Url) -> Result<reqwest::Client, Box<dyn Error>> {
             attempt.error("it redirects to another host, or too often; put the new address in `url`")
         }
     });
-    let is_local = match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    };
     let builder = reqwest::Client::builder()
         .user_agent(concat!("evalcell/", env!("CARGO_PKG_VERSION")))
         .tls_backend_preconfigured(tls.with_no_client_auth())
         // A server may close an idle connection just as a call is sent on it, and a call can't be sent twice.
         .pool_idle_timeout(std::time::Duration::from_secs(1))
         .redirect(redirects);
-    Ok(if is_local { builder.no_proxy() } else { builder }.build()?)
+    Ok(if is_local(url) { builder.no_proxy() } else { builder }.build()?)
+}
+
+/// Whether its host is this machine's loopback.
+pub(crate) fn is_local(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
 }
 
 /// What the server answers a client that has no token, if that is a `WWW-Authenticate`. Some say it only to a POST.

@@ -3,7 +3,7 @@
 mod connection;
 mod flood;
 #[cfg(feature = "mcp-http")]
-mod http;
+pub(super) mod http;
 mod listing;
 mod matching;
 #[cfg(feature = "mcp-http")]

@@ -1,8 +1,7 @@
 //! What outlives the background server: how each session was opened, and its saved variables.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +9,8 @@ use serde_json::{Map, Value};
 
 use super::home::{Home, variable};
 use crate::Options;
+use crate::api::options::Env;
+use crate::files::{make_folder, replace_file, state_folder};
 
 /// More of a name would not fit in that of a file.
 const SPELLED_BYTES: usize = 100;
@@ -56,11 +57,10 @@ impl Archive {
     /// Restoring runs code, so it is not in the temporary folder, where a sandbox may be allowed to write.
     pub fn find(home: &Home) -> Self {
         let lasting = || {
-            let state = variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")))?;
             // Each server has its own.
             let server = crc32fast::hash(home.path.as_os_str().as_encoded_bytes());
-            let folder = std::path::absolute(state).ok()?.join(format!("evalcell/sessions-{server:08x}"));
-            DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok().map(|()| folder)
+            let folder = state_folder(&Env::new())?.join(format!("sessions-{server:08x}"));
+            make_folder(&folder).ok().map(|()| folder)
         };
         let is_chosen = variable("EVALCELL_SESSIONS_DIR").is_some();
         Self(if is_chosen { None } else { lasting() }.unwrap_or(home.path.clone()))
@@ -91,11 +91,8 @@ impl Archive {
     }
 
     fn write(&self, name: &str, sandboxed: bool, content: &[u8]) -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
-        file.write_all(content)?;
-        file.as_file().sync_all()?;
+        replace_file(&self.marker(name, sandboxed), content)?;
         let _ = fs::remove_file(self.marker(name, !sandboxed));
-        file.persist(self.marker(name, sandboxed))?;
         Ok(())
     }
 

@@ -14,6 +14,7 @@ use super::greeting::{Attach, Greeting, Hello, Welcome};
 use super::home::Home;
 use crate::cli::console::signals::Signals;
 use crate::cli::failure::Failure;
+use crate::cli::flags::is_sandboxed;
 use crate::cli::rpc::{Inbox, Line, Outbox, Port, converse};
 use crate::service::settings::{Settings, from_json, layer};
 use crate::service::{Entry, Service, protocol};
@@ -66,7 +67,7 @@ pub async fn serve(folder: PathBuf, archive: PathBuf, idle_ms: u64) -> Result<u8
     if server.is_exposed.load(Relaxed) {
         server.archive.clear()?;
         for (name, entry) in sessions {
-            server.archive.remember_lost(&name, entry.options.get("sandbox").is_some_and(Value::is_object))?;
+            server.archive.remember_lost(&name, is_sandboxed(&entry.options))?;
         }
     }
     Failure::after(Ok(0), closed)

@@ -57,10 +57,7 @@ fn runtime() -> io::Result<Handle> {
         return Ok(handle.clone());
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(32).build()?;
-    let handle = runtime.handle().clone();
-    let thread = std::thread::Builder::new().name("evalcell-proxy".into());
-    thread.spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-    Ok(shared.insert(handle).clone())
+    Ok(shared.insert(crate::runtime::on_own_thread("evalcell-proxy", runtime)?).clone())
 }
 
 async fn accept(socket: TcpListener, router: Arc<Router>, stop: CancellationToken) {

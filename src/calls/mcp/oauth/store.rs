@@ -7,12 +7,13 @@
 //! process holds a lock while it refreshes a token, so several can share one login. Another agent's tokens are never
 //! read.
 
-use std::fs::{DirBuilder, File, TryLockError};
-use std::io::{self, Write};
+use std::fs::{File, TryLockError};
+use std::io::{self};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
+use crate::files::{make_folder, replace_file};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use rmcp::transport::auth::{AuthorizationMetadata, StoredCredentials};
 use serde::{Deserialize, Serialize};
@@ -95,12 +96,7 @@ impl LoginFile {
 
     /// The caller has the lock. A reader sees the old file or the new one.
     pub(super) fn write(&self, login: &Login) -> Result<(), String> {
-        let write = || -> io::Result<()> {
-            let mut draft = tempfile::NamedTempFile::new_in(self.0.with_file_name(""))?;
-            draft.write_all(&serde_json::to_vec_pretty(login)?)?;
-            draft.as_file().sync_all()?;
-            Ok(draft.persist(&self.0).map(drop)?)
-        };
+        let write = || replace_file(&self.0, &serde_json::to_vec_pretty(login)?);
         write().map_err(|cause| self.failed(cause))
     }
 
@@ -117,7 +113,7 @@ impl LoginFile {
     /// Keeps other processes from changing the login, until the result is dropped.
     pub(super) async fn lock(&self) -> Result<File, String> {
         let open = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(self.0.with_file_name(""))?;
+            make_folder(&self.0.with_file_name(""))?;
             File::options().create(true).append(true).mode(0o600).open(self.0.with_extension("lock"))
         };
         let file = open().map_err(|cause| self.failed(cause))?;

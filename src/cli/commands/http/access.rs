@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use hyper::header::{AUTHORIZATION, ORIGIN};
 use hyper::{HeaderMap, StatusCode};
 use ring::digest::{Digest, SHA256, digest};
-use url::{Host, Url};
+use url::Url;
 
 use super::reply::Refusal;
 use crate::cli::failure::Failure;
@@ -33,7 +33,7 @@ impl Token {
     }
 
     pub fn check(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        if !headers.get_all(ORIGIN).iter().all(|origin| origin.to_str().is_ok_and(is_local)) {
+        if !headers.get_all(ORIGIN).iter().all(|origin| origin.to_str().is_ok_and(is_local_origin)) {
             return Err(Refusal(StatusCode::FORBIDDEN, "a web page may call this server only from localhost".into()));
         }
         let given = headers.get(AUTHORIZATION).and_then(|value| secret_in(value.as_bytes()));
@@ -54,11 +54,6 @@ fn secret_in(authorization: &[u8]) -> Option<Vec<u8>> {
     Some(login[memchr::memchr(b':', &login)? + 1..].into())
 }
 
-fn is_local(origin: &str) -> bool {
-    Url::parse(origin).is_ok_and(|url| match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    })
+fn is_local_origin(origin: &str) -> bool {
+    Url::parse(origin).is_ok_and(|url| crate::calls::is_local(&url))
 }

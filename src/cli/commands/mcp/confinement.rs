@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use crate::Sandbox;
 use crate::cli::failure::Failure;
 use crate::cli::flags::is_sandboxed;
 use crate::sandbox::holds_home;
@@ -16,9 +15,7 @@ pub fn confine(given: &mut Map<String, Value>, spills: &Path) -> Result<Option<S
     if !is_sandboxed(given) {
         return Ok(None);
     }
-    if let Err(error) = Sandbox::available() {
-        let text = error.to_string();
-        let cause = text.split(". Nothing ran").next().unwrap_or_default();
+    if let Some(cause) = crate::sandbox::obstacle() {
         given.insert("sandbox".into(), false.into());
         given.insert("enabled_kernels".into(), json!(["quickjs"]));
         let notice =

@@ -4,6 +4,9 @@ use std::path::PathBuf;
 
 use serde_json::{Map, Value};
 
+use crate::api::options::Env;
+use crate::files::{make_folder, state_folder_in_home};
+use crate::runtime::unblock;
 use crate::{Error, ErrorKind};
 
 /// With a number, the name of a fork that the model did not name.
@@ -22,7 +25,7 @@ impl ForkMarks {
         let usual = || {
             let cwd = std::path::absolute(given("cwd").unwrap_or(".")).ok()?;
             let project = crc32fast::hash(cwd.as_os_str().as_encoded_bytes());
-            Some(std::env::home_dir()?.join(format!(".local/state/evalcell/forks/{project:08x}")))
+            Some(state_folder_in_home(&Env::new())?.join(format!("forks/{project:08x}")))
         };
         Self(given("state_dir").map(PathBuf::from).or_else(usual))
     }
@@ -34,8 +37,8 @@ impl ForkMarks {
 
     pub async fn add(&self, name: &str) {
         if let Some(path) = self.path(name) {
-            let _ = tokio::fs::DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name("")).await;
-            let _ = tokio::fs::write(path, "").await;
+            let _ =
+                unblock(move || make_folder(&path.with_file_name("")).and_then(|()| std::fs::write(path, ""))).await;
         }
     }
 

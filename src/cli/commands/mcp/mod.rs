@@ -158,12 +158,10 @@ pub async fn run(args: Args, lifeline: Lifeline) -> Result<u8, Failure> {
 
 /// The protocol's library parses each message where it reads it, which must not hold up the sessions' clocks.
 pub(super) fn sessions_runtime() -> std::io::Result<tokio::runtime::Handle> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let handle = runtime.handle().clone();
-    std::thread::Builder::new()
-        .name("evalcell-sessions".into())
-        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-    Ok(handle)
+    crate::runtime::on_own_thread(
+        "evalcell-sessions",
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+    )
 }
 
 /// Standard input, with a token that fires at its end.

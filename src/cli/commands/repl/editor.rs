@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::io::{self, IsTerminal};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -14,6 +13,8 @@ use rustyline::{CompletionType, Config, Context};
 use tokio::runtime::Handle;
 
 use crate::Session;
+use crate::api::options::Env;
+use crate::files::{make_folder, state_folder};
 
 const COMMANDS: [&str; 6] = ["copy", "help", "lang", "quit", "reset", "vars"];
 const MAX_HISTORY: usize = 5000;
@@ -49,13 +50,8 @@ impl Editor {
             lang: String::new(),
             unfinished: RefCell::default(),
         }));
-        let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-        let folder =
-            state.or_else(|| Some(std::env::home_dir()?.join(".local/state"))).map(|state| state.join("evalcell"));
-        let is_usable = |folder: &PathBuf| {
-            io::stdin().is_terminal() && std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).is_ok()
-        };
-        let history = folder.filter(is_usable).map(|folder| folder.join("history"));
+        let is_usable = |folder: &PathBuf| io::stdin().is_terminal() && make_folder(folder).is_ok();
+        let history = state_folder(&Env::new()).filter(is_usable).map(|folder| folder.join("history"));
         if let Some(file) = &history {
             // There is none at first.
             let _ = lines.load_history(file);
