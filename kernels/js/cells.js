@@ -43,7 +43,7 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @property {number} maxValueBytes
  * @property {number} maxResultBytes
  *
- * @typedef {{file: string, names: string[], lexical: string[], functions: string, body: string}} Scripts
+ * @typedef {{file: string, names: string[], lexical: string[], early: string[], functions: string, body: string}} Scripts
  *
  * @typedef {object} Run
  * @property {boolean} live False once the cell may not go on.
@@ -93,6 +93,7 @@ function createCells(engine) {
       meta: engine.meta,
       constant: bindings.constant,
       property: bindings.property,
+      methods: bindings.methods,
       /** @type {(pairs: string[][], specifier: string, options: object, namespace: object) => void} */
       bind(pairs, specifier, options, namespace) {
         for (const [local, name] of pairs) bindings.bind(local, namespace, { specifier, options, name });
@@ -266,7 +267,7 @@ function createCells(engine) {
   }
 
   /** @type {(scripts: Scripts, setup: import('./tools.js').Setup, done: Run['done']) => void} */
-  function start({ file, names, lexical, functions, body }, setup, done) {
+  function start({ file, names, lexical, early, functions, body }, setup, done) {
     /** @type {Run} */
     const run = (current = { live: true, open: true, done });
     /** @param {unknown} thrown */
@@ -280,7 +281,7 @@ function createCells(engine) {
       const main = engine.evaluate(body, file);
       bindings.check(names);
       if (functions) engine.evaluate(functions, file);
-      bindings.reserve(lexical);
+      bindings.reserve(lexical, early);
       bindings.declare(names);
       // From a job of its own, the cell has no driver frames beneath it.
       const begin = () => {

@@ -1,7 +1,7 @@
 // What decides a script's exit code: the errors that nothing caught.
 'use strict';
 
-const { Error, Set } = globalThis;
+const { Error, Object, Set } = globalThis;
 const MAX_TRACKED = 1000;
 
 /** Rejected promises that no handler has taken yet. */

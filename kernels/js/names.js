@@ -4,7 +4,7 @@
 // Taken now, so that a cell's patches and names can't reach them.
 const { Map, Proxy, ReferenceError, Set, SyntaxError, TypeError, WeakMap } = globalThis;
 const { defineProperty, getOwnPropertyDescriptor, is } = Object;
-const { ownKeys } = Reflect;
+const { apply, ownKeys } = Reflect;
 const global = /** @type {Record<string, unknown>} */ (globalThis);
 
 const PLAIN = { writable: true, enumerable: true, configurable: true };
@@ -13,12 +13,14 @@ const PLAIN = { writable: true, enumerable: true, configurable: true };
 
 /** The names that cells have declared, some of which were built in. @type {Set<string>} */
 const declared = new Set();
-/** The running cell's new names that have no value yet. @type {Set<string>} */
-const pending = new Set();
+/** The running cell's new names that have no value yet, with their getters. @type {Map<string, Function>} */
+const pending = new Map();
 /** The values of the constants that `seal` protects. @type {Map<string, unknown>} */
 const sealed = new Map();
 /** What `globalThis` has under the running cell's `let` and `const` names. @type {Map<string, unknown>} */
 const shadowed = new Map();
+/** What those properties held when this module last looked. @type {Map<string, unknown>} */
+const inherited = new Map();
 const builtInNames = new Set(Object.getOwnPropertyNames(global));
 /** Those that a cell has declared again, whose functions may still want the first. @type {Map<string, unknown>} */
 const builtIns = new Map();
@@ -41,32 +43,62 @@ function check(names) {
 }
 
 /**
- * Makes each new name throw until its declaration has given it a value.
- * @param {string[]} names
+ * Prepares the cell's `let`, `const` and `class` names. Only the `early` ones need a property before their
+ * declarations, so until then a library finds the others missing, and may define them, as beside a script.
+ * @type {(names: string[], early: string[]) => void}
  */
-function reserve(names) {
+function reserve(names, early) {
   for (let index = 0; index < names.length; index++) {
     const name = names[index];
-    const old = getOwnPropertyDescriptor(global, name);
     if (builtInNames.has(name) && !declared.has(name)) builtIns.set(name, global[name]);
-    shadowed.set(name, builtIns.has(name) ? builtIns.get(name) : old && global[name]);
-    if (old) continue;
-    const get = () => {
-      throw new ReferenceError(`Cannot access '${name}' before initialization`);
-    };
-    /** @param {unknown} value */
-    const set = (value) => {
-      if (!opened.has(name)) get();
-      pending.delete(name);
-      define(name, value);
-    };
-    pending.add(name);
-    defineProperty(global, name, { get, set, configurable: true });
+    inherited.set(name, global[name]);
+    shadowed.set(name, builtIns.has(name) ? builtIns.get(name) : global[name]);
   }
+  for (let index = 0; index < early.length; index++) forbid(early[index]);
+}
+
+/**
+ * Makes a new name throw until its declaration has given it a value.
+ * @param {string} name
+ */
+function forbid(name) {
+  if (getOwnPropertyDescriptor(global, name)) return;
+  const get = () => {
+    throw new ReferenceError(`Cannot access '${name}' before initialization`);
+  };
+  /** @param {unknown} value */
+  const set = (value) => {
+    if (!opened.has(name)) get();
+    pending.delete(name);
+    define(name, value);
+  };
+  pending.set(name, get);
+  defineProperty(global, name, { get, set, configurable: true });
+}
+
+/**
+ * Until a name's declaration begins, what code outside the cell puts under it is the global object's own.
+ * @param {string} name
+ */
+function followProperty(name) {
+  if (!inherited.has(name) || opened.has(name)) return;
+  if (pending.has(name) && getOwnPropertyDescriptor(global, name)?.get === pending.get(name)) return;
+  pending.delete(name);
+  const value = global[name];
+  if (is(value, inherited.get(name))) return;
+  inherited.set(name, value);
+  shadowed.set(name, value);
+  if (builtIns.has(name)) builtIns.set(name, value);
 }
 
 /** @param {string} name */
-const open = (name) => void opened.add(name);
+function open(name) {
+  followProperty(name);
+  opened.add(name);
+  if (!inherited.has(name)) return;
+  forbid(name);
+  makeAssignable(name);
+}
 
 /**
  * Makes an assignment to a constant throw, until the cell ends.
@@ -85,10 +117,11 @@ function refuseAssignment() {
 
 /** At a cell's end. A name whose declaration it never finished does not exist. */
 function dropPending() {
-  pending.forEach((name) => delete global[name]);
+  pending.forEach((get, name) => getOwnPropertyDescriptor(global, name)?.get === get && delete global[name]);
   pending.clear();
   opened.clear();
   shadowed.clear();
+  inherited.clear();
   sealed.forEach((value, name) => define(name, value));
   sealed.clear();
 }
@@ -96,13 +129,19 @@ function dropPending() {
 /** @param {string[]} names */
 function declare(names) {
   for (let index = 0; index < names.length; index++) {
-    const name = names[index];
-    const old = getOwnPropertyDescriptor(global, name);
-    declared.add(name);
-    // Assigning to a built-in that is a getter, such as `crypto`, would fail silently.
-    const isPlain = old && (!old.configurable || (old.writable && old.enumerable));
-    if (!isPlain && !pending.has(name)) define(name, old && global[name]);
+    declared.add(names[index]);
+    if (!inherited.has(names[index])) makeAssignable(names[index]);
   }
+}
+
+/**
+ * Assigning to a built-in that is a getter, such as `crypto`, would fail silently.
+ * @param {string} name
+ */
+function makeAssignable(name) {
+  const old = getOwnPropertyDescriptor(global, name);
+  const isPlain = old && (!old.configurable || (old.writable && old.enumerable));
+  if (!isPlain && !pending.has(name)) define(name, old && global[name]);
 }
 
 /**
@@ -145,10 +184,13 @@ const constant = new Proxy(
 );
 
 /** @type {(name: any) => unknown} */
-const readProperty = (name) => (shadowed.has(name) ? shadowed.get(name) : (builtIns.get(name) ?? global[name]));
+function readProperty(name) {
+  followProperty(name);
+  return shadowed.has(name) ? shadowed.get(name) : (builtIns.get(name) ?? global[name]);
+}
 
 /** @type {(name: any) => boolean} */
-const isHidden = (name) => shadowed.has(name) && shadowed.get(name) === undefined;
+const has = (name) => (shadowed.has(name) ? readProperty(name) !== undefined : name in global);
 
 /** @type {(name: any, value: unknown) => boolean} */
 function writeProperty(name, value) {
@@ -161,7 +203,10 @@ function writeProperty(name, value) {
   if (opened.has(name) && !pending.has(name) && !is(value, global[name])) {
     throw new TypeError(`globalThis.${name} can't differ from this cell's variable '${name}'. Rename one of them.`);
   }
+  followProperty(name);
   shadowed.set(name, value);
+  // A library can't look through the view.
+  if (!opened.has(name) && !pending.has(name)) global[name] = value;
   return true;
 }
 
@@ -174,12 +219,12 @@ const property = new Proxy(
   {
     get: (_, name) => readProperty(name),
     set: (_, name, value) => writeProperty(name, value),
-    has: (_, name) => name in global && !isHidden(name),
-    ownKeys: () => ownKeys(global).filter((name) => !isHidden(name)),
+    has: (_, name) => has(name),
+    ownKeys: () => ownKeys(global).filter(has),
     deleteProperty: (_, /** @type {string} */ name) =>
       shadowed.has(name) ? !!shadowed.set(name, undefined) : delete global[name],
     getOwnPropertyDescriptor(target, /** @type {string} */ name) {
-      const own = isHidden(name) ? undefined : getOwnPropertyDescriptor(global, name);
+      const own = has(name) ? getOwnPropertyDescriptor(global, name) : undefined;
       if (own && shadowed.has(name)) return { value: shadowed.get(name), ...PLAIN };
       return own && mirror(target, name);
     },
@@ -187,6 +232,17 @@ const property = new Proxy(
       if (shadowed.has(name)) return writeProperty(name, descriptor.value);
       defineProperty(global, name, descriptor);
       return !!mirror(target, name);
+    },
+  },
+);
+
+/** As `property`, for a call of a method, whose `this` must be the real object. */
+const methods = new Proxy(
+  {},
+  {
+    get(_, name) {
+      const method = readProperty(name);
+      return typeof method === 'function' ? (/** @type {unknown[]} */ ...args) => apply(method, global, args) : method;
     },
   },
 );
@@ -201,4 +257,17 @@ function mirror(target, name) {
   return own;
 }
 
-module.exports = { bind, check, constant, declare, declared, describe, dropPending, open, property, reserve, seal };
+module.exports = {
+  bind,
+  check,
+  constant,
+  declare,
+  declared,
+  describe,
+  dropPending,
+  methods,
+  open,
+  property,
+  reserve,
+  seal,
+};

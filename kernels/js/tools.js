@@ -6,7 +6,7 @@ const { note } = require('./notes.js');
 const { quote } = require('./plain.js');
 
 // Taken now, so that a cell's patches and names can't reach them.
-const { BigInt, Error, Object, Promise, Proxy, WeakSet } = globalThis;
+const { BigInt, Error, Object, Promise, Proxy, Reflect, WeakSet } = globalThis;
 const { defineProperty, hasOwn, keys, setPrototypeOf } = Object;
 const { get } = Reflect;
 const { parse } = JSON;

@@ -6,7 +6,8 @@ const { Script } = require('node:vm');
 // @ts-expect-error Only Bun has this module.
 const { drainMicrotasks } = require('bun:jsc');
 
-const { Buffer, Bun, clearInterval, process, setInterval } = /** @type {typeof globalThis & {Bun: any}} */ (globalThis);
+const { Buffer, Bun, Error, Object, clearInterval, process, setInterval } =
+  /** @type {typeof globalThis & {Bun: any}} */ (globalThis);
 
 // Bun does not list its pending I/O. A cell can start some only through one of these names.
 const STARTS_IO = /\b(Bun|WebSocket|Worker|fetch|process|require)\b|__evalcell\.(import|link)/;

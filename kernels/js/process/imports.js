@@ -6,7 +6,7 @@ const { join } = require('node:path');
 const { URL, pathToFileURL } = require('node:url');
 const { Script, constants } = require('node:vm');
 
-const { process } = globalThis;
+const { Object, Reflect, process } = globalThis;
 
 /** @type {(main: any) => (specifier: string, options?: ImportCallOptions) => Promise<unknown>} */
 function importer(main) {

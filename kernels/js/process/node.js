@@ -7,7 +7,7 @@ const { Socket } = require('node:net');
 
 const { ENDED } = require('../cells.js');
 
-const { process, setImmediate } = globalThis;
+const { Buffer, Object, Promise, Symbol, process, setImmediate } = globalThis;
 const { apply } = Reflect;
 const CONTROL = 3;
 const CACHED_CELLS = 50;

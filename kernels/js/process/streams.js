@@ -5,7 +5,7 @@ const { Console } = require('node:console');
 const { Writable } = require('node:stream');
 const { writeAll } = require('./wire.js');
 
-const { Buffer, TypeError, Uint8Array } = globalThis;
+const { Buffer, Object, Reflect, Symbol, TypeError, Uint8Array } = globalThis;
 const { nextTick } = process;
 
 /** @param {() => boolean} isMuted */

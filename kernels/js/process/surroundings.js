@@ -3,7 +3,7 @@
 
 const fs = require('node:fs');
 
-const { Object, process } = globalThis;
+const { Math, Object, process } = globalThis;
 
 // What the host gave the kernel. None of that environment is ever saved.
 const startFolder = process.cwd();

@@ -1,7 +1,7 @@
 // Timers that can be interrupted, and that don't fire for a cell that was stopped.
 'use strict';
 
-const { Error, clearInterval } = globalThis;
+const { Error, Object, Reflect, clearInterval } = globalThis;
 const { apply } = Reflect;
 const { captureStackTrace } = Error;
 

@@ -3,7 +3,7 @@
 
 const { closeSync, constants, openSync, readSync, writeSync } = require('node:fs');
 
-const { Buffer, Int32Array, SharedArrayBuffer } = globalThis;
+const { Buffer, Int32Array, JSON, SharedArrayBuffer } = globalThis;
 const { parse } = JSON;
 const { wait } = Atomics;
 const { min } = Math;

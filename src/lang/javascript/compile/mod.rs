@@ -35,6 +35,8 @@ pub(crate) struct Scripts {
     pub(crate) names: Vec<String>,
     /// Those of them that can't be used before their declarations.
     pub(crate) lexical: Vec<String>,
+    /// Those that the cell may try to use that early.
+    pub(crate) early: Vec<String>,
     /// The top-level function declarations, if any.
     pub(crate) functions: String,
     /// An expression: the async function that runs the rest.
@@ -144,7 +146,8 @@ fn split(rewritten: &Rewritten, file: String, columns: Columns) -> Scripts {
         // It takes the place of the wrapper's head, which is longer.
         functions.replace_range(..STRICT.len(), STRICT);
     }
-    Scripts { file, names: rewritten.names.clone(), lexical: rewritten.lexical.clone(), functions, body }
+    let [names, lexical, early] = [&rewritten.names, &rewritten.lexical, &rewritten.early].map(Clone::clone);
+    Scripts { file, names, lexical, early, functions, body }
 }
 
 fn refusal(fault: Fault, source: &str, file: &str) -> Reply {

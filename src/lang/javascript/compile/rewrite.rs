@@ -30,6 +30,8 @@ pub(super) struct Rewritten {
     pub(super) names: Vec<String>,
     /// Those of `let`, `const` and `class`, which can't be used before their declarations.
     pub(super) lexical: Vec<String>,
+    /// Those of them that the cell may try to use that early.
+    pub(super) early: Vec<String>,
     /// The top-level function declarations in `text`. They run as a global script of their own:
     /// inside the wrapper, one would keep calling the old version of another.
     pub(super) functions: Vec<Range<usize>>,
@@ -50,10 +52,11 @@ pub(super) fn rewrite(program: &Program<'_>, cleared: &[String], types: &imports
     let mut rewriter = Rewriter {
         splice: Splice::new(source),
         names: BTreeSet::new(),
-        global_object_starts: global_objects.iter().map(|span| span.start).collect(),
         global_objects,
         lexical,
         opened: Vec::new(),
+        ready: HashSet::new(),
+        early: BTreeSet::new(),
         forbidden_writes,
         may_exit: source.contains("process.exit"),
         may_evaluate: ["eval", "Function", "global"].iter().any(|word| source.contains(word)),
@@ -85,14 +88,17 @@ pub(super) fn rewrite(program: &Program<'_>, cleared: &[String], types: &imports
     for (index, statement) in program.body.iter().enumerate() {
         rewriter.top_level(statement, Some(index) == last);
     }
-    let Rewriter { splice, names, opened: mut lexical, functions, has_functions, assigns_function, .. } = rewriter;
+    let Rewriter { splice, names, opened: mut lexical, early, functions, has_functions, assigns_function, .. } =
+        rewriter;
     let (text, origins) = splice.finish("\n})");
     lexical.retain(|name| !cleared.contains(name));
+    let early = lexical.iter().filter(|name| early.contains(*name) || source.contains("eval")).cloned().collect();
     Rewritten {
         text,
         origins,
         names: names.into_iter().collect(),
         lexical,
+        early,
         functions,
         strict,
         has_functions,
@@ -143,10 +149,12 @@ struct Rewriter<'s> {
     lexical: BTreeSet<String>,
     /// The lexical names whose declarations have been rewritten.
     opened: Vec<String>,
+    /// Those that have their values wherever the visit now is.
+    ready: HashSet<String>,
+    early: BTreeSet<String>,
     forbidden_writes: HashSet<ReferenceId>,
     /// The expressions to swap for a view, if they give the global object.
-    global_objects: HashSet<Span>,
-    global_object_starts: HashSet<u32>,
+    global_objects: global_object::Uses,
     may_exit: bool,
     /// The cell may run text or use the global object, and so assign where the rewrite can't see it.
     may_evaluate: bool,
@@ -215,7 +223,10 @@ impl Rewriter<'_> {
         self.names.extend(function.id.iter().map(|id| id.name.to_string()));
         self.splice.insert(function.span.start, ";");
         let start = self.splice.text.len();
+        // It can be called before any declaration.
+        let ready = std::mem::take(&mut self.ready);
         self.visit_function(function, ScopeFlags::Function);
+        self.ready = ready;
         self.splice.insert(function.span.end, "");
         self.functions.push(start..self.splice.text.len());
     }
@@ -225,8 +236,9 @@ impl Rewriter<'_> {
         self.splice.insert(class.span.start, ";");
         self.open(class.span.start, [name.clone()]);
         self.splice.insert(class.span.start, &format!("{name}="));
-        self.names.insert(name);
+        self.names.insert(name.clone());
         self.visit_class(class);
+        self.ready.insert(name);
         self.splice.insert(class.span.end, ";");
     }
 
@@ -236,11 +248,12 @@ impl Rewriter<'_> {
         self.names.extend(bound_names(variables));
         self.splice.replace(variables.span.start, first.span.start, "void(");
         for declarator in &variables.declarations {
+            let names = || declarator.id.get_binding_identifiers().into_iter().map(|id| id.name.to_string());
             if variables.kind != Kind::Var {
-                let names = declarator.id.get_binding_identifiers().into_iter().map(|id| id.name.to_string());
-                self.open(declarator.span.start, names);
+                self.open(declarator.span.start, names());
             }
             self.visit_variable_declarator(declarator);
+            self.ready.extend(names());
             if declarator.init.is_none() && variables.kind != Kind::Var {
                 self.splice.insert(declarator.span.end, "=void 0");
             }
@@ -412,6 +425,9 @@ impl<'a> Visit<'a> for Rewriter<'_> {
     }
 
     fn visit_identifier_reference(&mut self, name: &IdentifierReference<'a>) {
+        if self.lexical.contains(name.name.as_str()) && !self.ready.contains(name.name.as_str()) {
+            self.early.insert(name.name.to_string());
+        }
         if self.is_forbidden(name) {
             self.splice.insert(name.span.start, &format!("{MODULES}.constant."));
         }
@@ -419,19 +435,20 @@ impl<'a> Visit<'a> for Rewriter<'_> {
 
     fn visit_expression(&mut self, expression: &Expression<'a>) {
         let span = expression.span();
-        if !self.global_objects.contains(&span) {
+        let Some(view) = self.global_objects.get(&(span.start, span.end)) else {
             return walk::walk_expression(self, expression);
-        }
+        };
         // It needs none of our names, since a function's text may be run elsewhere, as in a worker.
-        self.splice.insert(span.start, &format!("((o=>o===globalThis&&o.{MODULES}?.property||o)("));
+        self.splice.insert(span.start, &format!("((o=>o===globalThis&&o.{MODULES}?.{view}||o)("));
         walk::walk_expression(self, expression);
         self.splice.insert(span.end, "))");
     }
 
     fn visit_expression_statement(&mut self, statement: &ExpressionStatement<'a>) {
         // A statement that began with a parenthesis would join the line above.
-        if self.global_object_starts.contains(&statement.span.start) {
-            self.splice.insert(statement.span.start, "0,");
+        let start = statement.span.start;
+        if self.global_objects.range((start, 0)..=(start, u32::MAX)).next().is_some() {
+            self.splice.insert(start, "0,");
         }
         self.visit_expression(&statement.expression);
     }

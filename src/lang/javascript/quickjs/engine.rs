@@ -131,7 +131,15 @@ impl<'js> Engine<'_, 'js> {
                 let setup = if is_empty { String::new() } else { serde_json::to_string(&setup).unwrap_or_default() };
                 self.call(
                     "run",
-                    (scripts.file, scripts.names, scripts.lexical, scripts.functions, scripts.body, setup),
+                    (
+                        scripts.file,
+                        scripts.names,
+                        scripts.lexical,
+                        scripts.early,
+                        scripts.functions,
+                        scripts.body,
+                        setup,
+                    ),
                 );
             }
             Work::Variables(task) => {
