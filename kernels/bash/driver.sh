@@ -39,6 +39,7 @@ _evalcell_calls=0
 _evalcell_marker='' _evalcell_folder='' _evalcell_id='' _evalcell_source='' _evalcell_own_eval=''
 # See src/lang/bash/idioms.rs.
 _evalcell_may_return='' _evalcell_must_not_source='' _evalcell_keeps_arguments='' _evalcell_unsourced=''
+_evalcell_returns_in_trap='' _evalcell_wants_aliases=''
 # The cells are the parts of one file, so options and the EXIT trap hold to its end.
 _evalcell_is_script=''
 _evalcell_on_exit='' _evalcell_status_before_trap='' _evalcell_has_exited='' _evalcell_was_strict=''
@@ -55,11 +56,12 @@ _evalcell_next() {
     _evalcell_read_cell
   fi
   _evalcell_command='{ _evalcell_begin && :; } 2>/dev/null; '$_evalcell_source
-  # A cell that may use its own aliases is parsed again as it runs, a line at a time.
-  [[ $_evalcell_source != *expand_aliases* ]] || builtin printf -v _evalcell_command '\\eval %q && :' "$_evalcell_command"
+  # Once a cell has asked for aliases, one that may change them is parsed again as it runs, a line at a time.
+  [[ $_evalcell_source != *expand_aliases* ]] || _evalcell_wants_aliases=1
+  [[ ! $_evalcell_wants_aliases || $_evalcell_source != *alias* ]] || builtin printf -v _evalcell_command '\\eval %q && :' "$_evalcell_command"
   _evalcell_command='if :; then { '$_evalcell_command$'\n\n} <"$_evalcell_stdin" >&251 2>&252; '
   # A stray brace would close that group, but can't close a loop too.
-  [[ $_evalcell_source != *'}'* && $_evalcell_source != *expand_aliases* ]] ||
+  [[ $_evalcell_source != *'}'* && $_evalcell_source != *alias* ]] ||
     _evalcell_command+="else while :; do :; $_evalcell_source"$'\n\ndone; '
   _evalcell_command+='fi'
   [[ ! $_evalcell_must_not_source ]] || _evalcell_unsourced=$_evalcell_command _evalcell_command='\builtin return'
@@ -75,7 +77,7 @@ _evalcell_next() {
 _evalcell_read_cell() {
   builtin local _evalcell_refused=''
   _evalcell_no_bytecode='' _evalcell_stdin=/dev/null _evalcell_failed_command=''
-  _evalcell_may_return='' _evalcell_must_not_source='' _evalcell_keeps_arguments=''
+  _evalcell_may_return='' _evalcell_must_not_source='' _evalcell_keeps_arguments='' _evalcell_returns_in_trap=''
   _evalcell_read _evalcell_id
   _evalcell_read _evalcell_name
   while [[ $_evalcell_name ]]; do
@@ -98,9 +100,7 @@ _evalcell_read_cell() {
   [[ ! $_evalcell_no_bytecode ]] || builtin export PYTHONDONTWRITEBYTECODE=for-this-cell
   # A script compares these two to learn that it was run, and not sourced.
   [[ $_evalcell_source != *BASH_SOURCE* || $0 != bash ]] || BASH_ARGV0=/dev/stdin
-  # Cells are sourced, so the shell would allow `return` in them. A function can't stand in for that word.
-  [[ ! $_evalcell_may_return || $_evalcell_must_not_source ]] || builtin alias return='"${_evalcell_returns[${#BASH_SOURCE[@]}]-return}"'
-  [[ ! $_evalcell_keeps_arguments ]] || builtin alias exit='_evalcell_exit_within $# ${1+"$@"}'
+  _evalcell_define_aliases
   # The cell is parsed before any of it runs.
   [[ $_evalcell_source != *extglob* || $_evalcell_source != *shopt*-*s*extglob* ]] || builtin shopt -s extglob
   _evalcell_old_options='builtin set +u'
@@ -108,6 +108,19 @@ _evalcell_read_cell() {
   if [[ -o pipefail ]]; then _evalcell_old_options+=' -o pipefail'; else _evalcell_old_options+=' +o pipefail'; fi
   # In POSIX mode, the shell's own would come before the function.
   [[ ! -o posix && $_evalcell_source != *-o\ posix* && $_evalcell_source != *POSIXLY_CORRECT=* ]] || builtin enable -n exit
+}
+
+# They go into the cell's functions, which another shell may run. So each must do no harm there.
+_evalcell_define_aliases() {
+  builtin local _evalcell_word=return
+  # Cells are sourced, so the shell would allow `return` in them. A function can't stand in for that word.
+  [[ ! $_evalcell_may_return || $_evalcell_must_not_source ]] || _evalcell_word='"${_evalcell_returns[${#BASH_SOURCE[@]}]-return}"'
+  # In a trap, a bare `return` gives the status from before it. A redirection sets `$?` after any argument has read that.
+  [[ ! $_evalcell_returns_in_trap ]] ||
+    _evalcell_word+=' 246<"/dev/null${_evalcell_status_before_trap:+$(_evalcell_return "$_evalcell_status_before_trap" && :)}"'
+  [[ $_evalcell_word == return ]] || builtin alias return="$_evalcell_word"
+  [[ ! $_evalcell_keeps_arguments ]] ||
+    builtin alias exit='${_evalcell_marker:+"_evalcell_exit_within"} ${_evalcell_marker:+"$#"} ${_evalcell_marker:+${1+"$@"}} \exit'
 }
 
 # Makes it the next thing to run.
@@ -153,7 +166,7 @@ _evalcell_end() {
     builtin eval "$_evalcell_old_options"
   fi
   [[ ${PYTHONDONTWRITEBYTECODE-} != for-this-cell ]] || builtin unset -v PYTHONDONTWRITEBYTECODE
-  [[ ! $_evalcell_may_return$_evalcell_keeps_arguments ]] || builtin unalias return exit
+  [[ ! $_evalcell_may_return$_evalcell_keeps_arguments$_evalcell_returns_in_trap ]] || builtin unalias return exit
   [[ $0 != /dev/stdin ]] || BASH_ARGV0=bash
   _evalcell_value=$_evalcell_status
   [[ $_evalcell_was != parsing ]] || _evalcell_value=\"$(_evalcell_syntax_error)\"
@@ -242,11 +255,11 @@ exit() {
   } 247>&2 2>/dev/null
 }
 
-# As `exit`, after the count of its caller's arguments and those, which a function can't see.
+# Runs the `exit` command that follows the count of its caller's arguments and those, which a function can't see.
 _evalcell_exit_within() {
   builtin local _evalcell_before=$? _evalcell_arguments
   _evalcell_arguments=("${@:2:$1}")
-  builtin shift "$(($1 + 1))"
+  builtin shift "$(($1 + 2))"
   _evalcell_return "$_evalcell_before" && :
   \exit "$@"
 }

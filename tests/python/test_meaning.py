@@ -185,6 +185,10 @@ def test_a_script_ends_with_the_code_of_an_exit_that_follows_its_last_cell(progr
         'sourced() { [ "${FUNCNAME[1]}" = source ]; }; sourced && echo sourced || echo main; false',
         "builtin return 0 2>/dev/null; echo $?",
         "return 0 2>&- || echo main",
+        "IFS=e; trap 'echo $1' EXIT; die() { exit 3; }; export -f die; bash -c 'die; echo no'; echo $?; die 'a e' ''",
+        "set -eu; trap 'echo $#' EXIT; die() { exit; }; die",
+        'set -euo pipefail; f() { [ -n "${t-}" ] || return; echo no; }; trap f EXIT; echo body',
+        "f() { true; return; }; g() { false; return $?; }; trap 'f; echo $?; g; echo $?' EXIT; f; exit 4",
         "shopt -s expand_aliases\nalias ls='echo mine'\nls -d /\nset -e\nfalse\necho no",
         "shopt -s expand_aliases\nalias hi='echo hello'\nhi\nfalse && true",
         "set -e; f() { local t=inner; trap 'echo $t $?' EXIT; false; }; t=outer; f",
@@ -207,6 +211,12 @@ def test_a_return_outside_a_function_stops_its_cell_with_an_error(word):
         assert (cell.status, cell.stdout, cell.state) == ("error", "a\n", "kept")
         assert "Use `exit'" in cell.stderr
         assert session.eval("alias", "bash").stdout == ""
+
+
+def test_a_cell_uses_its_own_aliases_once_an_earlier_one_has_asked_for_them():
+    with evalcell.Session() as session:
+        session.eval("shopt -s expand_aliases", "bash")
+        assert session.eval("alias ls='echo mine'\nls -d /\nunalias ls\nls -d /", "bash").stdout == "mine -d /\n/\n"
 
 
 def test_a_shell_keeps_its_status_over_many_cells():
@@ -264,6 +274,15 @@ def test_no_way_to_the_global_object_changes_a_variable(lang, code):
         "let x = 1; Object.defineProperty(globalThis, 'fixed', {value: 2}); function f() {}\n"
         "console.log(fixed, Object.getOwnPropertyNames(globalThis).includes('f'), Object.hasOwn(globalThis, 'NaN'))",
         "let x = 1; const g = Object.assign(globalThis, {y: 2}); console.log(g.y, g.x, y)",
+        "function f() { return this === globalThis; } const k = 'f'; console.log(globalThis[k]())",
+        "globalThis.Lib = {v: 1}; const {Lib} = globalThis; console.log(Lib.v)",
+        "Function('root', 'root.Lib = root.Lib || {v: 1}')(globalThis); const Lib = globalThis.Lib; console.log(Lib.v)",
+        "'use strict'; (function (root) { root.Lib = 1; })(this); const Lib = this.Lib; console.log(Lib)",
+        "const x = 1; function f() { const me = this; return [me.x, this['x']].join(); } console.log(f())",
+        "const x = 1, {x: y} = globalThis; console.log(y, {...globalThis}.x, Function('return this')().x)",
+        "const x = 1; for (const k in globalThis) if (k === 'x') console.log(k); console.log(x)",
+        "const x = 1; console.log(Object.prototype.hasOwnProperty.call(globalThis, 'x'))",
+        "const Reflect = {a: 1}, crypto = 2; console.log(Reflect.a, crypto)",
     ],
 )
 def test_the_global_object_has_what_it_has_in_a_script(lang, code):

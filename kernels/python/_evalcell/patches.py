@@ -79,6 +79,8 @@ def refresh_bytecode(module: Any, name: str, find_command: Any = lambda _: "pyth
 
     start.__doc__, start.__module__, start.__name__, start.__qualname__ = real.__doc__, module.__name__, name, name
     setattr(module, name, start)
+    if real in os.supports_fd:
+        os.supports_fd.add(start)
 
 
 def introspection() -> Any:

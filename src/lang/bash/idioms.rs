@@ -6,6 +6,7 @@ pub(super) fn switches(code: &str) -> impl Iterator<Item = &'static str> {
         ("_evalcell_may_return", may_return_outside_function(code)),
         ("_evalcell_must_not_source", sees_that_it_is_sourced(code)),
         ("_evalcell_keeps_arguments", has_trap_with_arguments(code)),
+        ("_evalcell_returns_in_trap", code.contains("trap") && has_bare_return(code)),
     ];
     all.into_iter().filter_map(|(name, is_needed)| is_needed.then_some(name))
 }
@@ -21,6 +22,10 @@ fn has_trap_with_arguments(code: &str) -> bool {
     let actions = code.split("trap '").skip(1).filter_map(|rest| rest.split('\'').next());
     let mut names = actions.flat_map(|action| action.split('$').skip(1));
     names.any(|name| name.trim_start_matches('{').starts_with(|c: char| "123456789@*#".contains(c)))
+}
+
+fn has_bare_return(code: &str) -> bool {
+    code.split("return").skip(1).any(|rest| rest.trim_start_matches([' ', '\t']).starts_with([';', '\n', '#']))
 }
 
 /// It errs towards yes, since it knows nothing of quotes and here-documents.
