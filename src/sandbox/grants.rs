@@ -6,6 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+const MAX_READ_BYTES: u64 = 64 << 10;
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /home/linuxbrew/.linuxbrew /proc \
     /sys/devices/system/cpu /sys/devices/system/node /sys/fs/cgroup /sys/kernel/mm /var/cache/fontconfig";
 const OF_MACOS: &str = "/System /Library/Apple /Library/Developer /Library/Fonts /Library/Frameworks /Library/Java \
@@ -43,11 +44,12 @@ pub(super) fn system() -> &'static [PathBuf] {
     &FOUND
 }
 
-/// Whether a file of Git's or npm's settings seems to have a password or a token.
+/// Whether a file of Git's or npm's settings seems to have a password or a token, or is too long to tell.
 pub(super) fn has_credential(file: &Path) -> bool {
     let text = read_start(file).unwrap_or_default().to_lowercase();
     let has_login = |url: &str| url.split(['/', '\n']).next().is_some_and(|server| server.contains('@'));
-    ["_auth", "password", "token", "extraheader"].iter().any(|sign| text.contains(sign))
+    text.len() as u64 >= MAX_READ_BYTES
+        || ["_auth", "password", "token", "extraheader"].iter().any(|sign| text.contains(sign))
         || text.split("://").skip(1).any(has_login)
 }
 
@@ -97,12 +99,28 @@ pub(super) fn environment(program: &Path) -> impl Iterator<Item = PathBuf> + use
     folder.into_iter().flat_map(|folder| INSTALLED.map(|name| folder.with_file_name(name)))
 }
 
-/// It may be a pipe, or have no end.
+/// It may be a pipe, or have no end. A comment in another encoding does not hide the rest.
 pub(super) fn read_start(path: &Path) -> io::Result<String> {
-    io::read_to_string(fs::OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?.take(64 << 10))
+    let file = fs::OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let mut bytes = Vec::new();
+    file.take(MAX_READ_BYTES).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into())
 }
 
 fn has_standard_library(prefix: &Path) -> bool {
     let folders = ["lib", "lib64"].into_iter().flat_map(|name| fs::read_dir(prefix.join(name)));
     folders.flatten().flatten().any(|entry| entry.path().join("os.py").is_file())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_credential_is_found_beside_other_bytes_and_assumed_in_a_long_file() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let long = [&vec![b'\n'; 70_000][..], b"_authToken=1"].concat();
+        for (bytes, has_one) in [(&b"# caf\xe9\n_authToken=1"[..], true), (&long, true), (b"# caf\xe9", false)] {
+            std::fs::write(&file, bytes).unwrap();
+            assert_eq!(super::has_credential(file.path()), has_one);
+        }
+    }
 }
