@@ -104,6 +104,15 @@ fn requests_overlap_and_cancel_finds_its_cell() {
 }
 
 #[apply(trial!)]
+fn a_cancel_does_not_overtake_a_large_command() {
+    let mut server = Program::start(&["serve", "--timeout", "0"]);
+    server.send(1, "exec", json!({"command": format!("sleep 600 # {}", "x".repeat(90_000))}));
+    server.send(2, "cancel", json!({"id": 1}));
+    let replies = [server.message(), server.message()];
+    assert!(replies.iter().any(|reply| reply["result"]["status"] == "cancelled"), "{replies:?}");
+}
+
+#[apply(trial!)]
 fn flags_are_the_defaults_of_every_session() {
     let mut server = Program::start(&["serve", "--max-source-bytes", "3", "--max-kernels", "1"]);
     server.ask("open", json!({"session": "plain"}));

@@ -98,7 +98,7 @@ impl Arrival {
         let subjects = match head.method.as_deref() {
             None | Some("hello" | "sessions") => [None, None],
             Some("cancel") => [cell(head.cancelled_id), None],
-            Some("eval") => [session, cell(head.id.clone())],
+            Some("eval" | "exec") => [session, cell(head.id.clone())],
             Some(_) => [session, head.into.map(Subject::Session)],
         };
         Self { id: head.id, subjects: subjects.into_iter().flatten().collect(), line }
