@@ -22,6 +22,12 @@ impl Session {
         })
     }
 
+    /// Whether this is a fork that can be merged.
+    #[cfg(feature = "cli")]
+    pub(crate) fn has_copied_folder(&self) -> bool {
+        self.inner.origin.get().is_some()
+    }
+
     fn merge_now(&self) -> Result<Merged, Error> {
         let origin = self
             .inner

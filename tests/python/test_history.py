@@ -444,6 +444,7 @@ def test_a_model_tries_something_in_a_fork_that_shares_the_environment(program, 
         assert server.eval("node", "require('two')", session="try").startswith("2")
         server.eval("bash", "touch node_modules/two/more", fails=True, session="try")
         server.eval("python", "open('out', 'w').write(str(rows))", session="try")
+        assert "keeps its files" in server.call("reset", session="try")
         assert "try: " in server.call("inspect")
         assert "added: out" in server.call("fork", session="try", merge=True)
         assert ((work / "out").read_text(), server.leave()) == ("[1]", 0)

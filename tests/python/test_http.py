@@ -374,6 +374,11 @@ def test_a_named_session_outlasts_idleness_a_crash_and_a_restart():
             await call("fork", session="work", into="copy")
             await call("fork", session="work", into="twin", files=False)
 
+    async def list_from_another(url):
+        async with connected(url) as call:
+            await call("eval", lang="js", code="1", session="other")
+            return await call("inspect", session="other")
+
     Path("work").mkdir()
     flags = ["--cwd", "work", "--state-dir", "state", "--max-sessions", "2"]
     with serving(*flags, "--session-timeout", "2s") as server:
@@ -386,6 +391,7 @@ def test_a_named_session_outlasts_idleness_a_crash_and_a_restart():
         assert "exit code 1" in asyncio.run(cell(server.url, "os._exit(1)"))
         asyncio.run(fork(server.url))
     with serving(*flags) as server:
+        assert asyncio.run(list_from_another(server.url)).strip() == "other: quickjs"
         assert "a fork that has ended" in asyncio.run(cell(server.url, "x", "copy"))
         assert "8kept" in asyncio.run(cell(server.url, "str(x) + open('a').read()", "twin"))
         assert "8kept" in asyncio.run(cell(server.url, "str(x) + open('a').read()"))

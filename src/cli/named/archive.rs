@@ -1,7 +1,7 @@
 //! What outlives the background server: how each session was opened, and its saved variables.
 
 use std::fs::{self};
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};

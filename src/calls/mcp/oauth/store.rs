@@ -9,7 +9,7 @@
 
 use std::fs::{File, TryLockError};
 use std::io::{self};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 

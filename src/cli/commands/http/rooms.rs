@@ -191,7 +191,7 @@ impl Rooms {
         let settings = Settings { registry: self.registry.clone(), ..mcp::settings(given, spills.path())? };
         let service = Service::new(settings, self.runtime.clone());
         let marks = matches!(owner, Owner::Name(_)).then(|| folder.with_extension("forks"));
-        let tools = Tools::new(service.clone(), ForkMarks(marks));
+        let tools = Tools::new(service.clone(), ForkMarks(marks)).among_strangers();
         Ok(Room { owner, folder, tools, service, last_used: Instant::now().into(), _spills: spills })
     }
 

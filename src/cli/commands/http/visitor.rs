@@ -10,7 +10,7 @@ use rmcp::model::{CallToolRequestParams, RequestId};
 use rmcp::service::RequestContext;
 use serde_json::{Map, Value};
 
-use super::super::mcp::{Calls, Reply};
+use super::super::mcp::{Calls, Reply, loose};
 use super::rooms::{Owner, Room, Rooms};
 use crate::service::DEFAULT;
 use crate::{Error, ErrorKind};
@@ -39,7 +39,7 @@ fn text_of(arguments: &Map<String, Value>, name: &str) -> Option<String> {
 }
 
 fn is_merge(tool: &str, arguments: &Map<String, Value>) -> bool {
-    tool == "fork" && text_of(arguments, "merge").is_some_and(|text| text.eq_ignore_ascii_case("true"))
+    tool == "fork" && matches!(loose::switch("merge", arguments.get("merge").cloned()), Ok(Some(true)))
 }
 
 impl Visitor {

@@ -9,7 +9,7 @@ mod fork_marks;
 mod handler;
 mod history;
 mod listing;
-mod loose;
+pub(super) mod loose;
 mod reply;
 mod reports;
 mod tools;

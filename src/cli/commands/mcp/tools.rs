@@ -41,6 +41,8 @@ pub struct Tools {
     approvals: Arc<Approvals<Waiting>>,
     replies: Replies,
     fork_marks: ForkMarks,
+    /// False where `state_dir` also has the sessions of other clients, whose names are their only protection.
+    lists_saved: bool,
 }
 
 /// A request that waits for cells.
@@ -71,7 +73,13 @@ impl Tools {
             approvals: Approvals::new(),
             replies: Replies::default(),
             fork_marks,
+            lists_saved: true,
         }
+    }
+
+    /// For a client that shares `state_dir` with others.
+    pub fn among_strangers(self) -> Self {
+        Self { lists_saved: false, ..self }
     }
 
     /// Whether this is the `request_state` of questions that it has asked.
@@ -264,7 +272,7 @@ impl Tools {
             )
         };
         let mut lines: Vec<_> = self.service.table.list().into_iter().map(line).collect();
-        let saved = self.service.only_saved().take(MAX_NAMED_SESSIONS);
+        let saved = self.lists_saved.then(|| self.service.only_saved()).into_iter().flatten().take(MAX_NAMED_SESSIONS);
         lines.extend(saved.map(|name| format!("{name:.80}: saved, and comes back when it is used")));
         Reply::text(if lines.is_empty() { "No session is open.".into() } else { lines.join("\n") })
     }
@@ -308,11 +316,14 @@ impl Tools {
 
     async fn reset_all(&self, name: &str, session: &Session) -> Reply {
         self.reports.lock().retain(|(session, _), _| session != name);
-        if name != DEFAULT {
+        // A fork's copy of the folder would go with its session.
+        let has_copy = session.has_copied_folder();
+        if name != DEFAULT && !has_copy {
             self.service.table.remove(name);
         }
         session.reset_all().await;
-        Reply::text("Every kernel was reset. All variables are gone.")
+        let files = if has_copy { " The fork keeps its files." } else { "" };
+        Reply::text(format!("Every kernel was reset. All variables are gone.{files}"))
     }
 }
 
