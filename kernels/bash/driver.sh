@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2016,SC2064,SC2142
+# shellcheck shell=bash disable=SC2016,SC2064,SC2139,SC2142
 # evalcell's Bash kernel. It needs Bash 3.2. Requests come on descriptor 250, as fields that each end in NUL.
 # Frames and the cells' output go to 251 and 252. `builtin` keeps a cell's functions from standing in for the shell's.
 
@@ -98,6 +98,8 @@ _evalcell_read_cell() {
   # See src/workspace/bytecode.rs. The user's own setting stays.
   [[ ! ${PYTHONDONTWRITEBYTECODE-} ]] || _evalcell_no_bytecode=''
   [[ ! $_evalcell_no_bytecode ]] || builtin export PYTHONDONTWRITEBYTECODE=for-this-cell
+  # Its folder has been deleted and made again, as by an undo.
+  [[ . -ef ${PWD-} || ! -d ${PWD-} ]] || builtin command -p env pwd -P || OLDPWD=${OLDPWD-} builtin cd -- "$PWD"
   # A script compares these two to learn that it was run, and not sourced.
   [[ $_evalcell_source != *BASH_SOURCE* || $0 != bash ]] || BASH_ARGV0=/dev/stdin
   _evalcell_define_aliases

@@ -165,6 +165,7 @@ function serve(boot) {
         if (line.setup.tool_names?.sync.length) platform.allowBlockingReads();
         lastEndCode = endCode;
         endCode = undefined;
+        surroundings.enterAgain();
         platform.beforeCell(line.scripts);
         imports.beforeCell();
         cells.start(line.scripts, line.setup, (reply) => {

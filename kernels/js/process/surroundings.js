@@ -4,6 +4,7 @@
 const fs = require('node:fs');
 
 const { Math, Object, process } = globalThis;
+const { readlinkSync, statSync } = fs;
 
 // What the host gave the kernel. None of that environment is ever saved.
 const startFolder = process.cwd();
@@ -83,4 +84,13 @@ function enter({ start, cwd, env, umask, descriptors }) {
   }
 }
 
-module.exports = { describe, enter, environment: process.env };
+/** If the folder has been deleted and made again, as by an undo, the kernel would go on seeing an empty one. */
+function enterAgain() {
+  try {
+    if (statSync('.').nlink === 0) process.chdir(readlinkSync('/proc/self/cwd').replace(/ \(deleted\)$/, ''));
+  } catch {
+    // It is still gone.
+  }
+}
+
+module.exports = { describe, enter, enterAgain, environment: process.env };

@@ -114,6 +114,15 @@ def install(pipes: wire.Wire) -> None:
     patches.install(pipes)
 
 
+def enter_folder_again() -> None:
+    """If it has been deleted and made again, as by an undo, the kernel would go on seeing an empty one."""
+    try:
+        if os.stat(".").st_nlink == 0:
+            os.chdir(os.readlink("/proc/self/cwd").removesuffix(" (deleted)"))
+    except OSError:
+        return
+
+
 def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
     name = f"<cell {request.get('cell')}>"
     setup = request.get("setup", ())
@@ -140,6 +149,7 @@ def run(pipes: wire.Wire, request: dict[str, Any], max_value_bytes: int) -> str:
             if "stdin" in request:
                 streams.give_input(request["stdin"])
             if pipes.is_in_cell:
+                enter_folder_again()
                 hooks.run(hooks.before_cell)
                 reply = cells.run(request["code"], name, max_value_bytes)
             else:
