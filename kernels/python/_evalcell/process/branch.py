@@ -13,7 +13,8 @@ A live fork has these things of its parent's:
 - **A busy Python thread:** It comes along only if its code and data can reach nothing outside the process. Any other is
   named in `skipped`, as is a thread that serves one of the parent's sockets.
 - **Open files:** The same files, with positions of their own and no locks. The parent's buffers are flushed first. One
-  that the parent has locked for writing, as with a database, is read-only.
+  that the parent has locked for writing, as with a database, is read-only and stays as it was at the fork.
+  Past 1 GiB it is closed.
 - **Pipes and socket pairs inside the process, shared memory and its locks, and files with no name:** Copies. What has
   more than 64 MiB is read-only instead.
 - **Other sockets and pipes:** They look as if their peer had closed them. The fork's first outcome names them, and the
@@ -160,7 +161,10 @@ def make_pair(pipes: wire.Wire, request: dict[str, Any] | None, sandbox: dict[st
         if request:
             hand_over(pipes, request)
 
-    with descriptors.Plan(pipes, may_write, lambda path: copy.own_file(path) if copy else None) as plan:
+    def own_file(path: str) -> str | None:
+        return copy.own_file(path) if copy else None
+
+    with descriptors.Plan(pipes, may_write, own_file, runs_cells=not for_saving) as plan:
         rules = -1
         if sandbox:
             from . import landlock
@@ -321,6 +325,9 @@ def start(
         copy.move_modules()
         if moved := copy.move_connections():
             plan.read_only = [path for path in plan.read_only if not path.startswith(tuple(moved))]
+            # An undo would take the parent's changes to these for the fork's.
+            for number in [number for number, path in plan.paths.items() if path.startswith(tuple(moved))]:
+                descriptors.cut(number, is_channel=False)
             report.notes.append(
                 f"The connections to {copies.listed(map(os.path.basename, moved))} were opened again in the copy, "
                 "without their temporary tables, functions and type converters."
@@ -328,7 +335,8 @@ def start(
     if closed := copies.listed_files(plan.losses()):
         report.notes.append(f"These stayed with the fork's parent, and are closed here: {closed}.")
     if read_only := copies.listed_files(plan.read_only):
-        report.notes.append(f"These open files are the parent's, and read-only here: {read_only}.")
+        cure = " To change the fork's own, open them again." if copy else ""
+        report.notes.append(f"These open files are the parent's, and read-only here: {read_only}.{cure}")
     copies.begin(pipes, report)
 
 

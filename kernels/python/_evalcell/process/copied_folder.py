@@ -6,6 +6,7 @@
   with an open transaction, and DuckDB's, stay the parent's and are read-only, so connect again.
 - Environments are links to the parent's, and read-only in a sandbox. With no sandbox, a write to one, or to a full path
   into the parent's folder, reaches the parent.
+- `node_modules` has a link for each package that the parent had at the fork, and caches of its own.
 """
 
 from __future__ import annotations

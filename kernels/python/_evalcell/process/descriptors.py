@@ -20,6 +20,7 @@ OPEN_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_SYNC | os.O_DIREC
 EPOLL_CTL_ADD = 1
 EFD_SEMAPHORE = 1
 MAX_COPIED_BYTES = 64 << 20
+MAX_FROZEN_BYTES = 1 << 30
 
 
 class Descriptor:
@@ -37,6 +38,9 @@ class Descriptor:
 
     def field(self, name: bytes) -> bytes:
         return next((row[1] for row in self.rows if row[0] == name), b"0")
+
+    def is_named_and_readable(self) -> bool:
+        return self.status.st_nlink > 0 and self.flags & os.O_ACCMODE != os.O_WRONLY
 
     def is_write_locked(self) -> bool:
         return any(row[0] == b"lock:" and b"WRITE" in row for row in self.rows)
@@ -56,7 +60,7 @@ class Plan:
     """Made in the original. It holds the copy's new objects until the `with` block ends.
 
     A fork gives `may_write`, which is asked of each file that is open for writing. A standby has no such limits.
-    `own_file` gives the path of the fork's own copy of a file, if it has one.
+    `own_file` gives the path of the fork's own copy of a file, if it has one. One that `runs_cells` may read any file.
     """
 
     def __init__(
@@ -64,7 +68,9 @@ class Plan:
         pipes: wire.Wire,
         may_write: Callable[[str], bool] | None = None,
         own_file: Callable[[str], str | None] = lambda _: None,
+        runs_cells: bool = False,
     ) -> None:
+        self.runs_cells = runs_cells
         self.own_file = own_file
         self.pipes = pipes
         self.may_write = may_write
@@ -143,6 +149,8 @@ class Plan:
                 new = self.hold(os.open(own, flags & ~os.O_DIRECT | os.O_NOFOLLOW))
                 os.lseek(new, int(each.field(b"pos:")), os.SEEK_SET)
                 self.replace([each], new)
+            elif self.runs_cells and each.is_written and each.is_named_and_readable() and each.path.startswith(locked):
+                self.freeze(each)
             elif S_ISDIR(mode) or S_ISREG(mode) and each.path.startswith("/"):
                 self.paths[each.number] = each.path
                 if self.may_write and each.is_written:
@@ -160,6 +168,25 @@ class Plan:
                 self.copy_mapping(shared, self.hold(os.open(own, os.O_RDWR | os.O_NOFOLLOW)))
             elif shared.is_memory or not shared.has_name or is_parents:
                 self.copy_mapping(shared, copies.get((shared.inode, shared.path)))
+
+    def freeze(self, old: Descriptor) -> None:
+        """The lock's holder trusts its cache, and would take the original's later writes for the old data.
+
+        So the copy reads the file as it is now. If it can't have that, the descriptor is cut.
+        """
+        if old.status.st_size > MAX_FROZEN_BYTES:
+            return
+        try:
+            frozen = self.hold(unnamed_file(os.path.dirname(old.path)))
+            done = 0
+            while count := os.sendfile(frozen, old.number, done, MAX_FROZEN_BYTES):
+                done += count
+            new = self.hold(os.open(f"/proc/self/fd/{frozen}", os.O_RDONLY))
+        except OSError:
+            return
+        os.lseek(new, int(old.field(b"pos:")), os.SEEK_SET)
+        self.replace([old], new)
+        self.read_only.append(old.path)
 
     def copy_mapping(self, old: mappings.Mapping, copy: int | None) -> None:
         """`copy` is that of its file, if there is one."""
@@ -285,6 +312,14 @@ class Plan:
         for epoll, number, event in self.watches:
             if number not in self.cut:
                 libc.function("epoll_ctl")(epoll, EPOLL_CTL_ADD, number, event)
+
+
+def unnamed_file(folder: str) -> int:
+    """It is on that folder's disk, where the file system allows that."""
+    try:
+        return os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o600)
+    except OSError:
+        return libc.memory_file()
 
 
 def grouped(descriptors: list[Descriptor], key: Callable[[Descriptor], object]) -> list[list[Descriptor]]:
