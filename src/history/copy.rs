@@ -11,7 +11,7 @@ use rustix::fs::{self, Mode};
 
 use super::apply::{Uses, apply};
 use super::contents::Contents;
-use super::environments::{editable_folders, hide_from_git};
+use super::environments::{editable_folders, hide_from_git, share};
 use super::exclusion::Exclusion;
 use super::in_use::{Followers, other_parts};
 use super::index::{Index, Rules};
@@ -75,11 +75,6 @@ impl Base {
 
 fn rules(ignored: Vec<PathBuf>, enters_repositories: bool) -> Rules {
     Rules { ignored, enters_repositories, max_entries: MAX_ENTRIES, time: LISTING_TIME }
-}
-
-/// A link with a full path must lead into the folder that it is in.
-fn retargeted(target: &Path, from: &Root, to: &Root) -> PathBuf {
-    target.strip_prefix(&from.path).map_or_else(|_| target.into(), |inner| to.path.join(inner))
 }
 
 impl FolderCopy {
@@ -171,7 +166,7 @@ impl FolderCopy {
         for (path, then) in self.replaced.iter().filter(|(path, then)| Base::is_still(then.as_ref(), &home, path)) {
             self.parents_files.remove(path);
             self.parents_files.extend(then.map(|then| (path.clone(), then)));
-            changes.push(Change { path: path.clone(), before: None, after: None });
+            changes.push(Change::new(path, None, None));
         }
         changes.sort_by(|one, other| one.path.cmp(&other.path));
         changes.dedup_by(|one, other| one.path == other.path);
@@ -189,7 +184,7 @@ impl FolderCopy {
             }
             let mut after = read(&own, path, &mut ours).map_err(failed)?;
             if let Some(Version { content: Content::Link(target), .. }) = &mut after {
-                *target = retargeted(target, &own, &home);
+                *target = own.retargeted(target, &home);
             }
             let before = read(&home, path, &mut theirs).map_err(failed)?;
             if is_same(before.as_ref(), after.as_ref()) {
@@ -198,13 +193,15 @@ impl FolderCopy {
             if self.has_parent_changed(&home, path, after.as_ref()) {
                 conflicts.push(path.display());
             } else {
-                planned.push(Change { path: path.clone(), before, after });
+                planned.push(Change::new(path, before, after));
             }
         }
         if !conflicts.is_empty() {
             let message = format!(
-                "the fork and its parent both changed these, so nothing was merged: {}. Make them equal on both sides",
-                listed(conflicts)
+                "the fork and its parent both changed these, so nothing was merged: {}. In a cell of the parent, \
+                 copy the version that you want over the other, and merge again. The fork's folder is {}",
+                listed(conflicts),
+                self.path.display()
             );
             return Err(Error::new(ErrorKind::Conflict, message));
         }
@@ -253,8 +250,8 @@ fn copy_one(from: &Root, to: &Root, path: &Path, version: &Version) -> io::Resul
     let (folder, name) = to.place(path, false)?;
     match &version.content {
         Content::Folder => Ok(fs::mkdirat(folder, name, Mode::RWXU)?),
-        Content::Link(target) => Ok(fs::symlinkat(retargeted(target, from, to), folder, name)?),
-        Content::Excluded(Exclusion::Environment, _) => Ok(fs::symlinkat(from.path.join(path), folder, name)?),
+        Content::Link(target) => Ok(fs::symlinkat(from.retargeted(target, to), folder, name)?),
+        Content::Excluded(Exclusion::Environment, _) => share(from, to, path),
         Content::Excluded(..) => Ok(()),
         // With a linked worktree's, the fork would commit in its parent's place.
         _ if path == Path::new(".git") => Ok(()),

@@ -3,10 +3,14 @@
 use std::io::{self, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
-use super::root::{Root, create_file, names_in};
+use rustix::fs::{self, Mode};
+
+use super::root::{Kind, Root, create_file, link_target, names_in};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_FOLDERS: usize = 64;
+/// Tools write to these folders of `node_modules`, so a fork makes its own.
+const CACHES: [&str; 5] = [".cache", ".tmp", ".vite", ".vite-temp", ".vitest"];
 const IGNORED_BY_GIT: &str = ".git/info/exclude";
 
 fn text_of(root: &Root, path: &Path) -> String {
@@ -15,6 +19,28 @@ fn text_of(root: &Root, path: &Path) -> String {
 
 fn paths_in(root: &Root, folder: &Path) -> Vec<PathBuf> {
     root.folder(folder).and_then(names_in).into_iter().flatten().flatten().map(|name| folder.join(name)).collect()
+}
+
+/// Gives the copy an environment of its parent's, by links.
+pub(super) fn share(parent: &Root, copy: &Root, path: &Path) -> io::Result<()> {
+    let (folder, name) = copy.place(path, false)?;
+    let is_in_modules = path.parent().is_some_and(|above| above.ends_with("node_modules"));
+    let is_scope = is_in_modules && (name == ".bin" || name.as_encoded_bytes().starts_with(b"@"));
+    match parent.stamp(path)?.map(|stamp| stamp.kind) {
+        _ if is_in_modules && CACHES.iter().any(|cache| name == *cache) => Ok(()),
+        // A workspace's package is a link to the project's own folder, which must be the copy's.
+        Some(Kind::Link) => {
+            let target = parent.place(path, false).and_then(|(folder, name)| link_target(folder, name))?;
+            Ok(fs::symlinkat(parent.retargeted(&target, copy), folder, name)?)
+        }
+        Some(Kind::Folder)
+            if is_scope || (name == "node_modules" && path.iter().filter(|part| *part == name).count() == 1) =>
+        {
+            fs::mkdirat(folder, name, Mode::RWXU)?;
+            paths_in(parent, path).iter().try_for_each(|inner| share(parent, copy, inner))
+        }
+        _ => Ok(fs::symlinkat(parent.path.join(path), folder, name)?),
+    }
 }
 
 /// The folders of the project that editable installs import from. They and `environments` are relative to `root`.

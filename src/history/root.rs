@@ -142,6 +142,11 @@ impl Root {
         Ok((self.walk(parent, makes)?, name))
     }
 
+    /// The target for a copy of a link in `other`. One with a full path must lead into the folder that it is in.
+    pub(super) fn retargeted(&self, target: &Path, other: &Self) -> PathBuf {
+        target.strip_prefix(&self.path).map_or_else(|_| target.into(), |inner| other.path.join(inner))
+    }
+
     pub(super) fn stamp(&self, path: &Path) -> io::Result<Option<Stamp>> {
         match self.place(path, false) {
             Err(cause) if is_absent(&cause) => Ok(None),
