@@ -12,8 +12,7 @@ use super::json::{present, small, typed};
 use super::tool::ToolErrorKind;
 
 /// What is said of lost variables in place of their loss, if `state_dir` has them.
-pub(crate) const WILL_RESTORE: &str =
-    "The kernel is gone. The next cell starts a new one, with the variables last saved in state_dir.";
+pub(crate) const WILL_RESTORE: &str = "The kernel is gone, with all that it started. The next cell starts a new one, with the variables last saved in state_dir.";
 
 /// The result of one cell. It serialises to the JSON that `evalcell serve` sends.
 ///

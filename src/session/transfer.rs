@@ -19,13 +19,15 @@ impl Supervisor {
         match moved.unwrap_or_else(|| Err("the kernel was reset or closed".into())) {
             Ok(lost) => {
                 let cost = if lost.is_empty() { "none".into() } else { with_reasons(&lost) };
+                let history =
+                    if self.timeline.is_some() { " An undo can't take the variables back past this." } else { "" };
                 Ok(format!(
                     "{why} An old connection would damage them, so the variables were moved to a new process, without \
                      any threads, tasks, exit handlers or connections, and so without in-memory databases. \
                      These variables did not come along: {cost}. \
                      The rollback did not modify those files, and it is safe to open them again. \
                      Files that had not changed were flushed and closed. \
-                     Modules were imported again, and any prelude ran again."
+                     Modules were imported again, and any prelude ran again.{history}"
                 ))
             }
             Err(cause) => Err(format!(

@@ -32,6 +32,12 @@ impl Lock {
         }
     }
 
+    /// Whether a session has it. One that opens meanwhile waits for the instant that this takes.
+    #[cfg(feature = "cli")]
+    pub(super) fn is_taken(path: &Path) -> bool {
+        File::open(path).is_ok_and(|file| file.try_lock().map(|()| Self(file)).is_err())
+    }
+
     pub(super) fn begin_closing(&self) {
         let _ = self.0.set_len(0);
     }

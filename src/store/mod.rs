@@ -45,6 +45,8 @@ use crate::sandbox::Rights;
 
 /// The version of the layout.
 const LAYOUT: &str = "v1";
+/// No encoded name has a dot.
+const LOCK_FILE: &str = "session.lock";
 const MAX_NAME_BYTES: usize = 1024;
 /// A host that restarts may open the session a moment before its last process begins to close it.
 const OPEN_PATIENCE: Duration = Duration::from_secs(2);
@@ -193,8 +195,7 @@ impl Store {
         };
         let folder = root.join(encoded(fallback_name.as_deref().unwrap_or(name_of(config))));
         make_folder(&folder)?;
-        // No encoded name has a dot.
-        let lock = match Lock::take(&folder.join("session.lock"))? {
+        let lock = match Lock::take(&folder.join(LOCK_FILE))? {
             Ok(lock) => lock,
             Err(holder) => return Ok(Err(holder)),
         };
@@ -249,11 +250,12 @@ pub(crate) fn is_saved(state_dir: &Path, name: &str) -> bool {
     has_variables(&state_dir.join(LAYOUT).join(encoded(name)))
 }
 
-/// The sessions that have variables there, but for any whose name has over 200 bytes. It blocks.
+/// The sessions that have variables there and that no process has open, but for any whose name has over 200 bytes. It blocks.
 #[cfg(feature = "cli")]
 pub(crate) fn saved_names(state_dir: &Path) -> impl Iterator<Item = String> + use<> {
     let folders = state_dir.join(LAYOUT).read_dir().into_iter().flatten().flatten();
-    folders.filter(|folder| has_variables(&folder.path())).map(|folder| {
+    let is_at_rest = |folder: &Path| has_variables(folder) && !Lock::is_taken(&folder.join(LOCK_FILE));
+    folders.filter(move |folder| is_at_rest(&folder.path())).map(|folder| {
         percent_encoding::percent_decode(folder.file_name().as_encoded_bytes()).decode_utf8_lossy().into_owned()
     })
 }

@@ -57,7 +57,7 @@ impl ForkMarks {
         Err(Error::new(
             ErrorKind::UnknownSession,
             format!(
-                "`{name:.80}` is the name of a fork that has ended, with its copy of the folder, so the cell did not run. \
+                "`{name:.80}` is the name of a fork that has ended, with its copy of the folder, or that is another window's. So the cell did not run. \
                  Call `fork` again, or use another name to work in the real folder."
             ),
         ))
