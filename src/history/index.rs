@@ -129,8 +129,7 @@ impl Index {
 
     /// For a folder that is gone.
     pub(super) fn clear(&mut self) -> Vec<Change> {
-        let changes =
-            self.all().map(|(path, version)| Change { path, before: Some(version.clone()), after: None }).collect();
+        let changes = self.all().map(|(path, version)| Change::new(path, Some(version.clone()), None)).collect();
         *self = Self::new(self.rules.clone());
         changes
     }
@@ -220,7 +219,7 @@ impl Index {
         if let (Some(entry), Some((folder, name))) = (self.entry(path), place) {
             let before = Some(entry.version.clone());
             entry.version.content = Content::Excluded(Exclusion::TooMany, Exclusion::TooMany.mark(&folder, name));
-            scan.changes.push(Change { path: path.into(), before, after: Some(entry.version.clone()) });
+            scan.changes.push(Change::new(path, before, Some(entry.version.clone())));
         }
     }
 
@@ -235,11 +234,9 @@ impl Index {
         for folder in inside.cloned().collect::<Vec<_>>() {
             let entries = self.folders.remove(&folder).unwrap_or_default().entries;
             self.count -= entries.len();
-            changes.extend(entries.into_iter().map(|(name, entry)| Change {
-                path: folder.join(name),
-                before: Some(entry.version),
-                after: None,
-            }));
+            changes.extend(
+                entries.into_iter().map(|(name, entry)| Change::new(folder.join(name), Some(entry.version), None)),
+            );
         }
         changes
     }
@@ -290,7 +287,7 @@ impl Index {
         let was_rewritten = before.as_ref().is_some_and(|old| old.blob().is_some())
             && after.as_ref().is_some_and(|new| matches!(new.content, Content::Unsaved));
         if was_rewritten || !is_same(before.as_ref(), after.as_ref()) {
-            scan.changes.push(Change { path: path.into(), before, after });
+            scan.changes.push(Change::new(path, before, after));
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! A history of the files in a session's folder, and a record of its cells.
 //!
 //! Changes are found by scanning. To trap each write would make a cell's system calls fail with `EINTR`, and would
-//! need a sandbox. Everything here blocks.
+//! need a sandbox. In a large tree on Linux, the scan before a cell is skipped if inotify has heard of no change.
+//! Everything here blocks.
 
 mod anchors;
 mod apply;

@@ -29,6 +29,9 @@ impl<'a> Plan<'a> {
             let why = match change.exclusion() {
                 _ if plan.left.contains_key(path) => continue,
                 Some(Exclusion::Cache) => continue,
+                None if change.is_anothers => {
+                    "Another program wrote these while the cell ran, so they are left as they are"
+                }
                 Some(_) => "These are outside the history, and what changed in them stays",
                 None if is_same(now, change.before.as_ref()) && !is_same(now, change.after.as_ref()) => continue,
                 None if !is_same(now, change.after.as_ref()) => {

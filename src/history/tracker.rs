@@ -16,7 +16,7 @@ use super::root::{Kind, Root, is_absent};
 use super::version::{Change, Content, Version, is_same};
 use super::watcher::Watcher;
 use crate::config::Config;
-use crate::sandbox::holds_home;
+use crate::sandbox::{CellWrites, holds_home};
 
 const MAX_ENTRIES: usize = 200_000;
 /// What one scan may spend on new folders, and then on copies. Past that a file is only held, or is left out.
@@ -203,6 +203,23 @@ impl Tracker {
         }
     }
 
+    /// Marks those of a cell's changes that came from outside its sandbox, as from an editor or a second window.
+    pub(crate) fn mark_others(&self, changes: &mut [Change], writes: &CellWrites) {
+        let Ok(root) = self.root() else { return };
+        let mut folders = BTreeSet::new();
+        // They are sorted, so this meets a folder after its files.
+        for change in changes.iter_mut().rev() {
+            let old_inode = change.before.as_ref().map(|version| version.stamp.inode);
+            let about = || root.read(&change.path)?.metadata();
+            change.is_anothers = match change.after.as_ref().map(|version| version.stamp.kind) {
+                Some(Kind::File) => about().is_ok_and(|file| writes.is_anothers(&file, old_inode)),
+                Some(Kind::Folder) => folders.contains(&change.path),
+                Some(Kind::Link) | None => false,
+            };
+            folders.extend(change.path.parent().filter(|_| change.is_anothers).map(Path::to_owned));
+        }
+    }
+
     /// Reverses `changes`, the latest first, except where a file is no longer as they left it.
     pub(crate) fn take_back(&mut self, changes: &[Change]) -> io::Result<TakenBack> {
         let root = Root::made(&self.config.workspace.cwd, self.config.workspace.sandbox.as_deref())?;
@@ -226,7 +243,7 @@ impl Tracker {
                 };
                 now.content = Content::Saved(blob);
             }
-            planned.push(Change { path: path.into(), before, after: after.cloned() });
+            planned.push(Change::new(path, before, after.cloned()));
         }
         let applied = apply(&root, &planned, &self.contents.path().with_file_name(""), &self.uses, false);
         self.scan_knowing(&planned, &mut || false);

@@ -33,6 +33,8 @@ pub(crate) struct Change {
     pub(super) path: PathBuf,
     pub(super) before: Option<Version>,
     pub(super) after: Option<Version>,
+    /// It came during a cell, from outside the session.
+    pub(super) is_anothers: bool,
 }
 
 impl Version {
@@ -69,6 +71,10 @@ pub(super) fn is_same(one: Option<&Version>, other: Option<&Version>) -> bool {
 }
 
 impl Change {
+    pub(super) fn new(path: impl Into<PathBuf>, before: Option<Version>, after: Option<Version>) -> Self {
+        Self { path: path.into(), before, after, is_anothers: false }
+    }
+
     pub(crate) fn path(&self) -> &std::path::Path {
         &self.path
     }
@@ -78,7 +84,7 @@ impl Change {
     }
 
     pub(super) fn reversed(&self) -> Self {
-        Self { path: self.path.clone(), before: self.after.clone(), after: self.before.clone() }
+        Self::new(&self.path, self.after.clone(), self.before.clone())
     }
 
     pub(super) fn exclusion(&self) -> Option<Exclusion> {
@@ -112,7 +118,7 @@ pub(crate) fn combine(changes: impl IntoIterator<Item = Change>) -> Vec<Change> 
 pub(crate) fn summary(changes: &[Change], redact: impl Fn(String) -> String) -> FileChanges {
     let mut files = FileChanges::default();
     let is_file = |version: &Option<Version>| version.as_ref().is_some_and(|version| !version.is_folder());
-    for change in changes {
+    for change in changes.iter().filter(|change| !change.is_anothers) {
         let list = match (is_file(&change.before), is_file(&change.after)) {
             (false, true) => &mut files.added,
             (true, true) => &mut files.changed,

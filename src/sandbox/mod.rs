@@ -25,6 +25,7 @@ mod survey;
 mod templates;
 mod tools;
 pub(crate) mod visits;
+mod writes;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -46,6 +47,7 @@ pub(crate) use self::pinned::Pinned;
 pub(crate) use self::policy::{PRIVATE_TMP, Policy};
 pub(crate) use self::rights::Rights;
 pub(crate) use self::setup::{Python, holds_home, no_folder};
+pub(crate) use self::writes::CellWrites;
 use crate::api::error::{Error, ErrorKind};
 use crate::api::options::Sandbox;
 

@@ -14,6 +14,7 @@ use super::macos::system::System;
 use super::network::Network;
 use super::pinned::Pinned;
 use super::visits::Visit;
+use super::writes::{CellWrites, Writes};
 use crate::api::error::Error;
 use crate::api::options::Env;
 use crate::process::TemporaryFolder;
@@ -60,6 +61,8 @@ pub(crate) struct Policy {
     pub(super) system: System,
     pub(super) network: Arc<Network>,
     pub(crate) guard: Arc<Guard>,
+    /// Only a session with a history needs it, and only Linux can have it.
+    pub(super) writes: Option<Arc<Writes>>,
     #[cfg(target_os = "linux")]
     pub(super) ports: Arc<super::linux::ports::Ports>,
     #[cfg(target_os = "linux")]
@@ -100,6 +103,11 @@ impl Policy {
             list.push(home.clone());
         }
         Self { first_home: home.clone(), temporary: home, ..sandbox }
+    }
+
+    /// Follows what is written until the result is dropped, if that can be done. It blocks briefly.
+    pub(crate) fn follow_writes(&self) -> Option<CellWrites> {
+        self.writes.as_ref().map(Writes::begin_cell)
     }
 
     pub(super) fn may_write(&self, real: &Path) -> bool {

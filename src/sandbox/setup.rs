@@ -103,6 +103,7 @@ impl Policy {
             system,
             network: Arc::new(network),
             guard,
+            writes: (options.history > 0 && cfg!(target_os = "linux")).then(Arc::default),
             #[cfg(target_os = "linux")]
             ports: Arc::default(),
             #[cfg(target_os = "linux")]

@@ -11,6 +11,7 @@ use crate::api::options::size;
 use crate::config::Config;
 use crate::history::{Change, FolderCopy, Line, Record, RecordedCell, Tracker, combine, summary};
 use crate::kernel::KeptCheckpoint;
+use crate::sandbox::CellWrites;
 
 /// What an undo of a cell does to its kernel's variables.
 pub(super) enum Variables {
@@ -62,6 +63,7 @@ pub(super) struct Origin {
 pub(super) struct Running {
     changes: Vec<Change>,
     has_overlapped: bool,
+    writes: Option<CellWrites>,
 }
 
 pub(super) type Found = Arc<Mutex<Running>>;
@@ -138,7 +140,8 @@ impl Timeline {
     pub(super) fn begin(&mut self) -> Found {
         self.undone.clear();
         self.scan_between(None);
-        let found = Found::default();
+        let writes = self.config.sandbox().and_then(|sandbox| sandbox.follow_writes());
+        let found = Found::new(Running { writes, ..Running::default() }.into());
         self.running.push(Arc::downgrade(&found));
         if self.running.len() > 1 {
             self.running.iter().filter_map(Weak::upgrade).for_each(|each| each.lock().has_overlapped = true);
@@ -158,6 +161,11 @@ impl Timeline {
         let found = std::mem::take(&mut *found.lock());
         step.has_overlapped = found.has_overlapped;
         step.files = combine(found.changes.into_iter().chain(changes));
+        // A tool and a merge write from outside the sandbox, for the cell.
+        let writes = found.writes.filter(|_| cell.is_some() && step.calls.is_empty());
+        if let Some((tracker, writes)) = self.tracker().zip(writes) {
+            tracker.mark_others(&mut step.files, &writes);
+        }
         let files = summary(&step.files, |name| self.config.redactor.of(name));
         let has_effects =
             !step.files.is_empty() || !step.calls.is_empty() || !matches!(step.variables, Variables::Unchanged);

@@ -8,6 +8,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -481,3 +482,99 @@ def test_a_fork_imports_its_own_copy_of_an_editable_install_and_git_ignores_the_
         assert fork.exec(["sh", "-c", look, "sh", "fork"]).stdout == "fork\n"
         assert second.eval(f"set -- second; {look}", "bash").stdout == "second\n"
         assert fork.exec("git status --short").stdout == "?? src/\n"
+
+
+def test_an_undo_spares_what_a_second_window_and_an_editor_wrote_during_the_cell(program, work):
+    (work / "notes").write_text("old")
+    with Mcp(program, *README) as first, Mcp(program, *README) as second:
+        first.eval("bash", "echo first > shared; echo mine > doomed")
+        second.eval("bash", "true")
+        # Only then is it known that the first window has closed its files.
+        time.sleep(1.1)
+        first.eval("bash", "rm doomed; touch ready; until [ -e done ]; do sleep 0.01; done", wait_ms=1)
+        eventually((work / "ready").exists)
+        time.sleep(0.02)
+        second.eval("bash", "echo second > shared; mkdir new; echo second > new/report")
+        (work / "notes").write_text("edited")
+        (work / "done").touch()
+        assert "report" not in first.call("wait", lang="bash")
+        assert "Another program wrote these" in first.call("undo")
+        assert "saved" not in second.call("inspect")
+    found = {name: (work / name).read_text().strip() for name in ("doomed", "shared", "new/report", "notes")}
+    assert found == {"doomed": "mine", "shared": "second", "new/report": "second", "notes": "edited"}
+    assert not (work / "ready").exists()
+
+
+@pytest.mark.parametrize(
+    ("before", "code"),
+    [
+        ("file = open('a', 'r+')", "file.write('new'); file.close()"),
+        (
+            "file = open('t', 'w'); file.write('old'); file.flush(); os.rename('t', 'a')",
+            "file.write('!'); file.close()",
+        ),
+        ("file = open('a', 'r+'); view = mmap.mmap(file.fileno(), 0); file.close()", "view[:] = b'new'; view.close()"),
+        ("pass", "open('t', 'w').write('new'); os.rename('t', 'a'); open('t', 'w').close()"),
+        ("pass", "os.system('sed -i s/old/new/ a')"),
+    ],
+)
+def test_an_undo_takes_back_a_write_that_names_no_file(session, work, before, code):
+    (work / "a").write_text("old")
+    session.eval(f"import mmap, os; open('other', 'w').close(); {before}")
+    time.sleep(1.1)
+    assert "a" in session.eval(f"__import__('time').sleep(0.02); {code}").files.changed
+    session.undo()
+    assert (work / "a").read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("lang", "enter", "look"),
+    [
+        ("bash", "cd src", "ls"),
+        ("python", "import os; os.chdir('src')", "print(*os.listdir())"),
+        ("node", "process.chdir('src')", "console.log(...require('fs').readdirSync('.'))"),
+        ("bun", "process.chdir('src')", "console.log(...require('fs').readdirSync('.'))"),
+    ],
+)
+def test_a_kernel_sees_its_folder_again_when_an_undo_has_brought_it_back(session, work, lang, enter, look):
+    session.exec("mkdir src; touch src/a")
+    session.eval(enter, lang)
+    session.exec("rm -r src")
+    session.undo()
+    assert session.eval(look, lang).stdout == "a\n"
+
+
+@pytest.mark.parametrize("sandbox", [True, False])
+def test_a_fork_has_its_own_workspace_packages_and_caches_in_node_modules(work, sandbox):
+    for folder in "packages/cart", "node_modules/@shop", "node_modules/two", "node_modules/.vite-temp":
+        (work / folder).mkdir(parents=True)
+    (work / "node_modules/two/index.js").write_text("module.exports = 2")
+    (work / "packages/cart/index.js").write_text("module.exports = 'parent'")
+    (work / "node_modules/@shop/cart").symlink_to("../../packages/cart")
+    look = """echo "module.exports = 'fork'" > packages/cart/index.js; mkdir -p node_modules/.vite-temp
+        touch node_modules/.vite-temp/config && node -p "require('@shop/cart') + require('two')" """
+    with Session(cwd=work, sandbox=sandbox) as parent, parent.fork(files=True) as fork, fork.fork(files=True) as second:
+        assert (second.exec(look).stdout, fork.exec(look).stdout) == ("fork2\n", "fork2\n")
+        assert fork.merge().files.changed == ["packages/cart/index.js"]
+    assert not any((work / "node_modules/.vite-temp").iterdir())
+
+
+def test_a_parent_that_closes_its_database_costs_its_forks_undo_nothing(session):
+    session.eval(f"{WAL}\ndb = {CONNECTS[1]}; db.execute('create table t (n)'); rest = (n for n in range(3))")
+    with session.fork(files=True) as fork:
+        fork.eval("0")
+        session.eval("db.close()")
+        fork.eval("next(rest)")
+        assert fork.undo().not_undone == []
+        assert fork.eval("[next(rest), *db.execute('select count(*) from t').fetchone()]").value.json == [0, 0]
+
+
+def test_a_merges_conflict_has_a_cure_that_works(session, work):
+    session.eval("echo base > log", "bash")
+    with session.fork(files=True) as fork:
+        fork.eval("echo fork > log; touch more", "bash")
+        session.eval("echo parent > log", "bash")
+        with pytest.raises(evalcell.ConflictError) as refusal:
+            fork.merge()
+        session.eval(f"cp {str(refusal.value).rpartition(' ')[2]}/log log", "bash")
+        assert fork.merge().files.added == ["more"]

@@ -176,6 +176,13 @@ pub(crate) fn paths_open_in(process: u32) -> Vec<PathBuf> {
     pid(&process.to_string()).into_iter().flat_map(descriptors).map(|(_, path)| path).collect()
 }
 
+/// Those of the files that a process has open, or has mapped for writing.
+pub(crate) fn inodes_in_use(process: Pid) -> Vec<u64> {
+    let table = fs::read_dir(format!("/proc/{}/fd", process.as_raw_pid())).into_iter().flatten().flatten();
+    let paths = table.map(|entry| entry.path()).chain(mapped_paths(process.as_raw_pid().unsigned_abs()));
+    paths.filter_map(|path| Some(std::os::unix::fs::MetadataExt::ino(&path.metadata().ok()?))).collect()
+}
+
 /// A deleted file has the path that it last had.
 fn descriptors(process: Pid) -> impl Iterator<Item = (i32, PathBuf)> {
     let table = fs::read_dir(format!("/proc/{}/fd", process.as_raw_pid())).into_iter().flatten().flatten();

@@ -86,6 +86,11 @@ pub(crate) fn paths_open_in(_: u32) -> Vec<std::path::PathBuf> {
     Vec::new()
 }
 
+/// No sandbox's writes are followed here.
+pub(crate) fn inodes_in_use(_: Pid) -> Vec<u64> {
+    Vec::new()
+}
+
 /// None are known here.
 pub(crate) fn writers(_: impl Fn(&std::path::Path) -> bool) -> Vec<super::Writer> {
     Vec::new()

@@ -18,6 +18,7 @@ use super::{metadata, seccomp, signals, sockets, writes};
 use crate::process::descriptors;
 use crate::sandbox::guard::Guard;
 use crate::sandbox::policy::Policy;
+use crate::sandbox::writes::Writes;
 
 /// The part that goes into the new process.
 pub(super) struct Listener {
@@ -39,7 +40,7 @@ impl Listener {
             policy.guard.follow(leader);
             // A process that has left its kernel must not keep the session's proxy running.
             let (first, forks) = (Arc::downgrade(&policy), policy.forks.clone());
-            let guard = Arc::downgrade(&policy.guard);
+            let (guard, writes) = (Arc::downgrade(&policy.guard), policy.writes.clone());
             drop(policy);
             // The thread makes calls for cells, so it must have no more of root's rights than it needs to look at them.
             keep_capabilities(CapabilitySet::DAC_OVERRIDE | CapabilitySet::SYS_PTRACE).ok()?;
@@ -47,7 +48,7 @@ impl Listener {
             let listener = Arc::new(listener);
             while wait(&listener) {
                 if let Some(call) = Call::receive(&listener) {
-                    call.answer(judge(&call, &guard, |thread| forks.policy_of(thread, &first)));
+                    call.answer(judge(&call, &guard, writes.as_deref(), |thread| forks.policy_of(thread, &first)));
                 }
             }
             Some(())
@@ -83,12 +84,17 @@ fn wait(listener: &OwnedFd) -> bool {
     retry_on_intr(|| poll(&mut waiting, None)).is_ok() && waiting[0].revents().contains(PollFlags::IN)
 }
 
-fn judge(call: &Call, guard: &Weak<Guard>, policy_of: impl Fn(Pid) -> Option<Arc<Policy>>) -> Result<Answer, Errno> {
+fn judge(
+    call: &Call,
+    guard: &Weak<Guard>,
+    writes: Option<&Writes>,
+    policy_of: impl Fn(Pid) -> Option<Arc<Policy>>,
+) -> Result<Answer, Errno> {
     if seccomp::SIGNAL_CALLS.contains(&call.number()) || call.number() == libc::SYS_fcntl {
         return signals::judge(call).map(|()| Answer::Proceed);
     }
     if let Some(kind) = seccomp::WRITE_CALLS.iter().find(|kind| kind.number == call.number()) {
-        guard.upgrade().inspect(|guard| writes::report(call, kind, guard));
+        guard.upgrade().inspect(|guard| writes::target(call, kind).report(call, guard, writes));
         return Ok(Answer::Proceed);
     }
     let policy = policy_of(call.thread()?).ok_or(Errno::ACCESS)?;

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 
 use super::call::{Call, errno};
 use super::metadata_calls::{CALLS, Change, Naming};
+use super::writes::Target;
 use crate::sandbox::policy::Policy;
 
 const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
@@ -35,7 +36,7 @@ pub(super) fn perform(call: &Call, policy: &Policy) -> Result<(), Errno> {
     if has_name && !policy.may_write(&place) && !policy.private_folders.iter().any(is_in) {
         return Err(Errno::ACCESS);
     }
-    policy.guard.touch(about.st_ino);
+    Target::Existing(about.st_ino).report(call, &policy.guard, policy.writes.as_deref());
     let next = if matches!(naming, Naming::At(_)) { 2 } else { 1 };
     match change {
         Change::Mode => {

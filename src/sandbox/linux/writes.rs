@@ -1,4 +1,4 @@
-//! Tells the guard which files a sandbox's processes write to. The calls themselves go on, for Landlock to judge.
+//! Finds the file that a sandbox's process is about to write to. The call itself goes on, for Landlock to judge.
 //!
 //! `mkdir`, `rename` and `unlink` are not stopped: a signal could make them fail, and few programs try those again.
 
@@ -10,10 +10,33 @@ use std::path::{Path, PathBuf};
 use super::call::Call;
 use super::seccomp::WriteCall;
 use crate::sandbox::guard::Guard;
+use crate::sandbox::writes::Writes;
 
-pub(super) fn report(call: &Call, kind: &WriteCall, guard: &Guard) {
-    // The guard takes a path that leads nowhere to be a file that may have been moved to any other.
-    let Ok(text) = call.text(kind.path) else { return guard.create(PathBuf::new()) };
+pub(super) enum Target {
+    /// By its inode.
+    Existing(u64),
+    /// A path that leads nowhere stands for a file that may have been moved to any other.
+    New(PathBuf),
+}
+
+impl Target {
+    pub(super) fn report(self, call: &Call, guard: &Guard, writes: Option<&Writes>) {
+        let writer = writes.zip(call.thread().ok());
+        match self {
+            Self::Existing(inode) => {
+                writer.inspect(|&(writes, thread)| writes.touch(thread, inode));
+                guard.touch(inode);
+            }
+            Self::New(path) => {
+                writer.inspect(|&(writes, thread)| writes.create(thread, path.clone()));
+                guard.create(path);
+            }
+        }
+    }
+}
+
+pub(super) fn target(call: &Call, kind: &WriteCall) -> Target {
+    let Ok(text) = call.text(kind.path) else { return Target::New(PathBuf::new()) };
     let path = Path::new(OsStr::from_bytes(text.as_bytes()));
     let start = match kind.folder.map_or(libc::AT_FDCWD, |index| call.int(index)) {
         _ if path.is_absolute() => call.entry("root"),
@@ -25,9 +48,9 @@ pub(super) fn report(call: &Call, kind: &WriteCall, guard: &Guard) {
         own.map_or_else(|| start.join(path.strip_prefix("/").unwrap_or(path)), |inner| call.entry("").join(inner));
     match as_seen.metadata() {
         // A file with no name is made by opening its folder.
-        Ok(about) if about.is_dir() => guard.create(PathBuf::new()),
-        Ok(about) => guard.touch(about.ino()),
-        Err(_) if as_seen.is_symlink() => guard.create(PathBuf::new()),
-        Err(_) => guard.create(start.read_link().map(|start| start.join(path)).unwrap_or_default()),
+        Ok(about) if about.is_dir() => Target::New(PathBuf::new()),
+        Ok(about) => Target::Existing(about.ino()),
+        Err(_) if as_seen.is_symlink() => Target::New(PathBuf::new()),
+        Err(_) => Target::New(start.read_link().map(|start| start.join(path)).unwrap_or_default()),
     }
 }
