@@ -21,6 +21,8 @@ const MAX_CREATED: usize = 10_000;
 const MAX_PERIODS: usize = 1000;
 /// How far apart the listener's hearing of a call and the call itself may be on a busy machine.
 const SLACK: Duration = Duration::from_secs(1);
+/// An editor moves its draft into place this soon. A later move may be the cell's.
+const MAX_SAVING_MS: i128 = 250;
 
 #[derive(Default)]
 pub(crate) struct Writes(Mutex<State>);
@@ -89,7 +91,12 @@ impl CellWrites {
         state.trace();
         let born = file.created().ok();
         let may_be_moved = |&(first, last): &(_, _)| born.is_none_or(|born| first <= born && born <= last);
-        file.modified().is_ok_and(|time| self.began < time && time <= now)
+        let in_ms = |seconds, nanoseconds| i128::from(seconds) * 1000 + i128::from(nanoseconds) / 1_000_000;
+        let moved_after_ms = in_ms(file.ctime(), file.ctime_nsec()) - in_ms(file.mtime(), file.mtime_nsec());
+        // An empty file can be made without being opened.
+        file.len() > 0
+            && file.modified().is_ok_and(|time| self.began < time && time <= now)
+            && moved_after_ms <= MAX_SAVING_MS
             && !state.has_overflowed
             && !old_inode.into_iter().chain([file.ino()]).any(|inode| state.opened.contains_key(&inode))
             && !state.untraced.iter().any(may_be_moved)

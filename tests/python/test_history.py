@@ -516,6 +516,7 @@ def test_an_undo_spares_what_a_second_window_and_an_editor_wrote_during_the_cell
         ("file = open('a', 'r+'); view = mmap.mmap(file.fileno(), 0); file.close()", "view[:] = b'new'; view.close()"),
         ("pass", "open('t', 'w').write('new'); os.rename('t', 'a'); open('t', 'w').close()"),
         ("pass", "os.system('sed -i s/old/new/ a')"),
+        ("pass", "os.system('{ echo new >/dev/fd/9; } 9<a')"),
     ],
 )
 def test_an_undo_takes_back_a_write_that_names_no_file(session, work, before, code):
@@ -523,6 +524,15 @@ def test_an_undo_takes_back_a_write_that_names_no_file(session, work, before, co
     session.eval(f"import mmap, os; open('other', 'w').close(); {before}")
     time.sleep(1.1)
     assert "a" in session.eval(f"__import__('time').sleep(0.02); {code}").files.changed
+    session.undo()
+    assert (work / "a").read_text() == "old"
+
+
+def test_an_undo_brings_back_what_a_cell_replaced_with_a_download(session, work):
+    (work / "a").write_text("old")
+    download = "until [ -e ready ]; do sleep 0.01; done; sleep 0.02; echo new > download"
+    with subprocess.Popen(download, shell=True, cwd=work):
+        session.eval("touch ready; until [ -s download ]; do sleep 0.01; done; sleep 0.3; mv download a", "bash")
     session.undo()
     assert (work / "a").read_text() == "old"
 

@@ -44,6 +44,7 @@ pub(super) fn target(call: &Call, kind: &WriteCall) -> Target {
         folder => call.entry(format_args!("fd/{folder}")),
     };
     let own = ["/proc/self", "/proc/thread-self"].iter().find_map(|own| path.strip_prefix(own).ok());
+    let own = own.or_else(|| path.strip_prefix("/dev").ok().filter(|inner| inner.starts_with("fd")));
     let as_seen =
         own.map_or_else(|| start.join(path.strip_prefix("/").unwrap_or(path)), |inner| call.entry("").join(inner));
     match as_seen.metadata() {
