@@ -98,7 +98,9 @@ impl CellWrites {
             && file.modified().is_ok_and(|time| self.began < time && time <= now)
             && moved_after_ms <= MAX_SAVING_MS
             && !state.has_overflowed
-            && !old_inode.into_iter().chain([file.ino()]).any(|inode| state.opened.contains_key(&inode))
+            && !old_inode.is_some_and(|inode| state.opened.contains_key(&inode))
+            // A file that was born later has only taken over the inode's number.
+            && state.opened.get(&file.ino()).is_none_or(|&opened| born.is_some_and(|born| born > opened))
             && !state.untraced.iter().any(may_be_moved)
     }
 }
@@ -121,7 +123,9 @@ impl State {
 
     fn open(&mut self, inode: u64, time: SystemTime) {
         self.has_overflowed |= self.opened.len() >= MAX_OPENED;
-        self.opened.extend((!self.has_overflowed).then_some((inode, time)));
+        if !self.has_overflowed {
+            self.opened.entry(inode).and_modify(|last| *last = time.max(*last)).or_insert(time);
+        }
     }
 
     /// Any file that was born at about that time may be the sandbox's.
@@ -140,9 +144,9 @@ impl State {
     fn trace(&mut self) {
         for (path, time) in std::mem::take(&mut self.created) {
             let found = path.symlink_metadata().ok();
-            found.as_ref().inspect(|file| self.open(file.ino(), time));
+            let born = found.as_ref().and_then(|file| file.created().ok());
+            found.inspect(|file| self.open(file.ino(), born.map_or(time, |born| born.max(time))));
             // Another file may have taken its place.
-            let born = found.and_then(|file| file.created().ok());
             if born.is_none_or(|born| born < time - SLACK || born > time + SLACK) {
                 self.lose_track(time);
             }

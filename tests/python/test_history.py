@@ -530,6 +530,8 @@ def test_an_undo_takes_back_a_write_that_names_no_file(session, work, before, co
 
 def test_an_undo_brings_back_what_a_cell_replaced_with_a_download(session, work):
     (work / "a").write_text("old")
+    session.eval("true", "bash")
+    time.sleep(1.1)
     download = "until [ -e ready ]; do sleep 0.01; done; sleep 0.02; echo new > download"
     with subprocess.Popen(download, shell=True, cwd=work):
         session.eval("touch ready; until [ -s download ]; do sleep 0.01; done; sleep 0.3; mv download a", "bash")
