@@ -36,11 +36,20 @@ def for_error(error: BaseException, message: str, line: str) -> str | None:
         calls_tool = any(word.startswith("tools.") and not word.startswith("tools.aio.") for word in words)
         if NOT_CALLED in message or (is_about_await and calls_tool):
             return AWAITED
-    if type(error).__name__ == "BdbQuit":
+    if is_debuggers_end(error):
         return "Standard input is empty in a cell, so the debugger quits at once. Print the values instead."
     if isinstance(error, ModuleNotFoundError):
         return for_missing_module(error.name or "")
     return BY_ERROR.get(type(error).__name__)
+
+
+def is_debuggers_end(error: BaseException) -> bool:
+    """Newer Pythons exit where older ones raise `BdbQuit`."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    is_from_pdb = last is not None and last.tb_frame.f_globals.get("__name__") == "pdb"
+    return type(error).__name__ == "BdbQuit" or (isinstance(error, SystemExit) and is_from_pdb)
 
 
 def for_missing_module(name: str) -> str | None:
