@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-from os import _exit
+from os import _exit, chdir, readlink, stat
 
 from . import hooks, imports, owners, patches
 from .cells import cells, notes, tools
@@ -117,8 +117,8 @@ def install(pipes: wire.Wire) -> None:
 def enter_folder_again() -> None:
     """If it has been deleted and made again, as by an undo, the kernel would go on seeing an empty one."""
     try:
-        if os.stat(".").st_nlink == 0:
-            os.chdir(os.readlink("/proc/self/cwd").removesuffix(" (deleted)"))
+        if stat(".").st_nlink == 0:
+            chdir(readlink("/proc/self/cwd").removesuffix(" (deleted)"))
     except OSError:
         return
 
