@@ -119,7 +119,8 @@ impl Outcome {
     }
 
     fn remarks(&self) -> impl Iterator<Item = String> {
-        let lost = (self.state == State::Lost && self.error.is_none()).then(|| self.state_sentence().to_owned());
+        let sentence = self.state_sentence();
+        let lost = (self.state == State::Lost && self.error.is_none()).then(|| sentence.to_owned());
         let finish = self.finish.as_ref().map(|finish| {
             let keywords = finish.kwargs.iter().map(|(name, value)| format!("{name}={value}"));
             let args: Vec<_> = finish.args.iter().map(Value::to_string).chain(keywords).collect();
@@ -130,8 +131,7 @@ impl Outcome {
         let is_completed =
             |call: &CallRecord| matches!(call.status, CallStatus::Ok | CallStatus::Reused) && call.kind.is_none();
         let reuse = (self.status != Status::Ok && self.calls.iter().any(is_completed)).then(|| REUSE_ADVICE.into());
-        let notes: Vec<_> =
-            self.notes.iter().map(String::as_str).filter(|note| *note != self.state_sentence()).collect();
+        let notes: Vec<_> = self.notes.iter().map(String::as_str).filter(|note| *note != sentence).collect();
         let remarks = lost.into_iter().chain(finish).chain([notes.join(" ")]).chain(files);
         let remarks = remarks
             .chain(self.files.as_ref().map(crate::FileChanges::render))

@@ -1,6 +1,6 @@
 //! How the store names and checks its folders.
 
-use std::fs::{self};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 

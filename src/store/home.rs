@@ -4,7 +4,7 @@
 //! snapshots: no sandbox gets one that was written with fewer rights.
 
 use std::fs;
-use std::io::{self};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 

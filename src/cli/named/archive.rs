@@ -1,6 +1,6 @@
 //! What outlives the background server: how each session was opened, and its saved variables.
 
-use std::fs::{self};
+use std::fs;
 use std::io;
 use std::path::PathBuf;
 

@@ -178,15 +178,18 @@ pub(crate) fn paths_open_in(process: u32) -> Vec<PathBuf> {
 
 /// Those of the files that a process has open, or has mapped for writing.
 pub(crate) fn inodes_in_use(process: Pid) -> Vec<u64> {
-    let table = fs::read_dir(format!("/proc/{}/fd", process.as_raw_pid())).into_iter().flatten().flatten();
-    let paths = table.map(|entry| entry.path()).chain(mapped_paths(process.as_raw_pid().unsigned_abs()));
+    let paths =
+        descriptor_table(process).map(|entry| entry.path()).chain(mapped_paths(process.as_raw_pid().unsigned_abs()));
     paths.filter_map(|path| Some(std::os::unix::fs::MetadataExt::ino(&path.metadata().ok()?))).collect()
+}
+
+fn descriptor_table(process: Pid) -> impl Iterator<Item = fs::DirEntry> {
+    fs::read_dir(format!("/proc/{}/fd", process.as_raw_pid())).into_iter().flatten().flatten()
 }
 
 /// A deleted file has the path that it last had.
 fn descriptors(process: Pid) -> impl Iterator<Item = (i32, PathBuf)> {
-    let table = fs::read_dir(format!("/proc/{}/fd", process.as_raw_pid())).into_iter().flatten().flatten();
-    table.filter_map(|entry| {
+    descriptor_table(process).filter_map(|entry| {
         let path = entry.path().read_link().ok()?;
         let last = path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map(PathBuf::from);
         Some((entry.file_name().to_str()?.parse().ok()?, last.unwrap_or(path)))

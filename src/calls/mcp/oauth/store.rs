@@ -8,7 +8,7 @@
 //! read.
 
 use std::fs::{File, TryLockError};
-use std::io::{self};
+use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
