@@ -46,3 +46,11 @@ def system(request, monkeypatch):
     """Has the sandbox do without what another kind of system lacks."""
     for name, value in SYSTEMS[request.param].items():
         monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def work(tmp_path, monkeypatch):
+    for name in "work", "tmp":
+        (tmp_path / name).mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    return tmp_path / "work"
