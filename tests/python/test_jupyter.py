@@ -228,12 +228,18 @@ def test_an_interrupt_goes_as_a_message_if_the_kernelspec_says_so(code, state):
         assert session.eval("one", MOCK).value.text == "one"
 
 
-def test_a_cell_streams_and_can_be_cancelled(session):
+def test_a_cell_streams_and_has_time_to_handle_its_cancel():
     def cancel(_):
-        threading.Thread(target=session.cancel).start()
+        if not cancels:
+            cancels.append(threading.Thread(target=session.cancel))
+            cancels[0].start()
 
-    outcome = session.eval("import time; print('begun', flush=True); time.sleep(600)", PYTHON, on_output=cancel)
-    assert (*ended(outcome), outcome.stdout) == ("cancelled", "kept", "begun\n")
+    cancels = []
+    code = "import time\ntry: print('begun', flush=True); time.sleep(600)\nfinally: time.sleep(0.3); tidied = True"
+    with evalcell.Session(grace_ms=120_000) as session:
+        outcome = session.eval(code, PYTHON, on_output=cancel)
+        assert (*ended(outcome), outcome.stdout) == ("cancelled", "kept", "begun\n")
+        assert session.eval("tidied", PYTHON).value.text == "True"
 
 
 def test_an_alias_has_its_own_environment():

@@ -13,6 +13,7 @@ use super::message::{Content, KernelInfo};
 use super::outputs::Outputs;
 use super::spec::Spec;
 use crate::api::error::{Error, ErrorKind, Exit};
+use crate::api::options::time_limit;
 use crate::kernel::driver::{EXIT_LIMIT, max_message};
 use crate::kernel::{About, ChildProcess, Instance, Job, Launch, MemoryGauge, Reply};
 use crate::process::Signal;
@@ -27,7 +28,10 @@ const IDLE_PATIENCE: Duration = Duration::from_secs(2);
 const LATE_PATIENCE: Duration = Duration::from_millis(200);
 /// Until a kernel has shown when its results come, this many cells wait for a late one.
 const LATE_RESULT_PROBES: u8 = 3;
-const FIRST_INTERRUPT_PERIOD: Duration = Duration::from_millis(100);
+/// How long a cell that must stop is given to begin.
+const BEGINNING_PATIENCE: Duration = Duration::from_millis(100);
+/// For a session with no `grace_ms`.
+const USUAL_GRACE: Duration = Duration::from_secs(2);
 
 pub(super) struct Client {
     child: ChildProcess,
@@ -40,6 +44,8 @@ pub(super) struct Client {
     version: Option<String>,
     is_interrupted_by_message: bool,
     unanswered_interrupts: usize,
+    /// A second interrupt that came sooner would break into the kernel's report of the first.
+    interrupt_period: Duration,
     /// It is known to publish a cell's result before `idle`.
     is_in_order: bool,
     probes_left: u8,
@@ -99,6 +105,7 @@ impl Client {
             is_in_order: info.implementation == "ipython",
             is_interrupted_by_message: spec.is_interrupted_by_message(),
             unanswered_interrupts: 0,
+            interrupt_period: time_limit(launch.config.options.grace_ms).unwrap_or(USUAL_GRACE) / 4,
             probes_left: LATE_RESULT_PROBES,
             has_stray_results: false,
             _scratch: scratch,
@@ -192,14 +199,14 @@ impl Client {
 
     /// Interrupts until the cell ends, since a kernel ignores that just before the cell's code begins.
     async fn stop(&mut self, job: &Job) -> Result<(), Exit> {
-        let mut period = FIRST_INTERRUPT_PERIOD;
-        self.within(period, |client| client.cell.has_begun).await?;
+        let mut period = self.interrupt_period;
+        self.within(BEGINNING_PATIENCE, |client| client.cell.has_begun).await?;
         // An interrupt that reaches ipykernel while it prepares its reply makes it go idle without one.
         let has_ended = |client: &Self| client.cell.is_ok.is_some() || client.cell.is_idle;
         while !has_ended(self) {
             self.interrupt(job).await;
             self.within(period, has_ended).await?;
-            period = period.saturating_mul(3);
+            period = period.saturating_mul(2);
         }
         // An interrupt that is still on its way would hit the next cell.
         let is_quiet = |client: &Self| client.cell.is_idle && client.unanswered_interrupts == 0;
