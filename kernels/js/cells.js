@@ -8,7 +8,7 @@ const { TOO_LARGE, quote, toJson } = require('./plain.js');
 const { createTools } = require('./tools.js');
 
 // Taken now, so that a cell's patches and names can't reach them.
-const { Error, Map, Promise, Set, String, Symbol, SyntaxError } = globalThis;
+const { Error, Map, Promise, String, Symbol, SyntaxError } = globalThis;
 const { defineProperty } = Object;
 const { apply } = Reflect;
 const { isView } = ArrayBuffer;
@@ -43,7 +43,7 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @property {number} maxValueBytes
  * @property {number} maxResultBytes
  *
- * @typedef {{file: string, names: string[], lexical: string[], early: string[], functions: string, body: string}} Scripts
+ * @typedef {{file: string, names: string[], lexical: string[], functions: string, assignments: string, body: string}} Scripts
  *
  * @typedef {object} Run
  * @property {boolean} live False once the cell may not go on.
@@ -62,7 +62,6 @@ const BUILT_INS = `AggregateError Array ArrayBuffer BigInt BigInt64Array BigUint
   RangeError ReferenceError Reflect RegExp Set String Symbol SyntaxError TypeError URIError Uint16Array Uint32Array
   Uint8Array Uint8ClampedArray console globalThis parseFloat parseInt`;
 const builtIns = Object.fromEntries(BUILT_INS.split(/\s+/).map((name) => [name, global[name]]));
-const { keys } = Object;
 
 /** Thrown to unwind a cell that has already ended. */
 const ENDED = new Error('the cell has ended');
@@ -72,7 +71,7 @@ function createCells(engine) {
   /** @type {Run | undefined} */
   let current;
 
-  const given = new Set(Object.getOwnPropertyNames(global));
+  bindings.setUp(engine.evaluate);
   /** What cells have imported, so that a snapshot can name it. @type {import('./state/variables.js').World['modules']} */
   const modules = new Map();
   /** @type {(via: string, specifier: string, options?: any, isHoisted?: boolean) => any} */
@@ -92,8 +91,6 @@ function createCells(engine) {
       import: (specifier, options) => fetchModule('import', specifier, options),
       meta: engine.meta,
       constant: bindings.constant,
-      property: bindings.property,
-      methods: bindings.methods,
       /** @type {(pairs: string[][], specifier: string, options: object, namespace: object) => void} */
       bind(pairs, specifier, options, namespace) {
         for (const [local, name] of pairs) bindings.bind(local, namespace, { specifier, options, name });
@@ -147,7 +144,7 @@ function createCells(engine) {
       current.open = false;
       current.reply = undefined;
     }
-    bindings.dropPending();
+    bindings.end();
     tools.drop(current);
   }
 
@@ -195,6 +192,7 @@ function createCells(engine) {
   /** @type {(run: Run, thrown: unknown) => string} */
   function describe(run, thrown) {
     const at = run.blamed && run.blamed.error === thrown ? run.blamed.at : (run.lastAt ?? null);
+    bindings.explain(thrown);
     return errors.describe(engine, thrown, at);
   }
 
@@ -254,8 +252,10 @@ function createCells(engine) {
       blame,
       each,
       wait,
-      open: bindings.open,
+      let: bindings.declaration,
+      need: bindings.need,
       seal: bindings.seal,
+      verify: bindings.verify,
       caught() {
         if (!run.live) throw ENDED;
       },
@@ -267,7 +267,7 @@ function createCells(engine) {
   }
 
   /** @type {(scripts: Scripts, setup: import('./tools.js').Setup, done: Run['done']) => void} */
-  function start({ file, names, lexical, early, functions, body }, setup, done) {
+  function start(scripts, setup, done) {
     /** @type {Run} */
     const run = (current = { live: true, open: true, done });
     /** @param {unknown} thrown */
@@ -278,16 +278,13 @@ function createCells(engine) {
     try {
       tools.prepare(setup);
       // This only makes a function, so a cell with an early error in either script runs nothing.
-      const main = engine.evaluate(body, file);
-      bindings.check(names);
-      if (functions) engine.evaluate(functions, file);
-      bindings.reserve(lexical, early);
-      bindings.declare(names);
+      const main = engine.evaluate(scripts.body, scripts.file);
+      bindings.begin(scripts);
       // From a job of its own, the cell has no driver frames beneath it.
       const begin = () => {
         const result = apply(then, resolved(helpers(run)), [main]);
         apply(then, result, [
-          (/** @type {unknown} */ value) => engine.enter(() => finish(run, () => present(value))),
+          (/** @type {unknown} */ value) => engine.enter(() => finish(run, () => present(bindings.verify(value)))),
           fail,
         ]);
       };
@@ -302,19 +299,17 @@ function createCells(engine) {
     /** @type {Run} */
     const run = (current = { live: true, open: false, done });
     const { evaluate, inspect } = engine;
-    const names = () => keys(global).filter((name) => !given.has(name) || bindings.declared.has(name));
-    /** @type {(name: string, value: unknown) => void} */
-    const assign = (name, value) => {
+    /** @type {typeof bindings.assign} */
+    const assign = (name, value, kind) => {
       if (!run.live) throw ENDED;
-      bindings.declare([name]);
-      global[name] = value;
+      bindings.assign(name, value, kind);
     };
     engine.enter(async () => {
       try {
         const world = {
           global,
           builtIns,
-          names,
+          names: bindings.list,
           assign,
           modules,
           fetchModule,

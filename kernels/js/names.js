@@ -1,37 +1,64 @@
-// A cell's top-level names, as properties of the global object that act as a script's bindings do.
+// The top-level names of cells. As in a script, `var` and functions are properties of the global object, while `let`,
+// `const` and `class` are not. An engine never lets one of those go, so each is a `let` that is made with its first
+// value, and that later declarations assign to.
 'use strict';
 
 // Taken now, so that a cell's patches and names can't reach them.
-const { Map, Proxy, ReferenceError, Set, SyntaxError, TypeError, WeakMap } = globalThis;
-const { defineProperty, getOwnPropertyDescriptor, is } = Object;
-const { apply, ownKeys } = Reflect;
+const { Error, Map, Proxy, ReferenceError, Set, SyntaxError, TypeError, WeakMap } = globalThis;
+const { defineProperty, getOwnPropertyDescriptor, getOwnPropertyNames, is, keys } = Object;
 const global = /** @type {Record<string, unknown>} */ (globalThis);
 
 const PLAIN = { writable: true, enumerable: true, configurable: true };
+/** What the name of a property begins with, if a binding hides it. */
+const HIDDEN = 'globalThis.';
 
-/** @typedef {{specifier: string, options?: object, name: string}} Import One export of a module. */
+/**
+ * @typedef {{specifier: string, options?: object, name: string}} Import One export of a module.
+ * @typedef {{get: () => unknown, set: (value: unknown) => void}} Binding
+ */
 
-/** The names that cells have declared, some of which were built in. @type {Set<string>} */
+/** The names that the engine has as a `let`. @type {Map<string, Binding>} */
+const bindings = new Map();
+/** The properties that have been declared or restored, some of which were built in. @type {Set<string>} */
 const declared = new Set();
-/** The running cell's new names that have no value yet, with their getters. @type {Map<string, Function>} */
-const pending = new Map();
+/** Those that are surely variables, and so give way to a `let`. @type {Set<string>} */
+const variables = new Set();
+/** The running cell's new names that have no value yet. @type {Set<string>} */
+const pending = new Set();
 /** The values of the constants that `seal` protects. @type {Map<string, unknown>} */
 const sealed = new Map();
-/** What `globalThis` has under the running cell's `let` and `const` names. @type {Map<string, unknown>} */
-const shadowed = new Map();
-/** What those properties held when this module last looked. @type {Map<string, unknown>} */
-const inherited = new Map();
-const builtInNames = new Set(Object.getOwnPropertyNames(global));
-/** Those that a cell has declared again, whose functions may still want the first. @type {Map<string, unknown>} */
-const builtIns = new Map();
-/** The running cell's names whose declarations have begun. @type {Set<string>} */
-const opened = new Set();
 /** By the getter of an imported name. @type {WeakMap<Function, Import>} */
 const imports = new WeakMap();
+/** The imports that are bindings. @type {Map<string, {get: () => unknown, source: Import, value: unknown}>} */
+const copies = new Map();
+
+/** @type {import('./cells.js').Engine['evaluate']} */
+let evaluate;
+/** The properties from before any cell. @type {Set<string>} */
+let given;
+
+/** @param {typeof evaluate} runScript */
+function setUp(runScript) {
+  evaluate = runScript;
+  given = new Set(getOwnPropertyNames(global));
+}
 
 /** @type {(name: string, value: unknown) => void} */
 function define(name, value) {
   defineProperty(global, name, { value, ...PLAIN });
+}
+
+/** @param {string} name */
+function read(name) {
+  const binding = bindings.get(name);
+  return binding ? binding.get() : global[name];
+}
+
+/** @type {(name: string, value: unknown) => void} */
+function write(name, value) {
+  const binding = bindings.get(name);
+  if (binding) binding.set(value);
+  else global[name] = value;
 }
 
 /** @param {string[]} names */
@@ -43,95 +70,39 @@ function check(names) {
 }
 
 /**
- * Prepares the cell's `let`, `const` and `class` names. Only the `early` ones need a property before their
- * declarations, so until then a library finds the others missing, and may define them, as beside a script.
- * @type {(names: string[], early: string[]) => void}
+ * Makes the cell's names, as far as they exist before their declarations.
+ * @type {(scripts: import('./cells.js').Scripts) => void}
  */
-function reserve(names, early) {
+function begin({ file, names, lexical, functions, assignments }) {
+  check(names);
+  refreshCopies();
+  /** @type {Record<string, boolean>} */
+  const isLexical = { __proto__: /** @type {any} */ (null) };
+  for (let index = 0; index < lexical.length; index++) isLexical[lexical[index]] = true;
+  let hasBinding = false;
+  for (let index = 0; index < names.length; index++)
+    hasBinding ||= !isLexical[names[index]] && bindings.has(names[index]);
+  if (functions && !hasBinding) evaluate(functions, file);
   for (let index = 0; index < names.length; index++) {
     const name = names[index];
-    if (builtInNames.has(name) && !declared.has(name)) builtIns.set(name, global[name]);
-    inherited.set(name, global[name]);
-    shadowed.set(name, builtIns.has(name) ? builtIns.get(name) : global[name]);
+    if (!isLexical[name]) declareVariable(name);
+    else if (!bindings.has(name) && !(name in global)) pending.add(name);
   }
-  for (let index = 0; index < early.length; index++) forbid(early[index]);
+  if (functions && hasBinding) evaluate(assignments, file);
 }
 
-/**
- * Makes a new name throw until its declaration has given it a value.
- * @param {string} name
- */
-function forbid(name) {
-  if (getOwnPropertyDescriptor(global, name)) return;
-  const get = () => {
-    throw new ReferenceError(`Cannot access '${name}' before initialization`);
-  };
-  /** @param {unknown} value */
-  const set = (value) => {
-    if (!opened.has(name)) get();
-    pending.delete(name);
-    define(name, value);
-  };
-  pending.set(name, get);
-  defineProperty(global, name, { get, set, configurable: true });
-}
-
-/**
- * Until a name's declaration begins, what code outside the cell puts under it is the global object's own.
- * @param {string} name
- */
-function followProperty(name) {
-  if (!inherited.has(name) || opened.has(name)) return;
-  if (pending.has(name) && getOwnPropertyDescriptor(global, name)?.get === pending.get(name)) return;
-  pending.delete(name);
-  const value = global[name];
-  if (is(value, inherited.get(name))) return;
-  inherited.set(name, value);
-  shadowed.set(name, value);
-  if (builtIns.has(name)) builtIns.set(name, value);
-}
-
-/** @param {string} name */
-function open(name) {
-  followProperty(name);
-  opened.add(name);
-  if (!inherited.has(name)) return;
-  forbid(name);
-  makeAssignable(name);
-}
-
-/**
- * Makes an assignment to a constant throw, until the cell ends.
- * @param {string} name
- */
-function seal(name) {
-  if (!getOwnPropertyDescriptor(global, name)?.configurable) return;
-  const value = global[name];
-  sealed.set(name, value);
-  defineProperty(global, name, { get: () => value, set: (next) => is(next, value) || refuseAssignment() });
-}
-
-function refuseAssignment() {
-  throw new TypeError('Assignment to constant variable.');
-}
-
-/** At a cell's end. A name whose declaration it never finished does not exist. */
-function dropPending() {
-  pending.forEach((get, name) => getOwnPropertyDescriptor(global, name)?.get === get && delete global[name]);
+function end() {
   pending.clear();
-  opened.clear();
-  shadowed.clear();
-  inherited.clear();
-  sealed.forEach((value, name) => define(name, value));
   sealed.clear();
 }
 
-/** @param {string[]} names */
-function declare(names) {
-  for (let index = 0; index < names.length; index++) {
-    declared.add(names[index]);
-    if (!inherited.has(names[index])) makeAssignable(names[index]);
-  }
+/** @param {string} name */
+function declareVariable(name) {
+  const binding = bindings.get(name);
+  // The property then stands for the binding.
+  if (binding) defineProperty(global, name, { ...binding, enumerable: true, configurable: true });
+  else makeAssignable(name);
+  variables.add(name);
 }
 
 /**
@@ -139,135 +110,193 @@ function declare(names) {
  * @param {string} name
  */
 function makeAssignable(name) {
+  declared.add(name);
   const old = getOwnPropertyDescriptor(global, name);
   const isPlain = old && (!old.configurable || (old.writable && old.enumerable));
-  if (!isPlain && !pending.has(name)) define(name, old && global[name]);
+  if (!isPlain) define(name, old && global[name]);
+}
+
+/** @param {string} name */
+function makeBinding(name) {
+  const access = `({get:()=>${name},set(__evalcell){${name}=__evalcell}})`;
+  try {
+    bindings.set(name, evaluate(`let ${name};${access}`, 'evalcell:names'));
+  } catch {
+    // Either a script has declared the property, or a cell was stopped just after the `let`.
+    if (name in global) makeAssignable(name);
+    else bindings.set(name, evaluate(access, 'evalcell:names'));
+  }
 }
 
 /**
- * Makes a name follow a module's export, until a later cell assigns to it.
- * @type {(local: string, namespace: any, source: Import) => void}
+ * Gives a `let`, `const` or `class` name the value of its declaration. An earlier function's name stays a property.
+ * @type {(name: string, value: unknown) => void}
  */
-function bind(local, namespace, source) {
-  const get = () => namespace[source.name];
-  imports.set(get, source);
-  declared.add(local);
-  // A function's declaration has made one that can only be assigned to.
-  if (getOwnPropertyDescriptor(global, local)?.configurable === false) global[local] = get();
-  else
-    defineProperty(global, local, { get, set: (value) => define(local, value), enumerable: true, configurable: true });
+function initialize(name, value) {
+  const isFixed = getOwnPropertyDescriptor(global, name)?.configurable === false;
+  if (!bindings.has(name)) (isFixed ? makeAssignable : makeBinding)(name);
+  write(name, value);
+  if (bindings.has(name) && variables.delete(name) && !isFixed) delete global[name];
+  pending.delete(name);
+  copies.delete(name);
+}
+
+/** The rewrite puts this before each name in such a declaration. */
+const declaration = new Proxy(
+  {},
+  {
+    set(_, /** @type {string} */ name, value) {
+      initialize(name, value);
+      return true;
+    },
+  },
+);
+
+/** @param {string} name */
+const tooEarly = (name) => `Cannot access '${name}' before initialization`;
+
+/** @param {string} name */
+function need(name) {
+  if (pending.has(name)) throw new ReferenceError(tooEarly(name));
 }
 
 /**
- * A name's property, in which an import has its value. Any other getter is the user's code, and is not run.
+ * The engine can't tell a name that a function used too early from one that nothing declares.
+ * @param {unknown} thrown
+ */
+function explain(thrown) {
+  pending.forEach((name) => {
+    if (thrown instanceof ReferenceError && thrown.message === `${name} is not defined`)
+      thrown.message = tooEarly(name);
+  });
+}
+
+/**
+ * Has `verify` look for an assignment to a constant that the rewrite can't see.
  * @param {string} name
- * @returns {{value?: unknown, source?: Import}}
  */
-function describe(name) {
-  const property = getOwnPropertyDescriptor(global, name) ?? {};
-  const source = property.get && imports.get(property.get);
-  return source ? { value: global[name], source } : property;
+function seal(name) {
+  sealed.set(name, read(name));
+}
+
+function refuseAssignment() {
+  throw new TypeError('Assignment to constant variable.');
 }
 
 /** The rewrite puts this before a constant that is assigned to. */
 const constant = new Proxy(
   {},
   {
-    get: (_, name) => global[/** @type {string} */ (name)],
-    set(_, name) {
-      // Before its declaration, that is the error.
-      void global[/** @type {string} */ (name)];
+    get(_, /** @type {string} */ name) {
+      need(name);
+      return read(name);
+    },
+    set(_, /** @type {string} */ name) {
+      need(name);
       refuseAssignment();
       return false;
     },
   },
 );
 
-/** @type {(name: any) => unknown} */
-function readProperty(name) {
-  followProperty(name);
-  return shadowed.has(name) ? shadowed.get(name) : (builtIns.get(name) ?? global[name]);
+/**
+ * Throws if the cell may have seen a value that a script would not have. Otherwise it returns `result`.
+ * @type {<T>(result: T) => T}
+ */
+function verify(result) {
+  sealed.forEach((value, name) => {
+    if (is(read(name), value)) return;
+    write(name, value);
+    refuseAssignment();
+  });
+  const stale = refreshCopies();
+  if (stale !== undefined)
+    throw new Error(`The import '${stale}' changed, and this cell saw its old value. Import it under a new name.`);
+  return result;
 }
 
-/** @type {(name: any) => boolean} */
-const has = (name) => (shadowed.has(name) ? readProperty(name) !== undefined : name in global);
-
-/** @type {(name: any, value: unknown) => boolean} */
-function writeProperty(name, value) {
-  if (!shadowed.has(name)) {
-    builtIns.delete(name);
-    global[name] = value;
-    return true;
-  }
-  // Later cells have one value under both names. A declaration that is under way may yet give it this one.
-  if (opened.has(name) && !pending.has(name) && !is(value, global[name])) {
-    throw new TypeError(`globalThis.${name} can't differ from this cell's variable '${name}'. Rename one of them.`);
-  }
-  followProperty(name);
-  shadowed.set(name, value);
-  // A library can't look through the view.
-  if (!opened.has(name) && !pending.has(name)) global[name] = value;
-  return true;
+/** Brings the imports that are bindings up to date, and returns the name of one that was not. */
+function refreshCopies() {
+  /** @type {string | undefined} */
+  let stale;
+  copies.forEach((copy, name) => {
+    if (!is(read(name), copy.value)) copies.delete(name);
+    else if (!is(copy.get(), copy.value)) {
+      copy.value = copy.get();
+      write(name, copy.value);
+      stale = name;
+    }
+  });
+  return stale;
 }
 
 /**
- * The global object as a script sees it, without the running cell's `let`, `const` and `class` names.
- * See `src/lang/javascript/compile/global_object.rs`.
+ * Makes a name follow a module's export, until a later cell assigns to it. Only a property can do that at every
+ * moment. But it must not replace a built-in one, and can't if the name is a binding or a function's.
+ * @type {(local: string, namespace: any, source: Import) => void}
  */
-const property = new Proxy(
-  {},
-  {
-    get: (_, name) => readProperty(name),
-    set: (_, name, value) => writeProperty(name, value),
-    has: (_, name) => has(name),
-    ownKeys: () => ownKeys(global).filter(has),
-    deleteProperty: (_, /** @type {string} */ name) =>
-      shadowed.has(name) ? !!shadowed.set(name, undefined) : delete global[name],
-    getOwnPropertyDescriptor(target, /** @type {string} */ name) {
-      const own = has(name) ? getOwnPropertyDescriptor(global, name) : undefined;
-      if (own && shadowed.has(name)) return { value: shadowed.get(name), ...PLAIN };
-      return own && mirror(target, name);
-    },
-    defineProperty(target, /** @type {string} */ name, descriptor) {
-      if (shadowed.has(name)) return writeProperty(name, descriptor.value);
-      defineProperty(global, name, descriptor);
-      return !!mirror(target, name);
-    },
-  },
-);
+function bind(local, namespace, source) {
+  const get = () => namespace[source.name];
+  if (given.has(local) || bindings.has(local) || getOwnPropertyDescriptor(global, local)?.configurable === false) {
+    initialize(local, get());
+    copies.set(local, { get, source, value: get() });
+    return;
+  }
+  imports.set(get, source);
+  variables.add(local);
+  pending.delete(local);
+  defineProperty(global, local, { get, set: (value) => define(local, value), enumerable: true, configurable: true });
+}
 
-/** As `property`, for a call of a method, whose `this` must be the real object. */
-const methods = new Proxy(
-  {},
-  {
-    get(_, name) {
-      const method = readProperty(name);
-      return typeof method === 'function' ? (/** @type {unknown[]} */ ...args) => apply(method, global, args) : method;
-    },
-  },
-);
+/** The user's names. */
+function list() {
+  refreshCopies();
+  const isOwn = (/** @type {string} */ name) => !given.has(name) || declared.has(name);
+  const properties = keys(global).filter((name) => isOwn(name) && !(bindings.has(name) && variables.has(name)));
+  return [...properties.map((name) => (bindings.has(name) ? HIDDEN + name : name)), ...bindings.keys()];
+}
 
 /**
- * A proxy may report a property that can't be configured only if its target has the same one.
- * @type {(target: object, name: string) => PropertyDescriptor | undefined}
+ * The property for a name that `list` gave. An import has its value there. Any other getter is the user's code, and is
+ * not run.
+ * @param {string} name
+ * @returns {{value?: unknown, source?: Import, isLexical?: true}}
  */
-function mirror(target, name) {
-  const own = getOwnPropertyDescriptor(global, name);
-  if (own && !own.configurable) defineProperty(target, name, own);
-  return own;
+function describe(name) {
+  if (bindings.has(name)) return { value: read(name), source: copies.get(name)?.source, isLexical: true };
+  const property = getOwnPropertyDescriptor(global, name.startsWith(HIDDEN) ? name.slice(HIDDEN.length) : name) ?? {};
+  const source = copies.get(name)?.source ?? (property.get && imports.get(property.get));
+  return source ? { value: global[name], source } : property;
+}
+
+/**
+ * Gives a value to a name from the host. A snapshot's record says whether that is `lexical`, or else `saved`.
+ * @type {(name: string, value: unknown, kind?: 'lexical' | 'saved') => void}
+ */
+function assign(name, value, kind) {
+  if (kind === 'lexical') return initialize(name, value);
+  if (kind && name.startsWith(HIDDEN)) {
+    variables.delete(name.slice(HIDDEN.length));
+    return define(name.slice(HIDDEN.length), value);
+  }
+  if (!bindings.has(name)) (kind ? makeAssignable : declareVariable)(name);
+  write(name, value);
 }
 
 module.exports = {
+  assign,
+  begin,
   bind,
-  check,
   constant,
-  declare,
-  declared,
+  declaration,
   describe,
-  dropPending,
-  methods,
-  open,
-  property,
-  reserve,
+  end,
+  explain,
+  list,
+  need,
+  read,
   seal,
+  setUp,
+  verify,
+  write,
 };

@@ -3,6 +3,7 @@
 
 const { ofFinisher, ofTool } = require('./arguments.js');
 const { note } = require('./notes.js');
+const { write } = require('./names.js');
 const { quote } = require('./plain.js');
 
 // Taken now, so that a cell's patches and names can't reach them.
@@ -237,7 +238,7 @@ function createTools(link) {
     /** @param {Setup} setup */
     prepare({ tool_names: names, inputs }) {
       if (names) defineNames(names);
-      if (inputs) global.inputs = revive(inputs);
+      if (inputs) write('inputs', revive(inputs));
     },
     take,
     /** @param {Answer} answer */

@@ -133,10 +133,10 @@ function report(thrown, promise) {
 }
 
 module.exports = {
-  /** @type {(file: string, names: string[], lexical: string[], early: string[], functions: string, body: string, setup: string) => void} */
-  run(file, names, lexical, early, functions, body, setup) {
+  /** @type {(file: string, names: string[], lexical: string[], functions: string, assignments: string, body: string, setup: string) => void} */
+  run(file, names, lexical, functions, assignments, body, setup) {
     hadThrown = hasThrown;
-    cells.start({ file, names, lexical, early, functions, body }, setup ? parse(setup) : {}, (reply) => {
+    cells.start({ file, names, lexical, functions, assignments, body }, setup ? parse(setup) : {}, (reply) => {
       hasThrown = isError(reply);
       host.reply(withNotes(reply));
     });

@@ -202,15 +202,16 @@ class Writer {
     return other.copy.subarray(start - other.at, start - other.at + length);
   }
 
-  /** @type {(value: unknown, room: number, source?: object) => string} */
-  line(value, room, source) {
+  /** @type {(value: unknown, room: number, about: ReturnType<typeof describe>) => string} */
+  line(value, room, { source, isLexical }) {
     this.added = [];
     try {
       const root = this.value(value);
       const nodes = [];
       // The list grows meanwhile, so that no depth needs recursion.
       for (const each of this.added) nodes.push(JSON.stringify(this.node(each)));
-      const line = `{"root":${JSON.stringify(root)},"nodes":[${nodes.join(',')}]${source ? `,"import":${JSON.stringify(source)}` : ''}}\n`;
+      const more = (source ? `,"import":${JSON.stringify(source)}` : '') + (isLexical ? ',"lexical":true' : '');
+      const line = `{"root":${JSON.stringify(root)},"nodes":[${nodes.join(',')}]${more}}\n`;
       if (bytes(line) > room) throw new Error('it does not fit in max_snapshot_bytes');
       return line;
     } catch (error) {
@@ -237,7 +238,7 @@ function save(world, { file, max_bytes: room, recipes, is_whole: isWhole }) {
   function write(name, read) {
     let line;
     try {
-      line = writer.line(read(), room, describe(name).source);
+      line = writer.line(read(), room, describe(name));
     } catch (error) {
       skipped.push({ name, reason: `${/** @type {any} */ (error)?.message}`.slice(0, 300) });
       return false;
@@ -270,7 +271,7 @@ function save(world, { file, max_bytes: room, recipes, is_whole: isWhole }) {
         reason: 'they start afresh, as no code can read them',
       });
   }
-  const values = world.names().map((name) => getOwnPropertyDescriptor(world.global, name)?.value);
+  const values = world.names().map((name) => describe(name).value);
   const context = { ...world.surroundings?.describe(values), records };
   return { saved, skipped, context, may_change: world.mayChange() };
 }

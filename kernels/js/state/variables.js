@@ -1,7 +1,7 @@
 // Requests about the user's variables. Each gives the JSON of its reply.
 'use strict';
 
-const { describe } = require('../names.js');
+const { describe, read } = require('../names.js');
 const { TOO_LARGE, quote, toJson } = require('../plain.js');
 const { revive } = require('../tools.js');
 
@@ -13,7 +13,7 @@ const PREVIEW = { depth: 1, maxArrayLength: 30, maxStringLength: 1024, breakLeng
  * @property {Record<string, any>} global
  * @property {Record<string, any>} builtIns The globals as they were at the start.
  * @property {() => string[]} names The user's.
- * @property {(name: string, value: unknown) => void} assign
+ * @property {typeof import('../names.js').assign} assign
  * @property {Map<string, {via: string, specifier: string, options: unknown, exports: any}>} modules
  * @property {(via: string, specifier: string, options: any) => unknown} fetchModule
  * @property {(source: string, file: string) => any} evaluate
@@ -89,8 +89,9 @@ async function perform(world, task) {
       }
     });
   } else if (task.verb === 'complete') {
-    const found = [];
-    let holder = Object(/** @type {string[]} */ (task.path).reduce((value, name) => Object(value)[name], world.global));
+    const [first, ...rest] = /** @type {string[]} */ (task.path);
+    const found = first === undefined ? [names.filter((name) => !name.includes('.'))] : [];
+    let holder = Object(rest.reduce((value, name) => Object(value)[name], first ? read(first) : world.global));
     for (; holder; holder = Object.getPrototypeOf(holder)) found.push(Object.getOwnPropertyNames(holder));
     data = found.flat().filter((name) => !/^\d/.test(name));
   } else if (task.verb === 'mark') {

@@ -8,6 +8,8 @@ use oxc::span::GetSpan;
 
 /// The wrapper's parameter: this run's helpers, from `kernels/js/cells.js`.
 pub(super) const CELL: &str = "__cell";
+/// The helper whose properties take the first values of `let`, `const` and `class` names.
+pub(super) const DECLARATION: &str = "let";
 /// A hidden global that loads modules, for functions that outlive their cell.
 pub(super) const MODULES: &str = "__evalcell";
 
@@ -52,7 +54,7 @@ pub(super) fn as_statement(import: &ImportDeclaration<'_>, source: &str, types: 
             Specifier::ImportSpecifier(one) => quote(&one.imported.name()),
             Specifier::ImportDefaultSpecifier(_) => quote("default"),
             Specifier::ImportNamespaceSpecifier(_) => {
-                whole = format!("{local}=");
+                whole = format!("{CELL}.{DECLARATION}.{local}=");
                 continue;
             }
         };

@@ -1,47 +1,32 @@
 //! One rewrite for every JavaScript engine, and the way back from an engine's stack to the cell.
 
-mod global_object;
 mod history;
 mod imports;
 mod limits;
 mod parse;
 mod position;
 mod recipes;
+mod references;
 mod rewrite;
 mod splice;
+mod split;
 mod syntax;
 mod trace;
 
 use async_trait::async_trait;
-use serde::Serialize;
 
 use self::history::History;
 use self::parse::{Fault, Parsed};
 pub(crate) use self::position::Columns;
 use self::position::Place;
-use self::rewrite::Rewritten;
+pub(crate) use self::split::Scripts;
+use self::split::split;
 use self::trace::Record;
 use crate::api::json::RawJson;
 use crate::api::outcome::CellError;
 use crate::kernel::driver::Compile;
 use crate::kernel::driver::task::Task;
 use crate::kernel::{Interrupt, Job, Reply};
-
-/// A cell as an engine takes it. Both scripts go by one file name, and share lines and columns.
-#[derive(Serialize)]
-pub(crate) struct Scripts {
-    pub(crate) file: String,
-    /// The global properties to make.
-    pub(crate) names: Vec<String>,
-    /// Those of them that can't be used before their declarations.
-    pub(crate) lexical: Vec<String>,
-    /// Those that the cell may try to use that early.
-    pub(crate) early: Vec<String>,
-    /// The top-level function declarations, if any.
-    pub(crate) functions: String,
-    /// An expression: the async function that runs the rest.
-    pub(crate) body: String,
-}
 
 /// The host's side of one JavaScript instance.
 pub(crate) struct Compiler {
@@ -125,29 +110,6 @@ pub(super) async fn is_unfinished(code: &str) -> bool {
         _ => false,
     };
     limits::with_stack(code, check).await.unwrap_or(false)
-}
-
-/// Makes two scripts of a rewrite, each with blanks where the other has text.
-fn split(rewritten: &Rewritten, file: String, columns: Columns) -> Scripts {
-    const STRICT: &str = "'use strict';";
-    let Rewritten { text, .. } = rewritten;
-    let mut functions = String::new();
-    let mut body = String::with_capacity(text.len());
-    let mut done = 0;
-    for range in &rewritten.functions {
-        body += &text[done..range.start];
-        columns.blank(&text[done..range.start], &mut functions);
-        functions += &text[range.clone()];
-        columns.blank(&text[range.clone()], &mut body);
-        done = range.end;
-    }
-    body += &text[done..];
-    if rewritten.strict && !functions.is_empty() {
-        // It takes the place of the wrapper's head, which is longer.
-        functions.replace_range(..STRICT.len(), STRICT);
-    }
-    let [names, lexical, early] = [&rewritten.names, &rewritten.lexical, &rewritten.early].map(Clone::clone);
-    Scripts { file, names, lexical, early, functions, body }
 }
 
 fn refusal(fault: Fault, source: &str, file: &str) -> Reply {

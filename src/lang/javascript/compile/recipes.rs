@@ -51,6 +51,11 @@ pub(super) fn find(rewritten: &Rewritten) -> Recipes {
             merge(&mut recipes, span.source_text(&rewritten.text).to_owned(), recipe);
         }
     }
+    // Any of these may have been made by an assignment.
+    for function in &rewritten.functions {
+        let recipe = recipes.get(&rewritten.text[function.text.clone()]).cloned().flatten();
+        merge(&mut recipes, function.as_expression(&rewritten.text), recipe);
+    }
     recipes
 }
 
@@ -90,7 +95,7 @@ fn captures(semantic: &Semantic<'_>, rewritten: &Rewritten) -> Vec<(u32, Span)> 
                     let declaration = nodes.kind(scoping.symbol_declaration(symbol));
                     let start = declaration.span().start as usize;
                     let is_global = matches!(declaration, AstKind::Function(_))
-                        && rewritten.functions.binary_search_by_key(&start, |range| range.start).is_ok();
+                        && rewritten.functions.binary_search_by_key(&start, |function| function.text.start).is_ok();
                     (!is_global).then(|| scoping.symbol_span(symbol))?
                 }
                 None if name.name == "arguments" => provider(node)?.span(),

@@ -1,40 +1,38 @@
 //! Gives a cell compiler semantics, by edits to its text that leave each line where it was.
 //!
-//! Top-level names become properties of the global object, and their declarations assignments.
+//! Top-level declarations become assignments to names that `kernels/js/names.js` makes.
 //! The whole goes into an async function that returns the last expression. The text of the
-//! user's functions is left alone, but for `import`, an assignment to a constant, what may be `globalThis.x` beside
-//! a top-level `x`, and a `catch` near `process.exit`.
+//! user's functions is left alone, but for `import`, an assignment to a constant, a use of a name that may come
+//! before its declaration, and a `catch` near `process.exit`.
 
-use std::collections::{BTreeSet, HashSet};
-use std::ops::Range;
+use std::collections::BTreeSet;
 
 use oxc::ast::ast::{
-    ArrowFunctionExpression, AssignmentExpression, AssignmentTargetPropertyIdentifier, AwaitExpression, BlockStatement,
-    CatchClause, Class, Declaration, ExportDefaultDeclarationKind, Expression, ExpressionStatement, ForOfStatement,
-    ForStatementInit, ForStatementLeft, Function, IdentifierReference, ImportExpression, ImportMeta, Program,
-    Statement, ThrowStatement, TryStatement, VariableDeclaration, VariableDeclarationKind as Kind,
+    ArrowFunctionExpression, AssignmentExpression, AssignmentTargetPropertyIdentifier, AwaitExpression,
+    BindingIdentifier, BindingPattern, BlockStatement, CallExpression, CatchClause, Class, Declaration,
+    ExportDefaultDeclarationKind, Expression, ExpressionStatement, ForOfStatement, ForStatementInit, ForStatementLeft,
+    Function, IdentifierReference, ImportExpression, ImportMeta, ObjectProperty, Program, Statement, ThrowStatement,
+    TryStatement, VariableDeclaration, VariableDeclarationKind as Kind,
 };
 use oxc::ast_visit::{Visit, walk};
-use oxc::semantic::{ReferenceId, SemanticBuilder, SymbolFlags};
 use oxc::span::{GetSpan, Span};
 use oxc::syntax::scope::ScopeFlags;
 
-use super::imports::{CELL, MODULES};
+use super::imports::{self, CELL, DECLARATION, MODULES};
+use super::references::References;
 use super::splice::{Origins, Splice};
-use super::{global_object, imports};
+use super::split::Hoisted;
 
 pub(super) struct Rewritten {
     pub(super) text: String,
     pub(super) origins: Origins,
-    /// The global properties to make before the cell runs.
+    /// The names that it declares.
     pub(super) names: Vec<String>,
-    /// Those of `let`, `const` and `class`, which can't be used before their declarations.
+    /// Those of `let`, `const`, `class` and `import`, which can't be used before their declarations.
     pub(super) lexical: Vec<String>,
-    /// Those of them that the cell may try to use that early.
-    pub(super) early: Vec<String>,
     /// The top-level function declarations in `text`. They run as a global script of their own:
     /// inside the wrapper, one would keep calling the old version of another.
-    pub(super) functions: Vec<Range<usize>>,
+    pub(super) functions: Vec<Hoisted>,
     pub(super) strict: bool,
     /// Code of this cell may run again after it.
     pub(super) has_functions: bool,
@@ -46,20 +44,16 @@ pub(super) struct Rewritten {
 pub(super) fn rewrite(program: &Program<'_>, cleared: &[String], types: &imports::TypeUses) -> Rewritten {
     let source = program.source_text;
     let strict = program.has_use_strict_directive();
-    let (forbidden_writes, global_references) = special_references(program);
-    let lexical = lexical_names(program);
-    let global_objects = global_object::uses(program, &lexical, &global_references);
+    let mut lexical = lexical_names(program);
+    lexical.retain(|name| !cleared.contains(name));
     let mut rewriter = Rewriter {
         splice: Splice::new(source),
         names: BTreeSet::new(),
-        global_objects,
         lexical,
-        opened: Vec::new(),
-        ready: HashSet::new(),
-        early: BTreeSet::new(),
-        forbidden_writes,
+        references: References::of(program),
+        statement_start: None,
         may_exit: source.contains("process.exit"),
-        may_evaluate: ["eval", "Function", "global"].iter().any(|word| source.contains(word)),
+        may_evaluate: ["eval", "Function"].iter().any(|word| source.contains(word)),
         functions: Vec::new(),
         depth: 0,
         strict,
@@ -73,6 +67,7 @@ pub(super) fn rewrite(program: &Program<'_>, cleared: &[String], types: &imports
         if let Statement::ImportDeclaration(import) = statement {
             let (statement, names) = imports::as_statement(import, source, types);
             head += &statement;
+            rewriter.lexical.extend(names.clone());
             rewriter.names.extend(names);
         }
     }
@@ -88,22 +83,10 @@ pub(super) fn rewrite(program: &Program<'_>, cleared: &[String], types: &imports
     for (index, statement) in program.body.iter().enumerate() {
         rewriter.top_level(statement, Some(index) == last);
     }
-    let Rewriter { splice, names, opened: mut lexical, early, functions, has_functions, assigns_function, .. } =
-        rewriter;
+    let Rewriter { splice, names, lexical, functions, has_functions, assigns_function, .. } = rewriter;
     let (text, origins) = splice.finish("\n})");
-    lexical.retain(|name| !cleared.contains(name));
-    let early = lexical.iter().filter(|name| early.contains(*name) || source.contains("eval")).cloned().collect();
-    Rewritten {
-        text,
-        origins,
-        names: names.into_iter().collect(),
-        lexical,
-        early,
-        functions,
-        strict,
-        has_functions,
-        assigns_function,
-    }
+    let [names, lexical] = [names, lexical].map(Vec::from_iter);
+    Rewritten { text, origins, names, lexical, functions, strict, has_functions, assigns_function }
 }
 
 fn lexical_names(program: &Program<'_>) -> BTreeSet<String> {
@@ -119,24 +102,6 @@ fn lexical_names(program: &Program<'_>) -> BTreeSet<String> {
     names.collect()
 }
 
-/// The uses of a top-level constant or import that assign to it, and the uses of the global object.
-fn special_references(program: &Program<'_>) -> (HashSet<ReferenceId>, HashSet<ReferenceId>) {
-    if !["const", "import", "global", "self"].iter().any(|word| program.source_text.contains(word)) {
-        return Default::default();
-    }
-    let scoping = SemanticBuilder::new().build(program).semantic.into_scoping();
-    let top = scoping.get_bindings(scoping.root_scope_id()).values().copied();
-    let constants =
-        top.filter(|&symbol| scoping.symbol_flags(symbol).intersects(SymbolFlags::ConstVariable | SymbolFlags::Import));
-    let uses = constants.flat_map(|symbol| scoping.get_resolved_reference_ids(symbol)).copied();
-    let free = scoping.root_unresolved_references().iter();
-    let globals = free.filter(|(name, _)| global_object::NAMES.contains(&name.as_str()));
-    (
-        uses.filter(|&id| scoping.get_reference(id).is_write()).collect(),
-        globals.flat_map(|(_, ids)| ids.iter().copied()).collect(),
-    )
-}
-
 fn bound_names(declaration: &VariableDeclaration<'_>) -> Vec<String> {
     let names = declaration.declarations.iter().flat_map(|declarator| declarator.id.get_binding_identifiers());
     names.map(|id| id.name.to_string()).collect()
@@ -147,18 +112,13 @@ struct Rewriter<'s> {
     splice: Splice<'s>,
     names: BTreeSet<String>,
     lexical: BTreeSet<String>,
-    /// The lexical names whose declarations have been rewritten.
-    opened: Vec<String>,
-    /// Those that have their values wherever the visit now is.
-    ready: HashSet<String>,
-    early: BTreeSet<String>,
-    forbidden_writes: HashSet<ReferenceId>,
-    /// The expressions to swap for a view, if they give the global object.
-    global_objects: global_object::Uses,
+    references: References,
+    /// Where the latest statement that is an expression begins.
+    statement_start: Option<u32>,
     may_exit: bool,
-    /// The cell may run text or use the global object, and so assign where the rewrite can't see it.
+    /// The cell may run text, and so assign where the rewrite can't see it.
     may_evaluate: bool,
-    functions: Vec<Range<usize>>,
+    functions: Vec<Hoisted>,
     /// How many functions and classes the visit is inside.
     depth: usize,
     strict: bool,
@@ -220,25 +180,22 @@ impl Rewriter<'_> {
     }
 
     fn hoist(&mut self, function: &Function<'_>) {
-        self.names.extend(function.id.iter().map(|id| id.name.to_string()));
-        self.splice.insert(function.span.start, ";");
+        let Some(id) = &function.id else { return };
+        self.names.insert(id.name.to_string());
+        self.splice.insert(function.span.start, &Hoisted::room(id.span.source_text(self.splice.source)));
         let start = self.splice.text.len();
-        // It can be called before any declaration.
-        let ready = std::mem::take(&mut self.ready);
         self.visit_function(function, ScopeFlags::Function);
-        self.ready = ready;
         self.splice.insert(function.span.end, "");
-        self.functions.push(start..self.splice.text.len());
+        let place = |at: u32| start + (at - function.span.start) as usize;
+        let name = place(id.span.start)..place(id.span.end);
+        self.functions.push(Hoisted { text: start..self.splice.text.len(), name });
     }
 
     fn assign_class(&mut self, class: &Class<'_>) {
-        let name = class.id.as_ref().map_or_else(String::new, |id| id.name.to_string());
-        self.splice.insert(class.span.start, ";");
-        self.open(class.span.start, [name.clone()]);
-        self.splice.insert(class.span.start, &format!("{name}="));
-        self.names.insert(name.clone());
+        let Some(id) = &class.id else { return };
+        self.splice.insert(class.span.start, &format!(";{}{}=", self.holder_of(id), id.name));
+        self.names.insert(id.name.to_string());
         self.visit_class(class);
-        self.ready.insert(name);
         self.splice.insert(class.span.end, ";");
     }
 
@@ -248,12 +205,7 @@ impl Rewriter<'_> {
         self.names.extend(bound_names(variables));
         self.splice.replace(variables.span.start, first.span.start, "void(");
         for declarator in &variables.declarations {
-            let names = || declarator.id.get_binding_identifiers().into_iter().map(|id| id.name.to_string());
-            if variables.kind != Kind::Var {
-                self.open(declarator.span.start, names());
-            }
-            self.visit_variable_declarator(declarator);
-            self.ready.extend(names());
+            self.assign_pattern(&declarator.id, declarator.init.as_ref());
             if declarator.init.is_none() && variables.kind != Kind::Var {
                 self.splice.insert(declarator.span.end, "=void 0");
             }
@@ -266,16 +218,48 @@ impl Rewriter<'_> {
         self.splice.replace(last.span.end, variables.span.end, &format!("){end}"));
     }
 
-    /// Lets the assignment that follows give these names their first values.
-    fn open(&mut self, at: u32, names: impl IntoIterator<Item = String>) {
-        for name in names {
-            self.splice.insert(at, &format!("{CELL}.open('{name}'),"));
-            self.opened.push(name);
-        }
+    /// What goes before a name in its declaration.
+    fn holder_of(&self, id: &BindingIdentifier<'_>) -> String {
+        if self.lexical.contains(id.name.as_str()) { format!("{CELL}.{DECLARATION}.") } else { String::new() }
     }
 
-    fn is_forbidden(&self, name: &IdentifierReference<'_>) -> bool {
-        name.reference_id.get().is_some_and(|id| self.forbidden_writes.contains(&id))
+    /// Makes a declaration's pattern the target of an assignment. `value` is its initializer or default.
+    fn assign_pattern(&mut self, pattern: &BindingPattern<'_>, value: Option<&Expression<'_>>) {
+        match pattern {
+            BindingPattern::BindingIdentifier(id) => {
+                self.splice.insert(id.span.start, &self.holder_of(id));
+                // An assignment to a property would leave a function with no name.
+                if let Some(function) = value.filter(|value| value.is_anonymous_function_definition()) {
+                    self.splice.insert(function.span().start, &format!("{{{}:", id.name));
+                    self.visit_expression(function);
+                    return self.splice.insert(function.span().end, &format!("}}.{}", id.name));
+                }
+            }
+            BindingPattern::AssignmentPattern(default) => self.assign_pattern(&default.left, Some(&default.right)),
+            BindingPattern::ArrayPattern(array) => {
+                let rest = array.rest.iter().map(|rest| &rest.argument);
+                array.elements.iter().flatten().chain(rest).for_each(|each| self.assign_pattern(each, None));
+            }
+            BindingPattern::ObjectPattern(object) => {
+                for property in &object.properties {
+                    match property.key.static_name().filter(|_| property.shorthand) {
+                        Some(key) => self.splice.insert(property.span.start, &format!("{key}:")),
+                        None => self.visit_property_key(&property.key),
+                    }
+                    self.assign_pattern(&property.value, None);
+                }
+                object.rest.iter().for_each(|rest| self.assign_pattern(&rest.argument, None));
+            }
+        }
+        value.inspect(|value| self.visit_expression(value));
+    }
+
+    /// What must run before an expression, to throw if it comes before the declaration of a name that it uses.
+    ///
+    /// Such a name does not exist yet. So in a function, whose text may be run elsewhere, a read is check enough.
+    fn checks_for(&self, expression: &Expression<'_>) -> String {
+        let names = self.references.early_in(expression, self.depth == 0).into_iter();
+        names.map(|name| if self.depth == 0 { format!("{CELL}.need('{name}'),") } else { format!("{name},") }).collect()
     }
 
     /// Where the engine can't end the code, `process.exit` throws. This keeps a handler from running then.
@@ -425,37 +409,49 @@ impl<'a> Visit<'a> for Rewriter<'_> {
     }
 
     fn visit_identifier_reference(&mut self, name: &IdentifierReference<'a>) {
-        if self.lexical.contains(name.name.as_str()) && !self.ready.contains(name.name.as_str()) {
-            self.early.insert(name.name.to_string());
-        }
-        if self.is_forbidden(name) {
+        if self.references.is_forbidden(name) {
             self.splice.insert(name.span.start, &format!("{MODULES}.constant."));
         }
     }
 
     fn visit_expression(&mut self, expression: &Expression<'a>) {
-        let span = expression.span();
-        let Some(view) = self.global_objects.get(&(span.start, span.end)) else {
+        let (span, checks) = (expression.span(), self.checks_for(expression));
+        if checks.is_empty() {
             return walk::walk_expression(self, expression);
-        };
-        // It needs none of our names, since a function's text may be run elsewhere, as in a worker.
-        self.splice.insert(span.start, &format!("((o=>o===globalThis&&o.{MODULES}?.{view}||o)("));
+        }
+        // A statement that began with a parenthesis would join the line above.
+        let start = if self.statement_start.take() == Some(span.start) { "0," } else { "" };
+        self.splice.insert(span.start, &format!("{start}({checks}"));
         walk::walk_expression(self, expression);
-        self.splice.insert(span.end, "))");
+        self.splice.insert(span.end, ")");
     }
 
     fn visit_expression_statement(&mut self, statement: &ExpressionStatement<'a>) {
-        // A statement that began with a parenthesis would join the line above.
-        let start = statement.span.start;
-        if self.global_objects.range((start, 0)..=(start, u32::MAX)).next().is_some() {
-            self.splice.insert(start, "0,");
-        }
+        // An arrow function's body counts as one, though it has no line above and no room for a comma.
+        let is_body = self.splice.source[..statement.span.start as usize].trim_end().ends_with("=>");
+        self.statement_start = (!is_body).then_some(statement.span.start);
         self.visit_expression(&statement.expression);
+    }
+
+    /// `{a}` has no place for a check.
+    fn visit_object_property(&mut self, property: &ObjectProperty<'a>) {
+        if !property.shorthand {
+            walk::walk_object_property(self, property);
+        }
+    }
+
+    fn visit_call_expression(&mut self, call: &CallExpression<'a>) {
+        if self.depth > 0 || call.optional || !call.callee.is_specific_id("eval") {
+            return walk::walk_call_expression(self, call);
+        }
+        self.splice.insert(call.span.start, &format!("{CELL}.verify("));
+        walk::walk_call_expression(self, call);
+        self.splice.insert(call.span.end, ")");
     }
 
     /// `({a} = b)` has no place for another target.
     fn visit_assignment_target_property_identifier(&mut self, short: &AssignmentTargetPropertyIdentifier<'a>) {
-        if self.is_forbidden(&short.binding) {
+        if self.references.is_forbidden(&short.binding) {
             self.splice.insert(short.span.start, &format!("{}:", short.binding.name));
         }
         walk::walk_assignment_target_property_identifier(self, short);

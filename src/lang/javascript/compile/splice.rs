@@ -30,7 +30,7 @@ impl Origins {
 
 /// Moves forward through a source, copying, skipping and inserting.
 pub(super) struct Splice<'a> {
-    source: &'a str,
+    pub(super) source: &'a str,
     cursor: usize,
     pub(super) text: String,
     origins: Origins,

@@ -1,0 +1,71 @@
+//! Makes an engine's scripts of one rewrite. Each has blanks where another has text, so all share lines and columns.
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+use super::position::Columns;
+use super::rewrite::Rewritten;
+
+const STRICT: &str = "'use strict';";
+
+/// A cell as an engine takes it.
+#[derive(Serialize)]
+pub(crate) struct Scripts {
+    pub(crate) file: String,
+    /// The names that it declares.
+    pub(crate) names: Vec<String>,
+    /// Those of them that are no properties of the global object, and can't be used before their declarations.
+    pub(crate) lexical: Vec<String>,
+    /// The top-level function declarations, if any.
+    pub(crate) functions: String,
+    /// The same as assignments, since no script can declare a name that an earlier one's `let` has.
+    pub(crate) assignments: String,
+    /// An expression: the async function that runs the rest.
+    pub(crate) body: String,
+}
+
+/// A top-level function declaration, in the rewritten text.
+pub(super) struct Hoisted {
+    pub(super) text: Range<usize>,
+    pub(super) name: Range<usize>,
+}
+
+impl Hoisted {
+    /// What the rewrite puts before one, as room for `;name=`.
+    pub(super) fn room(name: &str) -> String {
+        format!(";{} ", " ".repeat(name.chars().count()))
+    }
+
+    /// Its text as an expression. If that may use its own name it has none, or it would miss a later definition.
+    pub(super) fn as_expression(&self, text: &str) -> String {
+        let (name, rest) = (&text[self.name.clone()], &text[self.name.end..self.text.end]);
+        let shown = if rest.contains(name) { " ".repeat(name.chars().count()) } else { name.to_owned() };
+        format!("{}{shown}{rest}", &text[self.text.start..self.name.start])
+    }
+}
+
+pub(super) fn split(rewritten: &Rewritten, file: String, columns: Columns) -> Scripts {
+    let Rewritten { text, names, lexical, .. } = rewritten;
+    let (mut functions, mut assignments) = (String::new(), String::new());
+    let mut body = String::with_capacity(text.len());
+    let mut done = 0;
+    for function in &rewritten.functions {
+        let (before, own) = (&text[done..function.text.start], &text[function.text.clone()]);
+        let name = &text[function.name.clone()];
+        body += before;
+        columns.blank(own, &mut body);
+        columns.blank(before, &mut functions);
+        functions += own;
+        columns.blank(&before[..before.len() - Hoisted::room(name).len()], &mut assignments);
+        assignments += &format!(";{name}={}", function.as_expression(text));
+        done = function.text.end;
+    }
+    body += &text[done..];
+    if rewritten.strict && !functions.is_empty() {
+        // It takes the place of the wrapper's head, which is longer.
+        functions.replace_range(..STRICT.len(), STRICT);
+        assignments.replace_range(..STRICT.len(), STRICT);
+    }
+    Scripts { file, names: names.clone(), lexical: lexical.clone(), functions, assignments, body }
+}
