@@ -6,6 +6,8 @@
 
 mod anchors;
 mod apply;
+mod backups;
+mod claims;
 mod contents;
 mod copy;
 mod environments;

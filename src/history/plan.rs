@@ -1,6 +1,6 @@
 //! Decides which files an undo may change.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use super::contents::Blob;
@@ -21,7 +21,12 @@ pub(super) struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     /// `changes` are to be reversed, and the latest is first. `index` has the files as they are.
-    pub(super) fn new(changes: &'a [Change], index: &Index, is_protected: impl Fn(&Path) -> bool) -> Self {
+    pub(super) fn new(
+        changes: &'a [Change],
+        index: &Index,
+        contested: &BTreeSet<&Path>,
+        is_protected: impl Fn(&Path) -> bool,
+    ) -> Self {
         let mut plan = Self { wanted: BTreeMap::new(), left: BTreeMap::new() };
         for change in changes {
             let path = &*change.path;
@@ -41,6 +46,9 @@ impl<'a> Plan<'a> {
                     "The earlier contents of these were not kept, so they are left as they are"
                 }
                 None if is_protected(path) => "The sandbox protects these, so they are left as they are",
+                None if contested.contains(path) => {
+                    "Another session's cell ran at the same time and may have written these, so they are left as they are"
+                }
                 None => {
                     plan.wanted.insert(path, change.before.as_ref());
                     continue;

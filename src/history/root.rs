@@ -94,6 +94,10 @@ impl Stamp {
     pub(super) fn modified(&self) -> SystemTime {
         time_of(self.modified)
     }
+
+    pub(super) fn changed(&self) -> SystemTime {
+        time_of(self.changed)
+    }
 }
 
 fn time_of((seconds, nanoseconds): (i64, i64)) -> SystemTime {

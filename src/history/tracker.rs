@@ -7,6 +7,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::apply::{Uses, abandoned_rescues, apply};
+use super::backups::Backups;
+use super::claims::{Claims, Period};
 use super::contents::{Blob, Contents, OpenPack, SMALL_BYTES};
 use super::exclusion::Exclusion;
 use super::index::{Index, Rules};
@@ -16,7 +18,7 @@ use super::root::{Kind, Root, is_absent};
 use super::version::{Change, Content, Version, is_same};
 use super::watcher::Watcher;
 use crate::config::Config;
-use crate::sandbox::{CellWrites, holds_home};
+use crate::sandbox::{CellWrites, holds_home, undo_folder};
 
 const MAX_ENTRIES: usize = 200_000;
 /// What one scan may spend on new folders, and then on copies. Past that a file is only held, or is left out.
@@ -33,6 +35,8 @@ pub(crate) struct Tracker {
     /// The paths that a note has named as not covered.
     told: BTreeSet<PathBuf>,
     uses: Uses,
+    /// `None` if the user has no home folder that is out of the cells' reach.
+    shared: Option<(Claims, Backups)>,
     /// It is made when the tree has grown large. `None` inside means that it can't be had.
     watcher: OnceLock<Option<Watcher>>,
     /// For the next outcome.
@@ -51,7 +55,8 @@ pub(crate) struct TakenBack {
 /// The host's own files in the folder, relative to it.
 pub(super) fn hosts_files(config: &Config, root: &Path) -> Vec<PathBuf> {
     let options = &config.options;
-    let own = [&options.state_dir, &options.spill_dir, &options.call_log].into_iter().flatten();
+    let undo = undo_folder(&options.inherited_env);
+    let own = [&options.state_dir, &options.spill_dir, &options.call_log, &undo].into_iter().flatten();
     let real =
         |path: &PathBuf| Some(std::path::absolute(path).ok()?.parent()?.canonicalize().ok()?.join(path.file_name()?));
     own.filter_map(real).filter_map(|path| Some(path.strip_prefix(root).ok()?.into())).collect()
@@ -78,7 +83,10 @@ impl Tracker {
             max_entries: MAX_ENTRIES,
             time: LISTING_TIME,
         };
+        let is_safe = |folder: &PathBuf| !config.sandbox().is_some_and(|sandbox| sandbox.can_change(folder));
+        let shared = undo_folder(&config.options.inherited_env).filter(is_safe);
         Ok(Self {
+            shared: shared.map(|folder| (Claims::new(folder.clone()), Backups::open(folder))),
             config,
             contents,
             index: Index::new(rules),
@@ -220,11 +228,25 @@ impl Tracker {
         }
     }
 
+    /// Tells other sessions of changes that this one may have made since `began`.
+    pub(crate) fn claim(&self, changes: &mut [Change], began: SystemTime) {
+        let period = Period::since(began);
+        changes.iter_mut().for_each(|change| change.period = Some(period));
+        if let Some((claims, _)) = self.shared.as_ref().filter(|_| !changes.is_empty())
+            && let Err(cause) = self.root().and_then(|root| claims.add(&root.path, changes))
+        {
+            tracing::debug!(%cause, "other sessions can't be told of these changes");
+        }
+    }
+
     /// Reverses `changes`, the latest first, except where a file is no longer as they left it.
     pub(crate) fn take_back(&mut self, changes: &[Change]) -> io::Result<TakenBack> {
         let root = Root::made(&self.config.workspace.cwd, self.config.workspace.sandbox.as_deref())?;
         self.scan(&mut || false);
-        let Plan { wanted, mut left } = Plan::new(changes, &self.index, |path| {
+        let began = SystemTime::now();
+        let contested =
+            self.shared.as_ref().map(|(claims, _)| claims.contested(&root.path, changes)).unwrap_or_default();
+        let Plan { wanted, mut left } = Plan::new(changes, &self.index, &contested, |path| {
             self.config.sandbox().is_some_and(|sandbox| sandbox.is_protected(&root.path.join(path)))
         });
         let mut saver = Saver::new(&root, &self.contents, None);
@@ -245,14 +267,23 @@ impl Tracker {
             }
             planned.push(Change::new(path, before, after.cloned()));
         }
+        // A redo replaces only what its undo brought back.
+        let is_undo = changes.iter().any(|change| change.period.is_some());
+        let backup = self.shared.as_ref().filter(|_| is_undo).and_then(|(_, backups)| {
+            let is_disputed = |change: &&Change| change.is_anothers || contested.contains(&*change.path);
+            let disputed = changes.iter().filter(is_disputed).map(Change::path).filter(|path| left.contains_key(path));
+            backups.back_up(&planned, &disputed.collect::<Vec<_>>(), changes, &self.index)
+        });
         let applied = apply(&root, &planned, &self.contents.path().with_file_name(""), &self.uses, false);
-        self.scan_knowing(&planned, &mut || false);
+        let mut written = self.scan_knowing(&planned, &mut || false);
+        self.claim(&mut written, began);
         let applied = applied?;
         let reasons: BTreeSet<_> = left.values().collect();
         let sentence = |why: &&str| {
             format!("{why}: {}.", listed(left.iter().filter(|(_, its)| *its == why).map(|(path, _)| path.display())))
         };
         let mut left: Vec<_> = reasons.into_iter().map(sentence).collect();
+        left.extend(backup);
         let failed = listed(applied.failed.iter().map(|(path, cause)| format!("{} ({cause})", path.display())));
         left.extend((!failed.is_empty()).then(|| format!("These could not be written: {failed}.")));
         let paths = applied.done.iter().filter_map(Change::file_name);

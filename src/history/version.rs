@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use super::claims::Period;
 use super::contents::Blob;
 use super::exclusion::Exclusion;
 use super::root::{Kind, Stamp};
@@ -35,6 +36,8 @@ pub(crate) struct Change {
     pub(super) after: Option<Version>,
     /// It came during a cell, from outside the session.
     pub(super) is_anothers: bool,
+    /// When the cell ran that saw it.
+    pub(super) period: Option<Period>,
 }
 
 impl Version {
@@ -72,7 +75,7 @@ pub(super) fn is_same(one: Option<&Version>, other: Option<&Version>) -> bool {
 
 impl Change {
     pub(super) fn new(path: impl Into<PathBuf>, before: Option<Version>, after: Option<Version>) -> Self {
-        Self { path: path.into(), before, after, is_anothers: false }
+        Self { path: path.into(), before, after, is_anothers: false, period: None }
     }
 
     pub(crate) fn path(&self) -> &std::path::Path {

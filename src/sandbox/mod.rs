@@ -9,12 +9,12 @@ mod installers;
 mod links;
 #[cfg(target_os = "linux")]
 mod linux;
-mod logins;
 #[cfg(target_os = "macos")]
 mod macos;
 mod network;
 mod pinned;
 mod policy;
+mod private_state;
 mod rights;
 /// It is compiled for tests on any system, since it is only text.
 #[cfg(any(target_os = "macos", test))]
@@ -38,13 +38,13 @@ pub(crate) use self::installers::PIP;
 use self::linux::command;
 #[cfg(target_os = "linux")]
 use self::linux::system::System;
-pub(crate) use self::logins::logins_folder;
 #[cfg(target_os = "macos")]
 use self::macos::command;
 #[cfg(target_os = "macos")]
 use self::macos::system::System;
 pub(crate) use self::pinned::Pinned;
 pub(crate) use self::policy::{PRIVATE_TMP, Policy};
+pub(crate) use self::private_state::{logins_folder, undo_folder};
 pub(crate) use self::rights::Rights;
 pub(crate) use self::setup::{Python, holds_home, no_folder};
 pub(crate) use self::writes::CellWrites;

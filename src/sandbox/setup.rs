@@ -15,7 +15,7 @@ use super::policy::Policy;
 use super::survey::Question;
 use super::tools::Tools;
 use super::visits::Visit;
-use super::{git, grants, installers, logins, unavailable};
+use super::{git, grants, installers, private_state, unavailable};
 use crate::api::error::{Error, ErrorKind};
 use crate::api::options::{Env, Options, Sandbox};
 use crate::process::TemporaryFolder;
@@ -52,7 +52,8 @@ impl Policy {
         let (git, tools) = if options.is_cwd_new { question.for_new_folder() } else { question }.answer();
         let more: Vec<_> = real_paths(options.protected_files.iter().chain(&git.hooks)).chain(hidden.clone()).collect();
         let guard = Guard::of(Protected::new(&writable, repository.as_deref(), &more));
-        hidden.extend(logins::to_hide(&options.inherited_env, &[&*writable, &readable].concat(), system.can_hide())?);
+        let granted = [&*writable, &readable].concat();
+        hidden.extend(private_state::to_hide(&options.inherited_env, &granted, system.can_hide())?);
         let visit = Visit::begin(&user, &writable);
 
         let mut private_folders = system.private_folders();

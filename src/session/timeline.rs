@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
@@ -63,6 +64,7 @@ pub(super) struct Origin {
 pub(super) struct Running {
     changes: Vec<Change>,
     has_overlapped: bool,
+    began: Option<SystemTime>,
     writes: Option<CellWrites>,
 }
 
@@ -141,7 +143,7 @@ impl Timeline {
         self.undone.clear();
         self.scan_between(None);
         let writes = self.config.sandbox().and_then(|sandbox| sandbox.follow_writes());
-        let found = Found::new(Running { writes, ..Running::default() }.into());
+        let found = Found::new(Running { began: Some(SystemTime::now()), writes, ..Running::default() }.into());
         self.running.push(Arc::downgrade(&found));
         if self.running.len() > 1 {
             self.running.iter().filter_map(Weak::upgrade).for_each(|each| each.lock().has_overlapped = true);
@@ -165,6 +167,9 @@ impl Timeline {
         let writes = found.writes.filter(|_| cell.is_some() && step.calls.is_empty());
         if let Some((tracker, writes)) = self.tracker().zip(writes) {
             tracker.mark_others(&mut step.files, &writes);
+        }
+        if let Some((tracker, began)) = self.tracker().zip(found.began) {
+            tracker.claim(&mut step.files, began);
         }
         let files = summary(&step.files, |name| self.config.redactor.of(name));
         let has_effects =

@@ -338,27 +338,6 @@ def test_a_named_session_can_undo_redo_and_export(program, work, tmp_path_factor
         command("sessions", "close", "a")
 
 
-def test_an_undo_spares_what_a_second_window_and_an_editor_wrote_during_the_cell(program, work):
-    (work / "notes").write_text("old")
-    with Mcp(program, *README) as first, Mcp(program, *README) as second:
-        first.eval("bash", "echo first > shared; echo mine > doomed")
-        second.eval("bash", "true")
-        # Only then is it known that the first window has closed its files.
-        time.sleep(1.1)
-        first.eval("bash", "rm doomed; touch ready; until [ -e done ]; do sleep 0.01; done", wait_ms=1)
-        eventually((work / "ready").exists)
-        time.sleep(0.02)
-        second.eval("bash", "echo second > shared; mkdir new; echo second > new/report")
-        (work / "notes").write_text("edited")
-        (work / "done").touch()
-        assert "report" not in first.call("wait", lang="bash")
-        assert "Another program wrote these" in first.call("undo")
-        assert "saved" not in second.call("inspect")
-    found = {name: (work / name).read_text().strip() for name in ("doomed", "shared", "new/report", "notes")}
-    assert found == {"doomed": "mine", "shared": "second", "new/report": "second", "notes": "edited"}
-    assert not (work / "ready").exists()
-
-
 @pytest.mark.parametrize(
     ("before", "code"),
     [

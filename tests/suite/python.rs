@@ -20,6 +20,7 @@ const FILES: &[(&str, &str)] = &[
     ("http", "python+node+bash+pytest+mcp+numpy+tqdm+sandbox_fusion+mcp-server-everything"),
     ("commands", "python+bash+pytest"),
     ("templates", "python+pytest+mcp+numpy+pandas+matplotlib"),
+    ("shared_folder", "python+bash+pytest"),
     ("history", "python+node+bun+bash+pytest+nbclient+ipykernel+pandas+matplotlib+duckdb"),
     ("merge", "python+node+bash+pytest+duckdb"),
     ("install", "python+node+bun+bash+pytest+pip+trustme+uv"),

@@ -1,0 +1,125 @@
+"""An undo in a folder that another session or program writes to meanwhile."""
+
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+from histories import README
+from hosts import Mcp, eventually
+
+from evalcell import Session
+
+OPEN = """import os, pathlib, sqlite3, time
+db = sqlite3.connect('db', isolation_level=None)
+db.executescript('pragma journal_mode=%s; create table if not exists t(n)')"""
+WAIT = "pathlib.Path('ready').touch()\nwhile not os.path.exists('done'): time.sleep(0.01)"
+
+pytestmark = pytest.mark.usefixtures("home")
+
+
+@pytest.fixture
+def work(home):
+    return home.with_name("work")
+
+
+def rows(path):
+    with closing(sqlite3.connect(path)) as db:
+        return [n for (n,) in db.execute("select n from t")]
+
+
+def backups(home, name):
+    return sorted(home.glob(f".local/state/evalcell/undo/*/replaced/{name}"))
+
+
+@contextmanager
+def running(session, work, code=""):
+    """A cell that lasts as long as the block."""
+    with ThreadPoolExecutor() as pool:
+        cell = pool.submit(session.eval, f"{code}\n{WAIT}")
+        eventually((work / "ready").exists)
+        try:
+            yield
+        finally:
+            (work / "done").touch()
+        assert cell.result().status == "ok"
+
+
+@pytest.mark.parametrize("sandbox", [True, False])
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_an_undo_keeps_a_row_that_another_session_committed_to_an_open_database(work, journal, sandbox):
+    options = {"cwd": work, "history": 10, "sandbox": sandbox}
+    with Session(**options) as first, Session(**options) as second:
+        for session in first, second:
+            session.eval(OPEN % journal)
+        with running(first, work, "open('mine', 'w').write('1')"):
+            second.eval("db.execute('insert into t values (1)')")
+        notes = first.undo().not_undone
+        left, place = (next(note for note in notes if words in note) for words in ("Another session's", "can find"))
+        assert "db" in left
+        assert rows(Path(place.split(" in ")[-1].rstrip(".")) / "db") == []
+        assert not (work / "mine").exists()
+        first.eval(OPEN % journal)
+        for session in first, second:
+            assert session.eval("db.execute('select n from t').fetchall()").value.json == [[1]]
+
+
+def test_a_slip_is_undone_beside_a_long_cell_and_an_idle_session(work):
+    options = {"cwd": work, "history": 10, "sandbox": True}
+    with Session(**options) as slow, Session(**options) as idle, Session(**options) as quick:
+        for session in slow, idle, quick:
+            session.eval(OPEN % "delete")
+        quick.eval("db.execute('insert into t values (1)')")
+        with running(slow, work):
+            began = time.monotonic()
+            quick.eval("db.execute('delete from t')")
+            time.sleep(12 * (time.monotonic() - began))
+        assert quick.undo().files == ["db"]
+        assert rows(work / "db") == [1]
+
+
+def test_what_an_undo_replaces_outlives_its_session_and_no_cell_can_read_it(work, home):
+    (work / "notes").write_text("old")
+    with Session(cwd=work, history=10) as session:
+        with running(session, work, "import os, pathlib, time"):
+            (work / "notes").write_text("edited")
+        session.undo()
+        session.eval("1")
+    [copy] = backups(home, "notes")
+    assert copy.read_text() == "edited"
+    with Session(cwd=work, sandbox=True) as session:
+        assert session.eval(f"open({str(copy)!r}).read()").status == "error"
+
+
+def test_backups_go_when_they_are_old_or_too_large(work, home):
+    now = int(time.time() * 1000)
+    names = [f"{now - 8 * 86_400_000}-1-old", f"{now - 2}-{2**29}-third", f"{now - 1}-{2**29}-second", f"{now}-9-new"]
+    folder = home / ".local/state/evalcell/undo"
+    for name in names:
+        (folder / name).mkdir(parents=True)
+    with Session(cwd=work, history=10) as session:
+        session.eval("1")
+    assert sorted(path.name for path in folder.iterdir()) == names[2:]
+
+
+def test_an_undo_spares_what_a_second_window_and_an_editor_wrote_during_the_cell(program, work):
+    (work / "notes").write_text("old")
+    with Mcp(program, *README) as first, Mcp(program, *README) as second:
+        first.eval("bash", "echo first > shared; echo mine > doomed")
+        second.eval("bash", "true")
+        # Only then is it known that the first window has closed its files.
+        time.sleep(1.1)
+        first.eval("bash", "rm doomed; touch ready; until [ -e done ]; do sleep 0.01; done", wait_ms=1)
+        eventually((work / "ready").exists)
+        time.sleep(0.02)
+        second.eval("bash", "echo second > shared; mkdir new; echo second > new/report")
+        (work / "notes").write_text("edited")
+        (work / "done").touch()
+        assert "report" not in first.call("wait", lang="bash")
+        assert "Another program wrote these" in first.call("undo")
+        assert "saved" not in second.call("inspect")
+    found = {name: (work / name).read_text().strip() for name in ("doomed", "shared", "new/report", "notes")}
+    assert found == {"doomed": "mine", "shared": "second", "new/report": "second", "notes": "edited"}
+    assert not (work / "ready").exists()
