@@ -91,6 +91,7 @@ function createCells(engine) {
       import: (specifier, options) => fetchModule('import', specifier, options),
       meta: engine.meta,
       constant: bindings.constant,
+      need: bindings.need,
       /** @type {(pairs: string[][], specifier: string, options: object, namespace: object) => void} */
       bind(pairs, specifier, options, namespace) {
         for (const [local, name] of pairs) bindings.bind(local, namespace, { specifier, options, name });
@@ -253,7 +254,6 @@ function createCells(engine) {
       each,
       wait,
       let: bindings.declaration,
-      need: bindings.need,
       seal: bindings.seal,
       verify: bindings.verify,
       caught() {

@@ -14,6 +14,7 @@ const HIDDEN = 'globalThis.';
 
 /**
  * @typedef {{specifier: string, options?: object, name: string}} Import One export of a module.
+ * @typedef {'lexical' | 'property' | 'both'} Kind How a name is held. It is both if a `var` has followed a `let`.
  * @typedef {{get: () => unknown, set: (value: unknown) => void}} Binding
  */
 
@@ -23,6 +24,8 @@ const bindings = new Map();
 const declared = new Set();
 /** Those that are surely variables, and so give way to a `let`. @type {Set<string>} */
 const variables = new Set();
+/** The built-in properties that variables have replaced. @type {Map<string, PropertyDescriptor>} */
+const replaced = new Map();
 /** The running cell's new names that have no value yet. @type {Set<string>} */
 const pending = new Set();
 /** The values of the constants that `seal` protects. @type {Map<string, unknown>} */
@@ -86,10 +89,13 @@ function begin({ file, names, lexical, functions, assignments }) {
   for (let index = 0; index < names.length; index++) {
     const name = names[index];
     if (!isLexical[name]) declareVariable(name);
-    else if (!bindings.has(name) && !(name in global)) pending.add(name);
+    else if (!bindings.has(name) && !(getOwnPropertyDescriptor(global, name) && isUsers(name))) pending.add(name);
   }
   if (functions && hasBinding) evaluate(assignments, file);
 }
+
+/** @param {string} name */
+const isUsers = (name) => !given.has(name) || declared.has(name);
 
 function end() {
   pending.clear();
@@ -98,6 +104,7 @@ function end() {
 
 /** @param {string} name */
 function declareVariable(name) {
+  noteBuiltIn(name);
   const binding = bindings.get(name);
   // The property then stands for the binding.
   if (binding) defineProperty(global, name, { ...binding, enumerable: true, configurable: true });
@@ -110,6 +117,7 @@ function declareVariable(name) {
  * @param {string} name
  */
 function makeAssignable(name) {
+  noteBuiltIn(name);
   declared.add(name);
   const old = getOwnPropertyDescriptor(global, name);
   const isPlain = old && (!old.configurable || (old.writable && old.enumerable));
@@ -117,8 +125,26 @@ function makeAssignable(name) {
 }
 
 /** @param {string} name */
+function noteBuiltIn(name) {
+  const property = given.has(name) && !replaced.has(name) && getOwnPropertyDescriptor(global, name);
+  if (property) replaced.set(name, property);
+}
+
+/**
+ * Takes a variable's property off the global object.
+ * @param {string} name
+ */
+function removeVariable(name) {
+  const builtIn = replaced.get(name);
+  if (builtIn) defineProperty(global, name, builtIn);
+  else delete global[name];
+  declared.delete(name);
+  replaced.delete(name);
+}
+
+/** @param {string} name */
 function makeBinding(name) {
-  const access = `({get:()=>${name},set(__evalcell){${name}=__evalcell}})`;
+  const access = `({get:()=>${name},set:__evalcell=>{${name}=__evalcell}})`;
   try {
     bindings.set(name, evaluate(`let ${name};${access}`, 'evalcell:names'));
   } catch {
@@ -136,7 +162,7 @@ function initialize(name, value) {
   const isFixed = getOwnPropertyDescriptor(global, name)?.configurable === false;
   if (!bindings.has(name)) (isFixed ? makeAssignable : makeBinding)(name);
   write(name, value);
-  if (bindings.has(name) && variables.delete(name) && !isFixed) delete global[name];
+  if (bindings.has(name) && variables.delete(name) && !isFixed) removeVariable(name);
   pending.delete(name);
   copies.delete(name);
 }
@@ -251,8 +277,7 @@ function bind(local, namespace, source) {
 /** The user's names. */
 function list() {
   refreshCopies();
-  const isOwn = (/** @type {string} */ name) => !given.has(name) || declared.has(name);
-  const properties = keys(global).filter((name) => isOwn(name) && !(bindings.has(name) && variables.has(name)));
+  const properties = keys(global).filter((name) => isUsers(name) && !(bindings.has(name) && variables.has(name)));
   return [...properties.map((name) => (bindings.has(name) ? HIDDEN + name : name)), ...bindings.keys()];
 }
 
@@ -260,21 +285,26 @@ function list() {
  * The property for a name that `list` gave. An import has its value there. Any other getter is the user's code, and is
  * not run.
  * @param {string} name
- * @returns {{value?: unknown, source?: Import, isLexical?: true}}
+ * @returns {{value?: unknown, source?: Import, kind?: Kind}}
  */
 function describe(name) {
-  if (bindings.has(name)) return { value: read(name), source: copies.get(name)?.source, isLexical: true };
+  if (bindings.has(name))
+    return { value: read(name), source: copies.get(name)?.source, kind: variables.has(name) ? 'both' : 'lexical' };
   const property = getOwnPropertyDescriptor(global, name.startsWith(HIDDEN) ? name.slice(HIDDEN.length) : name) ?? {};
   const source = copies.get(name)?.source ?? (property.get && imports.get(property.get));
   return source ? { value: global[name], source } : property;
 }
 
 /**
- * Gives a value to a name from the host. A snapshot's record says whether that is `lexical`, or else `saved`.
- * @type {(name: string, value: unknown, kind?: 'lexical' | 'saved') => void}
+ * Gives a value to a name from the host. One from a snapshot has a `kind`.
+ * @type {(name: string, value: unknown, kind?: Kind) => void}
  */
 function assign(name, value, kind) {
-  if (kind === 'lexical') return initialize(name, value);
+  if (kind === 'lexical' || kind === 'both') {
+    initialize(name, value);
+    if (kind === 'both') declareVariable(name);
+    return;
+  }
   if (kind && name.startsWith(HIDDEN)) {
     variables.delete(name.slice(HIDDEN.length));
     return define(name.slice(HIDDEN.length), value);

@@ -28,8 +28,9 @@
 //! 65,536 characters that have subclasses or NumPy's scalars.
 //!
 //! **JavaScript's** records are lines of JSON, each `{root, nodes}`. An imported name also has `import`: `{specifier,
-//! options, name}`. A name of `let`, `const` or `class` has `lexical`: true, and a property of the global object that it
-//! hides is named `globalThis.NAME`. Nodes are numbered from 0 through the whole file. A value is a JSON scalar, `[number]` for a node,
+//! options, name}`. A name of `let`, `const` or `class` has `kind`: `lexical`, or `both` if a `var` has followed. A
+//! property of the global object that it hides is named `globalThis.NAME`.
+//! Nodes are numbered from 0 through the whole file. A value is a JSON scalar, `[number]` for a node,
 //! or a list with a tag: `undefined`, `hole`, `number`, `bigint`, `text`, `symbol` or `well-known`. A node has these
 //! keys:
 //!

@@ -41,6 +41,8 @@ DECLARATIONS = [
     "let count = 0, last; function add(n) { last = n; return typeof count; } console.log(`${add}`, add(2), last)",
     "let a = 1\nconst set = () => b = 2, sum = () => a + b\nlet b\nset()\nconsole.log(sum(), {a, b})",
     "class A { static one = new A(); static kind = typeof A; } console.log(A.one instanceof A, A.kind)",
+    "let arguments = 3; console.log(arguments)",
+    "try { new Map(); } catch (error) { console.log(error.name); } class Map {}",
     "const k = 1; try { eval('k = 2'); } catch (error) { console.log(error.name, k); }",
 ]
 TOO_EARLY = ["x", "typeof x", "x = 1", "x++", "x ??= 1", "[x] = [1]", "({x} = {})", "({x})", "new x", "x.y = 1"]
@@ -95,6 +97,13 @@ def test_any_declaration_can_follow_any_other(lang):
         assert not [each for each in session.inspect(lang) if "." in each.name]
 
 
+def test_a_built_in_comes_back_when_a_binding_follows_its_variable(lang):
+    with evalcell.Session() as session:
+        for code in ("var URL = 1", "const URL = 2", "var URL = 3"):
+            answer(session, code, lang)
+        assert answer(session, "let URL = 4; [URL, new globalThis.URL('a:b').href]", lang) == [4, "a:b"]
+
+
 def test_a_function_that_follows_a_constant_calls_its_latest_definition(lang):
     code = "let calls = 0; function down(n) { return n && down(n - 1); }\n"
     code += "const inner = down; down = (n) => (calls++, inner(n)); down(3); calls"
@@ -118,11 +127,13 @@ def test_a_declaration_that_failed_leaves_no_name(lang):
 def test_a_snapshot_keeps_a_binding_and_a_property_of_one_name(lang):
     count = "const seen = (globalThis.seen ??= []); seen.push(1)"
     with evalcell.Session() as session, evalcell.Session() as other:
-        answer(session, f"{count}; let x = 1; globalThis.x = 2; const own = 3; var shared = 4", lang)
+        answer(session, f"{count}; let x = 1; globalThis.x = 2; const own = 3; var shared = 4; let both", lang)
+        answer(session, "var both", lang)
         session.snapshot("saved", lang)
         other.restore("saved", lang)
         assert answer(other, f"{count}", lang) == 2
         assert answer(other, "[x, globalThis.x, 'own' in globalThis, globalThis.shared]", lang) == [1, 2, False, 4]
+        assert answer(other, "both = 6; globalThis.both", lang) == 6
         other.set("x", 5, lang)
         assert (other.get("x", lang), answer(other, "[x, globalThis.x]", lang)) == (5, [5, 2])
 

@@ -2,6 +2,7 @@
 'use strict';
 
 const { failure, hasFailed } = require('../ending.js');
+const { describe, list } = require('../names.js');
 
 const { Object, Promise, clearInterval, process, setInterval, setTimeout } = globalThis;
 const POLL_MS = 5;
@@ -51,7 +52,8 @@ async function finish(platform, isBusy, endCode) {
 
 /** Ends the compressors that variables hold, and waits for the writes that are under way. */
 async function finishFiles() {
-  const values = Object.keys(globalThis).map((name) => Object.getOwnPropertyDescriptor(globalThis, name)?.value);
+  /** @type {any[]} */
+  const values = list().map((name) => describe(name).value);
   const compressors = values.filter((value) => {
     const kind = Object(value) === value && Object.getPrototypeOf(value)?.constructor?.name;
     return /^(Gzip|Deflate|DeflateRaw|BrotliCompress|ZstdCompress)$/.test(kind);

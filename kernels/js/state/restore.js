@@ -167,11 +167,11 @@ async function restore(world, { file, names, context }) {
     }
   }
   const builder = new Builder(world, nodes);
-  for (const [index, { root, import: source, lexical }] of lines.entries()) {
+  for (const [index, { root, import: source, kind = 'property' }] of lines.entries()) {
     try {
       const value = /** @type {any} */ (builder.build(root));
       if (index < names.length) {
-        world.assign(names[index], value, lexical ? 'lexical' : 'saved');
+        world.assign(names[index], value, kind);
         if (source) await follow(world, names[index], value, source);
       } else {
         const exports = world.fetchModule(value.via, value.specifier, value.options);

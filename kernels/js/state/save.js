@@ -203,14 +203,14 @@ class Writer {
   }
 
   /** @type {(value: unknown, room: number, about: ReturnType<typeof describe>) => string} */
-  line(value, room, { source, isLexical }) {
+  line(value, room, { source, kind }) {
     this.added = [];
     try {
       const root = this.value(value);
       const nodes = [];
       // The list grows meanwhile, so that no depth needs recursion.
       for (const each of this.added) nodes.push(JSON.stringify(this.node(each)));
-      const more = (source ? `,"import":${JSON.stringify(source)}` : '') + (isLexical ? ',"lexical":true' : '');
+      const more = (source ? `,"import":${JSON.stringify(source)}` : '') + (kind ? `,"kind":"${kind}"` : '');
       const line = `{"root":${JSON.stringify(root)},"nodes":[${nodes.join(',')}]${more}}\n`;
       if (bytes(line) > room) throw new Error('it does not fit in max_snapshot_bytes');
       return line;

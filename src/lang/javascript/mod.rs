@@ -11,6 +11,7 @@
 //! - A module sees a cell's name as it sees a classic script's: by the bare name, and for `var` and functions also on
 //!   `globalThis`. So a cell's `setTimeout` hides the built-in one from modules too. An imported name is on `globalThis`
 //!   unless that has a built-in one, and so is a `let` that follows a function of its name.
+//! - A function that reads a name before its declaration gets the global object's property, if that has one.
 //! - An import can follow its export only between cells if its name was a built-in, a function's or a `let`'s. A cell
 //!   during which it changes then ends with an error.
 //! - A top-level `await` takes one more turn of the job queue than in a module.

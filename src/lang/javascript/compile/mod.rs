@@ -1,6 +1,7 @@
 //! One rewrite for every JavaScript engine, and the way back from an engine's stack to the cell.
 
 mod history;
+mod hoisted;
 mod imports;
 mod limits;
 mod parse;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use oxc::ast::ast::{Expression, IdentifierReference, Program};
+use oxc::ast::ast::{AssignmentTarget, Expression, IdentifierReference, Program};
 use oxc::ast_visit::Visit;
 use oxc::semantic::{ReferenceId, SemanticBuilder, SymbolFlags};
 use oxc::span::{GetSpan, Span};
@@ -44,7 +44,10 @@ impl References {
         let first_call = mentions.filter(|&at| !is_hoisted(at)).min().unwrap_or(u32::MAX);
         let runs_at = |id| if is_hoisted(place(id)) { first_call } else { place(id) };
         for symbol in top(SymbolFlags::BlockScopedVariable | SymbolFlags::Class) {
-            found.early.extend(uses(symbol).filter(|&id| runs_at(id) < declaration(symbol).end));
+            let span = declaration(symbol);
+            // Inside a class, its name is a binding of the class's own.
+            let ready_at = if scoping.symbol_flags(symbol).is_class() { span.start } else { span.end };
+            found.early.extend(uses(symbol).filter(|&id| runs_at(id) < ready_at));
         }
         found
     }
@@ -59,7 +62,7 @@ impl References {
         match expression {
             Expression::Identifier(name) if with_reads => finder.visit_identifier_reference(name),
             Expression::UpdateExpression(update) if with_reads => {
-                finder.visit_simple_assignment_target(&update.argument)
+                finder.visit_simple_assignment_target(&update.argument);
             }
             Expression::AssignmentExpression(assignment) if with_reads || assignment.operator.is_assign() => {
                 finder.visit_assignment_target(&assignment.left);
@@ -71,6 +74,12 @@ impl References {
             }
             _ => {}
         }
+        finder.found
+    }
+
+    pub(super) fn early_in_target(&self, target: &AssignmentTarget<'_>) -> Vec<String> {
+        let mut finder = EarlyNames { references: self, found: Vec::new() };
+        finder.visit_assignment_target(target);
         finder.found
     }
 }

@@ -18,10 +18,10 @@ use oxc::ast_visit::{Visit, walk};
 use oxc::span::{GetSpan, Span};
 use oxc::syntax::scope::ScopeFlags;
 
+use super::hoisted::Hoisted;
 use super::imports::{self, CELL, DECLARATION, MODULES};
 use super::references::References;
 use super::splice::{Origins, Splice};
-use super::split::Hoisted;
 
 pub(super) struct Rewritten {
     pub(super) text: String,
@@ -52,6 +52,7 @@ pub(super) fn rewrite(program: &Program<'_>, cleared: &[String], types: &imports
         lexical,
         references: References::of(program),
         statement_start: None,
+        loop_names: Vec::new(),
         may_exit: source.contains("process.exit"),
         may_evaluate: ["eval", "Function"].iter().any(|word| source.contains(word)),
         functions: Vec::new(),
@@ -115,6 +116,8 @@ struct Rewriter<'s> {
     references: References,
     /// Where the latest statement that is an expression begins.
     statement_start: Option<u32>,
+    /// The names that a loop's head may assign too early, which the expression that follows must check.
+    loop_names: Vec<String>,
     may_exit: bool,
     /// The cell may run text, and so assign where the rewrite can't see it.
     may_evaluate: bool,
@@ -254,14 +257,6 @@ impl Rewriter<'_> {
         value.inspect(|value| self.visit_expression(value));
     }
 
-    /// What must run before an expression, to throw if it comes before the declaration of a name that it uses.
-    ///
-    /// Such a name does not exist yet. So in a function, whose text may be run elsewhere, a read is check enough.
-    fn checks_for(&self, expression: &Expression<'_>) -> String {
-        let names = self.references.early_in(expression, self.depth == 0).into_iter();
-        names.map(|name| if self.depth == 0 { format!("{CELL}.need('{name}'),") } else { format!("{name},") }).collect()
-    }
-
     /// Where the engine can't end the code, `process.exit` throws. This keeps a handler from running then.
     fn pass_exit_on(&mut self, handler: &BlockStatement<'_>) {
         if self.may_exit {
@@ -328,6 +323,8 @@ impl<'a> Visit<'a> for Rewriter<'_> {
             return self.visit_variable_declarator(declarator);
         }
         walk::walk_for_statement_left(self, left);
+        self.loop_names =
+            left.as_assignment_target().map(|target| self.references.early_in_target(target)).unwrap_or_default();
     }
 
     /// In sloppy mode a block's function is also a `var`. Left alone it would be the wrapper's.
@@ -414,14 +411,21 @@ impl<'a> Visit<'a> for Rewriter<'_> {
         }
     }
 
+    /// Checks first, if the expression may come before the declaration of a name that it uses.
     fn visit_expression(&mut self, expression: &Expression<'a>) {
-        let (span, checks) = (expression.span(), self.checks_for(expression));
-        if checks.is_empty() {
+        let mut early = std::mem::take(&mut self.loop_names);
+        // Such a name does not exist yet, so a plain read in a function needs no check.
+        early.extend(self.references.early_in(expression, self.depth == 0));
+        if early.is_empty() {
             return walk::walk_expression(self, expression);
         }
+        let span = expression.span();
         // A statement that began with a parenthesis would join the line above.
-        let start = if self.statement_start.take() == Some(span.start) { "0," } else { "" };
-        self.splice.insert(span.start, &format!("{start}({checks}"));
+        self.splice.insert(span.start, if self.statement_start.take() == Some(span.start) { "0,(" } else { "(" });
+        for name in early {
+            // A function's text may be run elsewhere, as in a worker.
+            self.splice.insert(span.start, &format!("globalThis.{MODULES}?.need('{name}'),"));
+        }
         walk::walk_expression(self, expression);
         self.splice.insert(span.end, ")");
     }

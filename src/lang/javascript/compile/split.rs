@@ -1,9 +1,8 @@
 //! Makes an engine's scripts of one rewrite. Each has blanks where another has text, so all share lines and columns.
 
-use std::ops::Range;
-
 use serde::Serialize;
 
+use super::hoisted::Hoisted;
 use super::position::Columns;
 use super::rewrite::Rewritten;
 
@@ -23,26 +22,6 @@ pub(crate) struct Scripts {
     pub(crate) assignments: String,
     /// An expression: the async function that runs the rest.
     pub(crate) body: String,
-}
-
-/// A top-level function declaration, in the rewritten text.
-pub(super) struct Hoisted {
-    pub(super) text: Range<usize>,
-    pub(super) name: Range<usize>,
-}
-
-impl Hoisted {
-    /// What the rewrite puts before one, as room for `;name=`.
-    pub(super) fn room(name: &str) -> String {
-        format!(";{} ", " ".repeat(name.chars().count()))
-    }
-
-    /// Its text as an expression. If that may use its own name it has none, or it would miss a later definition.
-    pub(super) fn as_expression(&self, text: &str) -> String {
-        let (name, rest) = (&text[self.name.clone()], &text[self.name.end..self.text.end]);
-        let shown = if rest.contains(name) { " ".repeat(name.chars().count()) } else { name.to_owned() };
-        format!("{}{shown}{rest}", &text[self.text.start..self.name.start])
-    }
 }
 
 pub(super) fn split(rewritten: &Rewritten, file: String, columns: Columns) -> Scripts {
