@@ -226,6 +226,7 @@ class Undone:
     undone: list[HistoryCell]
     files: list[str]
     not_undone: list[str]
+    backup: str | None = None
 
 
 @dataclass

@@ -45,6 +45,9 @@ pub struct Undone {
     pub files: Vec<String>,
     /// A sentence for each effect that stays, such as a tool call.
     pub not_undone: Vec<String>,
+    /// The folder with copies of the files that it replaced, since another program may have written to one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<String>,
 }
 
 /// What a merge did to the parent's folder.

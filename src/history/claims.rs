@@ -4,10 +4,11 @@
 //!
 //! A scan can't tell who wrote a file. Nor can Linux's sandbox for a move, a deletion, a cell that calls tools, a file
 //! that the session has open, or one made within a second of a cell's temporary file. So when cells of two sessions
-//! with `history` ran at once and both saw a file change, an undo leaves it, and names a copy of its earlier contents.
+//! with `history` ran at once and both saw a file written, an undo leaves it, and names a copy of its earlier contents.
 //! The exception is a cell that was over ten times briefer than the other, or that is undone while the other still runs.
+//! A removed file always comes back.
 //!
-//! For that, `~/.local/state/evalcell/undo/claims` has a line for each of a cell's first 5,000 changes. Its five
+//! For that, the file `claims` beside the backups has a line for each of a cell's first 5,000 changes. Its five
 //! hexadecimal numbers are a hash of the full path, the session, and in microseconds when the cell began, when it ended
 //! and when the file changed. A line of any other form is skipped. At 1 MiB the file replaces `claims.old`.
 
@@ -15,11 +16,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs::OpenOptions;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::version::Change;
-use crate::files::make_folder;
+use super::lasting::Lasting;
+use super::version::{Change, Period};
 
 const LOG: &str = "claims";
 const OLD_LOG: &str = "claims.old";
@@ -31,15 +32,8 @@ const BRIEFER: u64 = 10;
 /// In microseconds: how far a file's time may lag behind the clock.
 const TICK: u64 = 20_000;
 
-/// When a cell ran, in microseconds.
-#[derive(Clone, Copy)]
-pub(super) struct Period {
-    began: u64,
-    ended: u64,
-}
-
 pub(super) struct Claims {
-    folder: PathBuf,
+    lasting: Lasting,
     session: u64,
 }
 
@@ -57,28 +51,24 @@ fn claimable(change: &Change) -> Option<(Period, SystemTime)> {
     Some((change.period?, file.stamp.changed()))
 }
 
-impl Period {
-    pub(super) fn since(began: SystemTime) -> Self {
-        Self { began: microseconds(began), ended: microseconds(SystemTime::now()) }
-    }
-
-    fn length(self) -> u64 {
-        self.ended.saturating_sub(self.began)
-    }
-
-    /// Whether another cell, which saw a change at `changed`, may have written during this one.
-    fn is_contested_by(self, other: Self, changed: u64) -> bool {
-        let overlaps = other.began < self.ended && self.began < other.ended;
-        overlaps && self.began <= changed.saturating_add(TICK) && other.length() / BRIEFER <= self.length()
-    }
+/// Whether the `other` cell, which saw a change at `changed`, may have written during our `own`.
+fn is_rival(own: Period, other: Period, changed: u64) -> bool {
+    let length = |period: Period| period.ended.saturating_sub(period.began);
+    let overlaps = other.began < own.ended && own.began < other.ended;
+    overlaps && own.began <= changed.saturating_add(TICK) && length(other) / BRIEFER <= length(own)
 }
 
 impl Claims {
-    pub(super) fn new(folder: PathBuf) -> Self {
-        Self { folder, session: crate::random() }
+    pub(super) fn new(lasting: Lasting) -> Self {
+        Self { lasting, session: crate::random() }
     }
 
-    pub(super) fn add(&self, root: &Path, changes: &[Change]) -> io::Result<()> {
+    /// Claims changes that this session may have made since `began`.
+    pub(super) fn add(&self, root: &Path, changes: &mut [Change], began: SystemTime) -> io::Result<()> {
+        let period = Period { began: microseconds(began), ended: microseconds(SystemTime::now()) };
+        for change in &mut *changes {
+            change.period = Some(period);
+        }
         let line = |change| {
             let (Period { began, ended }, changed) = claimable(change)?;
             Some(format!(
@@ -92,13 +82,16 @@ impl Claims {
         if lines.is_empty() {
             return Ok(());
         }
-        make_folder(&self.folder)?;
-        let path = self.folder.join(LOG);
-        if path.metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
-            // Another session may have just done so.
-            let _ = std::fs::rename(&path, self.folder.join(OLD_LOG));
-        }
-        OpenOptions::new().append(true).create(true).open(path)?.write_all(lines.as_bytes())
+        // A full disk may have cut the last line short.
+        let lines = format!("\n{lines}");
+        self.lasting.write(|folder| {
+            let path = folder.join(LOG);
+            if path.metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
+                // Another session may have just done so.
+                let _ = std::fs::rename(&path, folder.join(OLD_LOG));
+            }
+            OpenOptions::new().append(true).create(true).open(path)?.write_all(lines.as_bytes())
+        })
     }
 
     /// The paths of those changes that another session's cell may have made.
@@ -107,8 +100,10 @@ impl Claims {
         for (change, (period, _)) in changes.iter().filter_map(|change| Some((change, claimable(change)?))) {
             ours.entry(format!("{:x}", hash(root, change))).or_default().push((&*change.path, period));
         }
-        let logs = [OLD_LOG, LOG].into_iter().filter(|_| !ours.is_empty());
-        let text: String = logs.filter_map(|name| std::fs::read_to_string(self.folder.join(name)).ok()).collect();
+        let folders = self.lasting.folders().filter(|_| !ours.is_empty());
+        let logs = folders.flat_map(|folder| [OLD_LOG, LOG].map(|name| std::fs::read(folder.join(name))));
+        let bytes = logs.flatten().collect::<Vec<_>>().concat();
+        let text = String::from_utf8_lossy(&bytes);
         let mut found = BTreeSet::new();
         for (path, rest) in text.lines().filter_map(|line| line.split_once(' ')) {
             let Some(same_path) = ours.get(path) else { continue };
@@ -116,7 +111,7 @@ impl Claims {
             if let [session, began, ended, changed] = *numbers
                 && session != self.session
             {
-                let rivals = same_path.iter().filter(|(_, own)| own.is_contested_by(Period { began, ended }, changed));
+                let rivals = same_path.iter().filter(|(_, own)| is_rival(*own, Period { began, ended }, changed));
                 found.extend(rivals.map(|(path, _)| *path));
             }
         }

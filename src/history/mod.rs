@@ -15,6 +15,7 @@ mod exclusion;
 mod export;
 mod in_use;
 mod index;
+mod lasting;
 mod plan;
 mod record;
 mod root;

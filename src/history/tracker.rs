@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::apply::{Uses, abandoned_rescues, apply};
-use super::backups::Backups;
-use super::claims::{Claims, Period};
+use super::backups::{Backup, back_up, prune};
+use super::claims::Claims;
 use super::contents::{Blob, Contents, OpenPack, SMALL_BYTES};
 use super::exclusion::Exclusion;
 use super::index::{Index, Rules};
+use super::lasting::Lasting;
 use super::listed;
 use super::plan::Plan;
 use super::root::{Kind, Root, is_absent};
@@ -28,6 +29,9 @@ const COPIED_BYTES: u64 = 512 << 20;
 const MIN_WATCHED_ENTRIES: usize = 2000;
 const MAX_REMEMBERED: usize = 10_000;
 
+/// Old backups must go even if the user never undoes again.
+static FIRST_PRUNING: Once = Once::new();
+
 pub(crate) struct Tracker {
     config: Arc<Config>,
     contents: Arc<Contents>,
@@ -35,8 +39,8 @@ pub(crate) struct Tracker {
     /// The paths that a note has named as not covered.
     told: BTreeSet<PathBuf>,
     uses: Uses,
-    /// `None` if the user has no home folder that is out of the cells' reach.
-    shared: Option<(Claims, Backups)>,
+    lasting: Lasting,
+    claims: Claims,
     /// It is made when the tree has grown large. `None` inside means that it can't be had.
     watcher: OnceLock<Option<Watcher>>,
     /// For the next outcome.
@@ -50,6 +54,7 @@ pub(crate) struct TakenBack {
     pub(crate) left: Vec<String>,
     /// The files that it changed while a process had them open.
     pub(crate) open: Vec<String>,
+    pub(crate) backup: Option<PathBuf>,
 }
 
 /// The host's own files in the folder, relative to it.
@@ -83,10 +88,11 @@ impl Tracker {
             max_entries: MAX_ENTRIES,
             time: LISTING_TIME,
         };
-        let is_safe = |folder: &PathBuf| !config.sandbox().is_some_and(|sandbox| sandbox.can_change(folder));
-        let shared = undo_folder(&config.options.inherited_env).filter(is_safe);
+        let lasting = Lasting::new(&config, &contents.path().with_file_name(""));
+        FIRST_PRUNING.call_once(|| prune(&lasting));
         Ok(Self {
-            shared: shared.map(|folder| (Claims::new(folder.clone()), Backups::open(folder))),
+            claims: Claims::new(lasting.clone()),
+            lasting,
             config,
             contents,
             index: Index::new(rules),
@@ -230,22 +236,19 @@ impl Tracker {
 
     /// Tells other sessions of changes that this one may have made since `began`.
     pub(crate) fn claim(&self, changes: &mut [Change], began: SystemTime) {
-        let period = Period::since(began);
-        changes.iter_mut().for_each(|change| change.period = Some(period));
-        if let Some((claims, _)) = self.shared.as_ref().filter(|_| !changes.is_empty())
-            && let Err(cause) = self.root().and_then(|root| claims.add(&root.path, changes))
+        if !changes.is_empty()
+            && let Err(cause) = self.root().and_then(|root| self.claims.add(&root.path, changes, began))
         {
             tracing::debug!(%cause, "other sessions can't be told of these changes");
         }
     }
 
     /// Reverses `changes`, the latest first, except where a file is no longer as they left it.
-    pub(crate) fn take_back(&mut self, changes: &[Change]) -> io::Result<TakenBack> {
+    pub(crate) fn take_back(&mut self, changes: &[Change], is_redo: bool) -> io::Result<TakenBack> {
         let root = Root::made(&self.config.workspace.cwd, self.config.workspace.sandbox.as_deref())?;
         self.scan(&mut || false);
         let began = SystemTime::now();
-        let contested =
-            self.shared.as_ref().map(|(claims, _)| claims.contested(&root.path, changes)).unwrap_or_default();
+        let contested = self.claims.contested(&root.path, changes);
         let Plan { wanted, mut left } = Plan::new(changes, &self.index, &contested, |path| {
             self.config.sandbox().is_some_and(|sandbox| sandbox.is_protected(&root.path.join(path)))
         });
@@ -267,13 +270,11 @@ impl Tracker {
             }
             planned.push(Change::new(path, before, after.cloned()));
         }
+        let is_disputed = |change: &&Change| change.is_anothers || contested.contains(&*change.path);
+        let mut disputed: Vec<_> = changes.iter().filter(is_disputed).map(Change::path).collect();
+        disputed.retain(|path| left.contains_key(path));
         // A redo replaces only what its undo brought back.
-        let is_undo = changes.iter().any(|change| change.period.is_some());
-        let backup = self.shared.as_ref().filter(|_| is_undo).and_then(|(_, backups)| {
-            let is_disputed = |change: &&Change| change.is_anothers || contested.contains(&*change.path);
-            let disputed = changes.iter().filter(is_disputed).map(Change::path).filter(|path| left.contains_key(path));
-            backups.back_up(&planned, &disputed.collect::<Vec<_>>(), changes, &self.index)
-        });
+        let backup = if is_redo { None } else { back_up(&self.lasting, &planned, &disputed, changes, &self.index)? };
         let applied = apply(&root, &planned, &self.contents.path().with_file_name(""), &self.uses, false);
         let mut written = self.scan_knowing(&planned, &mut || false);
         self.claim(&mut written, began);
@@ -283,12 +284,15 @@ impl Tracker {
             format!("{why}: {}.", listed(left.iter().filter(|(_, its)| *its == why).map(|(path, _)| path.display())))
         };
         let mut left: Vec<_> = reasons.into_iter().map(sentence).collect();
-        left.extend(backup);
+        let backup = backup.map(|Backup { folder, note }| {
+            left.extend(note);
+            folder.keep()
+        });
         let failed = listed(applied.failed.iter().map(|(path, cause)| format!("{} ({cause})", path.display())));
         left.extend((!failed.is_empty()).then(|| format!("These could not be written: {failed}.")));
         let paths = applied.done.iter().filter_map(Change::file_name);
         let open = paths.filter(|path| applied.open.contains(&root.path.join(path))).collect();
-        Ok(TakenBack { applied: applied.done, left, open })
+        Ok(TakenBack { applied: applied.done, left, open, backup })
     }
 }
 

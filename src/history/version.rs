@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::claims::Period;
 use super::contents::Blob;
 use super::exclusion::Exclusion;
 use super::root::{Kind, Stamp};
@@ -26,6 +25,13 @@ pub(super) enum Content {
 pub(super) struct Version {
     pub(super) stamp: Stamp,
     pub(super) content: Content,
+}
+
+/// When a cell ran, in microseconds.
+#[derive(Clone, Copy)]
+pub(super) struct Period {
+    pub(super) began: u64,
+    pub(super) ended: u64,
 }
 
 /// `None` is a path that does not exist.

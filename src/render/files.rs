@@ -42,6 +42,7 @@ impl Undone {
         let mut lines = vec![format!("{} {}.", if is_redo { "Redid" } else { "Undid" }, cells.join(", "))];
         lines.extend((!self.files.is_empty()).then(|| format!("Files put back or removed: {}.", named(&self.files))));
         lines.extend(self.not_undone.iter().map(|note| format!("[{note}]")));
+        lines.extend(self.backup.iter().map(|folder| format!("A backup for the user is in {folder}.")));
         lines.join("\n")
     }
 }

@@ -27,6 +27,7 @@ struct Moved {
     /// The variables that it left behind.
     variables: Checkpoints,
     notes: Vec<String>,
+    backup: Option<PathBuf>,
 }
 
 fn nothing(why: impl Into<String>) -> Error {
@@ -63,7 +64,7 @@ impl Session {
                 notes.push(OVERLAP.into());
             }
             let changes = steps.iter().rev().flat_map(|step| step.files.clone()).collect();
-            let moved = match session.go_to(&hold, targets, changes).await {
+            let moved = match session.go_to(&hold, targets, changes, false).await {
                 Ok(moved) => moved,
                 Err((error, targets)) => {
                     give_back(&mut steps, targets);
@@ -96,7 +97,7 @@ impl Session {
             let last = session.with_timeline(|timeline| timeline.undone.pop()).await;
             let Redo { mut steps, files, variables } =
                 last.ok_or_else(|| nothing("there is no undo to redo, or a cell has run since"))?;
-            let mut moved = match session.go_to(&hold, variables, files.clone()).await {
+            let mut moved = match session.go_to(&hold, variables, files.clone(), true).await {
                 Ok(moved) => moved,
                 Err((error, variables)) => {
                     session.with_timeline(|timeline| timeline.undone.push(Redo { steps, files, variables })).await;
@@ -153,6 +154,7 @@ impl Session {
         hold: &Hold,
         mut targets: Checkpoints,
         changes: Vec<Change>,
+        is_redo: bool,
     ) -> Result<Moved, (Error, Checkpoints)> {
         let mut notes = Vec::new();
         let mut suspended = Vec::new();
@@ -170,7 +172,9 @@ impl Session {
             }
         }
         let taken = self
-            .with_timeline(move |timeline| timeline.tracker().map(|tracker| tracker.take_back(&changes)).transpose())
+            .with_timeline(move |timeline| {
+                timeline.tracker().map(|tracker| tracker.take_back(&changes, is_redo)).transpose()
+            })
             .await;
         // A kernel that goes back sees to its own open files.
         if let (Ok(Some(taken)), []) = (&taken, &*suspended)
@@ -201,8 +205,11 @@ impl Session {
                 files: Vec::new(),
                 variables,
                 notes: [notes, vec!["Files have no history here.".into()]].concat(),
+                backup: None,
             }),
-            Ok(Some(taken)) => Ok(Moved { files: taken.applied, variables, notes: [taken.left, notes].concat() }),
+            Ok(Some(taken)) => {
+                Ok(Moved { files: taken.applied, variables, notes: [taken.left, notes].concat(), backup: taken.backup })
+            }
         }
     }
 
@@ -223,6 +230,7 @@ impl Session {
                 .collect(),
             files: files.into_iter().map(redact).collect(),
             not_undone: notes.into_iter().map(redact).collect(),
+            backup: moved.backup.as_ref().map(|folder| redact(folder.display().to_string())),
         }
     }
 }

@@ -30,10 +30,6 @@ def rows(path):
         return [n for (n,) in db.execute("select n from t")]
 
 
-def backups(home, name):
-    return sorted(home.glob(f".local/state/evalcell/undo/*/replaced/{name}"))
-
-
 @contextmanager
 def running(session, work, code=""):
     """A cell that lasts as long as the block."""
@@ -80,28 +76,44 @@ def test_a_slip_is_undone_beside_a_long_cell_and_an_idle_session(work):
         assert rows(work / "db") == [1]
 
 
-def test_what_an_undo_replaces_outlives_its_session_and_no_cell_can_read_it(work, home):
+@pytest.mark.parametrize("has_home", [True, False])
+def test_what_an_undo_replaces_outlives_its_session_and_no_cell_can_read_it(work, home, monkeypatch, has_home):
+    monkeypatch.setenv("TMPDIR", str(work.parent))
+    if not has_home:
+        (home / ".local").touch()
     (work / "notes").write_text("old")
     with Session(cwd=work, history=10) as session:
-        with running(session, work, "import os, pathlib, time"):
+        many = "import os, pathlib, time\nfor n in range(2100): pathlib.Path(str(n)).touch()"
+        with running(session, work, many):
             (work / "notes").write_text("edited")
-        session.undo()
+        copy = Path(session.undo().backup) / "replaced/notes"
         session.eval("1")
-    [copy] = backups(home, "notes")
-    assert copy.read_text() == "edited"
+    assert (copy.read_text(), copy.is_relative_to(home)) == ("edited", has_home)
     with Session(cwd=work, sandbox=True) as session:
         assert session.eval(f"open({str(copy)!r}).read()").status == "error"
 
 
+def test_a_damaged_log_of_claims_still_protects_another_sessions_file(work, home):
+    log = home / ".local/state/evalcell/undo/claims"
+    log.parent.mkdir(parents=True)
+    log.write_bytes(b"\xff\nabc 12")
+    with Session(cwd=work, history=10) as first, Session(cwd=work, history=10) as second:
+        with running(first, work, "import os, pathlib, time"):
+            second.eval("open('report', 'w').write('mine')")
+        first.undo()
+    assert (work / "report").read_text() == "mine"
+
+
 def test_backups_go_when_they_are_old_or_too_large(work, home):
     now = int(time.time() * 1000)
-    names = [f"{now - 8 * 86_400_000}-1-old", f"{now - 2}-{2**29}-third", f"{now - 1}-{2**29}-second", f"{now}-9-new"]
+    ages_and_sizes = [(8 * 86_400_000, 1), (3, 2**30), (4, 9), (2, 2**30), (1, 9)]
+    names = [f"{now - age}-{size}-a" for age, size in ages_and_sizes]
     folder = home / ".local/state/evalcell/undo"
     for name in names:
         (folder / name).mkdir(parents=True)
     with Session(cwd=work, history=10) as session:
         session.eval("1")
-    assert sorted(path.name for path in folder.iterdir()) == names[2:]
+    assert sorted(path.name for path in folder.iterdir()) == sorted(names[2:])
 
 
 def test_an_undo_spares_what_a_second_window_and_an_editor_wrote_during_the_cell(program, work):

@@ -468,6 +468,8 @@ export interface Undone {
   files: Array<string>;
   /** A sentence for each effect that stays, such as a tool call. */
   not_undone: Array<string>;
+  /** The folder with copies of the files that it replaced, since another program may have written to one. */
+  backup?: string | null;
 }
 
 /** One cell of a session's history. */
