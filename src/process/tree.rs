@@ -267,7 +267,9 @@ impl ProcessTree {
             chosen.extend(self.members().into_iter().flatten().filter(|&pid| pid != self.leader));
         }
         if let Branch::Command { keeper, group } = branch {
-            let beneath = if chosen.contains(&keeper) { system::descendants(keeper) } else { Vec::new() };
+            // A copy of a template keeps its one script itself.
+            let is_ours = keeper == self.leader || chosen.contains(&keeper);
+            let beneath = if is_ours { system::descendants(keeper) } else { Vec::new() };
             chosen.retain(|&pid| beneath.contains(&pid) || system::group_of(pid) == Some(group));
         }
         chosen.retain(|&pid| !pid.is_init() && system::is_alive(pid));

@@ -256,7 +256,11 @@ def is_alive(pid):
 def test_limits_end_one_script_with_all_that_it_started(url):
     daemon = "import subprocess; print(subprocess.Popen(['sleep', '600'], start_new_session=True).pid, flush=True)\n"
     assert not is_alive(run(url, daemon)["stdout"].strip())
-    assert not is_alive(run(url, daemon + "while True: pass", run_timeout=1)["stdout"].strip())
+    with ThreadPoolExecutor(4) as pool:
+        replies = pool.map(lambda _: run(url, daemon + "while True: pass", run_timeout=1), range(8))
+        # On a busy machine, one may be stopped before it has printed.
+        daemons = [reply["stdout"].strip() for reply in replies if reply["stdout"]]
+    assert daemons and not any(map(is_alive, daemons))
     hog = post(url, "import time; x = b'x' * (300 << 20); time.sleep(60)", memory_limit_MB=100, run_timeout=60).json()
     assert (hog["status"], "max_memory_bytes" in hog["message"]) == ("Failed", True)
     assert run(url, "print(1)", memory_limit_MB=-1)["stdout"] == "1\n"

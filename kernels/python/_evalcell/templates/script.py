@@ -72,12 +72,20 @@ def keep() -> str:
         return words[-1]
     for number in streams:
         os.close(number)
-    os.write(host, sockets.array("i", [STARTED, os.getpid(), script]))
+    report(host, [STARTED, os.getpid(), script])
     while True:
         # Its error, when no child is left, ends the keeper.
         ended, status = os.wait()
         if ended == script:
-            os.write(host, sockets.array("i", [EXITED, status, 0]))
+            report(host, [EXITED, status, 0])
+
+
+def report(host: int, numbers: list[int]) -> None:
+    """The keeper must outlive a host that no longer listens, or the script's other processes would be lost."""
+    try:
+        os.write(host, sockets.array("i", numbers))
+    except OSError:
+        return
 
 
 def make_main(path: str) -> ModuleType:
