@@ -43,7 +43,14 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @property {number} maxValueBytes
  * @property {number} maxResultBytes
  *
- * @typedef {{file: string, names: string[], lexical: string[], functions: string, assignments: string, body: string}} Scripts
+ * @typedef {object} Scripts See `src/lang/javascript/compile/split.rs`.
+ * @property {string} file
+ * @property {string[]} names
+ * @property {string[]} lexical
+ * @property {{asked: string[], assigned: string[]}} properties
+ * @property {string} functions
+ * @property {string} assignments
+ * @property {string} body
  *
  * @typedef {object} Run
  * @property {boolean} live False once the cell may not go on.

@@ -26,8 +26,12 @@ const declared = new Set();
 const variables = new Set();
 /** The built-in properties that variables have replaced. @type {Map<string, PropertyDescriptor>} */
 const replaced = new Map();
+/** The built-in properties that a cell may assign to, as they were. @type {Map<string, PropertyDescriptor>} */
+const watched = new Map();
 /** The running cell's new names that have no value yet. @type {Set<string>} */
 const pending = new Set();
+/** The names that the running cell asks the global object for. @type {Set<string>} */
+const asked = new Set();
 /** The values of the constants that `seal` protects. @type {Map<string, unknown>} */
 const sealed = new Map();
 /** By the getter of an imported name. @type {WeakMap<Function, Import>} */
@@ -76,9 +80,11 @@ function check(names) {
  * Makes the cell's names, as far as they exist before their declarations.
  * @type {(scripts: import('./cells.js').Scripts) => void}
  */
-function begin({ file, names, lexical, functions, assignments }) {
+function begin({ file, names, lexical, properties, functions, assignments }) {
   check(names);
   refreshCopies();
+  for (let index = 0; index < properties.asked.length; index++) noteAsked(properties.asked[index]);
+  for (let index = 0; index < properties.assigned.length; index++) watchBuiltIn(properties.assigned[index]);
   /** @type {Record<string, boolean>} */
   const isLexical = { __proto__: /** @type {any} */ (null) };
   for (let index = 0; index < lexical.length; index++) isLexical[lexical[index]] = true;
@@ -98,6 +104,7 @@ function begin({ file, names, lexical, functions, assignments }) {
 const isUsers = (name) => !given.has(name) || declared.has(name);
 
 function end() {
+  asked.clear();
   pending.clear();
   sealed.clear();
 }
@@ -128,6 +135,25 @@ function makeAssignable(name) {
 function noteBuiltIn(name) {
   const property = given.has(name) && !replaced.has(name) && getOwnPropertyDescriptor(global, name);
   if (property) replaced.set(name, property);
+}
+
+/**
+ * To note them all at the start would load each one that the engine makes on demand.
+ * @param {string} name
+ */
+function watchBuiltIn(name) {
+  if (isUsers(name) || watched.has(name)) return;
+  const value = global[name];
+  watched.set(name, { value, get: getOwnPropertyDescriptor(global, name)?.get });
+}
+
+/** Makes a variable of each built-in property that a cell has replaced, so that a snapshot has it. */
+function adoptBuiltIns() {
+  watched.forEach((old, name) => {
+    const now = getOwnPropertyDescriptor(global, name);
+    // Any other getter is the user's code.
+    if (now && (!now.get || now.get === old.get) && !is(global[name], old.value)) makeAssignable(name);
+  });
 }
 
 /**
@@ -245,11 +271,11 @@ function verify(result) {
 function refreshCopies() {
   /** @type {string | undefined} */
   let stale;
-  copies.forEach((copy, name) => {
-    if (!is(read(name), copy.value)) copies.delete(name);
-    else if (!is(copy.get(), copy.value)) {
-      copy.value = copy.get();
-      write(name, copy.value);
+  copies.forEach((copied, name) => {
+    if (!is(read(name), copied.value)) copies.delete(name);
+    else if (!is(copied.get(), copied.value)) {
+      copied.value = copied.get();
+      write(name, copied.value);
       stale = name;
     }
   });
@@ -258,25 +284,41 @@ function refreshCopies() {
 
 /**
  * Makes a name follow a module's export, until a later cell assigns to it. Only a property can do that at every
- * moment. But it must not replace a built-in one, and can't if the name is a binding or a function's.
+ * moment. But it must not replace another or be found by the cell, and can't be if the name is a binding.
  * @type {(local: string, namespace: any, source: Import) => void}
  */
 function bind(local, namespace, source) {
   const get = () => namespace[source.name];
-  if (given.has(local) || bindings.has(local) || getOwnPropertyDescriptor(global, local)?.configurable === false) {
-    initialize(local, get());
-    copies.set(local, { get, source, value: get() });
-    return;
-  }
+  const old = getOwnPropertyDescriptor(global, local);
+  const isTaken = given.has(local) || (old && !(old.configurable && variables.has(local)));
+  if (isTaken || asked.has(local) || bindings.has(local)) return copy(local, get, source);
   imports.set(get, source);
   variables.add(local);
   pending.delete(local);
   defineProperty(global, local, { get, set: (value) => define(local, value), enumerable: true, configurable: true });
 }
 
+/** @type {(local: string, get: () => unknown, source: Import) => void} */
+function copy(local, get, source) {
+  initialize(local, get());
+  copies.set(local, { get, source, value: get() });
+}
+
+/**
+ * Takes an import of that name off the global object.
+ * @param {string} name
+ */
+function noteAsked(name) {
+  asked.add(name);
+  const get = getOwnPropertyDescriptor(global, name)?.get;
+  const source = get && imports.get(get);
+  if (source) copy(name, get, source);
+}
+
 /** The user's names. */
 function list() {
   refreshCopies();
+  adoptBuiltIns();
   const properties = keys(global).filter((name) => isUsers(name) && !(bindings.has(name) && variables.has(name)));
   return [...properties.map((name) => (bindings.has(name) ? HIDDEN + name : name)), ...bindings.keys()];
 }

@@ -43,6 +43,12 @@ DECLARATIONS = [
     "class A { static one = new A(); static kind = typeof A; } console.log(A.one instanceof A, A.kind)",
     "let arguments = 3; console.log(arguments)",
     "try { new Map(); } catch (error) { console.log(error.name); } class Map {}",
+    "function f() { return new Map().size; } try { f(); } catch (error) { console.log(error.name); } class Map {}",
+    "const a = () => b(), b = () => ({URL}); try { a(); } catch (error) { console.log(error.name); } let URL",
+    "class A { size = Set.length; } try { new A(); } catch (error) { console.log(error.name); } const Set = []",
+    "try { (class extends Map {}); } catch (error) { console.log(error.name); } class Map {}",
+    "const fib = (n) => n < 2 ? n : fib(n - 1) + fib(n - 2) * K; function other() {} other(); const K = 1\n"
+    "console.log(`${fib}`, fib(9))",
     "const k = 1; try { eval('k = 2'); } catch (error) { console.log(error.name, k); }",
 ]
 TOO_EARLY = ["x", "typeof x", "x = 1", "x++", "x ??= 1", "[x] = [1]", "({x} = {})", "({x})", "new x", "x.y = 1"]
@@ -95,6 +101,16 @@ def test_any_declaration_can_follow_any_other(lang):
                 if form.startswith(("var", "function")):
                     assert answer(session, f"globalThis.{name}()", lang) == value, pair
         assert not [each for each in session.inspect(lang) if "." in each.name]
+
+
+def test_one_cell_cannot_declare_a_binding_twice(lang):
+    pairs = ["const a = 1; const a = 2", "var a; let a", "class a {}; function a() {}", "let a: number; { var a; }"]
+    with evalcell.Session() as session:
+        for pair in pairs:
+            error = session.eval(f"globalThis.ran = 1\n{pair}", lang).error
+            assert (error.name, error.line) == ("SyntaxError", 2), pair
+        again = "let x; var b = 1; var b; function b() {} function b() {} [b, globalThis.ran ?? 0]"
+        assert answer(session, again, lang) == [1, 0]
 
 
 def test_a_built_in_comes_back_when_a_binding_follows_its_variable(lang):
@@ -155,3 +171,31 @@ def test_an_import_over_a_binding_is_never_stale_unnoticed(lang):
         assert first.value.json == [0, 1, "function"]
         assert "under a new name" in session.eval("add(); n", lang).error.message
         assert answer(session, "n", lang) == 1
+
+
+def test_a_cell_does_not_find_its_imports_on_the_global_object(lang):
+    if lang == "quickjs":
+        pytest.skip("it has no modules")
+    Path("c.mjs").write_text("export const a = 1, b = 2, c = 3, d = 4, e = 5; export let n = 0, add = () => ++n")
+    with evalcell.Session() as session, evalcell.Session() as other:
+        answer(session, "globalThis.e = 'own'", lang)
+        code = "import {a, b, c, d, e, n, add} from './c.mjs'; add(); [a, globalThis.a ?? 0, 'b' in global, e, n]"
+        assert answer(session, code, lang) == [1, 0, False, 5, 1]
+        session.snapshot("saved", lang)
+        other.restore("saved", lang)
+        later = "const {c: seen = 0} = globalThis; globalThis['d'] = 9; [seen, c, d, globalThis.e, globalThis.a ?? 0]"
+        assert [answer(each, later, lang) for each in (session, other)] == [[0, 3, 4, "own", 0]] * 2
+
+
+def test_a_snapshot_keeps_a_built_in_that_a_cell_replaced(lang):
+    code = """globalThis.atob = () => 1; btoa = () => 2; path = 'mine'; globalThis.Set ??= 0
+        Object.assign(globalThis, {URL: class { size = 3 }}); globalThis['performance'] = {now: () => 4}
+        Object.defineProperty(globalThis, 'TextEncoder', {value: 5}); (() => { let url; url = 1; })()"""
+    with evalcell.Session() as session, evalcell.Session() as other:
+        answer(session, code, lang)
+        names = {each.name for each in session.inspect(lang)}
+        assert names == {"atob", "btoa", "path", "URL", "performance", "TextEncoder"}
+        session.snapshot("saved", lang)
+        other.restore("saved", lang)
+        seen = answer(other, "[atob(), btoa(), path, new URL().size, performance.now(), TextEncoder]", lang)
+        assert seen == [1, 2, "mine", 3, 4, 5]

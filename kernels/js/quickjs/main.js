@@ -133,10 +133,12 @@ function report(thrown, promise) {
 }
 
 module.exports = {
-  /** @type {(file: string, names: string[], lexical: string[], functions: string, assignments: string, body: string, setup: string) => void} */
-  run(file, names, lexical, functions, assignments, body, setup) {
+  /** @type {(file: string, lists: string[][], functions: string, assignments: string, body: string, setup: string) => void} */
+  run(file, lists, functions, assignments, body, setup) {
     hadThrown = hasThrown;
-    cells.start({ file, names, lexical, functions, assignments, body }, setup ? parse(setup) : {}, (reply) => {
+    const properties = { asked: [], assigned: lists[2] };
+    const scripts = { file, names: lists[0], lexical: lists[1], properties, functions, assignments, body };
+    cells.start(scripts, setup ? parse(setup) : {}, (reply) => {
       hasThrown = isError(reply);
       host.reply(withNotes(reply));
     });

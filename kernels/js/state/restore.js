@@ -167,11 +167,12 @@ async function restore(world, { file, names, context }) {
     }
   }
   const builder = new Builder(world, nodes);
-  for (const [index, { root, import: source, kind = 'property' }] of lines.entries()) {
+  for (const [index, { root, import: source, kind }] of lines.entries()) {
     try {
       const value = /** @type {any} */ (builder.build(root));
       if (index < names.length) {
-        world.assign(names[index], value, kind);
+        // An import is surely a variable. Any other property may be one that code gave the global object.
+        world.assign(names[index], value, kind ?? (source ? undefined : 'property'));
         if (source) await follow(world, names[index], value, source);
       } else {
         const exports = world.fetchModule(value.via, value.specifier, value.options);

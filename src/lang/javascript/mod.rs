@@ -9,11 +9,13 @@
 //! - An outcome's positions are exact. An error's own `stack` has the engine's, in the rewritten text: its columns can
 //!   be off, and for TypeScript its lines too.
 //! - A module sees a cell's name as it sees a classic script's: by the bare name, and for `var` and functions also on
-//!   `globalThis`. So a cell's `setTimeout` hides the built-in one from modules too. An imported name is on `globalThis`
-//!   unless that has a built-in one, and so is a `let` that follows a function of its name.
-//! - A function that reads a name before its declaration gets the global object's property, if that has one.
-//! - An import can follow its export only between cells if its name was a built-in, a function's or a `let`'s. A cell
-//!   during which it changes then ends with an error.
+//!   `globalThis`. So a cell's `setTimeout` hides the built-in one from modules too.
+//! - Only a property can follow an export across cells, so an imported name is on `globalThis`, as a `var` is. So is a
+//!   `let` that follows a function of its name.
+//! - An import is no property if its name is taken, or once a cell asks `globalThis` for that name. It then follows its
+//!   export only between cells, and a cell during which it changes ends with an error.
+//! - A built-in that a cell replaces by name, as in `globalThis.fetch = mock`, counts as a variable. One that a module
+//!   replaces does not.
 //! - A top-level `await` takes one more turn of the job queue than in a module.
 //! - A cell that is nested thousands of levels deep, has a value more than ten levels inside type arguments, or has
 //!   more than 262,144 words and operators, ends as `limit`, unrun.

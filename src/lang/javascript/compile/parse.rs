@@ -14,6 +14,7 @@ use oxc::transformer::{TransformOptions, Transformer};
 use super::imports::TypeUses;
 use super::limits::is_too_nested;
 use super::position::{Columns, Lines};
+use super::references::References;
 use super::rewrite::{Rewritten, rewrite};
 use super::splice::{Origins, Splice};
 use super::syntax;
@@ -124,7 +125,10 @@ fn finish<'a>(allocator: &'a Allocator, mut program: Program<'a>) -> Result<Pars
         return Err(Fault::Unsupported { message, cure, offset: offset as usize });
     }
     if !program.source_type.is_typescript() {
-        return Ok(Parsed { rewritten: rewrite(&program, &[], &TypeUses::default()), earlier: Vec::new() });
+        return Ok(Parsed {
+            rewritten: rewrite(&program, references(&program)?, &[], &TypeUses::default()),
+            earlier: Vec::new(),
+        });
     }
     let enums = enum_names(&program);
     let mut options = TransformOptions::default();
@@ -146,7 +150,19 @@ fn finish<'a>(allocator: &'a Allocator, mut program: Program<'a>) -> Result<Pars
         origins.add(to, source.offset(token.get_src_line() as usize, token.get_src_col() as usize), false);
     }
     let plain = read(allocator, allocator.alloc_str(&printed.code), false).map_err(|fault| fault.through(&origins))?;
-    Ok(Parsed { rewritten: rewrite(&plain, &enums, &types), earlier: vec![origins] })
+    let references = references(&plain).map_err(|fault| fault.through(&origins))?;
+    Ok(Parsed { rewritten: rewrite(&plain, references, &enums, &types), earlier: vec![origins] })
+}
+
+/// The engine will see no declarations, so it can't refuse a second one.
+fn references(program: &Program<'_>) -> Result<References, Fault> {
+    let references = References::of(program);
+    let Some((at, name)) = &references.repeated else { return Ok(references) };
+    Err(Fault::Syntax {
+        message: format!("Identifier '{name}' has already been declared"),
+        help: Some("Only a later cell can declare it again.".into()),
+        offset: *at as usize,
+    })
 }
 
 /// An enum merges into a value of its name, which must not be an earlier cell's.

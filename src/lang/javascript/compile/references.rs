@@ -5,7 +5,9 @@ use std::collections::HashSet;
 use oxc::ast::ast::{AssignmentTarget, Expression, IdentifierReference, Program};
 use oxc::ast_visit::Visit;
 use oxc::semantic::{ReferenceId, SemanticBuilder, SymbolFlags};
-use oxc::span::{GetSpan, Span};
+use oxc::span::GetSpan;
+
+use super::order::Order;
 
 #[derive(Default)]
 pub(super) struct References {
@@ -13,6 +15,8 @@ pub(super) struct References {
     forbidden: HashSet<ReferenceId>,
     /// Those of a `let`, `const` or `class` name that may run before its declaration has.
     early: HashSet<ReferenceId>,
+    /// The first such name that is declared twice, and the place of its second declaration.
+    pub(super) repeated: Option<(u32, String)>,
 }
 
 impl References {
@@ -34,20 +38,17 @@ impl References {
         let constants = top(SymbolFlags::ConstVariable | SymbolFlags::Import);
         found.forbidden = constants.flat_map(uses).filter(|&id| scoping.get_reference(id).is_write()).collect();
 
-        let mut functions: Vec<Span> = top(SymbolFlags::Function).map(declaration).collect();
-        functions.sort_unstable();
-        let is_hoisted = |at: u32| {
-            functions.get(functions.partition_point(|span| span.end <= at)).is_some_and(|span| span.start <= at)
-        };
-        // A function's code can run as soon as other code names any function, wherever its own text is.
-        let mentions = top(SymbolFlags::Function).flat_map(uses).map(place);
-        let first_call = mentions.filter(|&at| !is_hoisted(at)).min().unwrap_or(u32::MAX);
-        let runs_at = |id| if is_hoisted(place(id)) { first_call } else { place(id) };
+        let lexical = SymbolFlags::BlockScopedVariable | SymbolFlags::Class | SymbolFlags::Import;
+        let repeat =
+            |symbol| Some((scoping.symbol_redeclarations(symbol).get(1)?.span.start, scoping.symbol_name(symbol)));
+        found.repeated = top(lexical).filter_map(repeat).min().map(|(at, name)| (at, name.to_owned()));
+
+        let order = Order::of(&semantic);
         for symbol in top(SymbolFlags::BlockScopedVariable | SymbolFlags::Class) {
             let span = declaration(symbol);
             // Inside a class, its name is a binding of the class's own.
-            let ready_at = if scoping.symbol_flags(symbol).is_class() { span.start } else { span.end };
-            found.early.extend(uses(symbol).filter(|&id| runs_at(id) < ready_at));
+            let is_own = |at: u32| scoping.symbol_flags(symbol).is_class() && (span.start..span.end).contains(&at);
+            found.early.extend(uses(symbol).filter(|&id| !is_own(place(id)) && order.runs_at(place(id)) < span.end));
         }
         found
     }
@@ -56,30 +57,23 @@ impl References {
         name.reference_id.get().is_some_and(|id| self.forbidden.contains(&id))
     }
 
-    /// The names that an expression itself may use too early. A plain read counts only `with_reads`.
-    pub(super) fn early_in(&self, expression: &Expression<'_>, with_reads: bool) -> Vec<String> {
-        let mut finder = EarlyNames { references: self, found: Vec::new() };
-        match expression {
-            Expression::Identifier(name) if with_reads => finder.visit_identifier_reference(name),
-            Expression::UpdateExpression(update) if with_reads => {
-                finder.visit_simple_assignment_target(&update.argument);
-            }
-            Expression::AssignmentExpression(assignment) if with_reads || assignment.operator.is_assign() => {
-                finder.visit_assignment_target(&assignment.left);
-            }
-            Expression::UnaryExpression(unary) if unary.operator.is_typeof() => {
-                if let Expression::Identifier(name) = unary.argument.without_parentheses() {
-                    finder.visit_identifier_reference(name);
-                }
-            }
+    /// The names that an expression itself may use too early.
+    pub(super) fn early_in(&self, expression: &Expression<'_>) -> Vec<String> {
+        self.early_names(|finder| match expression {
+            Expression::Identifier(name) => finder.visit_identifier_reference(name),
+            Expression::UpdateExpression(update) => finder.visit_simple_assignment_target(&update.argument),
+            Expression::AssignmentExpression(assignment) => finder.visit_assignment_target(&assignment.left),
             _ => {}
-        }
-        finder.found
+        })
     }
 
     pub(super) fn early_in_target(&self, target: &AssignmentTarget<'_>) -> Vec<String> {
+        self.early_names(|finder| finder.visit_assignment_target(target))
+    }
+
+    fn early_names(&self, visit: impl FnOnce(&mut EarlyNames<'_>)) -> Vec<String> {
         let mut finder = EarlyNames { references: self, found: Vec::new() };
-        finder.visit_assignment_target(target);
+        visit(&mut finder);
         finder.found
     }
 }

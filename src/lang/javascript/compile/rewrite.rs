@@ -20,6 +20,7 @@ use oxc::syntax::scope::ScopeFlags;
 
 use super::hoisted::Hoisted;
 use super::imports::{self, CELL, DECLARATION, MODULES};
+use super::properties::Properties;
 use super::references::References;
 use super::splice::{Origins, Splice};
 
@@ -30,6 +31,7 @@ pub(super) struct Rewritten {
     pub(super) names: Vec<String>,
     /// Those of `let`, `const`, `class` and `import`, which can't be used before their declarations.
     pub(super) lexical: Vec<String>,
+    pub(super) properties: Properties,
     /// The top-level function declarations in `text`. They run as a global script of their own:
     /// inside the wrapper, one would keep calling the old version of another.
     pub(super) functions: Vec<Hoisted>,
@@ -41,7 +43,12 @@ pub(super) struct Rewritten {
 }
 
 /// `cleared` names are set to `undefined` first.
-pub(super) fn rewrite(program: &Program<'_>, cleared: &[String], types: &imports::TypeUses) -> Rewritten {
+pub(super) fn rewrite(
+    program: &Program<'_>,
+    references: References,
+    cleared: &[String],
+    types: &imports::TypeUses,
+) -> Rewritten {
     let source = program.source_text;
     let strict = program.has_use_strict_directive();
     let mut lexical = lexical_names(program);
@@ -50,7 +57,7 @@ pub(super) fn rewrite(program: &Program<'_>, cleared: &[String], types: &imports
         splice: Splice::new(source),
         names: BTreeSet::new(),
         lexical,
-        references: References::of(program),
+        references,
         statement_start: None,
         loop_names: Vec::new(),
         may_exit: source.contains("process.exit"),
@@ -87,7 +94,8 @@ pub(super) fn rewrite(program: &Program<'_>, cleared: &[String], types: &imports
     let Rewriter { splice, names, lexical, functions, has_functions, assigns_function, .. } = rewriter;
     let (text, origins) = splice.finish("\n})");
     let [names, lexical] = [names, lexical].map(Vec::from_iter);
-    Rewritten { text, origins, names, lexical, functions, strict, has_functions, assigns_function }
+    let properties = Properties::of(program);
+    Rewritten { text, origins, names, lexical, properties, functions, strict, has_functions, assigns_function }
 }
 
 fn lexical_names(program: &Program<'_>) -> BTreeSet<String> {
@@ -414,8 +422,7 @@ impl<'a> Visit<'a> for Rewriter<'_> {
     /// Checks first, if the expression may come before the declaration of a name that it uses.
     fn visit_expression(&mut self, expression: &Expression<'a>) {
         let mut early = std::mem::take(&mut self.loop_names);
-        // Such a name does not exist yet, so a plain read in a function needs no check.
-        early.extend(self.references.early_in(expression, self.depth == 0));
+        early.extend(self.references.early_in(expression));
         if early.is_empty() {
             return walk::walk_expression(self, expression);
         }
@@ -431,17 +438,16 @@ impl<'a> Visit<'a> for Rewriter<'_> {
     }
 
     fn visit_expression_statement(&mut self, statement: &ExpressionStatement<'a>) {
-        // An arrow function's body counts as one, though it has no line above and no room for a comma.
-        let is_body = self.splice.source[..statement.span.start as usize].trim_end().ends_with("=>");
-        self.statement_start = (!is_body).then_some(statement.span.start);
+        self.statement_start = Some(statement.span.start);
         self.visit_expression(&statement.expression);
     }
 
     /// `{a}` has no place for a check.
     fn visit_object_property(&mut self, property: &ObjectProperty<'a>) {
-        if !property.shorthand {
-            walk::walk_object_property(self, property);
+        if property.shorthand && !self.references.early_in(&property.value).is_empty() {
+            self.splice.insert(property.span.start, &format!("{}:", property.span.source_text(self.splice.source)));
         }
+        walk::walk_object_property(self, property);
     }
 
     fn visit_call_expression(&mut self, call: &CallExpression<'a>) {

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::hoisted::Hoisted;
 use super::position::Columns;
+use super::properties::Properties;
 use super::rewrite::Rewritten;
 
 const STRICT: &str = "'use strict';";
@@ -16,6 +17,7 @@ pub(crate) struct Scripts {
     pub(crate) names: Vec<String>,
     /// Those of them that are no properties of the global object, and can't be used before their declarations.
     pub(crate) lexical: Vec<String>,
+    pub(crate) properties: Properties,
     /// The top-level function declarations, if any.
     pub(crate) functions: String,
     /// The same as assignments, since no script can declare a name that an earlier one's `let` has.
@@ -25,7 +27,7 @@ pub(crate) struct Scripts {
 }
 
 pub(super) fn split(rewritten: &Rewritten, file: String, columns: Columns) -> Scripts {
-    let Rewritten { text, names, lexical, .. } = rewritten;
+    let Rewritten { text, names, lexical, properties, .. } = rewritten;
     let (mut functions, mut assignments) = (String::new(), String::new());
     let mut body = String::with_capacity(text.len());
     let mut done = 0;
@@ -46,5 +48,6 @@ pub(super) fn split(rewritten: &Rewritten, file: String, columns: Columns) -> Sc
         functions.replace_range(..STRICT.len(), STRICT);
         assignments.replace_range(..STRICT.len(), STRICT);
     }
-    Scripts { file, names: names.clone(), lexical: lexical.clone(), functions, assignments, body }
+    let (names, lexical, properties) = (names.clone(), lexical.clone(), properties.clone());
+    Scripts { file, names, lexical, properties, functions, assignments, body }
 }

@@ -133,8 +133,7 @@ impl<'js> Engine<'_, 'js> {
                     "run",
                     (
                         scripts.file,
-                        scripts.names,
-                        scripts.lexical,
+                        vec![scripts.names, scripts.lexical, Vec::from_iter(scripts.properties.assigned)],
                         scripts.functions,
                         scripts.assignments,
                         scripts.body,
