@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2016,SC2064,SC2139,SC2142
+# shellcheck shell=bash disable=SC2016,SC2064,SC2139,SC2142,SC2154
 # evalcell's Bash kernel. It needs Bash 3.2. Requests come on descriptor 250, as fields that each end in NUL.
 # Frames and the cells' output go to 251 and 252. `builtin` keeps a cell's functions from standing in for the shell's.
 
@@ -76,8 +76,10 @@ _evalcell_next() {
 
 _evalcell_read_cell() {
   builtin local _evalcell_refused=''
-  _evalcell_no_bytecode='' _evalcell_stdin=/dev/null _evalcell_failed_command=''
+  _evalcell_no_bytecode='' _evalcell_stdin=/dev/null _evalcell_failed_command='' _evalcell_has_searched=''
   _evalcell_may_return='' _evalcell_must_not_source='' _evalcell_keeps_arguments='' _evalcell_returns_in_trap=''
+  _evalcell_drops_errtrace=''
+  _evalcell_keep_errtrace
   _evalcell_read _evalcell_id
   _evalcell_read _evalcell_name
   while [[ $_evalcell_name ]]; do
@@ -133,8 +135,10 @@ _evalcell_take_exit_trap() {
 }
 
 _evalcell_begin() {
-  [[ ! $_evalcell_is_stopping ]] || builtin trap - DEBUG
-  _evalcell_is_stopping='' _evalcell_in_error=0
+  [[ ! $_evalcell_is_stopping$_evalcell_is_watching ]] || builtin trap - DEBUG
+  _evalcell_is_stopping='' _evalcell_is_watching='' _evalcell_in_error=0
+  [[ ! $_evalcell_drops_errtrace || $(builtin trap -p DEBUG) ]] ||
+    { _evalcell_is_watching=1 && builtin trap '{ _evalcell_keep_errtrace "$_"; } 2>/dev/null' DEBUG; }
   _evalcell_phase=running
   builtin trap -- "$_evalcell_on_stop" URG
   _evalcell_watch_errors
@@ -143,6 +147,8 @@ _evalcell_begin() {
   [[ ! $_evalcell_is_script$_evalcell_status_before_trap || ! $_evalcell_was_strict ]] || { _evalcell_was_strict='' && builtin set -e; }
   builtin return "$_evalcell_status"
 }
+# So it shares the cell's DEBUG trap.
+declare -ft _evalcell_begin
 
 # Answers the latest request, if that has no answer yet. If the cell has an EXIT trap, that must run first.
 _evalcell_end() {
@@ -266,58 +272,6 @@ _evalcell_exit_within() {
   \exit "$@"
 }
 
-# The loop calls `eval` where `set -e` can't end the shell, so this trap does its work.
-_evalcell_on_error=''
-_evalcell_watch_errors() {
-  # Only a redirection is expanded before the DEBUG trap fires.
-  builtin local _evalcell_before='{ _evalcell_note_error "$?" "$BASH_COMMAND" && :; } 2>/dev/null 247>&$((_evalcell_in_error = 2))'
-  builtin trap -- "$_evalcell_before; $_evalcell_on_error"$'\n{ _evalcell_after_error ${1+"$@"}; } 247>&2 2>/dev/null' ERR
-}
-
-_evalcell_note_error() {
-  _evalcell_failure=$1
-  [[ $- != *e* || $_evalcell_trap_is_unfinished ]] || _evalcell_failed_command=$2
-  builtin return "$1"
-}
-
-_evalcell_after_error() {
-  [[ $- != *e* && ! $_evalcell_is_stopping ]] || _evalcell_leave "$_evalcell_failure" "$@"
-  _evalcell_in_error=0
-}
-
-# The host sends SIGURG until the cell stops. To leave from one trap inside the ERR trap would turn that off for good.
-# So the first signal has the next command leave, and a later one ends a command that waits.
-_evalcell_on_stop='{ _evalcell_heed; _evalcell_is_stopping=1; builtin trap "{ _evalcell_heed; } 2>/dev/null" DEBUG; } 2>/dev/null'
-_evalcell_heed() {
-  [[ ! $_evalcell_is_stopping || $_evalcell_in_error != 0 ]] || _evalcell_leave 130
-}
-
-# Puts a cell's own ERR trap beside that one, and notes its EXIT trap.
-trap() {
-  builtin trap "$@" || builtin return
-  { [[ ! ${_evalcell_marker-} ]] || _evalcell_note_traps "$@"; } 2>/dev/null
-}
-
-_evalcell_note_traps() {
-  [[ ${1-} != -- ]] || builtin shift
-  [[ ${1--p} != -[lpP]* ]] || builtin return 0
-  builtin local _evalcell_action='' _evalcell_signal
-  if (($# > 1)); then
-    [[ $1 == - ]] || _evalcell_action=$1
-    builtin shift
-  fi
-  for _evalcell_signal; do
-    case $_evalcell_signal in
-      [Ee][Rr][Rr]) _evalcell_on_error=$_evalcell_action && _evalcell_watch_errors ;;
-      0 | [Ee][Xx][Ii][Tt] | SIGEXIT) _evalcell_on_exit=$_evalcell_action ;;
-      # It must not fire as these two functions return.
-      RETURN) [[ ! $_evalcell_action ]] || builtin trap -- 'case ${FUNCNAME[0]-} in trap | _evalcell_*) ;; *) '"$_evalcell_action"$'\n;; esac' RETURN ;;
-    esac
-  done
-}
-# Any other function has its own DEBUG and RETURN traps.
-declare -ft trap _evalcell_note_traps _evalcell_begin
-
 # Each call has a file and a named pipe of its own, since subshells may call at once. The host removes both.
 # The outer function keeps the inner one out of a `set -x` trace.
 tools() {
@@ -346,7 +300,7 @@ _evalcell_call() {
 
 # The end of a script. Its jobs would outlive it, but they end with the kernel, so they get two seconds.
 _evalcell_finish() {
-  builtin local _evalcell_tries
+  builtin local _evalcell_code=$? _evalcell_tries
   for ((_evalcell_tries = 0; _evalcell_tries < 100; _evalcell_tries++)); do
     # `jobs` does not list a process substitution.
     [[ $(builtin jobs -rp) ]] || builtin kill -0 "${!-}" || builtin break
@@ -357,6 +311,7 @@ _evalcell_finish() {
   # It prints `trap -- COMMAND EXIT`.
   builtin eval "builtin set -- $(builtin trap -p EXIT)"
   _evalcell_take_exit_trap
+  _evalcell_return "$_evalcell_code" && :
   builtin eval "${3-}" 2>&247 || :
 }
 

@@ -139,6 +139,8 @@ def test_a_quarto_project_gives_its_settings_and_its_root(program):
         ("a.py", f"# %%\n{YES}; import sys; sys.exit(0)\n# %%\n{NO}\n", 0),
         ("a.sh", "echo yes; exit\n# %%\necho no\n", 0),
         ("a.sh", "set -e; echo yes\n# %%\ncd absent\necho no\n", 1),
+        ("a.sh", "set -e; trap '[ $? != 7 ] || echo yes' EXIT; (exit 7); echo no\n", 1),
+        ("a.sh", "trap '[ $? != 1 ] || echo yes' EXIT\n# %%\nfalse\n", 1),
         ("a.sh", "trap 'echo $word' EXIT; word=no\n# %%\nword=yes\n", 0),
     ],
 )

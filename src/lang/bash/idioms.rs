@@ -1,5 +1,7 @@
 //! Finds the idioms of a script that work in a cell only if the driver prepares for them, which it can't do for all.
 
+const MAX_SOURCED: usize = 32;
+
 /// The names of the driver's switches that this code needs.
 pub(super) fn switches(code: &str) -> impl Iterator<Item = &'static str> {
     let all = [
@@ -7,8 +9,62 @@ pub(super) fn switches(code: &str) -> impl Iterator<Item = &'static str> {
         ("_evalcell_must_not_source", sees_that_it_is_sourced(code)),
         ("_evalcell_keeps_arguments", has_trap_with_arguments(code)),
         ("_evalcell_returns_in_trap", code.contains("trap") && has_bare_return(code)),
+        ("_evalcell_has_errtrace", sets_errtrace(code, '-')),
+        ("_evalcell_drops_errtrace", sets_errtrace(code, '+')),
     ];
     all.into_iter().filter_map(|(name, is_needed)| is_needed.then_some(name))
+}
+
+/// The latest files that cells have sourced, as they wrote their names.
+#[derive(Default)]
+pub(super) struct Sourced(Vec<String>);
+
+impl Sourced {
+    /// Gives them all, a line each, if this code adds any.
+    pub(super) fn add(&mut self, code: &str) -> Option<String> {
+        let mut named = arguments_of(code, &["source", "."]).filter_map(|mut words| words.next()).peekable();
+        named.peek()?;
+        for file in named.map(|word| word.trim_matches(['"', '\''])) {
+            self.0.retain(|known| known != file);
+            self.0.push(file.into());
+            self.0.drain(..self.0.len().saturating_sub(MAX_SOURCED));
+        }
+        Some(self.0.join("\n"))
+    }
+}
+
+/// The arguments of each command that has one of these names. It knows nothing of quotes.
+fn arguments_of<'c>(code: &'c str, names: &[&str]) -> impl Iterator<Item = impl Iterator<Item = &'c str>> {
+    own_lines(code).flat_map(|line| line.split([';', '&', '|', '(', ')'])).filter_map(|command| {
+        let is_prefix = |word: &&str| ["{", "!", "if", "then", "else", "do", "builtin", "command"].contains(word);
+        let mut words = command.split_whitespace().skip_while(is_prefix);
+        names.contains(&words.next()?).then_some(words)
+    })
+}
+
+/// Those outside here-documents.
+fn own_lines(code: &str) -> impl Iterator<Item = &str> {
+    let mut end = None;
+    code.lines().filter(move |line| {
+        let is_own = end.is_none();
+        end = if is_own { delimiter_in(line) } else { end.filter(|end| *end != line.trim_start_matches('\t')) };
+        is_own
+    })
+}
+
+fn delimiter_in(line: &str) -> Option<&str> {
+    let rest = line.split_once("<<")?.1.trim_start_matches(['-', ' ', '\'', '"', '\\']);
+    let word = rest.split(|c: char| !c.is_alphanumeric() && c != '_').next()?;
+    // A shift has `<<` too.
+    (!word.is_empty() && !line.contains("((")).then_some(word)
+}
+
+fn sets_errtrace(code: &str, sign: char) -> bool {
+    arguments_of(code, &["set"]).any(|words| {
+        let words: Vec<_> = words.collect();
+        let is_named = |pair: &[&str]| pair[0].starts_with(sign) && pair[1] == "errtrace";
+        words.windows(2).any(is_named) || words.iter().any(|word| word.starts_with(sign) && word.contains('E'))
+    })
 }
 
 /// By a way that the alias for `return` does not cover. `BASH_SOURCE` is set only in a cell that is sourced.

@@ -26,6 +26,7 @@ use crate::workspace::{Scratch, bytecode};
 
 const BOOT: &str = include_str!("../../../kernels/bash/boot.sh");
 const DRIVER: &str = include_str!("../../../kernels/bash/driver.sh");
+const TRAPS: &str = include_str!("../../../kernels/bash/traps.sh");
 const STDIN: &str = "stdin";
 const STATE_PLACE: &str = "# With `state_dir`, the host puts state.sh here.";
 
@@ -33,6 +34,7 @@ pub(super) struct Shell {
     connection: Connection<Calls>,
     config: Arc<Config>,
     scratch: Arc<Scratch>,
+    sourced: idioms::Sourced,
 }
 
 impl Shell {
@@ -48,12 +50,12 @@ impl Shell {
         let mut channel = Channel::new(pipes, &marker, launch);
         let driver = DRIVER.replace(STATE_PLACE, if config.state_dir.is_some() { state::SOURCE } else { "" });
         let is_script = if config.options.notebook_output { "yes" } else { "" };
-        channel.send_text(format!("{driver}\0{marker}\0{}\0{is_script}\0", scratch.path().display()));
+        channel.send_text(format!("{TRAPS}{driver}\0{marker}\0{}\0{is_script}\0", scratch.path().display()));
         let calls = Calls::new(scratch.clone(), config.options.max_result_bytes);
         let mut connection = Connection::new(process.child, channel, calls, 0);
         connection.handshake().await.map_err(|exit| launch.ended_early(&process.program, &exit))?;
         connection.ready.path = Some(process.program);
-        Ok(Self { connection, config, scratch })
+        Ok(Self { connection, config, scratch, sourced: idioms::Sourced::default() })
     }
 
     /// `assignments` are made before the code runs.
@@ -145,6 +147,9 @@ impl Instance for Shell {
             assignments += "_evalcell_no_bytecode\0yes\0";
         }
         assignments.extend(idioms::switches(code).flat_map(|name| [name, "\0yes\0"]));
+        if let Some(files) = self.sourced.add(code) {
+            assignments += &format!("_evalcell_sourced\0{files}\0");
+        }
         let _cell = self.connection.calls.begin_cell(&job);
         self.send(&assignments, code);
         let reply = tokio::select! {

@@ -1,0 +1,143 @@
+# shellcheck shell=bash disable=SC2016,SC2064,SC2154
+# The traps of the Bash kernel, and how a cell's own share their signals. The host puts this before driver.sh.
+
+# The loop calls `eval` where `set -e` can't end the shell, so this trap does its work.
+_evalcell_on_error=''
+_evalcell_watch_errors() {
+  # Only a redirection is expanded before the DEBUG trap fires.
+  builtin local _evalcell_before='{ _evalcell_note_error "$?" "$BASH_COMMAND" "${PIPESTATUS[@]}" && :; } 2>/dev/null 247>&$((_evalcell_in_error = 2))'
+  if [[ $_evalcell_on_error ]]; then
+    _evalcell_before+='; if { _evalcell_has_error_trap; } 2>/dev/null; then'
+    _evalcell_before+=' { _evalcell_return "$_evalcell_failure" && :; } 2>/dev/null; '
+    _evalcell_before+=${_evalcell_on_error//PIPESTATUS/_evalcell_statuses}$'\n\nfi'
+  fi
+  builtin trap -- "$_evalcell_before"$'\n{ _evalcell_after_error ${1+"$@"}; } 247>&2 2>/dev/null' ERR
+}
+
+_evalcell_note_error() {
+  _evalcell_failure=$1 _evalcell_statuses=("${@:3}")
+  [[ $- != *e* || $_evalcell_trap_is_unfinished ]] || _evalcell_failed_command=$2
+}
+
+# The driver needs `set -E`. Unless a cell wants that too, its trap must not fire in new functions and subshells.
+_evalcell_has_errtrace='' _evalcell_sourced='' _evalcell_has_searched=''
+_evalcell_trap_place='' _evalcell_outer_trap=('' '')
+_evalcell_has_error_trap() {
+  _evalcell_find_place
+  [[ $_evalcell_trap_place != "$_evalcell_place"* ]] || builtin return 0
+  [[ ! $_evalcell_on_error || ! $_evalcell_sourced || $_evalcell_has_searched ]] || _evalcell_find_errtrace
+  [[ $_evalcell_has_errtrace ]]
+}
+
+# After `set +E`, `set -e` would not end a function. So in a cell that has it, this runs before each command.
+_evalcell_drops_errtrace='' _evalcell_is_watching=''
+_evalcell_keep_errtrace() {
+  [[ $- == *E* ]] || { _evalcell_has_errtrace='' _evalcell_sourced='' && builtin set -E; }
+  [[ $BASH_COMMAND != 'set -'*E* && $BASH_COMMAND != 'set -'*errtrace* ]] || _evalcell_has_errtrace=yes
+}
+
+# The subshell's level and the running functions, of which the outermost is first.
+_evalcell_find_place() {
+  builtin local _evalcell_caller
+  _evalcell_place=''
+  for _evalcell_caller in "${FUNCNAME[@]}"; do
+    case $_evalcell_caller in
+      _evalcell_* | exit | source | trap) ;;
+      *) _evalcell_place="$_evalcell_caller $_evalcell_place" ;;
+    esac
+  done
+  _evalcell_place="$BASH_SUBSHELL $_evalcell_place"
+}
+
+# A function that removes its own trap brings back its caller's.
+_evalcell_set_error_trap() {
+  _evalcell_has_error_trap || _evalcell_outer_trap=("$_evalcell_on_error" "$_evalcell_trap_place")
+  _evalcell_on_error=$1 _evalcell_trap_place=$_evalcell_place
+  if [[ $1 ]]; then
+    [[ ! $_evalcell_sourced ]] || _evalcell_find_errtrace
+    _evalcell_has_searched=''
+  elif [[ ! $_evalcell_has_errtrace && ${_evalcell_outer_trap[1]} != "$_evalcell_place"* ]]; then
+    _evalcell_on_error=${_evalcell_outer_trap[0]} _evalcell_trap_place=${_evalcell_outer_trap[1]}
+  fi
+  _evalcell_watch_errors
+}
+
+# The host looks for `set -E` in cells, and this in the files that they source. It knows those that a cell names
+# outright, that are being read now, or that defined a function.
+_evalcell_find_errtrace() {
+  _evalcell_has_searched=yes
+  [[ ! $_evalcell_has_errtrace ]] || builtin return 0
+  ! (
+    builtin trap - ERR DEBUG RETURN
+    builtin set +e +o pipefail -f
+    IFS=$'\n'
+    builtin shopt -s extdebug
+    # shellcheck disable=SC2046
+    { builtin printf '. . %s\n' "${BASH_SOURCE[@]}" && builtin declare -F $(builtin compgen -A function); } |
+      { builtin command -p cut -d ' ' -f 3- && builtin printf '%s\n' "$_evalcell_sourced"; } | builtin command -p sort -u |
+      while builtin read -r _evalcell_path; do
+        [[ $_evalcell_path == /dev/stdin || ! -f $_evalcell_path ]] ||
+          builtin command -p grep -E -- '(^|[;&{])[[:space:]]*set [^#]*(-[a-z]*E|errtrace)' "$_evalcell_path"
+      done | builtin command -p grep -c .
+  ) >/dev/null || _evalcell_has_errtrace=yes
+}
+
+_evalcell_after_error() {
+  [[ $- != *e* && ! $_evalcell_is_stopping ]] || _evalcell_leave "$_evalcell_failure" "$@"
+  _evalcell_in_error=0
+}
+
+# The host sends SIGURG until the cell stops. To leave from one trap inside the ERR trap would turn that off for good.
+# So the first signal has the next command leave, and a later one ends a command that waits.
+_evalcell_on_stop='{ _evalcell_heed; _evalcell_is_stopping=1; builtin trap "{ _evalcell_heed; } 2>/dev/null" DEBUG; } 2>/dev/null'
+_evalcell_heed() {
+  [[ ! $_evalcell_is_stopping || $_evalcell_in_error != 0 ]] || _evalcell_leave 130
+}
+
+# Puts a cell's own ERR trap beside that one, and notes its EXIT trap.
+trap() {
+  if { _evalcell_is_listing "$@"; } 2>/dev/null; then
+    { _evalcell_list_traps "$@"; } 247>&2 2>/dev/null || builtin return
+    builtin return 0
+  fi
+  builtin trap "$@" || builtin return
+  { [[ ! ${_evalcell_marker-} ]] || _evalcell_note_traps "$@"; } 2>/dev/null
+}
+
+_evalcell_is_listing() {
+  [[ ${_evalcell_marker-} && ${1--p} == -p ]]
+}
+
+# Shows the cell's ERR trap in the place of the driver's traps. Only the shell knows how it quotes one.
+_evalcell_list_traps() {
+  builtin local _evalcell_text _evalcell_ours _evalcell_own=''
+  _evalcell_text=$(builtin trap "$@" 2>&247 && builtin echo .) || builtin return
+  _evalcell_ours=$(builtin trap -p URG)$'\n'
+  [[ $_evalcell_ours != *_evalcell_heed* ]] || _evalcell_text=${_evalcell_text/"$_evalcell_ours"/}
+  _evalcell_ours=$(builtin trap -p ERR)$'\n'
+  if [[ $_evalcell_ours == *_evalcell_note_error* && $_evalcell_text == *"$_evalcell_ours"* ]]; then
+    [[ ! $_evalcell_on_error ]] || _evalcell_own=$(builtin trap -- "$_evalcell_on_error" ERR && builtin trap -p ERR)$'\n'
+    _evalcell_text=${_evalcell_text%%"$_evalcell_ours"*}$_evalcell_own${_evalcell_text#*"$_evalcell_ours"}
+  fi
+  builtin printf %s "${_evalcell_text%.}"
+}
+
+_evalcell_note_traps() {
+  [[ ${1-} != -- ]] || builtin shift
+  [[ ${1--p} != -[lpP]* ]] || builtin return 0
+  builtin local _evalcell_action='' _evalcell_signal
+  if (($# > 1)); then
+    [[ $1 == - ]] || _evalcell_action=$1
+    builtin shift
+  fi
+  for _evalcell_signal; do
+    case $_evalcell_signal in
+      [Ee][Rr][Rr]) _evalcell_set_error_trap "$_evalcell_action" ;;
+      0 | [Ee][Xx][Ii][Tt] | SIGEXIT) _evalcell_on_exit=$_evalcell_action ;;
+      # It must not fire as these two functions return.
+      RETURN) [[ ! $_evalcell_action ]] || builtin trap -- 'case ${FUNCNAME[0]-} in trap | _evalcell_*) ;; *) '"$_evalcell_action"$'\n;; esac' RETURN ;;
+    esac
+  done
+}
+# Any other function has its own DEBUG and RETURN traps.
+declare -ft trap _evalcell_list_traps _evalcell_note_traps
