@@ -43,7 +43,8 @@ impl Instance for Counting {
                 let said = job.call_tool("nope", job.inputs().cloned().unwrap_or_default()).await.unwrap_err();
                 return Ok(Reply::ok(Some(Value::new(said.message))));
             }
-            "panic" => panic!("on purpose"),
+            // This prints nothing, so a log's first panic is a real one.
+            "panic" => std::panic::resume_unwind(Box::new("on purpose")),
             "flood" => {
                 self.1.output().write(Stream::Stdout, &[b'x'; 100]).await;
                 return Ok(Reply::ok(Some(Value::new("é".repeat(50)).with_json(1))));
