@@ -2,7 +2,7 @@
 
 use std::fs::DirBuilder;
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use crate::api::options::{Env, variable};
@@ -34,4 +34,8 @@ pub(crate) fn state_folder(user: &Env) -> Option<PathBuf> {
 pub(crate) fn state_folder_in_home(user: &Env) -> Option<PathBuf> {
     let home = variable(user, "HOME").map(PathBuf::from).or_else(std::env::home_dir);
     Some(home.filter(|path| path.is_absolute())?.join(".local/state/evalcell"))
+}
+
+pub(crate) fn is_ours(about: &std::fs::Metadata) -> bool {
+    about.uid() == rustix::process::geteuid().as_raw()
 }

@@ -2,7 +2,7 @@
 //!
 //! # Backups of an undo
 //!
-//! Each undo that needs one has a folder in `~/.local/state/evalcell/undo`, named `MILLISECONDS-BYTES-RANDOM`. The files
+//! Each undo that needs one has a folder in `~/.local/state/evalcell/undo`, named `v1-MILLISECONDS-BYTES-RANDOM`. The files
 //! that it replaced or removed are in `replaced`. Those that it left for another program's sake are in `earlier`, as
 //! they were before the cell. If that folder can't be written, or a sandboxed cell could write there, they go to
 //! `evalcell-undo-UID` beside the history. The sandbox hides them, where it can, even if you allow your home folder.
@@ -18,7 +18,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use super::contents::Blob;
 use super::in_use::other_parts;
 use super::index::Index;
-use super::lasting::Lasting;
+use super::lasting::{Lasting, VERSION};
 use super::version::{Change, Version};
 use crate::process::private_folder;
 
@@ -53,7 +53,7 @@ pub(super) fn back_up(
     prune(lasting);
     let bytes: u64 = files.iter().map(|(_, blob)| blob.len()).sum();
     let folder = lasting.write(|place| {
-        let folder = private_folder(place, &format!("{}-{bytes}-", now().as_millis()))?;
+        let folder = private_folder(place, &format!("{VERSION}-{}-{bytes}-", now().as_millis()))?;
         for (path, blob) in &files {
             let path = folder.path().join(path);
             std::fs::create_dir_all(path.with_file_name(""))?;
@@ -87,7 +87,8 @@ fn now() -> Duration {
 
 pub(super) fn prune(lasting: &Lasting) {
     let about = |path: &Path| {
-        let mut numbers = path.file_name()?.to_str()?.split('-').map(|number| number.parse::<u64>().ok());
+        let name = path.file_name()?.to_str()?.strip_prefix(VERSION)?.strip_prefix('-')?;
+        let mut numbers = name.split('-').map(|number| number.parse::<u64>().ok());
         Some((Duration::from_millis(numbers.next()??), numbers.next()??))
     };
     let entries = lasting.folders().flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());

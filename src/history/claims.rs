@@ -8,18 +8,18 @@
 //! The exception is a cell that was over ten times briefer than the other, or that is undone while the other still runs.
 //! A removed file always comes back.
 //!
-//! For that, the file `claims` beside the backups has a line for each of a cell's first 5,000 changes. Its five
+//! For that, the file `v1-claims` beside the backups has a line for each of a cell's first 5,000 changes. Its five
 //! hexadecimal numbers are a hash of the full path, the session, and in microseconds when the cell began, when it ended
-//! and when the file changed. A line of any other form is skipped. At 1 MiB the file replaces `claims.old`.
+//! and when the file changed. A line of any other form is skipped. At 1 MiB the file replaces `v1-claims.old`.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::OpenOptions;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::lasting::Lasting;
+use super::lasting::{Lasting, VERSION};
 use super::version::{Change, Period};
 
 const LOG: &str = "claims";
@@ -35,6 +35,10 @@ const TICK: u64 = 20_000;
 pub(super) struct Claims {
     lasting: Lasting,
     session: u64,
+}
+
+fn log_in(folder: &Path, name: &str) -> PathBuf {
+    folder.join(format!("{VERSION}-{name}"))
 }
 
 fn microseconds(time: SystemTime) -> u64 {
@@ -85,10 +89,10 @@ impl Claims {
         // A full disk may have cut the last line short.
         let lines = format!("\n{lines}");
         self.lasting.write(|folder| {
-            let path = folder.join(LOG);
+            let path = log_in(folder, LOG);
             if path.metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
                 // Another session may have just done so.
-                let _ = std::fs::rename(&path, folder.join(OLD_LOG));
+                let _ = std::fs::rename(&path, log_in(folder, OLD_LOG));
             }
             OpenOptions::new().append(true).create(true).open(path)?.write_all(lines.as_bytes())
         })
@@ -101,7 +105,7 @@ impl Claims {
             ours.entry(format!("{:x}", hash(root, change))).or_default().push((&*change.path, period));
         }
         let folders = self.lasting.folders().filter(|_| !ours.is_empty());
-        let logs = folders.flat_map(|folder| [OLD_LOG, LOG].map(|name| std::fs::read(folder.join(name))));
+        let logs = folders.flat_map(|folder| [OLD_LOG, LOG].map(|name| std::fs::read(log_in(folder, name))));
         let bytes = logs.flatten().collect::<Vec<_>>().concat();
         let text = String::from_utf8_lossy(&bytes);
         let mut found = BTreeSet::new();

@@ -1,15 +1,17 @@
 //! Where a user's sessions keep what must outlive them: their claims, and the backups of their undos.
 
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 use rustix::process::geteuid;
 
 use crate::config::Config;
-use crate::files::make_folder;
+use crate::files::{is_ours, make_folder};
 use crate::sandbox::undo_folder;
+
+/// The format's version, with which each name in these folders begins. Any other name is left alone.
+pub(super) const VERSION: &str = "v1";
 
 /// The folders to try, in order. No cell of the session's sandbox can change them.
 #[derive(Clone)]
@@ -42,7 +44,7 @@ impl Lasting {
 
 fn check(folder: &Path) -> io::Result<()> {
     let about = folder.symlink_metadata()?;
-    if !about.is_dir() || about.uid() != geteuid().as_raw() {
+    if !about.is_dir() || !is_ours(&about) {
         return Err(io::Error::other("it is not a folder of this user's"));
     }
     Ok(rustix::fs::access(folder, Access::WRITE_OK)?)

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::autosave::Autosave;
 use super::clock::{Attempt, Clocks, Limits, Response, StopCause};
@@ -286,7 +285,7 @@ impl Supervisor {
         let mut changes = None;
         if outcome.state == State::Kept && before.is_some() {
             // Even a cell that was cancelled, or had very little time, gets to tell its changes.
-            let grace = time_limit(self.config.options.grace_ms).unwrap_or(Duration::from_secs(2));
+            let grace = self.config.options.finite_grace();
             let limits = if request.cancel.is_cancelled() {
                 Limits { timeout: Some(grace), ..self.usual_limits() }
             } else {

@@ -1,15 +1,9 @@
 //! How the store names and checks its folders.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 /// File systems allow 255.
 pub(super) const MAX_PART_BYTES: usize = 200;
-
-pub(super) fn is_ours(about: &fs::Metadata) -> bool {
-    about.uid() == rustix::process::geteuid().as_raw()
-}
 
 /// A relative path that no other name has, even where letter case does not count, and that leads only downwards.
 pub(super) fn encoded(name: &str) -> PathBuf {

@@ -33,12 +33,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::files::{encoded, is_ours};
+use self::files::encoded;
 use self::lock::{Holder, Lock};
 pub(crate) use self::progress::Progress;
 pub(crate) use self::shelf::{Found, Shelf};
 use crate::api::error::{Error, ErrorKind};
 use crate::config::Config;
+use crate::files::is_ours;
 use crate::files::{SCRATCH_PREFIX, make_folder};
 use crate::runtime::{after, unblock};
 use crate::sandbox::Rights;

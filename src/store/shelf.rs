@@ -10,8 +10,9 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::files::{encoded, is_ours};
+use super::files::encoded;
 use super::{Progress, Store};
+use crate::files::is_ours;
 use crate::files::{SCRATCH_PREFIX, make_folder};
 use crate::snapshot::{Manifest, Origin, Snapshot};
 

@@ -94,7 +94,7 @@ def test_what_an_undo_replaces_outlives_its_session_and_no_cell_can_read_it(work
 
 
 def test_a_damaged_log_of_claims_still_protects_another_sessions_file(work, home):
-    log = home / ".local/state/evalcell/undo/claims"
+    log = home / ".local/state/evalcell/undo/v1-claims"
     log.parent.mkdir(parents=True)
     log.write_bytes(b"\xff\nabc 12")
     with Session(cwd=work, history=10) as first, Session(cwd=work, history=10) as second:
@@ -107,7 +107,7 @@ def test_a_damaged_log_of_claims_still_protects_another_sessions_file(work, home
 def test_backups_go_when_they_are_old_or_too_large(work, home):
     now = int(time.time() * 1000)
     ages_and_sizes = [(8 * 86_400_000, 1), (3, 2**30), (4, 9), (2, 2**30), (1, 9)]
-    names = [f"{now - age}-{size}-a" for age, size in ages_and_sizes]
+    names = [f"v1-{now - age}-{size}-a" for age, size in ages_and_sizes] + ["v2-1-1-a"]
     folder = home / ".local/state/evalcell/undo"
     for name in names:
         (folder / name).mkdir(parents=True)

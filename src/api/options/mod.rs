@@ -254,6 +254,11 @@ impl Options {
     pub(crate) fn deadline(&self, timeout: Option<Duration>) -> Option<Duration> {
         self.deadline_ms.map_or_else(|| timeout?.checked_add(Duration::from_mins(10)), time_limit)
     }
+
+    /// `grace_ms`, for a wait that needs an end even where that option has none.
+    pub(crate) fn finite_grace(&self) -> Duration {
+        time_limit(self.grace_ms).unwrap_or(Duration::from_secs(2))
+    }
 }
 
 /// How a session that opens treats its MCP servers.

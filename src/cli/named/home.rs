@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use crate::cli::failure::Failure;
+use crate::files::is_ours;
 
 /// Less than any system's limit.
 const MAX_SOCKET_PATH: usize = 100;
@@ -40,7 +41,7 @@ impl Home {
         let found = fs::symlink_metadata(path).map_err(|cause| refusal(&made.err().unwrap_or(cause)))?;
         if !found.is_dir() {
             Err(refusal(&"it is a link or a file, not a folder"))
-        } else if found.uid() != rustix::process::geteuid().as_raw() {
+        } else if !is_ours(&found) {
             Err(refusal(&"it belongs to another user"))
         } else if found.mode() & 0o077 != 0 {
             Err(refusal(&"other users can enter it, and its mode must be 700"))

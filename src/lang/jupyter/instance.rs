@@ -13,7 +13,6 @@ use super::message::{Content, KernelInfo};
 use super::outputs::Outputs;
 use super::spec::Spec;
 use crate::api::error::{Error, ErrorKind, Exit};
-use crate::api::options::time_limit;
 use crate::kernel::driver::{EXIT_LIMIT, max_message};
 use crate::kernel::{About, ChildProcess, Instance, Job, Launch, MemoryGauge, Reply};
 use crate::process::Signal;
@@ -30,8 +29,6 @@ const LATE_PATIENCE: Duration = Duration::from_millis(200);
 const LATE_RESULT_PROBES: u8 = 3;
 /// How long a cell that must stop is given to begin.
 const BEGINNING_PATIENCE: Duration = Duration::from_millis(100);
-/// For a session with no `grace_ms`.
-const USUAL_GRACE: Duration = Duration::from_secs(2);
 
 pub(super) struct Client {
     child: ChildProcess,
@@ -105,7 +102,7 @@ impl Client {
             is_in_order: info.implementation == "ipython",
             is_interrupted_by_message: spec.is_interrupted_by_message(),
             unanswered_interrupts: 0,
-            interrupt_period: time_limit(launch.config.options.grace_ms).unwrap_or(USUAL_GRACE) / 4,
+            interrupt_period: launch.config.options.finite_grace() / 4,
             probes_left: LATE_RESULT_PROBES,
             has_stray_results: false,
             _scratch: scratch,
