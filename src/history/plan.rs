@@ -1,105 +1,133 @@
 //! Decides which files an undo may change.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::contents::Blob;
 use super::exclusion::Exclusion;
 use super::in_use::other_parts;
 use super::index::Index;
+use super::listed;
 use super::version::{Change, Version, is_same};
 
 /// For each file, among those of its size.
 const MAX_COMPARED: usize = 64;
 
+/// What each path should become.
+type Wanted<'a> = BTreeMap<&'a Path, Option<&'a Version>>;
+/// The paths that can't go all the way back, each with the start of a sentence that says why.
+pub(super) type Left<'a> = BTreeMap<&'a Path, &'static str>;
+
 pub(super) struct Plan<'a> {
-    /// What each path should become.
-    pub(super) wanted: BTreeMap<&'a Path, Option<&'a Version>>,
-    /// The paths that stay, each with the start of a sentence that says why.
-    pub(super) left: BTreeMap<&'a Path, &'static str>,
+    pub(super) wanted: Wanted<'a>,
+    /// One that is also wanted goes back through the later steps alone.
+    pub(super) left: Left<'a>,
 }
 
 impl<'a> Plan<'a> {
-    /// `changes` are to be reversed, and the latest is first. `index` has the files as they are.
+    /// The changes of `steps` are to be reversed, and the latest step is first. `index` has the files as they are.
+    /// `obstacle` says why a path may not be written.
     pub(super) fn new(
-        changes: &'a [Change],
+        steps: &'a [Vec<Change>],
         index: &Index,
-        contested: &BTreeSet<&Path>,
-        is_protected: impl Fn(&Path) -> bool,
+        obstacle: impl Fn(&Path) -> Option<&'static str>,
     ) -> Self {
         let mut plan = Self { wanted: BTreeMap::new(), left: BTreeMap::new() };
-        for change in changes {
-            let path = &*change.path;
-            let now = plan.wanted.get(path).copied().unwrap_or_else(|| index.get(path));
-            let why = match change.exclusion() {
-                _ if plan.left.contains_key(path) => continue,
-                Some(Exclusion::Cache) => continue,
-                None if change.is_anothers => {
-                    "Another program wrote these while the cell ran, so they are left as they are"
-                }
-                Some(_) => "These are outside the history, and what changed in them stays",
-                None if is_same(now, change.before.as_ref()) && !is_same(now, change.after.as_ref()) => continue,
-                None if !is_same(now, change.after.as_ref()) => {
-                    "These were changed afterwards, and are left as they are"
-                }
-                None if !change.before.iter().all(Version::can_be_restored) => {
-                    "The earlier contents of these were not kept, so they are left as they are"
-                }
-                None if is_protected(path) => "The sandbox protects these, so they are left as they are",
-                None if contested.contains(path) => {
-                    "Another session's cell ran at the same time and may have written these, so they are left as they are"
-                }
-                None => {
-                    plan.wanted.insert(path, change.before.as_ref());
-                    continue;
-                }
-            };
-            plan.left.insert(path, why);
+        // The earlier contents of what can't go back, by size.
+        let mut stranded = HashMap::<u64, Vec<&Blob>>::new();
+        // Each step is settled before the next, so that the parts of a database stop at the same one.
+        for changes in steps {
+            let mut step = plan.reverse(changes, index, &obstacle);
+            plan.keep_databases_whole(&mut step, changes, index);
+            let staying = changes.iter().filter(|change| plan.left.contains_key(change.path()));
+            for blob in staying.filter_map(|change| change.before.as_ref()?.blob()).filter(|blob| blob.len() > 0) {
+                stranded.entry(blob.len()).or_default().push(blob);
+            }
+            plan.keep_last_copies(&mut step, &stranded, index);
+            plan.wanted.extend(step);
         }
-        plan.keep_databases_whole(changes, index);
-        plan.keep_last_copies(changes, index);
         plan
     }
 
-    fn leave(&mut self, why: &'static str, is_left: impl Fn(&Self, &Path) -> bool) {
-        for path in self.wanted.keys().copied().filter(|path| is_left(self, path)).collect::<Vec<_>>() {
-            self.wanted.remove(path);
+    /// What the path will be once the steps that are settled have been reversed.
+    fn version<'s>(&'s self, path: &Path, index: &'s Index) -> Option<&'s Version> {
+        self.wanted.get(path).copied().unwrap_or_else(|| index.get(path))
+    }
+
+    /// Returns those of one step's changes that can be reversed, and leaves the others.
+    fn reverse(
+        &mut self,
+        changes: &'a [Change],
+        index: &Index,
+        obstacle: impl Fn(&Path) -> Option<&'static str>,
+    ) -> Wanted<'a> {
+        let mut step = Wanted::new();
+        for change in changes {
+            let path = change.path();
+            let now = self.version(path, index);
+            let why = match change.exclusion() {
+                _ if self.left.contains_key(path) => continue,
+                Some(Exclusion::Cache) => continue,
+                None if change.is_anothers => "Another program wrote these while the cell ran",
+                Some(_) => "These are outside the history",
+                None if is_same(now, change.before.as_ref()) && !is_same(now, change.after.as_ref()) => continue,
+                None if !is_same(now, change.after.as_ref()) => "These were changed afterwards",
+                None if !change.before.iter().all(Version::can_be_restored) => {
+                    "The earlier contents of these were not kept"
+                }
+                None if let Some(why) = obstacle(path) => why,
+                None => {
+                    step.insert(path, change.before.as_ref());
+                    continue;
+                }
+            };
+            self.left.insert(path, why);
+        }
+        step
+    }
+
+    fn leave(&mut self, step: &mut Wanted<'a>, why: &'static str, paths: Vec<&'a Path>) {
+        for path in paths {
+            step.remove(path);
             self.left.insert(path, why);
         }
     }
 
     /// An old database with a new journal is neither version.
-    fn keep_databases_whole(&mut self, changes: &[Change], index: &Index) {
-        let latest =
-            changes.iter().filter_map(|change| change.after.as_ref()).map(|version| version.stamp.modified).max();
-        self.leave(
-            "These belong to a database that can't go back whole, so they are left as they are",
-            |plan, path| {
-                let is_newer = |part: &Path| {
-                    index
-                        .get(part)
-                        .is_some_and(|now| now.stamp.size > 0 && latest.is_some_and(|end| now.stamp.modified > end))
-                };
-                let stays = |part: &PathBuf| {
-                    plan.left.contains_key(&**part) || (!plan.wanted.contains_key(&**part) && is_newer(part))
-                };
-                other_parts(path).iter().any(stays)
-            },
-        );
+    fn keep_databases_whole(&mut self, step: &mut Wanted<'a>, changes: &[Change], index: &Index) {
+        let written = changes.iter().filter_map(|change| change.after.as_ref()).map(|version| version.stamp.modified());
+        // A step that only removed files left no time on any.
+        let latest = written.max().or_else(|| Some(UNIX_EPOCH + Duration::from_micros(changes.first()?.period?.ended)));
+        let is_newer = |part: &Path| {
+            self.version(part, index)
+                .is_some_and(|now| now.stamp.size > 0 && latest.is_some_and(|end| now.stamp.modified() > end))
+        };
+        let stays = |part: &PathBuf| self.left.contains_key(&**part) || (!step.contains_key(&**part) && is_newer(part));
+        let paths = step.keys().copied().filter(|path| other_parts(path).iter().any(stays)).collect();
+        self.leave(step, "These belong to a database that can't go back whole", paths);
     }
 
     /// If a file that was moved can't go back to its old name, it must keep its new one.
-    fn keep_last_copies(&mut self, changes: &[Change], index: &Index) {
-        let mut by_size = HashMap::<u64, Vec<&Blob>>::new();
-        let stranded = changes.iter().filter(|change| self.left.contains_key(&*change.path));
-        for blob in stranded.filter_map(|change| change.before.as_ref()?.blob()).filter(|blob| blob.len() > 0) {
-            by_size.entry(blob.len()).or_default().push(blob);
-        }
-        self.leave("These have the contents of a file that can't go back, so they are left as they are", |_, path| {
-            let now = index.get(path).and_then(Version::blob);
-            now.is_some_and(|now| {
-                by_size.get(&now.len()).is_some_and(|old| old.iter().take(MAX_COMPARED).any(|old| old.equals(now)))
+    fn keep_last_copies(&mut self, step: &mut Wanted<'a>, stranded: &HashMap<u64, Vec<&Blob>>, index: &Index) {
+        let is_last_copy = |path: &&Path| {
+            self.version(path, index).and_then(Version::blob).is_some_and(|now| {
+                stranded.get(&now.len()).is_some_and(|old| old.iter().take(MAX_COMPARED).any(|old| old.equals(now)))
             })
-        });
+        };
+        let paths = step.keys().copied().filter(is_last_copy).collect();
+        self.leave(step, "These have the contents of a file that can't go back", paths);
     }
+}
+
+/// Sentences on the paths that are `left`, of which some may be among those `planned`.
+pub(super) fn explain(left: &Left, planned: &[Change]) -> Vec<String> {
+    let planned: HashSet<_> = planned.iter().map(Change::path).collect();
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (path, why) in left {
+        let result =
+            if planned.contains(path) { "went back only through the later cells" } else { "are left as they are" };
+        groups.entry((why, result)).or_default().push(path.display());
+    }
+    groups.into_iter().map(|((why, result), paths)| format!("{why}, so they {result}: {}.", listed(paths))).collect()
 }

@@ -14,7 +14,7 @@ use super::exclusion::Exclusion;
 use super::index::{Index, Rules};
 use super::lasting::Lasting;
 use super::listed;
-use super::plan::Plan;
+use super::plan::{Left, Plan, explain};
 use super::root::{Kind, Root, is_absent};
 use super::version::{Change, Content, Version, is_same};
 use super::watcher::Watcher;
@@ -243,33 +243,53 @@ impl Tracker {
         }
     }
 
-    /// Reverses `changes`, the latest first, except where a file is no longer as they left it.
-    pub(crate) fn take_back(&mut self, changes: &[Change], is_redo: bool) -> io::Result<TakenBack> {
+    /// Returns the changes that reverse `steps`, and the paths that can't go all the way back.
+    fn plan<'a>(&self, root: &Root, steps: &'a [Vec<Change>], contested: &BTreeSet<&Path>) -> (Vec<Change>, Left<'a>) {
+        let mut unkept = BTreeSet::new();
+        loop {
+            let Plan { wanted, left } = Plan::new(steps, &self.index, |path| {
+                if self.config.sandbox().is_some_and(|sandbox| sandbox.is_protected(&root.path.join(path))) {
+                    Some("The sandbox protects these")
+                } else if contested.contains(path) {
+                    Some("Another session's cell ran at the same time and may have written these")
+                } else {
+                    unkept.contains(path).then_some("These could not be kept for a redo")
+                }
+            });
+            let mut saver = Saver::new(root, &self.contents, None);
+            let (mut planned, mut failed) = (Vec::new(), Vec::new());
+            for (path, after) in wanted {
+                let mut before = self.index.get(path).cloned();
+                if is_same(before.as_ref(), after) {
+                    continue;
+                }
+                // Whatever is replaced, a redo must be able to bring back.
+                if let Some(now) = before.as_mut().filter(|now| !now.can_be_restored()) {
+                    let fits = self.contents.used() + now.stamp.size <= self.config.options.max_history_bytes;
+                    let Some(blob) = fits.then(|| saver.save(path, now).ok()).flatten() else {
+                        failed.push(path);
+                        continue;
+                    };
+                    now.content = Content::Saved(blob);
+                }
+                planned.push(Change::new(path, before, after.cloned()));
+            }
+            if failed.is_empty() {
+                return (planned, left);
+            }
+            // Other files may have to stay with those, such as a database's journal.
+            unkept.extend(failed);
+        }
+    }
+
+    /// Reverses the changes of `steps`, the latest step first, except where a file is no longer as they left it.
+    pub(crate) fn take_back(&mut self, steps: &[Vec<Change>], is_redo: bool) -> io::Result<TakenBack> {
         let root = Root::made(&self.config.workspace.cwd, self.config.workspace.sandbox.as_deref())?;
         self.scan(&mut || false);
         let began = SystemTime::now();
+        let changes = &steps.concat();
         let contested = self.claims.contested(&root.path, changes);
-        let Plan { wanted, mut left } = Plan::new(changes, &self.index, &contested, |path| {
-            self.config.sandbox().is_some_and(|sandbox| sandbox.is_protected(&root.path.join(path)))
-        });
-        let mut saver = Saver::new(&root, &self.contents, None);
-        let mut planned = Vec::new();
-        for (path, after) in wanted {
-            let mut before = self.index.get(path).cloned();
-            if is_same(before.as_ref(), after) {
-                continue;
-            }
-            // Whatever is replaced, a redo must be able to bring back.
-            if let Some(now) = before.as_mut().filter(|now| !now.can_be_restored()) {
-                let fits = self.contents.used() + now.stamp.size <= self.config.options.max_history_bytes;
-                let Some(blob) = fits.then(|| saver.save(path, now).ok()).flatten() else {
-                    left.insert(path, "These could not be kept for a redo, so they are left as they are");
-                    continue;
-                };
-                now.content = Content::Saved(blob);
-            }
-            planned.push(Change::new(path, before, after.cloned()));
-        }
+        let (planned, left) = self.plan(&root, steps, &contested);
         let is_disputed = |change: &&Change| change.is_anothers || contested.contains(&*change.path);
         let mut disputed: Vec<_> = changes.iter().filter(is_disputed).map(Change::path).collect();
         disputed.retain(|path| left.contains_key(path));
@@ -279,11 +299,7 @@ impl Tracker {
         let mut written = self.scan_knowing(&planned, &mut || false);
         self.claim(&mut written, began);
         let applied = applied?;
-        let reasons: BTreeSet<_> = left.values().collect();
-        let sentence = |why: &&str| {
-            format!("{why}: {}.", listed(left.iter().filter(|(_, its)| *its == why).map(|(path, _)| path.display())))
-        };
-        let mut left: Vec<_> = reasons.into_iter().map(sentence).collect();
+        let mut left = explain(&left, &planned);
         let backup = backup.map(|Backup { folder, note }| {
             left.extend(note);
             folder.keep()

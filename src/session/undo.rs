@@ -63,7 +63,7 @@ impl Session {
             {
                 notes.push(OVERLAP.into());
             }
-            let changes = steps.iter().rev().flat_map(|step| step.files.clone()).collect();
+            let changes = steps.iter().rev().map(|step| step.files.clone()).collect();
             let moved = match session.go_to(&hold, targets, changes, false).await {
                 Ok(moved) => moved,
                 Err((error, targets)) => {
@@ -97,7 +97,7 @@ impl Session {
             let last = session.with_timeline(|timeline| timeline.undone.pop()).await;
             let Redo { mut steps, files, variables } =
                 last.ok_or_else(|| nothing("there is no undo to redo, or a cell has run since"))?;
-            let mut moved = match session.go_to(&hold, variables, files.clone(), true).await {
+            let mut moved = match session.go_to(&hold, variables, vec![files.clone()], true).await {
                 Ok(moved) => moved,
                 Err((error, variables)) => {
                     session.with_timeline(|timeline| timeline.undone.push(Redo { steps, files, variables })).await;
@@ -148,12 +148,12 @@ impl Session {
         unblock(move || work(&mut timeline.lock())).await
     }
 
-    /// Reverses `changes`, and has kernels go on from `targets`. After an error all is as it was, and it returns those.
+    /// Reverses each step's `changes`, and has kernels go on from `targets`. An error changes nothing, and returns those.
     async fn go_to(
         &self,
         hold: &Hold,
         mut targets: Checkpoints,
-        changes: Vec<Change>,
+        changes: Vec<Vec<Change>>,
         is_redo: bool,
     ) -> Result<Moved, (Error, Checkpoints)> {
         let mut notes = Vec::new();

@@ -208,6 +208,56 @@ def test_a_database_that_was_used_since_stays_whole(session, work):
         assert db.execute("select n from t").fetchall() == [(1,), (2,)]
 
 
+@pytest.fixture
+def write(work):
+    """Writes a file as another program would, later than any cell so far."""
+
+    def write(name, text):
+        time.sleep(0.05)
+        (work / name).write_text(text)
+
+    return write
+
+
+def texts(folder):
+    return {path.name: path.read_text() for path in folder.iterdir()}
+
+
+def test_a_file_that_was_edited_between_two_cells_goes_back_to_the_edit_and_says_so(session, work, write):
+    run(session, "printf first > notes", "bash")
+    write("notes", "edited")
+    run(session, "rm notes", "bash")
+    undone = session.undo(2)
+    assert (undone.files, texts(work)) == (["notes"], {"notes": "edited"})
+    assert "These were changed afterwards, so they went back only through the later cells: notes." in undone.not_undone
+
+
+def test_the_parts_of_a_database_stop_at_the_same_cell(session, work, write):
+    run(session, "printf first > db", "bash")
+    write("db", "edited")
+    run(session, "printf second > db; printf second > db-wal", "bash")
+    session.undo(2)
+    assert texts(work) == {"db": "edited"}
+    session.redo()
+    assert texts(work) == {"db": "second", "db-wal": "second"}
+
+
+def test_a_removed_journal_does_not_come_back_beside_a_newer_database(session, work, write):
+    run(session, "printf old > db; printf old > db-wal", "bash")
+    run(session, "rm db-wal", "bash")
+    write("db", "new")
+    assert (session.undo().files, texts(work)) == ([], {"db": "new"})
+
+
+def test_a_journal_stays_with_a_database_that_is_too_large_for_a_redo(work):
+    with Session(cwd=work, history=10, max_history_bytes=2**20) as session:
+        run(session, "printf old > db; printf old > db-wal", "bash")
+        run(session, "head -c 2000000 /dev/zero > db; printf new > db-wal", "bash")
+        undone = session.undo()
+    assert (undone.files, (work / "db-wal").read_text()) == ([], "new")
+    assert "These could not be kept for a redo, so they are left as they are: db." in undone.not_undone
+
+
 def test_a_moved_file_keeps_its_new_name_if_the_old_one_is_taken(session, work):
     (work / "a").write_text("only copy")
     run(session, "mv a a.bak", "bash")
