@@ -112,14 +112,16 @@ _Noreturn static void become(char **words) {
 static void run(const char *folder, char **words, const int *streams) {
   if (chdir(folder) < 0) fail(errno);
   adopt_orphans();
+  pid_t keeper = getpid();
   pid_t command = fork();
   if (command < 0) fail(errno);
   if (command == 0) {
+    // The command could kill the keeper before that had reported, and the host would say that nothing had run.
+    report(STARTED, keeper, getpid(), -1);
     for (int number = 0; number < 3; number++) dup2(streams[number], number);
     become(words);
   }
   for (int number = 0; number < 3; number++) close(streams[number]);
-  report(STARTED, getpid(), command, -1);
   int status;
   for (pid_t ended; (ended = wait(&status)) > 0;) {
     if (ended == command) report(EXITED, status, 0, -1);

@@ -73,8 +73,9 @@ def test_a_command_streams_runs_beside_a_cell_and_can_be_cancelled():
 
 @pytest.mark.parametrize("code", ["kill -9 $PPID; sleep 600", "kill -9 $(cut -d' ' -f6 /proc/$$/stat); sleep 600"])
 def test_a_command_that_kills_its_keeper_or_the_launcher_is_ended_and_the_next_runs(session, code):
-    assert session.exec(code).status == "crashed"
-    assert session.exec(["echo", "next"]).stdout == "next\n"
+    for _ in range(30):
+        assert session.exec(code).status == "crashed"
+        assert session.exec(["echo", "next"]).stdout == "next\n"
 
 
 def test_exit_codes_and_bad_requests(session):

@@ -106,7 +106,13 @@ fn bytes(text: &str, fields: [&str; 2]) -> Option<u64> {
 /// One of which nothing can be read may be.
 pub(crate) fn is_alive(process: Pid) -> bool {
     let Ok(text) = read(process, "status") else { return true };
-    !matches!(field(&text, "State:"), None | Some("Z" | "X")) || field(&text, "Threads:").is_some_and(|n| n != "1")
+    is_live_status(&text)
+}
+
+/// A process whose first thread has ended may have others. One that is being reaped shows no threads at all.
+fn is_live_status(text: &str) -> bool {
+    let threads = field(text, "Threads:").and_then(|count| count.parse::<u32>().ok());
+    !matches!(field(text, "State:"), None | Some("Z" | "X")) || threads > Some(1)
 }
 
 pub(crate) fn parent(process: Pid) -> Option<Pid> {
@@ -223,4 +229,13 @@ pub(crate) fn mapped_paths(process: u32) -> Vec<PathBuf> {
         .filter(|line| line.contains(" rw-s "))
         .filter_map(|line| Some(line[line.find(" /")? + 1..].into()))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_zombie_is_alive_only_while_it_has_other_threads() {
+        let is_alive = |threads| super::is_live_status(&format!("State:\tZ (zombie)\nThreads:\t{threads}\n"));
+        assert_eq!([0, 1, 2].map(is_alive), [false, false, true]);
+    }
 }

@@ -60,8 +60,10 @@ def keep() -> str:
     size = sockets.array("I", read(host, 8))[0]
     _, folder, *words = map(os.fsdecode, read(host, size).split(b"\0")[:-1])
     prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    keeper = os.getpid()
     script = os.fork()
     if script == 0:
+        report(host, [STARTED, keeper, os.getpid()])
         os.setpgid(0, 0)
         os.chdir(folder)
         for number, stream in enumerate(streams):
@@ -72,7 +74,6 @@ def keep() -> str:
         return words[-1]
     for number in streams:
         os.close(number)
-    report(host, [STARTED, os.getpid(), script])
     while True:
         # Its error, when no child is left, ends the keeper.
         ended, status = os.wait()
