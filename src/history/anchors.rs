@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::contents::{Blob, Contents};
-use super::in_use::{database_in, other_parts};
+use super::in_use::{is_database, other_parts};
 use super::root::Root;
 
 const MAX_ANCHORS: usize = 32;
@@ -27,12 +27,11 @@ impl Anchors {
     pub(super) fn renew(&mut self, root: &Root, open: &[&Path], contents: &Arc<Contents>, budget: u64) {
         let inode_at = |path: &Path| Some(root.stamp(path).ok()??.inode);
         self.0.retain(|anchor| open.contains(&&*anchor.path) || inode_at(&anchor.path) != Some(anchor.inode));
-        let is_database = |path: &Path| root.read(path).ok().and_then(database_in).is_some();
         for &path in open {
             let Ok(Some(stamp)) = root.stamp(path) else { continue };
             let is_wanted = self.of(path, stamp.inode).is_none()
                 && contents.used() + stamp.size <= budget / 2
-                && (is_database(path) || other_parts(path).iter().any(|part| is_database(part)));
+                && (is_database(root, path) || other_parts(path).iter().any(|part| is_database(root, part)));
             if is_wanted && let Ok(link) = root.place(path, false).and_then(|place| contents.link(place, &stamp)) {
                 self.0.push_back(Anchor { path: path.into(), inode: stamp.inode, link });
                 self.0.drain(..self.0.len().saturating_sub(MAX_ANCHORS));

@@ -10,8 +10,9 @@ use rustix::io::Errno;
 
 use super::anchors::Anchors;
 use super::contents::Blob;
-use super::in_use::database_in;
+use super::in_use::{Connections, database_in};
 use super::root::{Root, Stamp, create_file, is_absent, open_file};
+use super::sqlite::advance_counters;
 use super::version::{Change, Content, Version};
 use crate::process::{is_running, private_folder, system};
 
@@ -53,6 +54,7 @@ pub(super) fn apply(
     changes: &[Change],
     place: &Path,
     uses: &Uses,
+    connections: &Connections,
     is_all_or_nothing: bool,
 ) -> io::Result<Applied> {
     if changes.is_empty() {
@@ -74,7 +76,7 @@ pub(super) fn apply(
     };
     let open_now = system::open_paths(&root.path);
     let open = open_now.clone().map(|now| now.into_iter().chain(uses.once_open.iter().cloned()).collect());
-    let writer = Writer { root, open: open.as_ref(), anchors: &uses.anchors };
+    let writer = Writer { root, open: open.as_ref(), anchors: &uses.anchors, connections };
     let (mut applied, touched) = writer.write_all(changes, &is_fatal);
     applied.open = open_now.unwrap_or_default();
     let Some(fatal) = applied.failed.iter().position(|(_, cause)| is_fatal(cause)) else { return Ok(applied) };
@@ -99,6 +101,7 @@ struct Writer<'a> {
     /// The paths that any process has open, if the system tells.
     open: Option<&'a HashSet<PathBuf>>,
     anchors: &'a Anchors,
+    connections: &'a Connections,
 }
 
 type Pass<'a> = fn(&Writer<'a>, &Change) -> io::Result<bool>;
@@ -205,6 +208,11 @@ impl<'a> Writer<'a> {
             }
             Content::Saved(blob) if let Some(file) = self.open_in_place(change, blob) => {
                 fill(&file, blob, new)?;
+                if let Some(old) = change.before.as_ref().and_then(Version::blob)
+                    && self.connections.idle.contains(path)
+                {
+                    advance_counters(&file, old, blob)?;
+                }
                 // A checkpoint that had the file open knows it by this time.
                 file.set_modified(new.stamp.modified())?;
             }

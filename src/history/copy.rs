@@ -1,6 +1,6 @@
 //! A fork's own copy of its parent's folder, and the merge of its changes into the parent's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Read};
@@ -13,7 +13,7 @@ use super::apply::{Uses, apply};
 use super::contents::Contents;
 use super::environments::{editable_folders, hide_from_git, share};
 use super::exclusion::Exclusion;
-use super::in_use::{Followers, other_parts};
+use super::in_use::{Connections, Followers, is_database, main_part, other_parts};
 use super::index::{Index, Rules};
 use super::listed;
 use super::root::{Kind, Root, Stamp, create_file, link_target, names_in};
@@ -191,28 +191,24 @@ impl FolderCopy {
                 continue;
             }
             if self.has_parent_changed(&home, path, after.as_ref()) {
-                conflicts.push(path.display());
+                conflicts.push(&**path);
             } else {
                 planned.push(Change::new(path, before, after));
             }
         }
         if !conflicts.is_empty() {
-            let message = format!(
-                "the fork and its parent both changed these, so nothing was merged: {}. In a cell of the parent, \
-                 copy the version that you want over the other, and merge again. The fork's folder is {}",
-                listed(conflicts),
-                self.path.display()
-            );
-            return Err(Error::new(ErrorKind::Conflict, message));
+            return Err(conflict(&conflicts, &own, &home));
         }
-        let followers = Followers::of(&home, &planned).map_err(|paths| {
+        let connections = Connections::of(&home, planned.iter().map(Change::path), &[]);
+        let followers = Followers::of(&home, &planned, &connections).map_err(|paths| {
             let paths = listed(paths.iter().map(|path| path.display()));
             let message = format!(
-                "the parent has these open for writing, so nothing was merged: {paths}. Close them there first"
+                "the parent has these open for writing or as a database, so nothing was merged: {paths}. Close them there first"
             );
             Error::new(ErrorKind::Conflict, message)
         })?;
-        apply(&home, &planned, &contents.path().with_file_name(""), &Uses::default(), true).map_err(failed)?;
+        apply(&home, &planned, &contents.path().with_file_name(""), &Uses::default(), &connections, true)
+            .map_err(failed)?;
         followers.move_to_ends();
         for Change { path, .. } in &planned {
             self.replaced.entry(path.clone()).or_insert(self.parents_files.get(path).copied());
@@ -232,6 +228,34 @@ impl FolderCopy {
         );
         Ok((planned, Vec::from_iter((!passed.is_empty()).then_some(note))))
     }
+}
+
+/// A journal fits only its own database, so the advice must never be to copy one file of the two.
+fn conflict(paths: &[&Path], own: &Root, home: &Root) -> Error {
+    let (mut named, mut unfinished) = (BTreeSet::new(), BTreeSet::new());
+    for &path in paths {
+        let main = main_part(path);
+        if ![own, home].iter().any(|root| is_database(root, &main)) {
+            named.insert(path.to_owned());
+            continue;
+        }
+        let exists = |part: &PathBuf| [own, home].iter().any(|root| matches!(root.stamp(part), Ok(Some(_))));
+        unfinished.extend(other_parts(&main).iter().any(exists).then(|| main.clone()));
+        named.insert(main);
+    }
+    let names = |paths: &BTreeSet<PathBuf>| listed(paths.iter().map(|path| path.display()));
+    let closing = format!(
+        "First connect to these databases and close them, in both sessions, so that each is one file: {}. ",
+        names(&unfinished)
+    );
+    let message = format!(
+        "the fork and its parent both changed these, so nothing was merged: {}. {}In a cell of the parent, copy the \
+         version that you want over the other, and merge again. The fork's folder is {}",
+        names(&named),
+        if unfinished.is_empty() { "" } else { &closing },
+        own.path.display()
+    );
+    Error::new(ErrorKind::Conflict, message)
 }
 
 fn read(root: &Root, path: &Path, saver: &mut Saver<'_>) -> io::Result<Option<Version>> {

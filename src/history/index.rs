@@ -9,13 +9,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::contents::SMALL_BYTES;
 use super::exclusion::{self, Exclusion};
+use super::in_use::{Database, database_in, has_index_name, main_part};
 use super::root::{Kind, Root, Stamp, is_absent, link_target, names_in};
 use super::version::{Change, Content, Version, combine, is_same};
 
 /// With fewer entries, a thread costs more than it saves.
 const ENTRIES_A_THREAD: usize = 1000;
 const MAX_THREADS: usize = 8;
-/// A small file that programs map, such as SQLite's shared index, is a multiple of this.
+/// A small file that programs map is a multiple of this.
 const PAGE_BYTES: u64 = 4096;
 const MAX_DEPTH: usize = 100;
 
@@ -32,7 +33,7 @@ pub(super) struct Rules {
 #[derive(Clone)]
 struct Entry {
     version: Version,
-    /// Its stamp is too recent to trust, so the next scan reads it.
+    /// Its stamp can't be trusted, so the next scan reads it.
     is_doubted: bool,
 }
 
@@ -70,6 +71,12 @@ impl Index {
         Some(&self.folders.get(path.parent()?)?.entries.get(path.file_name()?)?.version)
     }
 
+    /// Whether the file is SQLite's shared index, and does not only have such a name.
+    pub(super) fn is_shared_index(&self, path: &Path) -> bool {
+        let kind = || database_in(self.get(&main_part(path))?.blob()?.reader().ok()?);
+        has_index_name(path) && kind() == Some(Database::Sqlite)
+    }
+
     fn entry(&mut self, path: &Path) -> Option<&mut Entry> {
         self.folders.get_mut(path.parent()?)?.entries.get_mut(path.file_name()?)
     }
@@ -84,7 +91,9 @@ impl Index {
     /// Records a file's contents, which were read after `since`.
     pub(super) fn set(&mut self, path: &Path, version: Version, since: SystemTime) {
         if let Some(entry) = self.entry(path) {
-            let is_doubted = version.blob().is_some_and(|blob| !blob.is_link()) && version.stamp.is_recent(since);
+            // SQLite writes to its index through a mapping, which need not change the stamp.
+            let is_doubted = version.blob().is_some_and(|blob| !blob.is_link())
+                && (version.stamp.is_recent(since) || has_index_name(path));
             *entry = Entry { version, is_doubted };
         }
     }

@@ -19,6 +19,7 @@ mod lasting;
 mod plan;
 mod record;
 mod root;
+mod sqlite;
 mod tracker;
 mod version;
 #[cfg_attr(not(target_os = "linux"), path = "no_watcher.rs")]

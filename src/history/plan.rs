@@ -6,9 +6,10 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::contents::Blob;
 use super::exclusion::Exclusion;
-use super::in_use::other_parts;
+use super::in_use::{has_commits, other_parts, shared_index};
 use super::index::Index;
 use super::listed;
+use super::sqlite::has_same_pages;
 use super::version::{Change, Version, is_same};
 
 /// For each file, among those of its size.
@@ -47,6 +48,8 @@ impl<'a> Plan<'a> {
             plan.keep_last_copies(&mut step, &stranded, index);
             plan.wanted.extend(step);
         }
+        // An index that stays is no loss to the user.
+        plan.left.retain(|path, _| !index.is_shared_index(path));
         plan
     }
 
@@ -66,13 +69,21 @@ impl<'a> Plan<'a> {
         for change in changes {
             let path = change.path();
             let now = self.version(path, index);
+            // Readers write to that too. It holds no data, and must go wherever its log goes.
+            let is_index = index.is_shared_index(path);
+            let is_as_left = || is_same(now, change.after.as_ref()) || has_same_pages(now, change.after.as_ref());
+            let is_back_already = || {
+                is_same(now, change.before.as_ref())
+                    && !is_same(now, change.after.as_ref())
+                    && !has_commits(path, change.after.as_ref())
+            };
             let why = match change.exclusion() {
                 _ if self.left.contains_key(path) => continue,
                 Some(Exclusion::Cache) => continue,
-                None if change.is_anothers => "Another program wrote these while the cell ran",
+                None if change.is_anothers && !is_index => "Another program wrote these while the cell ran",
                 Some(_) => "These are outside the history",
-                None if is_same(now, change.before.as_ref()) && !is_same(now, change.after.as_ref()) => continue,
-                None if !is_same(now, change.after.as_ref()) => "These were changed afterwards",
+                None if is_back_already() => continue,
+                None if !is_index && !is_as_left() => "These were changed afterwards",
                 None if !change.before.iter().all(Version::can_be_restored) => {
                     "The earlier contents of these were not kept"
                 }
@@ -104,7 +115,9 @@ impl<'a> Plan<'a> {
                 .is_some_and(|now| now.stamp.size > 0 && latest.is_some_and(|end| now.stamp.modified() > end))
         };
         let stays = |part: &PathBuf| self.left.contains_key(&**part) || (!step.contains_key(&**part) && is_newer(part));
-        let paths = step.keys().copied().filter(|path| other_parts(path).iter().any(stays)).collect();
+        let is_split =
+            |path: &&Path| other_parts(path).iter().any(stays) || self.left.contains_key(&*shared_index(path));
+        let paths = step.keys().copied().filter(is_split).collect();
         self.leave(step, "These belong to a database that can't go back whole", paths);
     }
 

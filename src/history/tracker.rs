@@ -6,11 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
+use rustix::process::Pid;
+
 use super::apply::{Uses, abandoned_rescues, apply};
 use super::backups::{Backup, back_up, prune};
 use super::claims::Claims;
 use super::contents::{Blob, Contents, OpenPack, SMALL_BYTES};
 use super::exclusion::Exclusion;
+use super::in_use::Connections;
 use super::index::{Index, Rules};
 use super::lasting::Lasting;
 use super::listed;
@@ -28,6 +31,9 @@ const COPYING_TIME: Duration = Duration::from_secs(3);
 const COPIED_BYTES: u64 = 512 << 20;
 const MIN_WATCHED_ENTRIES: usize = 2000;
 const MAX_REMEMBERED: usize = 10_000;
+const HELD: &str = "Another process has these open as a database";
+const RETRY: &str =
+    "To take that database back, redo now, and close it there. Then undo again, with any cell that closed it.";
 
 /// Old backups must go even if the user never undoes again.
 static FIRST_PRUNING: Once = Once::new();
@@ -244,7 +250,13 @@ impl Tracker {
     }
 
     /// Returns the changes that reverse `steps`, and the paths that can't go all the way back.
-    fn plan<'a>(&self, root: &Root, steps: &'a [Vec<Change>], contested: &BTreeSet<&Path>) -> (Vec<Change>, Left<'a>) {
+    fn plan<'a>(
+        &self,
+        root: &Root,
+        steps: &'a [Vec<Change>],
+        contested: &BTreeSet<&Path>,
+        held: &BTreeSet<&Path>,
+    ) -> (Vec<Change>, Left<'a>) {
         let mut unkept = BTreeSet::new();
         loop {
             let Plan { wanted, left } = Plan::new(steps, &self.index, |path| {
@@ -252,6 +264,8 @@ impl Tracker {
                     Some("The sandbox protects these")
                 } else if contested.contains(path) {
                     Some("Another session's cell ran at the same time and may have written these")
+                } else if held.contains(path) {
+                    Some(HELD)
                 } else {
                     unkept.contains(path).then_some("These could not be kept for a redo")
                 }
@@ -283,23 +297,37 @@ impl Tracker {
     }
 
     /// Reverses the changes of `steps`, the latest step first, except where a file is no longer as they left it.
-    pub(crate) fn take_back(&mut self, steps: &[Vec<Change>], is_redo: bool) -> io::Result<TakenBack> {
+    ///
+    /// `resuming` has the Unix sessions of the kernels whose memory goes back too.
+    pub(crate) fn take_back(
+        &mut self,
+        steps: &[Vec<Change>],
+        resuming: &[Pid],
+        is_redo: bool,
+    ) -> io::Result<TakenBack> {
         let root = Root::made(&self.config.workspace.cwd, self.config.workspace.sandbox.as_deref())?;
         self.scan(&mut || false);
         let began = SystemTime::now();
         let changes = &steps.concat();
-        let contested = self.claims.contested(&root.path, changes);
-        let (planned, left) = self.plan(&root, steps, &contested);
-        let is_disputed = |change: &&Change| change.is_anothers || contested.contains(&*change.path);
+        let mut contested = self.claims.contested(&root.path, changes);
+        contested.retain(|path| !self.index.is_shared_index(path));
+        let connections = Connections::of(&root, changes.iter().map(Change::path), resuming);
+        let is_held = |change: &&Change| connections.forbid_reversing(change);
+        let held: BTreeSet<_> = changes.iter().filter(is_held).map(Change::path).collect();
+        let (planned, left) = self.plan(&root, steps, &contested, &held);
+        let is_disputed =
+            |change: &&Change| change.is_anothers || contested.contains(change.path()) || held.contains(change.path());
         let mut disputed: Vec<_> = changes.iter().filter(is_disputed).map(Change::path).collect();
         disputed.retain(|path| left.contains_key(path));
         // A redo replaces only what its undo brought back.
         let backup = if is_redo { None } else { back_up(&self.lasting, &planned, &disputed, changes, &self.index)? };
-        let applied = apply(&root, &planned, &self.contents.path().with_file_name(""), &self.uses, false);
+        let applied = apply(&root, &planned, &self.contents.path().with_file_name(""), &self.uses, &connections, false);
         let mut written = self.scan_knowing(&planned, &mut || false);
         self.claim(&mut written, began);
         let applied = applied?;
+        let can_retry = !is_redo && left.values().any(|&why| why == HELD);
         let mut left = explain(&left, &planned);
+        left.extend(can_retry.then(|| RETRY.into()));
         let backup = backup.map(|Backup { folder, note }| {
             left.extend(note);
             folder.keep()

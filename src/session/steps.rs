@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::process::Pid;
 
 use super::guard::{KILL_LIMIT, bounded};
 use super::queue::Request;
@@ -15,7 +16,7 @@ use crate::api::raw_outcome::RawOutcome;
 use crate::calls::KeptCalls;
 use crate::history::RecordedCell;
 use crate::kernel::KeptCheckpoint;
-use crate::process::system::{mapped_paths, paths_open_in};
+use crate::process::system::{mapped_paths, paths_open_in, session_of};
 use crate::runtime::unblock;
 
 /// Larger `inputs` are not recorded.
@@ -36,6 +37,8 @@ pub(super) struct Suspended {
     /// Its variables as they were.
     pub(super) present: KeptCheckpoint,
     pub(super) had_children: bool,
+    /// The Unix session that its checkpoints wait in.
+    pub(super) session: Option<Pid>,
 }
 
 impl Supervisor {
@@ -122,8 +125,10 @@ impl Supervisor {
             self.make_checkpoint().await.ok()?;
         }
         let present = self.keep_checkpoint()?;
+        let worker = self.live.as_ref()?.instance.about().pid;
+        let session = worker.and_then(|id| session_of(Pid::from_raw(id.try_into().ok()?)?));
         let had_children = bounded(Some(KILL_LIMIT), self.live.as_mut()?.instance.suspend()).await.unwrap_or(true);
-        Some(Suspended { present, had_children })
+        Some(Suspended { present, had_children, session })
     }
 
     /// Has a suspended kernel go on from `target`, or else from where it was. Says which, with notes on what was lost.

@@ -157,7 +157,7 @@ impl Session {
         is_redo: bool,
     ) -> Result<Moved, (Error, Checkpoints)> {
         let mut notes = Vec::new();
-        let mut suspended = Vec::new();
+        let (mut suspended, mut resuming) = (Vec::new(), Vec::new());
         for (kernel, target) in targets.split_off(0) {
             let index = self.inner.catalog.resolve(&kernel).unwrap_or(usize::MAX);
             let stopping = target.exists().then(|| hold.ask(index, |kernel| kernel.suspend().map(Ok).boxed()));
@@ -165,6 +165,7 @@ impl Session {
                 && let Ok(Some(state)) = stopping.await
             {
                 notes.extend(state.had_children.then(|| format!("The {kernel} kernel's child processes were ended.")));
+                resuming.extend(state.session);
                 suspended.push((index, kernel, target, state.present));
             } else {
                 notes.push(variables_stay(&kernel));
@@ -173,7 +174,7 @@ impl Session {
         }
         let taken = self
             .with_timeline(move |timeline| {
-                timeline.tracker().map(|tracker| tracker.take_back(&changes, is_redo)).transpose()
+                timeline.tracker().map(|tracker| tracker.take_back(&changes, &resuming, is_redo)).transpose()
             })
             .await;
         // A kernel that goes back sees to its own open files.

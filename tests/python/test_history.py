@@ -169,6 +169,24 @@ def test_a_connection_outlives_the_removal_of_its_files(session, connect, harm):
     assert run(session, "os.stat('db').st_nlink").value.json == 1
 
 
+def test_a_wal_database_whose_close_was_undone_keeps_its_later_commits(session):
+    def insert(session, number):
+        # The next write through the mapping of its index then leaves the file's times as they are.
+        time.sleep(0.02)
+        run(session, f"db.execute('insert into t values ({number})');")
+
+    run(session, f"{WAL}\ndb = {CONNECTS[1]}; db.execute('create table t (n)')")
+    run(session, "db.close()")
+    session.undo()
+    for number in 1, 2, 3:
+        insert(session, number)
+    assert session.undo().files == ["db-shm", "db-wal"]
+    with session.fork() as fork:
+        insert(fork, 4)
+    insert(session, 5)
+    assert run(session, "db.execute('select n from t').fetchall()").value.json == [[1], [2], [4], [5]]
+
+
 def test_a_thread_and_an_open_file_go_back(session, work):
     run(session, "import concurrent.futures as f; pool = f.ThreadPoolExecutor(); pool.submit(int).result()")
     run(session, "log = open('log', 'w'); log.write('a'); log.flush()")

@@ -69,6 +69,34 @@ def test_a_merge_waits_until_the_parent_has_closed_its_database(session, connect
     assert run(session, f"db = {connect}; db.execute('select n from t').fetchall()").value.json == [[1]]
 
 
+@pytest.mark.parametrize("connect", CONNECTS[1:], ids=["wal", "duckdb"])
+def test_the_cure_for_a_conflict_keeps_a_database_whole(session, connect):
+    run(session, f"{WAL}\nimport shutil; db = {connect}; db.execute('create table t as select 1 n')")
+    with session.fork(files=True) as fork:
+        run(fork, f"db = {connect}; db.execute('insert into t values (2)')")
+        run(session, "db.close()")
+        with pytest.raises(evalcell.ConflictError, match=r"merged: db\. First connect .* one file: db\.") as refusal:
+            fork.merge()
+        run(fork, "db.close()")
+        run(session, f"shutil.copy({str(refusal.value).split()[-1]!r} + '/db', 'db')")
+        fork.merge()
+    assert run(session, f"{connect}.execute('select n from t order by n').fetchall()").value.json == [[1], [2]]
+
+
+def test_an_idle_connection_sees_a_merge_that_follows_an_undo(session, work):
+    run(session, f"import sqlite3; db = {CONNECTS[0]}; db.execute('create table t as select 1 n')")
+    with (
+        session.fork(files=True) as first,
+        session.fork(files=True) as second,
+        closing(sqlite3.connect(work / "db")) as db,
+    ):
+        for number, fork in enumerate([first, second], 2):
+            run(fork, f"db.execute('update t set n = {number}')")
+            fork.merge()
+            assert db.execute("select n from t").fetchall() == [(number,)]
+            session.undo()
+
+
 def test_the_parents_writer_goes_on_after_what_was_merged(session, work):
     run(session, "log = open('log', 'w'); log.write('a')")
     with session.fork(files=True) as fork:

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
-from histories import README
+from histories import README, run
 from hosts import Mcp, eventually
 
 from evalcell import Session
@@ -135,3 +135,96 @@ def test_an_undo_spares_what_a_second_window_and_an_editor_wrote_during_the_cell
     found = {name: (work / name).read_text().strip() for name in ("doomed", "shared", "new/report", "notes")}
     assert found == {"doomed": "mine", "shared": "second", "new/report": "second", "notes": "edited"}
     assert not (work / "ready").exists()
+
+
+def connect(session, journal):
+    run(session, OPEN % journal)
+    return lambda sql: run(session, f"db.execute({sql!r}).fetchall()").value.json
+
+
+@pytest.mark.parametrize("sandbox", [True, False])
+def test_a_connection_that_read_before_an_undo_sees_the_writes_after_it(work, sandbox):
+    options = {"cwd": work, "history": 10, "sandbox": sandbox}
+    with Session(**options) as first, Session(**options) as second:
+        mine, theirs = connect(first, "delete"), connect(second, "delete")
+        for sql in "insert into t values (1)", "update t set n = 6", "update t set n = 7":
+            mine(sql)
+        assert theirs("select n from t") == [[7]]
+        for move in first.undo, first.undo, first.redo:
+            assert move().not_undone == []
+        mine("update t set n = n + 2")
+        theirs("insert into t values (100)")
+        assert rows(work / "db") == [8, 100]
+        mine("create table old as select 'old'")
+        assert theirs("select * from old") == [["old"]]
+        first.undo()
+        connect(first, "delete")("create table new as select 'new'")
+        assert "no such table" in second.eval("db.execute('select * from old').fetchall()").error.message
+        assert theirs("pragma integrity_check") == [["ok"]]
+
+
+def test_a_database_that_nobody_else_has_open_goes_back_byte_for_byte(work):
+    with Session(cwd=work, history=10, sandbox=True) as session:
+        sql = connect(session, "delete")
+        before = (work / "db").read_bytes()
+        sql("insert into t values (1)")
+        session.undo()
+        assert (work / "db").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("journal", "before", "slip", "read"),
+    [
+        ("wal", "select 1", "update t set n = 7", "select n from t"),
+        ("delete", "select 1", "update t set n = 7", "begin; select n from t"),
+        ("delete", "begin; update t set n = 7", "commit", "select n from t"),
+    ],
+)
+def test_an_undo_leaves_a_database_whose_other_connection_would_not_notice(work, journal, before, slip, read):
+    options = {"cwd": work, "history": 10, "sandbox": True}
+    with Session(**options) as first, Session(**options) as second:
+        mine = connect(first, journal)
+        for sql in "insert into t values (1)", *before.split("; "), slip:
+            mine(sql)
+        theirs = connect(second, journal)
+        assert [theirs(sql) for sql in read.split("; ")][-1] == [[7]]
+        undone = first.undo()
+        assert undone.files == []
+        assert "Another process has these open as a database" in " ".join(undone.not_undone)
+        assert rows(Path(undone.backup) / "earlier/db") == [1]
+        theirs("insert into t values (100)")
+        run(second, "db.commit()")
+    assert rows(work / "db") == [7, 100]
+
+
+def test_a_database_goes_back_once_its_other_kernel_has_closed_it(work):
+    with Session(cwd=work, history=10, sandbox=True) as session:
+        connect(session, "wal")("insert into t values (1)")
+        run(session, """python3 -c "import sqlite3; sqlite3.connect('db').executescript('delete from t')" """, "bash")
+        assert "redo now" in " ".join(session.undo().not_undone)
+        session.redo()
+        run(session, "db.close()")
+        session.undo(2)
+        assert connect(session, "wal")("select n from t") == [[1]]
+
+
+@pytest.mark.parametrize("cells", [1, 2])
+def test_a_reader_that_has_come_and_gone_does_not_split_a_log_from_its_index(work, cells):
+    with Session(cwd=work, history=10, sandbox=True) as session:
+        sql = connect(session, "wal")
+        sql("insert into t values (1)")
+        for number in range(cells):
+            sql(f"update t set n = {number + 7}")
+            assert rows(work / "db") == [number + 7]
+        assert session.undo(cells).not_undone == []
+        sql("insert into t values (100)")
+        assert (sql("select n from t"), rows(work / "db")) == ([[1], [100]], [1, 100])
+
+
+def test_an_undo_says_that_commits_stay_once_another_program_has_emptied_their_log(work):
+    with Session(cwd=work, history=10, sandbox=True) as session:
+        run(session, f"{OPEN % 'wal'}; db.close()")
+        code = f"{OPEN % 'wal'}; db.execute('insert into t values (1)'); os._exit(0)"
+        run(session, f"python3 <<'END'\n{code}\nEND", "bash")
+        assert rows(work / "db") == [1]
+        assert "changed afterwards, so they are left as they are: db-wal." in " ".join(session.undo().not_undone)

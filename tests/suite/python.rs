@@ -21,6 +21,7 @@ const FILES: &[(&str, &str)] = &[
     ("commands", "python+bash+pytest"),
     ("templates", "python+pytest+mcp+numpy+pandas+matplotlib"),
     ("shared_folder", "python+bash+pytest"),
+    ("database_histories", "python+bash+pytest"),
     ("history", "python+node+bun+bash+pytest+nbclient+ipykernel+pandas+matplotlib+duckdb"),
     ("merge", "python+node+bash+pytest+duckdb"),
     ("install", "python+node+bun+bash+pytest+pip+trustme+uv"),

@@ -12,7 +12,7 @@ use rustix::fs::OFlags;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{Pid, Writer};
+use super::{Holder, Pid};
 
 /// It ends with the id of the newest process.
 const LOAD_FILE: &str = "/proc/loadavg";
@@ -193,27 +193,32 @@ fn descriptor_table(process: Pid) -> impl Iterator<Item = fs::DirEntry> {
     fs::read_dir(format!("/proc/{}/fd", process.as_raw_pid())).into_iter().flatten().flatten()
 }
 
-/// A deleted file has the path that it last had.
+/// A deleted file has the path that it last had, which an undo may have given back to it.
+fn last_path(shown: PathBuf) -> PathBuf {
+    shown.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map(PathBuf::from).unwrap_or(shown)
+}
+
 fn descriptors(process: Pid) -> impl Iterator<Item = (i32, PathBuf)> {
     descriptor_table(process).filter_map(|entry| {
-        let path = entry.path().read_link().ok()?;
-        let last = path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map(PathBuf::from);
-        Some((entry.file_name().to_str()?.parse().ok()?, last.unwrap_or(path)))
+        Some((entry.file_name().to_str()?.parse().ok()?, last_path(entry.path().read_link().ok()?)))
     })
 }
 
-/// The descriptors through which any of the user's processes can write to a wanted file.
-pub(crate) fn writers(is_wanted: impl Fn(&Path) -> bool) -> Vec<Writer> {
+/// The descriptors that any of the user's processes has of a wanted file.
+pub(crate) fn holders(is_wanted: impl Fn(&Path) -> bool) -> Vec<Holder> {
     let describe = |process: Pid, (number, path): (i32, PathBuf)| {
         let info = read(process, &format!("fdinfo/{number}")).ok()?;
         let field = |name| info.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
         let flags = OFlags::from_bits_retain(u32::from_str_radix(field("flags:")?, 8).ok()?);
         let share = || pidfd_getfd(pidfd_open(process, PidfdFlags::empty())?, number, PidfdGetfdFlags::empty());
-        flags.intersects(OFlags::RWMODE).then(|| Writer {
+        let writes = flags.intersects(OFlags::RWMODE);
+        Some(Holder {
+            process,
             path,
+            writes,
             appends: flags.contains(OFlags::APPEND),
             has_lock: field("lock:").is_some(),
-            shared: share().ok().map(File::from),
+            shared: writes.then(share).and_then(Result::ok).map(File::from),
         })
     };
     let of = |process| {
@@ -227,7 +232,7 @@ pub(crate) fn mapped_paths(process: u32) -> Vec<PathBuf> {
     let maps = pid(&process.to_string()).and_then(|process| read(process, "maps").ok()).unwrap_or_default();
     maps.lines()
         .filter(|line| line.contains(" rw-s "))
-        .filter_map(|line| Some(line[line.find(" /")? + 1..].into()))
+        .filter_map(|line| Some(last_path(line[line.find(" /")? + 1..].into())))
         .collect()
 }
 

@@ -9,19 +9,21 @@ use std::collections::HashSet;
 use rustix::process::Pid;
 
 pub(crate) use self::source::{
-    Moment, children, inodes_in_use, is_alive, mapped_paths, open_paths, parent, paths_open_in, processes,
-    proportional_bytes, resident_bytes, writers,
+    Moment, children, holders, inodes_in_use, is_alive, mapped_paths, open_paths, parent, paths_open_in, processes,
+    proportional_bytes, resident_bytes,
 };
 #[cfg(target_os = "linux")]
 pub(crate) use self::source::{Reserve, has_pending_signal, last_id, process_of, started_count};
 
-/// A process's descriptor that is open for writing.
+/// A process's descriptor of a file.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux tells of them"))]
-pub(crate) struct Writer {
+pub(crate) struct Holder {
+    pub(crate) process: Pid,
     pub(crate) path: std::path::PathBuf,
+    pub(crate) writes: bool,
     pub(crate) appends: bool,
     pub(crate) has_lock: bool,
-    /// A descriptor of our own that shares its position, if the system allows that.
+    /// A descriptor of our own that shares a writer's position, if the system allows that.
     pub(crate) shared: Option<std::fs::File>,
 }
 

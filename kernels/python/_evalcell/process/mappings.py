@@ -31,10 +31,17 @@ class Mapping:
         self.inode = int(inode)
         self.place = (self.start, self.size, self.inode)
         self.path = os.fsdecode(path).removesuffix(" (deleted)")
-        self.has_name = not path.endswith(b" (deleted)")
+        self.has_name = not path.endswith(b" (deleted)") or self.is_linked_again()
         # Other programs may have what still has a name, unless it is one of a sandbox's semaphores.
         name = os.path.basename(self.path)
         self.is_memory = name.startswith("semaphore-" if self.has_name else MEMORY_NAMES)
+
+    def is_linked_again(self) -> bool:
+        """An undo gives a deleted file its name back, and Linux goes on calling the mapping deleted."""
+        try:
+            return os.stat(self.path).st_ino == self.inode
+        except OSError:
+            return False
 
     def view(self) -> Any:
         with imports.Standard():
