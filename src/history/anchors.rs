@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::contents::{Blob, Contents};
-use super::in_use::{is_database, other_parts};
+use super::databases::{is_database, other_parts};
 use super::root::Root;
 
 const MAX_ANCHORS: usize = 32;
@@ -37,6 +37,11 @@ impl Anchors {
                 self.0.drain(..self.0.len().saturating_sub(MAX_ANCHORS));
             }
         }
+    }
+
+    /// Whether the file at `path` was anchored under another name.
+    pub(super) fn has_moved(&self, path: &Path, inode: u64) -> bool {
+        self.0.iter().any(|anchor| anchor.inode == inode && anchor.path != path)
     }
 
     /// The other name of the file that had this path and inode.

@@ -10,7 +10,8 @@ use rustix::io::Errno;
 
 use super::anchors::Anchors;
 use super::contents::Blob;
-use super::in_use::{Connections, database_in};
+use super::databases::database_in;
+use super::in_use::{Connections, LockedVersions};
 use super::root::{Root, Stamp, create_file, is_absent, open_file};
 use super::sqlite::advance_counters;
 use super::version::{Change, Content, Version};
@@ -22,6 +23,7 @@ pub(super) struct Uses {
     /// Full paths.
     pub(super) once_open: BTreeSet<PathBuf>,
     pub(super) anchors: Anchors,
+    pub(super) locked: LockedVersions,
 }
 
 /// What became of each change.

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::contents::Blob;
-use super::in_use::other_parts;
+use super::databases::other_parts;
 use super::index::Index;
 use super::lasting::{Lasting, VERSION};
 use super::version::{Change, Version};

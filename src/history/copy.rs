@@ -11,9 +11,10 @@ use rustix::fs::{self, Mode};
 
 use super::apply::{Uses, apply};
 use super::contents::Contents;
+use super::databases::{is_database, main_part, other_parts};
 use super::environments::{editable_folders, hide_from_git, share};
 use super::exclusion::Exclusion;
-use super::in_use::{Connections, Followers, is_database, main_part, other_parts};
+use super::in_use::{Connections, Followers};
 use super::index::{Index, Rules};
 use super::listed;
 use super::root::{Kind, Root, Stamp, create_file, link_target, names_in};
@@ -199,7 +200,7 @@ impl FolderCopy {
         if !conflicts.is_empty() {
             return Err(conflict(&conflicts, &own, &home));
         }
-        let connections = Connections::of(&home, planned.iter().map(Change::path), &[]);
+        let connections = Connections::of(&home, &planned, &[]);
         let followers = Followers::of(&home, &planned, &connections).map_err(|paths| {
             let paths = listed(paths.iter().map(|path| path.display()));
             let message = format!(

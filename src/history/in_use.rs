@@ -1,4 +1,4 @@
-//! Files that a plain replacement would harm: those that a process is writing, and databases with their journals.
+//! Files that a plain replacement would harm, since a process is writing them or is connected to them.
 //!
 //! # A database that another process has open
 //!
@@ -7,118 +7,108 @@
 //! - **An idle SQLite connection, not in WAL mode:** The file changes, and its header gets higher counters, so the
 //!   connection reads it afresh. A transaction that begins during that write is not guarded against.
 //! - **One in WAL mode or in a transaction, and DuckDB's:** An undo leaves the database, and names a copy of its earlier
-//!   contents. It does that too if it would reopen a transaction beside an idle connection. A merge is refused.
+//!   contents. It does that too if it would reopen a transaction or a cursor beside an idle connection. A merge is
+//!   refused. A database that was only deleted or moved does come back if the session's Python has it open.
 //!
-//! Other users' processes are not seen, nor any on macOS.
+//! The last connection to close rewrites the file. Outside a cell, that counts as a later change, which no undo takes
+//! back. Other users' processes are not seen, nor any on macOS.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use rustix::process::Pid;
 
+use super::anchors::Anchors;
+use super::databases::{Database, is_database, is_hot_journal, main_part, other_parts, shared_index};
 use super::root::Root;
 use super::version::{Change, Version};
 use crate::process::system::{self, Holder};
 
-const ROLLBACK_JOURNAL: &str = "-journal";
-const LOGS: [&str; 2] = ["-wal", ".wal"];
-const JOURNALS: [&str; 3] = [ROLLBACK_JOURNAL, LOGS[0], LOGS[1]];
-/// SQLite's readers write to it too, and make it again if it is missing.
-const SHARED_INDEX: &str = "-shm";
+const MAX_LOCKED_VERSIONS: usize = 1000;
 
-#[derive(PartialEq, Eq)]
-pub(super) enum Database {
-    Sqlite,
-    DuckDb,
-}
+/// The databases that a checkpoint has a lock on, each with its time of writing then.
+///
+/// Such a connection counts on from the header that it has cached, whatever the file's says.
+#[derive(Default)]
+pub(super) struct LockedVersions(VecDeque<(PathBuf, (i64, i64))>);
 
-pub(super) fn database_in(mut reader: impl Read) -> Option<Database> {
-    let mut start = [0; 12];
-    reader.read_exact(&mut start).ok()?;
-    start
-        .starts_with(b"SQLite form")
-        .then_some(Database::Sqlite)
-        .or(start.ends_with(b"DUCK").then_some(Database::DuckDb))
-}
+impl LockedVersions {
+    pub(super) fn add(&mut self, root: &Root, process: Pid) {
+        let is_wanted = |full: &Path| full.strip_prefix(&root.path).is_ok_and(|path| is_database(root, path));
+        let locks = system::holders_among(vec![process], is_wanted).into_iter().filter(|holder| holder.has_lock);
+        let describe = |holder: Holder| {
+            let path = holder.path.strip_prefix(&root.path).ok()?;
+            Some((path.to_owned(), root.stamp(path).ok()??.modified))
+        };
+        self.0.extend(locks.filter_map(describe));
+        self.0.drain(..self.0.len().saturating_sub(MAX_LOCKED_VERSIONS));
+    }
 
-/// The database's own file, if `path` is beside one as its journal or index. Otherwise it is `path`.
-pub(super) fn main_part(path: &Path) -> PathBuf {
-    let name = path.to_string_lossy();
-    JOURNALS.iter().chain([&SHARED_INDEX]).find_map(|ending| name.strip_suffix(ending)).unwrap_or(&name).into()
-}
-
-fn has_ending(path: &Path, ending: &str) -> bool {
-    path.as_os_str().as_encoded_bytes().ends_with(ending.as_bytes())
-}
-
-fn with_ending(main: &Path, ending: &str) -> PathBuf {
-    format!("{}{ending}", main.display()).into()
-}
-
-/// The files that hold one database's contents together with `path`, if that is a part of one.
-pub(super) fn other_parts(path: &Path) -> Vec<PathBuf> {
-    let main = main_part(path);
-    JOURNALS.iter().chain([&""]).map(|ending| with_ending(&main, ending)).filter(|part| part != path).collect()
-}
-
-/// Where SQLite would index the log of the database that `path` is a part of.
-pub(super) fn shared_index(path: &Path) -> PathBuf {
-    with_ending(&main_part(path), SHARED_INDEX)
-}
-
-pub(super) fn has_index_name(path: &Path) -> bool {
-    has_ending(path, SHARED_INDEX)
-}
-
-/// Whether this is a log with commits in it. Once it is gone or empty, those are in the database's own file.
-pub(super) fn has_commits(path: &Path, version: Option<&Version>) -> bool {
-    LOGS.iter().any(|ending| has_ending(path, ending)) && version.is_some_and(|version| version.stamp.size > 0)
-}
-
-pub(super) fn is_database(root: &Root, path: &Path) -> bool {
-    root.read(path).ok().and_then(database_in).is_some()
+    fn has(&self, path: &Path, version: &Version) -> bool {
+        self.0.iter().any(|(locked, time)| locked == path && *time == version.stamp.modified)
+    }
 }
 
 /// The databases that are about to change while other processes have them open.
 #[derive(Default)]
 pub(super) struct Connections {
     /// Those whose connections would not notice, with all of their parts.
-    pub(super) busy: BTreeSet<PathBuf>,
+    busy: BTreeSet<PathBuf>,
     /// Those whose connections look at the header before they next use their cache.
     pub(super) idle: BTreeSet<PathBuf>,
 }
 
 impl Connections {
     /// Processes in the Unix sessions `exempt` don't count, since their memory changes with the files.
-    pub(super) fn of<'a>(root: &Root, paths: impl Iterator<Item = &'a Path>, exempt: &[Pid]) -> Self {
-        let mains: BTreeSet<_> = paths.map(main_part).collect();
+    pub(super) fn of(root: &Root, changes: &[Change], exempt: &[Pid]) -> Self {
+        let mains: BTreeSet<_> = changes.iter().map(|change| main_part(&change.path)).collect();
         let mut found = Self::default();
         for holder in system::holders(|full| full.strip_prefix(&root.path).is_ok_and(|path| mains.contains(path))) {
             let Ok(path) = holder.path.strip_prefix(&root.path) else { continue };
-            if system::session_of(holder.process).is_some_and(|id| exempt.contains(&id)) || !is_database(root, path) {
+            if system::session_of(holder.process).is_some_and(|id| exempt.contains(&id)) {
                 continue;
             }
+            let now = is_database(root, path).then_some(path);
             // DuckDB always holds one, as SQLite does in WAL mode or in a transaction.
-            if holder.has_lock {
-                found.busy.extend(other_parts(path).into_iter().chain([path.into(), shared_index(path)]));
-            } else {
-                found.idle.insert(path.into());
+            if !holder.has_lock {
+                found.idle.extend(now.map(Path::to_owned));
+                continue;
+            }
+            let took_it_away = |change: &&Change| {
+                inodes(change).0 == Some(holder.inode)
+                    && inodes(change).1 != Some(holder.inode)
+                    && change.before.as_ref().and_then(Database::saved_as).is_some()
+            };
+            for name in changes.iter().filter(took_it_away).map(Change::path).chain(now) {
+                found.busy.extend(other_parts(name).into_iter().chain([name.into(), shared_index(name)]));
             }
         }
         found
     }
 
     /// Whether to reverse this change would mislead a connection.
-    pub(super) fn forbid_reversing(&self, change: &Change) -> bool {
-        // A transaction that comes back would count on from the header that it has cached.
-        let reopens_transaction = has_ending(&change.path, ROLLBACK_JOURNAL)
-            && change.before.as_ref().is_some_and(|journal| journal.stamp.size > 0);
-        // A part that was only removed can come back, since its holder still has it.
-        (self.busy.contains(&change.path) && change.after.is_some())
-            || (reopens_transaction && self.idle.contains(&main_part(&change.path)))
+    pub(super) fn forbid_reversing(&self, change: &Change, anchors: &Anchors, locked: &LockedVersions) -> bool {
+        let path = change.path();
+        if self.busy.contains(path) {
+            // An anchor undoes a deletion or a move with the very file that the connection has.
+            let (old, new) = inodes(change);
+            let is_anchored = old.map_or(new.is_some_and(|inode| anchors.has_moved(path, inode)), |inode| {
+                anchors.of(path, inode).is_some()
+            });
+            return old == new || !is_anchored;
+        }
+        // Either would take the header's counters back.
+        self.idle.contains(&main_part(path))
+            && change.before.as_ref().is_some_and(|old| locked.has(path, old) || is_hot_journal(path, old))
     }
+}
+
+/// Before and after the change.
+fn inodes(change: &Change) -> (Option<u64>, Option<u64>) {
+    let inode = |version: &Version| version.stamp.inode;
+    (change.before.as_ref().map(inode), change.after.as_ref().map(inode))
 }
 
 /// Processes that are at the end of files which are about to change.

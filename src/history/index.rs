@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::contents::SMALL_BYTES;
+use super::databases::{Database, has_index_name, main_part};
 use super::exclusion::{self, Exclusion};
-use super::in_use::{Database, database_in, has_index_name, main_part};
 use super::root::{Kind, Root, Stamp, is_absent, link_target, names_in};
 use super::version::{Change, Content, Version, combine, is_same};
 
@@ -73,7 +73,7 @@ impl Index {
 
     /// Whether the file is SQLite's shared index, and does not only have such a name.
     pub(super) fn is_shared_index(&self, path: &Path) -> bool {
-        let kind = || database_in(self.get(&main_part(path))?.blob()?.reader().ok()?);
+        let kind = || self.get(&main_part(path)).and_then(Database::saved_as);
         has_index_name(path) && kind() == Some(Database::Sqlite)
     }
 

@@ -10,6 +10,7 @@ mod backups;
 mod claims;
 mod contents;
 mod copy;
+mod databases;
 mod environments;
 mod exclusion;
 mod export;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::contents::Blob;
+use super::databases::{has_commits, other_parts, shared_index};
 use super::exclusion::Exclusion;
-use super::in_use::{has_commits, other_parts, shared_index};
 use super::index::Index;
 use super::listed;
 use super::sqlite::has_same_pages;
@@ -108,8 +108,11 @@ impl<'a> Plan<'a> {
     /// An old database with a new journal is neither version.
     fn keep_databases_whole(&mut self, step: &mut Wanted<'a>, changes: &[Change], index: &Index) {
         let written = changes.iter().filter_map(|change| change.after.as_ref()).map(|version| version.stamp.modified());
-        // A step that only removed files left no time on any.
-        let latest = written.max().or_else(|| Some(UNIX_EPOCH + Duration::from_micros(changes.first()?.period?.ended)));
+        let period = changes.first().and_then(|change| change.period);
+        let time = |micros| UNIX_EPOCH + Duration::from_micros(micros);
+        // A step that only removed files left no time on any, and one that moved them left their old times.
+        let latest =
+            written.max().or(period.map(|period| time(period.ended))).max(period.map(|period| time(period.began)));
         let is_newer = |part: &Path| {
             self.version(part, index)
                 .is_some_and(|now| now.stamp.size > 0 && latest.is_some_and(|end| now.stamp.modified() > end))

@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
 use super::contents::Blob;
-use super::in_use::{Database, database_in};
+use super::databases::{Database, database_in};
 use super::version::Version;
 
 const CHANGE_COUNTER: usize = 24;

@@ -22,6 +22,7 @@ use super::root::{Kind, Root, is_absent};
 use super::version::{Change, Content, Version, is_same};
 use super::watcher::Watcher;
 use crate::config::Config;
+use crate::process::system::{mapped_paths, paths_open_in};
 use crate::sandbox::{CellWrites, holds_home, undo_folder};
 
 const MAX_ENTRIES: usize = 200_000;
@@ -31,9 +32,9 @@ const COPYING_TIME: Duration = Duration::from_secs(3);
 const COPIED_BYTES: u64 = 512 << 20;
 const MIN_WATCHED_ENTRIES: usize = 2000;
 const MAX_REMEMBERED: usize = 10_000;
-const HELD: &str = "Another process has these open as a database";
-const RETRY: &str =
-    "To take that database back, redo now, and close it there. Then undo again, with any cell that closed it.";
+const HELD: &str = "Another kernel or program has these open as a database";
+const RETRY: &str = "To take that database back, redo now, have a cell of this session close it there, and undo \
+    again with that cell. If no cell can, the user can close it, and put its earlier contents in place of all its files.";
 
 /// Old backups must go even if the user never undoes again.
 static FIRST_PRUNING: Once = Once::new();
@@ -118,13 +119,18 @@ impl Tracker {
         self.index.has_given_up()
     }
 
-    /// Takes the files that a kernel with checkpoints has open and mapped at the end of a cell.
-    pub(crate) fn note_uses(&mut self, open: &[PathBuf], mapped: &[PathBuf]) {
+    /// Takes the files that a kernel with checkpoints has open, locked and mapped at the end of a cell.
+    pub(crate) fn note_uses(&mut self, process: Pid) {
         let Ok(root) = self.root() else { return };
+        let id = process.as_raw_pid().unsigned_abs();
+        let (open, mapped) = (paths_open_in(id), mapped_paths(id));
         let open: Vec<_> = open.iter().filter_map(|path| path.strip_prefix(&root.path).ok()).collect();
         let room = MAX_REMEMBERED.saturating_sub(self.uses.once_open.len());
         self.uses.once_open.extend(open.iter().take(room).map(|path| root.path.join(path)));
         self.uses.anchors.renew(&root, &open, &self.contents, self.config.options.max_history_bytes);
+        if !open.is_empty() {
+            self.uses.locked.add(&root, process);
+        }
         // A write to a mapped file need not change its times.
         for path in mapped.iter().filter_map(|path| path.strip_prefix(&root.path).ok()) {
             self.index.doubt(path);
@@ -311,8 +317,8 @@ impl Tracker {
         let changes = &steps.concat();
         let mut contested = self.claims.contested(&root.path, changes);
         contested.retain(|path| !self.index.is_shared_index(path));
-        let connections = Connections::of(&root, changes.iter().map(Change::path), resuming);
-        let is_held = |change: &&Change| connections.forbid_reversing(change);
+        let connections = Connections::of(&root, changes, resuming);
+        let is_held = |change: &&Change| connections.forbid_reversing(change, &self.uses.anchors, &self.uses.locked);
         let held: BTreeSet<_> = changes.iter().filter(is_held).map(Change::path).collect();
         let (planned, left) = self.plan(&root, steps, &contested, &held);
         let is_disputed =

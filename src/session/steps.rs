@@ -16,7 +16,7 @@ use crate::api::raw_outcome::RawOutcome;
 use crate::calls::KeptCalls;
 use crate::history::RecordedCell;
 use crate::kernel::KeptCheckpoint;
-use crate::process::system::{mapped_paths, paths_open_in, session_of};
+use crate::process::system::session_of;
 use crate::runtime::unblock;
 
 /// Larger `inputs` are not recorded.
@@ -76,6 +76,10 @@ impl Supervisor {
         }
     }
 
+    fn worker(&self) -> Option<Pid> {
+        Pid::from_raw(self.live.as_ref()?.instance.about().pid?.try_into().ok()?)
+    }
+
     fn keep_checkpoint(&mut self) -> Option<KeptCheckpoint> {
         self.live.as_mut().filter(|live| live.has_checkpoint)?.instance.keep_checkpoint()
     }
@@ -106,11 +110,11 @@ impl Supervisor {
             value: outcome.value.as_ref().map(|value| value.text.clone()),
             error: outcome.error.clone(),
         };
-        let process = self.live.as_ref().filter(|_| self.checkpoints).and_then(|live| live.instance.about().pid);
+        let process = self.worker().filter(|_| self.checkpoints);
         let end = move || {
             let mut timeline = timeline.lock();
             if let Some((tracker, process)) = timeline.tracker().zip(process) {
-                tracker.note_uses(&paths_open_in(process), &mapped_paths(process));
+                tracker.note_uses(process);
             }
             timeline.end(&found, step, Some(cell))
         };
@@ -125,8 +129,7 @@ impl Supervisor {
             self.make_checkpoint().await.ok()?;
         }
         let present = self.keep_checkpoint()?;
-        let worker = self.live.as_ref()?.instance.about().pid;
-        let session = worker.and_then(|id| session_of(Pid::from_raw(id.try_into().ok()?)?));
+        let session = self.worker().and_then(session_of);
         let had_children = bounded(Some(KILL_LIMIT), self.live.as_mut()?.instance.suspend()).await.unwrap_or(true);
         Some(Suspended { present, had_children, session })
     }

@@ -190,7 +190,7 @@ def test_an_undo_leaves_a_database_whose_other_connection_would_not_notice(work,
         assert [theirs(sql) for sql in read.split("; ")][-1] == [[7]]
         undone = first.undo()
         assert undone.files == []
-        assert "Another process has these open as a database" in " ".join(undone.not_undone)
+        assert "Another kernel or program has these open as a database" in " ".join(undone.not_undone)
         assert rows(Path(undone.backup) / "earlier/db") == [1]
         theirs("insert into t values (100)")
         run(second, "db.commit()")
@@ -228,3 +228,38 @@ def test_an_undo_says_that_commits_stay_once_another_program_has_emptied_their_l
         run(session, f"python3 <<'END'\n{code}\nEND", "bash")
         assert rows(work / "db") == [1]
         assert "changed afterwards, so they are left as they are: db-wal." in " ".join(session.undo().not_undone)
+
+
+def test_a_cursor_that_comes_back_does_not_hide_later_commits_from_an_idle_connection(work):
+    with Session(cwd=work, history=10, sandbox=True) as session, closing(sqlite3.connect(work / "db")) as other:
+        sql = connect(session, "delete")
+        sql("insert into t values (1), (2)")
+        run(session, "cursor = db.execute('select n from t'); cursor.fetchone()")
+        sql("insert into t values (3)")
+        assert other.execute("select count(*) from t").fetchall() == [(3,)]
+        assert session.undo().files == []
+        connect(session, "delete")("insert into t values (4)")
+        assert other.execute("select n from t").fetchall() == [(1,), (2,), (3,), (4,)]
+
+
+def test_a_spent_journal_does_not_keep_a_database_from_going_back(work):
+    with Session(cwd=work, history=10, sandbox=True) as session, closing(sqlite3.connect(work / "db")) as other:
+        connect(session, "persist")("insert into t values (1)")
+        assert (session.undo().files, other.execute("select n from t").fetchall()) == (["db", "db-journal"], [])
+
+
+@pytest.mark.parametrize("harm", ["rm db", "rm db*", "mv db moved", "echo junk > new; mv new db"])
+@pytest.mark.parametrize("is_own", [True, False], ids=["own", "other"])
+def test_a_database_in_use_comes_back_only_as_the_file_that_its_connection_has(work, harm, is_own):
+    options = {"cwd": work, "history": 10, "sandbox": True}
+    with Session(**options) as first, Session(**options) as second:
+        sql = connect(first if is_own else second, "wal")
+        sql("insert into t values (1)")
+        run(first, harm, "bash")
+        undone = first.undo()
+        if is_own:
+            sql("insert into t values (2)")
+            sql("pragma wal_checkpoint(truncate)")
+            assert (rows(work / "db"), (work / "moved").exists()) == ([1, 2], False)
+        else:
+            assert (undone.files, rows(Path(undone.backup) / "earlier/db")) == ([], [1])

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Weak};
 
@@ -186,7 +186,7 @@ pub(crate) fn paths_open_in(process: u32) -> Vec<PathBuf> {
 pub(crate) fn inodes_in_use(process: Pid) -> Vec<u64> {
     let paths =
         descriptor_table(process).map(|entry| entry.path()).chain(mapped_paths(process.as_raw_pid().unsigned_abs()));
-    paths.filter_map(|path| Some(std::os::unix::fs::MetadataExt::ino(&path.metadata().ok()?))).collect()
+    paths.filter_map(|path| Some(path.metadata().ok()?.ino())).collect()
 }
 
 fn descriptor_table(process: Pid) -> impl Iterator<Item = fs::DirEntry> {
@@ -204,8 +204,7 @@ fn descriptors(process: Pid) -> impl Iterator<Item = (i32, PathBuf)> {
     })
 }
 
-/// The descriptors that any of the user's processes has of a wanted file.
-pub(crate) fn holders(is_wanted: impl Fn(&Path) -> bool) -> Vec<Holder> {
+pub(crate) fn holders_among(processes: Vec<Pid>, is_wanted: impl Fn(&Path) -> bool) -> Vec<Holder> {
     let describe = |process: Pid, (number, path): (i32, PathBuf)| {
         let info = read(process, &format!("fdinfo/{number}")).ok()?;
         let field = |name| info.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
@@ -215,6 +214,7 @@ pub(crate) fn holders(is_wanted: impl Fn(&Path) -> bool) -> Vec<Holder> {
         Some(Holder {
             process,
             path,
+            inode: fs::metadata(format!("/proc/{}/fd/{number}", process.as_raw_pid())).ok()?.ino(),
             writes,
             appends: flags.contains(OFlags::APPEND),
             has_lock: field("lock:").is_some(),
@@ -224,7 +224,7 @@ pub(crate) fn holders(is_wanted: impl Fn(&Path) -> bool) -> Vec<Holder> {
     let of = |process| {
         descriptors(process).filter(|(_, path)| is_wanted(path)).filter_map(move |each| describe(process, each))
     };
-    processes().into_iter().flatten().flat_map(of).collect()
+    processes.into_iter().flat_map(of).collect()
 }
 
 /// The files that a process can write through its memory.

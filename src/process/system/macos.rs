@@ -92,7 +92,7 @@ pub(crate) fn inodes_in_use(_: Pid) -> Vec<u64> {
 }
 
 /// None are known here.
-pub(crate) fn holders(_: impl Fn(&std::path::Path) -> bool) -> Vec<super::Holder> {
+pub(crate) fn holders_among(_: Vec<Pid>, _: impl Fn(&std::path::Path) -> bool) -> Vec<super::Holder> {
     Vec::new()
 }
 

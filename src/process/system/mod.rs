@@ -9,8 +9,8 @@ use std::collections::HashSet;
 use rustix::process::Pid;
 
 pub(crate) use self::source::{
-    Moment, children, holders, inodes_in_use, is_alive, mapped_paths, open_paths, parent, paths_open_in, processes,
-    proportional_bytes, resident_bytes,
+    Moment, children, holders_among, inodes_in_use, is_alive, mapped_paths, open_paths, parent, paths_open_in,
+    processes, proportional_bytes, resident_bytes,
 };
 #[cfg(target_os = "linux")]
 pub(crate) use self::source::{Reserve, has_pending_signal, last_id, process_of, started_count};
@@ -20,11 +20,17 @@ pub(crate) use self::source::{Reserve, has_pending_signal, last_id, process_of, 
 pub(crate) struct Holder {
     pub(crate) process: Pid,
     pub(crate) path: std::path::PathBuf,
+    pub(crate) inode: u64,
     pub(crate) writes: bool,
     pub(crate) appends: bool,
     pub(crate) has_lock: bool,
     /// A descriptor of our own that shares a writer's position, if the system allows that.
     pub(crate) shared: Option<std::fs::File>,
+}
+
+/// The descriptors that any of the user's processes has of a wanted file.
+pub(crate) fn holders(is_wanted: impl Fn(&std::path::Path) -> bool) -> Vec<Holder> {
+    holders_among(processes().unwrap_or_default(), is_wanted)
 }
 
 /// The Unix session of a process, and those of its ancestors, the nearest first.
