@@ -122,8 +122,7 @@ impl Tracker {
     /// Takes the files that a kernel with checkpoints has open, locked and mapped at the end of a cell.
     pub(crate) fn note_uses(&mut self, process: Pid) {
         let Ok(root) = self.root() else { return };
-        let id = process.as_raw_pid().unsigned_abs();
-        let (open, mapped) = (paths_open_in(id), mapped_paths(id));
+        let (open, mapped) = (paths_open_in(process), mapped_paths(process));
         let open: Vec<_> = open.iter().filter_map(|path| path.strip_prefix(&root.path).ok()).collect();
         let room = MAX_REMEMBERED.saturating_sub(self.uses.once_open.len());
         self.uses.once_open.extend(open.iter().take(room).map(|path| root.path.join(path)));

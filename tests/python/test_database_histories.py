@@ -44,9 +44,8 @@ def connected(journal, code):
     return f"import os, sqlite3\nif globals().get('db') is None: {connect}\n{code}"
 
 
-def act(session, work, journal, move, number):
+def act(session, work, journal, move, number, tables):
     """Returns how many steps it added to the session's history, and the tables that it should have left."""
-    tables = on_disk(work)
     insert = f"db.execute('insert into t values ({number})');"
     longer = {**tables, "t": [*tables["t"], [number]]}
     if move == "write":
@@ -99,7 +98,7 @@ def test_a_database_has_each_commit_that_was_not_undone(work, journal, seed):
             print(number, session is first, move)
             has_other_writer |= move == "fork"
             if move != "undo":
-                steps, expected = act(session, work, journal, move, number)
+                steps, expected = act(session, work, journal, move, number, before)
                 pasts[session] += [before] * steps
                 assert on_disk(work) == expected
                 continue

@@ -178,14 +178,13 @@ pub(crate) fn open_paths(folder: &Path) -> Option<HashSet<PathBuf>> {
     Some(paths.filter(|path| path.starts_with(folder)).collect())
 }
 
-pub(crate) fn paths_open_in(process: u32) -> Vec<PathBuf> {
-    pid(&process.to_string()).into_iter().flat_map(descriptors).map(|(_, path)| path).collect()
+pub(crate) fn paths_open_in(process: Pid) -> Vec<PathBuf> {
+    descriptors(process).map(|(_, path)| path).collect()
 }
 
 /// Those of the files that a process has open, or has mapped for writing.
 pub(crate) fn inodes_in_use(process: Pid) -> Vec<u64> {
-    let paths =
-        descriptor_table(process).map(|entry| entry.path()).chain(mapped_paths(process.as_raw_pid().unsigned_abs()));
+    let paths = descriptor_table(process).map(|entry| entry.path()).chain(mapped_paths(process));
     paths.filter_map(|path| Some(path.metadata().ok()?.ino())).collect()
 }
 
@@ -228,8 +227,8 @@ pub(crate) fn holders_among(processes: Vec<Pid>, is_wanted: impl Fn(&Path) -> bo
 }
 
 /// The files that a process can write through its memory.
-pub(crate) fn mapped_paths(process: u32) -> Vec<PathBuf> {
-    let maps = pid(&process.to_string()).and_then(|process| read(process, "maps").ok()).unwrap_or_default();
+pub(crate) fn mapped_paths(process: Pid) -> Vec<PathBuf> {
+    let maps = read(process, "maps").unwrap_or_default();
     maps.lines()
         .filter(|line| line.contains(" rw-s "))
         .filter_map(|line| Some(last_path(line[line.find(" /")? + 1..].into())))

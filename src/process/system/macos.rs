@@ -77,12 +77,12 @@ pub(crate) fn open_paths(_: &std::path::Path) -> Option<std::collections::HashSe
 }
 
 /// No kernel has checkpoints here, whose memory would have to agree with a mapped file.
-pub(crate) fn mapped_paths(_: u32) -> Vec<std::path::PathBuf> {
+pub(crate) fn mapped_paths(_: Pid) -> Vec<std::path::PathBuf> {
     Vec::new()
 }
 
 /// Likewise.
-pub(crate) fn paths_open_in(_: u32) -> Vec<std::path::PathBuf> {
+pub(crate) fn paths_open_in(_: Pid) -> Vec<std::path::PathBuf> {
     Vec::new()
 }
 
