@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use super::anchors::Anchors;
 use super::contents::Blob;
 use super::databases::database_in;
-use super::in_use::{Connections, LockedVersions};
+use super::in_use::{Connections, LockedVersions, Locks};
 use super::root::{Root, Stamp, create_file, is_absent, open_file};
 use super::sqlite::advance_counters;
 use super::version::{Change, Content, Version};
@@ -78,17 +78,16 @@ pub(super) fn apply(
     };
     let open_now = system::open_paths(&root.path);
     let open = open_now.clone().map(|now| now.into_iter().chain(uses.once_open.iter().cloned()).collect());
-    let writer = Writer { root, open: open.as_ref(), anchors: &uses.anchors, connections };
+    let locks = connections.lock(root, changes)?;
+    let writer = Writer { root, open: open.as_ref(), anchors: &uses.anchors, locks: &locks };
     let (mut applied, touched) = writer.write_all(changes, &is_fatal);
     applied.open = open_now.unwrap_or_default();
     let Some(fatal) = applied.failed.iter().position(|(_, cause)| is_fatal(cause)) else { return Ok(applied) };
     let (path, cause) = applied.failed.swap_remove(fatal);
     let back: Vec<_> = changes.iter().filter(|change| touched.contains(&*change.path)).map(Change::reversed).collect();
     let is_as_it_was = |(path, _): &(PathBuf, io::Error)| {
-        back.iter().find(|change| change.path == *path).is_some_and(|change| {
-            let (now, then) = (root.stamp(path).ok().flatten(), change.after.as_ref().map(|version| version.stamp));
-            now.zip(then).map_or(now == then, |(now, then)| now.is_like(&then))
-        })
+        let change = back.iter().find(|change| change.path == *path);
+        change.is_some_and(|change| root.is_as(path, change.after.as_ref().map(|version| version.stamp)))
     };
     let kept = if writer.write_all(&back, &|_| false).0.failed.iter().all(is_as_it_was) {
         "No file has changed".into()
@@ -103,7 +102,7 @@ struct Writer<'a> {
     /// The paths that any process has open, if the system tells.
     open: Option<&'a HashSet<PathBuf>>,
     anchors: &'a Anchors,
-    connections: &'a Connections,
+    locks: &'a Locks,
 }
 
 type Pass<'a> = fn(&Writer<'a>, &Change) -> io::Result<bool>;
@@ -211,7 +210,7 @@ impl<'a> Writer<'a> {
             Content::Saved(blob) if let Some(file) = self.open_in_place(change, blob) => {
                 fill(&file, blob, new)?;
                 if let Some(old) = change.before.as_ref().and_then(Version::blob)
-                    && self.connections.idle.contains(path)
+                    && self.locks.idle.contains(path)
                 {
                     advance_counters(&file, old, blob)?;
                 }

@@ -5,28 +5,32 @@
 //! The connections of another kernel, session or program keep their caches at an undo or a merge. On Linux:
 //!
 //! - **An idle SQLite connection, not in WAL mode:** The file changes, and its header gets higher counters, so the
-//!   connection reads it afresh. A transaction that begins during that write is not guarded against.
+//!   connection reads it afresh.
 //! - **One in WAL mode or in a transaction, and DuckDB's:** An undo leaves the database, and names a copy of its earlier
-//!   contents. It does that too if it would reopen a transaction or a cursor beside an idle connection. A merge is
-//!   refused. A database that was only deleted or moved does come back if the session's Python has it open.
+//!   contents. It does that too if it would reopen a transaction or a cursor beside an idle connection. A merge or a
+//!   redo is refused. A database that was only deleted or moved does come back if the session's Python has it open.
 //!
-//! The last connection to close rewrites the file. Outside a cell, that counts as a later change, which no undo takes
-//! back. Other users' processes are not seen, nor any on macOS.
+//! A database is locked while it is written. If a transaction comes just before that, the request fails and changes
+//! nothing. The last connection to close rewrites the file. Outside a cell, that counts as a later change, which no
+//! undo takes back. Other users' idle connections are not seen, nor any connection on macOS.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
-use std::io::{Seek, SeekFrom};
+use std::io::{self, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::OFlags;
 use rustix::process::Pid;
 
 use super::anchors::Anchors;
 use super::databases::{Database, is_database, is_hot_journal, main_part, other_parts, shared_index};
-use super::root::Root;
+use super::root::{Root, open_file};
 use super::version::{Change, Version};
 use crate::process::system::{self, Holder};
 
 const MAX_LOCKED_VERSIONS: usize = 1000;
+/// SQLite passes through a lock on this byte before it takes any other.
+const PENDING_BYTE: i32 = 1 << 30;
 
 /// The databases that a checkpoint has a lock on, each with its time of writing then.
 ///
@@ -57,6 +61,16 @@ pub(super) struct Connections {
     /// Those whose connections would not notice, with all of their parts.
     busy: BTreeSet<PathBuf>,
     /// Those whose connections look at the header before they next use their cache.
+    idle: BTreeSet<PathBuf>,
+    /// Those that the exempt processes have a lock on.
+    own: BTreeSet<PathBuf>,
+    exempt: Vec<Pid>,
+}
+
+/// Keeps transactions out of the databases that are being written.
+pub(super) struct Locks {
+    _files: Vec<File>,
+    /// Those that have an idle connection, now that no more can read them.
     pub(super) idle: BTreeSet<PathBuf>,
 }
 
@@ -64,10 +78,10 @@ impl Connections {
     /// Processes in the Unix sessions `exempt` don't count, since their memory changes with the files.
     pub(super) fn of(root: &Root, changes: &[Change], exempt: &[Pid]) -> Self {
         let mains: BTreeSet<_> = changes.iter().map(|change| main_part(&change.path)).collect();
-        let mut found = Self::default();
-        for holder in system::holders(|full| full.strip_prefix(&root.path).is_ok_and(|path| mains.contains(path))) {
-            let Ok(path) = holder.path.strip_prefix(&root.path) else { continue };
-            if system::session_of(holder.process).is_some_and(|id| exempt.contains(&id)) {
+        let mut found = Self { exempt: exempt.into(), ..Self::default() };
+        for (path, holder) in holders_of(root, &mains) {
+            if found.is_exempt(&holder) {
+                found.own.extend(holder.has_lock.then(|| path.into()));
                 continue;
             }
             let now = is_database(root, path).then_some(path);
@@ -88,6 +102,46 @@ impl Connections {
         found
     }
 
+    fn is_exempt(&self, holder: &Holder) -> bool {
+        system::session_of(holder.process).is_some_and(|id| self.exempt.contains(&id))
+    }
+
+    /// Locks the databases that `planned` writes. It fails if one has come into use since the plan was made.
+    pub(super) fn lock(&self, root: &Root, planned: &[Change]) -> io::Result<Locks> {
+        let in_use = |path: &Path| {
+            io::Error::other(format!("{} is in use as a database; try again. No file has changed", path.display()))
+        };
+        let mut mains: BTreeSet<_> = planned.iter().map(|change| main_part(&change.path)).collect();
+        mains.retain(|path| !self.busy.contains(path) && is_database(root, path));
+        let mut files = Vec::new();
+        for path in &mains {
+            // No connection can write to a read-only one either.
+            let opened = root.place(path, false).and_then(|(folder, name)| open_file(folder, name, OFlags::WRONLY));
+            let Ok(file) = opened else { continue };
+            // A checkpoint's lock leaves only one byte to take, or else keeps the others out by itself.
+            let is_own = self.own.contains(path);
+            let locked = system::lock_out_others(&file, is_own.then_some(PENDING_BYTE));
+            if !is_own && locked.is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock) {
+                return Err(in_use(path));
+            }
+            files.push(file);
+        }
+        for change in planned.iter().filter(|change| mains.contains(&main_part(&change.path))) {
+            if !root.is_as(&change.path, change.before.as_ref().map(|version| version.stamp)) {
+                return Err(in_use(&change.path));
+            }
+        }
+        let mut idle = BTreeSet::new();
+        for (path, holder) in holders_of(root, &mains).into_iter().filter(|(_, holder)| !self.is_exempt(holder)) {
+            if !holder.has_lock {
+                idle.insert(path.into());
+            } else if holder.process != rustix::process::getpid() {
+                return Err(in_use(path));
+            }
+        }
+        Ok(Locks { _files: files, idle })
+    }
+
     /// Whether to reverse this change would mislead a connection.
     pub(super) fn forbid_reversing(&self, change: &Change, anchors: &Anchors, locked: &LockedVersions) -> bool {
         let path = change.path();
@@ -103,6 +157,16 @@ impl Connections {
         self.idle.contains(&main_part(path))
             && change.before.as_ref().is_some_and(|old| locked.has(path, old) || is_hot_journal(path, old))
     }
+}
+
+/// The descriptors of the files at `paths`, each with its path.
+fn holders_of<'a>(root: &Root, paths: &'a BTreeSet<PathBuf>) -> Vec<(&'a Path, Holder)> {
+    if paths.is_empty() {
+        return Vec::new();
+    }
+    let find = |full: &Path| paths.get(full.strip_prefix(&root.path).ok()?).map(PathBuf::as_path);
+    let holders = system::holders(|full| find(full).is_some());
+    holders.into_iter().filter_map(|holder| Some((find(&holder.path)?, holder))).collect()
 }
 
 /// Before and after the change.

@@ -158,6 +158,12 @@ impl Root {
         }
     }
 
+    /// Whether the path still has such a stamp. `None` is a path that does not exist.
+    pub(super) fn is_as(&self, path: &Path, then: Option<Stamp>) -> bool {
+        let now = self.stamp(path).ok().flatten();
+        now.zip(then).map_or(now == then, |(now, then)| now.is_like(&then))
+    }
+
     pub(crate) fn read(&self, path: &Path) -> io::Result<File> {
         let (folder, name) = self.place(path, false)?;
         open_file(folder, name, OFlags::RDONLY)

@@ -320,6 +320,11 @@ impl Tracker {
         let is_held = |change: &&Change| connections.forbid_reversing(change, &self.uses.anchors, &self.uses.locked);
         let held: BTreeSet<_> = changes.iter().filter(is_held).map(Change::path).collect();
         let (planned, left) = self.plan(&root, steps, &contested, &held);
+        let left_held: Vec<_> = left.iter().filter(|(_, why)| **why == HELD).map(|(path, _)| path.display()).collect();
+        // What a redo leaves out, no later one could bring back.
+        if is_redo && !left_held.is_empty() {
+            return Err(io::Error::other(format!("{HELD}: {}. Close them there, and redo again", listed(left_held))));
+        }
         let is_disputed =
             |change: &&Change| change.is_anothers || contested.contains(change.path()) || held.contains(change.path());
         let mut disputed: Vec<_> = changes.iter().filter(is_disputed).map(Change::path).collect();
@@ -330,9 +335,8 @@ impl Tracker {
         let mut written = self.scan_knowing(&planned, &mut || false);
         self.claim(&mut written, began);
         let applied = applied?;
-        let can_retry = !is_redo && left.values().any(|&why| why == HELD);
         let mut left = explain(&left, &planned);
-        left.extend(can_retry.then(|| RETRY.into()));
+        left.extend((!left_held.is_empty()).then(|| RETRY.into()));
         let backup = backup.map(|Backup { folder, note }| {
             left.extend(note);
             folder.keep()

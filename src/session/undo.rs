@@ -52,7 +52,8 @@ impl Session {
     /// ```
     ///
     /// # Errors
-    /// [`ErrorKind::NothingToUndo`] if the history has fewer cells, and [`ErrorKind::Io`] if the disk is full.
+    /// [`ErrorKind::NothingToUndo`] if the history has fewer cells, and [`ErrorKind::Io`] if the disk is full or a
+    /// transaction has just begun in a database that it would change.
     pub fn undo(&self, cells: usize) -> impl Future<Output = Result<Undone, Error>> + Send + use<> {
         self.holding(async move |session, hold| {
             let mut steps = session.with_timeline(move |timeline| take_latest(timeline, cells)).await?;
@@ -91,7 +92,7 @@ impl Session {
     /// Brings back what the last [`undo`](Self::undo) took away. It runs no cell again.
     ///
     /// # Errors
-    /// [`ErrorKind::NothingToUndo`] if a cell has run since, and [`ErrorKind::Io`] if the disk is full.
+    /// [`ErrorKind::NothingToUndo`] if a cell has run since, and [`ErrorKind::Io`] if the disk is full or a database is in use.
     pub fn redo(&self) -> impl Future<Output = Result<Undone, Error>> + Send + use<> {
         self.holding(async |session, hold| {
             let last = session.with_timeline(|timeline| timeline.undone.pop()).await;

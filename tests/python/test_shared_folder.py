@@ -1,6 +1,9 @@
 """An undo in a folder that another session or program writes to meanwhile."""
 
+import fcntl
+import socket
 import sqlite3
+import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -10,7 +13,7 @@ import pytest
 from histories import README, run
 from hosts import Mcp, eventually
 
-from evalcell import Session
+from evalcell import IoError, Session
 
 OPEN = """import os, pathlib, sqlite3, time
 db = sqlite3.connect('db', isolation_level=None)
@@ -263,3 +266,30 @@ def test_a_database_in_use_comes_back_only_as_the_file_that_its_connection_has(w
             assert (rows(work / "db"), (work / "moved").exists()) == ([1, 2], False)
         else:
             assert (undone.files, rows(Path(undone.backup) / "earlier/db")) == ([], [1])
+
+
+def test_a_redo_that_would_leave_a_database_fails_and_can_be_tried_again(work):
+    with Session(cwd=work, history=10, sandbox=True) as session:
+        run(session, f"{OPEN % 'wal'}; db.close()")
+        run(session, f"{OPEN % 'wal'}; db.execute('insert into t values (1)'); db.close()")
+        session.undo()
+        with closing(sqlite3.connect(work / "db")) as other:
+            assert other.execute("select n from t").fetchall() == []
+            with pytest.raises(IoError, match="open as a database: db. Close them there, and redo again"):
+                session.redo()
+        assert (session.redo().not_undone, rows(work / "db")) == ([], [1])
+
+
+def test_an_undo_does_not_write_beneath_a_transaction_that_it_had_not_seen(work):
+    with Session(cwd=work, history=10, sandbox=True) as session:
+        connect(session, "delete")("insert into t values (1)")
+        sender, receiver = socket.socketpair()
+        with sender, receiver:
+            # In a socket's queue the lock is in no list of descriptors, like one that was taken after the undo looked.
+            with open(work / "db") as file:
+                fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_RDLCK, 0, 0, 0, 0))
+                socket.send_fds(sender, [b"x"], [file.fileno()])
+            with pytest.raises(IoError, match="db is in use as a database; try again"):
+                session.undo()
+            assert rows(work / "db") == [1]
+        assert (session.undo().files, rows(work / "db")) == (["db"], [])

@@ -226,6 +226,18 @@ pub(crate) fn holders_among(processes: Vec<Pid>, is_wanted: impl Fn(&Path) -> bo
     processes.into_iter().flat_map(of).collect()
 }
 
+/// Keeps every process from locking that byte, or any, until this descriptor is closed. It fails if one has a lock.
+#[allow(unsafe_code)]
+pub(crate) fn lock_out_others(file: &File, byte: Option<i32>) -> io::Result<()> {
+    let (l_start, l_len) = byte.map_or((0, 0), |byte| (byte.into(), 1));
+    #[allow(clippy::cast_possible_truncation, reason = "the constant is 1")]
+    let lock = libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start, l_len, l_pid: 0 };
+    // SAFETY: the descriptor is open, and the call only reads `lock`. rustix has only the process's own kind of lock,
+    // which would end as soon as any other descriptor of the file was closed.
+    let result = unsafe { libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(file), libc::F_OFD_SETLK, &raw const lock) };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
 /// The files that a process can write through its memory.
 pub(crate) fn mapped_paths(process: Pid) -> Vec<PathBuf> {
     let maps = read(process, "maps").unwrap_or_default();

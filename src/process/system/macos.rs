@@ -91,6 +91,12 @@ pub(crate) fn inodes_in_use(_: Pid) -> Vec<u64> {
     Vec::new()
 }
 
+/// Connections are not followed here.
+#[allow(clippy::unnecessary_wraps, reason = "it can fail on Linux")]
+pub(crate) fn lock_out_others(_: &std::fs::File, _: Option<i32>) -> std::io::Result<()> {
+    Ok(())
+}
+
 /// None are known here.
 pub(crate) fn holders_among(_: Vec<Pid>, _: impl Fn(&std::path::Path) -> bool) -> Vec<super::Holder> {
     Vec::new()

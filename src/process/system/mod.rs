@@ -9,8 +9,8 @@ use std::collections::HashSet;
 use rustix::process::Pid;
 
 pub(crate) use self::source::{
-    Moment, children, holders_among, inodes_in_use, is_alive, mapped_paths, open_paths, parent, paths_open_in,
-    processes, proportional_bytes, resident_bytes,
+    Moment, children, holders_among, inodes_in_use, is_alive, lock_out_others, mapped_paths, open_paths, parent,
+    paths_open_in, processes, proportional_bytes, resident_bytes,
 };
 #[cfg(target_os = "linux")]
 pub(crate) use self::source::{Reserve, has_pending_signal, last_id, process_of, started_count};
