@@ -113,8 +113,9 @@ fn main() {
         chaos();
         Ok(())
     });
-    libtest_mimic::run(&Arguments::from_args(), vec![trial.with_ignored_flag(KERNELS.into_iter().any(is_missing))])
-        .exit();
+    // The test counts threads, so the runner may start none.
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    libtest_mimic::run(&arguments, vec![trial.with_ignored_flag(KERNELS.into_iter().any(is_missing))]).exit();
 }
 
 fn chaos() {
@@ -124,6 +125,8 @@ fn chaos() {
     let runtime = || tokio::runtime::Builder::new_multi_thread().enable_all().build().unwrap();
     // tokio keeps a pair of sockets from its first runtime on.
     drop(runtime());
+    // Linux lists a thread for a moment after it has been joined.
+    eventually("that runtime's threads are gone", || resources()[1] == 1);
     let before = resources();
     let tally = runtime().block_on(async {
         let registry = Registry::new();
