@@ -232,8 +232,6 @@ static void record_progress(void) {
     thread->wakings = progress->threads[thread - threads];
     thread->has_run = false;
   }
-  task_wakings = progress->tasks;
-  have_tasks_run = false;
 }
 
 void note_progress(void) {
@@ -433,6 +431,12 @@ EXPORT long evalcell_prepare(int (*raise)(unsigned long, void *), void *exceptio
 
 // While it stays the same, no other thread has run.
 EXPORT long evalcell_activity(void) { return activity; }
+
+// Python calls this before it looks at the tasks, since one may wake between that and the pause.
+EXPORT void evalcell_watch_tasks(void) {
+  task_wakings = progress->tasks;
+  have_tasks_run = false;
+}
 
 // Python calls this when an asyncio task that is at work wakes.
 EXPORT void evalcell_note_task(void) { progress->tasks++; }

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 NO_THREAD, REVIVED, STOPPED, MISSED = range(4)
 ABSENT, INTACT, CHANGED, CUT = range(4)
 ORDERS_BYTES = 32 << 10
+# What `checkpoint` gives if it has made none. It is no standby's id.
+OUTDATED = 1
 
 library: ctypes.PyDLL
 
@@ -123,11 +125,6 @@ def activity() -> int:
     return int(library.evalcell_activity())
 
 
-def note_task(_: object) -> None:
-    """Lets the standby know that a task has woken. It is a future's callback."""
-    library.evalcell_note_task()
-
-
 def selection(roles: dict[int, int], is_rollback: bool) -> Selection:
     """`roles` has each of Python's other threads, by its ident."""
     threads = [PythonThread(ident, role) for ident, role in roles.items()]
@@ -135,14 +132,20 @@ def selection(roles: dict[int, int], is_rollback: bool) -> Selection:
 
 
 def checkpoint(
-    wire: int, announcement: bytes, shared: list[Mapping], roles: dict[int, int], repairs: list[Callable[[], None]]
+    wire: int,
+    announcement: bytes,
+    shared: list[Mapping],
+    roles: dict[int, int],
+    is_outdated: Callable[[], bool],
+    repairs: list[Callable[[], None]],
 ) -> int:
-    """Returns the standby's id, and in the standby 0 once it takes over."""
+    """Returns the standby's id, and in the standby 0 once it takes over. `is_outdated` is a native function."""
     buffers = [ctypes.create_string_buffer(each.size) for each in shared]
     regions = [Region(each.start, each.size, ctypes.addressof(buffer)) for each, buffer in zip(shared, buffers)]
     array = (Region * len(regions))(*regions)
     threads = ctypes.byref(selection(roles, True))
-    return copy(partial(library.evalcell_checkpoint, wire, announcement, array, len(regions), threads), repairs)
+    make = partial(library.evalcell_checkpoint, wire, announcement, array, len(regions), threads)
+    return copy(is_outdated, make, *repairs)
 
 
 def fork(plan: Plan, roles: dict[int, int], repairs: list[Callable[[], None]], **fields: int) -> int:
@@ -158,13 +161,13 @@ def fork(plan: Plan, roles: dict[int, int], repairs: list[Callable[[], None]], *
         selection=selection(roles, False),
         **fields,
     )
-    return copy(partial(library.evalcell_fork, ctypes.byref(request)), repairs)
+    return copy(partial(library.evalcell_fork, ctypes.byref(request)), *repairs)
 
 
-def copy(make: Callable[[], int], repairs: list[Callable[[], None]]) -> int:
-    # The first true result ends the steps, so only the copy goes past `make`. The repairs are native
+def copy(*steps: Callable[[], int | None]) -> int:
+    # The first true result ends the steps, so only the copy goes past the one that makes it. They are native
     # functions. So no Python instruction runs, and no other thread can get the GIL, before they are done.
-    return checked(next(filter(None, map(methodcaller("__call__"), [make, *repairs])), 0))
+    return checked(next(filter(None, map(methodcaller("__call__"), steps)), 0))
 
 
 def orders() -> bytes:

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 WHY_STOPPED = "They were at work, and would have repeated it outside the process. Start them again if they are needed."
 # For a rollback, and for an undo.
 TAKEOVERS = [signal.SIGUSR1, signal.SIGWINCH]
+MAX_JUDGEMENTS = 5
 
 # `copies.activity()` at the last checkpoint.
 activity: object = object()
@@ -107,24 +108,37 @@ def make_with_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Repai
     from . import native
 
     made_at = open_files.now("dbm.dumb" in sys.modules)
-    roles: dict[int, int] = {}
-    repairs = []
-    tasks = None
-    if stacks.frames():
-        from . import work
+    announcement = wire.template(pipes.marker, '{"standby":%}')
+    # The other threads run on while they are judged. The last judgement stands, so that a checkpoint is made.
+    for retries in reversed(range(MAX_JUDGEMENTS)):
+        roles, have_moved = judge_threads()
+        tasks, repairs = judge_tasks(bool(roles))
+        # No thread may be halfway through a message.
+        with pipes.sending:
+            pid = native.checkpoint(pipes.stdout, announcement, shared, roles, have_moved if retries else bool, repairs)
+        if pid != native.OUTDATED:
+            break
+    return None if pid else lambda: repair_with_threads(tasks, made_at)
 
-        roles = work.roles_in_standby()
-    if "asyncio" in sys.modules and (roles or copies.is_loop_busy()):
-        from . import event_loops
 
-        loops = [*event_loops.running(stacks.frames()), *copies.busy_loops()]
-        tasks = event_loops.Tasks(loops, native.note_task, native.library.evalcell_have_tasks_run)
-        repairs = event_loops.repairs(stacks.frames(), tasks)
-    # No thread may be halfway through a message.
-    with pipes.sending:
-        if native.checkpoint(pipes.stdout, wire.template(pipes.marker, '{"standby":%}'), shared, roles, repairs):
-            return None
-    return lambda: repair_with_threads(tasks, made_at)
+def judge_threads() -> tuple[dict[int, int], Callable[[], bool]]:
+    if not stacks.frames():
+        return {}, bool
+    from . import work
+
+    return work.roles_in_standby()
+
+
+def judge_tasks(has_threads: bool) -> tuple[Tasks | None, list[Callable[[], None]]]:
+    """Also gives the repairs of the loops."""
+    if "asyncio" not in sys.modules or not (has_threads or copies.is_loop_busy()):
+        return None, []
+    from . import event_loops, native
+
+    loops = [*event_loops.running(stacks.frames()), *copies.busy_loops()]
+    native.library.evalcell_watch_tasks()
+    tasks = event_loops.Tasks(loops, native.library.evalcell_note_task, native.library.evalcell_have_tasks_run)
+    return tasks, event_loops.repairs(stacks.frames(), tasks)
 
 
 def repair_with_threads(tasks: Tasks | None, made_at: int) -> copies.Report:
@@ -159,7 +173,7 @@ def make_without_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Re
     if copies.is_loop_busy():
         from . import event_loops
 
-        tasks = event_loops.Tasks(copies.busy_loops(), id, lambda: True)
+        tasks = event_loops.Tasks(copies.busy_loops(), int, lambda: True)
 
     def settle() -> None:
         # A group of its own keeps it from signals that a cell sends to the worker's.
@@ -244,7 +258,8 @@ def repair_objects(lost: dict[str, str], tasks: Tasks | None, files: list[OpenFi
         own_loop.is_paused = True
     if names := tasks and tasks.cancel(own_loop):
         report.notes.append(
-            f"These asyncio tasks were cancelled, so that they do not repeat their work: {copies.listed(names)}."
+            f"These asyncio tasks were cancelled, so that they do not repeat their work: {copies.listed(names)}. "
+            "A `finally` block that one was in runs, perhaps for the second time."
         )
     libraries.after_rollback(bool(lost))
     return report

@@ -13,16 +13,23 @@ At the checkpoint, the thread:
 
 A pool's waiting jobs are then cancelled, and its running ones fail. A thread that is left out finishes the native call
 that it was in, with its writes refused. It keeps any Python lock that it held. asyncio's tasks are judged in the same
-way, and are cancelled. So are the callbacks of `call_later` that have come due, except in uvloop.
+way, and are cancelled, which runs their `finally` blocks. A task that a timer can wake is not waiting for work. The
+callbacks of `call_later` that have come due are cancelled too.
 """
 
 from __future__ import annotations
 
+import sys
 from time import sleep
 
 from .. import imports, owners
-from ..hint_types import Any, FrameType
+from ..hint_types import Any, Callable, FrameType
 from . import stacks, threads
+
+with imports.Standard():
+    from functools import partial
+    from itertools import starmap
+    from operator import le, methodcaller, not_
 
 # A thread's role, as `helper.h` has it.
 MAY_GO_ON, UNCLEAR, AT_WORK = range(3)
@@ -36,10 +43,12 @@ SETTLE_MS = 50
 
 
 def roles_in_fork(frames: dict[int, FrameType]) -> dict[int, int]:
-    return with_harmless(dict.fromkeys(frames, UNCLEAR), frames)
+    roles = dict.fromkeys(frames, UNCLEAR)
+    return {**roles, **roles_of_harmless(roles, frames)}
 
 
-def roles_in_standby() -> dict[int, int]:
+def roles_in_standby() -> tuple[dict[int, int], Callable[[], bool]]:
+    """Also gives a native function, which says whether a thread has left the place that its role depends on."""
     for _ in range(SETTLE_MS):
         frames = stacks.frames()
         known = threads.known()
@@ -48,15 +57,23 @@ def roles_in_standby() -> dict[int, int]:
         if not any(role != MAY_GO_ON and is_server(frames[ident]) for ident, role in roles.items()):
             break
         sleep(0.001)
-    return with_harmless(roles, frames)
+    harmless = roles_of_harmless(roles, frames)
+    placed = {ident: frames[ident] for ident, role in roles.items() if role != AT_WORK and ident not in harmless}
+    return {**roles, **harmless}, have_moved(placed)
 
 
-def with_harmless(roles: dict[int, int], frames: dict[int, FrameType]) -> dict[int, int]:
+def have_moved(frames: dict[int, FrameType]) -> Callable[[], bool]:
+    """A native function, for one call, that says whether any of these is no longer its thread's top frame."""
+    now = map(methodcaller("items"), starmap(sys._current_frames, [()]))
+    return partial(any, map(not_, map(le, [frames.items()], now)))
+
+
+def roles_of_harmless(roles: dict[int, int], frames: dict[int, FrameType]) -> dict[int, int]:
     if all(role == MAY_GO_ON for role in roles.values()):
-        return roles
+        return {}
     from . import harmless
 
-    return {**roles, **dict.fromkeys(harmless.among(frames), MAY_GO_ON)}
+    return dict.fromkeys(harmless.among(frames), MAY_GO_ON)
 
 
 def is_server(top: FrameType) -> bool:
