@@ -9,12 +9,13 @@
 //! - **One in WAL mode or in a transaction, and DuckDB's:** An undo leaves the database, and names a copy of its earlier
 //!   contents. It does that too if it would reopen a transaction or a cursor beside an idle connection. A merge or a
 //!   redo is refused. A database that was only deleted or moved does come back if the session's Python has it open.
+//!   If that Python has a database open that is left, its variables stay too, and so keep their connections.
 //!
 //! A database is locked while it is written. If a transaction comes just before that, the request fails and changes
 //! nothing. The last connection to close rewrites the file. Outside a cell, that counts as a later change, which no
 //! undo takes back. Other users' idle connections are not seen, nor any connection on macOS.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -62,8 +63,8 @@ pub(super) struct Connections {
     busy: BTreeSet<PathBuf>,
     /// Those whose connections look at the header before they next use their cache.
     idle: BTreeSet<PathBuf>,
-    /// Those that the exempt processes have a lock on.
-    own: BTreeSet<PathBuf>,
+    /// Those that the exempt processes have open, each with whether they have a lock on it.
+    own: BTreeMap<PathBuf, bool>,
     exempt: Vec<Pid>,
 }
 
@@ -81,7 +82,7 @@ impl Connections {
         let mut found = Self { exempt: exempt.into(), ..Self::default() };
         for (path, holder) in holders_of(root, &mains) {
             if found.is_exempt(&holder) {
-                found.own.extend(holder.has_lock.then(|| path.into()));
+                *found.own.entry(path.into()).or_default() |= holder.has_lock;
                 continue;
             }
             let now = is_database(root, path).then_some(path);
@@ -102,6 +103,11 @@ impl Connections {
         found
     }
 
+    /// Whether an exempt process has open the database that `path` is a part of.
+    pub(super) fn is_own(&self, path: &Path) -> bool {
+        self.own.contains_key(&main_part(path))
+    }
+
     fn is_exempt(&self, holder: &Holder) -> bool {
         system::session_of(holder.process).is_some_and(|id| self.exempt.contains(&id))
     }
@@ -119,7 +125,7 @@ impl Connections {
             let opened = root.place(path, false).and_then(|(folder, name)| open_file(folder, name, OFlags::WRONLY));
             let Ok(file) = opened else { continue };
             // A checkpoint's lock leaves only one byte to take, or else keeps the others out by itself.
-            let is_own = self.own.contains(path);
+            let is_own = self.own.get(path) == Some(&true);
             let locked = system::lock_out_others(&file, is_own.then_some(PENDING_BYTE));
             if !is_own && locked.is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock) {
                 return Err(in_use(path));

@@ -61,6 +61,8 @@ pub(crate) struct TakenBack {
     pub(crate) left: Vec<String>,
     /// The files that it changed while a process had them open.
     pub(crate) open: Vec<String>,
+    /// It left a database that the resuming kernels have open. To go back would cost them all their connections.
+    pub(crate) must_memory_stay: bool,
     pub(crate) backup: Option<PathBuf>,
 }
 
@@ -320,10 +322,12 @@ impl Tracker {
         let is_held = |change: &&Change| connections.forbid_reversing(change, &self.uses.anchors, &self.uses.locked);
         let held: BTreeSet<_> = changes.iter().filter(is_held).map(Change::path).collect();
         let (planned, left) = self.plan(&root, steps, &contested, &held);
-        let left_held: Vec<_> = left.iter().filter(|(_, why)| **why == HELD).map(|(path, _)| path.display()).collect();
+        let left_held: Vec<_> = left.iter().filter(|(_, why)| **why == HELD).map(|(path, _)| *path).collect();
+        let must_memory_stay = left_held.iter().any(|path| connections.is_own(path));
         // What a redo leaves out, no later one could bring back.
         if is_redo && !left_held.is_empty() {
-            return Err(io::Error::other(format!("{HELD}: {}. Close them there, and redo again", listed(left_held))));
+            let paths = listed(left_held.iter().map(|path| path.display()));
+            return Err(io::Error::other(format!("{HELD}: {paths}. Close them there, and redo again")));
         }
         let is_disputed =
             |change: &&Change| change.is_anothers || contested.contains(change.path()) || held.contains(change.path());
@@ -345,7 +349,7 @@ impl Tracker {
         left.extend((!failed.is_empty()).then(|| format!("These could not be written: {failed}.")));
         let paths = applied.done.iter().filter_map(Change::file_name);
         let open = paths.filter(|path| applied.open.contains(&root.path.join(path))).collect();
-        Ok(TakenBack { applied: applied.done, left, open, backup })
+        Ok(TakenBack { applied: applied.done, left, open, must_memory_stay, backup })
     }
 }
 

@@ -134,10 +134,10 @@ impl Supervisor {
         Some(Suspended { present, had_children, session })
     }
 
-    /// Has a suspended kernel go on from `target`, or else from where it was. Says which, with notes on what was lost.
-    pub(super) async fn resume_at(&mut self, target: Option<&KeptCheckpoint>) -> (bool, Vec<String>) {
-        let is_chosen =
-            self.live.as_mut().zip(target).is_some_and(|(live, target)| live.instance.choose_checkpoint(target));
+    /// Has a suspended kernel go on from `target`, or if that is gone from where it was.
+    /// Says which, with notes on what was lost.
+    pub(super) async fn resume_at(&mut self, target: &KeptCheckpoint) -> (bool, Vec<String>) {
+        let is_chosen = self.live.as_mut().is_some_and(|live| live.instance.choose_checkpoint(target));
         self.kept_calls = KeptCalls::default();
         let (state, mut notes) = self.recover().await;
         if state == State::Lost {

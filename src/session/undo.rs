@@ -26,6 +26,8 @@ struct Moved {
     files: Vec<Change>,
     /// The variables that it left behind.
     variables: Checkpoints,
+    /// The targets that it did not go to.
+    unused: Checkpoints,
     notes: Vec<String>,
     backup: Option<PathBuf>,
 }
@@ -65,7 +67,7 @@ impl Session {
                 notes.push(OVERLAP.into());
             }
             let changes = steps.iter().rev().map(|step| step.files.clone()).collect();
-            let moved = match session.go_to(&hold, targets, changes, false).await {
+            let mut moved = match session.go_to(&hold, targets, changes, false).await {
                 Ok(moved) => moved,
                 Err((error, targets)) => {
                     give_back(&mut steps, targets);
@@ -73,6 +75,7 @@ impl Session {
                     return Err(error);
                 }
             };
+            give_back(&mut steps, std::mem::take(&mut moved.unused));
             let calls: BTreeSet<_> = steps.iter().flat_map(|step| &step.calls).collect();
             notes.splice(
                 ..0,
@@ -178,23 +181,29 @@ impl Session {
                 timeline.tracker().map(|tracker| tracker.take_back(&changes, &resuming, is_redo)).transpose()
             })
             .await;
-        // A kernel that goes back sees to its own open files.
+        let must_stay = matches!(&taken, Ok(Some(taken)) if taken.must_memory_stay);
+        // A kernel that was suspended sees to its own open files.
         if let (Ok(Some(taken)), []) = (&taken, &*suspended)
             && !taken.open.is_empty()
         {
             notes.push(format!("A process had these open, and may need to open them again: {}.", listed(&taken.open)));
         }
-        let (has_failed, mut variables) = (taken.is_err(), Vec::new());
+        let (may_move, mut variables) = (taken.is_ok() && !must_stay, Vec::new());
         for (index, kernel, target, present) in suspended {
             let resuming = hold.ask(index, move |supervisor| {
-                async move { Ok((supervisor.resume_at((!has_failed).then_some(&target)).await, target)) }.boxed()
+                Box::pin(async move {
+                    let place = if may_move { &target } else { &present };
+                    Ok((supervisor.resume_at(place).await, target, present))
+                })
             });
-            let Ok(((has_moved, more), target)) = resuming.await else { continue };
+            let Ok(((is_there, more), target, present)) = resuming.await else { continue };
             notes.extend(more);
-            if has_moved {
+            if may_move && is_there {
                 variables.push((kernel, present));
             } else {
-                notes.push(variables_stay(&kernel));
+                let with_database =
+                    || format!("The {kernel} kernel has that database open too, so its variables stay.");
+                notes.push(if must_stay { with_database() } else { variables_stay(&kernel) });
                 targets.push((kernel, target));
             }
         }
@@ -206,12 +215,17 @@ impl Session {
             Ok(None) => Ok(Moved {
                 files: Vec::new(),
                 variables,
+                unused: targets,
                 notes: [notes, vec!["Files have no history here.".into()]].concat(),
                 backup: None,
             }),
-            Ok(Some(taken)) => {
-                Ok(Moved { files: taken.applied, variables, notes: [taken.left, notes].concat(), backup: taken.backup })
-            }
+            Ok(Some(taken)) => Ok(Moved {
+                files: taken.applied,
+                variables,
+                unused: targets,
+                notes: [taken.left, notes].concat(),
+                backup: taken.backup,
+            }),
         }
     }
 

@@ -200,6 +200,20 @@ def test_an_undo_leaves_a_database_whose_other_connection_would_not_notice(work,
     assert rows(work / "db") == [7, 100]
 
 
+def test_an_undo_that_leaves_a_database_keeps_the_connections_and_can_be_tried_again(work):
+    with Session(cwd=work, history=10, sandbox=True) as session:
+        run(session, f"{OPEN % 'wal'}; scratch = sqlite3.connect(':memory:'); v = 1")
+        run(session, "db.execute('insert into t values (9)'); v = 2")
+        look = "[v, db.execute('select n from t').fetchall(), scratch.total_changes]"
+        with closing(sqlite3.connect(work / "db")) as other:
+            assert other.execute("select n from t").fetchall() == [(9,)]
+            assert "has that database open too, so its variables stay" in " ".join(session.undo().not_undone)
+            assert session.redo().not_undone == []
+            assert session.eval(look).value.json == [2, [[9]], 0]
+        assert session.undo(2).not_undone == []
+        assert session.eval(look).value.json == [1, [], 0]
+
+
 def test_a_database_goes_back_once_its_other_kernel_has_closed_it(work):
     with Session(cwd=work, history=10, sandbox=True) as session:
         connect(session, "wal")("insert into t values (1)")
@@ -241,7 +255,7 @@ def test_a_cursor_that_comes_back_does_not_hide_later_commits_from_an_idle_conne
         sql("insert into t values (3)")
         assert other.execute("select count(*) from t").fetchall() == [(3,)]
         assert session.undo().files == []
-        connect(session, "delete")("insert into t values (4)")
+        sql("insert into t values (4)")
         assert other.execute("select n from t").fetchall() == [(1,), (2,), (3,), (4,)]
 
 
