@@ -28,6 +28,7 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @property {(specifier: string) => unknown} require
  * @property {(resume: () => void) => void} enter Runs a cell's code where it can be interrupted.
  * @property {(owner: Run | undefined, work: () => void) => void} within Makes `work`, and all that follows from it, this cell's.
+ * @property {(queueCell: () => void) => void} [withTicksFirst] Has a cell's `nextTick` callbacks run as a script's do.
  * @property {() => Run | undefined} owner The cell that started the code that is running, if that is known.
  * @property {(specifier: string, options?: object, isHoisted?: boolean) => Promise<any>} load Imports a module.
  * @property {() => boolean} [isExiting] Whether `process.exit` is unwinding the code.
@@ -51,12 +52,14 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @property {string} functions
  * @property {string} assignments
  * @property {string} body
+ * @property {boolean} [is_script] Node would not run it as an ES module.
  *
  * @typedef {object} Run
  * @property {boolean} live False once the cell may not go on.
  * @property {boolean} open It may call tools: true until it is stopped, or its reply has gone.
  * @property {boolean} [isStopped] The host or a signal stopped it, so nothing that it started may affect a later cell.
  * @property {number} [refusals] How many calls that has cost.
+ * @property {boolean} [hasExited] Its code has called `process.exit`.
  * @property {string} [reply] Made, and waiting for the calls in flight.
  * @property {(reply: string) => void} done
  * @property {{error: unknown, at: number}} [blamed] The last top-level `await` or `throw` that raised.
@@ -295,7 +298,8 @@ function createCells(engine) {
           fail,
         ]);
       };
-      engine.enter(() => engine.within(run, begin));
+      const withTicksFirst = scripts.is_script && engine.withTicksFirst;
+      engine.enter(() => engine.within(run, withTicksFirst ? () => withTicksFirst(begin) : begin));
     } catch (thrown) {
       fail(thrown);
     }
@@ -339,6 +343,8 @@ function createCells(engine) {
     variables,
     fetchModule,
     end,
+    /** @param {Run} run */
+    isRunningOtherThan: (run) => Boolean(current?.live && current.open) && current !== run && !run.isStopped,
     /**
      * Returns the cell if it is the one that the host stopped, which it is not if that one never began.
      * @param {boolean} hasBegun

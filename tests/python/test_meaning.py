@@ -47,6 +47,35 @@ def javascript(rng):
     return "\n".join([*lines, "void 0"])
 
 
+def queued(rng, depth=3):
+    """A short program whose output shows the order of its ticks and promise jobs."""
+    forms = ["process.nextTick(() => {%s})", "Promise.resolve().then(() => {%s})", "queueMicrotask(() => {%s})"]
+    forms += ["void (async () => {await 0; %s})()", "new stream.PassThrough().on('close', () => {%s}).destroy()"]
+    later = [rng.choice(forms) % queued(rng, depth - 1) for _ in range(rng.randrange(depth + 1))]
+    return "; ".join([*later, f"console.log('{rng.randrange(1000)}')"])
+
+
+def queued_script(rng):
+    return f"const stream = require('stream'); {queued(rng)}"
+
+
+def module(rng):
+    """A short ES module, with lines that mean something else in sloppy mode."""
+    lines = [
+        "Object.freeze({a: 1}).a = 2",
+        "undeclared = 1",
+        "console.log(typeof (function () { return this })(), typeof self(), typeof this)",
+        "{ function inner() {} } console.log(typeof inner)",
+        "delete [].length",
+        "(function (a) { a = 2; console.log(String(arguments[0])) })(1)",
+        "eval('var leaked = 1'); console.log(typeof leaked)",
+    ]
+    guarded = [f"try {{ {line} }} catch (error) {{ console.log(error.name) }}" for line in rng.sample(lines, 3)]
+    link = rng.choice(["import 'fs'", "import {sep} from 'path'", "export const e = 1", "void import.meta.url"])
+    start = [link, "const stream = await import('stream')", "function self() { return this }"]
+    return ";\n".join([*start, *guarded, queued(rng)])
+
+
 def bash(rng):
     """A short script with options, traps, failures and exits."""
 
@@ -65,10 +94,19 @@ def bash(rng):
     return "\n".join(line() for _ in range(7))
 
 
-@pytest.mark.parametrize(("lang", "make", "file"), [("node", javascript, "a.js"), ("bash", bash, "a.sh")])
-def test_a_generated_program_does_as_one_cell_what_it_does_as_a_script(lang, make, file):
+@pytest.mark.parametrize(
+    ("lang", "make", "file", "count"),
+    [
+        ("node", javascript, "a.js", 100),
+        ("node", queued_script, "a.js", 20),
+        ("bun", queued_script, "a.js", 20),
+        ("node", module, "a.mjs", 20),
+        ("bash", bash, "a.sh", 100),
+    ],
+)
+def test_a_generated_program_does_as_one_cell_what_it_does_as_a_script(lang, make, file, count):
     with evalcell.Session() as session:
-        for seed in range(100):
+        for seed in range(count):
             code = make(random.Random(seed))
             Path(file).write_text(code)
             script = subprocess.run([lang, file], capture_output=True, text=True, timeout=60)

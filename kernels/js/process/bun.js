@@ -6,6 +6,8 @@ const { Script } = require('node:vm');
 // @ts-expect-error Only Bun has this module.
 const { drainMicrotasks } = require('bun:jsc');
 
+const { runWithTicks } = require('./ticks.js');
+
 const { Buffer, Bun, Error, Object, clearInterval, process, setInterval } =
   /** @type {typeof globalThis & {Bun: any}} */ (globalThis);
 
@@ -23,7 +25,7 @@ function open(wire, interrupted) {
   let guarded;
   Object.defineProperty(globalThis, '__evalcellGuarded', {
     value() {
-      guarded?.();
+      if (guarded) runWithTicks(guarded);
       drainMicrotasks();
     },
   });

@@ -1,12 +1,14 @@
 // Sets Node or Bun up as for a script in the working folder, and serves the host's requests.
 'use strict';
 
+// It comes first, since Bun's own modules keep the `process.nextTick` that they find.
+const { withTicksFirst } = require('./ticks.js');
 const { AsyncLocalStorage } = require('node:async_hooks');
 const { inspect } = require('node:util');
 const { Script } = require('node:vm');
 const { createCells } = require('../cells.js');
 const { isError, noteHandled, noteUncaught } = require('../ending.js');
-const { withNotes } = require('../notes.js');
+const { note, withNotes } = require('../notes.js');
 const { installExits } = require('./status.js');
 const { installImports } = require('./imports.js');
 const { installStreams } = require('./streams.js');
@@ -18,6 +20,7 @@ const { Buffer, Number, SyntaxError, process, setImmediate } = globalThis;
 
 // A signal may come late, or from elsewhere. The host then has not stopped the cell, and waits for a reply.
 const INTERRUPTED = '{"error":{"name":"Interrupted","message":"a SIGINT stopped the cell"}}';
+const CUT_SHORT = 'This cell did not run to its end, since work that an earlier cell started called process.exit.';
 
 /**
  * What Node and Bun each do in their own way.
@@ -72,6 +75,7 @@ function serve(boot) {
   let endCode;
   /** @type {number | undefined} */
   let lastEndCode;
+  let isFinishing = false;
   const imports = installImports(boot, (specifier) => cells.fetchModule('require', specifier));
   /** @type {ReturnType<typeof createCells>} */
   const cells = createCells({
@@ -80,6 +84,7 @@ function serve(boot) {
     enter: platform.enter,
     within,
     owner,
+    withTicksFirst,
     later: (task) => void setImmediate(task),
     send: (call) => void wire.send(`{"call":${call}}`),
     receive,
@@ -97,6 +102,7 @@ function serve(boot) {
     reachedTop: (thrown) => exits.reachedTop(thrown),
     mayChange: () => hasTimers() || platform.hasPendingIo(),
     finish(isBusy) {
+      isFinishing = true;
       exits.endScript();
       return finish(platform, isBusy, lastEndCode);
     },
@@ -105,9 +111,12 @@ function serve(boot) {
 
   const exits = installExits((reply, code) => {
     endCode = code;
+    const run = owner();
+    if (run) run.hasExited = true;
+    if (run && !isFinishing && cells.isRunningOtherThan(run)) note(CUT_SHORT);
     setImmediate(imports.forgetUnfinished);
     // Terminating a stopped cell's code would end the running cell's jobs too.
-    return { hasEndedCell: cells.end(reply), terminate: () => owner()?.isStopped || platform.terminate() };
+    return { hasEndedCell: cells.end(reply), terminate: () => run?.isStopped || platform.terminate() };
   });
   installStreams(exits.isExiting);
   /** @type {(event: string, thrown: unknown, promise?: object) => void} */

@@ -1,4 +1,4 @@
-// Timers that can be interrupted, and that don't fire for a cell that was stopped.
+// Timers that can be interrupted, and that don't fire for a cell that was stopped or has exited.
 'use strict';
 
 const { Error, Object, Reflect, clearInterval } = globalThis;
@@ -32,7 +32,7 @@ function installTimers({ enter, hold }, currentOwner, within) {
         if (hold(() => fire(...args))) return;
         const hasEnded = enter(() => {
           // A library's timer may serve later cells too, as that of `fetch` does.
-          if (owner?.isStopped && /<cell \d+>/.test(site.stack)) cancel();
+          if ((owner?.isStopped || owner?.hasExited) && /<cell \d+>/.test(site.stack)) cancel();
           else within(owner, () => apply(callback, timer, args));
         });
         if (!hasEnded) cancel();

@@ -5,7 +5,9 @@
 //! - A value, or a `display`, is printed to its leaves if it is plain data, and else as deep as fits in 4,000
 //!   characters. `console.log` stops at two levels, as Node's does.
 //! - A traceback has the error's own properties, a failed command's output, and up to 12 causes and gathered errors.
-//! - Timers outlive their cell. A timer that throws, or an unhandled rejection, is reported on stderr.
+//! - Timers outlive their cell, unless it calls `process.exit`. A timer that throws, or an unhandled rejection, is
+//!   reported on stderr.
+//! - `import.meta` makes a cell strict, as an `import` statement does. `import()` and `await` don't, as in Node's REPL.
 //! - An outcome's positions are exact. An error's own `stack` has the engine's, in the rewritten text: its columns can
 //!   be off, and for TypeScript its lines too.
 //! - A module sees a cell's name as it sees a classic script's: by the bare name, and for `var` and functions also on

@@ -4,6 +4,7 @@ mod history;
 mod hoisted;
 mod imports;
 mod limits;
+mod module;
 mod order;
 mod parse;
 mod position;

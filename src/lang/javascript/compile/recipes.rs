@@ -26,6 +26,8 @@ pub(crate) struct Recipe {
     form: &'static str,
     /// Its instances have private fields.
     hidden: bool,
+    #[serde(skip)]
+    is_strict: bool,
 }
 
 /// By text. `None` rules a text out.
@@ -61,7 +63,14 @@ pub(super) fn find(rewritten: &Rewritten) -> Recipes {
 
 pub(super) fn merge(recipes: &mut Recipes, text: String, recipe: Option<Recipe>) {
     let known = recipes.entry(text).or_insert_with(|| recipe.clone());
-    *known = recipe.filter(|_| known.is_some());
+    *known = known.take().zip(recipe).and_then(|(old, new)| {
+        if old.is_strict == new.is_strict {
+            return Some(new);
+        }
+        // Strict code differs from sloppy code by throwing, unless it has one of these words.
+        let has_two_meanings = ["this", "arguments", "eval"].iter().any(|word| new.source.contains(word));
+        (!has_two_meanings).then_some(if old.is_strict { old } else { new })
+    });
 }
 
 /// What `toString` gives of a function or class.
@@ -142,9 +151,11 @@ fn recipe(semantic: &Semantic<'_>, node: &AstNode<'_>, span: Span) -> Option<Rec
         _ => ("expression", false),
     };
     let text = splice.finish("").0;
-    let strict = if semantic.scoping().scope_flags(node.scope_id()).is_strict_mode() { "'use strict';" } else { "" };
+    // A class is strict wherever it is.
+    let is_strict = form == "class" || semantic.scoping().scope_flags(node.scope_id()).is_strict_mode();
+    let strict = if is_strict { "'use strict';" } else { "" };
     let text = if form == "method" { format!("{{{text}}}") } else { text };
-    Some(Recipe { source: format!("(__parent)=>{{{strict}return({text})}}"), form, hidden })
+    Some(Recipe { source: format!("(__parent)=>{{{strict}return({text})}}"), form, hidden, is_strict })
 }
 
 /// Cuts what defining the class would run. Returns whether its instances have private members.

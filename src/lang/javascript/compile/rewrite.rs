@@ -20,10 +20,12 @@ use oxc::syntax::scope::ScopeFlags;
 
 use super::hoisted::Hoisted;
 use super::imports::{self, CELL, DECLARATION, MODULES};
+use super::module::ModuleSyntax;
 use super::properties::Properties;
 use super::references::References;
 use super::splice::{Origins, Splice};
 
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact about the cell")]
 pub(super) struct Rewritten {
     pub(super) text: String,
     pub(super) origins: Origins,
@@ -36,6 +38,8 @@ pub(super) struct Rewritten {
     /// inside the wrapper, one would keep calling the old version of another.
     pub(super) functions: Vec<Hoisted>,
     pub(super) strict: bool,
+    /// It has no syntax of an ES module, not even a top-level `await`.
+    pub(super) is_script: bool,
     /// Code of this cell may run again after it.
     pub(super) has_functions: bool,
     /// It stores one by an assignment, as in `Point.prototype.norm = function () {}`.
@@ -50,7 +54,9 @@ pub(super) fn rewrite(
     types: &imports::TypeUses,
 ) -> Rewritten {
     let source = program.source_text;
-    let strict = program.has_use_strict_directive();
+    let module = ModuleSyntax::of(program);
+    // `await` alone leaves it sloppy, as in Node's REPL.
+    let strict = module.links || program.has_use_strict_directive();
     let mut lexical = lexical_names(program);
     lexical.retain(|name| !cleared.contains(name));
     let mut rewriter = Rewriter {
@@ -69,7 +75,9 @@ pub(super) fn rewrite(
         assigning: 0,
         assigns_function: false,
     };
-    let mut head = format!("(async({CELL})=>{{{}", if strict { "'use strict';" } else { "" });
+    // A module's `this` is undefined.
+    let mut head = if module.links { format!("(async function({CELL}){{") } else { format!("(async({CELL})=>{{") };
+    head += if strict { "'use strict';" } else { "" };
     head.extend(cleared.iter().map(|name| format!("{name}=void 0;")));
     for statement in &program.body {
         if let Statement::ImportDeclaration(import) = statement {
@@ -95,7 +103,19 @@ pub(super) fn rewrite(
     let (text, origins) = splice.finish("\n})");
     let [names, lexical] = [names, lexical].map(Vec::from_iter);
     let properties = Properties::of(program);
-    Rewritten { text, origins, names, lexical, properties, functions, strict, has_functions, assigns_function }
+    let is_script = !module.links && !module.awaits;
+    Rewritten {
+        text,
+        origins,
+        names,
+        lexical,
+        properties,
+        functions,
+        strict,
+        is_script,
+        has_functions,
+        assigns_function,
+    }
 }
 
 fn lexical_names(program: &Program<'_>) -> BTreeSet<String> {

@@ -24,6 +24,8 @@ pub(crate) struct Scripts {
     pub(crate) assignments: String,
     /// An expression: the async function that runs the rest.
     pub(crate) body: String,
+    /// Node would run it as a script, and not as an ES module.
+    pub(crate) is_script: bool,
 }
 
 pub(super) fn split(rewritten: &Rewritten, file: String, columns: Columns) -> Scripts {
@@ -49,5 +51,5 @@ pub(super) fn split(rewritten: &Rewritten, file: String, columns: Columns) -> Sc
         assignments.replace_range(..STRICT.len(), STRICT);
     }
     let (names, lexical, properties) = (names.clone(), lexical.clone(), properties.clone());
-    Scripts { file, names, lexical, properties, functions, assignments, body }
+    Scripts { file, names, lexical, properties, functions, assignments, body, is_script: rewritten.is_script }
 }
