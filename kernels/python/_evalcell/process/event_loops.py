@@ -189,6 +189,9 @@ def reached_by(timers: list[Any]) -> dict[int, object]:
         kind = type(value)
         if kind is FunctionType:
             pending += value.__closure__ or ()
+        elif kind.__name__ == "TaskWakeupMethWrapper":
+            # Later versions of Python than 3.9 have a built-in method here.
+            pending.append(value.__self__)
         elif kind in LINKS or (str(kind.__module__).startswith(LOOP_PACKAGES) and not hasattr(kind, "run_forever")):
             pending += gc.get_referents(value)
     return seen
