@@ -111,6 +111,7 @@ def install(pipes: wire.Wire) -> None:
     edits.install()
     installed.install()
     interrupt.wrap_system(pipes)
+    sys.unraisablehook = interrupt.report_unraisable
     patches.install(pipes)
 
 

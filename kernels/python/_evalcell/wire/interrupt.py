@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
+from _thread import interrupt_main
 
-from ..hint_types import Callable, FrameType
+from ..hint_types import Any, Callable, FrameType
 from ..standard import signal
 from . import wire
 
@@ -35,6 +37,23 @@ def handle(_number: int, frame: FrameType | None) -> None:
 
 def install() -> None:
     signal.signal(signal.SIGINT, handle)
+
+
+class Repeat:
+    """Interrupts as it is freed. That runs no Python code, in which the interrupt would be lost once more."""
+
+    __del__ = interrupt_main
+
+
+def report_unraisable(report: Any) -> Repeat | None:
+    """Python drops an interrupt that lands in a finalizer, and every import runs one. The host sends no other."""
+    last = report.exc_traceback
+    while last and last.tb_next:
+        last = last.tb_next
+    if armed and last and last.tb_frame.f_code is handle.__code__:
+        return Repeat()
+    sys.__unraisablehook__(report)
+    return None
 
 
 def arm(pipes: wire.Wire) -> None:
