@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .hint_types import Any, Callable, ModuleSpec, ModuleType
+from .hint_types import Any, Callable, CodeType, FrameType, ModuleSpec, ModuleType
 
 LIBRARY = os.path.dirname(os.__file__)
 LIBRARY_PATH = [entry for entry in dict.fromkeys(sys.path) if entry.startswith(LIBRARY)]
@@ -17,6 +17,17 @@ hooks: dict[str, Callable[[Any], object]] = {}
 def is_users(file: str) -> bool:
     """Whether code from this file is a cell's or the project's, and not a library's."""
     return file.startswith("<cell ") or not (file.startswith(("<", LIBRARY)) or "-packages/" in file)
+
+
+def is_users_code(code: CodeType, scope: dict[str, Any]) -> bool:
+    """What `exec` runs has no file. A library gives such code a module's name, as `dataclasses` does."""
+    if code.co_filename == "<string>":
+        return bool(scope.get("__name__", "__main__") == "__main__")
+    return is_users(code.co_filename)
+
+
+def is_users_frame(frame: FrameType) -> bool:
+    return is_users_code(frame.f_code, frame.f_globals)
 
 
 class Standard:

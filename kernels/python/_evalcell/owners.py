@@ -75,7 +75,7 @@ def follow_threads(threading: Any) -> None:
     @wraps(original := threading.Thread.start)
     def start(thread: object) -> Any:
         vars(thread).setdefault(MARK, current())
-        vars(thread)[LIBRARY_MARK] = not imports.is_users(sys._getframe(1).f_code.co_filename)
+        vars(thread)[LIBRARY_MARK] = not imports.is_users_frame(sys._getframe(1))
         return original(thread)
 
     @wraps(report := threading.excepthook)

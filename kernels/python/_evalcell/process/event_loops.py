@@ -205,8 +205,9 @@ def call_of(timer: Any) -> list[Any]:
 
 def calls_outside(call: list[Any]) -> bool:
     """Whether a callback, with its arguments, has a function of the user's that can reach outside the process."""
-    codes = [getattr(getattr(each, "func", each), "__code__", None) for each in call]
-    if not any(code and imports.is_users(code.co_filename) for code in codes):
+    targets = [getattr(each, "func", each) for each in call]
+    functions = [each for each in targets if hasattr(each, "__code__")]
+    if not any(imports.is_users_code(each.__code__, getattr(each, "__globals__", {})) for each in functions):
         return False
     from . import harmless
 
@@ -223,7 +224,7 @@ def awaiting(coroutine: Any) -> Iterator[FrameType]:
 def is_at_work(task: Any, is_timed: bool) -> bool:
     """One that a timer can wake is not waiting for work, since the timer fires again in the copy."""
     frames = list(awaiting(task.get_coro()))
-    users = [frame for frame in frames if imports.is_users(frame.f_code.co_filename)]
+    users = [frame for frame in frames if imports.is_users_frame(frame)]
     if not users:
         return False
     awaited = frames[frames.index(users[-1]) + 1 :]

@@ -87,13 +87,13 @@ def role_of(top: FrameType, thread: Any) -> int:
         return MAY_GO_ON if is_pool_idle(calls[places.index((threads.POOL, "_worker"))].f_locals) else AT_WORK
     if any(frame.f_code is owners.run_as.__code__ for frame in calls):
         return AT_WORK
-    has_users_code = any(imports.is_users(frame.f_code.co_filename) for frame in calls)
+    has_users_code = any(map(imports.is_users_frame, calls))
     if not has_users_code and getattr(thread, owners.LIBRARY_MARK, False):
         # A library needs the threads that it started for itself, such as a monitor or a pool's manager.
         return MAY_GO_ON
     if ("threading", "join") in places or any(str(module).startswith(CLIENTS) for module, _ in places):
         return AT_WORK
-    if imports.is_users(top.f_code.co_filename):
+    if imports.is_users_frame(top):
         return UNCLEAR if WAITING_CALLS.intersection(top.f_code.co_names) else AT_WORK
     if places[:2] == [("threading", "wait"), ("queue", "get")]:
         return MAY_GO_ON if is_consumer_idle(calls[1].f_locals, calls[2]) else AT_WORK
@@ -104,7 +104,7 @@ def is_consumer_idle(get: dict[str, Any], caller: FrameType) -> bool:
     """`get` has the local variables of `Queue.get`."""
     if get["self"]._qsize():
         return False
-    if get["timeout"] is None or not imports.is_users(caller.f_code.co_filename):
+    if get["timeout"] is None or not imports.is_users_frame(caller):
         return True
     from . import polling
 
