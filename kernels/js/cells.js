@@ -1,14 +1,15 @@
-// Runs rewritten cells, the same way in every engine. `src/lang/javascript/compile/rewrite.rs` makes their scripts.
+// Runs rewritten cells, the same way in every engine. `src/lang/javascript/compile/rewrite` makes their scripts.
 'use strict';
 
 const { inspectDeep } = require('./deep.js');
 const errors = require('./errors.js');
 const bindings = require('./names.js');
 const { TOO_LARGE, quote, toJson } = require('./plain.js');
+const { hideEdits } = require('./source.js');
 const { createTools } = require('./tools.js');
 
 // Taken now, so that a cell's patches and names can't reach them.
-const { Error, Map, Promise, String, Symbol, SyntaxError } = globalThis;
+const { Error, Map, Promise, ReferenceError, String, Symbol, SyntaxError } = globalThis;
 const { defineProperty } = Object;
 const { apply } = Reflect;
 const { isView } = ArrayBuffer;
@@ -32,6 +33,7 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @property {() => Run | undefined} owner The cell that started the code that is running, if that is known.
  * @property {(specifier: string, options?: object, isHoisted?: boolean) => Promise<any>} load Imports a module.
  * @property {() => boolean} [isExiting] Whether `process.exit` is unwinding the code.
+ * @property {(cell: number) => boolean} [outlivesExit] Whether the running code is left over from that cell's `process.exit`.
  * @property {(thrown: unknown) => void} [reachedTop] Hears of an error that reached a cell's top level.
  * @property {object} meta What `import.meta` gives.
  * @property {(error: any) => string | undefined} hint
@@ -45,6 +47,7 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @property {number} maxResultBytes
  *
  * @typedef {object} Scripts See `src/lang/javascript/compile/split.rs`.
+ * @property {number} [cell]
  * @property {string} file
  * @property {string[]} names
  * @property {string[]} lexical
@@ -55,6 +58,7 @@ const global = /** @type {Record<string, unknown>} */ (globalThis);
  * @property {boolean} [is_script] Node would not run it as an ES module.
  *
  * @typedef {object} Run
+ * @property {number} [cell] Its number.
  * @property {boolean} live False once the cell may not go on.
  * @property {boolean} open It may call tools: true until it is stopped, or its reply has gone.
  * @property {boolean} [isStopped] The host or a signal stopped it, so nothing that it started may affect a later cell.
@@ -82,6 +86,7 @@ function createCells(engine) {
   let current;
 
   bindings.setUp(engine.evaluate);
+  hideEdits();
   /** What cells have imported, so that a snapshot can name it. @type {import('./state/variables.js').World['modules']} */
   const modules = new Map();
   /** @type {(via: string, specifier: string, options?: any, isHoisted?: boolean) => any} */
@@ -106,8 +111,18 @@ function createCells(engine) {
       bind(pairs, specifier, options, namespace) {
         for (const [local, name] of pairs) bindings.bind(local, namespace, { specifier, options, name });
       },
-      passExitOn() {
-        if (engine.isExiting?.()) throw ENDED;
+      /** @param {number} cell */
+      passExitOn(cell) {
+        if (engine.isExiting?.() || engine.outlivesExit?.(cell)) throw ENDED;
+      },
+      /** @type {<T>(cell: number, value: T) => T} */
+      resumed(cell, value) {
+        if (engine.outlivesExit?.(cell)) throw ENDED;
+        return value;
+      },
+      /** @returns {never} */
+      get arguments() {
+        throw new ReferenceError('arguments is not defined');
       },
       finish: () => engine.finish(() => !tools.isIdle()),
       /** @type {(specifier: string, options: object, names: string[], isForTypes?: boolean) => Promise<object>} */
@@ -279,7 +294,7 @@ function createCells(engine) {
   /** @type {(scripts: Scripts, setup: import('./tools.js').Setup, done: Run['done']) => void} */
   function start(scripts, setup, done) {
     /** @type {Run} */
-    const run = (current = { live: true, open: true, done });
+    const run = (current = { cell: scripts.cell, live: true, open: true, done });
     /** @param {unknown} thrown */
     const fail = (thrown) => {
       engine.reachedTop?.(thrown);
@@ -343,8 +358,8 @@ function createCells(engine) {
     variables,
     fetchModule,
     end,
-    /** @param {Run} run */
-    isRunningOtherThan: (run) => Boolean(current?.live && current.open) && current !== run && !run.isStopped,
+    /** The cell whose code may still go on. */
+    running: () => (current?.live && current.open ? current : undefined),
     /**
      * Returns the cell if it is the one that the host stopped, which it is not if that one never began.
      * @param {boolean} hasBegun

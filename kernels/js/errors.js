@@ -2,6 +2,7 @@
 'use strict';
 
 const { quote, toJson } = require('./plain.js');
+const { withoutEdits } = require('./source.js');
 const { ToolError } = require('./tools.js');
 
 // Taken now, so that a cell's patches and names can't reach them.
@@ -128,6 +129,8 @@ function describe(engine, thrown, at) {
   let ofTool = '';
   try {
     ({ name, message } = heading(engine, thrown));
+    // Bun quotes the code that failed.
+    message = withoutEdits(message);
     stack = frames(thrown);
     stack += causes(engine, thrown);
     details = properties(engine, thrown);

@@ -9,9 +9,8 @@
 //! Each language deals with that work as follows:
 //!
 //! - **Cancelled:** Python: asyncio's tasks, which get 250 ms to clean up, and its timers; `threading.Timer`; jobs that
-//!   a `ThreadPoolExecutor` has yet to begin. JavaScript: `setTimeout`, `setInterval` and `setImmediate`.
-//! - **Runs on:** Python: Threads, and tasks that resist. JavaScript: I/O, its callbacks, and timers from
-//!   `node:timers`.
+//!   a `ThreadPoolExecutor` has yet to begin. JavaScript: the timers that its own code set.
+//! - **Runs on:** Python: Threads, and tasks that resist. JavaScript: I/O, its callbacks, and libraries' timers.
 //! - **Refused:** Python: Tool calls and finishers are `denied`, and `sys.exit` ends only its task or thread.
 //!   JavaScript: Tool calls are `denied`; a finisher or `process.exit` ends only its callback.
 //!

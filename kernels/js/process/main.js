@@ -8,7 +8,7 @@ const { inspect } = require('node:util');
 const { Script } = require('node:vm');
 const { createCells } = require('../cells.js');
 const { isError, noteHandled, noteUncaught } = require('../ending.js');
-const { note, withNotes } = require('../notes.js');
+const { withNotes } = require('../notes.js');
 const { installExits } = require('./status.js');
 const { installImports } = require('./imports.js');
 const { installStreams } = require('./streams.js');
@@ -20,7 +20,6 @@ const { Buffer, Number, SyntaxError, process, setImmediate } = globalThis;
 
 // A signal may come late, or from elsewhere. The host then has not stopped the cell, and waits for a reply.
 const INTERRUPTED = '{"error":{"name":"Interrupted","message":"a SIGINT stopped the cell"}}';
-const CUT_SHORT = 'This cell did not run to its end, since work that an earlier cell started called process.exit.';
 
 /**
  * What Node and Bun each do in their own way.
@@ -99,6 +98,7 @@ function serve(boot) {
     storage: () => require('./storage.js'),
     surroundings,
     isExiting: () => exits.isExiting(),
+    outlivesExit: (cell) => exits.outlivesExit(cell),
     reachedTop: (thrown) => exits.reachedTop(thrown),
     mayChange: () => hasTimers() || platform.hasPendingIo(),
     finish(isBusy) {
@@ -109,11 +109,11 @@ function serve(boot) {
     ...imports.engine,
   });
 
-  const exits = installExits((reply, code) => {
+  // The step that ends a script is no cell of the user's.
+  const runningCell = () => (isFinishing ? undefined : cells.running());
+  const exits = installExits(owner, runningCell, (reply, code) => {
     endCode = code;
     const run = owner();
-    if (run) run.hasExited = true;
-    if (run && !isFinishing && cells.isRunningOtherThan(run)) note(CUT_SHORT);
     setImmediate(imports.forgetUnfinished);
     // Terminating a stopped cell's code would end the running cell's jobs too.
     return { hasEndedCell: cells.end(reply), terminate: () => run?.isStopped || platform.terminate() };
@@ -172,6 +172,7 @@ function serve(boot) {
       if (op === 'scripts') {
         lastCell = id;
         if (line.setup.tool_names?.sync.length) platform.allowBlockingReads();
+        isFinishing = false;
         lastEndCode = endCode;
         endCode = undefined;
         surroundings.enterAgain();

@@ -1,11 +1,14 @@
-// `process.exit`, which ends a cell instead of the process.
+// `process.exit`, which ends a cell instead of the process, and with it the work that the cell has started.
 'use strict';
 
 const { ENDED } = require('../cells.js');
 const { note } = require('../notes.js');
+const { installHandlers } = require('./handlers.js');
+const { followServers } = require('./servers.js');
 
-const { Number, Promise, process } = globalThis;
+const { Error, Number, Promise, process } = globalThis;
 const NO_CODE = process.versions.bun ? 0 : undefined;
+const CUT_SHORT = 'This cell did not run to its end, since work that an earlier cell started called process.exit.';
 const EXIT_CAUGHT = JSON.stringify({
   error: {
     name: 'ExitCaught',
@@ -30,20 +33,52 @@ function guardCatch() {
   }.catch;
 }
 
-/** @param {(reply: string, code: number) => {hasEndedCell: boolean, terminate: () => unknown}} end */
-function installExits(end) {
+/**
+ * @param {import('../cells.js').Engine['owner']} currentOwner
+ * @param {import('../cells.js').Engine['owner']} runningCell
+ * @param {(reply: string, code: number) => {hasEndedCell: boolean, terminate: () => unknown}} end
+ */
+function installExits(currentOwner, runningCell, end) {
   let isExiting = false;
   // `process.exit` had to throw, and that has yet to reach the top.
   let isUnwinding = false;
   /** The code of an exit that came when no cell was running. @type {number | undefined} */
   let lateCode;
   let notedCode = 0;
+  // Functions ask at each call whether their cell has exited. This spares those of later cells the lookup.
+  let latestExited = 0;
 
-  if (process.versions.bun) guardCatch();
-  process.exit = (code = process.exitCode) => {
-    const status = Number(code ?? 0);
+  /** @param {unknown} thrown */
+  function reachedTop(thrown) {
+    if (thrown === ENDED) isUnwinding = false;
+  }
+  const endHandlers = installHandlers(currentOwner, reachedTop);
+  const closeServers = followServers(currentOwner);
+
+  /** A listener that the running cell has put on an earlier one's socket or child runs as that one's work. */
+  function exitingCell() {
+    const owner = currentOwner();
+    const running = runningCell();
+    if (owner?.isStopped) return undefined;
+    return running && `${new Error().stack}`.includes(`<cell ${running.cell}>`) ? running : owner;
+  }
+
+  guardCatch();
+  process.exit = (code) => {
+    // The engine refuses a code that is no integer.
+    process.exitCode = code ?? process.exitCode;
+    const run = exitingCell();
+    if (run) endHandlers(run, Number(process.exitCode ?? 0));
+    const status = Number(process.exitCode ?? 0);
     process.exitCode = NO_CODE;
-    const error = status ? `"error":{"name":"SystemExit","message":"${status}"},` : '';
+    if (run) {
+      run.hasExited = true;
+      if (run.cell && run.cell > latestExited) latestExited = run.cell;
+      closeServers(run);
+    }
+    const cutsShort = run && runningCell() && run !== runningCell();
+    const hint = cutsShort ? `"${CUT_SHORT}"` : null;
+    const error = status || cutsShort ? `"error":{"name":"SystemExit","message":"${status}","hint":${hint}},` : '';
     const { hasEndedCell, terminate } = end(`{${error}"exited":true}`, status);
     if (!hasEndedCell) lateCode ??= status;
     isExiting ||= hasEndedCell;
@@ -54,10 +89,12 @@ function installExits(end) {
 
   return {
     isExiting: () => isExiting,
-    /** @param {unknown} thrown */
-    reachedTop(thrown) {
-      if (thrown === ENDED) isUnwinding = false;
+    /** @param {number} cell */
+    outlivesExit(cell) {
+      const run = cell <= latestExited ? currentOwner() : undefined;
+      return Boolean(run?.hasExited && run.cell === cell);
     },
+    reachedTop,
     /** Gives a cell's true reply. @param {string} reply */
     judge(reply) {
       if (isUnwinding) return EXIT_CAUGHT;

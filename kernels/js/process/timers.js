@@ -1,9 +1,49 @@
 // Timers that can be interrupted, and that don't fire for a cell that was stopped or has exited.
 'use strict';
 
-const { Error, Object, Reflect, clearInterval } = globalThis;
+const timersModule = require('node:timers');
+const timerPromises = require('node:timers/promises');
+const { promisify } = require('node:util');
+
+const { Error, Object, Promise, Reflect, clearInterval } = globalThis;
 const { apply } = Reflect;
 const { captureStackTrace } = Error;
+
+/** @typedef {import('../cells.js').Run | undefined} Owner */
+
+/**
+ * Gives a test of whether the timer that `schedule` is setting has become void.
+ * @type {(owner: Owner, schedule: Function) => () => boolean}
+ */
+function watchCaller(owner, schedule) {
+  const site = { stack: '' };
+  const { stackTraceLimit } = Error;
+  Reflect.set(Error, 'stackTraceLimit', 1);
+  captureStackTrace(site, schedule);
+  Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
+  // A library's timer may serve later cells too, as that of `fetch` does. So may that of an earlier cell's stream,
+  // which only a stop ends, since it may be a runaway's.
+  return () => {
+    if (owner?.isStopped) return /<cell \d+>|<snapshot>/.test(site.stack);
+    return Boolean(owner?.hasExited && site.stack.includes(`<cell ${owner.cell}>`));
+  };
+}
+
+/** @type {(wrapper: Function, original: Function) => Function} */
+const disguise = (wrapper, { name, length }) =>
+  Object.defineProperties(wrapper, { name: { value: name }, length: { value: length } });
+
+/** @type {(holder: object, name: string, currentOwner: () => Owner) => void} */
+function wrapPromiseTimer(holder, name, currentOwner) {
+  const original = Reflect.get(holder, name);
+  /** @param {unknown[]} args */
+  const schedule = (...args) => {
+    const isVoid = watchCaller(currentOwner(), schedule);
+    const timer = /** @type {Promise<unknown>} */ (apply(original, holder, args));
+    return timer.then((value) => (isVoid() ? new Promise(() => {}) : value));
+  };
+  Reflect.set(holder, name, disguise(schedule, original));
+}
 
 /**
  * @param {import('./main.js').Platform} platform
@@ -22,17 +62,12 @@ function installTimers({ enter, hold }, currentOwner, within) {
     const schedule = (callback, ...rest) => {
       if (typeof callback !== 'function') return original(callback, ...rest);
       const owner = currentOwner();
-      const site = { stack: '' };
-      const { stackTraceLimit } = Error;
-      Reflect.set(Error, 'stackTraceLimit', 1);
-      captureStackTrace(site, schedule);
-      Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
+      const isVoid = watchCaller(owner, schedule);
       /** @type {(...args: unknown[]) => void} */
       const fire = (...args) => {
         if (hold(() => fire(...args))) return;
         const hasEnded = enter(() => {
-          // A library's timer may serve later cells too, as that of `fetch` does.
-          if ((owner?.isStopped || owner?.hasExited) && /<cell \d+>/.test(site.stack)) cancel();
+          if (isVoid()) cancel();
           else within(owner, () => apply(callback, timer, args));
         });
         if (!hasEnded) cancel();
@@ -42,9 +77,15 @@ function installTimers({ enter, hold }, currentOwner, within) {
       if (timers.push(timer) > room) room = 2 * prune() + 64;
       return timer;
     };
-    // The copy brings the name, and the form that `util.promisify` looks for.
-    Reflect.set(globalThis, name, Object.defineProperties(schedule, Object.getOwnPropertyDescriptors(original)));
+    disguise(schedule, original);
+    for (const holder of [globalThis, timersModule]) Reflect.set(holder, name, schedule);
   }
+  for (const name of /** @type {const} */ (['setTimeout', 'setImmediate'])) {
+    wrapPromiseTimer(timerPromises, name, currentOwner);
+    Reflect.set(globalThis[name], promisify.custom, timerPromises[name]);
+  }
+  wrapPromiseTimer(timerPromises.scheduler, 'wait', currentOwner);
+  if (process.versions.bun) wrapPromiseTimer(Reflect.get(globalThis, 'Bun'), 'sleep', currentOwner);
   return () => prune() > 0;
 }
 

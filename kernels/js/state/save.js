@@ -3,15 +3,13 @@
 
 const { describe } = require('../names.js');
 const { wellFormed } = require('../plain.js');
+const { textOf } = require('../source.js');
 const { baselines, changesOf, refillsOf } = require('./assignments.js');
 const { knownObjects, restored } = require('./known.js');
 
 const { getOwnPropertyDescriptor, getPrototypeOf } = Object;
 const BOXES = ['Number', 'String', 'Boolean', 'BigInt'];
 const FUNCTIONS_OWN = ['length', 'name', 'prototype', 'arguments', 'caller'];
-
-/** @param {Function} code */
-const textOf = (code) => /** @type {string} */ (Reflect.apply(textOf.toString, code, []));
 
 class Writer {
   /** @type {Map<object, number>} */

@@ -5,8 +5,11 @@
 //! - A value, or a `display`, is printed to its leaves if it is plain data, and else as deep as fits in 4,000
 //!   characters. `console.log` stops at two levels, as Node's does.
 //! - A traceback has the error's own properties, a failed command's output, and up to 12 causes and gathered errors.
-//! - Timers outlive their cell, unless it calls `process.exit`. A timer that throws, or an unhandled rejection, is
-//!   reported on stderr.
+//! - Timers and callbacks outlive their cell. One that throws, or an unhandled rejection, is reported on stderr.
+//! - `process.exit` runs its cell's `exit` handlers, and ends that cell's other handlers, timers and servers. Once any
+//!   cell's text has named that call, the exiting cell's functions also stop when its I/O calls or resumes them. Later
+//!   cells can still call them. The I/O itself goes on, as do workers, and the functions of modules and other cells.
+//! - If a later cell is running when an earlier one's work exits, it ends with a `SystemExit`, even for code 0.
 //! - `import.meta` makes a cell strict, as an `import` statement does. `import()` and `await` don't, as in Node's REPL.
 //! - An outcome's positions are exact. An error's own `stack` has the engine's, in the rewritten text: its columns can
 //!   be off, and for TypeScript its lines too.
@@ -18,6 +21,8 @@
 //!   export only between cells, and a cell during which it changes ends with an error.
 //! - A built-in that a cell replaces by name, as in `globalThis.fetch = mock`, counts as a variable. One that a module
 //!   replaces does not.
+//! - A direct `eval` in a block declares its `var` names and functions only for the rest of that cell, and not for its
+//!   function declarations. `delete` removes a top-level `var`.
 //! - A top-level `await` takes one more turn of the job queue than in a module.
 //! - A cell that is nested thousands of levels deep, has a value more than ten levels inside type arguments, or has
 //!   more than 262,144 words and operators, ends as `limit`, unrun.

@@ -38,7 +38,7 @@ static NODE_DRIVER: Driver = Driver {
     settings: |launch| json!({"reload_modules": launch.config.options.reload_modules}),
     force: Force::ControlPipe,
     encode: super::encode,
-    compiler: Some(|| Box::new(Compiler::new(Columns::Utf16))),
+    compiler: Some(|| Box::new(Compiler::new(Columns::Utf16, true))),
     copy_helper: None,
     limits_memory: false,
     takes_stdin: false,

@@ -73,7 +73,7 @@ mod tests {
         let first = ["function kept() {}", "kept.more = () => 1", "const one = () => 1, two = () => 2"];
         let repeated = ["function one() {}", "[1].map((n) => n)", "1", "rows = [1].map((n) => n)"];
         for (cell, source) in (0..).zip(first.into_iter().chain(repeated.into_iter().cycle().take(4 * MAX_UNNAMED))) {
-            let parsed = parse(source, false).ok().unwrap();
+            let parsed = parse(super::super::rewrite::Setting::default(), source, false).ok().unwrap();
             history.add(cell, Record::new(source.into(), parsed.rewritten, parsed.earlier));
         }
         assert!((0..3).all(|cell| history.records.contains_key(&cell)));

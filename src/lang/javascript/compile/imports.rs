@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use oxc::ast::ast::{ImportDeclaration, ImportDeclarationSpecifier as Specifier, Program, Statement};
+use oxc::ast::ast::{ImportDeclarationSpecifier as Specifier, Program, Statement};
 use oxc::semantic::Scoping;
 use oxc::span::GetSpan;
 
@@ -41,13 +41,22 @@ impl TypeUses {
     }
 }
 
-/// The statement, on one line, and the names that it binds.
-pub(super) fn as_statement(import: &ImportDeclaration<'_>, source: &str, types: &TypeUses) -> (String, Vec<String>) {
-    let mut names = Vec::new();
+/// For a statement that loads a module: the call that stands for it, on one line, and the names that it binds.
+pub(super) fn as_call(statement: &Statement<'_>, source: &str, types: &TypeUses) -> Option<(String, Vec<String>)> {
     let mut exports = Vec::new();
+    let (from, clause, specifiers) = match statement {
+        Statement::ImportDeclaration(import) => (&import.source, &import.with_clause, import.specifiers.as_ref()),
+        Statement::ExportAllDeclaration(export) => (&export.source, &export.with_clause, None),
+        Statement::ExportFromDeclaration(export) => {
+            exports.extend(export.specifiers.iter().map(|one| quote(&one.local.name())));
+            (&export.source, &export.with_clause, None)
+        }
+        _ => return None,
+    };
+    let mut names = Vec::new();
     let mut fields = Vec::new();
     let mut whole = String::new();
-    for specifier in import.specifiers.iter().flatten() {
+    for specifier in specifiers.into_iter().flatten() {
         let local = specifier.local().name;
         names.push(local.to_string());
         let export = match specifier {
@@ -63,7 +72,7 @@ pub(super) fn as_statement(import: &ImportDeclaration<'_>, source: &str, types: 
             exports.push(export);
         }
     }
-    let options = import.with_clause.as_ref().map_or_else(
+    let options = clause.as_ref().map_or_else(
         || "void 0".to_owned(),
         |clause| {
             let entries = clause.with_entries.iter().map(|entry| entry.span().source_text(source).replace('\n', " "));
@@ -72,11 +81,11 @@ pub(super) fn as_statement(import: &ImportDeclaration<'_>, source: &str, types: 
     );
     let fields = fields.join(",");
     let exports = exports.join(",");
-    let from = quote(&import.source.value);
-    let at = import.span.start;
+    let from = quote(&from.value);
+    let at = statement.span().start;
     let is_for_types = !names.is_empty() && names.iter().all(|name| types.used.contains(name));
     let link = format!("{MODULES}.link({from},{options},[{exports}],{is_for_types})");
-    (format!("{MODULES}.bind([{fields}],{from},{options},{whole}await {CELL}.wait({at},{link}));"), names)
+    Some((format!("{MODULES}.bind([{fields}],{from},{options},{whole}await {CELL}.wait({at},{link}));"), names))
 }
 
 fn quote(text: &str) -> String {

@@ -23,6 +23,7 @@ use self::history::History;
 use self::parse::{Fault, Parsed};
 pub(crate) use self::position::Columns;
 use self::position::Place;
+use self::rewrite::Setting;
 pub(crate) use self::split::Scripts;
 use self::split::split;
 use self::trace::Record;
@@ -36,11 +37,14 @@ use crate::kernel::{Interrupt, Job, Reply};
 pub(crate) struct Compiler {
     columns: Columns,
     history: History,
+    /// Whether the engine has `process.exit`, and whether any cell so far may call it.
+    has_exit: bool,
+    may_exit: bool,
 }
 
 impl Compiler {
-    pub(crate) fn new(columns: Columns) -> Self {
-        Self { columns, history: History::default() }
+    pub(crate) fn new(columns: Columns, has_exit: bool) -> Self {
+        Self { columns, history: History::default(), has_exit, may_exit: false }
     }
 
     /// Rewrites a cell, or gives the reply of one that can't run or was interrupted meanwhile.
@@ -48,10 +52,13 @@ impl Compiler {
         let source = job.code.clone();
         let typescript = job.typescript;
         let columns = self.columns;
-        let file = format!("<cell {}>", job.cell);
-        let work = move || match parse::parse(&source, typescript) {
+        let cell = job.cell;
+        self.may_exit |= self.has_exit && ["process.exit", "exit("].iter().any(|call| source.contains(call));
+        let setting = Setting { cell, may_exit: self.may_exit };
+        let file = format!("<cell {cell}>");
+        let work = move || match parse::parse(setting, &source, typescript) {
             Ok(Parsed { rewritten, earlier }) => {
-                Ok((split(&rewritten, file, columns), Record::new(source, rewritten, earlier)))
+                Ok((split(&rewritten, cell, file, columns), Record::new(source, rewritten, earlier)))
             }
             Err(fault) => Err(Box::new(refusal(fault, &source, &file))),
         };
@@ -62,7 +69,7 @@ impl Compiler {
             .await
             .ok_or_else(Box::default)?;
         let (scripts, record) = parsed.map_err(|cause| Box::new(too_much(cause)))??;
-        self.history.add(job.cell, record);
+        self.history.add(cell, record);
         Ok(scripts)
     }
 }
@@ -104,7 +111,7 @@ impl Compile for Compiler {
 /// Whether a cell fails to parse only because it stops too soon.
 pub(super) async fn is_unfinished(code: &str) -> bool {
     let source = code.to_owned();
-    let check = move || match parse::parse(&source, false) {
+    let check = move || match parse::parse(Setting::default(), &source, false) {
         Err(Fault::Syntax { message, offset, .. }) => {
             let rest = source.get(offset..).unwrap_or_default().trim();
             rest.is_empty()

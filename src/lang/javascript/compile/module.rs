@@ -10,6 +10,8 @@ pub(super) struct ModuleSyntax {
     pub(super) links: bool,
     /// It has an `await` outside any function.
     pub(super) awaits: bool,
+    /// `await` alone leaves it sloppy, as in Node's REPL.
+    pub(super) is_strict: bool,
     /// How many functions the visit is inside.
     depth: usize,
 }
@@ -18,6 +20,7 @@ impl ModuleSyntax {
     pub(super) fn of(program: &Program<'_>) -> Self {
         let mut found = Self { links: program.body.iter().any(Statement::is_module_declaration), ..Self::default() };
         found.visit_program(program);
+        found.is_strict = found.links || program.has_use_strict_directive();
         found
     }
 }

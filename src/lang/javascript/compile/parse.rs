@@ -15,7 +15,7 @@ use super::imports::TypeUses;
 use super::limits::is_too_nested;
 use super::position::{Columns, Lines};
 use super::references::References;
-use super::rewrite::{Rewritten, rewrite};
+use super::rewrite::{Rewritten, Setting, rewrite};
 use super::splice::{Origins, Splice};
 use super::syntax;
 
@@ -56,16 +56,16 @@ impl Fault {
     }
 }
 
-pub(super) fn parse(source: &str, typescript: bool) -> Result<Parsed, Fault> {
+pub(super) fn parse(setting: Setting, source: &str, typescript: bool) -> Result<Parsed, Fault> {
     // A fence may have left blank lines above it.
     let commented = source.trim_start().starts_with("#!").then(|| source.replacen("#!", "//", 1));
     let source = commented.as_deref().unwrap_or(source);
     if typescript || has_type_arguments(source) {
-        return parse_as(source, true);
+        return parse_as(setting, source, true);
     }
-    parse_as(source, false).or_else(|plain| {
+    parse_as(setting, source, false).or_else(|plain| {
         // The attempt that got further is the language that was meant.
-        parse_as(source, true).map_err(|typed| if typed.offset() > plain.offset() { typed } else { plain })
+        parse_as(setting, source, true).map_err(|typed| if typed.offset() > plain.offset() { typed } else { plain })
     })
 }
 
@@ -76,7 +76,7 @@ fn has_type_arguments(source: &str) -> bool {
         && read(&Allocator::default(), source, true).is_ok_and(|program| syntax::has_type_arguments(&program))
 }
 
-fn parse_as(source: &str, typescript: bool) -> Result<Parsed, Fault> {
+fn parse_as(setting: Setting, source: &str, typescript: bool) -> Result<Parsed, Fault> {
     if is_too_nested(source, typescript) {
         return Err(Fault::TooNested);
     }
@@ -90,12 +90,12 @@ fn parse_as(source: &str, typescript: bool) -> Result<Parsed, Fault> {
         splice.insert(0, "(");
         let (wrapped, origins) = splice.finish("\n)");
         if let Some(object) = read(&allocator, &wrapped, typescript).ok().filter(is_object_literal) {
-            let mut parsed = finish(&allocator, object).map_err(|fault| fault.through(&origins))?;
+            let mut parsed = finish(setting, &allocator, object).map_err(|fault| fault.through(&origins))?;
             parsed.earlier.push(origins);
             return Ok(parsed);
         }
     }
-    finish(&allocator, program?)
+    finish(setting, &allocator, program?)
 }
 
 fn is_object_literal(program: &Program<'_>) -> bool {
@@ -120,13 +120,13 @@ fn check(diagnostics: &Diagnostics) -> Result<(), Fault> {
     Err(Fault::Syntax { message: error.message.to_string(), help: error.help.as_deref().map(str::to_owned), offset })
 }
 
-fn finish<'a>(allocator: &'a Allocator, mut program: Program<'a>) -> Result<Parsed, Fault> {
+fn finish<'a>(setting: Setting, allocator: &'a Allocator, mut program: Program<'a>) -> Result<Parsed, Fault> {
     if let Some((message, cure, offset)) = syntax::unsupported(&program) {
         return Err(Fault::Unsupported { message, cure, offset: offset as usize });
     }
     if !program.source_type.is_typescript() {
         return Ok(Parsed {
-            rewritten: rewrite(&program, references(&program)?, &[], &TypeUses::default()),
+            rewritten: rewrite(setting, &program, references(&program)?, &[], &TypeUses::default()),
             earlier: Vec::new(),
         });
     }
@@ -151,7 +151,7 @@ fn finish<'a>(allocator: &'a Allocator, mut program: Program<'a>) -> Result<Pars
     }
     let plain = read(allocator, allocator.alloc_str(&printed.code), false).map_err(|fault| fault.through(&origins))?;
     let references = references(&plain).map_err(|fault| fault.through(&origins))?;
-    Ok(Parsed { rewritten: rewrite(&plain, references, &enums, &types), earlier: vec![origins] })
+    Ok(Parsed { rewritten: rewrite(setting, &plain, references, &enums, &types), earlier: vec![origins] })
 }
 
 /// The engine will see no declarations, so it can't refuse a second one.

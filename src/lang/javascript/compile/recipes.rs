@@ -26,8 +26,6 @@ pub(crate) struct Recipe {
     form: &'static str,
     /// Its instances have private fields.
     hidden: bool,
-    #[serde(skip)]
-    is_strict: bool,
 }
 
 /// By text. `None` rules a text out.
@@ -49,7 +47,8 @@ pub(super) fn find(rewritten: &Rewritten) -> Recipes {
             let inside = &captures[captures.partition_point(|(at, _)| *at < span.start)..];
             let is_closed =
                 inside.iter().take_while(|(at, _)| *at < span.end).all(|(_, from)| span.contains_inclusive(*from));
-            let recipe = (is_closed && open.len() <= MAX_DEPTH).then(|| recipe(&semantic, node, span)).flatten();
+            let recipe =
+                (is_closed && open.len() <= MAX_DEPTH).then(|| recipe(&semantic, rewritten, node, span)).flatten();
             merge(&mut recipes, span.source_text(&rewritten.text).to_owned(), recipe);
         }
     }
@@ -63,14 +62,9 @@ pub(super) fn find(rewritten: &Rewritten) -> Recipes {
 
 pub(super) fn merge(recipes: &mut Recipes, text: String, recipe: Option<Recipe>) {
     let known = recipes.entry(text).or_insert_with(|| recipe.clone());
-    *known = known.take().zip(recipe).and_then(|(old, new)| {
-        if old.is_strict == new.is_strict {
-            return Some(new);
-        }
-        // Strict code differs from sloppy code by throwing, unless it has one of these words.
-        let has_two_meanings = ["this", "arguments", "eval"].iter().any(|word| new.source.contains(word));
-        (!has_two_meanings).then_some(if old.is_strict { old } else { new })
-    });
+    if *known != recipe {
+        *known = None;
+    }
 }
 
 /// What `toString` gives of a function or class.
@@ -102,9 +96,14 @@ fn captures(semantic: &Semantic<'_>, rewritten: &Rewritten) -> Vec<(u32, Span)> 
             AstKind::IdentifierReference(name) => match scoping.get_reference(name.reference_id()).symbol_id() {
                 Some(symbol) => {
                     let declaration = nodes.kind(scoping.symbol_declaration(symbol));
-                    let start = declaration.span().start as usize;
+                    // The parser lets a block's function leak into the wrapper, though the rewrite has stopped that.
+                    let has_leaked = || {
+                        let block = nodes.parent_kind(scoping.symbol_declaration(symbol)).span();
+                        scoping.scope_parent_id(scoping.symbol_scope_id(symbol)) == Some(scoping.root_scope_id())
+                            && !block.contains_inclusive(name.span)
+                    };
                     let is_global = matches!(declaration, AstKind::Function(_))
-                        && rewritten.functions.binary_search_by_key(&start, |function| function.text.start).is_ok();
+                        && (rewritten.function_at(declaration.span().start).is_some() || has_leaked());
                     (!is_global).then(|| scoping.symbol_span(symbol))?
                 }
                 None if name.name == "arguments" => provider(node)?.span(),
@@ -135,15 +134,16 @@ fn captures(semantic: &Semantic<'_>, rewritten: &Rewritten) -> Vec<(u32, Span)> 
     uses
 }
 
-fn recipe(semantic: &Semantic<'_>, node: &AstNode<'_>, span: Span) -> Option<Recipe> {
-    let mut splice = Splice::new(span.source_text(semantic.source_text()));
-    let mut cut = |part: Span, text| splice.replace(part.start - span.start, part.end - span.start, text);
+fn recipe(semantic: &Semantic<'_>, rewritten: &Rewritten, node: &AstNode<'_>, span: Span) -> Option<Recipe> {
+    let hoisted = rewritten.function_at(span.start).map(|function| function.as_expression(&rewritten.text));
+    let mut splice = Splice::new(hoisted.as_deref().unwrap_or(span.source_text(&rewritten.text)));
+    let mut cut = |part: Span, text| splice.replace_unseen(part.start - span.start, part.end - span.start, text);
     let (form, hidden) = match (node.kind(), semantic.nodes().parent_kind(node.id())) {
         (AstKind::Class(class), _) => ("class", strip(class, &mut cut)?),
         (_, AstKind::ObjectProperty(property)) if property.span == span => {
             is_inert(&property.key).then_some(("method", false))?
         }
-        (AstKind::Function(function), _) if function.is_declaration() => {
+        (AstKind::Function(function), _) if function.is_declaration() && hoisted.is_none() => {
             // As an expression it would bind its own name, and miss a later definition.
             cut(function.id.as_ref()?.span, "");
             ("expression", false)
@@ -155,13 +155,13 @@ fn recipe(semantic: &Semantic<'_>, node: &AstNode<'_>, span: Span) -> Option<Rec
     let is_strict = form == "class" || semantic.scoping().scope_flags(node.scope_id()).is_strict_mode();
     let strict = if is_strict { "'use strict';" } else { "" };
     let text = if form == "method" { format!("{{{text}}}") } else { text };
-    Some(Recipe { source: format!("(__parent)=>{{{strict}return({text})}}"), form, hidden, is_strict })
+    Some(Recipe { source: format!("(__parent)=>{{{strict}return({text})}}"), form, hidden })
 }
 
 /// Cuts what defining the class would run. Returns whether its instances have private members.
 fn strip(class: &Class<'_>, cut: &mut impl FnMut(Span, &'static str)) -> Option<bool> {
     if let Some(heritage) = &class.heritage {
-        cut(heritage.expression.span(), " __parent ");
+        cut(heritage.expression.span(), "__parent");
     }
     let mut hidden = false;
     for element in &class.body.body {

@@ -69,6 +69,15 @@ impl<'a> Splice<'a> {
         self.text.extend(lines);
     }
 
+    /// Puts `text` in place of a range, after a comment from which `kernels/js/source.js` recovers the range.
+    ///
+    /// The comment has the length of `text`, and the old text. Its space keeps it apart from a division's slash.
+    pub(super) fn replace_unseen(&mut self, start: u32, end: u32, text: &str) {
+        self.insert(start, "");
+        let old = self.advance(end as usize).replace('%', "%25").replace('*', "%2A");
+        self.text += &format!(" /*%evalcell {} {old}*/{text}", text.encode_utf16().count());
+    }
+
     pub(super) fn finish(mut self, last: &str) -> (String, Origins) {
         self.copy_to(self.source.len());
         self.origins.add(self.text.len(), self.source.len(), false);

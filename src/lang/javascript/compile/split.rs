@@ -12,6 +12,7 @@ const STRICT: &str = "'use strict';";
 /// A cell as an engine takes it.
 #[derive(Serialize)]
 pub(crate) struct Scripts {
+    pub(crate) cell: u64,
     pub(crate) file: String,
     /// The names that it declares.
     pub(crate) names: Vec<String>,
@@ -28,7 +29,7 @@ pub(crate) struct Scripts {
     pub(crate) is_script: bool,
 }
 
-pub(super) fn split(rewritten: &Rewritten, file: String, columns: Columns) -> Scripts {
+pub(super) fn split(rewritten: &Rewritten, cell: u64, file: String, columns: Columns) -> Scripts {
     let Rewritten { text, names, lexical, properties, .. } = rewritten;
     let (mut functions, mut assignments) = (String::new(), String::new());
     let mut body = String::with_capacity(text.len());
@@ -51,5 +52,5 @@ pub(super) fn split(rewritten: &Rewritten, file: String, columns: Columns) -> Sc
         assignments.replace_range(..STRICT.len(), STRICT);
     }
     let (names, lexical, properties) = (names.clone(), lexical.clone(), properties.clone());
-    Scripts { file, names, lexical, properties, functions, assignments, body, is_script: rewritten.is_script }
+    Scripts { cell, file, names, lexical, properties, functions, assignments, body, is_script: rewritten.is_script }
 }

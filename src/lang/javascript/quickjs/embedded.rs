@@ -84,7 +84,7 @@ impl Embedded {
         let instance = Self {
             link: link.clone(),
             ended: ended.clone(),
-            compiler: Compiler::new(Columns::Bytes),
+            compiler: Compiler::new(Columns::Bytes, false),
             setup_tracker: SetupTracker::new(),
             exchange,
         };
