@@ -8,6 +8,7 @@ PROMPT_COMMAND='[[ ${BASHPID:-$$} == "$$" ]] || \builtin exit 130'
 # With `-m` each job has a process group of its own, so one that signals its group spares the others.
 set +H +o history -E -m
 shopt -s execfail
+builtin trap -- "$_evalcell_on_term" TERM
 
 # With no name, `read` needs no IFS, which a cell may have made read-only. So may it these three.
 _evalcell_read() {
@@ -76,10 +77,12 @@ _evalcell_next() {
 
 _evalcell_read_cell() {
   builtin local _evalcell_refused=''
+  _evalcell_sets_noexec=''
   _evalcell_no_bytecode='' _evalcell_stdin=/dev/null _evalcell_failed_command='' _evalcell_has_searched=''
   _evalcell_may_return='' _evalcell_must_not_source='' _evalcell_keeps_arguments='' _evalcell_returns_in_trap=''
-  _evalcell_drops_errtrace=''
+  _evalcell_has_unusual_set=''
   _evalcell_keep_errtrace
+  _evalcell_allow_lastpipe
   _evalcell_read _evalcell_id
   _evalcell_read _evalcell_name
   while [[ $_evalcell_name ]]; do
@@ -97,6 +100,9 @@ _evalcell_read_cell() {
   _evalcell_read _evalcell_source
   [[ ! $_evalcell_refused ]] ||
     _evalcell_source="builtin echo '$_evalcell_refused is read-only, so the cell did not run. Reset the shell.' >&2; ! :"
+  # An interactive shell ignores that option, and would run the commands.
+  [[ ! $_evalcell_sets_noexec ]] ||
+    _evalcell_source="builtin echo 'A cell cannot use set -n, so this one did not run. Use bash -n FILE.' >&2; ! :"
   # See src/workspace/bytecode.rs. The user's own setting stays.
   [[ ! ${PYTHONDONTWRITEBYTECODE-} ]] || _evalcell_no_bytecode=''
   [[ ! $_evalcell_no_bytecode ]] || builtin export PYTHONDONTWRITEBYTECODE=for-this-cell
@@ -137,8 +143,8 @@ _evalcell_take_exit_trap() {
 _evalcell_begin() {
   [[ ! $_evalcell_is_stopping$_evalcell_is_watching ]] || builtin trap - DEBUG
   _evalcell_is_stopping='' _evalcell_is_watching='' _evalcell_in_error=0
-  [[ ! $_evalcell_drops_errtrace || $(builtin trap -p DEBUG) ]] ||
-    { _evalcell_is_watching=1 && builtin trap '{ _evalcell_keep_errtrace "$_"; } 2>/dev/null' DEBUG; }
+  [[ ! $_evalcell_has_unusual_set || $(builtin trap -p DEBUG) ]] ||
+    { _evalcell_is_watching=1 && builtin trap '{ _evalcell_watch_set "$_"; } 2>/dev/null' DEBUG; }
   _evalcell_phase=running
   builtin trap -- "$_evalcell_on_stop" URG
   _evalcell_watch_errors
@@ -261,6 +267,21 @@ exit() {
     _evalcell_has_exited=true
     _evalcell_leave "$((_evalcell_code & 255))" ${_evalcell_arguments+"${_evalcell_arguments[@]}"}
   } 247>&2 2>/dev/null
+}
+
+shopt() {
+  builtin shopt "$@" || builtin return
+  { [[ ! ${_evalcell_marker-} ]] || _evalcell_allow_lastpipe; } 2>/dev/null
+}
+
+# Bash ignores `lastpipe` while it has job control, which a script has not.
+_evalcell_gave_up_jobs=''
+_evalcell_allow_lastpipe() {
+  if builtin shopt -q lastpipe; then
+    [[ $- != *m* ]] || { _evalcell_gave_up_jobs=1 && builtin set +m; }
+  elif [[ $_evalcell_gave_up_jobs ]]; then
+    _evalcell_gave_up_jobs='' && builtin set -m
+  fi
 }
 
 # Runs the `exit` command that follows the count of its caller's arguments and those, which a function can't see.

@@ -17,6 +17,9 @@ _evalcell_watch_errors() {
 _evalcell_note_error() {
   _evalcell_failure=$1 _evalcell_statuses=("${@:3}")
   [[ $- != *e* || $_evalcell_trap_is_unfinished ]] || _evalcell_failed_command=$2
+  # A script ends if `exec` can't run its program.
+  _evalcell_is_fatal=''
+  [[ $2 != 'exec '* || $1 != 12[67] || $# != 3 ]] || _evalcell_is_fatal=1
 }
 
 # The driver needs `set -E`. Unless a cell wants that too, its trap must not fire in new functions and subshells.
@@ -29,11 +32,24 @@ _evalcell_has_error_trap() {
   [[ $_evalcell_has_errtrace ]]
 }
 
-# After `set +E`, `set -e` would not end a function. So in a cell that has it, this runs before each command.
-_evalcell_drops_errtrace='' _evalcell_is_watching=''
+# After `set +E`, `set -e` would not end a function.
+_evalcell_is_probing=''
 _evalcell_keep_errtrace() {
-  [[ $- == *E* ]] || { _evalcell_has_errtrace='' _evalcell_sourced='' && builtin set -E; }
-  [[ $BASH_COMMAND != 'set -'*E* && $BASH_COMMAND != 'set -'*errtrace* ]] || _evalcell_has_errtrace=yes
+  if [[ $_evalcell_is_probing ]]; then
+    [[ $- != *E* ]] || _evalcell_has_errtrace=yes
+  else
+    [[ $- == *E* ]] || _evalcell_has_errtrace='' _evalcell_sourced=''
+  fi
+  _evalcell_is_probing=''
+  builtin set -E
+}
+
+# It runs before each command of a cell whose `set` may need it.
+_evalcell_has_unusual_set='' _evalcell_is_watching=''
+_evalcell_watch_set() {
+  _evalcell_keep_errtrace
+  # With the option off, the next look shows whether this command has turned it on.
+  [[ $BASH_COMMAND != 'set '* || $_evalcell_has_errtrace ]] || { _evalcell_is_probing=1 && builtin set +E; }
 }
 
 # The subshell's level and the running functions, of which the outermost is first.
@@ -83,7 +99,7 @@ _evalcell_find_errtrace() {
 }
 
 _evalcell_after_error() {
-  [[ $- != *e* && ! $_evalcell_is_stopping ]] || _evalcell_leave "$_evalcell_failure" "$@"
+  [[ $- != *e* && ! $_evalcell_is_stopping$_evalcell_is_fatal ]] || _evalcell_leave "$_evalcell_failure" "$@"
   _evalcell_in_error=0
 }
 
@@ -93,6 +109,9 @@ _evalcell_on_stop='{ _evalcell_heed; _evalcell_is_stopping=1; builtin trap "{ _e
 _evalcell_heed() {
   [[ ! $_evalcell_is_stopping || $_evalcell_in_error != 0 ]] || _evalcell_leave 130
 }
+
+# An interactive shell ignores SIGTERM, by which a script's subshell ends the whole script.
+_evalcell_on_term='{ _evalcell_leave 143; } 247>&2 2>/dev/null'
 
 # Puts a cell's own ERR trap beside that one, and notes its EXIT trap.
 trap() {
@@ -110,10 +129,12 @@ _evalcell_is_listing() {
 
 # Shows the cell's ERR trap in the place of the driver's traps. Only the shell knows how it quotes one.
 _evalcell_list_traps() {
-  builtin local _evalcell_text _evalcell_ours _evalcell_own=''
+  builtin local _evalcell_text _evalcell_signal _evalcell_ours _evalcell_own=''
   _evalcell_text=$(builtin trap "$@" 2>&247 && builtin echo .) || builtin return
-  _evalcell_ours=$(builtin trap -p URG)$'\n'
-  [[ $_evalcell_ours != *_evalcell_heed* ]] || _evalcell_text=${_evalcell_text/"$_evalcell_ours"/}
+  for _evalcell_signal in URG TERM; do
+    _evalcell_ours=$(builtin trap -p "$_evalcell_signal")$'\n'
+    [[ $_evalcell_ours != *_evalcell_* ]] || _evalcell_text=${_evalcell_text/"$_evalcell_ours"/}
+  done
   _evalcell_ours=$(builtin trap -p ERR)$'\n'
   if [[ $_evalcell_ours == *_evalcell_note_error* && $_evalcell_text == *"$_evalcell_ours"* ]]; then
     [[ ! $_evalcell_on_error ]] || _evalcell_own=$(builtin trap -- "$_evalcell_on_error" ERR && builtin trap -p ERR)$'\n'
@@ -134,6 +155,7 @@ _evalcell_note_traps() {
     case $_evalcell_signal in
       [Ee][Rr][Rr]) _evalcell_set_error_trap "$_evalcell_action" ;;
       0 | [Ee][Xx][Ii][Tt] | SIGEXIT) _evalcell_on_exit=$_evalcell_action ;;
+      15 | *[Tt][Ee][Rr][Mm]) [[ $(builtin trap -p TERM) || $BASH_SUBSHELL != 0 ]] || builtin trap -- "$_evalcell_on_term" TERM ;;
       # It must not fire as these two functions return.
       RETURN) [[ ! $_evalcell_action ]] || builtin trap -- 'case ${FUNCNAME[0]-} in trap | _evalcell_*) ;; *) '"$_evalcell_action"$'\n;; esac' RETURN ;;
     esac

@@ -251,6 +251,16 @@ def test_a_script_ends_with_the_code_of_an_exit_that_follows_its_last_cell(progr
         'eval "$old"; trap -p ERR; false; trap -p NONE',
         "printf 'set -%s' E > b.sh; source b.sh; trap 'echo err' ERR; f() { false; true; }; f",
         "set -e; f() { local t=here; trap 'echo $t; false || echo on; false; echo no' EXIT; exit 0; }; f",
+        "o=-E; set $o; trap 'echo err' ERR; f() { false; true; }; f",
+        "o=-e; trap 'echo err' ERR; f() { false; true; }; set $o; set +e; f; set -e; f; echo no",
+        "set -- -n; set -e # -n\necho $1",
+        "shopt -s lastpipe; echo a | read x; echo $x; shopt -u lastpipe; echo b | read x; echo $x",
+        "set -e; shopt -s lastpipe; seq 3 | while read l; do n=$((n+l)); done; echo $n; echo | false; echo no",
+        "trap 'echo err' ERR; shopt -q nullglob; set -E; shopt -q nullglob; shopt -p nullglob; :",
+        "trap 'echo bye' EXIT; die() { kill $$; }; x=$(die); echo no",
+        "trap 'echo term' TERM; kill $$; trap - TERM; trap -p; kill $$; echo no",
+        "trap '' TERM; kill $$; trap -p",
+        "(exec none; echo no); echo $?; echo | exec none; echo $?; exec 3</none; echo on; exec none; echo no",
     ],
 )
 def test_a_bash_cell_does_what_a_script_does(code):
@@ -268,6 +278,14 @@ def test_a_return_outside_a_function_stops_its_cell_with_an_error(word):
         assert (cell.status, cell.stdout, cell.state) == ("error", "a\n", "kept")
         assert "Use `exit'" in cell.stderr
         assert session.eval("alias", "bash").stdout == ""
+
+
+@pytest.mark.parametrize("code", ["set -n", "dry() { set -vn; }; dry", "(set -o noexec; touch made)"])
+def test_a_cell_that_turns_off_the_running_of_commands_runs_none(code):
+    with evalcell.Session() as session:
+        cell = session.eval(f"{code}; touch made", "bash")
+        assert (cell.status, Path("made").exists(), "bash -n" in cell.stderr) == ("error", False, True)
+        assert session.eval("touch made", "bash").status == "ok"
 
 
 def test_a_cell_uses_its_own_aliases_once_an_earlier_one_has_asked_for_them():

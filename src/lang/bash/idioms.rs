@@ -9,8 +9,9 @@ pub(super) fn switches(code: &str) -> impl Iterator<Item = &'static str> {
         ("_evalcell_must_not_source", sees_that_it_is_sourced(code)),
         ("_evalcell_keeps_arguments", has_trap_with_arguments(code)),
         ("_evalcell_returns_in_trap", code.contains("trap") && has_bare_return(code)),
-        ("_evalcell_has_errtrace", sets_errtrace(code, '-')),
-        ("_evalcell_drops_errtrace", sets_errtrace(code, '+')),
+        ("_evalcell_has_errtrace", sets(code, '-', 'E', "errtrace")),
+        ("_evalcell_has_unusual_set", sets(code, '+', 'E', "errtrace") || sets_computed_options(code)),
+        ("_evalcell_sets_noexec", sets(code, '-', 'n', "noexec")),
     ];
     all.into_iter().filter_map(|(name, is_needed)| is_needed.then_some(name))
 }
@@ -59,12 +60,22 @@ fn delimiter_in(line: &str) -> Option<&str> {
     (!word.is_empty() && !line.contains("((")).then_some(word)
 }
 
-fn sets_errtrace(code: &str, sign: char) -> bool {
-    arguments_of(code, &["set"]).any(|words| {
-        let words: Vec<_> = words.collect();
-        let is_named = |pair: &[&str]| pair[0].starts_with(sign) && pair[1] == "errtrace";
-        words.windows(2).any(is_named) || words.iter().any(|word| word.starts_with(sign) && word.contains('E'))
+/// The words of each `set` command that may be options.
+fn options_of_set(code: &str) -> impl Iterator<Item = Vec<&str>> {
+    arguments_of(code, &["set"]).map(|words| words.take_while(|word| *word != "--" && !word.starts_with('#')).collect())
+}
+
+/// Whether it turns an option on, or with the sign `+` off, by its letter or its name.
+fn sets(code: &str, sign: char, letter: char, name: &str) -> bool {
+    options_of_set(code).any(|words| {
+        let is_named = |pair: &[&str]| pair[0].starts_with(sign) && pair[1] == name;
+        let has_letter = |flags: &str| flags.chars().take_while(char::is_ascii_alphabetic).any(|flag| flag == letter);
+        words.windows(2).any(is_named) || words.iter().filter_map(|word| word.strip_prefix(sign)).any(has_letter)
     })
+}
+
+fn sets_computed_options(code: &str) -> bool {
+    options_of_set(code).flatten().any(|word| word.contains('$'))
 }
 
 /// By a way that the alias for `return` does not cover. `BASH_SOURCE` is set only in a cell that is sourced.

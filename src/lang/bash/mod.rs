@@ -1,4 +1,18 @@
 //! Bash: the language, and the kernel that `kernels/bash` is the driver of.
+//!
+//! # Fine points of Bash cells
+//!
+//! - The shell is interactive, so `$-` has `i`, `PS1` is set, and `~/.bashrc` can be sourced whole. A failed expansion
+//!   ends the cell, as does a command that dies of SIGINT. `wait` also returns when a job is stopped.
+//! - A cell with `set -n` is refused, since the shell would ignore it. An `exec` that fails in a condition goes on.
+//! - `lastpipe` needs job control off, so while it is set, new jobs share the shell's process group.
+//! - The driver takes descriptors 246 to 252, SIGURG, and names that begin with `_evalcell`. `exit`, `shopt`, `trap` and
+//!   `tools` are its functions. `FUNCNAME` ends in `source`.
+//! - `return` is an alias in a cell that may use it outside a function or in a trap, and so is `exit` if a trap uses
+//!   `$1`. That shows in `declare -f`.
+//! - In a function or a sourced file, `set -E` is recognised only by its text. A file whose name is computed counts
+//!   only if it defines a function or sets the `ERR` trap. A stop removes a `DEBUG` trap.
+//! - Calls pass through a hidden folder in `TMPDIR`. If a cell removes that, `tools` fails until a reset.
 
 mod idioms;
 pub(crate) mod names;
