@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .descriptors import Descriptor, Plan
-    from .event_loops import Tasks
+    from .loop_tasks import Tasks
     from .open_files import OpenFile
     from .threads import Census
 
@@ -133,11 +133,11 @@ def judge_tasks(has_threads: bool) -> tuple[Tasks | None, list[Callable[[], None
     """Also gives the repairs of the loops."""
     if "asyncio" not in sys.modules or not (has_threads or copies.is_loop_busy()):
         return None, []
-    from . import event_loops, native
+    from . import event_loops, loop_tasks, native
 
     loops = [*event_loops.running(stacks.frames()), *copies.busy_loops()]
     native.library.evalcell_watch_tasks()
-    tasks = event_loops.Tasks(loops, native.library.evalcell_note_task, native.library.evalcell_have_tasks_run)
+    tasks = loop_tasks.Tasks(loops, native.library.evalcell_note_task, native.library.evalcell_have_tasks_run)
     return tasks, event_loops.repairs(stacks.frames(), tasks)
 
 
@@ -171,9 +171,9 @@ def make_without_threads(pipes: wire.Wire, shared: list[mappings.Mapping]) -> Re
     contents = mappings.Contents(shared)
     tasks = None
     if copies.is_loop_busy():
-        from . import event_loops
+        from . import loop_tasks
 
-        tasks = event_loops.Tasks(copies.busy_loops(), int, lambda: True)
+        tasks = loop_tasks.Tasks(copies.busy_loops(), int, lambda: True)
 
     def settle() -> None:
         # A group of its own keeps it from signals that a cell sends to the worker's.
