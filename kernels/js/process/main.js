@@ -111,12 +111,10 @@ function serve(boot) {
 
   // The step that ends a script is no cell of the user's.
   const runningCell = () => (isFinishing ? undefined : cells.running());
-  const exits = installExits(owner, runningCell, (reply, code) => {
+  const exits = installExits(platform, owner, runningCell, (reply, code) => {
     endCode = code;
-    const run = owner();
     setImmediate(imports.forgetUnfinished);
-    // Terminating a stopped cell's code would end the running cell's jobs too.
-    return { hasEndedCell: cells.end(reply), terminate: () => run?.isStopped || platform.terminate() };
+    return cells.end(reply);
   });
   installStreams(exits.isExiting);
   /** @type {(event: string, thrown: unknown, promise?: object) => void} */

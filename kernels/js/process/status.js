@@ -6,7 +6,8 @@ const { note } = require('../notes.js');
 const { installHandlers } = require('./handlers.js');
 const { followServers } = require('./servers.js');
 
-const { Error, Number, Promise, process } = globalThis;
+const { Error, Number, Promise, Set, process } = globalThis;
+const MAX_HALTED = 1000;
 const NO_CODE = process.versions.bun ? 0 : undefined;
 const CUT_SHORT = 'This cell did not run to its end, since work that an earlier cell started called process.exit.';
 const EXIT_CAUGHT = JSON.stringify({
@@ -34,19 +35,20 @@ function guardCatch() {
 }
 
 /**
+ * @param {import('./main.js').Platform} platform
  * @param {import('../cells.js').Engine['owner']} currentOwner
  * @param {import('../cells.js').Engine['owner']} runningCell
- * @param {(reply: string, code: number) => {hasEndedCell: boolean, terminate: () => unknown}} end
+ * @param {(reply: string, code: number) => boolean} end Returns whether a cell was running.
  */
-function installExits(currentOwner, runningCell, end) {
+function installExits(platform, currentOwner, runningCell, end) {
   let isExiting = false;
   // `process.exit` had to throw, and that has yet to reach the top.
   let isUnwinding = false;
   /** The code of an exit that came when no cell was running. @type {number | undefined} */
   let lateCode;
   let notedCode = 0;
-  // Functions ask at each call whether their cell has exited. This spares those of later cells the lookup.
-  let latestExited = 0;
+  /** The numbers of the latest cells that have exited, and whose functions no later one has called. @type {Set<unknown>} */
+  const halted = new Set();
 
   /** @param {unknown} thrown */
   function reachedTop(thrown) {
@@ -73,16 +75,17 @@ function installExits(currentOwner, runningCell, end) {
     process.exitCode = NO_CODE;
     if (run) {
       run.hasExited = true;
-      if (run.cell && run.cell > latestExited) latestExited = run.cell;
+      if (halted.add(run.cell).size > MAX_HALTED) halted.delete(halted.values().next().value);
       closeServers(run);
     }
     const cutsShort = run && runningCell() && run !== runningCell();
     const hint = cutsShort ? `"${CUT_SHORT}"` : null;
     const error = status || cutsShort ? `"error":{"name":"SystemExit","message":"${status}","hint":${hint}},` : '';
-    const { hasEndedCell, terminate } = end(`{${error}"exited":true}`, status);
+    const hasEndedCell = end(`{${error}"exited":true}`, status);
     if (!hasEndedCell) lateCode ??= status;
     isExiting ||= hasEndedCell;
-    terminate();
+    // In any other cell's work, this would also end that cell's interval, or drop the running cell's jobs.
+    if (run === currentOwner()) platform.terminate();
     isUnwinding ||= hasEndedCell;
     throw ENDED;
   };
@@ -91,8 +94,10 @@ function installExits(currentOwner, runningCell, end) {
     isExiting: () => isExiting,
     /** @param {number} cell */
     outlivesExit(cell) {
-      const run = cell <= latestExited ? currentOwner() : undefined;
-      return Boolean(run?.hasExited && run.cell === cell);
+      const owner = halted.size > 0 && halted.has(cell) ? currentOwner()?.cell : undefined;
+      // A later cell that uses its functions needs their callbacks too, as those of a socket.
+      if (owner && owner > cell) halted.delete(cell);
+      return owner === cell;
     },
     reachedTop,
     /** Gives a cell's true reply. @param {string} reply */

@@ -7,8 +7,8 @@
 //! - A traceback has the error's own properties, a failed command's output, and up to 12 causes and gathered errors.
 //! - Timers and callbacks outlive their cell. One that throws, or an unhandled rejection, is reported on stderr.
 //! - `process.exit` runs its cell's `exit` handlers, and ends that cell's other handlers, timers and servers. Once any
-//!   cell's text has named that call, the exiting cell's functions also stop when its I/O calls or resumes them. Later
-//!   cells can still call them. The I/O itself goes on, as do workers, and the functions of modules and other cells.
+//!   cell's text has named that call, the exiting cell's functions also stop when its I/O calls or resumes them, until a
+//!   later cell calls one. The I/O itself goes on, as do workers, and the functions of modules and other cells.
 //! - If a later cell is running when an earlier one's work exits, it ends with a `SystemExit`, even for code 0.
 //! - `import.meta` makes a cell strict, as an `import` statement does. `import()` and `await` don't, as in Node's REPL.
 //! - An outcome's positions are exact. An error's own `stack` has the engine's, in the rewritten text: its columns can

@@ -61,10 +61,8 @@ pub(super) fn find(rewritten: &Rewritten) -> Recipes {
 }
 
 pub(super) fn merge(recipes: &mut Recipes, text: String, recipe: Option<Recipe>) {
-    let known = recipes.entry(text).or_insert_with(|| recipe.clone());
-    if *known != recipe {
-        *known = None;
-    }
+    let differs = recipes.get(&text).is_some_and(|known| *known != recipe);
+    recipes.insert(text, if differs { None } else { recipe });
 }
 
 /// What `toString` gives of a function or class.

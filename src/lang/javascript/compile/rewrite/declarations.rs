@@ -12,7 +12,7 @@ use oxc::syntax::scope::ScopeFlags;
 
 use super::super::hoisted::Hoisted;
 use super::super::imports::{CELL, DECLARATION};
-use super::Rewriter;
+use super::rewriter::Rewriter;
 use crate::lang::built_in::is_among;
 
 const RESERVED_IF_STRICT: &str =

@@ -5,6 +5,7 @@
 //! functions is marked, so that `toString` can give the text as it was written.
 
 mod declarations;
+mod rewriter;
 mod visit;
 
 use std::collections::BTreeSet;
@@ -14,6 +15,8 @@ use oxc::ast_visit::Visit;
 use oxc::span::{GetSpan, Span};
 
 use self::declarations::lexical_names;
+use self::rewriter::Rewriter;
+pub(super) use self::rewriter::Setting;
 use super::hoisted::Hoisted;
 use super::imports::{self, CELL};
 use super::module::ModuleSyntax;
@@ -48,15 +51,6 @@ impl Rewritten {
         let index = self.functions.binary_search_by_key(&(start as usize), |function| function.text.start).ok()?;
         self.functions.get(index)
     }
-}
-
-/// What the rewrite needs to know beside a cell's own text.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Setting {
-    /// The cell's number.
-    pub(super) cell: u64,
-    /// This cell or an earlier one has code that may call `process.exit`.
-    pub(super) may_exit: bool,
 }
 
 /// `cleared` names are set to `undefined` first.
@@ -132,33 +126,6 @@ pub(super) fn rewrite(
 
 fn is_using(statement: &Statement<'_>) -> bool {
     matches!(statement, Statement::VariableDeclaration(variables) if variables.kind.is_using())
-}
-
-#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact about the cell")]
-struct Rewriter<'s> {
-    setting: Setting,
-    splice: Splice<'s>,
-    names: BTreeSet<String>,
-    lexical: BTreeSet<String>,
-    references: References,
-    /// Where the latest statement that is an expression begins.
-    statement_start: Option<u32>,
-    /// The names that a loop's head may assign too early, which the expression that follows must check.
-    loop_names: Vec<String>,
-    /// The cell may run text, and so assign where the rewrite can't see it.
-    may_evaluate: bool,
-    functions: Vec<Hoisted>,
-    /// How many functions and classes the visit is inside.
-    depth: usize,
-    /// How many scopes that may have local names it is inside. The wrapper is one if it has a `using`.
-    scopes: usize,
-    is_strict: bool,
-    /// The name `arguments` means here what it means in a script. In a module, it would be the wrapper's.
-    has_arguments: bool,
-    has_functions: bool,
-    /// How many assignments the visit is inside, of something other than a call's result.
-    assigning: usize,
-    assigns_function: bool,
 }
 
 impl Rewriter<'_> {

@@ -12,8 +12,8 @@ use oxc::span::GetSpan;
 use oxc::syntax::scope::{ScopeFlags, ScopeId};
 
 use super::super::imports::{CELL, MODULES};
-use super::Rewriter;
 use super::declarations::bound_names;
+use super::rewriter::Rewriter;
 
 impl Rewriter<'_> {
     /// Adds text that is not the user's, and that a function's `toString` must leave out.
