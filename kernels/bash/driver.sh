@@ -80,7 +80,7 @@ _evalcell_read_cell() {
   _evalcell_sets_noexec=''
   _evalcell_no_bytecode='' _evalcell_stdin=/dev/null _evalcell_failed_command='' _evalcell_has_searched=''
   _evalcell_may_return='' _evalcell_must_not_source='' _evalcell_keeps_arguments='' _evalcell_returns_in_trap=''
-  _evalcell_has_unusual_set=''
+  _evalcell_has_unusual_set='' _evalcell_follows_jobs='' _evalcell_lists_jobs=''
   _evalcell_keep_errtrace
   _evalcell_allow_lastpipe
   _evalcell_read _evalcell_id
@@ -143,8 +143,11 @@ _evalcell_take_exit_trap() {
 _evalcell_begin() {
   [[ ! $_evalcell_is_stopping$_evalcell_is_watching ]] || builtin trap - DEBUG
   _evalcell_is_stopping='' _evalcell_is_watching='' _evalcell_in_error=0
-  [[ ! $_evalcell_has_unusual_set || $(builtin trap -p DEBUG) ]] ||
-    { _evalcell_is_watching=1 && builtin trap '{ _evalcell_watch_set "$_"; } 2>/dev/null' DEBUG; }
+  if [[ $_evalcell_has_unusual_set$_evalcell_follows_jobs && ! $(builtin trap -p DEBUG) ]]; then
+    [[ ! $_evalcell_follows_jobs || $_evalcell_undo_following ]] || _evalcell_follow_jobs
+    _evalcell_is_watching=1
+    builtin trap '{ _evalcell_watch "$_"; } 2>/dev/null' DEBUG
+  fi
   _evalcell_phase=running
   builtin trap -- "$_evalcell_on_stop" URG
   _evalcell_watch_errors
@@ -155,6 +158,12 @@ _evalcell_begin() {
 }
 # So it shares the cell's DEBUG trap.
 declare -ft _evalcell_begin
+
+# Its argument keeps `$_` as it was.
+_evalcell_watch() {
+  [[ ! $_evalcell_has_unusual_set ]] || _evalcell_watch_set
+  _evalcell_note_jobs
+}
 
 # Answers the latest request, if that has no answer yet. If the cell has an EXIT trap, that must run first.
 _evalcell_end() {
@@ -181,6 +190,7 @@ _evalcell_end() {
   fi
   [[ ${PYTHONDONTWRITEBYTECODE-} != for-this-cell ]] || builtin unset -v PYTHONDONTWRITEBYTECODE
   [[ ! $_evalcell_may_return$_evalcell_keeps_arguments$_evalcell_returns_in_trap ]] || builtin unalias return exit
+  [[ ! $_evalcell_undo_following ]] || { builtin eval "$_evalcell_undo_following" && _evalcell_undo_following=''; }
   [[ $0 != /dev/stdin ]] || BASH_ARGV0=bash
   _evalcell_value=$_evalcell_status
   [[ $_evalcell_was != parsing ]] || _evalcell_value=\"$(_evalcell_syntax_error)\"

@@ -11,6 +11,8 @@ pub(super) fn switches(code: &str) -> impl Iterator<Item = &'static str> {
         ("_evalcell_returns_in_trap", code.contains("trap") && has_bare_return(code)),
         ("_evalcell_has_errtrace", sets(code, '-', 'E', "errtrace")),
         ("_evalcell_has_unusual_set", sets(code, '+', 'E', "errtrace") || sets_computed_options(code)),
+        ("_evalcell_follows_jobs", waits_for_any_job(code) || waits_for_listed_jobs(code)),
+        ("_evalcell_lists_jobs", waits_for_listed_jobs(code)),
         ("_evalcell_sets_noexec", sets(code, '-', 'n', "noexec")),
     ];
     all.into_iter().filter_map(|(name, is_needed)| is_needed.then_some(name))
@@ -76,6 +78,19 @@ fn sets(code: &str, sign: char, letter: char, name: &str) -> bool {
 
 fn sets_computed_options(code: &str) -> bool {
     options_of_set(code).flatten().any(|word| word.contains('$'))
+}
+
+fn waits_for_any_job(code: &str) -> bool {
+    code.contains("wait ")
+        && own_lines(code)
+            .filter_map(|line| line.split_once("wait "))
+            .any(|(_, rest)| rest.split_whitespace().any(|word| word.starts_with('-') && word.contains('n')))
+}
+
+/// In a pipeline, only the shell's own `jobs` sees any, so there no function may stand in for it.
+fn waits_for_listed_jobs(code: &str) -> bool {
+    let is_piped = |rest: &str| rest.split([')', '`', '\n', ';']).next().is_some_and(|command| command.contains('|'));
+    code.contains("wait ") && code.contains("jobs -p") && !code.split("jobs").skip(1).any(is_piped)
 }
 
 /// By a way that the alias for `return` does not cover. `BASH_SOURCE` is set only in a cell that is sourced.

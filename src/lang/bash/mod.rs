@@ -5,6 +5,8 @@
 //! - The shell is interactive, so `$-` has `i`, `PS1` is set, and `~/.bashrc` can be sourced whole. A failed expansion
 //!   ends the cell, as does a command that dies of SIGINT. `wait` also returns when a job is stopped.
 //! - A cell with `set -n` is refused, since the shell would ignore it. An `exec` that fails in a condition goes on.
+//! - It forgets a job that has ended. `wait PID` always has its status. From Bash 5.1, `wait -n` and `$(jobs -p)` find
+//!   it too, within the cell that started it, unless that has a `DEBUG` or `RETURN` trap. `wait %1` does not.
 //! - `lastpipe` needs job control off, so while it is set, new jobs share the shell's process group.
 //! - The driver takes descriptors 246 to 252, SIGURG, and names that begin with `_evalcell`. `exit`, `shopt`, `trap` and
 //!   `tools` are its functions. `FUNCNAME` ends in `source`.

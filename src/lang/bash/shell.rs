@@ -26,6 +26,7 @@ use crate::workspace::{Scratch, bytecode};
 
 const BOOT: &str = include_str!("../../../kernels/bash/boot.sh");
 const DRIVER: &str = include_str!("../../../kernels/bash/driver.sh");
+const JOBS: &str = include_str!("../../../kernels/bash/jobs.sh");
 const TRAPS: &str = include_str!("../../../kernels/bash/traps.sh");
 const STDIN: &str = "stdin";
 const STATE_PLACE: &str = "# With `state_dir`, the host puts state.sh here.";
@@ -50,7 +51,7 @@ impl Shell {
         let mut channel = Channel::new(pipes, &marker, launch);
         let driver = DRIVER.replace(STATE_PLACE, if config.state_dir.is_some() { state::SOURCE } else { "" });
         let is_script = if config.options.notebook_output { "yes" } else { "" };
-        channel.send_text(format!("{TRAPS}{driver}\0{marker}\0{}\0{is_script}\0", scratch.path().display()));
+        channel.send_text(format!("{TRAPS}{JOBS}{driver}\0{marker}\0{}\0{is_script}\0", scratch.path().display()));
         let calls = Calls::new(scratch.clone(), config.options.max_result_bytes);
         let mut connection = Connection::new(process.child, channel, calls, 0);
         connection.handshake().await.map_err(|exit| launch.ended_early(&process.program, &exit))?;
