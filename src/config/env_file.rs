@@ -23,7 +23,7 @@ fn parse(mut text: &str) -> BTreeMap<String, String> {
             let value = match quoted(&text[start..]) {
                 Some(inside) => {
                     end = start + inside.len() + 1;
-                    if text[start..].starts_with('"') { unescaped(inside) } else { inside.into() }
+                    if text[start..].starts_with('"') { unescaped(inside) } else { inside.replace("\\'", "'") }
                 }
                 None => without_comment(plain).trim().into(),
             };
@@ -48,8 +48,12 @@ fn assignment(line: &str) -> Option<(&str, &str)> {
 fn quoted(text: &str) -> Option<&str> {
     let quote = text.chars().next().filter(|c| "\"'`".contains(*c))?;
     let inside = &text[1..];
-    let mut ends = inside.match_indices(quote).map(|(end, _)| &inside[..end]);
-    ends.find(|value| quote != '"' || value.bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 0)
+    let is_escaped = |end: usize| inside[..end].bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1;
+    // A path of Windows may end in a backslash.
+    let ends_line =
+        |end: usize| without_comment(inside[end + 1..].lines().next().unwrap_or_default()).trim().is_empty();
+    let mut ends = inside.match_indices(quote).map(|(end, _)| end);
+    ends.find(|&end| !is_escaped(end) || (quote != '"' && ends_line(end))).map(|end| &inside[..end])
 }
 
 /// Any other backslash stays, as in a path of Windows.
@@ -73,6 +77,8 @@ fn a_value_is_taken_as_it_was_typed() {
         (r#"A="x\ny \"z\" # é" # why"#, "x\ny \"z\" # é"),
         ("A='x\\n\nB=y'", "x\\n\nB=y"),
         ("A='open", "'open"),
+        (r"A='it\'s'", "it's"),
+        (r"A='C:\dir\' # why", r"C:\dir\"),
         (r#"A="a\\n\\""#, r"a\n\"),
         ("A=x\t# why", "x"),
         ("A=", ""),
