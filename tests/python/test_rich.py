@@ -371,6 +371,7 @@ def labelled():
         (collections.namedtuple("Pair", "left right")(1, 2), "x.right, x"),
         (np.ma.array([1, 2], mask=[0, 1], fill_value=-9), "x.filled().tolist()"),
         (labelled(), "x.attrs"),
+        (labelled().set_flags(allows_duplicate_labels=False), "x.attrs, x.flags.allows_duplicate_labels"),
         (dt.datetime(2024, 11, 3, 1, 30, fold=1), "x.fold"),
         (dt.time(1, fold=1), "x.fold"),
         (pl.DataFrame({"a": [1, None], "on": [dt.date(2020, 1, 2)] * 2}), "x.schema, x.rows()"),

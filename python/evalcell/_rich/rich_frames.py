@@ -50,6 +50,8 @@ def describe(value: Any) -> Described | None:
             bare = value.copy(deep=False)
             bare.attrs = {}
             return "with_attrs", {"frame": bare, "attrs": value.attrs}
+        if not value.flags.allows_duplicate_labels:
+            return "with_unique_labels", {"frame": value.set_flags(allows_duplicate_labels=True)}
     if isinstance(value, pandas.DataFrame):
         axes = {"index": value.index, "columns": value.columns}
         types = set(value.dtypes)
@@ -162,6 +164,13 @@ def make_table(data: Any, index: Any, columns: Any) -> Any:
     return pd().DataFrame(data, index, columns, copy=False)
 
 
+def require_unique_labels(frame: Any) -> Any:
+    if not isinstance(frame, (pd().DataFrame, pd().Series)):
+        raise ValueError("only a frame or a series has flags")
+    frame.flags.allows_duplicate_labels = False
+    return frame
+
+
 def add_attrs(frame: Any, attrs: dict[Any, Any]) -> Any:
     if not isinstance(frame, (pd().DataFrame, pd().Series)):
         raise ValueError("only a frame or a series has attrs")
@@ -219,6 +228,7 @@ MAKERS: dict[str, Callable[..., Any]] = {
     "frame": make_frame,
     "table": make_table,
     "with_attrs": add_attrs,
+    "with_unique_labels": require_unique_labels,
     "series": make_series,
     "index": make_index,
     "range_index": lambda start, stop, step, name: pd().RangeIndex(start, stop, step, name=name),
