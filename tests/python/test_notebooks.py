@@ -205,6 +205,22 @@ def test_a_disabled_kernels_block_is_not_passed_over(program):
     assert "no enabled kernel is named `python`" in ran.stderr
 
 
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "%config InteractiveShell.ast_node_interactivity = 'all'",
+        "from IPython.core.interactiveshell import InteractiveShell as S; S.ast_node_interactivity = 'all'",
+    ],
+)
+def test_a_notebook_may_import_the_shell_and_show_every_expression(program, setting):
+    code = "from IPython import get_ipython\ntype(get_ipython()).__name__\nNone\nfor n in (1, 2): n\n3"
+    nbformat.write(new_notebook(cells=[new_code_cell(setting), new_code_cell(code)]), "in.ipynb")
+    ran = run(program, "in.ipynb", "-o", "in.ipynb")
+    assert ran.returncode == 0, ran.stderr
+    shown = [output.data["text/plain"] for output in nbformat.read("in.ipynb", 4).cells[1].outputs]
+    assert shown == ["'ZMQInteractiveShell'", "1", "2", "3"]
+
+
 def test_old_outputs_may_hold_nan_and_a_cell_may_ask_for_the_shell(program):
     old = nbformat.v4.new_output("display_data", {"application/json": {"v": float("nan")}})
     code = "get_ipython().run_line_magic('env', 'A=1'); get_ipython().system('echo $A')"

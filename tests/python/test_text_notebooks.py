@@ -125,6 +125,13 @@ def test_a_shell_block_runs_only_if_asked_to(program, name, text, args, printed)
     assert (ran.returncode, ran.stdout) == (0, printed), ran.stderr
 
 
+def test_a_quarto_project_can_have_its_files_run_in_its_root(program):
+    Path("posts").mkdir()
+    Path("_quarto.yml").write_text("project:\n  execute-dir: project\n")
+    ran = run(program, "posts/a.qmd", fence("{python}", "import os; print(os.path.isdir('posts'))"))
+    assert (ran.returncode, ran.stdout) == (0, "True\n"), ran.stderr
+
+
 def test_a_quarto_project_gives_its_settings_and_its_root(program):
     Path("posts").mkdir()
     Path("_quarto.yml").write_text("execute:\n  eval: false\n")

@@ -11,7 +11,7 @@ from .. import imports
 from ..hint_types import Any, CodeType
 from ..standard import ast
 from ..wire import plain, wire
-from . import sources
+from . import interactivity, sources
 
 CO_COROUTINE = 0x80
 FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL.compiler_flag
@@ -105,7 +105,8 @@ async def run_async(parts: list[CodeType]) -> object:
 
 def build(code: str, name: str, flags: int) -> tuple[list[CodeType], bool]:
     """The statements and then any last expression, and whether to show its value."""
-    if parts := build_by_lines(code, name, flags):
+    shows_all = wire.current.is_notebook and interactivity.shows_all()
+    if not shows_all and (parts := build_by_lines(code, name, flags)):
         return parts, True
     try:
         tree = parse(code, name, flags)
@@ -120,7 +121,8 @@ def build(code: str, name: str, flags: int) -> tuple[list[CodeType], bool]:
         code = escapes.translate(code, name)
         tree = parse(code, name, flags)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-    parts = [compile(tree, name, "exec", flags, True)] if tree.body else []
+    whole, mode = (ast.Interactive(tree.body), "single") if shows_all else (tree, "exec")
+    parts = [compile(whole, name, mode, flags, True)] if tree.body else []
     if last:
         flags |= parts[0].co_flags & FUTURE_FLAGS if parts else 0
         parts.append(compile(ast.Expression(last.value), name, "eval", flags, True))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import sys
 
 from .. import imports
 from ..hint_types import Any
@@ -57,6 +58,17 @@ def get_ipython() -> Any:
     return ipython.current
 
 
+def patch_get_ipython(module: Any) -> None:
+    """Libraries go on finding no shell, since they would ask more of it than ours has."""
+    original = module.get_ipython
+    module.get_ipython = lambda: get_ipython() if imports.is_users_frame(sys._getframe(1)) else original()
+
+
+def show_expression(value: object) -> None:
+    if value is not None:
+        display(value)
+
+
 def draw_inline(pyplot: Any) -> None:
     from . import plots
 
@@ -97,3 +109,5 @@ def install() -> None:
 
         jupyter.install()
         vars(builtins)["get_ipython"] = get_ipython
+        imports.after("IPython.core.getipython", patch_get_ipython)
+        sys.displayhook = show_expression

@@ -6,13 +6,13 @@ import os
 import sys
 
 from .. import imports
-from ..cells import sources, tools
+from ..cells import interactivity, sources, tools
 from ..hint_types import Any, Callable
 from ..modules import edits, watch
 from . import shell, timing, usage
 
 # These magics and extensions only tune how IPython looks or prompts. Figures are always shown inline.
-LOOKS = "automagic autosave colors config doctest_mode matplotlib pdb pprint precision xmode"
+LOOKS = "automagic autosave colors doctest_mode matplotlib pdb pprint precision xmode"
 EXTENSIONS = "autoreload autotime blackcellmagic google.colab.data_table jupyter_black lab_black nb_black rich"
 
 
@@ -127,6 +127,13 @@ def capture(use: usage.Use) -> None:
     capture.run(use)
 
 
+def configure(use: usage.Use) -> None:
+    """The other settings only tune IPython's looks."""
+    name, _, value = use.text.partition("=")
+    if name.strip().endswith(".ast_node_interactivity"):
+        interactivity.configured = value.strip(" '\"")
+
+
 BY_NAME: dict[str, Callable[[usage.Use], object]] = {
     "!": shell.command,
     "!!": shell.lines,
@@ -148,6 +155,7 @@ BY_NAME: dict[str, Callable[[usage.Use], object]] = {
     "%reload_ext": load_extension,
     "%unload_ext": load_extension,
     "%autoreload": autoreload,
+    "%config": configure,
     "%aimport": import_watched,
     "?": lambda use: explain(use, False),
     "??": lambda use: explain(use, True),

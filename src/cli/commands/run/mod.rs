@@ -47,10 +47,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<u8, Failure> {
-    let folder = std::path::absolute(&args.file)?.with_file_name("");
     let text = text_file::read(&args.file, Language::of_file(&args.file), MAX_FILE_BYTES)?
         .replace("\r\n", "\n")
         .replace('\r', "\n");
+    let own_folder = std::path::absolute(&args.file)?.with_file_name("");
+    let folder = text::working_folder(&args.file).map_err(Failure::new)?.unwrap_or(own_folder);
     let usual = json!({"timeout_ms": 0, "max_source_bytes": 16 << 20, "notebook_output": true, "cwd": folder.to_string_lossy()});
     let given = args.flags.given()?;
     let is_sandboxed = crate::cli::flags::is_sandboxed(&given);

@@ -149,7 +149,7 @@ fn read_beside(path: &Path, file: &str) -> Result<String, String> {
 }
 
 pub fn markdown(text: &str, path: &Path, is_kernel: IsKernel<'_>) -> Result<Text, String> {
-    let is_quarto = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("qmd"));
+    let is_quarto = quarto::is_quarto(path);
     let mut includes_left = MAX_INCLUDES;
     let text = &if is_quarto { with_includes(text, path, &mut includes_left)? } else { text.into() };
     let header = header(text.lines()).map_err(|fault| check_conflicts(text, 1).err().unwrap_or(fault))?;

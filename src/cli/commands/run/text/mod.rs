@@ -9,4 +9,5 @@ mod script;
 pub use self::markdown::markdown;
 pub use self::options::{MAY_RAISE, SKIP};
 pub use self::pieces::{Text, check_conflicts};
+pub use self::quarto::working_folder;
 pub use self::script::script;

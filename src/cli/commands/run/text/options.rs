@@ -29,7 +29,8 @@ pub fn header<'a>(lines: impl Iterator<Item = &'a str>) -> Result<Value, String>
         }
         if line.starts_with(|first: char| !first.is_whitespace() && first != '#') {
             let key = line.split_once(':').unwrap_or_default().0.trim_end();
-            is_wanted = ["jupyter", "jupytext", "kernelspec", "execute", "eval", "error", "mystnb"].contains(&key);
+            is_wanted =
+                ["jupyter", "jupytext", "kernelspec", "execute", "eval", "error", "mystnb", "project"].contains(&key);
         }
         text.extend([if is_wanted { line } else { "" }, "\n"]);
     }

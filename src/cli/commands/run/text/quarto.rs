@@ -20,6 +20,16 @@ pub fn root(file: &Path) -> PathBuf {
     folder.ancestors().find(|above| settings_in(above, "_quarto").is_some()).unwrap_or(&folder).into()
 }
 
+pub fn is_quarto(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("qmd"))
+}
+
+/// The root of a file's project, if that has its cells run there.
+pub fn working_folder(file: &Path) -> Result<Option<PathBuf>, String> {
+    let runs_in_root = is_quarto(file) && with_project(Value::Null, file)?["project"]["execute-dir"] == "project";
+    Ok(runs_in_root.then(|| root(file)))
+}
+
 /// The project's settings, then those of each folder on the way, and last the file's `own`.
 pub fn with_project(own: Value, file: &Path) -> Result<Value, String> {
     let root = root(file);
