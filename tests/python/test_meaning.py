@@ -253,7 +253,7 @@ def test_a_script_ends_with_the_code_of_an_exit_that_follows_its_last_cell(progr
         "set -e; f() { local t=here; trap 'echo $t; false || echo on; false; echo no' EXIT; exit 0; }; f",
         "o=-E; set $o; trap 'echo err' ERR; f() { false; true; }; f",
         "o=-e; trap 'echo err' ERR; f() { false; true; }; set $o; set +e; f; set -e; f; echo no",
-        "set -- -n; set -e # -n\necho $1",
+        "set -- -n; set -e # -n\necho $1; set . -name x; echo $2",
         "shopt -s lastpipe; echo a | read x; echo $x; shopt -u lastpipe; echo b | read x; echo $x",
         "set -e; shopt -s lastpipe; seq 3 | while read l; do n=$((n+l)); done; echo $n; echo | false; echo no",
         "trap 'echo err' ERR; shopt -q nullglob; set -E; shopt -q nullglob; shopt -p nullglob; :",

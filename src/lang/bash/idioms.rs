@@ -69,7 +69,10 @@ fn options_of_set(code: &str) -> impl Iterator<Item = Vec<&str>> {
 
 /// Whether it turns an option on, or with the sign `+` off, by its letter or its name.
 fn sets(code: &str, sign: char, letter: char, name: &str) -> bool {
-    options_of_set(code).any(|words| {
+    options_of_set(code).any(|mut words| {
+        // The first word that is no option, and no name after `-o`, begins the positional parameters.
+        let is_option = |at: usize| words[at].starts_with(['-', '+']) || (at > 0 && words[at - 1].ends_with('o'));
+        words.truncate((0..words.len()).take_while(|&at| is_option(at)).count());
         let is_named = |pair: &[&str]| pair[0].starts_with(sign) && pair[1] == name;
         let has_letter = |flags: &str| flags.chars().take_while(char::is_ascii_alphabetic).any(|flag| flag == letter);
         words.windows(2).any(is_named) || words.iter().filter_map(|word| word.strip_prefix(sign)).any(has_letter)

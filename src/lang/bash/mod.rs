@@ -8,8 +8,8 @@
 //! - It forgets a job that has ended. `wait PID` always has its status. From Bash 5.1, `wait -n` and `$(jobs -p)` find
 //!   it too, within the cell that started it, unless that has a `DEBUG` or `RETURN` trap. `wait %1` does not.
 //! - `lastpipe` needs job control off, so while it is set, new jobs share the shell's process group.
-//! - The driver takes descriptors 246 to 252, SIGURG, and names that begin with `_evalcell`. `exit`, `shopt`, `trap` and
-//!   `tools` are its functions. `FUNCNAME` ends in `source`.
+//! - The driver takes descriptors 246 to 252, SIGURG, and names that begin with `_evalcell`. `exit`, `shopt`, `trap`
+//!   and `tools` are its functions. `FUNCNAME` ends in `source`.
 //! - `return` is an alias in a cell that may use it outside a function or in a trap, and so is `exit` if a trap uses
 //!   `$1`. That shows in `declare -f`.
 //! - In a function or a sourced file, `set -E` is recognised only by its text. A file whose name is computed counts
