@@ -208,22 +208,27 @@ pub(crate) fn holders_among(processes: Vec<Pid>, is_wanted: impl Fn(&Path) -> bo
         let info = read(process, &format!("fdinfo/{number}")).ok()?;
         let field = |name| info.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
         let flags = OFlags::from_bits_retain(u32::from_str_radix(field("flags:")?, 8).ok()?);
-        let share = || pidfd_getfd(pidfd_open(process, PidfdFlags::empty())?, number, PidfdGetfdFlags::empty());
-        let writes = flags.intersects(OFlags::RWMODE);
-        Some(Holder {
+        let holder = Holder {
             process,
             path,
             inode: fs::metadata(format!("/proc/{}/fd/{number}", process.as_raw_pid())).ok()?.ino(),
-            writes,
+            writes: flags.intersects(OFlags::RWMODE),
             appends: flags.contains(OFlags::APPEND),
             has_lock: field("lock:").is_some(),
-            shared: writes.then(share).and_then(Result::ok).map(File::from),
-        })
+            shared: None,
+        };
+        Some((number, holder))
     };
     let of = |process| {
         descriptors(process).filter(|(_, path)| is_wanted(path)).filter_map(move |each| describe(process, each))
     };
-    processes.into_iter().flat_map(of).collect()
+    // All are listed first, or the host would find its own copies, and take them for one more holder's.
+    let listed: Vec<_> = processes.into_iter().flat_map(of).collect();
+    let with_copy = |(number, holder): (i32, Holder)| {
+        let share = || pidfd_getfd(pidfd_open(holder.process, PidfdFlags::empty())?, number, PidfdGetfdFlags::empty());
+        Holder { shared: holder.writes.then(share).and_then(Result::ok).map(File::from), ..holder }
+    };
+    listed.into_iter().map(with_copy).collect()
 }
 
 /// Keeps every process from locking that byte, or any, until this descriptor is closed. It fails if one has a lock.
@@ -249,6 +254,20 @@ pub(crate) fn mapped_paths(process: Pid) -> Vec<PathBuf> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn the_host_is_no_holder_though_it_is_listed_after_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().canonicalize().unwrap().join("log");
+        let mut cat = std::process::Command::new("cat");
+        cat.stdin(std::process::Stdio::piped()).stdout(std::fs::File::create(&path).unwrap());
+        let mut child = cat.spawn().unwrap();
+        drop(cat);
+        let writer = super::Pid::from_child(&child);
+        let holders = super::holders_among(vec![writer, rustix::process::getpid()], |open| open == path);
+        child.wait().unwrap();
+        assert_eq!(Vec::from_iter(holders.iter().map(|holder| holder.process)), [writer]);
+    }
+
     #[test]
     fn a_zombie_is_alive_only_while_it_has_other_threads() {
         let is_alive = |threads| super::is_live_status(&format!("State:\tZ (zombie)\nThreads:\t{threads}\n"));
