@@ -1,5 +1,6 @@
 //! Processes, from `/proc`.
 
+use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -151,8 +152,18 @@ pub(crate) fn proportional_bytes(process: Pid) -> Option<u64> {
 }
 
 /// A point in the order in which processes start: a tick of 10 ms, and within it the newest id.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Moment(u64, i32);
+
+impl PartialOrd for Moment {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        // No machine gives out this many ids in one tick. So between two that differ by more, the ids began again.
+        const MAX_IDS_IN_A_TICK: u32 = 8192;
+        let has_wrapped = self.1.min(other.1) > 0 && self.1.abs_diff(other.1) > MAX_IDS_IN_A_TICK;
+        let by_id = self.1.cmp(&other.1);
+        Some(self.0.cmp(&other.0).then(if has_wrapped { by_id.reverse() } else { by_id }))
+    }
+}
 
 impl Moment {
     pub(crate) fn now() -> Self {
@@ -255,6 +266,13 @@ pub(crate) fn mapped_paths(process: Pid) -> Vec<PathBuf> {
 #[cfg(test)]
 mod tests {
     #[test]
+    fn a_process_is_later_though_the_ids_began_again_within_its_tick() {
+        use super::Moment;
+        let in_order = [Moment(1, 32_700), Moment(1, 32_767), Moment(1, 300), Moment(1, 301), Moment(2, 5)];
+        assert!(in_order.is_sorted_by(|earlier, later| earlier < later));
+    }
+
+    #[test]
     fn the_host_is_no_holder_though_it_is_listed_after_one() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().canonicalize().unwrap().join("log");
@@ -265,7 +283,7 @@ mod tests {
         let writer = super::Pid::from_child(&child);
         let holders = super::holders_among(vec![writer, rustix::process::getpid()], |open| open == path);
         child.wait().unwrap();
-        assert_eq!(Vec::from_iter(holders.iter().map(|holder| holder.process)), [writer]);
+        assert_eq!(holders.iter().map(|holder| holder.process).collect::<Vec<_>>(), [writer]);
     }
 
     #[test]
