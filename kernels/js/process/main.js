@@ -120,6 +120,8 @@ function serve(boot) {
   /** @type {(event: string, thrown: unknown, promise?: object) => void} */
   const report = (event, thrown, promise) => {
     exits.reachedTop(thrown);
+    // An exit drops the jobs that would have handled the failure of its cell's I/O.
+    if (promise && exits.outlivesExit(owner()?.cell ?? 0)) return;
     const text = cells.uncaught(thrown);
     writeAll(2, Buffer.from(text));
     // With a handler of its own, a script would go on.
