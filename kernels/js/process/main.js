@@ -32,6 +32,7 @@ const INTERRUPTED = '{"error":{"name":"Interrupted","message":"a SIGINT stopped 
  * @property {() => boolean} hasPendingIo
  * @property {(isKept: boolean) => void} keepAlive Whether waiting for the host keeps the event loop from being empty.
  * @property {() => void} terminate Ends the running code so that no `catch` sees it. It returns if it can't.
+ * @property {() => boolean} [isTerminating] Owners must not be followed until `recover`, or Node 20 would abort.
  * @property {() => void} recover Repairs what an interrupt left.
  * @property {(take: (bytes: Buffer) => void, end: () => void) => void} listen
  */
@@ -63,7 +64,7 @@ function serve(boot) {
   const owners = new AsyncLocalStorage();
   const owner = () => owners.getStore();
   /** @type {import('../cells.js').Engine['within']} */
-  const within = (run, work) => owners.run(run, work);
+  const within = (run, work) => (platform.isTerminating?.() ? work() : owners.run(run, work));
   const platform = process.versions.bun
     ? require('./bun.js').open(wire, () => cells.interrupt(INTERRUPTED))
     : require('./node.js').open(wire, boot, owners);

@@ -142,6 +142,7 @@ function open(wire, boot, owners) {
       isKeptAlive = isKept;
     },
     allowBlockingReads() {},
+    isTerminating: () => wasTerminated && marks.length > 0,
     terminate() {
       if (!control) return;
       const session = new (require('node:inspector').Session)();
