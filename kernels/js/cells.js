@@ -3,6 +3,7 @@
 
 const { inspectDeep } = require('./deep.js');
 const errors = require('./errors.js');
+const { evaluator, pendingEval } = require('./evals.js');
 const bindings = require('./names.js');
 const { TOO_LARGE, quote, toJson } = require('./plain.js');
 const { hideEdits } = require('./source.js');
@@ -107,6 +108,7 @@ function createCells(engine) {
       meta: engine.meta,
       constant: bindings.constant,
       need: bindings.need,
+      pendingEval,
       /** @type {(pairs: string[][], specifier: string, options: object, namespace: object) => void} */
       bind(pairs, specifier, options, namespace) {
         for (const [local, name] of pairs) bindings.bind(local, namespace, { specifier, options, name });
@@ -277,6 +279,7 @@ function createCells(engine) {
     return {
       blame,
       each,
+      evaluator,
       wait,
       let: bindings.declaration,
       seal: bindings.seal,

@@ -1,10 +1,10 @@
-//! Finds the uses of a cell's top-level names that a script would refuse, or might.
+//! Finds the uses of a cell's top-level names that a script would refuse, or might, and the names that `eval` sees.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use oxc::ast::ast::{AssignmentTarget, Expression, IdentifierReference, Program};
 use oxc::ast_visit::Visit;
-use oxc::semantic::{ReferenceId, SemanticBuilder, SymbolFlags};
+use oxc::semantic::{ReferenceId, ScopeId, SemanticBuilder, SymbolFlags};
 use oxc::span::GetSpan;
 
 use super::order::Order;
@@ -17,12 +17,14 @@ pub(super) struct References {
     early: HashSet<ReferenceId>,
     /// The first such name that is declared twice, and the place of its second declaration.
     pub(super) repeated: Option<(u32, String)>,
+    /// The names of each inner scope, if the cell may call `eval`.
+    locals: HashMap<ScopeId, Vec<String>>,
 }
 
 impl References {
     pub(super) fn of(program: &Program<'_>) -> Self {
         let mut found = Self::default();
-        if !["const", "let", "class", "import"].iter().any(|word| program.source_text.contains(word)) {
+        if !["const", "let", "class", "import", "eval"].iter().any(|word| program.source_text.contains(word)) {
             return found;
         }
         let semantic = SemanticBuilder::new().with_build_nodes(true).build(program).semantic;
@@ -43,6 +45,11 @@ impl References {
             |symbol| Some((scoping.symbol_redeclarations(symbol).get(1)?.span.start, scoping.symbol_name(symbol)));
         found.repeated = top(lexical).filter_map(repeat).min().map(|(at, name)| (at, name.to_owned()));
 
+        if program.source_text.contains("eval") {
+            let inner = scoping.iter_bindings().filter(|(scope, _)| *scope != scoping.root_scope_id());
+            found.locals = inner.map(|(scope, all)| (scope, all.keys().map(ToString::to_string).collect())).collect();
+        }
+
         let order = Order::of(&semantic);
         for symbol in top(SymbolFlags::BlockScopedVariable | SymbolFlags::Class) {
             let span = declaration(symbol);
@@ -51,6 +58,10 @@ impl References {
             found.early.extend(uses(symbol).filter(|&id| !is_own(place(id)) && order.runs_at(place(id)) < span.end));
         }
         found
+    }
+
+    pub(super) fn take_locals(&mut self, scope: Option<ScopeId>) -> Vec<String> {
+        scope.and_then(|scope| self.locals.remove(&scope)).unwrap_or_default()
     }
 
     pub(super) fn is_forbidden(&self, name: &IdentifierReference<'_>) -> bool {

@@ -12,7 +12,7 @@ use oxc::syntax::scope::ScopeFlags;
 
 use super::super::hoisted::Hoisted;
 use super::super::imports::{CELL, DECLARATION};
-use super::rewriter::Rewriter;
+use super::rewriter::{Rewriter, Scope};
 use crate::lang::built_in::is_among;
 
 const RESERVED_IF_STRICT: &str =
@@ -161,8 +161,11 @@ impl Rewriter<'_> {
         if names.is_empty() {
             return visit(self);
         }
-        self.splice.insert(start, &format!("{{let {};{{", Vec::from_iter(names).join(",")));
+        let names = Vec::from_iter(names);
+        self.splice.insert(start, &format!("{{let {};{{", names.join(",")));
+        self.scopes.push(Scope::Names(names));
         visit(self);
+        self.scopes.pop();
         self.splice.insert(end, "}}");
     }
 

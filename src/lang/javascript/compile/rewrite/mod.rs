@@ -5,6 +5,7 @@
 //! functions is marked, so that `toString` can give the text as it was written.
 
 mod declarations;
+mod evals;
 mod rewriter;
 mod visit;
 
@@ -14,9 +15,9 @@ use oxc::ast::ast::{ExportDefaultDeclarationKind, Expression, Program, Statement
 use oxc::ast_visit::Visit;
 use oxc::span::{GetSpan, Span};
 
-use self::declarations::lexical_names;
-use self::rewriter::Rewriter;
+use self::declarations::{bound_names, lexical_names};
 pub(super) use self::rewriter::Setting;
+use self::rewriter::{Rewriter, Scope};
 use super::hoisted::Hoisted;
 use super::imports::{self, CELL};
 use super::module::ModuleSyntax;
@@ -77,7 +78,7 @@ pub(super) fn rewrite(
         may_evaluate: ["eval", "Function"].iter().any(|word| source.contains(word)),
         functions: Vec::new(),
         depth: 0,
-        scopes: usize::from(program.body.iter().any(is_using)),
+        scopes: vec![Scope::Names(program.body.iter().flat_map(names_of_using).collect())],
         is_strict: strict,
         has_arguments: !module.links,
         has_functions: false,
@@ -124,8 +125,11 @@ pub(super) fn rewrite(
     }
 }
 
-fn is_using(statement: &Statement<'_>) -> bool {
-    matches!(statement, Statement::VariableDeclaration(variables) if variables.kind.is_using())
+fn names_of_using(statement: &Statement<'_>) -> Vec<String> {
+    match statement {
+        Statement::VariableDeclaration(variables) if variables.kind.is_using() => bound_names(variables),
+        _ => Vec::new(),
+    }
 }
 
 impl Rewriter<'_> {

@@ -15,6 +15,13 @@ pub(crate) struct Setting {
     pub(crate) may_exit: bool,
 }
 
+/// One that surrounds the code that is being visited.
+pub(super) enum Scope {
+    Names(Vec<String>),
+    /// That of a `with` statement, by the name of a variable that holds its object.
+    Object(String),
+}
+
 #[expect(clippy::struct_excessive_bools, reason = "each is a separate fact about the cell")]
 pub(super) struct Rewriter<'s> {
     pub(super) setting: Setting,
@@ -31,8 +38,8 @@ pub(super) struct Rewriter<'s> {
     pub(super) functions: Vec<Hoisted>,
     /// How many functions and classes the visit is inside.
     pub(super) depth: usize,
-    /// How many scopes that may have local names it is inside. The wrapper is one if it has a `using`.
-    pub(super) scopes: usize,
+    /// Those that it is inside. The first is the wrapper, whose only names are those of `using`.
+    pub(super) scopes: Vec<Scope>,
     pub(super) is_strict: bool,
     /// The name `arguments` means here what it means in a script. In a module, it would be the wrapper's.
     pub(super) has_arguments: bool,

@@ -5,7 +5,7 @@ use oxc::ast::ast::{
     AwaitExpression, BlockStatement, CallExpression, CatchClause, Class, Expression, ExpressionStatement,
     ForOfStatement, ForStatementInit, ForStatementLeft, Function, FunctionBody, IdentifierReference, ImportExpression,
     ImportMeta, ObjectProperty, Statement, SwitchStatement, ThrowStatement, TryStatement, UnaryExpression,
-    VariableDeclaration,
+    VariableDeclaration, WithStatement,
 };
 use oxc::ast_visit::{Visit, walk};
 use oxc::span::GetSpan;
@@ -13,7 +13,7 @@ use oxc::syntax::scope::{ScopeFlags, ScopeId};
 
 use super::super::imports::{CELL, MODULES};
 use super::declarations::bound_names;
-use super::rewriter::Rewriter;
+use super::rewriter::{Rewriter, Scope};
 
 impl Rewriter<'_> {
     /// Adds text that is not the user's, and that a function's `toString` must leave out.
@@ -98,12 +98,19 @@ impl<'a> Visit<'a> for Rewriter<'_> {
         self.inside(true, |this| walk::walk_class(this, class));
     }
 
-    fn enter_scope(&mut self, _: ScopeFlags, _: &std::cell::Cell<Option<ScopeId>>) {
-        self.scopes += 1;
+    fn enter_scope(&mut self, _: ScopeFlags, id: &std::cell::Cell<Option<ScopeId>>) {
+        self.scopes.push(Scope::Names(self.references.take_locals(id.get())));
     }
 
     fn leave_scope(&mut self) {
-        self.scopes -= 1;
+        self.scopes.pop();
+    }
+
+    fn visit_with_statement(&mut self, statement: &WithStatement<'a>) {
+        if self.depth > 0 || !self.may_evaluate {
+            return walk::walk_with_statement(self, statement);
+        }
+        self.keep_object(statement);
     }
 
     fn visit_variable_declaration(&mut self, variables: &VariableDeclaration<'a>) {
@@ -179,7 +186,7 @@ impl<'a> Visit<'a> for Rewriter<'_> {
         if !each.r#await {
             return walk::walk_for_of_statement(self, each);
         }
-        self.scopes += 1;
+        self.enter_scope(ScopeFlags::empty(), &each.scope_id);
         self.visit_for_statement_left(&each.left);
         if self.depth == 0 {
             self.pass_through("each", each.span.start, &each.right);
@@ -190,7 +197,7 @@ impl<'a> Visit<'a> for Rewriter<'_> {
             }
         }
         self.visit_statement(&each.body);
-        self.scopes -= 1;
+        self.leave_scope();
     }
 
     fn visit_throw_statement(&mut self, thrown: &ThrowStatement<'a>) {
@@ -201,6 +208,7 @@ impl<'a> Visit<'a> for Rewriter<'_> {
     }
 
     fn visit_catch_clause(&mut self, clause: &CatchClause<'a>) {
+        self.enter_scope(ScopeFlags::CatchClause, &clause.scope_id);
         if let Some(parameter) = &clause.param {
             self.visit_catch_parameter(parameter);
         }
@@ -210,6 +218,7 @@ impl<'a> Visit<'a> for Rewriter<'_> {
             self.pass_exit_on(&clause.body);
         }
         self.visit_block_statement(&clause.body);
+        self.leave_scope();
     }
 
     fn visit_try_statement(&mut self, attempt: &TryStatement<'a>) {
@@ -275,13 +284,7 @@ impl<'a> Visit<'a> for Rewriter<'_> {
         if self.depth > 0 || call.optional || !call.callee.is_specific_id("eval") {
             return walk::walk_call_expression(self, call);
         }
-        self.splice.insert(call.span.start, &format!("{CELL}.verify("));
-        // Here it can see only global names. As a direct call, it would declare its own inside the wrapper.
-        if self.scopes == 0 && !self.is_strict {
-            self.splice.replace(call.callee.span().start, call.callee.span().end, "(0,eval)");
-        }
-        walk::walk_call_expression(self, call);
-        self.splice.insert(call.span.end, ")");
+        self.direct_eval(call);
     }
 
     /// `({a} = b)` has no place for another target.
