@@ -1,6 +1,8 @@
 // What decides a script's exit code: the errors that nothing caught.
 'use strict';
 
+const { note } = require('./notes.js');
+
 const { Error, Object, Set } = globalThis;
 const MAX_TRACKED = 1000;
 
@@ -10,6 +12,7 @@ let hasUncaught = false;
 
 /** @param {object} [promise] The one that was rejected, which a later cell may still handle. */
 function noteUncaught(promise) {
+  note('An error or a rejection was not handled. Cells go on, but a script would have failed there.');
   if (promise && rejections.size < MAX_TRACKED) rejections.add(promise);
   else hasUncaught = true;
 }

@@ -5,7 +5,8 @@
 //! - A value, or a `display`, is printed to its leaves if it is plain data, and else as deep as fits in 4,000
 //!   characters. `console.log` stops at two levels, as Node's does.
 //! - A traceback has the error's own properties, a failed command's output, and up to 12 causes and gathered errors.
-//! - Timers and callbacks outlive their cell. One that throws, or an unhandled rejection, is reported on stderr.
+//! - Timers and callbacks outlive their cell. One that throws, or an unhandled rejection, is reported on stderr and in a
+//!   note. As in Node's REPL, it does not end the running cell, and a later one may still handle the promise.
 //! - `process.exit` runs its cell's `exit` handlers, and ends that cell's other handlers, timers and servers. Once any
 //!   cell's text has named that call, the exiting cell's functions also stop when its I/O calls or resumes them, until a
 //!   later cell calls one. The I/O itself goes on, as do workers, and the functions of modules and other cells.
@@ -21,8 +22,7 @@
 //!   export only between cells, and a cell during which it changes ends with an error.
 //! - A built-in that a cell replaces by name, as in `globalThis.fetch = mock`, counts as a variable. One that a module
 //!   replaces does not.
-//! - A direct `eval` in a block declares its `var` names and functions only for the rest of that cell, and not for its
-//!   function declarations. `delete` removes a top-level `var`.
+//! - `delete` removes a top-level `var`.
 //! - A top-level `await` takes one more turn of the job queue than in a module.
 //! - A cell that is nested thousands of levels deep, has a value more than ten levels inside type arguments, or has
 //!   more than 262,144 words and operators, ends as `limit`, unrun.
