@@ -56,7 +56,9 @@ _evalcell_next() {
   else
     _evalcell_read_cell
   fi
-  _evalcell_command='{ _evalcell_begin && :; } 2>/dev/null; '$_evalcell_source
+  _evalcell_command='{ _evalcell_begin && : _evalcell_; } 2>/dev/null; '$_evalcell_source
+  # The watch judges an `exec` before the next command, so there must be one.
+  [[ $_evalcell_source != *'exec '* ]] || _evalcell_command+=$'\n\n{ _evalcell_return "$?" && : _evalcell_; } 2>/dev/null'
   # Once a cell has asked for aliases, one that may change them is parsed again as it runs, a line at a time.
   [[ $_evalcell_source != *expand_aliases* ]] || _evalcell_wants_aliases=1
   [[ ! $_evalcell_wants_aliases || $_evalcell_source != *alias* ]] || builtin printf -v _evalcell_command '\\eval %q && :' "$_evalcell_command"
@@ -78,9 +80,9 @@ _evalcell_next() {
 _evalcell_read_cell() {
   builtin local _evalcell_refused=''
   _evalcell_sets_noexec=''
-  _evalcell_no_bytecode='' _evalcell_stdin=/dev/null _evalcell_failed_command='' _evalcell_has_searched=''
+  _evalcell_no_bytecode='' _evalcell_stdin=/dev/null _evalcell_failed_command=''
   _evalcell_may_return='' _evalcell_must_not_source='' _evalcell_keeps_arguments='' _evalcell_returns_in_trap=''
-  _evalcell_has_unusual_set='' _evalcell_follows_jobs='' _evalcell_lists_jobs=''
+  _evalcell_is_watched='' _evalcell_sourced=''
   _evalcell_keep_errtrace
   _evalcell_allow_lastpipe
   _evalcell_read _evalcell_id
@@ -143,11 +145,9 @@ _evalcell_take_exit_trap() {
 _evalcell_begin() {
   [[ ! $_evalcell_is_stopping$_evalcell_is_watching ]] || builtin trap - DEBUG
   _evalcell_is_stopping='' _evalcell_is_watching='' _evalcell_in_error=0
-  if [[ $_evalcell_has_unusual_set$_evalcell_follows_jobs && ! $(builtin trap -p DEBUG) ]]; then
-    [[ ! $_evalcell_follows_jobs || $_evalcell_undo_following ]] || _evalcell_follow_jobs
-    _evalcell_is_watching=1
-    builtin trap '{ _evalcell_watch "$_"; } 2>/dev/null' DEBUG
-  fi
+  # A stop replaces it, and the loop loses it each time that it is sourced.
+  [[ ! $_evalcell_on_debug ]] || builtin trap -- "$_evalcell_on_debug" DEBUG
+  ! _evalcell_needs_watch || _evalcell_start_watching "$(builtin trap -p DEBUG)"
   _evalcell_phase=running
   builtin trap -- "$_evalcell_on_stop" URG
   _evalcell_watch_errors
@@ -158,12 +158,6 @@ _evalcell_begin() {
 }
 # So it shares the cell's DEBUG trap.
 declare -ft _evalcell_begin
-
-# Its argument keeps `$_` as it was.
-_evalcell_watch() {
-  [[ ! $_evalcell_has_unusual_set ]] || _evalcell_watch_set
-  _evalcell_note_jobs
-}
 
 # Answers the latest request, if that has no answer yet. If the cell has an EXIT trap, that must run first.
 _evalcell_end() {
@@ -190,7 +184,8 @@ _evalcell_end() {
   fi
   [[ ${PYTHONDONTWRITEBYTECODE-} != for-this-cell ]] || builtin unset -v PYTHONDONTWRITEBYTECODE
   [[ ! $_evalcell_may_return$_evalcell_keeps_arguments$_evalcell_returns_in_trap ]] || builtin unalias return exit
-  [[ ! $_evalcell_undo_following ]] || { builtin eval "$_evalcell_undo_following" && _evalcell_undo_following=''; }
+  [[ ! $_evalcell_follows_jobs ]] || { builtin eval "builtin unset -f $_evalcell_follows_jobs" && _evalcell_follows_jobs=''; }
+  _evalcell_give_back_trace
   [[ $0 != /dev/stdin ]] || BASH_ARGV0=bash
   _evalcell_value=$_evalcell_status
   [[ $_evalcell_was != parsing ]] || _evalcell_value=\"$(_evalcell_syntax_error)\"
@@ -279,9 +274,20 @@ exit() {
   } 247>&2 2>/dev/null
 }
 
+# The driver needs `execfail`, so a cell sees its own value of that only here.
+_evalcell_wants_execfail=''
 shopt() {
-  builtin shopt "$@" || builtin return
-  { [[ ! ${_evalcell_marker-} ]] || _evalcell_allow_lastpipe; } 2>/dev/null
+  { [[ ! ${_evalcell_marker-} || $_evalcell_wants_execfail ]] || builtin shopt -u execfail; } 2>/dev/null
+  builtin shopt "$@" && :
+  { _evalcell_after_shopt "$?" || builtin return; } 2>/dev/null
+}
+
+_evalcell_after_shopt() {
+  [[ ${_evalcell_marker-} ]] || builtin return "$1"
+  if builtin shopt -q execfail; then _evalcell_wants_execfail=1; else _evalcell_wants_execfail=''; fi
+  builtin shopt -s execfail
+  _evalcell_allow_lastpipe
+  builtin return "$1"
 }
 
 # Bash ignores `lastpipe` while it has job control, which a script has not.
@@ -347,8 +353,9 @@ _evalcell_finish() {
 }
 
 # It is sourced, so that cells declare global variables, and the shell does not announce their jobs.
+# The argument of `:` hides it from a cell's DEBUG trap.
 # It repeats itself, since a cell's `break` would leave a real loop.
-printf -v _evalcell_loop '_evalcell_next "$?"; \\eval "$_evalcell_command" && :; %.0s' {1..32}
+printf -v _evalcell_loop '_evalcell_next "$?"; \\eval "$_evalcell_command" && : _evalcell_; %.0s' {1..32}
 _evalcell_loop+='_evalcell_loop_status=$?' _evalcell_loop_status=''
 # A `return` that no alias could catch, such as `$word`, has left the loop before its end.
 _evalcell_after_loop() {
@@ -372,5 +379,6 @@ readonly -f $(compgen -A function _evalcell_)
 _evalcell_read _evalcell_marker
 _evalcell_read _evalcell_folder
 _evalcell_read _evalcell_is_script
+_evalcell_read _evalcell_watched_code
 _evalcell_send "{\"ready\":{\"wire\":2,\"pid\":$$,\"version\":\"${BASH_VERSION%%(*}\"}}"
 _evalcell_resume 0

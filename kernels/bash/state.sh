@@ -114,6 +114,6 @@ _evalcell_read_record() {
 # The host runs these two as cells. `declare` in a function would make local variables, so restoring can't be one.
 # Saving leaves `$?` as it was.
 _evalcell_saving='{ _evalcell_kept=$?; _evalcell_save "$_evalcell_file" || :; _evalcell_return "$_evalcell_kept" && :; } 2>/dev/null'
-_evalcell_restoring='while _evalcell_read_record; do
+_evalcell_restoring='_evalcell_has_read_code=1; while _evalcell_read_record; do
   \eval "$_evalcell_text" || builtin printf "%s\0" "$_evalcell_name" >&248
 done 249<"$_evalcell_file" 248>|"$_evalcell_folder/failed" 2>/dev/null'

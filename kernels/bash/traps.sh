@@ -7,7 +7,7 @@ _evalcell_watch_errors() {
   # Only a redirection is expanded before the DEBUG trap fires.
   builtin local _evalcell_before='{ _evalcell_note_error "$?" "$BASH_COMMAND" "${PIPESTATUS[@]}" && :; } 2>/dev/null 247>&$((_evalcell_in_error = 2))'
   if [[ $_evalcell_on_error ]]; then
-    _evalcell_before+='; if { _evalcell_has_error_trap; } 2>/dev/null; then'
+    _evalcell_before+='; if { [[ ! $_evalcell_is_fatal ]] && _evalcell_has_error_trap; } 2>/dev/null; then'
     _evalcell_before+=' { _evalcell_return "$_evalcell_failure" && :; } 2>/dev/null; '
     _evalcell_before+=${_evalcell_on_error//PIPESTATUS/_evalcell_statuses}$'\n\nfi'
   fi
@@ -17,39 +17,24 @@ _evalcell_watch_errors() {
 _evalcell_note_error() {
   _evalcell_failure=$1 _evalcell_statuses=("${@:3}")
   [[ $- != *e* || $_evalcell_trap_is_unfinished ]] || _evalcell_failed_command=$2
-  # A script ends if `exec` can't run its program.
+  # A script ends if `exec` can't run its program. In a condition, only the watch sees that.
   _evalcell_is_fatal=''
-  [[ $2 != 'exec '* || $1 != 12[67] || $# != 3 ]] || _evalcell_is_fatal=1
+  [[ $2 != 'exec '* && $_evalcell_previous_word != exec || $1 != 12[67] || $# != 3 || $_evalcell_wants_execfail ]] ||
+    _evalcell_is_fatal=1
 }
 
 # The driver needs `set -E`. Unless a cell wants that too, its trap must not fire in new functions and subshells.
-_evalcell_has_errtrace='' _evalcell_sourced='' _evalcell_has_searched=''
+_evalcell_has_errtrace=''
 _evalcell_trap_place='' _evalcell_outer_trap=('' '')
 _evalcell_has_error_trap() {
   _evalcell_find_place
-  [[ $_evalcell_trap_place != "$_evalcell_place"* ]] || builtin return 0
-  [[ ! $_evalcell_on_error || ! $_evalcell_sourced || $_evalcell_has_searched ]] || _evalcell_find_errtrace
-  [[ $_evalcell_has_errtrace ]]
+  [[ $_evalcell_trap_place == "$_evalcell_place"* || $_evalcell_has_errtrace ]]
 }
 
 # After `set +E`, `set -e` would not end a function.
-_evalcell_is_probing=''
 _evalcell_keep_errtrace() {
-  if [[ $_evalcell_is_probing ]]; then
-    [[ $- != *E* ]] || _evalcell_has_errtrace=yes
-  else
-    [[ $- == *E* ]] || _evalcell_has_errtrace='' _evalcell_sourced=''
-  fi
-  _evalcell_is_probing=''
+  [[ $- == *E* ]] || _evalcell_has_errtrace=''
   builtin set -E
-}
-
-# It runs before each command of a cell whose `set` may need it.
-_evalcell_has_unusual_set='' _evalcell_is_watching=''
-_evalcell_watch_set() {
-  _evalcell_keep_errtrace
-  # With the option off, the next look shows whether this command has turned it on.
-  [[ $BASH_COMMAND != 'set '* || $_evalcell_has_errtrace ]] || { _evalcell_is_probing=1 && builtin set +E; }
 }
 
 # The subshell's level and the running functions, of which the outermost is first.
@@ -69,33 +54,10 @@ _evalcell_find_place() {
 _evalcell_set_error_trap() {
   _evalcell_has_error_trap || _evalcell_outer_trap=("$_evalcell_on_error" "$_evalcell_trap_place")
   _evalcell_on_error=$1 _evalcell_trap_place=$_evalcell_place
-  if [[ $1 ]]; then
-    [[ ! $_evalcell_sourced ]] || _evalcell_find_errtrace
-    _evalcell_has_searched=''
-  elif [[ ! $_evalcell_has_errtrace && ${_evalcell_outer_trap[1]} != "$_evalcell_place"* ]]; then
+  if [[ ! $1 && ! $_evalcell_has_errtrace && ${_evalcell_outer_trap[1]} != "$_evalcell_place"* ]]; then
     _evalcell_on_error=${_evalcell_outer_trap[0]} _evalcell_trap_place=${_evalcell_outer_trap[1]}
   fi
   _evalcell_watch_errors
-}
-
-# The host looks for `set -E` in cells, and this in the files that they source. It knows those that a cell names
-# outright, that are being read now, or that defined a function.
-_evalcell_find_errtrace() {
-  _evalcell_has_searched=yes
-  [[ ! $_evalcell_has_errtrace ]] || builtin return 0
-  ! (
-    builtin trap - ERR DEBUG RETURN
-    builtin set +e +o pipefail -f
-    IFS=$'\n'
-    builtin shopt -s extdebug
-    # shellcheck disable=SC2046
-    { builtin printf '. . %s\n' "${BASH_SOURCE[@]}" && builtin declare -F $(builtin compgen -A function); } |
-      { builtin command -p cut -d ' ' -f 3- && builtin printf '%s\n' "$_evalcell_sourced"; } | builtin command -p sort -u |
-      while builtin read -r _evalcell_path; do
-        [[ $_evalcell_path == /dev/stdin || ! -f $_evalcell_path ]] ||
-          builtin command -p grep -E -- '(^|[;&{])[[:space:]]*set [^#]*(-[a-z]*E|errtrace)' "$_evalcell_path"
-      done | builtin command -p grep -c .
-  ) >/dev/null || _evalcell_has_errtrace=yes
 }
 
 _evalcell_after_error() {
@@ -119,8 +81,17 @@ trap() {
     { _evalcell_list_traps "$@"; } 247>&2 2>/dev/null || builtin return
     builtin return 0
   fi
+  { ! _evalcell_sets_debug "$@" || builtin set -- -- "$_evalcell_debug_guard${*:$#-1:1}"$'\n;; esac' DEBUG; } 2>/dev/null
   builtin trap "$@" || builtin return
   { [[ ! ${_evalcell_marker-} ]] || _evalcell_note_traps "$@"; } 2>/dev/null
+}
+
+# A cell's DEBUG trap must not fire for the driver's commands.
+_evalcell_on_debug=''
+_evalcell_debug_guard='case $_evalcell_phase$_evalcell_in_error:${FUNCNAME[0]-}:$BASH_COMMAND in *:trap:* | *_evalcell_*) ;; running0:*) '
+_evalcell_sets_debug() {
+  [[ ${1-} != -- ]] || builtin shift
+  [[ ${_evalcell_marker-} && $# == 2 && $1 == [!-]* && $2 == DEBUG ]]
 }
 
 _evalcell_is_listing() {
@@ -131,9 +102,9 @@ _evalcell_is_listing() {
 _evalcell_list_traps() {
   builtin local _evalcell_text _evalcell_signal _evalcell_ours _evalcell_own=''
   _evalcell_text=$(builtin trap "$@" 2>&247 && builtin echo .) || builtin return
-  for _evalcell_signal in URG TERM; do
+  for _evalcell_signal in URG TERM DEBUG; do
     _evalcell_ours=$(builtin trap -p "$_evalcell_signal")$'\n'
-    [[ $_evalcell_ours != *_evalcell_* ]] || _evalcell_text=${_evalcell_text/"$_evalcell_ours"/}
+    [[ $_evalcell_ours != *'{ _evalcell_'* ]] || _evalcell_text=${_evalcell_text/"$_evalcell_ours"/}
   done
   _evalcell_ours=$(builtin trap -p ERR)$'\n'
   if [[ $_evalcell_ours == *_evalcell_note_error* && $_evalcell_text == *"$_evalcell_ours"* ]]; then
@@ -142,6 +113,9 @@ _evalcell_list_traps() {
   fi
   builtin printf %s "${_evalcell_text%.}"
 }
+
+# A cell's RETURN trap must not fire as the driver's functions return, or in one that inherits it only for the watch.
+_evalcell_return_guard='case ${_evalcell_borrows_trace:+${FUNCNAME[1]:+_evalcell_}}${FUNCNAME[0]-} in trap | _evalcell_*) ;; *) '
 
 _evalcell_note_traps() {
   [[ ${1-} != -- ]] || builtin shift
@@ -156,8 +130,8 @@ _evalcell_note_traps() {
       [Ee][Rr][Rr]) _evalcell_set_error_trap "$_evalcell_action" ;;
       0 | [Ee][Xx][Ii][Tt] | SIGEXIT) _evalcell_on_exit=$_evalcell_action ;;
       15 | *[Tt][Ee][Rr][Mm]) [[ $(builtin trap -p TERM) || $BASH_SUBSHELL != 0 ]] || builtin trap -- "$_evalcell_on_term" TERM ;;
-      # It must not fire as these two functions return.
-      RETURN) [[ ! $_evalcell_action ]] || builtin trap -- 'case ${FUNCNAME[0]-} in trap | _evalcell_*) ;; *) '"$_evalcell_action"$'\n;; esac' RETURN ;;
+      [Dd][Ee][Bb][Uu][Gg]) _evalcell_on_debug=$_evalcell_action _evalcell_is_watching='' && _evalcell_give_back_trace ;;
+      RETURN) [[ ! $_evalcell_action ]] || { builtin trap -- "$_evalcell_return_guard$_evalcell_action"$'\n;; esac' RETURN && _evalcell_give_back_trace; } ;;
     esac
   done
 }

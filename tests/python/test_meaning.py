@@ -265,11 +265,35 @@ def test_a_script_ends_with_the_code_of_an_exit_that_follows_its_last_cell(progr
         "f() { (exit 1) & (exit 2) & sleep .2; wait -n; a=$?; wait -n; echo $((a + $?)); }; f; (f); f | cat",
         "echo | (exit 4) & a=$!; sleep .2; sleep 9 & wait -n -p id; echo $? $((id - a)); kill $!",
         "(exit 1) & a=$!; (exit 2) & sleep .2; wait $a; wait -n; echo $?; true & wait; wait -n; echo $?",
-        "(exit 5) & sleep .2; true & for p in $(jobs -p); do wait $p; echo $?; done",
+        "(exit 5) & (exit 6) & sleep .2; for p in $(jobs -p); do wait $p; echo $?; done",
+        "(exit 3) & sleep .2; (exit 4) & sleep .2; wait %2; echo $?; wait %1; echo $?",
+        "f() { (exit 3) & sleep .2; wait %%; echo $?; }; (f); echo $(f); f",
+        "sleep 9 & kill %1; sleep .2; (exit 4) & sleep .2; wait %1; echo $?",
+        "sleep 1 >&- 2>&- & disown; (exit 4) & sleep .2; wait %1; echo $?",
+        "f() { trap 'echo ret' RETURN; (exit 3) & sleep .2; wait -n; echo $?; }; f",
         "f() { local id; true & sleep .2; wait -n -p id; echo $((id - $!)); }; f; echo ${id-none}",
         "f() { trap 'echo ret' RETURN; g; }; g() { :; }; true & wait -n; f; g",
         "sleep 9 & jobs -p | wc -l; kill $!; wait -n 2>/dev/null; : word; echo $_",
         "(exec none; echo no); echo $?; echo | exec none; echo $?; exec 3</none; echo on; exec none; echo no",
+        "trap 'echo bye $?' EXIT; trap 'echo err' ERR; exec none || echo no; echo no",
+        "trap 'echo err' ERR; A=1 exec none; echo no",
+        "if ! exec none; then echo no; fi",
+        "! exec none",
+        "f() { A=1 B='x' command exec /etc/passwd; echo no; }; f || (echo no)",
+        "d() { return 127; }; A=1 d exec x || echo on; exec $none || echo no; d; exec none & echo on; wait",
+        "shopt -s execfail; exec none || echo on; exec none; echo $?; shopt -u execfail; shopt execfail; exec none; :",
+        "f() { o=-E; set $o; }; f; trap 'echo err' ERR; g() { false; true; }; g",
+        "f() { set \"$@\" 2>&1; }; f -E -u; trap 'echo err' ERR; g() { false; true; }; g; echo $none",
+        "echo 'set -E' > f; d=.; . $d/f; trap 'echo err' ERR; g() { false; true; }; g",
+        "o=-T; set $o; trap 'echo ret' RETURN; f() { :; }; f",
+        "set $(echo a -n); echo $2; l='a -n b'; set $l; echo $#; i=0; a=(p q); set ${a[i++]}; echo $1 $i",
+        "set -e; set +E; (f() { false; echo no; }; f); echo no",
+        "eval $(:); set -e; f() { false; echo no; }; (f); echo no",
+        "eval $(:); trap; : word; echo $_; false | true; echo ${PIPESTATUS[@]}; false; exit",
+        "eval $(:); f() { trap 'echo ret; trap - RETURN' RETURN; g; }; g() { echo g; }; f; g",
+        "echo A=1 > e; d=.; set -a; source $d/e; set +a; env | grep -e ^A= -e _evalcell",
+        "trap 'echo \"+ $BASH_COMMAND\"' DEBUG; f() { echo in; }; f; false; echo $?",
+        "set -e; trap 'last=$now; now=$BASH_COMMAND' DEBUG; trap 'echo $last $?' EXIT; echo a; false; echo no",
     ],
 )
 def test_a_bash_cell_does_what_a_script_does(code):
@@ -289,12 +313,59 @@ def test_a_return_outside_a_function_stops_its_cell_with_an_error(word):
         assert session.eval("alias", "bash").stdout == ""
 
 
-@pytest.mark.parametrize("code", ["set -n", "dry() { set -vn; }; dry", "(set -o noexec; touch made)"])
-def test_a_cell_that_turns_off_the_running_of_commands_runs_none(code):
+@pytest.mark.parametrize(
+    "code",
+    [
+        "set -n",
+        "dry() { set -vn; }; dry",
+        "(set -o noexec; touch made)",
+        "o=-n; set $o",
+        "o=noexec; set -e -o $o",
+        "set $(printf -- -n)",
+        "earlier -n -e",
+        "source outer.sh",
+        "d=.; . $d/dry.sh",
+    ],
+)
+def test_a_cell_that_turns_off_the_running_of_commands_runs_no_more(code):
+    Path("dry.sh").write_text("set -n\n")
+    Path("outer.sh").write_text("if true; then\n  . ./dry.sh\nfi\n")
     with evalcell.Session() as session:
+        session.eval('inner() { set "$@"; }; earlier() { inner "$@"; }', "bash")
         cell = session.eval(f"{code}; touch made", "bash")
         assert (cell.status, Path("made").exists(), "bash -n" in cell.stderr) == ("error", False, True)
         assert session.eval("touch made", "bash").status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("source lib.sh", "start || echo no; echo no"),
+        ("source lib.sh", "strict; trap 'echo err' ERR; g() { false; true; }; g"),
+        ("source lib.sh; f() { trap 'echo ret' RETURN; }; f", "pool"),
+        ("sleep .1 | (cat; exit 3) &", "sleep .4; wait %1; echo $?"),
+        ("(sleep .1; exit 3) &", "sleep .4; wait -n; echo $?"),
+    ],
+)
+def test_a_cell_and_what_an_earlier_one_left_do_what_one_script_does(first, second):
+    Path("lib.sh").write_text("""
+start() { exec none; }
+strict() { set -E; }
+pool() { (exit 3) & sleep .2; wait -n; echo $?; }
+""")
+    Path("a.sh").write_text(f"{first}\n{second}")
+    script = subprocess.run(["bash", "a.sh"], capture_output=True, text=True, timeout=60)
+    with evalcell.Session() as session:
+        cells = [session.eval(code, "bash") for code in [first, second]]
+        assert (cells[0].stdout + cells[1].stdout, cells[1].status == "ok") == (script.stdout, script.returncode == 0)
+        assert session.eval("[[ $- != *T* && ! $(trap -p DEBUG) ]] && ! declare -F wait", "bash").status == "ok"
+
+
+def test_a_cell_that_sources_a_plain_file_is_spared_the_debug_trap():
+    Path("plain.sh").write_text("# Use it with 'source plain.sh'.\nset -eu\nset -- $1\ngreet() { echo hi; }\n")
+    with evalcell.Session() as session:
+        for code in ["set -- a; source plain.sh", "greet"]:
+            assert session.eval(f"{code}; [[ $- != *T* ]]", "bash").status == "ok"
 
 
 def test_a_cell_uses_its_own_aliases_once_an_earlier_one_has_asked_for_them():

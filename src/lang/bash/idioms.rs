@@ -1,6 +1,37 @@
 //! Finds the idioms of a script that work in a cell only if the driver prepares for them, which it can't do for all.
 
-const MAX_SOURCED: usize = 32;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+// These patterns are read by `grep -E` too. They err towards a match, which only makes the cell slower.
+const COMMAND_START: &str = r#"(^|[;&|{()!'"`]|(^|[^A-Za-z0-9_])(if|then|else|elif|do|while|until|command|builtin|[A-Za-z0-9_]+=[^ ]*) )[[:blank:]]*"#;
+/// The commands for which `kernels/bash/watch.sh` is needed.
+const WATCHED: [&str; 5] = [
+    r#"set +([-+][A-Za-z]* +([a-z]+ +)?)*("?[-+]?[A-Za-z]*[$`]|-[A-Za-z]*n|\+[A-Za-z]*E|noexec|\+[A-Za-z]*o +errtrace)"#,
+    "exec +[^0-9<>{& ]",
+    r#"eval +"?(\$\(|`)"#,
+    "wait +(-[a-z]*n|[^;&|]*%)",
+    "jobs -p *[)`]",
+];
+/// In a cell's own text, the host sees to these.
+const WATCHED_ELSEWHERE: [&str; 2] = [r"(source|\.) ", "set [^;&|#]*(-[A-Za-z]*E|errtrace)"];
+
+/// The pattern for a function or a sourced file that makes a cell need the watch.
+pub(super) fn watched_elsewhere() -> String {
+    // A comment often says how to source its file.
+    format!("^([[:blank:]]*[^#[:blank:]].*)?{}", pattern_of(&[WATCHED.as_slice(), &WATCHED_ELSEWHERE].concat()))
+}
+
+fn pattern_of(commands: &[&str]) -> String {
+    format!("{COMMAND_START}({})", commands.join("|"))
+}
+
+fn needs_watch(code: &str) -> bool {
+    static PATTERN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(&format!("(?m){}", pattern_of(&WATCHED))).expect("the pattern is a constant"));
+    PATTERN.is_match(code)
+}
 
 /// The names of the driver's switches that this code needs.
 pub(super) fn switches(code: &str) -> impl Iterator<Item = &'static str> {
@@ -9,31 +40,17 @@ pub(super) fn switches(code: &str) -> impl Iterator<Item = &'static str> {
         ("_evalcell_must_not_source", sees_that_it_is_sourced(code)),
         ("_evalcell_keeps_arguments", has_trap_with_arguments(code)),
         ("_evalcell_returns_in_trap", code.contains("trap") && has_bare_return(code)),
-        ("_evalcell_has_errtrace", sets(code, '-', 'E', "errtrace")),
-        ("_evalcell_has_unusual_set", sets(code, '+', 'E', "errtrace") || sets_computed_options(code)),
-        ("_evalcell_follows_jobs", waits_for_any_job(code) || waits_for_listed_jobs(code)),
-        ("_evalcell_lists_jobs", waits_for_listed_jobs(code)),
-        ("_evalcell_sets_noexec", sets(code, '-', 'n', "noexec")),
+        ("_evalcell_has_errtrace", sets(code, 'E', "errtrace")),
+        ("_evalcell_is_watched", needs_watch(code)),
+        ("_evalcell_sets_noexec", sets(code, 'n', "noexec")),
     ];
     all.into_iter().filter_map(|(name, is_needed)| is_needed.then_some(name))
 }
 
-/// The latest files that cells have sourced, as they wrote their names.
-#[derive(Default)]
-pub(super) struct Sourced(Vec<String>);
-
-impl Sourced {
-    /// Gives them all, a line each, if this code adds any.
-    pub(super) fn add(&mut self, code: &str) -> Option<String> {
-        let mut named = arguments_of(code, &["source", "."]).filter_map(|mut words| words.next()).peekable();
-        named.peek()?;
-        for file in named.map(|word| word.trim_matches(['"', '\''])) {
-            self.0.retain(|known| known != file);
-            self.0.push(file.into());
-            self.0.drain(..self.0.len().saturating_sub(MAX_SOURCED));
-        }
-        Some(self.0.join("\n"))
-    }
+/// The files that this code sources, as it writes their names, a line each.
+pub(super) fn sourced_files(code: &str) -> String {
+    let named = arguments_of(code, &["source", "."]).filter_map(|mut words| words.next());
+    Vec::from_iter(named.map(|word| word.trim_matches(['"', '\'']))).join("\n")
 }
 
 /// The arguments of each command that has one of these names. It knows nothing of quotes.
@@ -62,38 +79,17 @@ fn delimiter_in(line: &str) -> Option<&str> {
     (!word.is_empty() && !line.contains("((")).then_some(word)
 }
 
-/// The words of each `set` command that may be options.
-fn options_of_set(code: &str) -> impl Iterator<Item = Vec<&str>> {
-    arguments_of(code, &["set"]).map(|words| words.take_while(|word| *word != "--" && !word.starts_with('#')).collect())
-}
-
-/// Whether it turns an option on, or with the sign `+` off, by its letter or its name.
-fn sets(code: &str, sign: char, letter: char, name: &str) -> bool {
-    options_of_set(code).any(|mut words| {
+/// Whether it turns an option on, by its letter or its name.
+fn sets(code: &str, letter: char, name: &str) -> bool {
+    arguments_of(code, &["set"]).any(|words| {
+        let mut words = Vec::from_iter(words.take_while(|word| *word != "--" && !word.starts_with('#')));
         // The first word that is no option, and no name after `-o`, begins the positional parameters.
         let is_option = |at: usize| words[at].starts_with(['-', '+']) || (at > 0 && words[at - 1].ends_with('o'));
         words.truncate((0..words.len()).take_while(|&at| is_option(at)).count());
-        let is_named = |pair: &[&str]| pair[0].starts_with(sign) && pair[1] == name;
+        let is_named = |pair: &[&str]| pair[0].starts_with('-') && pair[1] == name;
         let has_letter = |flags: &str| flags.chars().take_while(char::is_ascii_alphabetic).any(|flag| flag == letter);
-        words.windows(2).any(is_named) || words.iter().filter_map(|word| word.strip_prefix(sign)).any(has_letter)
+        words.windows(2).any(is_named) || words.iter().filter_map(|word| word.strip_prefix('-')).any(has_letter)
     })
-}
-
-fn sets_computed_options(code: &str) -> bool {
-    options_of_set(code).flatten().any(|word| word.contains('$'))
-}
-
-fn waits_for_any_job(code: &str) -> bool {
-    code.contains("wait ")
-        && own_lines(code)
-            .filter_map(|line| line.split_once("wait "))
-            .any(|(_, rest)| rest.split_whitespace().any(|word| word.starts_with('-') && word.contains('n')))
-}
-
-/// In a pipeline, only the shell's own `jobs` sees any, so there no function may stand in for it.
-fn waits_for_listed_jobs(code: &str) -> bool {
-    let is_piped = |rest: &str| rest.split([')', '`', '\n', ';']).next().is_some_and(|command| command.contains('|'));
-    code.contains("wait ") && code.contains("jobs -p") && !code.split("jobs").skip(1).any(is_piped)
 }
 
 /// By a way that the alias for `return` does not cover. `BASH_SOURCE` is set only in a cell that is sourced.

@@ -4,16 +4,17 @@
 //!
 //! - The shell is interactive, so `$-` has `i`, `PS1` is set, and `~/.bashrc` can be sourced whole. A failed expansion
 //!   ends the cell, as does a command that dies of SIGINT. `wait` also returns when a job is stopped.
-//! - A cell with `set -n` is refused, since the shell would ignore it. An `exec` that fails in a condition goes on.
-//! - It forgets a job that has ended. `wait PID` always has its status. From Bash 5.1, `wait -n` and `$(jobs -p)` find
-//!   it too, within the cell that started it, unless that has a `DEBUG` or `RETURN` trap. `wait %1` does not.
+//! - A `DEBUG` trap and `set -T` watch a cell that may run `exec`, `eval $(…)`, a computed `set`, `wait -n`, `wait %1` or
+//!   `$(jobs -p)`, or source a file that is not there when it begins. That slows each command by tens of microseconds.
+//!   A cell's own `DEBUG` trap replaces the watch, and a new `RETURN` trap keeps it out of the functions that follow.
+//! - `set -n` is an error, since the shell would ignore it.
+//! - As `bash -c` does, it forgets a job that has ended, and keeps only the status of its last process. So under
+//!   `pipefail`, write `(a | b) &`. From Bash 5.1, the watch keeps the job for `wait`, until the cell ends.
 //! - `lastpipe` needs job control off, so while it is set, new jobs share the shell's process group.
 //! - The driver takes descriptors 246 to 252, SIGURG, and names that begin with `_evalcell`. `exit`, `shopt`, `trap`
 //!   and `tools` are its functions. `FUNCNAME` ends in `source`.
 //! - `return` is an alias in a cell that may use it outside a function or in a trap, and so is `exit` if a trap uses
 //!   `$1`. That shows in `declare -f`.
-//! - In a function or a sourced file, `set -E` is recognised only by its text. A file whose name is computed counts
-//!   only if it defines a function or sets the `ERR` trap. A stop removes a `DEBUG` trap.
 //! - Calls pass through a hidden folder in `TMPDIR`. If a cell removes that, `tools` fails until a reset.
 
 mod idioms;

@@ -28,6 +28,7 @@ const BOOT: &str = include_str!("../../../kernels/bash/boot.sh");
 const DRIVER: &str = include_str!("../../../kernels/bash/driver.sh");
 const JOBS: &str = include_str!("../../../kernels/bash/jobs.sh");
 const TRAPS: &str = include_str!("../../../kernels/bash/traps.sh");
+const WATCH: &str = include_str!("../../../kernels/bash/watch.sh");
 const STDIN: &str = "stdin";
 const STATE_PLACE: &str = "# With `state_dir`, the host puts state.sh here.";
 
@@ -35,7 +36,6 @@ pub(super) struct Shell {
     connection: Connection<Calls>,
     config: Arc<Config>,
     scratch: Arc<Scratch>,
-    sourced: idioms::Sourced,
 }
 
 impl Shell {
@@ -51,12 +51,13 @@ impl Shell {
         let mut channel = Channel::new(pipes, &marker, launch);
         let driver = DRIVER.replace(STATE_PLACE, if config.state_dir.is_some() { state::SOURCE } else { "" });
         let is_script = if config.options.notebook_output { "yes" } else { "" };
-        channel.send_text(format!("{TRAPS}{JOBS}{driver}\0{marker}\0{}\0{is_script}\0", scratch.path().display()));
+        let (folder, watched) = (scratch.path().display(), idioms::watched_elsewhere());
+        channel.send_text(format!("{TRAPS}{JOBS}{WATCH}{driver}\0{marker}\0{folder}\0{is_script}\0{watched}\0"));
         let calls = Calls::new(scratch.clone(), config.options.max_result_bytes);
         let mut connection = Connection::new(process.child, channel, calls, 0);
         connection.handshake().await.map_err(|exit| launch.ended_early(&process.program, &exit))?;
         connection.ready.path = Some(process.program);
-        Ok(Self { connection, config, scratch, sourced: idioms::Sourced::default() })
+        Ok(Self { connection, config, scratch })
     }
 
     /// `assignments` are made before the code runs.
@@ -148,7 +149,8 @@ impl Instance for Shell {
             assignments += "_evalcell_no_bytecode\0yes\0";
         }
         assignments.extend(idioms::switches(code).flat_map(|name| [name, "\0yes\0"]));
-        if let Some(files) = self.sourced.add(code) {
+        let files = idioms::sourced_files(code);
+        if !files.is_empty() {
             assignments += &format!("_evalcell_sourced\0{files}\0");
         }
         let _cell = self.connection.calls.begin_cell(&job);
