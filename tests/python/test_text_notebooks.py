@@ -132,6 +132,11 @@ def test_a_quarto_project_can_have_its_files_run_in_its_root(program):
     assert (ran.returncode, ran.stdout) == (0, "True\n"), ran.stderr
 
 
+def test_a_files_own_project_key_need_not_be_yaml(program):
+    ran = run(program, "a.md", "---\nproject: Apollo: part 2\n---\n" + fence("python", "print(1)"))
+    assert (ran.returncode, ran.stdout) == (0, "1\n"), ran.stderr
+
+
 def test_a_quarto_project_gives_its_settings_and_its_root(program):
     Path("posts").mkdir()
     Path("_quarto.yml").write_text("execute:\n  eval: false\n")

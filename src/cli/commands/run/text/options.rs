@@ -6,6 +6,7 @@ pub const SKIP: &str = "skip-execution";
 pub const MAY_RAISE: &str = "raises-exception";
 /// The others are about looks, and need not even be YAML.
 const KEYS: [&str; 4] = ["eval", "error", "tags", "load"];
+const HEADER_KEYS: [&str; 7] = ["jupyter", "jupytext", "kernelspec", "execute", "eval", "error", "mystnb"];
 
 #[derive(Clone, Default)]
 pub struct Options(pub Map<String, Value>);
@@ -17,6 +18,11 @@ fn yaml(text: &str) -> Result<Value, String> {
 
 /// The YAML between two lines of dashes at the top. It is null if there is none, or it is not for a notebook.
 pub fn header<'a>(lines: impl Iterator<Item = &'a str>) -> Result<Value, String> {
+    header_with(&[], lines)
+}
+
+/// The same, with some keys that only a project's files have.
+pub fn header_with<'a>(more_keys: &[&str], lines: impl Iterator<Item = &'a str>) -> Result<Value, String> {
     let mut lines = lines.skip_while(|line| line.trim().is_empty());
     if lines.next().map(str::trim_end) != Some("---") {
         return Ok(Value::Null);
@@ -29,8 +35,7 @@ pub fn header<'a>(lines: impl Iterator<Item = &'a str>) -> Result<Value, String>
         }
         if line.starts_with(|first: char| !first.is_whitespace() && first != '#') {
             let key = line.split_once(':').unwrap_or_default().0.trim_end();
-            is_wanted =
-                ["jupyter", "jupytext", "kernelspec", "execute", "eval", "error", "mystnb", "project"].contains(&key);
+            is_wanted = HEADER_KEYS.contains(&key) || more_keys.contains(&key);
         }
         text.extend([if is_wanted { line } else { "" }, "\n"]);
     }

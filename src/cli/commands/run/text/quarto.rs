@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use super::options::header;
+use super::options::header_with;
 use crate::cli::text_file;
 use crate::service::settings::layer;
 
@@ -54,7 +54,7 @@ pub fn with_project(own: Value, file: &Path) -> Result<Value, String> {
     for file in files.iter().rev() {
         let text = text_file::read(file, None, MAX_BYTES).map_err(|failure| failure.message)?;
         let lines = text.lines().filter(|line| line.trim_end() != "---");
-        add(header(["---"].into_iter().chain(lines).chain(["---"]))
+        add(header_with(&["project"], ["---"].into_iter().chain(lines).chain(["---"]))
             .map_err(|fault| format!("{}: {fault}", file.display()))?);
     }
     add(own);
