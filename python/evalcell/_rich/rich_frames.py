@@ -164,17 +164,19 @@ def make_table(data: Any, index: Any, columns: Any) -> Any:
     return pd().DataFrame(data, index, columns, copy=False)
 
 
-def require_unique_labels(frame: Any) -> Any:
+def checked_frame(frame: Any) -> Any:
     if not isinstance(frame, (pd().DataFrame, pd().Series)):
-        raise ValueError("only a frame or a series has flags")
-    frame.flags.allows_duplicate_labels = False
+        raise ValueError("only a frame or a series has flags and attrs")
+    return frame
+
+
+def require_unique_labels(frame: Any) -> Any:
+    checked_frame(frame).flags.allows_duplicate_labels = False
     return frame
 
 
 def add_attrs(frame: Any, attrs: dict[Any, Any]) -> Any:
-    if not isinstance(frame, (pd().DataFrame, pd().Series)):
-        raise ValueError("only a frame or a series has attrs")
-    frame.attrs = attrs
+    checked_frame(frame).attrs = attrs
     return frame
 
 

@@ -22,6 +22,10 @@ pub(super) fn is_variable_name(name: &str) -> bool {
     !name.is_empty() && plain == identifier(&plain) && !is_among(RESERVED, name) && !is_ours
 }
 
+pub(super) fn is_reserved_if_strict(name: &str) -> bool {
+    is_among(KEYWORDS, name) || is_among("eval yield", name)
+}
+
 pub(super) fn is_built_in(name: &str) -> bool {
     let is_class = name.starts_with(char::is_uppercase) && name.ends_with("Error");
     is_class || [RESERVED, KEYWORDS, BUILT_INS].iter().any(|words| is_among(words, name))

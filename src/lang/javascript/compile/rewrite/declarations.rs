@@ -13,10 +13,7 @@ use oxc::syntax::scope::ScopeFlags;
 use super::super::hoisted::Hoisted;
 use super::super::imports::{CELL, DECLARATION};
 use super::rewriter::{Rewriter, Scope};
-use crate::lang::built_in::is_among;
-
-const RESERVED_IF_STRICT: &str =
-    "arguments eval implements interface let package private protected public static yield";
+use crate::lang::javascript::names::is_reserved_if_strict;
 
 pub(super) fn lexical_names(program: &Program<'_>) -> BTreeSet<String> {
     let declarations = program.body.iter().filter_map(|statement| match statement {
@@ -98,7 +95,7 @@ impl Rewriter<'_> {
         let name = id.name.as_str();
         if !self.lexical.contains(name) {
             String::new()
-        } else if is_among(RESERVED_IF_STRICT, name) {
+        } else if is_reserved_if_strict(name) {
             // Any word can name a property, so only a real declaration lets the engine refuse this one.
             format!("(()=>{{let {name}}},{CELL}).{DECLARATION}.")
         } else {
