@@ -58,7 +58,8 @@ _evalcell_next() {
   fi
   _evalcell_command='{ _evalcell_begin && : _evalcell_; } 2>/dev/null; '$_evalcell_source
   # The watch judges an `exec` before the next command, so there must be one.
-  [[ $_evalcell_source != *'exec '* ]] || _evalcell_command+=$'\n\n{ _evalcell_return "$?" && : _evalcell_; } 2>/dev/null'
+  [[ $_evalcell_source != *'exec '* ]] ||
+    _evalcell_command="{ $_evalcell_command"$'\n\n}; { _evalcell_return "$?" && : _evalcell_; } 2>/dev/null'
   # Once a cell has asked for aliases, one that may change them is parsed again as it runs, a line at a time.
   [[ $_evalcell_source != *expand_aliases* ]] || _evalcell_wants_aliases=1
   [[ ! $_evalcell_wants_aliases || $_evalcell_source != *alias* ]] || builtin printf -v _evalcell_command '\\eval %q && :' "$_evalcell_command"

@@ -279,6 +279,7 @@ def test_a_script_ends_with_the_code_of_an_exit_that_follows_its_last_cell(progr
         "trap 'echo err' ERR; A=1 exec none; echo no",
         "if ! exec none; then echo no; fi",
         "! exec none",
+        "exec 3>&1 &&",
         "f() { A=1 B='x' command exec /etc/passwd; echo no; }; f || (echo no)",
         "d() { return 127; }; A=1 d exec x || echo on; exec $none || echo no; d; exec none & echo on; wait",
         "shopt -s execfail; exec none || echo on; exec none; echo $?; shopt -u execfail; shopt execfail; exec none; :",

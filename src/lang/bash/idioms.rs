@@ -1,5 +1,6 @@
 //! Finds the idioms of a script that work in a cell only if the driver prepares for them, which it can't do for all.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -50,7 +51,8 @@ pub(super) fn switches(code: &str) -> impl Iterator<Item = &'static str> {
 /// The files that this code sources, as it writes their names, a line each.
 pub(super) fn sourced_files(code: &str) -> String {
     let named = arguments_of(code, &["source", "."]).filter_map(|mut words| words.next());
-    Vec::from_iter(named.map(|word| word.trim_matches(['"', '\'']))).join("\n")
+    let files: BTreeSet<_> = named.map(|word| word.trim_matches(['"', '\''])).collect();
+    Vec::from_iter(files).join("\n")
 }
 
 /// The arguments of each command that has one of these names. It knows nothing of quotes.
