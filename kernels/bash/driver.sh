@@ -7,6 +7,7 @@ unset _evalcell_driver HISTFILE PROMPT_COMMAND MAILCHECK
 PROMPT_COMMAND='[[ ${BASHPID:-$$} == "$$" ]] || \builtin exit 130'
 # With `-m` each job has a process group of its own, so one that signals its group spares the others.
 set +H +o history -E -m
+_evalcell_version=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))
 shopt -s execfail
 builtin trap -- "$_evalcell_on_term" TERM
 
@@ -24,6 +25,22 @@ _evalcell_read() {
 
 _evalcell_send() {
   builtin printf '%s=%s\n' "$_evalcell_marker" "$1" >&251
+}
+
+# Puts a built-in command's output in `_evalcell_output`. A command substitution would start a process, and so make the
+# shell forget the jobs that have ended. The file is not emptied, since that can wait for the disk.
+_evalcell_capture() {
+  builtin local TMOUT='' REPLY
+  _evalcell_output=''
+  { builtin "$@" || :; builtin printf '\0'; } 1<>"$_evalcell_folder/output.${BASHPID-}" || builtin return
+  builtin read -r -d '' <"$_evalcell_folder/output.${BASHPID-}" || :
+  _evalcell_output=$REPLY
+  _evalcell_unexport
+}
+
+# Under `set -a`, the driver's variables would reach every program.
+_evalcell_unexport() {
+  [[ $- != *a* ]] || builtin export -n "${!_evalcell_@}"
 }
 
 # Bash 3.2 has no BASHPID.
@@ -69,7 +86,7 @@ _evalcell_next() {
     _evalcell_command+="else while :; do :; $_evalcell_source"$'\n\ndone; '
   _evalcell_command+='fi'
   [[ ! $_evalcell_must_not_source ]] || _evalcell_unsourced=$_evalcell_command _evalcell_command='\builtin return'
-  builtin export -n _evalcell_command _evalcell_unsourced
+  _evalcell_unexport
   # The loop needs the shell's own `eval`, so a function of that name is put aside until the cell has begun.
   if builtin declare -F eval >/dev/null; then
     _evalcell_own_eval=$(builtin declare -f eval)
@@ -83,7 +100,7 @@ _evalcell_read_cell() {
   _evalcell_sets_noexec=''
   _evalcell_no_bytecode='' _evalcell_stdin=/dev/null _evalcell_failed_command=''
   _evalcell_may_return='' _evalcell_must_not_source='' _evalcell_keeps_arguments='' _evalcell_returns_in_trap=''
-  _evalcell_is_watched='' _evalcell_sourced=''
+  _evalcell_is_watched='' _evalcell_sourced='' _evalcell_sources_left=''
   _evalcell_keep_errtrace
   _evalcell_allow_lastpipe
   _evalcell_read _evalcell_id
@@ -145,7 +162,7 @@ _evalcell_take_exit_trap() {
 
 _evalcell_begin() {
   [[ ! $_evalcell_is_stopping$_evalcell_is_watching ]] || builtin trap - DEBUG
-  _evalcell_is_stopping='' _evalcell_is_watching='' _evalcell_in_error=0
+  _evalcell_is_stopping='' _evalcell_is_watching='' _evalcell_in_error=0 _evalcell_pending=''
   # A stop replaces it, and the loop loses it each time that it is sourced.
   [[ ! $_evalcell_on_debug ]] || builtin trap -- "$_evalcell_on_debug" DEBUG
   ! _evalcell_needs_watch || _evalcell_start_watching "$(builtin trap -p DEBUG)"
@@ -155,6 +172,7 @@ _evalcell_begin() {
   [[ ! $_evalcell_own_eval ]] || { builtin eval "$_evalcell_own_eval" && _evalcell_own_eval=''; }
   # It holds for the next part of a file, and for the EXIT trap.
   [[ ! $_evalcell_is_script$_evalcell_status_before_trap || ! $_evalcell_was_strict ]] || { _evalcell_was_strict='' && builtin set -e; }
+  _evalcell_unexport
   builtin return "$_evalcell_status"
 }
 # So it shares the cell's DEBUG trap.
@@ -186,7 +204,7 @@ _evalcell_end() {
   [[ ${PYTHONDONTWRITEBYTECODE-} != for-this-cell ]] || builtin unset -v PYTHONDONTWRITEBYTECODE
   [[ ! $_evalcell_may_return$_evalcell_keeps_arguments$_evalcell_returns_in_trap ]] || builtin unalias return exit
   [[ ! $_evalcell_follows_jobs ]] || { builtin eval "builtin unset -f $_evalcell_follows_jobs" && _evalcell_follows_jobs=''; }
-  _evalcell_give_back_trace
+  _evalcell_give_back_trace ''
   [[ $0 != /dev/stdin ]] || BASH_ARGV0=bash
   _evalcell_value=$_evalcell_status
   [[ $_evalcell_was != parsing ]] || _evalcell_value=\"$(_evalcell_syntax_error)\"
@@ -197,11 +215,9 @@ _evalcell_end() {
 
 # It starts no process. One that the host's interrupt ended would cut this shell's answer short.
 _evalcell_find_exit_trap() {
-  builtin local REPLY TMOUT=''
-  builtin trap -p EXIT >|"$_evalcell_folder/trap" || builtin return 0
-  builtin read -r -d '' <"$_evalcell_folder/trap" || :
+  _evalcell_capture trap -p EXIT || builtin return 0
   _evalcell_on_exit=''
-  [[ ! $REPLY ]] || builtin eval "_evalcell_note_traps ${REPLY#trap}"
+  [[ ! $_evalcell_output ]] || builtin eval "_evalcell_note_traps ${_evalcell_output#trap}"
 }
 
 # `set -e` would end the shell itself.
@@ -260,7 +276,8 @@ _evalcell_leave() {
   fi
   _evalcell_relax
   _evalcell_leaves_with=$1 _evalcell_phase=leaving
-  builtin trap - INT
+  # Before Bash 5, removing that trap makes the signal fatal.
+  [[ $_evalcell_version -lt 500 && ! $(builtin trap -p INT) ]] || builtin trap - INT
   builtin kill -INT "$$"
   :
 }
@@ -270,7 +287,7 @@ exit() {
     builtin local "_evalcell_code=${1:-${_evalcell_status_before_trap:-$?}}"
     [[ ${_evalcell_code#[-+]} && ${_evalcell_code#[-+]} != *[!0-9]* ]] || _evalcell_code=2
     [[ $_evalcell_code == [-+]* ]] || _evalcell_code=10#$_evalcell_code
-    _evalcell_has_exited=true
+    _evalcell_has_exited=true _evalcell_failed_command="exit${1+ $1}"
     _evalcell_leave "$((_evalcell_code & 255))" ${_evalcell_arguments+"${_evalcell_arguments[@]}"}
   } 247>&2 2>/dev/null
 }
@@ -279,7 +296,7 @@ exit() {
 _evalcell_wants_execfail=''
 shopt() {
   { [[ ! ${_evalcell_marker-} || $_evalcell_wants_execfail ]] || builtin shopt -u execfail; } 2>/dev/null
-  builtin shopt "$@" && :
+  builtin shopt "$@" && { :; } 2>/dev/null
   { _evalcell_after_shopt "$?" || builtin return; } 2>/dev/null
 }
 

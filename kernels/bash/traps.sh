@@ -17,10 +17,10 @@ _evalcell_watch_errors() {
 _evalcell_note_error() {
   _evalcell_failure=$1 _evalcell_statuses=("${@:3}")
   [[ $- != *e* || $_evalcell_trap_is_unfinished ]] || _evalcell_failed_command=$2
-  # A script ends if `exec` can't run its program. In a condition, only the watch sees that.
+  # A script ends if `exec` can't run its program, even in a cell that is not watched.
   _evalcell_is_fatal=''
-  [[ $2 != 'exec '* && $_evalcell_previous_word != exec || $1 != 12[67] || $# != 3 || $_evalcell_wants_execfail ]] ||
-    _evalcell_is_fatal=1
+  [[ $2 != 'exec '* || $1 != 12[67] || $# != 3 || $_evalcell_wants_execfail ]] || _evalcell_is_fatal=1
+  [[ $# != 3 ]] || ! _evalcell_was_fatal "$1" || _evalcell_is_fatal=1
 }
 
 # The driver needs `set -E`. Unless a cell wants that too, its trap must not fire in new functions and subshells.
@@ -63,6 +63,7 @@ _evalcell_set_error_trap() {
 _evalcell_after_error() {
   [[ $- != *e* && ! $_evalcell_is_stopping$_evalcell_is_fatal ]] || _evalcell_leave "$_evalcell_failure" "$@"
   _evalcell_in_error=0
+  _evalcell_unexport
 }
 
 # The host sends SIGURG until the cell stops. To leave from one trap inside the ERR trap would turn that off for good.
@@ -115,7 +116,7 @@ _evalcell_list_traps() {
 }
 
 # A cell's RETURN trap must not fire as the driver's functions return, or in one that inherits it only for the watch.
-_evalcell_return_guard='case ${_evalcell_borrows_trace:+${FUNCNAME[1]:+_evalcell_}}${FUNCNAME[0]-} in trap | _evalcell_*) ;; *) '
+_evalcell_return_guard='case $_evalcell_trace:${FUNCNAME[1]+in}:${FUNCNAME[0]-} in on:in:* | *:trap | *:_evalcell_*) ;; *) '
 
 _evalcell_note_traps() {
   [[ ${1-} != -- ]] || builtin shift
@@ -130,8 +131,8 @@ _evalcell_note_traps() {
       [Ee][Rr][Rr]) _evalcell_set_error_trap "$_evalcell_action" ;;
       0 | [Ee][Xx][Ii][Tt] | SIGEXIT) _evalcell_on_exit=$_evalcell_action ;;
       15 | *[Tt][Ee][Rr][Mm]) [[ $(builtin trap -p TERM) || $BASH_SUBSHELL != 0 ]] || builtin trap -- "$_evalcell_on_term" TERM ;;
-      [Dd][Ee][Bb][Uu][Gg]) _evalcell_on_debug=$_evalcell_action _evalcell_is_watching='' && _evalcell_give_back_trace ;;
-      RETURN) [[ ! $_evalcell_action ]] || { builtin trap -- "$_evalcell_return_guard$_evalcell_action"$'\n;; esac' RETURN && _evalcell_give_back_trace; } ;;
+      [Dd][Ee][Bb][Uu][Gg]) _evalcell_on_debug=$_evalcell_action _evalcell_is_watching='' && _evalcell_give_back_trace '' ;;
+      RETURN) [[ ! $_evalcell_action ]] || { builtin trap -- "$_evalcell_return_guard$_evalcell_action"$'\n;; esac' RETURN && _evalcell_give_back_trace off; } ;;
     esac
   done
 }

@@ -1,39 +1,46 @@
 # shellcheck shell=bash disable=SC2016,SC2154
-# `set`, `exec` and jobs act otherwise in this shell than in a script, and no function can stand in for the first two.
-# A DEBUG trap sees them. It adds tens of microseconds to each command, so only a cell that may need it is watched.
+# Some commands act otherwise in this shell than in a script, and no function can stand in for them. A DEBUG trap sees
+# them, for commands.sh and jobs.sh. It adds tens of microseconds to each command, so it is on only where it is needed.
 
-# The host sets the first two for each cell, and the pattern once. See src/lang/bash/idioms.rs.
-_evalcell_is_watched='' _evalcell_sourced='' _evalcell_watched_code=''
+# The host sets the first three for each cell, and the pattern once. See src/lang/bash/idioms.rs.
+_evalcell_is_watched='' _evalcell_sourced='' _evalcell_sources_left='' _evalcell_watched_code=''
 # Some cell may have defined a function that needs the watch.
 _evalcell_has_read_code=''
 # The functions and the files that this cell may run.
 _evalcell_other_code=''
-_evalcell_is_watching='' _evalcell_borrows_trace=''
-# `set` or `exec`, if that has just run, and `$!` from before it.
-_evalcell_previous_word='' _evalcell_previous_job=''
+_evalcell_is_watching=''
+# What the watch wants of `set -T`: on, off, or nothing if a cell has chosen.
+_evalcell_trace=''
 
 _evalcell_needs_watch() {
-  builtin local _evalcell_callable
+  builtin local _evalcell_callable _evalcell_nests="$_evalcell_sourced"
   _evalcell_callable=() _evalcell_other_code=''
+  [[ $_evalcell_source != *'eval '* ]] || _evalcell_nests=1
   [[ ! $_evalcell_has_read_code ]] || _evalcell_find_callable
-  [[ $_evalcell_is_watched$_evalcell_sourced${_evalcell_callable-} ]] || builtin return 1
+  [[ $_evalcell_is_watched$_evalcell_nests${_evalcell_callable-} ]] || builtin return 1
   _evalcell_has_read_code=1
   # It comes before any process starts, which would make the shell forget the jobs that have ended.
   [[ $_evalcell_follows_jobs ]] || _evalcell_adopt_jobs
-  [[ $_evalcell_sourced${_evalcell_callable-} ]] || builtin return 0
-  _evalcell_other_code=$(_evalcell_print_other_code) || builtin return 0
-  [[ $_evalcell_is_watched ]] || builtin command -p grep -aEq -e "$_evalcell_watched_code" <<<"$_evalcell_other_code"
+  [[ ! $_evalcell_sourced${_evalcell_callable-} ]] || _evalcell_other_code=$(_evalcell_print_other_code) || builtin return 0
+  _evalcell_unexport
+  [[ $_evalcell_is_watched ]] || { [[ $_evalcell_nests ]] && _evalcell_forbids_unset; } ||
+    { [[ $_evalcell_other_code ]] && builtin command -p grep -aEq -e "$_evalcell_watched_code" <<<"$_evalcell_other_code"; }
+}
+
+_evalcell_forbids_unset() {
+  [[ $- == *u* ]] ||
+    builtin command -p grep -aEq 'set [^;&|#]*(-[A-Za-z]*u|nounset)|[$][{][A-Za-z0-9_]+:?[?]' <<<"$_evalcell_source$_evalcell_other_code"
 }
 
 # Lists the cells' own functions, if this cell names one. That one may call any other.
 _evalcell_find_callable() {
   builtin local LC_ALL=C TMOUT='' _evalcell_function _evalcell_is_named=''
-  builtin compgen -A function -X '_evalcell*' >|"$_evalcell_folder/functions"
+  _evalcell_capture compgen -A function -X '_evalcell*'
   while IFS='' builtin read -r _evalcell_function; do
-    [[ ' exit shopt tools trap ' != *" $_evalcell_function "* ]] || builtin continue
+    [[ $_evalcell_function && ' exit shopt tools trap ' != *" $_evalcell_function "* ]] || builtin continue
     _evalcell_callable+=("$_evalcell_function")
     [[ " $_evalcell_source " != *[!A-Za-z0-9_]"$_evalcell_function"[!A-Za-z0-9_]* ]] || _evalcell_is_named=1
-  done <"$_evalcell_folder/functions"
+  done <<<"$_evalcell_output"
   [[ $_evalcell_is_named ]] || _evalcell_callable=()
 }
 
@@ -50,78 +57,49 @@ _evalcell_print_other_code() {
 
 # Its argument is the cell's own DEBUG trap, which stays.
 _evalcell_start_watching() {
-  [[ $_evalcell_follows_jobs ]] || _evalcell_follow_jobs "$_evalcell_source"$'\n'"$_evalcell_other_code"
+  _evalcell_follow_jobs
   [[ ! $1 ]] || builtin return 0
   # With this option, functions and subshells inherit the trap.
-  [[ $- == *T* ]] || { _evalcell_borrows_trace=1 && builtin set -T; }
-  _evalcell_is_watching=1 _evalcell_previous_word=''
-  builtin trap '{ _evalcell_watch "${PIPESTATUS[*]-}" "$#" ${1+"${@:1:9}" "${!#}"} "$_"; } 247>&2 2>/dev/null' DEBUG
+  [[ $- == *T* ]] || { _evalcell_trace=on && builtin set -T; }
+  _evalcell_is_watching=1 _evalcell_pending=''
+  # Each last argument keeps `$_` as it was. Only the second call pays for a copy of the positional parameters.
+  builtin trap '{ _evalcell_watch "${PIPESTATUS[*]-}" "$#" "$_"; } 2>/dev/null ||
+    { _evalcell_inspect ${1+"$@"} "$_" || : "$_"; } 247>&2 2>/dev/null' DEBUG
 }
 
+# Turns the option off if the watch has turned it on. Its argument is what the watch wants from now on.
 _evalcell_give_back_trace() {
-  [[ ! $_evalcell_borrows_trace ]] || { _evalcell_borrows_trace='' && builtin set +T; }
+  [[ ! $_evalcell_trace ]] || { _evalcell_trace=$1 && builtin set +T; }
 }
 
-# It runs before each command. It is given the statuses of the last one, the count of the positional parameters, the
-# first nine and the last of those, and `$_`, which thus stays as it was.
+# It runs before each command, with the statuses of the last one and the count of the positional parameters.
+# It fails if `_evalcell_inspect` must look at either command.
 _evalcell_watch() {
+  # Under `set -x`, each of its commands would expand PS4, which may run a program.
+  builtin local _evalcell_options="$-" _evalcell_code=0
+  builtin set +x
+  # A function's `local -` may have turned it on again.
+  [[ $_evalcell_trace != off ]] || builtin set +T
   [[ ! $_evalcell_follows_jobs ]] || _evalcell_note_jobs
-  [[ $_evalcell_previous_word || $BASH_COMMAND == *'set '* || $BASH_COMMAND == *'exec '* ]] || builtin return 0
-  [[ $_evalcell_phase$_evalcell_in_error == running0 && ${FUNCNAME[1]-} != _evalcell_* ]] || builtin return 0
-  case $_evalcell_previous_word in
-    set) _evalcell_after_set "${@:$#-1}" ;;
-    exec) [[ $1 != 12[67] || ${!-} != "$_evalcell_previous_job" || $_evalcell_wants_execfail ]] || _evalcell_leave "$1" ;;
+  case $_evalcell_phase$_evalcell_in_error:${FUNCNAME[1]-}:$BASH_COMMAND in
+    running0:_evalcell_* | *:_evalcell_next\ * | *:\ _evalcell_) ;;
+    running0:*)
+      [[ ! $_evalcell_sources_left ]] || _evalcell_count_sources
+      ! _evalcell_needs_inspection "$2" || _evalcell_last_statuses=$1 _evalcell_code=1
+      ;;
   esac
-  builtin local _evalcell_words="$BASH_COMMAND"
-  _evalcell_drop_prefixes
-  _evalcell_previous_word=${_evalcell_words%% *} _evalcell_previous_job=${!-}
-  [[ $_evalcell_previous_word == set || $_evalcell_previous_word == exec ]] || _evalcell_previous_word=''
-  [[ $_evalcell_previous_word != set ]] || _evalcell_before_set "${@:3:$2 < 9 ? $2 : 9}"
-  # Cells often source a file under `set -a`.
-  builtin export -n _evalcell_previous_word _evalcell_previous_job _evalcell_has_errtrace
+  [[ $_evalcell_options != *x* ]] || builtin set -x
+  builtin return "$_evalcell_code"
 }
 
-# Takes `builtin`, `command` and plain assignments from the start of the command's words.
-_evalcell_drop_prefixes() {
-  while [[ $_evalcell_words == *' '* ]]; do
-    case ${_evalcell_words%% *} in
-      *=\"*\" | *=\'*\') ;;
-      *[\"\'\(\`\\]*) builtin break ;;
-      builtin | command | [A-Za-z_]*=*) ;;
-      *) builtin break ;;
-    esac
-    _evalcell_words=${_evalcell_words#* }
-  done
-}
-
-# It has the caller's positional parameters. It expands the words up to the first whose expansion may have an effect.
-_evalcell_before_set() {
-  builtin local _evalcell_options="$-"
-  _evalcell_words="${_evalcell_words%% -- *} "
-  _evalcell_words=${_evalcell_words%%[\(\`\<\>=?]*}
-  _evalcell_words=${_evalcell_words%%++*}
-  builtin set +u
-  builtin eval "_evalcell_check_options ${_evalcell_words% *}"
-  [[ $_evalcell_options != *u* ]] || builtin set -u
-}
-
-# The last word of `set` is known now. It was an option unless it has become the last positional parameter.
-_evalcell_after_set() {
-  # A subshell that began with that option off has no ERR trap.
-  [[ $- == *E* ]] || { _evalcell_keep_errtrace && _evalcell_watch_errors; }
-  [[ $1 == "$2" ]] || _evalcell_check_options set "$2"
-  [[ ! $_evalcell_borrows_trace ]] || builtin set -T
-}
-
-# Its arguments are the words of a `set` command.
-_evalcell_check_options() {
-  builtin shift
-  while [[ ${1-} == [-+][A-Za-z]* ]]; do
-    [[ $1 != -*n* && "$1 ${2-}" != -*o\ noexec ]] ||
-      { builtin echo 'A cell cannot use set -n. Use bash -n FILE.' >&247 && _evalcell_leave 2; }
-    [[ $1 != -*E* && "$1 ${2-}" != -*o\ errtrace ]] || _evalcell_has_errtrace=yes
-    [[ $1 != -*T* && "$1 ${2-}" != -*o\ functrace ]] || _evalcell_borrows_trace=''
-    [[ $1 != *o ]] || builtin shift
-    builtin shift || builtin break
-  done
+# Once the cell's last `source` has ended, what that has defined shows whether the watch is still needed.
+_evalcell_count_sources() {
+  ((${#FUNCNAME[@]} == 3)) || builtin return 0
+  if [[ $BASH_COMMAND == 'source '* || $BASH_COMMAND == '. '* ]]; then
+    ((_evalcell_sources_left--))
+  elif [[ $_evalcell_sources_left == 0 && ! $_evalcell_pending ]]; then
+    _evalcell_sources_left='' _evalcell_sourced=''
+    if _evalcell_needs_watch; then _evalcell_follow_jobs; else builtin trap - DEBUG && _evalcell_give_back_trace ''; fi
+  fi
+  _evalcell_unexport
 }

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -267,6 +268,7 @@ def test_a_script_ends_with_the_code_of_an_exit_that_follows_its_last_cell(progr
         "(exit 1) & a=$!; (exit 2) & sleep .2; wait $a; wait -n; echo $?; true & wait; wait -n; echo $?",
         "(exit 5) & (exit 6) & sleep .2; for p in $(jobs -p); do wait $p; echo $?; done",
         "(exit 3) & sleep .2; (exit 4) & sleep .2; wait %2; echo $?; wait %1; echo $?",
+        "for i in {1..100}; do false & wait $!; (exit 3) & wait -n; echo $?; done",
         "f() { (exit 3) & sleep .2; wait %%; echo $?; }; (f); echo $(f); f",
         "sleep 9 & kill %1; sleep .2; (exit 4) & sleep .2; wait %1; echo $?",
         "sleep 1 >&- 2>&- & disown; (exit 4) & sleep .2; wait %1; echo $?",
@@ -288,11 +290,27 @@ def test_a_script_ends_with_the_code_of_an_exit_that_follows_its_last_cell(progr
         "echo 'set -E' > f; d=.; . $d/f; trap 'echo err' ERR; g() { false; true; }; g",
         "o=-T; set $o; trap 'echo ret' RETURN; f() { :; }; f",
         "set $(echo a -n); echo $2; l='a -n b'; set $l; echo $#; i=0; a=(p q); set ${a[i++]}; echo $1 $i",
+        "printf ': ${none:?}\\necho no' > f; trap 'echo bye $?' EXIT; trap 'echo err' ERR; source ./f; echo no",
+        "printf 'f() { echo $(date) $none; }\\nf\\necho no' > f; set -u; source ./f || echo no; echo no",
+        *(
+            f"set -u; a=(1) i=3 e=; eval {shlex.quote(command)}$'\\necho no'; echo no"
+            for command in [": $1", "[[ $none ]]", "x=${#none}", ": ${a[$i]}", ": ${e:?}", ": '$a' \"it's\" $none 'b'"]
+        ),
+        "set -u; eval :; false || awk '{print $1}' /dev/null | sort; [[ -v x && $x ]] || (: $x) || echo ${x-$#}on",
+        "set -u; eval :; f() { local a=1; [[ $a == $1 ]]; }; f 2 || b=$(i=1; [ $i = 2 ]) || [ ${m[0]-} ] || echo on",
+        "echo 'pool() { (exit 3) & sleep .2; wait -n; echo $?; }' > f; d=.; source $d/f; pool",
+        "o=$(set +o; shopt -po); eval \"$o\"; g() { false; :; }; f() { trap 'echo ret' RETURN ERR; g; echo a; }; f",
+        "eval $(:); g() { :; }; f() { local -; trap 'echo ret' RETURN; g; echo a; }; f; f",
+        "eval $(:); exec 3>f; (none) || echo on",
+        "exec 2>&1; trap 'echo stop >&2; exit 1' TERM; (sleep .1; kill $$; sleep 1) 2>&- & wait -n",
+        'set -e; x=1; set "$x = 2" c; echo $1; set "$x $(echo a b)" c; echo $1; RANDOM=1; set $RANDOM; echo $1',
+        "set -aeu; readonly IFS=$'\\n'; (exit 3) & sleep .2; wait -n || echo $?; env | grep ^_evalcell",
+        "trap 'echo $BASH_COMMAND' EXIT; exit 3",
         "set -e; set +E; (f() { false; echo no; }; f); echo no",
         "eval $(:); set -e; f() { false; echo no; }; (f); echo no",
         "eval $(:); trap; : word; echo $_; false | true; echo ${PIPESTATUS[@]}; false; exit",
         "eval $(:); f() { trap 'echo ret; trap - RETURN' RETURN; g; }; g() { echo g; }; f; g",
-        "echo A=1 > e; d=.; set -a; source $d/e; set +a; env | grep -e ^A= -e _evalcell",
+        "echo A=1 > e; d=.; set -a; source $d/e; set +a; env | grep -e ^A= -e ^_evalcell",
         "trap 'echo \"+ $BASH_COMMAND\"' DEBUG; f() { echo in; }; f; false; echo $?",
         "set -e; trap 'last=$now; now=$BASH_COMMAND' DEBUG; trap 'echo $last $?' EXIT; echo a; false; echo no",
     ],
@@ -345,6 +363,7 @@ def test_a_cell_that_turns_off_the_running_of_commands_runs_no_more(code):
         ("source lib.sh", "strict; trap 'echo err' ERR; g() { false; true; }; g"),
         ("source lib.sh; f() { trap 'echo ret' RETURN; }; f", "pool"),
         ("sleep .1 | (cat; exit 3) &", "sleep .4; wait %1; echo $?"),
+        ("set -a", "source lib.sh; pool; env | grep -e ^_evalcell -e ^BASH_FUNC_wait; :"),
         ("(sleep .1; exit 3) &", "sleep .4; wait -n; echo $?"),
     ],
 )
@@ -362,11 +381,11 @@ pool() { (exit 3) & sleep .2; wait -n; echo $?; }
         assert session.eval("[[ $- != *T* && ! $(trap -p DEBUG) ]] && ! declare -F wait", "bash").status == "ok"
 
 
-def test_a_cell_that_sources_a_plain_file_is_spared_the_debug_trap():
+def test_the_debug_trap_ends_with_a_cells_last_source_of_a_plain_file():
     Path("plain.sh").write_text("# Use it with 'source plain.sh'.\nset -eu\nset -- $1\ngreet() { echo hi; }\n")
     with evalcell.Session() as session:
-        for code in ["set -- a; source plain.sh", "greet"]:
-            assert session.eval(f"{code}; [[ $- != *T* ]]", "bash").status == "ok"
+        for code in ["set -- a; source plain.sh", "greet", "d=.; . $d/plain.sh; source $d/plain.sh"]:
+            assert session.eval(f"{code}; :; [[ $- != *T* ]]", "bash").status == "ok"
 
 
 def test_a_cell_uses_its_own_aliases_once_an_earlier_one_has_asked_for_them():

@@ -8,15 +8,16 @@ use regex::Regex;
 // These patterns are read by `grep -E` too. They err towards a match, which only makes the cell slower.
 const COMMAND_START: &str = r#"(^|[;&|{()!'"`]|(^|[^A-Za-z0-9_])(if|then|else|elif|do|while|until|command|builtin|[A-Za-z0-9_]+=[^ ]*) )[[:blank:]]*"#;
 /// The commands for which `kernels/bash/watch.sh` is needed.
-const WATCHED: [&str; 5] = [
+const WATCHED: [&str; 6] = [
     r#"set +([-+][A-Za-z]* +([a-z]+ +)?)*("?[-+]?[A-Za-z]*[$`]|-[A-Za-z]*n|\+[A-Za-z]*E|noexec|\+[A-Za-z]*o +errtrace)"#,
+    "(set [-+]o|shopt -[po]+) *[)`]",
     "exec +[^0-9<>{& ]",
     r#"eval +"?(\$\(|`)"#,
     "wait +(-[a-z]*n|[^;&|]*%)",
     "jobs -p *[)`]",
 ];
 /// In a cell's own text, the host sees to these.
-const WATCHED_ELSEWHERE: [&str; 2] = [r"(source|\.) ", "set [^;&|#]*(-[A-Za-z]*E|errtrace)"];
+const WATCHED_ELSEWHERE: [&str; 2] = [r"(source|\.|eval) ", "set [^;&|#]*(-[A-Za-z]*E|errtrace)"];
 
 /// The pattern for a function or a sourced file that makes a cell need the watch.
 pub(super) fn watched_elsewhere() -> String {
@@ -48,11 +49,18 @@ pub(super) fn switches(code: &str) -> impl Iterator<Item = &'static str> {
     all.into_iter().filter_map(|(name, is_needed)| is_needed.then_some(name))
 }
 
-/// The files that this code sources, as it writes their names, a line each.
+/// The assignments that tell the driver which files this code sources.
 pub(super) fn sourced_files(code: &str) -> String {
     let named = arguments_of(code, &["source", "."]).filter_map(|mut words| words.next());
-    let files: BTreeSet<_> = named.map(|word| word.trim_matches(['"', '\''])).collect();
-    Vec::from_iter(files).join("\n")
+    let named: Vec<_> = named.map(|word| word.trim_matches(['"', '\''])).collect();
+    let Some(last) = named.last() else { return String::new() };
+    // In a loop or a function, one command may run any number of times.
+    let before = code.rsplit_once(last).map_or(code, |(before, _)| before);
+    let may_repeat =
+        before.contains("()") || before.split([' ', '\t', '\n', ';']).any(|word| ["do", "function"].contains(&word));
+    let count = if may_repeat || sees_that_it_is_sourced(code) { String::new() } else { named.len().to_string() };
+    let files = Vec::from_iter(BTreeSet::from_iter(named)).join("\n");
+    format!("_evalcell_sourced\0{files}\0_evalcell_sources_left\0{count}\0")
 }
 
 /// The arguments of each command that has one of these names. It knows nothing of quotes.
@@ -84,7 +92,7 @@ fn delimiter_in(line: &str) -> Option<&str> {
 /// Whether it turns an option on, by its letter or its name.
 fn sets(code: &str, letter: char, name: &str) -> bool {
     arguments_of(code, &["set"]).any(|words| {
-        let mut words = Vec::from_iter(words.take_while(|word| *word != "--" && !word.starts_with('#')));
+        let mut words: Vec<_> = words.take_while(|word| *word != "--" && !word.starts_with('#')).collect();
         // The first word that is no option, and no name after `-o`, begins the positional parameters.
         let is_option = |at: usize| words[at].starts_with(['-', '+']) || (at > 0 && words[at - 1].ends_with('o'));
         words.truncate((0..words.len()).take_while(|&at| is_option(at)).count());

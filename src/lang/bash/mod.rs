@@ -4,12 +4,17 @@
 //!
 //! - The shell is interactive, so `$-` has `i`, `PS1` is set, and `~/.bashrc` can be sourced whole. A failed expansion
 //!   ends the cell, as does a command that dies of SIGINT. `wait` also returns when a job is stopped.
-//! - A `DEBUG` trap and `set -T` watch a cell that may run `exec`, `eval $(…)`, a computed `set`, `wait -n`, `wait %1` or
-//!   `$(jobs -p)`, or source a file that is not there when it begins. That slows each command by tens of microseconds.
-//!   A cell's own `DEBUG` trap replaces the watch, and a new `RETURN` trap keeps it out of the functions that follow.
+//! - A `DEBUG` trap and `set -T` watch a cell that may run `exec`, `eval`, `source`, a computed `set`, `wait -n`,
+//!   `wait %1` or `$(jobs -p)`, if it needs that. Each command is then slower by up to 0.2 ms, and the trap shows under
+//!   `set -v` or `BASH_XTRACEFD`. A cell's own `DEBUG` trap replaces the watch, and a new `RETURN` trap keeps it out of
+//!   the functions that follow.
+//! - In a sourced file or an `eval`, only the watch ends the cell at an unset variable. It misses one in a `for` list, a
+//!   here-document or the second part of a `[[`. Bash then reports it, and goes on at the next line.
 //! - `set -n` is an error, since the shell would ignore it.
 //! - As `bash -c` does, it forgets a job that has ended, and keeps only the status of its last process. So under
 //!   `pipefail`, write `(a | b) &`. From Bash 5.1, the watch keeps the job for `wait`, until the cell ends.
+//! - Before Bash 5.2, an `exec` ends the cell only if its program is missing, even in a pipeline. Before Bash 5, `$0` is
+//!   `/dev/stdin`, `set -e` can stop working after a `wait` was stopped, and `exit` beside an `INT` trap loses the shell.
 //! - `lastpipe` needs job control off, so while it is set, new jobs share the shell's process group.
 //! - The driver takes descriptors 246 to 252, SIGURG, and names that begin with `_evalcell`. `exit`, `shopt`, `trap`
 //!   and `tools` are its functions. `FUNCNAME` ends in `source`.

@@ -26,9 +26,14 @@ use crate::workspace::{Scratch, bytecode};
 
 const BOOT: &str = include_str!("../../../kernels/bash/boot.sh");
 const DRIVER: &str = include_str!("../../../kernels/bash/driver.sh");
-const JOBS: &str = include_str!("../../../kernels/bash/jobs.sh");
-const TRAPS: &str = include_str!("../../../kernels/bash/traps.sh");
-const WATCH: &str = include_str!("../../../kernels/bash/watch.sh");
+/// The functions that the driver is given first.
+const PARTS: &str = concat!(
+    include_str!("../../../kernels/bash/traps.sh"),
+    include_str!("../../../kernels/bash/jobs.sh"),
+    include_str!("../../../kernels/bash/wait.sh"),
+    include_str!("../../../kernels/bash/commands.sh"),
+    include_str!("../../../kernels/bash/watch.sh"),
+);
 const STDIN: &str = "stdin";
 const STATE_PLACE: &str = "# With `state_dir`, the host puts state.sh here.";
 
@@ -52,7 +57,7 @@ impl Shell {
         let driver = DRIVER.replace(STATE_PLACE, if config.state_dir.is_some() { state::SOURCE } else { "" });
         let is_script = if config.options.notebook_output { "yes" } else { "" };
         let (folder, watched) = (scratch.path().display(), idioms::watched_elsewhere());
-        channel.send_text(format!("{TRAPS}{JOBS}{WATCH}{driver}\0{marker}\0{folder}\0{is_script}\0{watched}\0"));
+        channel.send_text(format!("{PARTS}{driver}\0{marker}\0{folder}\0{is_script}\0{watched}\0"));
         let calls = Calls::new(scratch.clone(), config.options.max_result_bytes);
         let mut connection = Connection::new(process.child, channel, calls, 0);
         connection.handshake().await.map_err(|exit| launch.ended_early(&process.program, &exit))?;
@@ -149,10 +154,7 @@ impl Instance for Shell {
             assignments += "_evalcell_no_bytecode\0yes\0";
         }
         assignments.extend(idioms::switches(code).flat_map(|name| [name, "\0yes\0"]));
-        let files = idioms::sourced_files(code);
-        if !files.is_empty() {
-            assignments += &format!("_evalcell_sourced\0{files}\0");
-        }
+        assignments += &idioms::sourced_files(code);
         let _cell = self.connection.calls.begin_cell(&job);
         self.send(&assignments, code);
         let reply = tokio::select! {
