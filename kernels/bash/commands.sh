@@ -1,13 +1,14 @@
 # shellcheck shell=bash disable=SC2016,SC2154
-# What the watch does about `set`, `exec` and unset variables, so that they act as in a script.
+# What the watch does before and after a command, so that it acts as in a script.
 
 # What the command that has just run was, if it needs a second look: set, exec or unset. And `$!` from before it.
 _evalcell_pending='' _evalcell_previous_job='' _evalcell_last_statuses=''
 
 # Its argument is the count of the positional parameters.
 _evalcell_needs_inspection() {
-  [[ $_evalcell_pending || $BASH_COMMAND == *'set '* || $BASH_COMMAND == *'exec '* || $BASH_COMMAND == 'shopt -'* ]] ||
-    _evalcell_reads_unset "$1"
+  _evalcell_may_read_unset "$1" && builtin return
+  [[ $_evalcell_pending || $BASH_COMMAND == *'set '* || $BASH_COMMAND == *'exec '* || $BASH_COMMAND == 'shopt -'* ]] || builtin return
+  _evalcell_expanded_text=''
 }
 
 # It is given the positional parameters, and then `$_`.
@@ -19,7 +20,7 @@ _evalcell_inspect() {
   builtin local _evalcell_words="$BASH_COMMAND"
   _evalcell_drop_prefixes
   _evalcell_pending='' _evalcell_previous_job=${!-}
-  if _evalcell_reads_unset "$(($# - 1))"; then
+  if [[ $_evalcell_expanded_text ]] && _evalcell_fails_to_expand "${@:1:$#-1}"; then
     _evalcell_pending='unset'
   else
     case $_evalcell_words in
@@ -35,58 +36,6 @@ _evalcell_inspect() {
 _evalcell_was_fatal() {
   [[ ${!-} == "$_evalcell_previous_job" ]] &&
     [[ $_evalcell_pending$1 == unset1 || ($_evalcell_pending$1 == exec12[67] && ! $_evalcell_wants_execfail) ]]
-}
-
-# Such a read ends only the line of a sourced file or an `eval` that has it. This errs towards no.
-# Its argument is the count of the positional parameters.
-_evalcell_reads_unset() {
-  [[ ($- == *u* || $BASH_COMMAND == *\?*) && $BASH_COMMAND == *\$* && $BASH_COMMAND != 'for '* ]] || builtin return 1
-  builtin local _evalcell_text _evalcell_word _evalcell_operator _evalcell_value
-  _evalcell_find_expanded_text
-  while [[ $_evalcell_text == *\$* ]]; do
-    _evalcell_text=${_evalcell_text#*\$}
-    if [[ $_evalcell_text == \{* ]]; then
-      _evalcell_operator=${_evalcell_text%%\}*}\} _evalcell_text=${_evalcell_text#*\}}
-      _evalcell_operator=${_evalcell_operator#\{}
-      _evalcell_operator=${_evalcell_operator#\#}
-      _evalcell_word=${_evalcell_operator%%[!A-Za-z0-9_]*}
-      # A plain subscript is a part of the name.
-      _evalcell_value=${_evalcell_operator%%\]*}
-      [[ $_evalcell_value != "$_evalcell_word"\[?* || ${_evalcell_value#*\[} == *[!A-Za-z0-9_\$\"]* ]] || _evalcell_word=$_evalcell_value]
-      _evalcell_operator=${_evalcell_operator#"$_evalcell_word"}
-    else
-      _evalcell_word=${_evalcell_text%%[!A-Za-z0-9_]*} _evalcell_operator='}'
-    fi
-    case $_evalcell_word in
-      '' | [0-9]?*) builtin continue ;;
-      [0-9]) _evalcell_value=$((_evalcell_word > $1 ? 0 : 2)) ;;
-      *) _evalcell_value=$((0${!_evalcell_word+ + 1}${!_evalcell_word:+ + 1})) ;;
-    esac
-    # The value is 0 if the variable is not set, and 1 if it is empty.
-    case $_evalcell_value$_evalcell_operator in
-      [01]:\?* | 0\?*) builtin return 0 ;;
-      0[-+=[]* | 0:[-+=]*) ;;
-      0*) [[ $- != *u* ]] || builtin return 0 ;;
-    esac
-  done
-  builtin return 1
-}
-
-# The command's text, without the parts that this shell may not expand.
-_evalcell_find_expanded_text() {
-  builtin local _evalcell_rest="${BASH_COMMAND:0:1000}" _evalcell_head _evalcell_quotes
-  [[ $_evalcell_rest != '[['* ]] || _evalcell_rest=${_evalcell_rest%%[\&\|]*}
-  _evalcell_rest=${_evalcell_rest%%<<*}
-  _evalcell_rest=${_evalcell_rest//\\?/ } _evalcell_text=''
-  while [[ $_evalcell_rest == *\'* ]]; do
-    _evalcell_head=${_evalcell_rest%%\'*} _evalcell_rest=${_evalcell_rest#*\'}
-    _evalcell_text+="$_evalcell_head " _evalcell_quotes=${_evalcell_text//[!\"]/}
-    # Within double quotes it is an apostrophe.
-    ((${#_evalcell_quotes} % 2)) || { _evalcell_rest+=\' && _evalcell_rest=${_evalcell_rest#*\'} && _evalcell_rest=${_evalcell_rest%\'}; }
-  done
-  _evalcell_text+=$_evalcell_rest
-  _evalcell_text=${_evalcell_text/[\`\(]*[\`\)]/ }
-  _evalcell_text=${_evalcell_text%%[\`\(]*}
 }
 
 # Takes `builtin`, `command` and plain assignments from the start of the command's words.
@@ -107,7 +56,9 @@ _evalcell_drop_prefixes() {
 _evalcell_foresee() {
   builtin local _evalcell_options="$-" _evalcell_mark
   _evalcell_words="${_evalcell_words%% -- *} "
-  for _evalcell_mark in '(' '`' '<' '>' = '?' ++ RANDOM; do _evalcell_words=${_evalcell_words%%"$_evalcell_mark"*}; done
+  for _evalcell_mark in '(' '`' '<' '>' = '?' ++ '--]' RANDOM '${ ' '${|' @P; do
+    _evalcell_words=${_evalcell_words%%"$_evalcell_mark"*}
+  done
   builtin set +u
   # The cut may have left a quote open.
   builtin eval "_evalcell_words=(${_evalcell_words% *})" || _evalcell_words=(none)

@@ -294,10 +294,26 @@ def test_a_script_ends_with_the_code_of_an_exit_that_follows_its_last_cell(progr
         "printf 'f() { echo $(date) $none; }\\nf\\necho no' > f; set -u; source ./f || echo no; echo no",
         *(
             f"set -u; a=(1) i=3 e=; eval {shlex.quote(command)}$'\\necho no'; echo no"
-            for command in [": $1", "[[ $none ]]", "x=${#none}", ": ${a[$i]}", ": ${e:?}", ": '$a' \"it's\" $none 'b'"]
+            for command in [": $1", "[[ $none ]]", "x=${#none}", ": ${a[$i]}", ": ${e:?}", "printf '$a' $none"]
         ),
         "set -u; eval :; false || awk '{print $1}' /dev/null | sort; [[ -v x && $x ]] || (: $x) || echo ${x-$#}on",
         "set -u; eval :; f() { local a=1; [[ $a == $1 ]]; }; f 2 || b=$(i=1; [ $i = 2 ]) || [ ${m[0]-} ] || echo on",
+        *(
+            f"set -u; eval :; declare -A m=([k]=v); g() {{ :; }}; f() {{ {command} || echo on; }}; f k b; echo end"
+            for command in [
+                'false || g "$2"',
+                'false || g "${2:?}"',
+                '(trap "g; echo bye" EXIT; grep -q "$1" /dev/null)',
+                "[ ${m[$1]} = w ]",
+                "false | cat; [ ${PIPESTATUS[1]} = 1 ]",
+                'false ${P:+-e "${P}" -e "${P}s"} $$_a ${V:=1} $V',
+                "H=h U=$H/x false",
+                "false -F'\\' '$3' \\$4",
+                "false $(echo a) ${P:+$(echo b) $P}",
+                "[[ $(echo) && $(echo) == $none ]]",
+                "false 'a' <<'END'\n$none\nEND\nfalse",
+            ]
+        ),
         "echo 'pool() { (exit 3) & sleep .2; wait -n; echo $?; }' > f; d=.; source $d/f; pool",
         "o=$(set +o; shopt -po); eval \"$o\"; g() { false; :; }; f() { trap 'echo ret' RETURN ERR; g; echo a; }; f",
         "eval $(:); g() { :; }; f() { local -; trap 'echo ret' RETURN; g; echo a; }; f; f",
@@ -306,6 +322,7 @@ def test_a_script_ends_with_the_code_of_an_exit_that_follows_its_last_cell(progr
         'set -e; x=1; set "$x = 2" c; echo $1; set "$x $(echo a b)" c; echo $1; RANDOM=1; set $RANDOM; echo $1',
         "set -aeu; readonly IFS=$'\\n'; (exit 3) & sleep .2; wait -n || echo $?; env | grep ^_evalcell",
         "trap 'echo $BASH_COMMAND' EXIT; exit 3",
+        "set -u; p='$(echo >>f)' a=(0 1) i=1; set ${a[i--]} ${p@P}; : ${p@P} ${a[$1]} ${a[i]}; echo $i; wc -l <f",
         "set -e; set +E; (f() { false; echo no; }; f); echo no",
         "eval $(:); set -e; f() { false; echo no; }; (f); echo no",
         "eval $(:); trap; : word; echo $_; false | true; echo ${PIPESTATUS[@]}; false; exit",

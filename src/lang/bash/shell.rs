@@ -31,6 +31,7 @@ const PARTS: &str = concat!(
     include_str!("../../../kernels/bash/traps.sh"),
     include_str!("../../../kernels/bash/jobs.sh"),
     include_str!("../../../kernels/bash/wait.sh"),
+    include_str!("../../../kernels/bash/unset.sh"),
     include_str!("../../../kernels/bash/commands.sh"),
     include_str!("../../../kernels/bash/watch.sh"),
 );
