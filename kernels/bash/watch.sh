@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2016,SC2154
 # Some commands act otherwise in this shell than in a script, and no function can stand in for them. A DEBUG trap sees
-# them, for commands.sh and jobs.sh. It adds tens of microseconds to each command, so it is on only where it is needed.
+# them, for commands.sh, unset.sh and jobs.sh. It makes each command slower, so it is on only where it is needed.
 
 # The host sets the first three for each cell, and the pattern once. See src/lang/bash/idioms.rs.
 _evalcell_is_watched='' _evalcell_sourced='' _evalcell_sources_left='' _evalcell_watched_code=''

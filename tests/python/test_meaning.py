@@ -322,7 +322,7 @@ def test_a_script_ends_with_the_code_of_an_exit_that_follows_its_last_cell(progr
         'set -e; x=1; set "$x = 2" c; echo $1; set "$x $(echo a b)" c; echo $1; RANDOM=1; set $RANDOM; echo $1',
         "set -aeu; readonly IFS=$'\\n'; (exit 3) & sleep .2; wait -n || echo $?; env | grep ^_evalcell",
         "trap 'echo $BASH_COMMAND' EXIT; exit 3",
-        "set -u; p='$(echo >>f)' a=(0 1) i=1; set ${a[i--]} ${p@P}; : ${p@P} ${a[$1]} ${a[i]}; echo $i; wc -l <f",
+        "set -u; :>f; p='$(echo >>f)' a=(0 1) i=1; set ${a[i--]} ${p@P}; : ${p@P} ${a[$1]} ${a[i]}; echo $i; wc -l <f",
         "set -e; set +E; (f() { false; echo no; }; f); echo no",
         "eval $(:); set -e; f() { false; echo no; }; (f); echo no",
         "eval $(:); trap; : word; echo $_; false | true; echo ${PIPESTATUS[@]}; false; exit",

@@ -16,7 +16,7 @@ const WATCHED: [&str; 6] = [
     "wait +(-[a-z]*n|[^;&|]*%)",
     "jobs -p *[)`]",
 ];
-/// In a cell's own text, the host sees to these.
+/// A cell's own text has other tests for these.
 const WATCHED_ELSEWHERE: [&str; 2] = [r"(source|\.|eval) ", "set [^;&|#]*(-[A-Za-z]*E|errtrace)"];
 
 /// The pattern for a function or a sourced file that makes a cell need the watch.
