@@ -155,6 +155,17 @@ def test_a_backup_is_not_replaced_by_the_next_and_there_are_at_most_four():
     assert kept == dict(zip(names, ["damage 0", "damage 1", "damage 2", "damage 5"]))
 
 
+def test_a_module_keeps_its_state_after_its_enum_was_reloaded():
+    source = "import enum\ncount = 0\ndef add():\n    global count; count += 1\nclass Kind(enum.Enum):\n    A = 1\n"
+    Path("kinds.py").write_text(source)
+    with Session(state_dir="state") as session:
+        session.eval("%load_ext autoreload\n%autoreload 2\nimport kinds\nfirst = kinds.Kind.A")
+        Path("kinds.py").write_text(source + "    B = 2\n")
+        session.eval("kinds.add()")
+    outcome = later("[kinds.count, first is kinds.Kind.A]")
+    assert (outcome.value.json, "did not come back" in outcome.notes[0]) == ([1, True], False)
+
+
 def test_an_object_whose_module_is_gone_names_that_module():
     Path("shapes.py").write_text("class Point:\n    def __init__(self): self.x = 1")
     save("from shapes import Point\npoint = Point()\ndel Point")

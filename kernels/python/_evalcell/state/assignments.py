@@ -153,7 +153,10 @@ def set_globals(name: str, saved_checksum: int, values: dict[str, object]) -> No
     module = load(name, saved_checksum)
     for key, value in values.items():
         path = tuple(key.split("."))
-        setattr(owner_of(module, path), path[-1], value)
+        owner = owner_of(module, path)
+        # A reload makes an enum's members look changed, and they can't be assigned.
+        if type(value) is not owner or getattr(owner, path[-1], None) is not value:
+            setattr(owner, path[-1], value)
 
 
 def bind(variable: str, name: str, attribute: str, saved_checksum: int) -> None:
