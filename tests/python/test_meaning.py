@@ -296,7 +296,7 @@ def test_a_script_ends_with_the_code_of_an_exit_that_follows_its_last_cell(progr
             f"set -u; a=(1) i=3 e=; eval {shlex.quote(command)}$'\\necho no'; echo no"
             for command in [": $1", "[[ $none ]]", "x=${#none}", ": ${a[$i]}", ": ${e:?}", "printf '$a' $none"]
         ),
-        "set -u; eval :; false || awk '{print $1}' /dev/null | sort; [[ -v x && $x ]] || (: $x) || echo ${x-$#}on",
+        "set -u; eval :; false || awk '{print $1}' /dev/null | sort; [[ -v x && $x ]] || (: $x) 2>&- || echo ${x-$#}",
         "set -u; eval :; f() { local a=1; [[ $a == $1 ]]; }; f 2 || b=$(i=1; [ $i = 2 ]) || [ ${m[0]-} ] || echo on",
         *(
             f"set -u; eval :; declare -A m=([k]=v); g() {{ :; }}; f() {{ {command} || echo on; }}; f k b; echo end"
@@ -396,6 +396,15 @@ pool() { (exit 3) & sleep .2; wait -n; echo $?; }
         cells = [session.eval(code, "bash") for code in [first, second]]
         assert (cells[0].stdout + cells[1].stdout, cells[1].status == "ok") == (script.stdout, script.returncode == 0)
         assert session.eval("[[ $- != *T* && ! $(trap -p DEBUG) ]] && ! declare -F wait", "bash").status == "ok"
+
+
+@pytest.mark.parametrize("line", ["for x in $none; do :; done", ": <<END\n$none\nEND", ": 'a' $none 'b'"])
+def test_an_unset_variable_that_a_sourced_file_gets_past_is_still_an_error(line):
+    Path("f").write_text(f"{line}\ntrue\n")
+    with evalcell.Session() as session:
+        cell = session.eval("set -eu; source f; true", "bash")
+        assert (cell.status, cell.error.message) == ("error", "`none` is not set")
+        assert session.eval("eval :; bash -uc 'echo $none' || true", "bash").status == "ok"
 
 
 def test_the_debug_trap_ends_with_a_cells_last_source_of_a_plain_file():

@@ -49,6 +49,10 @@ pub(super) fn switches(code: &str) -> impl Iterator<Item = &'static str> {
     all.into_iter().filter_map(|(name, is_needed)| is_needed.then_some(name))
 }
 
+pub(super) fn runs_other_code(code: &str) -> bool {
+    arguments_of(code, &["source", ".", "eval"]).next().is_some()
+}
+
 /// The assignments that tell the driver which files this code sources.
 pub(super) fn sourced_files(code: &str) -> String {
     let named = arguments_of(code, &["source", "."]).filter_map(|mut words| words.next());

@@ -9,8 +9,8 @@
 //!   `set -v` or `BASH_XTRACEFD`. A cell's own `DEBUG` trap replaces the watch, and a new `RETURN` trap keeps it out of
 //!   the functions that follow.
 //! - In a sourced file or an `eval`, only the watch ends the cell at an unset variable. It misses one in a `for` list, a
-//!   here-document or a later part of a `[[`, or between two parts that have single quotes or parentheses. Bash then
-//!   reports it, and goes on at the next line.
+//!   here-document or a later part of a `[[`, or between two parts that have single quotes or parentheses. The cell
+//!   then goes on, and is an error if its `stderr` has Bash's message, even from a subshell.
 //! - `set -n` is an error, since the shell would ignore it.
 //! - As `bash -c` does, it forgets a job that has ended, and keeps only the status of its last process. So under
 //!   `pipefail`, write `(a | b) &`. From Bash 5.1, the watch keeps the job for `wait`, until the cell ends.

@@ -21,6 +21,7 @@ use crate::api::variables::{VariableReply, VariableRequest};
 use crate::config::Config;
 use crate::kernel::driver::{Channel, Connection, frame};
 use crate::kernel::{About, ChildSpec, Instance, Interrupt, Job, Launch, MemoryGauge, Reply};
+use crate::output::Output;
 use crate::runtime::{offload, unblock};
 use crate::workspace::{Scratch, bytecode};
 
@@ -42,6 +43,7 @@ pub(super) struct Shell {
     connection: Connection<Calls>,
     config: Arc<Config>,
     scratch: Arc<Scratch>,
+    output: Output,
 }
 
 impl Shell {
@@ -63,7 +65,7 @@ impl Shell {
         let mut connection = Connection::new(process.child, channel, calls, 0);
         connection.handshake().await.map_err(|exit| launch.ended_early(&process.program, &exit))?;
         connection.ready.path = Some(process.program);
-        Ok(Self { connection, config, scratch })
+        Ok(Self { connection, config, scratch, output: launch.output.clone() })
     }
 
     /// `assignments` are made before the code runs.
@@ -86,6 +88,17 @@ impl Shell {
     async fn run_on(&mut self, file: &Path, code: &str) -> Result<Reply, Exit> {
         self.send(&format!("{}\0{}\0", state::FILE, file.display()), code);
         self.connection.reply().await
+    }
+
+    /// The error for an unset variable that `kernels/bash/unset.sh` did not foresee. Only the shell's message shows it.
+    fn missed_unset(&self, code: &str) -> Option<Reply> {
+        let stderr = idioms::runs_other_code(code).then(|| self.output.cell_stderr())?;
+        let mut names =
+            stderr.lines().filter_map(|line| line.strip_prefix("bash: ")?.strip_suffix(": unbound variable"));
+        // A child shell's message has a line number before the name.
+        let name = names.find(|name| !name.contains(": "))?;
+        let error = CellError::new("UnboundVariable", format!("`{name}` is not set"));
+        Some(Reply::error(error.hinted("The rest of the cell ran, though a script may have ended there.")))
     }
 
     /// Returns once the shell has answered, and the processes that the cell started have ended.
@@ -165,7 +178,10 @@ impl Instance for Shell {
         };
         self.connection.calls.job = None;
         match reply {
-            Some(reply) => reply.map(|reply| Reply { exited: reply.exited, ..verdict(&reply.data) }),
+            Some(reply) => reply.map(|reply| {
+                let missed = (reply.data.as_str() == "0").then(|| self.missed_unset(code)).flatten();
+                Reply { exited: reply.exited, ..missed.unwrap_or_else(|| verdict(&reply.data)) }
+            }),
             None => self.stop(&job).await,
         }
     }
