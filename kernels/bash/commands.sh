@@ -3,6 +3,8 @@
 
 # What the command that has just run was, if it needs a second look: set, exec or unset. And `$!` from before it.
 _evalcell_pending='' _evalcell_previous_job='' _evalcell_last_statuses=''
+# The depth of the calls at that command, if not all its words could be expanded beforehand.
+_evalcell_unforeseen_depth=''
 
 # Its argument is the count of the positional parameters.
 _evalcell_needs_inspection() {
@@ -19,7 +21,7 @@ _evalcell_inspect() {
   esac
   builtin local _evalcell_words="$BASH_COMMAND"
   _evalcell_drop_prefixes
-  _evalcell_pending='' _evalcell_previous_job=${!-}
+  _evalcell_pending='' _evalcell_previous_job=${!-} _evalcell_unforeseen_depth=''
   if [[ $_evalcell_expanded_text ]] && _evalcell_fails_to_expand "${@:1:$#-1}"; then
     _evalcell_pending='unset'
   else
@@ -54,11 +56,12 @@ _evalcell_drop_prefixes() {
 # Calls `_evalcell_before_set` or `_evalcell_before_exec` with the command's words, up to the first whose expansion may
 # have an effect. It has the caller's positional parameters.
 _evalcell_foresee() {
-  builtin local _evalcell_options="$-" _evalcell_mark
-  _evalcell_words="${_evalcell_words%% -- *} "
-  for _evalcell_mark in '(' '`' '<' '>' = '?' ++ '--]' RANDOM '${ ' '${|' @P; do
+  builtin local _evalcell_options="$-" _evalcell_mark _evalcell_whole="${_evalcell_words%% -- *} "
+  _evalcell_words=${_evalcell_whole%%\[[!@*]*}
+  for _evalcell_mark in '(' '`' '<' '>' = '?' ++ RANDOM '${ ' '${|' @P; do
     _evalcell_words=${_evalcell_words%%"$_evalcell_mark"*}
   done
+  [[ $_evalcell_words == "$_evalcell_whole" ]] || _evalcell_unforeseen_depth=${#FUNCNAME[@]}
   builtin set +u
   # The cut may have left a quote open.
   builtin eval "_evalcell_words=(${_evalcell_words% *})" || _evalcell_words=(none)
@@ -75,6 +78,7 @@ _evalcell_before_exec() {
 _evalcell_before_set() {
   # Bash refuses the `i` of a saved `$-`, and with it all the rest.
   while [[ ${1-} == [-+][A-Za-z]* && $1 != *i* ]]; do
+    # An interactive shell ignores that option, and would run the commands.
     [[ $1 != -*n* && "$1 ${2-}" != -*o\ noexec ]] ||
       { builtin echo 'A cell cannot use set -n. Use bash -n FILE.' >&247 && _evalcell_leave 2; }
     [[ $1 != -*E* && "$1 ${2-}" != -*o\ errtrace ]] || _evalcell_has_errtrace=yes
@@ -94,6 +98,7 @@ _evalcell_hide_options() {
 _evalcell_after_set() {
   # A subshell that began with that option off has no ERR trap.
   [[ $- == *E* ]] || { _evalcell_keep_errtrace && _evalcell_watch_errors; }
-  [[ $# == 2 && $1 == "$2" ]] || _evalcell_before_set "${2-$1}"
+  # After a return, that word is the call's.
+  [[ $_evalcell_unforeseen_depth != "${#FUNCNAME[@]}" || ($# == 2 && $1 == "$2") ]] || _evalcell_before_set "${2-$1}"
   [[ $_evalcell_trace != on ]] || builtin set -T
 }

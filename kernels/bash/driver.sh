@@ -97,7 +97,6 @@ _evalcell_next() {
 
 _evalcell_read_cell() {
   builtin local _evalcell_refused=''
-  _evalcell_sets_noexec=''
   _evalcell_no_bytecode='' _evalcell_stdin=/dev/null _evalcell_failed_command=''
   _evalcell_may_return='' _evalcell_must_not_source='' _evalcell_keeps_arguments='' _evalcell_returns_in_trap=''
   _evalcell_is_watched='' _evalcell_sourced='' _evalcell_sources_left=''
@@ -120,9 +119,6 @@ _evalcell_read_cell() {
   _evalcell_read _evalcell_source
   [[ ! $_evalcell_refused ]] ||
     _evalcell_source="builtin echo '$_evalcell_refused is read-only, so the cell did not run. Reset the shell.' >&2; ! :"
-  # An interactive shell ignores that option, and would run the commands.
-  [[ ! $_evalcell_sets_noexec ]] ||
-    _evalcell_source="builtin echo 'A cell cannot use set -n, so this one did not run. Use bash -n FILE.' >&2; ! :"
   # See src/workspace/bytecode.rs. The user's own setting stays.
   [[ ! ${PYTHONDONTWRITEBYTECODE-} ]] || _evalcell_no_bytecode=''
   [[ ! $_evalcell_no_bytecode ]] || builtin export PYTHONDONTWRITEBYTECODE=for-this-cell

@@ -20,22 +20,21 @@ _evalcell_may_read_unset() {
       _evalcell_operator=${_evalcell_operator#\{}
       _evalcell_operator=${_evalcell_operator#\#}
       _evalcell_word=${_evalcell_operator%%[!A-Za-z0-9_]*}
-      # A plain subscript is a part of the name.
-      _evalcell_value=${_evalcell_operator%%\]*}
-      [[ $_evalcell_value != "$_evalcell_word"\[?* || ${_evalcell_value#*\[} == *[!A-Za-z0-9_\$\"]* ]] || _evalcell_word=$_evalcell_value]
       _evalcell_operator=${_evalcell_operator#"$_evalcell_word"}
     else
       _evalcell_word=${_evalcell_text%%[!A-Za-z0-9_]*} _evalcell_operator='}'
     fi
-    case $_evalcell_word in
-      '' | [0-9]?*) builtin continue ;;
-      [0-9]) _evalcell_value=$((_evalcell_word > $1 ? 0 : 2)) ;;
+    case $_evalcell_word:$_evalcell_operator in
+      :* | [0-9][!:]* | RANDOM:* | *:\[[@*]*) builtin continue ;;
+      # Only the subshell may evaluate a subscript.
+      *:\[*) _evalcell_value=0 _evalcell_operator=${_evalcell_operator#*\]} ;;
+      [0-9]:*) _evalcell_value=$((_evalcell_word > $1 ? 0 : 2)) ;;
       *) _evalcell_value=$((0${!_evalcell_word+ + 1}${!_evalcell_word:+ + 1})) ;;
     esac
     # The value is 0 if the variable is not set, and 1 if it is empty.
     case $_evalcell_value$_evalcell_operator in
       [01]:\?* | 0\?*) builtin return 0 ;;
-      0[-+=[]* | 0:[-+=]*) ;;
+      0[-+=]* | 0:[-+=]*) ;;
       0*) [[ $- != *u* ]] || builtin return 0 ;;
     esac
   done
@@ -45,6 +44,7 @@ _evalcell_may_read_unset() {
 # The command's text, without any part that is quoted, runs elsewhere, or may not be expanded.
 _evalcell_find_expanded_text() {
   builtin local _evalcell_text="${BASH_COMMAND:0:1000}" _evalcell_tail=''
+  [[ $_evalcell_text == "$BASH_COMMAND" ]] || _evalcell_text=${_evalcell_text%\$*}
   # The trap comes after a loop's list, a later assignment sees an earlier one, and the trap has its own statuses.
   [[ $_evalcell_text != 'for '* && $_evalcell_text != *PIPESTATUS* ]] || _evalcell_text=''
   # These run commands with no parentheses.

@@ -65,11 +65,12 @@ _evalcell_add_id() {
   _evalcell_ids+=("${_evalcell_job:-$1}")
 }
 
-# Turns a `wait -n` into a wait for one job, if one that it means has ended.
+# Turns a `wait -n` into a wait for one job, if one that it means has ended and left the shell's list.
 _evalcell_find_ended() {
   builtin local _evalcell_job
   for _evalcell_job in ${_evalcell_any:+"${_evalcell_unwaited[@]}"}; do
-    if _evalcell_is_meant "$_evalcell_job" "${_evalcell_ids[@]}" && _evalcell_has_ended "$_evalcell_job"; then
+    _evalcell_is_meant "$_evalcell_job" "${_evalcell_ids[@]}" || builtin continue
+    if ! _evalcell_is_listed "$_evalcell_job" && _evalcell_has_ended "$_evalcell_job"; then
       _evalcell_any='' _evalcell_ended_early=${_evalcell_job#*:} _evalcell_ids=("${_evalcell_job#*:}")
       builtin return 0
     fi
@@ -96,6 +97,7 @@ _evalcell_before_wait() {
   # Beside a cell's own DEBUG or RETURN trap, the watch may not have seen the latest ones.
   _evalcell_note_jobs
   for _evalcell_job in "${@:OPTIND}"; do _evalcell_add_id "$_evalcell_job"; done
+  _evalcell_read_jobs
   _evalcell_find_ended
   _evalcell_arguments_of_wait=(${_evalcell_any:+-n} ${_evalcell_force:+-f} -p _evalcell_ended "${_evalcell_ids[@]}")
 }
@@ -104,7 +106,8 @@ _evalcell_before_wait() {
 _evalcell_after_wait() {
   builtin local - _evalcell_job
   builtin set +aT
-  # The shell may have forgotten the last job just before it began to wait.
+  # The shell may have passed over a job that it still listed, since it had announced its end.
+  _evalcell_listed_jobs=''
   if [[ $1 == 127 && ! ${_evalcell_ended-} ]] && _evalcell_find_ended; then
     builtin wait "$_evalcell_ended_early"
     builtin set -- "$?"
@@ -116,11 +119,11 @@ _evalcell_after_wait() {
   elif [[ $_evalcell_variable ]]; then
     builtin unset -v "$_evalcell_variable"
   fi
-  # With no ids, a plain `wait` has taken every job, and `wait -n` only the one that ended.
+  # With no ids, a plain `wait` has taken every job, and `wait -n` only the one that ended. A signal may have cut it short.
   [[ ! $_evalcell_any ]] || _evalcell_ids=(none)
   for _evalcell_job in "${!_evalcell_unwaited[@]}"; do
     ! _evalcell_is_meant "${_evalcell_unwaited[_evalcell_job]}" "${_evalcell_ids[@]}" ${_evalcell_ended:+"$_evalcell_ended"} ||
-      builtin unset -v "_evalcell_unwaited[$_evalcell_job]"
+      ! _evalcell_has_ended "${_evalcell_unwaited[_evalcell_job]}" || builtin unset -v "_evalcell_unwaited[$_evalcell_job]"
   done
   builtin return "$1"
 }

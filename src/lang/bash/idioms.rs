@@ -42,9 +42,8 @@ pub(super) fn switches(code: &str) -> impl Iterator<Item = &'static str> {
         ("_evalcell_must_not_source", sees_that_it_is_sourced(code)),
         ("_evalcell_keeps_arguments", has_trap_with_arguments(code)),
         ("_evalcell_returns_in_trap", code.contains("trap") && has_bare_return(code)),
-        ("_evalcell_has_errtrace", sets(code, 'E', "errtrace")),
+        ("_evalcell_has_errtrace", sets_errtrace(code)),
         ("_evalcell_is_watched", needs_watch(code)),
-        ("_evalcell_sets_noexec", sets(code, 'n', "noexec")),
     ];
     all.into_iter().filter_map(|(name, is_needed)| is_needed.then_some(name))
 }
@@ -93,15 +92,14 @@ fn delimiter_in(line: &str) -> Option<&str> {
     (!word.is_empty() && !line.contains("((")).then_some(word)
 }
 
-/// Whether it turns an option on, by its letter or its name.
-fn sets(code: &str, letter: char, name: &str) -> bool {
+fn sets_errtrace(code: &str) -> bool {
     arguments_of(code, &["set"]).any(|words| {
         let mut words: Vec<_> = words.take_while(|word| *word != "--" && !word.starts_with('#')).collect();
         // The first word that is no option, and no name after `-o`, begins the positional parameters.
         let is_option = |at: usize| words[at].starts_with(['-', '+']) || (at > 0 && words[at - 1].ends_with('o'));
         words.truncate((0..words.len()).take_while(|&at| is_option(at)).count());
-        let is_named = |pair: &[&str]| pair[0].starts_with('-') && pair[1] == name;
-        let has_letter = |flags: &str| flags.chars().take_while(char::is_ascii_alphabetic).any(|flag| flag == letter);
+        let is_named = |pair: &[&str]| pair[0].starts_with('-') && pair[1] == "errtrace";
+        let has_letter = |flags: &str| flags.chars().take_while(char::is_ascii_alphabetic).any(|flag| flag == 'E');
         words.windows(2).any(is_named) || words.iter().filter_map(|word| word.strip_prefix('-')).any(has_letter)
     })
 }
