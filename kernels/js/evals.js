@@ -4,7 +4,7 @@
 const { eval: evaluate } = globalThis;
 const { apply } = Reflect;
 const { exec } = RegExp.prototype;
-const DECLARES = /\b(var|function)\b/;
+const DECLARES = /\b(var|function|eval)\b/;
 
 /**
  * Global code can be handed values only through a global name.

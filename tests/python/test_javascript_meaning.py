@@ -46,6 +46,7 @@ def compare(lang, code):
         "try { throw 1 } catch (e) { { let b = 3; eval('var q = e + b') } }; function g() { console.log(q) }; g()",
         "for (let i = 0; i < 3; i++) { eval('for (var i = 0; i < 5; i++);'); console.log(i) }",
         "{ let a = 1; const f = function () { 'use strict'; return this }; console.log(eval('[f(), delete a]')) }",
+        "var text = 'var q = 1'; eval('eval(text)'); console.log(q)",
         "{ const c = 1; try { eval('c = 2') } catch (error) { console.log(error.name, c) } }",
         "{ console.log(eval('f()'), eval(7), eval()); function f() { return 1 } }",
         "{ console.log(eval('\"use strict\"; var s = 1; s'), typeof s) }",
