@@ -13,6 +13,7 @@ const FILES: &[(&str, &str)] = &[
     ("rich", "python+pytest+numpy+pandas+polars+pyarrow+PIL+pydantic"),
     ("javascript_names", "python+node+bun+pytest"),
     ("javascript_meaning", "python+node+bun+pytest"),
+    ("bash_meaning", "python+bash+pytest"),
     ("meaning", "python+node+bun+bash+pytest"),
     ("frameworks", "python+pytest+dspy+smolagents+pandas+PIL"),
     ("backends", "python+pytest+pydantic_ai+deepagents+inspect_ai+agents+matplotlib"),
