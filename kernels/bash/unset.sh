@@ -2,14 +2,15 @@
 # A read of an unset variable ends a script. Here it ends only its line of a sourced file or an `eval`, and leaves no
 # sign but the status 1. So the watch foresees it: a quick scan finds suspects, and a subshell expands them.
 
-_evalcell_scanned_command='' _evalcell_expanded_text=''
+_evalcell_last_command='' _evalcell_expanded_text=''
 
 # Whether the command may have such a read. Its argument is the count of the positional parameters.
 _evalcell_may_read_unset() {
-  [[ ($- == *u* || $BASH_COMMAND == *\?*) && $BASH_COMMAND == *\$* ]] || builtin return 1
   # The trap sees a command again as a function begins, and all through another trap, each with other parameters.
-  [[ $BASH_COMMAND != "$_evalcell_scanned_command" ]] || builtin return 1
-  _evalcell_scanned_command=$BASH_COMMAND
+  [[ $BASH_COMMAND != "$_evalcell_last_command" ]] || builtin return 1
+  _evalcell_last_command=$BASH_COMMAND
+  builtin export -n _evalcell_last_command
+  [[ ($- == *u* || $BASH_COMMAND == *\?*) && $BASH_COMMAND == *\$* ]] || builtin return 1
   _evalcell_find_expanded_text
   _evalcell_unexport
   builtin local _evalcell_text="$_evalcell_expanded_text" _evalcell_word _evalcell_operator _evalcell_value

@@ -145,6 +145,7 @@ def test_a_cancel_as_a_bash_cell_begins_keeps_the_shell():
                 "false 'a' <<'END'\n$none\nEND\nfalse",
             ]
         ),
+        "printf 'f() { : ${1:?}; }\\nf a\\nf\\necho no' > f; source ./f; echo no",
         "echo 'pool() { (exit 3) & sleep .2; wait -n; echo $?; }' > f; d=.; source $d/f; pool",
         "o=$(set +o; shopt -po); eval \"$o\"; g() { false; :; }; f() { trap 'echo ret' RETURN ERR; g; echo a; }; f",
         "eval $(:); g() { :; }; f() { local -; trap 'echo ret' RETURN; g; echo a; }; f; f",
@@ -270,3 +271,10 @@ def test_bash_runs_an_exit_trap_that_the_builtin_set():
         assert session.eval("trap 'echo bye' EXIT; command trap - EXIT", "bash").stdout == ""
         assert session.eval("unset -f $(compgen -A function) 2>/dev/null; x=1", "bash").state == "kept"
         assert session.eval("echo $x", "bash").stdout == "1\n"
+
+
+def test_a_cell_that_is_run_again_ends_at_the_same_unset_variable():
+    Path("f").write_text(": ${none:?}\necho no\n")
+    with evalcell.Session() as session:
+        cells = [session.eval("source f; echo no", "bash") for _ in range(2)]
+        assert [(cell.status, cell.stdout) for cell in cells] == [("error", "")] * 2
