@@ -1,4 +1,4 @@
-//! Lists the drivers' modules, and compiles the QuickJS driver to bytecode, Python's native helper and the launcher.
+//! Lists the drivers' modules, and compiles the QuickJS driver to bytecode, and the code in C.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -16,6 +16,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     list_drivers(&out)?;
     compile_quickjs_driver(&out)?;
     compile_launcher(&out)?;
+    compile_bash_library(&out)?;
     compile_native_helper(&out)
 }
 
@@ -29,6 +30,16 @@ fn compile_launcher(out: &Path) -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={SOURCE}");
     let compiler = cc::Build::new().opt_level(2).debug(false).try_get_compiler()?;
     link(compiler.to_command().args(["-s", SOURCE]), &out.join("launcher"))
+}
+
+/// Bash's own program has the names that it leaves undefined.
+fn compile_bash_library(out: &Path) -> Result<(), Box<dyn Error>> {
+    let mut linker = cc::Build::new().opt_level(2).debug(false).try_get_compiler()?.to_command();
+    // Hidden names can't clash with the shell's.
+    linker.args(["-shared", "-s", "-fvisibility=hidden", "-pthread"]);
+    let is_apple = env::var("CARGO_CFG_TARGET_VENDOR")? == "apple";
+    linker.arg(if is_apple { "-Wl,-undefined,dynamic_lookup" } else { "-Wl,-z,now" });
+    link(linker.args(sources(Path::new("kernels/bash/native"), "c")?), &out.join("bash.so"))
 }
 
 /// The files in `folder` and below that have this extension, sorted.

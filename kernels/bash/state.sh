@@ -111,9 +111,12 @@ _evalcell_read_record() {
     LC_ALL=C TMOUT='' IFS='' builtin read -r -d '' -u 249 _evalcell_text
 }
 
-# The host runs these two as cells. `declare` in a function would make local variables, so restoring can't be one.
-# Saving leaves `$?` as it was.
-_evalcell_saving='{ _evalcell_kept=$?; _evalcell_save "$_evalcell_file" || :; _evalcell_return "$_evalcell_kept" && :; } 2>/dev/null'
-_evalcell_restoring='_evalcell_has_read_code=1; while _evalcell_read_record; do
-  \eval "$_evalcell_text" || builtin printf "%s\0" "$_evalcell_name" >&248
+# The host runs these two as cells. Saving leaves `$?` as it was.
+_evalcell_save_and_return() {
+  _evalcell_save "$_evalcell_file" || :
+  builtin return "$1"
+}
+# `declare` in a function would make local variables, so this can't be one.
+_evalcell_restoring='while _evalcell_read_record; do
+  builtin eval "$_evalcell_text" || builtin printf "%s\0" "$_evalcell_name" >&248
 done 249<"$_evalcell_file" 248>|"$_evalcell_folder/failed" 2>/dev/null'

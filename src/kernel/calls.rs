@@ -156,10 +156,15 @@ pub(crate) fn answer(id: u64, result: CallResult, encode: Encode) -> String {
 }
 
 pub(crate) async fn call(host: Arc<dyn Host>, call: Call) -> CallResult {
+    call_unless_stopped(host, call).await.unwrap_or_else(|| Err(ToolError::new("the cell was stopped during the call")))
+}
+
+/// `None` if the cell is being stopped.
+pub(crate) async fn call_unless_stopped(host: Arc<dyn Host>, call: Call) -> Option<CallResult> {
     let (deliver, later) = tokio::sync::oneshot::channel();
     match host.request(call, Box::new(|result| drop(deliver.send(result)))) {
-        Some(result) => result,
-        None => later.await.unwrap_or_else(|_| Err(ToolError::new("the cell was stopped during the call"))),
+        Some(result) => Some(result),
+        None => later.await.ok(),
     }
 }
 

@@ -1,7 +1,8 @@
 //! Starts a kernel's child process inside the session's sandbox, where the watchdog and the memory gauge see it.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, PipeReader};
+use std::io;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -110,19 +111,24 @@ impl Launch {
     /// # Errors
     /// The errors that [`Kernel::start`](crate::Kernel::start) should return.
     pub async fn spawn(&self, spec: ChildSpec) -> Result<(ChildProcess, Pipes), Error> {
+        self.spawn_with(spec, None).await
+    }
+
+    /// The child has `extra` as descriptor 3.
+    pub(crate) async fn spawn_with(&self, spec: ChildSpec, extra: Option<OwnedFd>) -> Result<(ChildProcess, Pipes), Error> {
         let launch = self.clone();
         let prepare = move || {
             let program = spec.locate(&launch)?;
             spec.prepare(&program, &program, &launch).map(|command| (command, program))
         };
         let (command, program) = unblock(prepare).await?;
-        let (child, pipes) = self.run(command, None).await?;
+        let (child, pipes) = self.run(command, extra).await?;
         Ok((ChildProcess { child, program, max_memory_bytes: self.max_memory_bytes().unwrap_or(0) }, pipes))
     }
 
-    pub(super) async fn run(&self, command: Command, control: Option<PipeReader>) -> Result<(Child, Pipes), Error> {
+    pub(super) async fn run(&self, command: Command, control: Option<OwnedFd>) -> Result<(Child, Pipes), Error> {
         let program = PathBuf::from(command.get_program());
-        Child::spawn(command, control.map(Into::into)).await.map_err(|cause| {
+        Child::spawn(command, control).await.map_err(|cause| {
             let is_missing = matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied);
             let kind = if is_missing { ErrorKind::KernelUnavailable } else { ErrorKind::StartFailed };
             let place = self.cwd().display();

@@ -136,12 +136,6 @@ impl Output {
         if tail.is_empty() { String::new() } else { format!("\nIts last output:\n{tail}") }
     }
 
-    /// The end of the running cell's standard error.
-    pub(crate) fn cell_stderr(&self) -> String {
-        let capture = self.0.lock();
-        capture.cell.as_ref().map(|cell| cell.kept[Stream::Stderr as usize].clone().finish().0).unwrap_or_default()
-    }
-
     /// Output belongs to cell `number` from here on.
     pub(crate) fn begin(&self, number: u64, reader: Option<Feed>) {
         let mut capture = self.0.lock();

@@ -26,6 +26,17 @@ const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/launcher"));
 /// How long killed processes may take to go. One in an uninterruptible call ends when that does.
 const KILL_LIMIT: Duration = Duration::from_secs(5);
 
+/// A file in memory runs even where the temporary folder is mounted `noexec`, and no cell can change it.
+#[cfg(target_os = "linux")]
+pub(crate) fn program_in_memory(program: &[u8]) -> io::Result<OwnedFd> {
+    use rustix::fs::{MemfdFlags, SealFlags};
+    let mut file = File::from(rustix::fs::memfd_create("evalcell", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+    file.write_all(program)?;
+    rustix::fs::fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK)?;
+    // The child's lowest descriptors are replaced before it runs the file.
+    Ok(rustix::io::fcntl_dupfd_cloexec(file, 10)?)
+}
+
 /// The launcher's program, as a file that lasts while this does.
 pub(crate) struct LauncherFile {
     pub(crate) path: PathBuf,
@@ -36,16 +47,9 @@ pub(crate) struct LauncherFile {
 }
 
 impl LauncherFile {
-    /// A file in memory runs even where the temporary folder is mounted `noexec`, and no cell can change it.
     #[cfg(target_os = "linux")]
     pub(crate) fn new() -> io::Result<Self> {
-        use rustix::fs::{MemfdFlags, SealFlags};
-        let mut file =
-            File::from(rustix::fs::memfd_create("evalcell", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
-        file.write_all(PROGRAM)?;
-        rustix::fs::fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK)?;
-        // The child's lowest descriptors are replaced before it runs the file.
-        let memory = rustix::io::fcntl_dupfd_cloexec(file, 10)?;
+        let memory = program_in_memory(PROGRAM)?;
         Ok(Self { path: format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&memory)).into(), _memory: memory })
     }
 

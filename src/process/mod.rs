@@ -24,6 +24,8 @@ pub(crate) use self::folder::{TemporaryFolder, private_folder};
 #[cfg(target_os = "linux")]
 pub(crate) use self::helpers::in_child;
 pub(crate) use self::helpers::{Helper, complaints_of, is_running, machine_memory, output_within};
+#[cfg(target_os = "linux")]
+pub(crate) use self::launcher::program_in_memory;
 pub(crate) use self::launcher::{Access, Launched, Launcher, LauncherFile};
 pub use self::limit::raise_descriptor_limit;
 pub(crate) use self::system::Moment;

@@ -53,7 +53,7 @@ impl DriverKernel {
             modules: self.driver.modules.iter().copied().collect(),
             ..self.boot(launch)
         };
-        let (child, pipes) = launch.run(command, listener).await?;
+        let (child, pipes) = launch.run(command, listener.map(Into::into)).await?;
         let mut channel = Channel::new(pipes, &boot.marker, launch);
         channel.send(&boot);
         Ok(DriverInstance::new(self.driver, child, channel, control, launch))

@@ -23,8 +23,9 @@
 //!   `$1`. That shows in `declare -f`.
 //! - Calls pass through a hidden folder in `TMPDIR`. If a cell removes that, `tools` fails until a reset.
 
-mod idioms;
+mod library;
 pub(crate) mod names;
+mod request;
 mod shell;
 mod state;
 mod stop;
@@ -50,7 +51,7 @@ pub(super) static LANGUAGE: Language = Language {
         Find tools with `tools search '\"text\"'`, and see one with `tools describe '\"name\"'`.",
     is_quoted_in_prose: true,
     has_values: false,
-    final_cell: "{ _evalcell_finish; } 247>&2 2>/dev/null",
+    final_cell: "{ _evalcell_finish && :; } 247>&2 2>/dev/null",
     ..Language::new("bash")
 };
 

@@ -1,77 +1,68 @@
-//! A live Bash. It answers in the wire's frames, but its requests are fields that end in NUL, since it reads no JSON.
+//! A live Bash. It answers in the wire's frames.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use rustix::fs::OFlags;
-use serde_json::Value;
 use tokio::time::timeout;
 
 use super::names::{is_reserved, reserved_error};
-use super::stop::Stopper;
+use super::request::{Request, assignment};
+use super::stop::{Stopper, stage_time};
 use super::tools::Calls;
-use super::{idioms, state};
+use super::{LANGUAGE, library, state};
 use crate::api::error::{Error, ErrorKind, Exit};
-use crate::api::json::RawJson;
 use crate::api::options::time_limit;
 use crate::api::outcome::CellError;
 use crate::api::variables::{VariableReply, VariableRequest};
 use crate::config::Config;
 use crate::kernel::driver::{Channel, Connection, frame};
 use crate::kernel::{About, ChildSpec, Instance, Interrupt, Job, Launch, MemoryGauge, Reply};
-use crate::output::Output;
 use crate::runtime::{offload, unblock};
 use crate::workspace::{Scratch, bytecode};
 
 const BOOT: &str = include_str!("../../../kernels/bash/boot.sh");
 const DRIVER: &str = include_str!("../../../kernels/bash/driver.sh");
-/// The functions that the driver is given first.
-const PARTS: &str = concat!(
-    include_str!("../../../kernels/bash/traps.sh"),
-    include_str!("../../../kernels/bash/jobs.sh"),
-    include_str!("../../../kernels/bash/wait.sh"),
-    include_str!("../../../kernels/bash/unset.sh"),
-    include_str!("../../../kernels/bash/commands.sh"),
-    include_str!("../../../kernels/bash/watch.sh"),
-);
+const PLAIN: &str = include_str!("../../../kernels/bash/plain.sh");
 const STDIN: &str = "stdin";
+/// The status of a cell that does not parse, and the file with the shell's message.
+const UNPARSED: &str = "-1";
+const SYNTAX: &str = "syntax";
+const MAX_SYNTAX_BYTES: u64 = 1 << 20;
 const STATE_PLACE: &str = "# With `state_dir`, the host puts state.sh here.";
 
 pub(super) struct Shell {
     connection: Connection<Calls>,
     config: Arc<Config>,
     scratch: Arc<Scratch>,
-    output: Output,
 }
 
 impl Shell {
     pub(super) async fn start(launch: &Launch) -> Result<Self, Error> {
         let config = launch.config.clone();
         let scratch = Arc::new(config.workspace.scratch().await?);
-        // An installer may make `.venv` at any time, so the shell must not remember where it found `python`.
-        let forgets = config.sandbox().is_some_and(|sandbox| sandbox.can_install());
-        let spec = ChildSpec::new("bash").args(forgets.then_some("+h")).args(["-c", BOOT]);
-        let (process, pipes) =
-            launch.spawn(spec.install_hint("install Bash, or name it with kernels.bash.command")).await?;
+        let (library, descriptor) = library::offer(scratch.clone()).await?;
+        let spec = ChildSpec::new("bash").args(["-c", BOOT]);
+        let spec = spec.install_hint("install Bash, or name it with kernels.bash.command");
+        let (process, pipes) = launch.spawn_with(spec, descriptor).await?;
         let marker = frame::marker();
         let mut channel = Channel::new(pipes, &marker, launch);
         let driver = DRIVER.replace(STATE_PLACE, if config.state_dir.is_some() { state::SOURCE } else { "" });
-        let is_script = if config.options.notebook_output { "yes" } else { "" };
-        let (folder, watched) = (scratch.path().display(), idioms::watched_elsewhere());
-        channel.send_text(format!("{PARTS}{driver}\0{marker}\0{folder}\0{is_script}\0{watched}\0"));
+        let (folder, library) = (scratch.path().display(), library.display());
+        let patience = stage_time(time_limit(config.options.grace_ms)).as_millis();
+        channel.send_text(format!("{PLAIN}{driver}\0{marker}\0{folder}\0{library}\0{patience}\0"));
         let calls = Calls::new(scratch.clone(), config.options.max_result_bytes);
         let mut connection = Connection::new(process.child, channel, calls, 0);
         connection.handshake().await.map_err(|exit| launch.ended_early(&process.program, &exit))?;
         connection.ready.path = Some(process.program);
-        Ok(Self { connection, config, scratch, output: launch.output.clone() })
+        Ok(Self { connection, config, scratch })
     }
 
-    /// `assignments` are made before the code runs.
-    fn send(&mut self, assignments: &str, code: &str) {
+    fn send(&mut self, request: &Request) {
         let id = self.connection.channel.next_id();
-        self.connection.channel.send_text(format!("{id}\0{assignments}\0{code}\0"));
+        self.connection.channel.send_text(request.text(id));
     }
 
     /// The file is new, since a job of an earlier cell may still be reading the old one.
@@ -84,21 +75,25 @@ impl Shell {
         .await
     }
 
-    /// Runs code of the driver's own on a file.
-    async fn run_on(&mut self, file: &Path, code: &str) -> Result<Reply, Exit> {
-        self.send(&format!("{}\0{}\0", state::FILE, file.display()), code);
+    /// Runs code of the driver's own.
+    async fn run_quietly(&mut self, assignments: String, code: &str) -> Result<Reply, Exit> {
+        self.send(&Request { code, assignments, is_part: true, is_quiet: true, ..Request::default() });
         self.connection.reply().await
     }
 
-    /// The error for an unset variable that `kernels/bash/unset.sh` did not foresee. Only the shell's message shows it.
-    fn missed_unset(&self, code: &str) -> Option<Reply> {
-        let stderr = idioms::runs_other_code(code).then(|| self.output.cell_stderr())?;
-        let mut names =
-            stderr.lines().filter_map(|line| line.strip_prefix("bash: ")?.strip_suffix(": unbound variable"));
-        // A child shell's message has a line number before the name.
-        let name = names.find(|name| !name.contains(": "))?;
-        let error = CellError::new("UnboundVariable", format!("`{name}` is not set"));
-        Some(Reply::error(error.hinted("The rest of the cell ran, though a script may have ended there.")))
+    async fn run_on(&mut self, file: &Path, code: &str) -> Result<Reply, Exit> {
+        self.run_quietly(format!("{}\0{}\0", state::FILE, file.display()), code).await
+    }
+
+    /// The driver's data is the exit status.
+    async fn verdict(&self, reply: Reply) -> Reply {
+        let scratch = self.scratch.clone();
+        let verdict = match reply.data.as_str() {
+            "0" => Reply::ok(None),
+            UNPARSED => Reply::unparsed(unblock(move || syntax_error(&scratch)).await),
+            status => Reply::error(CellError::new("ExitStatus", format!("the cell ended with status {status}"))),
+        };
+        Reply { exited: reply.exited, ..verdict }
     }
 
     /// Returns once the shell has answered, and the processes that the cell started have ended.
@@ -119,27 +114,20 @@ impl Shell {
     }
 }
 
-/// A string is assigned as its text, and any other value as JSON.
-fn assignment(name: &str, json: &RawJson) -> String {
-    let text = serde_json::from_str::<String>(json.as_str()).ok().filter(|text| !text.contains('\0'));
-    format!("{name}\0{}\0", text.as_deref().unwrap_or(json.as_str()))
-}
-
-/// The driver's data is the exit status, or the message of a syntax error.
-fn verdict(data: &RawJson) -> Reply {
-    match data.to_value() {
-        Value::String(message) => {
-            let place = message.strip_prefix("line ").and_then(|rest| rest.split_once(": "));
-            let (line, message) = place.map_or((None, &*message), |(line, rest)| (line.parse().ok(), rest));
-            let message = if message.is_empty() { "the cell is not a list of whole commands" } else { message };
-            Reply::unparsed(CellError {
-                line,
-                ..CellError::new("SyntaxError", message).hinted("None of the cell ran.")
-            })
-        }
-        status if status == 0 => Reply::ok(None),
-        status => Reply::error(CellError::new("ExitStatus", format!("the cell ended with status {status}"))),
-    }
+/// Reads the shell's message, such as `bash: line 3: syntax error near ...`. It blocks.
+fn syntax_error(scratch: &Scratch) -> CellError {
+    let mut said = Vec::new();
+    // A cell may have removed the folder.
+    let _ = scratch.open(SYNTAX, OFlags::RDONLY).and_then(|file| file.take(MAX_SYNTAX_BYTES).read_to_end(&mut said));
+    let said = String::from_utf8_lossy(&said);
+    let mut messages = said.lines().filter_map(|text| {
+        let (place, message) = text.split_once(": ")?.1.split_once(": ")?;
+        Some((place.rsplit(' ').next()?.parse().ok()?, message))
+    });
+    let found = messages.find(|(_, message)| !message.starts_with("warning"));
+    let message = found.map_or("the cell is not a list of whole commands", |(_, message)| message);
+    let error = CellError::new("SyntaxError", format!("{message:.200}")).hinted("None of the cell ran.");
+    CellError { line: found.map(|(line, _)| line), ..error }
 }
 
 #[async_trait]
@@ -151,26 +139,28 @@ impl Instance for Shell {
         // With no command of its own, the cell would have the last one's status.
         let is_blank = job.code().lines().map(str::trim_start).all(|line| line.is_empty() || line.starts_with('#'));
         let code = if is_blank { ":" } else { job.code() };
-        let mut assignments = match job.raw_inputs().cloned() {
+        let assignments = match job.raw_inputs().cloned() {
             Some(json) => offload(json.len(), move || assignment("inputs", &json)).await,
             None => String::new(),
         };
-        if let Some(text) = job.stdin() {
-            match self.write_stdin(text.into()).await {
-                Ok(()) => assignments += &format!("_evalcell_stdin\0{}\0", self.scratch.path().join(STDIN).display()),
-                Err(cause) => {
-                    let message = format!("the cell did not run, since its `stdin` could not be written: {cause}");
-                    return Ok(Reply::unparsed(CellError::new("OSError", message)));
-                }
-            }
+        if let Some(text) = job.stdin()
+            && let Err(cause) = self.write_stdin(text.into()).await
+        {
+            let message = format!("the cell did not run, since its `stdin` could not be written: {cause}");
+            return Ok(Reply::unparsed(CellError::new("OSError", message)));
         }
-        if !bytecode::is_safe_to_write(code) {
-            assignments += "_evalcell_no_bytecode\0yes\0";
-        }
-        assignments.extend(idioms::switches(code).flat_map(|name| [name, "\0yes\0"]));
-        assignments += &idioms::sourced_files(code);
+        let request = Request {
+            code,
+            assignments,
+            input: job.stdin().map(|_| self.scratch.path().join(STDIN)),
+            is_part: self.config.options.notebook_output && code != LANGUAGE.final_cell,
+            is_quiet: false,
+            // An installer may make `.venv` at any time, so the shell must not remember where it found `python`.
+            searches_path: self.config.sandbox().is_some_and(|sandbox| sandbox.can_install()),
+            has_no_bytecode: !bytecode::is_safe_to_write(code),
+        };
         let _cell = self.connection.calls.begin_cell(&job);
-        self.send(&assignments, code);
+        self.send(&request);
         let reply = tokio::select! {
             biased;
             () = job.interrupted() => None,
@@ -178,10 +168,7 @@ impl Instance for Shell {
         };
         self.connection.calls.job = None;
         match reply {
-            Some(reply) => reply.map(|reply| {
-                let missed = (reply.data.as_str() == "0").then(|| self.missed_unset(code)).flatten();
-                Reply { exited: reply.exited, ..missed.unwrap_or_else(|| verdict(&reply.data)) }
-            }),
+            Some(reply) => Ok(self.verdict(reply?).await),
             None => self.stop(&job).await,
         }
     }
@@ -196,8 +183,7 @@ impl Instance for Shell {
                 // Other languages allow more in a name.
                 let values = values.into_iter().filter(|(name, _)| name.is_ascii());
                 let fields: String = unblock(|| values.map(|(name, value)| assignment(&name, &value)).collect()).await;
-                self.send(&fields, ":");
-                return self.connection.reply().await.map(|_| VariableReply::Done);
+                return self.run_quietly(fields, ":").await.map(|_| VariableReply::Done);
             }
             VariableRequest::Snapshot { file, max_bytes, is_whole: true } => {
                 self.run_on(&file, state::SAVE).await?;

@@ -9,6 +9,10 @@ use crate::process::{Moment, ProcessTree, Signal};
 const SIGNALS: [Signal; 3] = [Signal::INT, Signal::TERM, Signal::KILL];
 const LONGEST_STAGE: Duration = Duration::from_secs(1);
 
+pub(super) fn stage_time(grace: Option<Duration>) -> Duration {
+    grace.map_or(LONGEST_STAGE, |grace| (grace / 4).min(LONGEST_STAGE))
+}
+
 pub(super) struct Stopper {
     tree: Arc<ProcessTree>,
     since: Option<Moment>,
@@ -21,14 +25,18 @@ pub(super) struct Stopper {
 impl Stopper {
     /// It spares the processes from before `since`, which are earlier cells' jobs.
     pub(super) fn new(tree: Arc<ProcessTree>, since: Option<Moment>, grace: Option<Duration>) -> Self {
-        let stage_time = grace.map_or(LONGEST_STAGE, |grace| (grace / 4).min(LONGEST_STAGE));
-        Self { tree, since, began: Instant::now(), stage_time, reached: None }
+        Self { tree, since, began: Instant::now(), stage_time: stage_time(grace), reached: None }
     }
 
     /// Sends the signals that are due, and says whether the cell still had processes.
     pub(super) async fn press(&mut self, is_shell_busy: bool) -> bool {
         // The shell hears first, or it would go on to its next command.
         if is_shell_busy {
+            self.tree.signal_worker(Signal::URG);
+            // It ignores a signal from before the cell began. Once there are processes, the cell has.
+            if self.tree.signal_children(self.since, None).await == 0 {
+                return false;
+            }
             self.tree.signal_worker(Signal::URG);
         }
         let elapsed = self.began.elapsed();

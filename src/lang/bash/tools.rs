@@ -92,14 +92,15 @@ async fn answer(
     let ((call, file), done) = unblock(open).await?;
     let is_finisher = call.as_ref().is_ok_and(|call| call.via == Via::Finisher);
     let result = match (call, job) {
-        (Ok(call), Some(job)) => calls::call(job.host, call).await,
-        (Err(error), _) => Err(error),
-        (_, None) => Err(calls::no_cell()),
+        (Ok(call), Some(job)) => calls::call_unless_stopped(job.host, call).await,
+        (Err(error), _) => Some(Err(error)),
+        (_, None) => Some(Err(calls::no_cell())),
     };
-    if is_finisher && result.is_ok() {
+    if result.as_ref().is_none_or(|result| is_finisher && result.is_ok()) {
         // The caller would run its next command before the interrupt came.
         cell_end.cancelled().await;
     }
+    let result = result.unwrap_or_else(|| Err(calls::no_cell()));
     unblock(move || write_result(&file, done, &result)).await
 }
 

@@ -136,7 +136,7 @@ fn gather(
         let mut code = text_file::read(file, own.or_else(|| Language::of_kernel(lang)), max_bytes)?;
         let is_shell = Language::of_kernel(lang).is_some_and(|language| language.lang == "bash");
         if is_shell && file.is_file() && shell_script::names_itself(&code) {
-            code = shell_script::first_cell(file, &code, true)?;
+            code = shell_script::first_cell(file, &code)?;
         }
         cells.push((
             place,

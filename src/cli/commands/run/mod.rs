@@ -61,20 +61,9 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     let mut cells = document.code(args.lang.as_deref(), &session).map_err(in_file)?;
     if Language::of_file(&args.file).is_some_and(|language| language.lang == "bash")
         && shell_script::names_itself(&text)
+        && let Some(first) = cells.first_mut()
     {
-        let is_whole = cells.len() == 1 || !text.contains("%%");
-        if text.contains("BASH_SOURCE") {
-            if !is_whole {
-                return Err(in_file("BASH_SOURCE can't name a file that is run in cells; use $0".into()));
-            }
-            cells.truncate(1);
-            if let Some(only) = cells.first_mut() {
-                only.source.clone_from(&text);
-            }
-        }
-        if let Some(first) = cells.first_mut() {
-            first.source = shell_script::first_cell(&args.file, &first.source, is_whole)?;
-        }
+        first.source = shell_script::first_cell(&args.file, &first.source)?;
     }
     let draft = args.output.as_deref().map(|path| Draft::begin(path, is_sandboxed)).transpose()?;
 

@@ -1,0 +1,49 @@
+// What the files of this library give each other.
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "bash.h"
+
+// Defines a built-in command, for `enable -f`.
+#define BUILTIN(name, function)                                        \
+  __attribute__((visibility("default"))) struct builtin name##_struct = \
+      {#name, function, BUILTIN_ENABLED, (const char *const[]){"It is evalcell's own.", NULL}, #name, NULL}
+// Calls a built-in command. No trap, trace or function of a cell's sees that.
+#define CALL(builtin, ...) call(builtin, (const char *[]){__VA_ARGS__, NULL})
+
+// The host's pipes, where boot.sh has put them.
+enum { REQUESTS = 250, OUTPUT = 251, ERRORS = 252 };
+
+// builtins.c
+extern bool has_called_exit;
+int call(Builtin *, const char *const *words);
+void wrap_builtins(void);
+// False in a subshell, and once `exec` has made this process run a script that has no `#!` line.
+bool is_kernel(void);
+
+// cell.c
+enum phase { IDLE, RUNNING, ENDING };
+extern volatile sig_atomic_t phase;
+// The shell's complaint goes to `errors`.
+bool parses(char *code, int errors);
+// `$?` is `status` at first. With `is_part`, the script goes on after the end of this code.
+int run_cell(char *code, int status, bool is_part);
+_Noreturn void end_cell(int status);
+
+// shell.c
+void become_script(void);
+void name_script(const char *name);
+// Uses /dev/null for a stream that is given as -1.
+void set_streams(int input, int output, int errors);
+void unblock_signals(void);
+// Leaves every function, loop, redirection and trap that was running.
+void unwind(void);
+
+// signals.c
+// The signal that is ending the cell, or 0.
+extern volatile sig_atomic_t ending_signal;
+extern long patience_ms;
+void take_signals(void);
+void forget_signals(void);
+void give_back_trap(void);
+Builtin trap_beside_ours;

@@ -1,0 +1,128 @@
+// Ends a cell when the host stops it, and at a SIGINT or SIGTERM that it does not trap.
+//
+// A handler can't safely leave a command, so those two signals have a trap that does. `trap` does not list it.
+#include <errno.h>
+#include <string.h>
+#include <time.h>
+
+#include "driver.h"
+
+volatile sig_atomic_t ending_signal;
+long patience_ms;
+
+static char OUR_ACTION[] = "_evalcell_stop";
+static const int FATAL[] = {SIGINT, SIGTERM};
+// A stop borrows the trap of SIGINT, whose action waits here.
+static char *volatile own_action;
+static volatile sig_atomic_t is_borrowed;
+static volatile long stopped_at_ms;
+
+static long now_ms(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+// It acts as Ctrl-C does, which no command outlasts: one whose substitution was cut short never runs.
+static void interrupt(void) {
+  ending_signal = SIGINT;
+  if (signal_is_ignored(SIGINT) || signal_in_progress(SIGINT)) {
+    sigint_sighandler(SIGURG);
+    return;
+  }
+  // The shell runs this trap before it unwinds, so the EXIT trap still has its function's variables.
+  if (!is_borrowed) own_action = trap_list[SIGINT];
+  is_borrowed = 1;
+  trap_list[SIGINT] = OUR_ACTION;
+  interrupt_state = 1;
+  trap_handler(SIGINT);
+}
+
+// The host sends SIGURG until the cell has ended.
+static void on_stop(int signal) {
+  (void)signal;
+  if (!is_kernel() || phase == IDLE) return;
+  int error = errno;
+  if (!stopped_at_ms) stopped_at_ms = now_ms();
+  // Our trap must not be interrupted, and the EXIT trap has time to clean up.
+  bool is_ending = phase == ENDING || (is_borrowed && signal_in_progress(SIGINT));
+  if (!is_ending || now_ms() - stopped_at_ms >= patience_ms) interrupt();
+  errno = error;
+}
+
+static int stop(WordList *words) {
+  (void)words;
+  if (!is_kernel() || !running_trap) return 2;
+  ending_signal = running_trap - 1;
+  end_cell(trap_saved_exit_value);
+}
+BUILTIN(_evalcell_stop, stop);
+
+void give_back_trap(void) {
+  if (is_borrowed) trap_list[SIGINT] = own_action;
+  is_borrowed = 0;
+}
+
+static bool has_action(int signal) {
+  return trap_list[signal] && trap_list[signal] != (char *)SIG_IGN;
+}
+
+static bool is_ours(int signal) {
+  return has_action(signal) && strcmp(trap_list[signal], OUR_ACTION) == 0;
+}
+
+static void set_our_traps(void) {
+  for (int at = 0; at < 2; at++) {
+    if (!trap_list[FATAL[at]]) set_signal(FATAL[at], OUR_ACTION);
+  }
+  // With no SA_RESTART, it ends a `read` that waits.
+  sigaction(SIGURG, &(struct sigaction){.sa_handler = on_stop}, NULL);
+}
+
+void take_signals(void) {
+  // An `exec` that failed has reset the handlers.
+  set_sigchld_handler();
+  for (int signal = 1; signal < NSIG; signal++) {
+    if (has_action(signal)) set_signal(signal, trap_list[signal]);
+    // It came between cells, so it was not meant for this one.
+    if (is_ours(signal)) pending_traps[signal] = 0;
+  }
+  set_our_traps();
+  ending_signal = 0;
+  stopped_at_ms = 0;
+}
+
+void forget_signals(void) {
+  give_back_trap();
+  // A script would never run these, and `wait` would take one for a signal that has just come.
+  for (int signal = 1; signal < NSIG; signal++) pending_traps[signal] = 0;
+  // The shell marks a trap until it returns, which one that ended the cell never did.
+  for (int trap = 0; trap <= decode_signal("RETURN", 0); trap++) run_trap_cleanup(trap);
+  // The signal may have come during a `wait`, or between the processes of a pipeline.
+  wait_signal_received = 0;
+  pipeline_pgrp = 0;
+  stop_making_children();
+}
+
+static int trap_without_ours(WordList *words) {
+  give_back_trap();
+  char *hidden[2];
+  for (int at = 0; at < 2; at++) {
+    hidden[at] = is_ours(FATAL[at]) ? trap_list[FATAL[at]] : NULL;
+    if (hidden[at]) trap_list[FATAL[at]] = NULL;
+  }
+  int status = trap_builtin(words);
+  for (int at = 0; at < 2; at++) xfree(hidden[at]);
+  if (is_kernel()) set_our_traps();
+  return status;
+}
+
+int trap_beside_ours(WordList *words) {
+  sigset_t all, old;
+  sigfillset(&all);
+  sigprocmask(SIG_BLOCK, &all, &old);
+  // The shell would act on an interrupt while our traps are missing.
+  int status = interrupt_state ? 128 + SIGINT : trap_without_ours(words);
+  sigprocmask(SIG_SETMASK, &old, NULL);
+  return status;
+}

@@ -1,0 +1,37 @@
+//! What the host sends for a cell. The shell reads no JSON, so it is fields that each end in NUL: an id, flags, the path
+//! of the input, a name and a value for each variable, an empty name, and the code.
+
+use std::path::PathBuf;
+
+use crate::api::json::RawJson;
+
+#[derive(Default)]
+pub(super) struct Request<'a> {
+    pub(super) code: &'a str,
+    /// Each is from [`assignment`].
+    pub(super) assignments: String,
+    pub(super) input: Option<PathBuf>,
+    /// The script goes on after this code, so its options and its `EXIT` trap stay.
+    pub(super) is_part: bool,
+    /// It is the driver's own code, for which a cell's traps must print nothing.
+    pub(super) is_quiet: bool,
+    /// The shell forgets where it has found programs.
+    pub(super) searches_path: bool,
+    /// See [`crate::workspace::bytecode`].
+    pub(super) has_no_bytecode: bool,
+}
+
+impl Request<'_> {
+    pub(super) fn text(&self, id: u64) -> String {
+        let flags = [(self.is_part, 'p'), (self.is_quiet, 'q'), (self.searches_path, 'h'), (self.has_no_bytecode, 'b')];
+        let flags: String = flags.into_iter().filter_map(|(is_set, letter)| is_set.then_some(letter)).collect();
+        let input = self.input.as_deref().unwrap_or("/dev/null".as_ref()).display();
+        format!("{id}\0{flags}\0{input}\0{}\0{}\0", self.assignments, self.code)
+    }
+}
+
+/// A string is assigned as its text, and any other value as JSON.
+pub(super) fn assignment(name: &str, json: &RawJson) -> String {
+    let text = serde_json::from_str::<String>(json.as_str()).ok().filter(|text| !text.contains('\0'));
+    format!("{name}\0{}\0", text.as_deref().unwrap_or(json.as_str()))
+}
