@@ -100,7 +100,6 @@ void set_signal(int, const char *action);
 void restore_default_signal(int);
 int signal_is_ignored(int);
 int signal_in_progress(int);
-void sigint_sighandler(int);
 void trap_handler(int);
 int run_exit_trap(void);
 void run_trap_cleanup(int);

@@ -35,6 +35,7 @@ void become_script(void);
 void name_script(const char *name);
 // Uses /dev/null for a stream that is given as -1.
 void set_streams(int input, int output, int errors);
+void block_signals(void);
 void unblock_signals(void);
 // Leaves every function, loop, redirection and trap that was running.
 void unwind(void);

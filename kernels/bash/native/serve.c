@@ -87,7 +87,9 @@ static bool is_whole(char *code) {
 static void return_to_folder(void) {
   char path[PATH_MAX];
   const char *folder = get_string_value("PWD");
-  if (folder && !getcwd(path, sizeof path) && errno == ENOENT && chdir(folder) != 0) return;
+  if (!folder || getcwd(path, sizeof path) || errno != ENOENT) return;
+  // If it is still missing, the cell's commands say so.
+  if (chdir(folder) != 0) errno = 0;
 }
 
 // A script expands no aliases, but one that is left at the end of a cell was meant for the next.
@@ -131,9 +133,12 @@ static int run(const struct request *request, int status) {
 }
 
 static void answer(const char *id, int status) {
-  dprintf(ERRORS, "%s=%s\n", marker, id);
   const char *exited = has_called_exit ? "true" : "false";
+  // One would cut short a write to a full pipe.
+  block_signals();
+  dprintf(ERRORS, "%s=%s\n", marker, id);
   dprintf(OUTPUT, "%s={\"done\":[%s,{\"data\":%d,\"exited\":%s}]}\n", marker, id, status, exited);
+  unblock_signals();
   has_called_exit = false;
 }
 

@@ -17,6 +17,12 @@ void set_streams(int input, int output, int errors) {
   close(null);
 }
 
+void block_signals(void) {
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_BLOCK, &all, NULL);
+}
+
 void unblock_signals(void) {
   sigprocmask(SIG_SETMASK, &usual_mask, NULL);
 }

@@ -26,15 +26,13 @@ static long now_ms(void) {
 // It acts as Ctrl-C does, which no command outlasts: one whose substitution was cut short never runs.
 static void interrupt(void) {
   ending_signal = SIGINT;
-  if (signal_is_ignored(SIGINT) || signal_in_progress(SIGINT)) {
-    sigint_sighandler(SIGURG);
-    return;
-  }
+  interrupt_state = 1;
+  wait_signal_received = SIGINT;
+  if (signal_is_ignored(SIGINT) || signal_in_progress(SIGINT)) return;
   // The shell runs this trap before it unwinds, so the EXIT trap still has its function's variables.
   if (!is_borrowed) own_action = trap_list[SIGINT];
   is_borrowed = 1;
   trap_list[SIGINT] = OUR_ACTION;
-  interrupt_state = 1;
   trap_handler(SIGINT);
 }
 
@@ -52,8 +50,8 @@ static void on_stop(int signal) {
 
 static int stop(WordList *words) {
   (void)words;
-  if (!is_kernel() || !running_trap) return 2;
-  ending_signal = running_trap - 1;
+  if (!is_kernel()) return 2;
+  if (!ending_signal) ending_signal = running_trap - 1 == SIGTERM ? SIGTERM : SIGINT;
   end_cell(trap_saved_exit_value);
 }
 BUILTIN(_evalcell_stop, stop);
@@ -118,11 +116,9 @@ static int trap_without_ours(WordList *words) {
 }
 
 int trap_beside_ours(WordList *words) {
-  sigset_t all, old;
-  sigfillset(&all);
-  sigprocmask(SIG_BLOCK, &all, &old);
+  block_signals();
   // The shell would act on an interrupt while our traps are missing.
   int status = interrupt_state ? 128 + SIGINT : trap_without_ours(words);
-  sigprocmask(SIG_SETMASK, &old, NULL);
+  unblock_signals();
   return status;
 }
