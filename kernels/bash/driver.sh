@@ -3,21 +3,15 @@
 # Requests come on descriptor 250, as fields that each end in NUL. Frames and the cells' output go to 251 and 252.
 # `builtin` keeps a cell's functions from standing in for the shell's.
 
-unset _evalcell_driver BASH_EXECUTION_STRING
+unset _evalcell_driver _evalcell_plain BASH_EXECUTION_STRING
+# It had the library.
+exec 3<&-
 # With `-m` each job has a process group of its own, so one that signals its group spares the others.
 set -m
 _evalcell_calls=0
 
-_evalcell_read() {
-  IFS='' TMOUT='' builtin read -r -d '' -u 250 "$1" || builtin exit 0
-}
-
 _evalcell_send() {
   builtin printf '%s=%s\n' "$_evalcell_marker" "$1" >&251
-}
-
-_evalcell_return() {
-  builtin return "$1"
 }
 
 # Each call has a file and a named pipe of its own, since subshells may call at once. The host removes both.
@@ -51,7 +45,7 @@ _evalcell_call() {
 
 # The end of a script. Its jobs would outlive it, but they end with the kernel, so they get two seconds.
 _evalcell_finish() {
-  builtin local _evalcell_code=$? _evalcell_tries
+  builtin local _evalcell_tries
   for ((_evalcell_tries = 0; _evalcell_tries < 100; _evalcell_tries++)); do
     # `jobs` does not list a process substitution.
     [[ $(builtin jobs -rp) ]] || builtin kill -0 "${!-}" || builtin break
@@ -59,22 +53,10 @@ _evalcell_finish() {
   done
   [[ ! $(builtin jobs -rp) ]] ||
     builtin echo 'note: background jobs were still running, and were ended. Use `wait` to let them finish.' >&247
-  # The status has been reported. Only the EXIT trap, which runs next, needs it again.
-  [[ ! $(builtin trap -p EXIT) ]] || builtin return "$_evalcell_code"
 }
 
 # With `state_dir`, the host puts state.sh here.
 
-_evalcell_read _evalcell_marker
-_evalcell_read _evalcell_folder
-_evalcell_read _evalcell_library
-_evalcell_read _evalcell_patience
-if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 404)) &&
-  enable -f "$_evalcell_library" _evalcell_serve _evalcell_stop _evalcell_name; then
-  unset -f _evalcell_name
-  _evalcell_loop='_evalcell_serve "$_evalcell_marker" "$_evalcell_folder/syntax" "$_evalcell_patience"'
-fi
-exec 3<&-
 # A cell may remove every function that it can list.
 # shellcheck disable=SC2046
 readonly -f $(compgen -A function _evalcell_)

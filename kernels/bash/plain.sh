@@ -1,12 +1,20 @@
 # shellcheck shell=bash disable=SC2016,SC2154
 # Runs cells in a Bash that can't load the library in native/, such as macOS's 3.2. There the shell ends where a script
-# would, and at a stop. The host puts this before driver.sh.
+# would, and at a stop. boot.sh puts this before driver.sh.
 
 _evalcell_status=0
 
+_evalcell_read() {
+  IFS='' TMOUT='' builtin read -r -d '' -u 250 "$1" || builtin exit 0
+}
+
+_evalcell_return() {
+  builtin return "$1"
+}
+
 _evalcell_name() {
   BASH_ARGV0=$1
-  [[ $0 == "$1" && $_evalcell_code != *BASH_SOURCE* ]] || { builtin echo 'This Bash cannot name the script.' >&2 && builtin exit 2; }
+  [[ $0 == "$1" && $_evalcell_code != *BASH_SOURCE* ]] || { builtin echo 'This Bash cannot tell a script its name. Install Bash 5.' >&2 && builtin exit 2; }
 }
 
 _evalcell_read_cell() {
@@ -24,11 +32,13 @@ _evalcell_read_cell() {
   _evalcell_read _evalcell_code
   # It can't tell when Python's caches are safe again.
   [[ $_evalcell_flags != *b* ]] || builtin export PYTHONDONTWRITEBYTECODE=1
+  # A script expands no aliases, but one that is left at the end of a cell was meant for the next.
+  [[ $_evalcell_flags == *p* || ! $(builtin alias) ]] || builtin shopt -s expand_aliases
   builtin trap 'builtin exit 130' URG
   "$BASH" -O extglob -n <<<"$_evalcell_code" 2>|"$_evalcell_folder/syntax" || _evalcell_code='' _evalcell_status=-1
 }
 
-# Its arguments are those of `trap -- ACTION EXIT`.
+# Its arguments are the words `trap -- ACTION EXIT`.
 _evalcell_run_exit_trap() {
   builtin trap - EXIT
   _evalcell_return "$_evalcell_status"
@@ -46,10 +56,11 @@ _evalcell_answer() {
 }
 
 # It is no function, so that cells declare global variables. The inner loop is for a cell's stray `break`.
-_evalcell_loop='while _evalcell_read_cell; do
+_evalcell_loop='echo "note: $BASH cannot load the driver, so exit, set -e and a timeout end this shell. Put another Bash first on PATH, as with: brew install bash" >&252
+while _evalcell_read_cell; do
   for _ in ${_evalcell_code:+once}; do
     _evalcell_return "$_evalcell_status" && :
-    builtin eval "$_evalcell_code" <"$_evalcell_input" >&251 2>&252
+    builtin eval "$_evalcell_code" <"${_evalcell_input:-/dev/null}" >&251 2>&252
     _evalcell_status=$?
   done
   _evalcell_answer

@@ -115,7 +115,11 @@ impl Launch {
     }
 
     /// The child has `extra` as descriptor 3.
-    pub(crate) async fn spawn_with(&self, spec: ChildSpec, extra: Option<OwnedFd>) -> Result<(ChildProcess, Pipes), Error> {
+    pub(crate) async fn spawn_with(
+        &self,
+        spec: ChildSpec,
+        extra: Option<OwnedFd>,
+    ) -> Result<(ChildProcess, Pipes), Error> {
         let launch = self.clone();
         let prepare = move || {
             let program = spec.locate(&launch)?;

@@ -168,6 +168,21 @@ def test_a_cancel_as_a_bash_cell_begins_keeps_the_shell():
         "eval $(:); f() { trap 'echo ret; trap - RETURN' RETURN; g; }; g() { echo g; }; f; g",
         "echo A=1 > e; d=.; set -a; source $d/e; set +a; env | grep -e ^A= -e ^_evalcell",
         "trap 'echo \"+ $BASH_COMMAND\"' DEBUG; f() { echo in; }; f; false; echo $?",
+        "printf 'for x in $none; do :; done\\ntrue' > f; exec 2>&1 >/dev/null; set -eu; source f; echo no",
+        *(
+            f"set -u; echo {shlex.quote(line)} > f; echo true >> f; source f 2>/dev/null; echo no"
+            for line in ["for x in ${none:?}; do :; done", ": <<END\n$none\nEND", ": 'a' $none 'b'", "[[ a && $none ]]"]
+        ),
+        "trap : DEBUG; exec none || echo no",
+        "trap : DEBUG; set -n; echo no",
+        'c="ex""ec none || echo no"; eval "$c"',
+        "set -o pipefail; (exit 3) | true & p=$!; sleep .2; wait $p; echo $?",
+        "echo $((1 / 0)); echo no\necho on",
+        "trap 'exit 0' EXIT; kill $$; echo no",
+        "trap 'echo int; trap - INT; kill -INT $$' INT; kill -INT $$; echo no",
+        "f() { return 3 | cat; echo ${PIPESTATUS[@]}; }; f; echo $none | cat; set -u; echo $none | cat; echo on",
+        "printf 'echo ran; exit 3' > f; chmod +x f; ./f; echo $? $LINENO\necho $LINENO ${-/m} ${PS1-none}",
+        "alias ls='echo mine'\nls -d /",
         "set -e; trap 'last=$now; now=$BASH_COMMAND' DEBUG; trap 'echo $last $?' EXIT; echo a; false; echo no",
     ],
 )
@@ -185,7 +200,6 @@ def test_a_return_outside_a_function_stops_its_cell_with_an_error(word):
         cell = session.eval(f"echo a; [[ -f none ]] || {word} 0; echo b", "bash")
         assert (cell.status, cell.stdout, cell.state) == ("error", "a\n", "kept")
         assert "Use `exit'" in cell.stderr
-        assert session.eval("alias", "bash").stdout == ""
 
 
 @pytest.mark.parametrize(
@@ -208,8 +222,8 @@ def test_a_cell_that_turns_off_the_running_of_commands_runs_no_more(code):
     with evalcell.Session() as session:
         session.eval('inner() { set "$@"; }; earlier() { inner "$@"; }', "bash")
         cell = session.eval(f"{code}; touch made", "bash")
-        assert (cell.status, Path("made").exists(), "bash -n" in cell.stderr) == ("error", False, True)
-        assert session.eval("touch made", "bash").status == "ok"
+        assert (cell.state, Path("made").exists()) == ("kept", False)
+        assert session.eval("echo on", "bash").stdout == "on\n"
 
 
 @pytest.mark.parametrize(
@@ -234,23 +248,6 @@ pool() { (exit 3) & sleep .2; wait -n; echo $?; }
     with evalcell.Session() as session:
         cells = [session.eval(code, "bash") for code in [first, second]]
         assert (cells[0].stdout + cells[1].stdout, cells[1].status == "ok") == (script.stdout, script.returncode == 0)
-        assert session.eval("[[ $- != *T* && ! $(trap -p DEBUG) ]] && ! declare -F wait", "bash").status == "ok"
-
-
-@pytest.mark.parametrize("line", ["for x in $none; do :; done", ": <<END\n$none\nEND", ": 'a' $none 'b'"])
-def test_an_unset_variable_that_a_sourced_file_gets_past_is_still_an_error(line):
-    Path("f").write_text(f"{line}\ntrue\n")
-    with evalcell.Session() as session:
-        cell = session.eval("set -eu; source f; true", "bash")
-        assert (cell.status, cell.error.message) == ("error", "`none` is not set")
-        assert session.eval("eval :; bash -uc 'echo $none' || true", "bash").status == "ok"
-
-
-def test_the_debug_trap_ends_with_a_cells_last_source_of_a_plain_file():
-    Path("plain.sh").write_text("# Use it with 'source plain.sh'.\nset -eu\nset -- $1\ngreet() { echo hi; }\n")
-    with evalcell.Session() as session:
-        for code in ["set -- a; source plain.sh", "greet", "d=.; . $d/plain.sh; source $d/plain.sh"]:
-            assert session.eval(f"{code}; :; [[ $- != *T* ]]", "bash").status == "ok"
 
 
 def test_a_cell_uses_its_own_aliases_once_an_earlier_one_has_asked_for_them():

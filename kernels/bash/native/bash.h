@@ -5,7 +5,12 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-typedef struct word_list WordList;
+typedef struct word_list {
+  struct word_list *next;
+  struct {
+    char *text;
+  } *word;
+} WordList;
 typedef struct command Command;
 typedef int Builtin(WordList *);
 
@@ -19,7 +24,7 @@ struct builtin {
 };
 enum { BUILTIN_ENABLED = 1 };
 
-// Only the first members.
+// These two have more members.
 struct variable {
   char *name;
   void *value;
@@ -27,7 +32,12 @@ struct variable {
   void *dynamic_value, *assign_func;
   int attributes;
 };
-enum { IS_ARRAY = 4, DISPOSE_OF_ELEMENTS = 1 };
+struct scope {
+  char *name;
+  int depth, flags;
+  struct scope *inner, *outer;
+};
+enum { IS_ARRAY = 4, IS_FUNCTION_SCOPE = 4, DISPOSE_OF_ELEMENTS = 1 };
 
 // Why the shell has jumped to `top_level`. Every other code ends a script too.
 enum { DISCARD = 2, EXITPROG = 3, ERREXIT = 4 };
@@ -45,19 +55,28 @@ struct builtin *builtin_address_internal(const char *name, int even_if_disabled)
 WordList *strvec_to_word_list(const char *const *, int copy, int first);
 char **strvec_from_word_list(WordList *, int copy, int first, int *count);
 void dispose_words(WordList *);
+
+// Options.
+extern int errexit_flag, exit_immediately_on_error, glob_dot_filenames, job_control, just_one_command, lastpipe_opt,
+    posixly_correct;
 int minus_o_option_value(const char *);
+char *get_current_options(void);
+void set_current_options(const char *);
+void set_shellopts(void);
 
 // Variables.
 extern char *dollar_vars[];
-extern void *shell_variables, *global_variables, *temporary_env, *this_shell_function;
-extern int variable_context;
+extern struct scope *shell_variables, *global_variables;
+extern void *temporary_env, *this_shell_function;
+extern int array_needs_making, variable_context;
 struct variable *find_variable(const char *);
 char *get_string_value(const char *);
 int array_insert(void *, intmax_t, const char *);
 char *array_reference(void *, intmax_t);
 void *array_shift(void *, int count, int flags);
 void make_funcname_visible(int);
-void pop_context(void);
+void stupidly_hack_special_variables(const char *);
+void pop_var_context(void);
 void pop_dollar_vars(void);
 // It is null before Bash 5.2.
 __attribute__((weak)) void reset_local_contexts(void);
@@ -77,9 +96,8 @@ void dispose_command(Command *);
 // Running.
 extern sigjmp_buf top_level;
 extern volatile int last_command_exit_value;
-extern int errexit_flag, executing, executing_builtin, exit_immediately_on_error, evalnest, indirection_level, job_control,
-    just_one_command, lastpipe_opt, parse_and_execute_level, return_catch_flag, startup_state, stdin_redir,
-    want_pending_command;
+extern int executing, executing_builtin, evalnest, indirection_level, parse_and_execute_level, return_catch_flag,
+    startup_state, stdin_redir, want_pending_command;
 extern char **subshell_argv;
 extern pid_t pipeline_pgrp;
 int execute_command(Command *);

@@ -1,6 +1,7 @@
 // Calls the shell's built-in commands, and stands in front of four of them.
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "driver.h"
@@ -20,9 +21,19 @@ int call(Builtin *builtin, const char *const *words) {
   return status;
 }
 
-static int note_exit(WordList *words) {
+// An `eval` or a sourced file would catch its jump, and drop its notes of how to leave its functions.
+static int exit_from_here(WordList *words) {
+  WordList *operands = words && strcmp(words->word->text, "--") == 0 ? words->next : words;
+  // With too many it unwinds by itself, and the script goes on.
+  if (!is_kernel() || (operands && operands->next)) return exit_builtin(words);
+  sigjmp_buf outer;
+  memcpy(outer, top_level, sizeof outer);
+  volatile int failure = 0;
+  if (!sigsetjmp(top_level, 0)) failure = exit_builtin(words);
+  memcpy(top_level, outer, sizeof outer);
+  if (failure) return failure;
   has_called_exit = true;
-  return exit_builtin(words);
+  end_cell(last_command_exit_value);
 }
 
 static bool are_errors_seen(void) {
@@ -66,7 +77,7 @@ static void begin_subshell(void) {
 }
 
 void wrap_builtins(void) {
-  replace("exit", note_exit);
+  replace("exit", exit_from_here);
   replace("return", refuse_stray_return);
   replace("shopt", allow_lastpipe);
   replace("trap", trap_beside_ours);

@@ -80,15 +80,17 @@ static bool run_commands(void) {
 static bool survives(int jump) {
   if (jump != DISCARD || phase != RUNNING || ending_signal) return false;
   if (last_command_exit_value == 0) last_command_exit_value = 1;
-  // The shell takes a command's death by SIGINT as its own.
-  return last_command_exit_value != 128 + SIGINT;
+  if (last_command_exit_value != 128 + SIGINT) return true;
+  // With job control, the shell takes that as its own interrupt.
+  dprintf(2, "A command died of SIGINT, which ends its cell.\n");
+  return false;
 }
 
 // Bash 5.2 brought that function. With it, the trap does not see the local variables of what `set -e` has ended.
 static int run_exit_trap_after(int jump) {
   if (jump != ERREXIT || !reset_local_contexts) return run_exit_trap();
   // They are only hidden, since their functions must still be left.
-  void *scope = shell_variables;
+  struct scope *scope = shell_variables;
   int depth = variable_context;
   shell_variables = global_variables;
   variable_context = 0;
@@ -98,13 +100,14 @@ static int run_exit_trap_after(int jump) {
   return status;
 }
 
-int run_cell(char *code, int status, bool is_part) {
+bool run_cell(char *code, int *status, bool is_part) {
   volatile bool is_at_end = false;
   volatile int jump = 0;
   catch_exits();
   take_signals();
+  note_settings();
   read_from(code);
-  last_command_exit_value = status;
+  last_command_exit_value = *status;
   if (!sigsetjmp(cell_end, 0)) {
     switch (sigsetjmp(top_level, 0)) {
       case 0: phase = RUNNING; break;
@@ -125,21 +128,21 @@ int run_cell(char *code, int status, bool is_part) {
     if (ending_signal == SIGINT) last_command_exit_value = 128 + SIGINT;
     if (has_exit_trap) {
       forget_signals();
+      if (ending_signal) reread_variables();
       last_command_exit_value = run_exit_trap_after(jump);
     }
   }
   phase = IDLE;
   interrupt_state = 0;
   // A script dies of its signal, whatever its trap does.
-  int result = ending_signal ? 128 + ending_signal : last_command_exit_value & 255;
+  *status = ending_signal ? 128 + ending_signal : last_command_exit_value & 255;
   fflush(stdout);
-  if (has_exit_trap || jump || !is_at_end) {
+  if (has_exit_trap || !is_at_end) {
     forget_signals();
     unwind();
   }
   if (has_exit_trap) restore_default_signal(EXIT_TRAP);
   executing = 0;
   dispose_of_command();
-  set_streams(-1, -1, -1);
-  return result;
+  return is_part && is_at_end;
 }

@@ -11,6 +11,8 @@
 // Calls a built-in command. No trap, trace or function of a cell's sees that.
 #define CALL(builtin, ...) call(builtin, (const char *[]){__VA_ARGS__, NULL})
 
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
 // The host's pipes, where boot.sh has put them.
 enum { REQUESTS = 250, OUTPUT = 251, ERRORS = 252 };
 
@@ -26,11 +28,19 @@ enum phase { IDLE, RUNNING, ENDING };
 extern volatile sig_atomic_t phase;
 // The shell's complaint goes to `errors`.
 bool parses(char *code, int errors);
-// `$?` is `status` at first. With `is_part`, the script goes on after the end of this code.
-int run_cell(char *code, int status, bool is_part);
+// `status` is `$?` before and after. With `is_part`, the script goes on if this code reaches its end, as the result says.
+bool run_cell(char *code, int *status, bool is_part);
 _Noreturn void end_cell(int status);
 
+// repair.c
+void note_settings(void);
+void leave_forgotten_functions(void);
+void reread_variables(void);
+void reset_expansions(void);
+
 // shell.c
+char *copy_of(const char *);
+void *array_named(const char *);
 void become_script(void);
 void name_script(const char *name);
 // Uses /dev/null for a stream that is given as -1.
@@ -44,6 +54,7 @@ void unwind(void);
 // The signal that is ending the cell, or 0.
 extern volatile sig_atomic_t ending_signal;
 extern long patience_ms;
+bool has_action(int trap);
 void take_signals(void);
 void forget_signals(void);
 void give_back_trap(void);

@@ -79,6 +79,7 @@ static bool is_whole(char *code) {
   int opened = open(syntax_file, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK, 0600);
   bool is_valid = parses(code, opened);
   close(opened);
+  set_streams(-1, -1, -1);
   if (tries_extglob) CALL(shopt_builtin, "-u", "extglob");
   return is_valid;
 }
@@ -100,6 +101,32 @@ static void expand_first_aliases(void) {
   xfree(aliases);
 }
 
+// In a script, a redirection of the shell's own streams holds for the next part.
+static int streams[] = {-1, OUTPUT, ERRORS};
+
+static void keep_streams(bool goes_on) {
+  const int usual[] = {-1, OUTPUT, ERRORS};
+  for (int at = 0; at < 3; at++) {
+    if (streams[at] > ERRORS) close(streams[at]);
+    streams[at] = goes_on ? fcntl(at, F_DUPFD_CLOEXEC, ERRORS + 1) : usual[at];
+  }
+}
+
+static bool open_streams(const char *input_path) {
+  int input = *input_path ? open(input_path, O_RDONLY) : streams[0];
+  if (*input_path && input < 0) return false;
+  set_streams(input, streams[1], streams[2]);
+  if (*input_path) close(input);
+  return true;
+}
+
+// See src/workspace/bytecode.rs. The user's own setting stays.
+static void forbid_bytecode(bool is_forbidden) {
+  const char *value = get_string_value("PYTHONDONTWRITEBYTECODE");
+  if (is_forbidden && !(value && *value)) CALL(export_builtin, "PYTHONDONTWRITEBYTECODE=for-this-cell");
+  if (!is_forbidden && value && strcmp(value, "for-this-cell") == 0) CALL(unset_builtin, "-v", "PYTHONDONTWRITEBYTECODE");
+}
+
 static int run(const struct request *request, int status) {
   bool is_part = strchr(request->flags, 'p'), is_quiet = strchr(request->flags, 'q');
   if (request->refused) {
@@ -110,25 +137,21 @@ static int run(const struct request *request, int status) {
   if (strchr(request->flags, 'h')) phash_flush();
   if (!is_part) expand_first_aliases();
   if (!is_whole(request->code)) return UNPARSED;
-  int input = open(request->input, O_RDONLY);
-  if (input < 0) {
+  forbid_bytecode(strchr(request->flags, 'b'));
+  if (!is_quiet && !open_streams(request->input)) {
     dprintf(ERRORS, "The cell did not run, since its input could not be opened: %s.\n", strerror(errno));
     return 1;
   }
-  set_streams(input, is_quiet ? -1 : OUTPUT, is_quiet ? -1 : ERRORS);
-  close(input);
-  // See src/workspace/bytecode.rs. The user's own setting stays.
-  const char *bytecode = get_string_value("PYTHONDONTWRITEBYTECODE");
-  if (strchr(request->flags, 'b') && !(bytecode && *bytecode)) CALL(export_builtin, "PYTHONDONTWRITEBYTECODE=for-this-cell");
   const char *nounset = minus_o_option_value("nounset") ? "-o" : "+o";
   const char *pipefail = minus_o_option_value("pipefail") ? "-o" : "+o";
 
-  status = run_cell(request->code, status, is_part);
+  bool goes_on = run_cell(request->code, &status, is_part);
 
+  if (!is_quiet) keep_streams(goes_on);
+  set_streams(-1, -1, -1);
   if (errexit_flag && !is_part) CALL(set_builtin, "+e", nounset, "nounset", pipefail, "pipefail");
   CALL(set_builtin, "+knt");
-  bytecode = get_string_value("PYTHONDONTWRITEBYTECODE");
-  if (bytecode && strcmp(bytecode, "for-this-cell") == 0) CALL(unset_builtin, "-v", "PYTHONDONTWRITEBYTECODE");
+  forbid_bytecode(false);
   return status;
 }
 
@@ -158,7 +181,7 @@ static int serve(WordList *words) {
     answer(request.id, own);
     status = own == UNPARSED ? 2 : own;
     char *fields[] = {request.id, request.flags, request.input, request.code, request.refused};
-    for (int at = 0; at < 5; at++) xfree(fields[at]);
+    for (size_t at = 0; at < COUNT(fields); at++) xfree(fields[at]);
   }
 }
 BUILTIN(_evalcell_serve, serve);

@@ -6,7 +6,10 @@
 #include "driver.h"
 
 static sigset_t usual_mask;
-static const char *const CALL_STACKS[] = {"BASH_SOURCE", "BASH_LINENO", "FUNCNAME"};
+
+char *copy_of(const char *text) {
+  return strcpy(xrealloc(NULL, strlen(text) + 1), text);
+}
 
 void set_streams(int input, int output, int errors) {
   // It must not get the number of a stream that a cell has closed.
@@ -28,30 +31,9 @@ void unblock_signals(void) {
 }
 
 // A cell can unset FUNCNAME, but not BASH_SOURCE.
-static void *array_named(const char *name) {
+void *array_named(const char *name) {
   struct variable *variable = find_variable(name);
   return variable && variable->attributes & IS_ARRAY ? variable->value : NULL;
-}
-
-// On its way out of an `eval` or a sourced file, the shell drops its notes of how to leave the functions in that.
-static void leave_forgotten_functions(void) {
-  for (int depth = variable_context; depth > 0; depth--) pop_context();
-  if (reset_local_contexts && shell_variables != global_variables) reset_local_contexts();
-  variable_context = 0;
-  while (array_reference(array_named("BASH_SOURCE"), 1)) {
-    pop_dollar_vars();
-    for (int stack = 0; stack < 3; stack++) array_shift(array_named(CALL_STACKS[stack]), 1, DISPOSE_OF_ELEMENTS);
-  }
-  this_shell_function = NULL;
-  make_funcname_visible(0);
-}
-
-// A failed expansion resets state that no exported function does, so this causes one.
-static void reset_expansions(void) {
-  static char bad[] = "${%}";
-  exit_immediately_on_error = 0;
-  if (!sigsetjmp(top_level, 0)) expand_string_unsplit(bad, 0);
-  exit_immediately_on_error = errexit_flag;
 }
 
 void unwind(void) {
@@ -60,6 +42,7 @@ void unwind(void) {
   // That may have brought back a stream that was redirected.
   set_streams(-1, -1, -1);
   leave_forgotten_functions();
+  reread_variables();
   reset_expansions();
   unfreeze_jobs_list();
   running_trap = 0;
@@ -70,7 +53,8 @@ void unwind(void) {
 
 void name_script(const char *name) {
   array_insert(array_named("BASH_SOURCE"), 0, name);
-  dollar_vars[0] = strcpy(xrealloc(dollar_vars[0], strlen(name) + 1), name);
+  xfree(dollar_vars[0]);
+  dollar_vars[0] = copy_of(name);
 }
 
 void become_script(void) {

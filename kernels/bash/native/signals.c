@@ -1,6 +1,6 @@
-// Ends a cell when the host stops it, and at a SIGINT or SIGTERM that it does not trap.
+// Ends a cell when the host stops it, and at a SIGINT, SIGTERM or SIGPIPE that it does not trap.
 //
-// A handler can't safely leave a command, so those two signals have a trap that does. `trap` does not list it.
+// A handler can't safely leave a command, so those signals have a trap that does. `trap` does not list it.
 #include <errno.h>
 #include <string.h>
 #include <time.h>
@@ -11,7 +11,7 @@ volatile sig_atomic_t ending_signal;
 long patience_ms;
 
 static char OUR_ACTION[] = "_evalcell_stop";
-static const int FATAL[] = {SIGINT, SIGTERM};
+static const int FATAL[] = {SIGINT, SIGTERM, SIGPIPE};
 // A stop borrows the trap of SIGINT, whose action waits here.
 static char *volatile own_action;
 static volatile sig_atomic_t is_borrowed;
@@ -51,7 +51,8 @@ static void on_stop(int signal) {
 static int stop(WordList *words) {
   (void)words;
   if (!is_kernel()) return 2;
-  if (!ending_signal) ending_signal = running_trap - 1 == SIGTERM ? SIGTERM : SIGINT;
+  // Before Bash 5.1, an interrupt's trap is not always marked as running.
+  if (!ending_signal) ending_signal = running_trap ? running_trap - 1 : SIGINT;
   end_cell(trap_saved_exit_value);
 }
 BUILTIN(_evalcell_stop, stop);
@@ -61,8 +62,8 @@ void give_back_trap(void) {
   is_borrowed = 0;
 }
 
-static bool has_action(int signal) {
-  return trap_list[signal] && trap_list[signal] != (char *)SIG_IGN;
+bool has_action(int trap) {
+  return trap_list[trap] && trap_list[trap] != (char *)SIG_IGN;
 }
 
 static bool is_ours(int signal) {
@@ -70,7 +71,7 @@ static bool is_ours(int signal) {
 }
 
 static void set_our_traps(void) {
-  for (int at = 0; at < 2; at++) {
+  for (size_t at = 0; at < COUNT(FATAL); at++) {
     if (!trap_list[FATAL[at]]) set_signal(FATAL[at], OUR_ACTION);
   }
   // With no SA_RESTART, it ends a `read` that waits.
@@ -104,13 +105,13 @@ void forget_signals(void) {
 
 static int trap_without_ours(WordList *words) {
   give_back_trap();
-  char *hidden[2];
-  for (int at = 0; at < 2; at++) {
+  char *hidden[COUNT(FATAL)];
+  for (size_t at = 0; at < COUNT(FATAL); at++) {
     hidden[at] = is_ours(FATAL[at]) ? trap_list[FATAL[at]] : NULL;
     if (hidden[at]) trap_list[FATAL[at]] = NULL;
   }
   int status = trap_builtin(words);
-  for (int at = 0; at < 2; at++) xfree(hidden[at]);
+  for (size_t at = 0; at < COUNT(FATAL); at++) xfree(hidden[at]);
   if (is_kernel()) set_our_traps();
   return status;
 }

@@ -2,25 +2,16 @@
 //!
 //! # Fine points of Bash cells
 //!
-//! - The shell is interactive, so `$-` has `i`, `PS1` is set, and `~/.bashrc` can be sourced whole. A failed expansion
-//!   ends the cell, as does a command that dies of SIGINT. `wait` also returns when a job is stopped.
-//! - A `DEBUG` trap and `set -T` watch a cell that may run `exec`, `eval`, `source`, a computed `set`, `wait -n`,
-//!   `wait %1` or `$(jobs -p)`, if it needs that. Each command is then slower by up to 0.2 ms, and the trap shows under
-//!   `set -v` or `BASH_XTRACEFD`. A cell's own `DEBUG` trap replaces the watch, and a new `RETURN` trap keeps it out of
-//!   the functions that follow.
-//! - In a sourced file or an `eval`, only the watch ends the cell at an unset variable. It misses one in a `for` list, a
-//!   here-document or a later part of a `[[`, or between two parts that have single quotes or parentheses. The cell
-//!   then goes on, and is an error if its `stderr` has Bash's message, even from a subshell.
-//! - `set -n` is an error, since the shell would ignore it.
-//! - As `bash -c` does, it forgets a job that has ended, and keeps only the status of its last process. So under
-//!   `pipefail`, write `(a | b) &`. From Bash 5.1, the watch keeps the job for `wait`, until the cell ends.
-//! - Before Bash 5.2, an `exec` ends the cell only if its program is missing, even in a pipeline. Before Bash 5, `$0` is
-//!   `/dev/stdin`, `set -e` can stop working after a `wait` was stopped, and `exit` beside an `INT` trap loses the shell.
+//! - Unlike a script's, the shell has job control, so `$-` has `m`. A command that dies of SIGINT ends the cell, and
+//!   `wait` also returns when a job is stopped. A job reads the cell's `stdin`, and `kill 0` spares it.
 //! - `lastpipe` needs job control off, so while it is set, new jobs share the shell's process group.
-//! - The driver takes descriptors 246 to 252, SIGURG, and names that begin with `_evalcell`. `exit`, `shopt`, `trap`
-//!   and `tools` are its functions. `FUNCNAME` ends in `source`.
-//! - `return` is an alias in a cell that may use it outside a function or in a trap, and so is `exit` if a trap uses
-//!   `$1`. That shows in `declare -f`.
+//! - Jobs belong to the shell, so `wait` and `wait -n` see those of earlier cells, also if they have ended.
+//! - An alias holds from the next cell on, or at once after `shopt -s expand_aliases`.
+//! - SIGINT, SIGTERM and SIGPIPE end the cell once its current command has ended. Another fatal signal ends the shell.
+//! - If `set -e` ends a function inside an `eval`, a sourced file or a trap, the cell's `set` options, its `DEBUG`, `ERR`
+//!   and `RETURN` traps and the descriptors from 3 to 9 that it opened end too.
+//! - At a stop, the `EXIT` trap has a quarter of `grace_ms`, and at most a second. No `INT` trap runs.
+//! - The driver takes descriptors 247 to 252, SIGURG, the function `tools`, and names that begin with `_evalcell`.
 //! - Calls pass through a hidden folder in `TMPDIR`. If a cell removes that, `tools` fails until a reset.
 
 mod library;
@@ -51,7 +42,7 @@ pub(super) static LANGUAGE: Language = Language {
         Find tools with `tools search '\"text\"'`, and see one with `tools describe '\"name\"'`.",
     is_quoted_in_prose: true,
     has_values: false,
-    final_cell: "{ _evalcell_finish && :; } 247>&2 2>/dev/null",
+    final_cell: "{ _evalcell_finish; } 247>&2 2>/dev/null",
     ..Language::new("bash")
 };
 

@@ -1,4 +1,4 @@
-//! What the host sends for a cell. The shell reads no JSON, so it is fields that each end in NUL: an id, flags, the path
+//! What the host sends for a cell. The shell reads no JSON, so it is fields that each end in NUL: an id, flags, any path
 //! of the input, a name and a value for each variable, an empty name, and the code.
 
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ pub(super) struct Request<'a> {
     /// Each is from [`assignment`].
     pub(super) assignments: String,
     pub(super) input: Option<PathBuf>,
-    /// The script goes on after this code, so its options and its `EXIT` trap stay.
+    /// The script goes on after this code, so its options, its streams and its `EXIT` trap stay.
     pub(super) is_part: bool,
     /// It is the driver's own code, for which a cell's traps must print nothing.
     pub(super) is_quiet: bool,
@@ -25,7 +25,7 @@ impl Request<'_> {
     pub(super) fn text(&self, id: u64) -> String {
         let flags = [(self.is_part, 'p'), (self.is_quiet, 'q'), (self.searches_path, 'h'), (self.has_no_bytecode, 'b')];
         let flags: String = flags.into_iter().filter_map(|(is_set, letter)| is_set.then_some(letter)).collect();
-        let input = self.input.as_deref().unwrap_or("/dev/null".as_ref()).display();
+        let input = self.input.as_deref().unwrap_or("".as_ref()).display();
         format!("{id}\0{flags}\0{input}\0{}\0{}\0", self.assignments, self.code)
     }
 }

@@ -37,6 +37,8 @@ pub(super) struct Shell {
     connection: Connection<Calls>,
     config: Arc<Config>,
     scratch: Arc<Scratch>,
+    /// That of the latest cell that ended by itself.
+    status: String,
 }
 
 impl Shell {
@@ -52,12 +54,12 @@ impl Shell {
         let driver = DRIVER.replace(STATE_PLACE, if config.state_dir.is_some() { state::SOURCE } else { "" });
         let (folder, library) = (scratch.path().display(), library.display());
         let patience = stage_time(time_limit(config.options.grace_ms)).as_millis();
-        channel.send_text(format!("{PLAIN}{driver}\0{marker}\0{folder}\0{library}\0{patience}\0"));
+        channel.send_text(format!("{marker}\0{folder}\0{library}\0{patience}\0{PLAIN}\0{driver}\0"));
         let calls = Calls::new(scratch.clone(), config.options.max_result_bytes);
         let mut connection = Connection::new(process.child, channel, calls, 0);
         connection.handshake().await.map_err(|exit| launch.ended_early(&process.program, &exit))?;
         connection.ready.path = Some(process.program);
-        Ok(Self { connection, config, scratch })
+        Ok(Self { connection, config, scratch, status: "0".into() })
     }
 
     fn send(&mut self, request: &Request) {
@@ -85,15 +87,37 @@ impl Shell {
         self.run_quietly(format!("{}\0{}\0", state::FILE, file.display()), code).await
     }
 
-    /// The driver's data is the exit status.
-    async fn verdict(&self, reply: Reply) -> Reply {
+    async fn ask(&mut self, job: &Job, request: Request<'_>) -> Result<Reply, Exit> {
+        let _cell = self.connection.calls.begin_cell(job);
+        self.send(&request);
+        let reply = tokio::select! {
+            biased;
+            () = job.interrupted() => None,
+            reply = self.connection.reply() => Some(reply),
+        };
+        self.connection.calls.job = None;
+        let Some(reply) = reply.transpose()? else { return self.stop(job).await };
+        // The driver's data is the exit status.
+        self.status = reply.data.as_str().into();
         let scratch = self.scratch.clone();
-        let verdict = match reply.data.as_str() {
+        let verdict = match &*self.status {
             "0" => Reply::ok(None),
             UNPARSED => Reply::unparsed(unblock(move || syntax_error(&scratch)).await),
             status => Reply::error(CellError::new("ExitStatus", format!("the cell ended with status {status}"))),
         };
-        Reply { exited: reply.exited, ..verdict }
+        Ok(Reply { exited: reply.exited, ..verdict })
+    }
+
+    /// Runs the `EXIT` trap of a script that was given in parts, and then waits for its jobs.
+    async fn finish(&mut self, job: &Job) -> Result<Reply, Exit> {
+        let reported = if self.status == UNPARSED { "2".into() } else { self.status.clone() };
+        let trapped = self.ask(job, Request::default()).await?;
+        if job.is_interrupted() {
+            return Ok(trapped);
+        }
+        let is_news = self.status != reported;
+        let waited = self.ask(job, Request { code: job.code(), ..Request::default() }).await?;
+        Ok(if is_news { trapped } else { waited })
     }
 
     /// Returns once the shell has answered, and the processes that the cell started have ended.
@@ -136,6 +160,9 @@ impl Instance for Shell {
         if job.code().contains('\0') {
             return Ok(Reply::error(CellError::new("SyntaxError", "Bash can't read a NUL character; remove it")));
         }
+        if job.code() == LANGUAGE.final_cell {
+            return self.finish(&job).await;
+        }
         // With no command of its own, the cell would have the last one's status.
         let is_blank = job.code().lines().map(str::trim_start).all(|line| line.is_empty() || line.starts_with('#'));
         let code = if is_blank { ":" } else { job.code() };
@@ -153,24 +180,13 @@ impl Instance for Shell {
             code,
             assignments,
             input: job.stdin().map(|_| self.scratch.path().join(STDIN)),
-            is_part: self.config.options.notebook_output && code != LANGUAGE.final_cell,
+            is_part: self.config.options.notebook_output,
             is_quiet: false,
             // An installer may make `.venv` at any time, so the shell must not remember where it found `python`.
             searches_path: self.config.sandbox().is_some_and(|sandbox| sandbox.can_install()),
             has_no_bytecode: !bytecode::is_safe_to_write(code),
         };
-        let _cell = self.connection.calls.begin_cell(&job);
-        self.send(&request);
-        let reply = tokio::select! {
-            biased;
-            () = job.interrupted() => None,
-            reply = self.connection.reply() => Some(reply),
-        };
-        self.connection.calls.job = None;
-        match reply {
-            Some(reply) => Ok(self.verdict(reply?).await),
-            None => self.stop(&job).await,
-        }
+        self.ask(&job, request).await
     }
 
     /// These are brief, so they take no interrupt.
