@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2016,SC2154
+# shellcheck shell=bash disable=SC2016,SC2034,SC2154
 # Runs cells in a Bash that can't load the library in native/, such as macOS's 3.2. There the shell ends where a script
 # would, and at a stop. boot.sh puts this before driver.sh.
 

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2016
+# shellcheck shell=bash disable=SC2016,SC2154
 # Saves and restores the shell for `state_dir`. It is loaded only with that option.
 # A record is a kind, a name and the commands that make it again, each ending in NUL.
 
