@@ -2,7 +2,9 @@
 # Runs cells in a Bash that can't load the library in native/, such as macOS's 3.2. There the shell ends where a script
 # would, and at a stop. boot.sh puts this before driver.sh.
 
-_evalcell_status=0
+_evalcell_status=0 _evalcell_is_unfinished=''
+_evalcell_warning="note: $BASH cannot load evalcell's library, so \`exit\`, a fatal error or a stop ends this shell."
+_evalcell_warning+=' Put another Bash first on PATH, as `brew install bash` does.'
 
 _evalcell_read() {
   IFS='' TMOUT='' builtin read -r -d '' -u 250 "$1" || builtin exit 0
@@ -14,7 +16,8 @@ _evalcell_return() {
 
 _evalcell_name() {
   BASH_ARGV0=$1
-  [[ $0 == "$1" && $_evalcell_code != *BASH_SOURCE* ]] || { builtin echo 'This Bash cannot tell a script its name. Install Bash 5.' >&2 && builtin exit 2; }
+  [[ $0 == "$1" && $_evalcell_code != *BASH_SOURCE* ]] ||
+    { builtin echo 'This Bash cannot tell a script its name. Install Bash 5.' >&2 && builtin exit 2; }
 }
 
 _evalcell_read_cell() {
@@ -47,6 +50,10 @@ _evalcell_run_exit_trap() {
 
 _evalcell_answer() {
   builtin trap '' URG
+  if [[ $_evalcell_is_unfinished ]]; then
+    builtin echo 'A `break` or `continue` outside a loop ended the cell.' >&252
+    _evalcell_status=2 _evalcell_is_unfinished=''
+  fi
   if [[ $_evalcell_flags != *p* ]]; then
     [[ $- != *e* ]] || builtin set +eu +o pipefail
     builtin eval "_evalcell_run_exit_trap $(builtin trap -p EXIT)" >&251 2>&252
@@ -56,12 +63,13 @@ _evalcell_answer() {
 }
 
 # It is no function, so that cells declare global variables. The inner loop is for a cell's stray `break`.
-_evalcell_loop='echo "note: $BASH cannot load the driver, so exit, set -e and a timeout end this shell. Put another Bash first on PATH, as with: brew install bash" >&252
+_evalcell_loop='echo "$_evalcell_warning" >&252
 while _evalcell_read_cell; do
   for _ in ${_evalcell_code:+once}; do
+    _evalcell_is_unfinished=1
     _evalcell_return "$_evalcell_status" && :
     builtin eval "$_evalcell_code" <"${_evalcell_input:-/dev/null}" >&251 2>&252
-    _evalcell_status=$?
+    _evalcell_status=$? _evalcell_is_unfinished=
   done
   _evalcell_answer
 done'

@@ -136,6 +136,7 @@ def test_a_bash_that_cannot_load_the_library_runs_cells_and_says_what_it_loses()
         assert (first.stdout, "brew install bash" in first.background + first.stderr) == (f"{Path().resolve()}\n", True)
         assert session.eval("trap 'echo bye $?' EXIT; cat; false", "bash", stdin="in\n").stdout == "in\nbye 1\n"
         assert session.eval("v=2\nif", "bash").error.name == "SyntaxError"
+        assert session.eval("true; break; v=2", "bash").status == "error"
         job = "set -o pipefail; (exit 3) | true & sleep .2; wait $!; echo $? $v; tools list"
         assert session.eval(job, "bash").stdout == "3 $(kept)\n[]\n"
         assert session.eval("set -u; echo $none; echo no", "bash").state == "lost"
