@@ -109,6 +109,8 @@ static void keep_streams(bool goes_on) {
   for (int at = 0; at < 3; at++) {
     if (streams[at] > ERRORS) close(streams[at]);
     streams[at] = goes_on ? fcntl(at, F_DUPFD_CLOEXEC, ERRORS + 1) : usual[at];
+    // A low `ulimit -n` must not silence the rest.
+    if (streams[at] < 0 && errno != EBADF) streams[at] = usual[at];
   }
 }
 
