@@ -52,7 +52,7 @@ _evalcell_finish() {
     builtin command -p sleep 0.02
   done
   [[ ! $(builtin jobs -rp) ]] ||
-    builtin echo 'note: background jobs were still running, and were ended. Use `wait` to let them finish.' >&247
+    builtin echo 'note: background jobs were still running, and were ended. Use `wait` to let them finish.' >&252
 }
 
 # With `state_dir`, the host puts state.sh here.

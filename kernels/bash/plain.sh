@@ -33,12 +33,15 @@ _evalcell_read_cell() {
     builtin printf -v "$_evalcell_variable" %s "$_evalcell_value"
   done
   _evalcell_read _evalcell_code
+  _evalcell_output=251 _evalcell_errors=252
+  [[ $_evalcell_flags != *q* ]] || _evalcell_output=1 _evalcell_errors=2
   # It can't tell when Python's caches are safe again.
   [[ $_evalcell_flags != *b* ]] || builtin export PYTHONDONTWRITEBYTECODE=1
   # A script expands no aliases, but one that is left at the end of a cell was meant for the next.
   [[ $_evalcell_flags == *p* || ! $(builtin alias) ]] || builtin shopt -s expand_aliases
   builtin trap 'builtin exit 130' URG
-  "$BASH" -O extglob -n <<<"$_evalcell_code" 2>|"$_evalcell_folder/syntax" || _evalcell_code='' _evalcell_status=-1
+  # A here-document with no end takes the closing brace too.
+  "$BASH" -O extglob -n <<<"{ :; $_evalcell_code"$'\n}' 2>|"$_evalcell_folder/syntax" || _evalcell_code='' _evalcell_status=-1
 }
 
 # Its arguments are the words `trap -- ACTION EXIT`.
@@ -68,7 +71,7 @@ while _evalcell_read_cell; do
   for _ in ${_evalcell_code:+once}; do
     _evalcell_is_unfinished=1
     _evalcell_return "$_evalcell_status" && :
-    builtin eval "$_evalcell_code" <"${_evalcell_input:-/dev/null}" >&251 2>&252
+    builtin eval "$_evalcell_code" <"${_evalcell_input:-/dev/null}" >&"$_evalcell_output" 2>&"$_evalcell_errors"
     _evalcell_status=$? _evalcell_is_unfinished=
   done
   _evalcell_answer

@@ -95,13 +95,25 @@ def test_what_a_function_changed_for_itself_ends_with_it(call, end):
     Path("bin/env").symlink_to("/bin/false")
     own = "local -x IFS=, PATH=$PWD/bin:$PATH LC_ALL=C OPTIND=1 OWN=1; local -; set -f; getopts ab o -ab; env || :"
     probe = "x='a b,é'; printf '[%s]' $x ${#x} bi*; getopts ab o -ab; echo $o\n"
-    probe += "env >&8; grep ^OWN= kept; flock -n lock true"
+    probe += "env >&8; grep ^OWN= kept; : | v=last; echo $v; test -s kept && flock -n lock true"
     with evalcell.Session(env={"LC_ALL": "C.UTF-8"}) as session:
         session.eval("trap 'echo err' ERR; exec 8>kept", "bash")
-        code = f"set -eu; f() {{ {own}; {{ flock 9; {end}; }} 9>lock; }}; {call}"
+        code = f"shopt -s lastpipe; set -eu; f() {{ {own}; {{ flock 200; {end}; }} 8>other 200>lock; }}; {call}"
         assert session.eval(code, "bash", timeout_ms=1000 if "while" in end else 0).status != "ok"
         after = session.eval(probe, "bash")
-        assert (after.status, after.stdout, after.stderr) == ("ok", "[a][b,é][5][bin]a\nerr\n", "")
+        assert (after.status, after.stdout, after.stderr) == ("ok", "[a][b,é][5][bin]a\nerr\nlast\n", "")
+
+
+def test_too_deep_a_recursion_leaves_its_functions():
+    with evalcell.Session() as session:
+        assert session.eval("FUNCNEST=5; f() { local l=1; f; }; f", "bash").status == "error"
+        assert session.eval(PROBE, "bash").stdout == WHOLE
+
+
+def test_jobs_have_groups_of_their_own_again_after_a_cell_with_setsid():
+    with evalcell.Session() as session:
+        session.eval("setsid true", "bash")
+        assert session.eval("sleep 9 & kill -- -$!", "bash").status == "ok"
 
 
 def test_a_write_to_a_closed_pipe_ends_only_the_cell():

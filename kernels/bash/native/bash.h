@@ -63,6 +63,7 @@ int minus_o_option_value(const char *);
 char *get_current_options(void);
 void set_current_options(const char *);
 void set_shellopts(void);
+int set_job_control(int);
 
 // Variables.
 extern char *dollar_vars[];
@@ -98,7 +99,7 @@ extern sigjmp_buf top_level;
 extern volatile int last_command_exit_value;
 extern int executing, executing_builtin, evalnest, indirection_level, parse_and_execute_level, return_catch_flag,
     startup_state, stdin_redir, want_pending_command;
-extern char **subshell_argv;
+extern char **subshell_argv, *the_printed_command, *the_printed_command_except_trap;
 extern pid_t pipeline_pgrp;
 int execute_command(Command *);
 WordList *expand_string_unsplit(char *, int quoted);

@@ -1,4 +1,4 @@
-// Calls the shell's built-in commands, and stands in front of four of them.
+// Calls the shell's built-in commands, and adjusts the few commands that would act otherwise in a cell than in a script.
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -57,11 +57,24 @@ static int refuse_stray_return(WordList *words) {
 static int allow_lastpipe(WordList *words) {
   static bool gave_up_jobs;
   int status = shopt_builtin(words);
-  if (lastpipe_opt ? job_control : gave_up_jobs) {
+  if (lastpipe_opt ? minus_o_option_value("monitor") : gave_up_jobs) {
     gave_up_jobs = lastpipe_opt;
     CALL(set_builtin, lastpipe_opt ? "+m" : "-m");
   }
   return status;
+}
+
+// The leader of a process group can't begin a session, so `setsid` would fork, and its status and id would be lost.
+// A false match only leaves the cell's next jobs in the shell's group, as a script's are.
+static void allow_setsid(void) {
+  const char *const texts[] = {the_printed_command, the_printed_command_except_trap};
+  for (size_t at = 0; at < COUNT(texts); at++) {
+    if (texts[at] && strstr(texts[at], "setsid")) job_control = 0;
+  }
+}
+
+void resume_job_control(void) {
+  set_job_control(minus_o_option_value("monitor"));
 }
 
 static void replace(const char *name, Builtin *function) {
@@ -81,5 +94,5 @@ void wrap_builtins(void) {
   replace("return", refuse_stray_return);
   replace("shopt", allow_lastpipe);
   replace("trap", trap_beside_ours);
-  pthread_atfork(NULL, NULL, begin_subshell);
+  pthread_atfork(allow_setsid, NULL, begin_subshell);
 }

@@ -79,6 +79,8 @@ static bool run_commands(void) {
 // Whether a script goes on with its next command after a jump to `top_level`, as it does after `$((1 / 0))`.
 static bool survives(int jump) {
   if (jump != DISCARD || phase != RUNNING || ending_signal) return false;
+  // At FUNCNEST, the shell jumps without leaving its functions.
+  top_level_cleanup();
   if (last_command_exit_value == 0) last_command_exit_value = 1;
   if (last_command_exit_value != 128 + SIGINT) return true;
   // With job control, the shell takes that as its own interrupt.

@@ -20,6 +20,7 @@ enum { REQUESTS = 250, OUTPUT = 251, ERRORS = 252 };
 extern bool has_called_exit;
 int call(Builtin *, const char *const *words);
 void wrap_builtins(void);
+void resume_job_control(void);
 // False in a subshell, and once `exec` has made this process run a script that has no `#!` line.
 bool is_kernel(void);
 
@@ -43,8 +44,6 @@ char *copy_of(const char *);
 void *array_named(const char *);
 void become_script(void);
 void name_script(const char *name);
-// Uses /dev/null for a stream that is given as -1.
-void set_streams(int input, int output, int errors);
 void block_signals(void);
 void unblock_signals(void);
 // Leaves every function, loop, redirection and trap that was running.
@@ -59,3 +58,12 @@ void take_signals(void);
 void forget_signals(void);
 void give_back_trap(void);
 Builtin trap_beside_ours;
+
+// streams.c
+// Uses /dev/null for a stream that is given as -1.
+void set_streams(int input, int output, int errors);
+bool open_streams(const char *input_path);
+void keep_streams(bool goes_on);
+void note_descriptors(void);
+// Closes those that it can't bring back.
+void restore_descriptors(void);

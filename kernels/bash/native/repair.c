@@ -1,7 +1,4 @@
 // Repairs what the shell leaves undone on its way out, since it does not expect to go on.
-#include <fcntl.h>
-#include <unistd.h>
-
 #include "driver.h"
 
 // The shell keeps what it has worked out from these.
@@ -10,13 +7,11 @@ static const char *const CACHED[] = {"IFS", "PATH", "EXECIGNORE", "FUNCNEST", "O
 static const char *const CALL_STACKS[] = {"BASH_SOURCE", "BASH_LINENO", "FUNCNAME"};
 // A function puts these aside while it runs.
 static const char *const TRAPS[] = {"DEBUG", "ERR", "RETURN"};
-enum { FIRST_DESCRIPTOR = 3, LAST_DESCRIPTOR = 9 };
 
 // From before the cell.
 static struct {
   char *options, *actions[COUNT(TRAPS)];
   int dotglob;
-  bool is_open[LAST_DESCRIPTOR + 1];
 } before;
 
 void note_settings(void) {
@@ -28,12 +23,16 @@ void note_settings(void) {
     xfree(before.actions[at]);
     before.actions[at] = has_action(trap) ? copy_of(trap_list[trap]) : NULL;
   }
-  for (int at = FIRST_DESCRIPTOR; at <= LAST_DESCRIPTOR; at++) before.is_open[at] = fcntl(at, F_GETFD) >= 0;
+  note_descriptors();
 }
 
 static void restore_settings(void) {
+  // That one follows `lastpipe`, which stays.
+  const char *monitor = minus_o_option_value("monitor") ? "-m" : "+m";
   set_current_options(before.options);
+  CALL(set_builtin, monitor);
   set_shellopts();
+  stupidly_hack_special_variables("BASH_COMPAT");
   stupidly_hack_special_variables("OPTIND");
   stupidly_hack_special_variables("GLOBIGNORE");
   glob_dot_filenames = before.dotglob;
@@ -42,9 +41,7 @@ static void restore_settings(void) {
     restore_default_signal(trap);
     if (before.actions[at]) set_signal(trap, before.actions[at]);
   }
-  for (int at = FIRST_DESCRIPTOR; at <= LAST_DESCRIPTOR; at++) {
-    if (!before.is_open[at]) close(at);
-  }
+  restore_descriptors();
 }
 
 // When `set -e` ends a function in an `eval`, a sourced file or a trap, the shell drops its notes of how to leave that.

@@ -71,13 +71,25 @@ static struct request read_request(void) {
   return request;
 }
 
+static bool parses_whole(char *code, int errors) {
+  if (!parses(code, errors)) return false;
+  if (!strstr(code, "<<")) return true;
+  // A here-document with no end is only a warning, but it takes the closing brace too.
+  size_t size = strlen(code) + sizeof "{ :; \n}";
+  char *group = xrealloc(NULL, size);
+  snprintf(group, size, "{ :; %s\n}", code);
+  bool is_valid = parses(group, errors);
+  xfree(group);
+  return is_valid;
+}
+
 static bool is_whole(char *code) {
-  if (parses(code, -1)) return true;
+  if (parses_whole(code, -1)) return true;
   // The cell may turn this option on before its patterns are read.
   bool tries_extglob = strstr(code, "extglob") && CALL(shopt_builtin, "-q", "extglob") != 0;
   if (tries_extglob) CALL(shopt_builtin, "-s", "extglob");
   int opened = open(syntax_file, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK, 0600);
-  bool is_valid = parses(code, opened);
+  bool is_valid = parses_whole(code, opened);
   close(opened);
   set_streams(-1, -1, -1);
   if (tries_extglob) CALL(shopt_builtin, "-u", "extglob");
@@ -99,27 +111,6 @@ static void expand_first_aliases(void) {
   void *aliases = has_had_aliases ? NULL : all_aliases();
   if (aliases) has_had_aliases = CALL(shopt_builtin, "-s", "expand_aliases") == 0;
   xfree(aliases);
-}
-
-// In a script, a redirection of the shell's own streams holds for the next part.
-static int streams[] = {-1, OUTPUT, ERRORS};
-
-static void keep_streams(bool goes_on) {
-  const int usual[] = {-1, OUTPUT, ERRORS};
-  for (int at = 0; at < 3; at++) {
-    if (streams[at] > ERRORS) close(streams[at]);
-    streams[at] = goes_on ? fcntl(at, F_DUPFD_CLOEXEC, ERRORS + 1) : usual[at];
-    // A low `ulimit -n` must not silence the rest.
-    if (streams[at] < 0 && errno != EBADF) streams[at] = usual[at];
-  }
-}
-
-static bool open_streams(const char *input_path) {
-  int input = *input_path ? open(input_path, O_RDONLY) : streams[0];
-  if (*input_path && input < 0) return false;
-  set_streams(input, streams[1], streams[2]);
-  if (*input_path) close(input);
-  return true;
 }
 
 // See src/workspace/bytecode.rs. The user's own setting stays.
@@ -153,6 +144,7 @@ static int run(const struct request *request, int status) {
   set_streams(-1, -1, -1);
   if (errexit_flag && !is_part) CALL(set_builtin, "+e", nounset, "nounset", pipefail, "pipefail");
   CALL(set_builtin, "+knt");
+  resume_job_control();
   forbid_bytecode(false);
   return status;
 }

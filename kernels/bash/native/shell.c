@@ -1,7 +1,5 @@
 // Makes the shell a script's, and brings it back to that state after a cell has been left in the middle.
-#include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "driver.h"
 
@@ -9,15 +7,6 @@ static sigset_t usual_mask;
 
 char *copy_of(const char *text) {
   return strcpy(xrealloc(NULL, strlen(text) + 1), text);
-}
-
-void set_streams(int input, int output, int errors) {
-  // It must not get the number of a stream that a cell has closed.
-  int opened = open("/dev/null", O_RDWR), null = fcntl(opened, F_DUPFD, 3);
-  close(opened);
-  const int sources[] = {input, output, errors};
-  for (int stream = 0; stream < 3; stream++) dup2(sources[stream] < 0 ? null : sources[stream], stream);
-  close(null);
 }
 
 void block_signals(void) {

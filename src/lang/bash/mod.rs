@@ -4,12 +4,13 @@
 //!
 //! - Unlike a script's, the shell has job control, so `$-` has `m`. A command that dies of SIGINT ends the cell, and
 //!   `wait` also returns when a job is stopped. A job reads the cell's `stdin`, and `kill 0` spares it.
-//! - `lastpipe` needs job control off, so while it is set, new jobs share the shell's process group.
+//! - `lastpipe` and `setsid` need job control off. So new jobs share the shell's process group while the first is set,
+//!   and from a command that names the second to the end of its cell.
 //! - Jobs belong to the shell, so `wait` and `wait -n` see those of earlier cells, also if they have ended.
 //! - An alias holds from the next cell on, or at once after `shopt -s expand_aliases`.
 //! - SIGINT, SIGTERM and SIGPIPE end the cell once its current command has ended. Another fatal signal ends the shell.
 //! - If `set -e` ends a function inside an `eval`, a sourced file or a trap, the cell's `set` options, its `DEBUG`, `ERR`
-//!   and `RETURN` traps and the descriptors from 3 to 9 that it opened end too.
+//!   and `RETURN` traps and the descriptors that it opened end too.
 //! - At a stop, the `EXIT` trap has a quarter of `grace_ms`, and at most a second. No `INT` trap runs.
 //! - The driver takes descriptors 247 to 252, SIGURG, the function `tools`, and names that begin with `_evalcell`.
 //! - Calls pass through a hidden folder in `TMPDIR`. If a cell removes that, `tools` fails until a reset.
@@ -42,7 +43,7 @@ pub(super) static LANGUAGE: Language = Language {
         Find tools with `tools search '\"text\"'`, and see one with `tools describe '\"name\"'`.",
     is_quoted_in_prose: true,
     has_values: false,
-    final_cell: "{ _evalcell_finish; } 247>&2 2>/dev/null",
+    final_cell: "_evalcell_finish",
     ..Language::new("bash")
 };
 

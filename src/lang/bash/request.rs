@@ -26,7 +26,9 @@ impl Request<'_> {
         let flags = [(self.is_part, 'p'), (self.is_quiet, 'q'), (self.searches_path, 'h'), (self.has_no_bytecode, 'b')];
         let flags: String = flags.into_iter().filter_map(|(is_set, letter)| is_set.then_some(letter)).collect();
         let input = self.input.as_deref().unwrap_or("".as_ref()).display();
-        format!("{id}\0{flags}\0{input}\0{}\0{}\0", self.assignments, self.code)
+        // Without it, the shell misreads a last backslash.
+        let end = if self.code.is_empty() || self.code.ends_with('\n') { "" } else { "\n" };
+        format!("{id}\0{flags}\0{input}\0{}\0{}{end}\0", self.assignments, self.code)
     }
 }
 

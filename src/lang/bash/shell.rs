@@ -116,7 +116,7 @@ impl Shell {
             return Ok(trapped);
         }
         let is_news = self.status != reported;
-        let waited = self.ask(job, Request { code: job.code(), ..Request::default() }).await?;
+        let waited = self.ask(job, Request { code: job.code(), is_quiet: true, ..Request::default() }).await?;
         Ok(if is_news { trapped } else { waited })
     }
 
@@ -144,11 +144,10 @@ fn syntax_error(scratch: &Scratch) -> CellError {
     // A cell may have removed the folder.
     let _ = scratch.open(SYNTAX, OFlags::RDONLY).and_then(|file| file.take(MAX_SYNTAX_BYTES).read_to_end(&mut said));
     let said = String::from_utf8_lossy(&said);
-    let mut messages = said.lines().filter_map(|text| {
+    let found = said.lines().find_map(|text| {
         let (place, message) = text.split_once(": ")?.1.split_once(": ")?;
         Some((place.rsplit(' ').next()?.parse().ok()?, message))
     });
-    let found = messages.find(|(_, message)| !message.starts_with("warning"));
     let message = found.map_or("the cell is not a list of whole commands", |(_, message)| message);
     let error = CellError::new("SyntaxError", format!("{message:.200}")).hinted("None of the cell ran.");
     CellError { line: found.map(|(line, _)| line), ..error }
