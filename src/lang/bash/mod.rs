@@ -43,7 +43,7 @@ pub(super) static LANGUAGE: Language = Language {
         Find tools with `tools search '\"text\"'`, and see one with `tools describe '\"name\"'`.",
     is_quoted_in_prose: true,
     has_values: false,
-    final_cell: "_evalcell_finish",
+    final_cell: shell::FINAL_CELL,
     ..Language::new("bash")
 };
 

@@ -12,7 +12,7 @@ use super::names::{is_reserved, reserved_error};
 use super::request::{Request, assignment};
 use super::stop::{Stopper, stage_time};
 use super::tools::Calls;
-use super::{LANGUAGE, library, state};
+use super::{library, state};
 use crate::api::error::{Error, ErrorKind, Exit};
 use crate::api::options::time_limit;
 use crate::api::outcome::CellError;
@@ -26,6 +26,7 @@ use crate::workspace::{Scratch, bytecode};
 const BOOT: &str = include_str!("../../../kernels/bash/boot.sh");
 const DRIVER: &str = include_str!("../../../kernels/bash/driver.sh");
 const PLAIN: &str = include_str!("../../../kernels/bash/plain.sh");
+pub(super) const FINAL_CELL: &str = "_evalcell_finish";
 const STDIN: &str = "stdin";
 /// The status of a cell that does not parse, and the file with the shell's message.
 const UNPARSED: &str = "-1";
@@ -159,7 +160,7 @@ impl Instance for Shell {
         if job.code().contains('\0') {
             return Ok(Reply::error(CellError::new("SyntaxError", "Bash can't read a NUL character; remove it")));
         }
-        if job.code() == LANGUAGE.final_cell {
+        if job.code() == FINAL_CELL {
             return self.finish(&job).await;
         }
         // With no command of its own, the cell would have the last one's status.
