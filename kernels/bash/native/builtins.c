@@ -1,4 +1,4 @@
-// Calls the shell's built-in commands, and adjusts the few commands that would act otherwise in a cell than in a script.
+// Calls the shell's built-in commands, and stands in front of the four that a cell needs changed.
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -51,30 +51,6 @@ static int refuse_stray_return(WordList *words) {
   fputs("Use `exit' to end a cell.\n", stderr);
   fflush(stderr);
   end_cell(2);
-}
-
-// Bash ignores `lastpipe` while it has job control, which a script has not.
-static int allow_lastpipe(WordList *words) {
-  static bool gave_up_jobs;
-  int status = shopt_builtin(words);
-  if (lastpipe_opt ? minus_o_option_value("monitor") : gave_up_jobs) {
-    gave_up_jobs = lastpipe_opt;
-    CALL(set_builtin, lastpipe_opt ? "+m" : "-m");
-  }
-  return status;
-}
-
-// The leader of a process group can't begin a session, so `setsid` would fork, and its status and id would be lost.
-// A false match only leaves the cell's next jobs in the shell's group, as a script's are.
-static void allow_setsid(void) {
-  const char *const texts[] = {the_printed_command, the_printed_command_except_trap};
-  for (size_t at = 0; at < COUNT(texts); at++) {
-    if (texts[at] && strstr(texts[at], "setsid")) job_control = 0;
-  }
-}
-
-void resume_job_control(void) {
-  set_job_control(minus_o_option_value("monitor"));
 }
 
 static void replace(const char *name, Builtin *function) {

@@ -7,32 +7,6 @@ volatile sig_atomic_t phase;
 static sigjmp_buf cell_end;
 static Command *command;
 
-static void read_from(char *code) {
-  reset_parser();
-  with_input_from_string(code, dollar_vars[0]);
-  EOF_Reached = 0;
-  line_number = 0;
-}
-
-bool parses(char *code, int errors) {
-  volatile bool is_valid = false;
-  set_streams(-1, -1, errors);
-  read_from(code);
-  exit_immediately_on_error = 0;
-  if (!sigsetjmp(top_level, 0)) {
-    int failure = 0;
-    while (!EOF_Reached && !failure) {
-      failure = yyparse();
-      dispose_command(global_command);
-      global_command = NULL;
-    }
-    is_valid = !failure;
-  }
-  exit_immediately_on_error = errexit_flag;
-  if (!is_valid) unwind();
-  return is_valid;
-}
-
 void end_cell(int status) {
   last_command_exit_value = status;
   siglongjmp(cell_end, 1);

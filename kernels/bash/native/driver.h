@@ -20,24 +20,35 @@ enum { REQUESTS = 250, OUTPUT = 251, ERRORS = 252 };
 extern bool has_called_exit;
 int call(Builtin *, const char *const *words);
 void wrap_builtins(void);
-void resume_job_control(void);
 // False in a subshell, and once `exec` has made this process run a script that has no `#!` line.
 bool is_kernel(void);
 
 // cell.c
 enum phase { IDLE, RUNNING, ENDING };
 extern volatile sig_atomic_t phase;
-// The shell's complaint goes to `errors`.
-bool parses(char *code, int errors);
 // `status` is `$?` before and after. With `is_part`, the script goes on if this code reaches its end, as the result says.
 bool run_cell(char *code, int *status, bool is_part);
 _Noreturn void end_cell(int status);
+
+// jobs.c
+Builtin allow_lastpipe;
+void allow_setsid(void);
+void resume_job_control(void);
 
 // repair.c
 void note_settings(void);
 void leave_forgotten_functions(void);
 void reread_variables(void);
 void reset_expansions(void);
+
+// request.c
+struct request {
+  char *id, *flags, *input, *code;
+  // The name of a variable that could not be set.
+  char *refused;
+};
+struct request read_request(void);
+void free_request(const struct request *);
 
 // shell.c
 char *copy_of(const char *);
@@ -67,3 +78,9 @@ void keep_streams(bool goes_on);
 void note_descriptors(void);
 // Closes those that it can't bring back.
 void restore_descriptors(void);
+
+// syntax.c
+// Makes it the parser's input.
+void read_from(char *code);
+// If it is not, the shell's message is in the file `complaints`.
+bool is_whole(char *code, const char *complaints);

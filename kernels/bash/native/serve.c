@@ -1,6 +1,5 @@
-// Takes the host's requests, and answers each when its cell has ended. src/lang/bash/request.rs has their format.
+// The kernel's loop. It prepares the shell for each cell, and answers the host when that has ended.
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,89 +11,7 @@
 // The status of a cell that does not parse. The shell's message is in a file.
 enum { UNPARSED = -1 };
 
-struct request {
-  char *id, *flags, *input, *code;
-  // The name of a variable that could not be set.
-  char *refused;
-};
-
 static const char *marker, *syntax_file;
-
-// The caller frees it. The shell exits if the host has gone.
-static char *read_field(void) {
-  static char buffer[1 << 16];
-  static size_t start, end;
-  char *field = NULL;
-  for (size_t length = 0;;) {
-    if (start == end) {
-      ssize_t count = zread(REQUESTS, buffer, sizeof buffer);
-      if (count <= 0) exit_shell(0);
-      start = 0;
-      end = (size_t)count;
-    }
-    const char *last = memchr(buffer + start, 0, end - start);
-    size_t count = last ? (size_t)(last - buffer) + 1 - start : end - start;
-    field = xrealloc(field, length + count);
-    memcpy(field + length, buffer + start, count);
-    length += count;
-    start += count;
-    if (last) return field;
-  }
-}
-
-static bool assign(const char *name, const char *value) {
-  // As an integer or a reference, the old variable would evaluate the text.
-  CALL(unset_builtin, "-n", name);
-  if (CALL(unset_builtin, "-v", name) != 0) return false;
-  CALL(printf_builtin, "-v", name, "%s", value);
-  // Under `set -a` it would reach every program.
-  CALL(export_builtin, "-n", name);
-  return true;
-}
-
-static struct request read_request(void) {
-  struct request request = {.id = read_field()};
-  request.flags = read_field();
-  request.input = read_field();
-  char *name;
-  while (*(name = read_field())) {
-    char *value = read_field();
-    if (assign(name, value) || request.refused) {
-      xfree(name);
-    } else {
-      request.refused = name;
-    }
-    xfree(value);
-  }
-  xfree(name);
-  request.code = read_field();
-  return request;
-}
-
-static bool parses_whole(char *code, int errors) {
-  if (!parses(code, errors)) return false;
-  if (!strstr(code, "<<")) return true;
-  // A here-document with no end is only a warning, but it takes the closing brace too.
-  size_t size = strlen(code) + sizeof "{ :; \n}";
-  char *group = xrealloc(NULL, size);
-  snprintf(group, size, "{ :; %s\n}", code);
-  bool is_valid = parses(group, errors);
-  xfree(group);
-  return is_valid;
-}
-
-static bool is_whole(char *code) {
-  if (parses_whole(code, -1)) return true;
-  // The cell may turn this option on before its patterns are read.
-  bool tries_extglob = strstr(code, "extglob") && CALL(shopt_builtin, "-q", "extglob") != 0;
-  if (tries_extglob) CALL(shopt_builtin, "-s", "extglob");
-  int opened = open(syntax_file, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK, 0600);
-  bool is_valid = parses_whole(code, opened);
-  close(opened);
-  set_streams(-1, -1, -1);
-  if (tries_extglob) CALL(shopt_builtin, "-u", "extglob");
-  return is_valid;
-}
 
 // Its folder has been deleted and made again, as by an undo.
 static void return_to_folder(void) {
@@ -129,7 +46,7 @@ static int run(const struct request *request, int status) {
   return_to_folder();
   if (strchr(request->flags, 'h')) phash_flush();
   if (!is_part) expand_first_aliases();
-  if (!is_whole(request->code)) return UNPARSED;
+  if (!is_whole(request->code, syntax_file)) return UNPARSED;
   forbid_bytecode(strchr(request->flags, 'b'));
   if (!is_quiet && !open_streams(request->input)) {
     dprintf(ERRORS, "The cell did not run, since its input could not be opened: %s.\n", strerror(errno));
@@ -174,8 +91,7 @@ static int serve(WordList *words) {
     int own = run(&request, status);
     answer(request.id, own);
     status = own == UNPARSED ? 2 : own;
-    char *fields[] = {request.id, request.flags, request.input, request.code, request.refused};
-    for (size_t at = 0; at < COUNT(fields); at++) xfree(fields[at]);
+    free_request(&request);
   }
 }
 BUILTIN(_evalcell_serve, serve);
