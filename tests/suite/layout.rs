@@ -66,6 +66,7 @@ fn only_the_process_folder_starts_or_signals_processes() {
     let calls = [".spawn()", ".output()", "kill_process", "libc::fork", "libc::kill", "waitpid", "setsid"];
     for file in files(root().join("src"), "rs").iter().filter(|file| !file.starts_with(root().join("src/process"))) {
         let text = std::fs::read_to_string(file).unwrap();
+        let text: String = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
         let starts_commands = text.contains("process::Command");
         let mut used = calls.iter().filter(|call| starts_commands || !call.starts_with('.'));
         assert_eq!(used.find(|call| text.contains(**call)), None, "{}", file.display());

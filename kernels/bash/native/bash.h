@@ -50,7 +50,8 @@ ssize_t zread(int, char *, size_t);
 // Built-in commands.
 extern char *this_command_name;
 extern Builtin *this_shell_builtin;
-Builtin export_builtin, exit_builtin, printf_builtin, return_builtin, set_builtin, shopt_builtin, trap_builtin, unset_builtin;
+Builtin exit_builtin, export_builtin, printf_builtin, return_builtin, set_builtin, shopt_builtin, trap_builtin,
+    unset_builtin;
 struct builtin *builtin_address_internal(const char *name, int even_if_disabled);
 WordList *strvec_to_word_list(const char *const *, int copy, int first);
 char **strvec_from_word_list(WordList *, int copy, int first, int *count);
@@ -66,12 +67,13 @@ void set_shellopts(void);
 int set_job_control(int);
 
 // Variables.
-extern char *dollar_vars[];
+extern char *dollar_vars[], **export_env;
 extern struct scope *shell_variables, *global_variables;
 extern void *temporary_env, *this_shell_function;
-extern int array_needs_making, variable_context;
+extern int array_needs_making, funcnest_max, variable_context;
 struct variable *find_variable(const char *);
 char *get_string_value(const char *);
+void put_command_name_into_env(const char *);
 int array_insert(void *, intmax_t, const char *);
 char *array_reference(void *, intmax_t);
 void *array_shift(void *, int count, int flags);

@@ -45,6 +45,7 @@ static bool run_commands(void) {
     executing = 1;
     stdin_redir = 0;
     if (command) execute_command(command);
+    resume_job_control();
     if (just_one_command || interrupt_state) return false;
   }
   return true;

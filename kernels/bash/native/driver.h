@@ -26,7 +26,7 @@ bool is_kernel(void);
 // cell.c
 enum phase { IDLE, RUNNING, ENDING };
 extern volatile sig_atomic_t phase;
-// `status` is `$?` before and after. With `is_part`, the script goes on if this code reaches its end, as the result says.
+// `status` is `$?` before and after. With `is_part`, it returns whether the script goes on.
 bool run_cell(char *code, int *status, bool is_part);
 _Noreturn void end_cell(int status);
 

@@ -60,7 +60,9 @@ void leave_forgotten_functions(void) {
   if (!array_reference(array_named("BASH_SOURCE"), 1)) return;
   while (array_reference(array_named("BASH_SOURCE"), 1)) {
     pop_dollar_vars();
-    for (size_t at = 0; at < COUNT(CALL_STACKS); at++) array_shift(array_named(CALL_STACKS[at]), 1, DISPOSE_OF_ELEMENTS);
+    for (size_t at = 0; at < COUNT(CALL_STACKS); at++) {
+      array_shift(array_named(CALL_STACKS[at]), 1, DISPOSE_OF_ELEMENTS);
+    }
   }
   restore_settings();
 }

@@ -34,7 +34,8 @@ static void expand_first_aliases(void) {
 static void forbid_bytecode(bool is_forbidden) {
   const char *value = get_string_value("PYTHONDONTWRITEBYTECODE");
   if (is_forbidden && !(value && *value)) CALL(export_builtin, "PYTHONDONTWRITEBYTECODE=for-this-cell");
-  if (!is_forbidden && value && strcmp(value, "for-this-cell") == 0) CALL(unset_builtin, "-v", "PYTHONDONTWRITEBYTECODE");
+  bool is_ours = value && strcmp(value, "for-this-cell") == 0;
+  if (!is_forbidden && is_ours) CALL(unset_builtin, "-v", "PYTHONDONTWRITEBYTECODE");
 }
 
 static int run(const struct request *request, int status) {
@@ -54,6 +55,8 @@ static int run(const struct request *request, int status) {
   }
   const char *nounset = minus_o_option_value("nounset") ? "-o" : "+o";
   const char *pipefail = minus_o_option_value("pipefail") ? "-o" : "+o";
+  // The driver's own functions have no limit.
+  if (is_quiet) funcnest_max = 0;
 
   bool goes_on = run_cell(request->code, &status, is_part);
 
@@ -62,6 +65,7 @@ static int run(const struct request *request, int status) {
   if (errexit_flag && !is_part) CALL(set_builtin, "+e", nounset, "nounset", pipefail, "pipefail");
   CALL(set_builtin, "+knt");
   resume_job_control();
+  stupidly_hack_special_variables("FUNCNEST");
   forbid_bytecode(false);
   return status;
 }

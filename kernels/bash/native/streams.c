@@ -14,6 +14,7 @@ static int kept[STREAMS] = {-1, OUTPUT, ERRORS};
 // The files from before the cell. A copy of each would keep the cell from closing it.
 static struct file {
   bool is_open;
+  int mode;
   dev_t device;
   ino_t number;
 } before[REQUESTS];
@@ -46,25 +47,29 @@ void keep_streams(bool goes_on) {
 
 static struct file file_at(int descriptor) {
   struct stat status;
-  if (fstat(descriptor, &status) != 0) return (struct file){false, 0, 0};
-  return (struct file){true, status.st_dev, status.st_ino};
+  if (fstat(descriptor, &status) != 0) return (struct file){.is_open = false};
+  return (struct file){true, fcntl(descriptor, F_GETFL) & O_ACCMODE, status.st_dev, status.st_ino};
 }
 
 static bool is_same(struct file one, struct file other) {
-  return one.is_open == other.is_open && one.device == other.device && one.number == other.number;
+  return one.is_open == other.is_open && one.mode == other.mode && one.device == other.device && one.number == other.number;
 }
 
 void note_descriptors(void) {
   for (int at = STREAMS; at < REQUESTS; at++) before[at] = file_at(at);
 }
 
+// While a descriptor is redirected, the shell has a new one for its old file, which no program inherits.
+static void bring_back(int descriptor) {
+  for (int copy = STREAMS; copy < REQUESTS; copy++) {
+    if (before[copy].is_open || fcntl(copy, F_GETFD) != FD_CLOEXEC) continue;
+    if (is_same(before[descriptor], file_at(copy)) && dup2(copy, descriptor) >= 0) return;
+  }
+}
+
 void restore_descriptors(void) {
-  // While a descriptor is redirected, the shell has a new one for its old file.
   for (int at = STREAMS; at < REQUESTS; at++) {
-    if (!before[at].is_open) continue;
-    for (int copy = STREAMS; copy < REQUESTS && !is_same(before[at], file_at(at)); copy++) {
-      if (!before[copy].is_open && is_same(before[at], file_at(copy))) dup2(copy, at);
-    }
+    if (before[at].is_open) bring_back(at);
   }
   for (int at = STREAMS; at < REQUESTS; at++) {
     if (!is_same(before[at], file_at(at))) close(at);

@@ -30,17 +30,21 @@ impl Stopper {
 
     /// Sends the signals that are due, and says whether the cell still had processes.
     pub(super) async fn press(&mut self, is_shell_busy: bool) -> bool {
+        let elapsed = self.began.elapsed();
+        let stage = usize::from(elapsed >= self.stage_time) + usize::from(elapsed >= self.stage_time * 2);
         // The shell hears first, or it would go on to its next command.
         if is_shell_busy {
             self.tree.signal_worker(Signal::URG);
+            // By now it must be waiting for a command, such as `setsid`, that has left its Unix session.
+            if stage > 0 {
+                self.tree.signal_detached(self.since, SIGNALS[stage]).await;
+            }
             // It ignores a signal from before the cell began. Once there are processes, the cell has.
             if self.tree.signal_children(self.since, None).await == 0 {
                 return false;
             }
             self.tree.signal_worker(Signal::URG);
         }
-        let elapsed = self.began.elapsed();
-        let stage = usize::from(elapsed >= self.stage_time) + usize::from(elapsed >= self.stage_time * 2);
         // A second SIGINT would break off a program's clean-up.
         let signal = Some(SIGNALS[stage]).filter(|&signal| self.reached < Some(stage) || signal == Signal::KILL);
         let has_children = self.tree.signal_children(self.since, signal).await > 0;
