@@ -22,6 +22,8 @@ pub struct Cell {
     pub(crate) changes: bool,
     pub(crate) reuse_calls: bool,
     pub(crate) is_final: bool,
+    /// It is the last cell of a file that is run.
+    pub(crate) ends_file: bool,
     pub(crate) inputs: Option<RawJson>,
     pub(crate) stdin: Option<String>,
     /// Fires when the file calls from before it are done.
@@ -41,6 +43,7 @@ impl Cell {
             changes: false,
             reuse_calls: false,
             is_final: false,
+            ends_file: false,
             inputs: None,
             stdin: None,
             after: None,

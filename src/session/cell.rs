@@ -139,7 +139,8 @@ impl Supervisor {
         tracing::trace!(target: "evalcell::source", code = self.config.redactor.of(request.cell.code.clone()));
         let code = clean(std::mem::take(&mut request.cell.code));
         let job = Job::new(code, request.cell.typescript, live.new_interrupt(), self.tool_names.clone(), gate.clone());
-        let job = job.for_cell(request.number, request.cell.inputs.take(), request.cell.stdin.take());
+        let mut job = job.for_cell(request.number, request.cell.inputs.take(), request.cell.stdin.take());
+        job.ends_file = request.cell.ends_file;
         let clocks = Clocks { limits, gate: &gate, output: &self.output };
         self.output.begin(request.number, request.reader.take());
         let mut names = None;

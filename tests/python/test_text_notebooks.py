@@ -156,6 +156,8 @@ def test_a_quarto_project_gives_its_settings_and_its_root(program):
         ("a.sh", "exec 3>&1 >/dev/null; trap 'echo no; echo yes >&3' EXIT\n# %%\necho no\n", 0),
         ("a.sh", "exec > >(sleep .2; tail -1); trap 'echo yes' EXIT; echo no\n", 0),
         ("a.sh", "trap 'echo yes' DEBUG; :\n", 0),
+        ("a.sh", "trap 'echo yes; exit 0' EXIT\n# %%\nfalse\n", 0),
+        ("a.sh", "trap 'echo yes' EXIT; false\n# %%\necho no\n", 1),
         ("a.sh", "ulimit -n 64\n# %%\necho yes\n", 0),
         ("a.sh", "trap 'echo yes; exit 3' EXIT\n", 1),
         ("a.sh", 'true\n# %%\n[[ $BASH_SOURCE == "$0" && -f $0 ]] && echo yes\n', 0),

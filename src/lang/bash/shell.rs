@@ -180,7 +180,7 @@ impl Instance for Shell {
             code,
             assignments,
             input: job.stdin().map(|_| self.scratch.path().join(STDIN)),
-            is_part: self.config.options.notebook_output,
+            is_part: self.config.options.notebook_output && !job.ends_file,
             is_quiet: false,
             // An installer may make `.venv` at any time, so the shell must not remember where it found `python`.
             searches_path: self.config.sandbox().is_some_and(|sandbox| sandbox.can_install()),

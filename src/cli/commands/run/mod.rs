@@ -126,7 +126,7 @@ impl Runner<'_> {
             }
             results.push(Outputs::new(index + 1, if self.prints { 0 } else { self.room }));
             let (status, has_exited) = self
-                .run_one(cell, &mut results[index], cancel)
+                .run_one(cell, index + 1 == cells.len(), &mut results[index], cancel)
                 .await
                 .inspect_err(|_| drop(results.pop_if(|last| last.is_empty())))?;
             self.room = results[index].room;
@@ -155,10 +155,11 @@ impl Runner<'_> {
     async fn run_one(
         &mut self,
         cell: &Code,
+        ends_file: bool,
         outputs: &mut Outputs,
         cancel: &CancellationToken,
     ) -> Result<(Status, bool), Failure> {
-        let (run, mut chunks) = self.session.stream(Cell::new(&cell.kernel, &cell.source));
+        let (run, mut chunks) = self.session.stream(Cell { ends_file, ..Cell::new(&cell.kernel, &cell.source) });
         let canceller = run.canceller();
         let running = async {
             while let Some(chunk) = chunks.next().await {
