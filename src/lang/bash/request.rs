@@ -5,16 +5,24 @@ use std::path::PathBuf;
 
 use crate::api::json::RawJson;
 
+#[derive(Clone, Copy, Default)]
+pub(super) enum Kind {
+    /// A whole script, or its end.
+    #[default]
+    Last,
+    /// The script goes on after this code, so its options, its streams and its `EXIT` trap stay.
+    Part,
+    /// The driver's own code. It is a part for which a cell's traps print nothing.
+    Quiet,
+}
+
 #[derive(Default)]
 pub(super) struct Request<'a> {
     pub(super) code: &'a str,
     /// Each is from [`assignment`].
     pub(super) assignments: String,
     pub(super) input: Option<PathBuf>,
-    /// The script goes on after this code, so its options, its streams and its `EXIT` trap stay.
-    pub(super) is_part: bool,
-    /// It is the driver's own code, for which a cell's traps must print nothing.
-    pub(super) is_quiet: bool,
+    pub(super) kind: Kind,
     /// The shell forgets where it has found programs.
     pub(super) searches_path: bool,
     /// See [`crate::workspace::bytecode`].
@@ -23,8 +31,13 @@ pub(super) struct Request<'a> {
 
 impl Request<'_> {
     pub(super) fn text(&self, id: u64) -> String {
-        let flags = [(self.is_part, 'p'), (self.is_quiet, 'q'), (self.searches_path, 'h'), (self.has_no_bytecode, 'b')];
-        let flags: String = flags.into_iter().filter_map(|(is_set, letter)| is_set.then_some(letter)).collect();
+        let mut flags = String::from(match self.kind {
+            Kind::Last => "",
+            Kind::Part => "p",
+            Kind::Quiet => "pq",
+        });
+        flags.extend(self.searches_path.then_some('h'));
+        flags.extend(self.has_no_bytecode.then_some('b'));
         let input = self.input.as_deref().unwrap_or("".as_ref()).display();
         // Without it, the shell misreads a last backslash.
         let end = if self.code.is_empty() || self.code.ends_with('\n') { "" } else { "\n" };

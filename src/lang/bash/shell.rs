@@ -9,7 +9,7 @@ use rustix::fs::OFlags;
 use tokio::time::timeout;
 
 use super::names::{is_reserved, reserved_error};
-use super::request::{Request, assignment};
+use super::request::{Kind, Request, assignment};
 use super::stop::{Stopper, stage_time};
 use super::tools::Calls;
 use super::{library, state};
@@ -80,7 +80,7 @@ impl Shell {
 
     /// Runs code of the driver's own.
     async fn run_quietly(&mut self, assignments: String, code: &str) -> Result<Reply, Exit> {
-        self.send(&Request { code, assignments, is_part: true, is_quiet: true, ..Request::default() });
+        self.send(&Request { code, assignments, kind: Kind::Quiet, ..Request::default() });
         self.connection.reply().await
     }
 
@@ -117,7 +117,7 @@ impl Shell {
             return Ok(trapped);
         }
         let is_news = self.status != reported;
-        let waited = self.ask(job, Request { code: job.code(), is_quiet: true, ..Request::default() }).await?;
+        let waited = self.ask(job, Request { code: job.code(), kind: Kind::Quiet, ..Request::default() }).await?;
         Ok(if is_news { trapped } else { waited })
     }
 
@@ -180,8 +180,7 @@ impl Instance for Shell {
             code,
             assignments,
             input: job.stdin().map(|_| self.scratch.path().join(STDIN)),
-            is_part: self.config.options.notebook_output && !job.ends_file,
-            is_quiet: false,
+            kind: if self.config.options.notebook_output && !job.ends_file { Kind::Part } else { Kind::Last },
             // An installer may make `.venv` at any time, so the shell must not remember where it found `python`.
             searches_path: self.config.sandbox().is_some_and(|sandbox| sandbox.can_install()),
             has_no_bytecode: !bytecode::is_safe_to_write(code),
