@@ -60,6 +60,7 @@ jobs:
         with:
           node-version: 24
       - uses: oven-sh/setup-bun@v2
+      - run: brew install bash
       - run: rustup toolchain install 1.95 --component clippy && rustup default 1.95
       - uses: Swatinem/rust-cache@v2
       - run: cargo clippy --locked -- -D warnings

@@ -1,11 +1,9 @@
 # shellcheck shell=bash disable=SC2016,SC2154
-# evalcell's Bash kernel. The library in native/ runs the cells, or plain.sh in a Bash that can't load that.
+# evalcell's Bash kernel. The library in native/ runs the cells.
 # Requests come on descriptor 250, as fields that each end in NUL. Frames and the cells' output go to 251 and 252.
 # `builtin` keeps a cell's functions from standing in for the shell's.
 
-unset _evalcell_driver _evalcell_plain BASH_EXECUTION_STRING
-# It had the library.
-exec 3<&-
+unset _evalcell_driver BASH_EXECUTION_STRING
 # With `-m` each job has a process group of its own, so one that signals its group spares the others.
 set -m
 _evalcell_calls=0
@@ -25,9 +23,7 @@ _evalcell_call() {
     builtin echo "usage: tools NAME ['JSON']. \`tools list\` names them." >&247
     builtin return 2
   fi
-  # Bash 3.2 has no BASHPID.
-  builtin local _evalcell_pid="${BASHPID:-$(exec /bin/sh -c 'echo "$PPID"')}"
-  builtin local _evalcell_call_id=$((_evalcell_pid * 1000000 + ++_evalcell_calls % 1000000)) _evalcell_result _evalcell_text
+  builtin local _evalcell_call_id=$((BASHPID * 1000000 + ++_evalcell_calls % 1000000)) _evalcell_result _evalcell_text
   builtin local _evalcell_file="$_evalcell_folder/$_evalcell_call_id"
   # Under `set -a`, it would reach every program.
   builtin export -n _evalcell_calls
@@ -61,4 +57,4 @@ _evalcell_finish() {
 # shellcheck disable=SC2046
 readonly -f $(compgen -A function _evalcell_)
 _evalcell_send "{\"ready\":{\"wire\":2,\"pid\":$$,\"version\":\"${BASH_VERSION%%(*}\"}}"
-eval "$_evalcell_loop"
+_evalcell_serve "$_evalcell_marker" "$_evalcell_folder/syntax" "$_evalcell_patience"

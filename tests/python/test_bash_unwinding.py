@@ -148,18 +148,3 @@ def test_a_stopped_cell_does_not_hear_that_its_tool_call_failed():
         cells = [session.eval("tools nap || : >no", "bash") for _ in range(5)]
         stop.set()
     assert ({cell.status for cell in cells}, Path("no").exists()) == ({"timeout"}, False)
-
-
-def test_a_bash_that_cannot_load_the_library_runs_cells_and_says_what_it_loses():
-    Path("no-library.sh").write_text("enable -n enable\n")
-    with evalcell.Session(env={"BASH_ENV": str(Path("no-library.sh").resolve())}) as session:
-        first = session.eval('declare v=$inputs; [[ $0 == "$BASH_SOURCE" ]] && pwd -P', "bash", inputs="$(kept)")
-        assert (first.stdout, "brew install bash" in first.background + first.stderr) == (f"{Path().resolve()}\n", True)
-        assert session.eval("trap 'echo bye $?' EXIT; cat; false", "bash", stdin="in\n").stdout == "in\nbye 1\n"
-        assert session.eval("v=2\nif", "bash").error.name == "SyntaxError"
-        assert session.eval("true; break; v=2", "bash").status == "error"
-        job = "set -o pipefail; (exit 3) | true & sleep .2; wait $!; echo $? $v; tools list"
-        assert session.eval(job, "bash").stdout == "3 $(kept)\n[]\n"
-        assert session.eval("set -u; echo $none; echo no", "bash").state == "lost"
-        stopped = session.eval("sleep 9; echo no", "bash", timeout_ms=500)
-        assert (stopped.status, stopped.stdout, stopped.state) == ("timeout", "", "lost")

@@ -14,6 +14,7 @@ const FILES: &[(&str, &str)] = &[
     ("javascript_names", "python+node+bun+pytest"),
     ("javascript_meaning", "python+node+bun+pytest"),
     ("bash_meaning", "python+bash+pytest"),
+    ("bash_start", "python+bash+pytest"),
     ("bash_unwinding", "python+bash+pytest"),
     ("meaning", "python+node+bun+bash+pytest"),
     ("frameworks", "python+pytest+dspy+smolagents+pandas+PIL"),

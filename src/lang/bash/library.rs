@@ -1,31 +1,20 @@
-//! Puts `kernels/bash/native` where a new shell can load it.
+//! The two forms in which a new shell gets `kernels/bash/native`. `boot.sh` loads the first that works.
 
-use std::io;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
-use std::sync::Arc;
-
-use crate::api::error::{Error, ErrorKind};
-use crate::runtime::unblock;
-use crate::workspace::Scratch;
+use std::sync::LazyLock;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/bash.so"));
 
-/// Its path for the shell, and what that must have as descriptor 3.
-pub(super) async fn offer(scratch: Arc<Scratch>) -> Result<(PathBuf, Option<OwnedFd>), Error> {
-    let failed = |cause| Error::new(ErrorKind::StartFailed, format!("Bash's driver can't be written: {cause}"));
-    unblock(move || write(&scratch)).await.map_err(failed)
+/// For the shell's descriptor 3. It blocks.
+pub(super) fn in_memory() -> Option<OwnedFd> {
+    #[cfg(target_os = "linux")]
+    return crate::process::program_in_memory(LIBRARY).ok();
+    #[cfg(not(target_os = "linux"))]
+    None
 }
 
-#[cfg(target_os = "linux")]
-fn write(_: &Scratch) -> io::Result<(PathBuf, Option<OwnedFd>)> {
-    Ok(("/proc/self/fd/3".into(), Some(crate::process::program_in_memory(LIBRARY)?)))
-}
-
-#[cfg(not(target_os = "linux"))]
-fn write(scratch: &Scratch) -> io::Result<(PathBuf, Option<OwnedFd>)> {
-    use rustix::fs::OFlags;
-    const NAME: &str = "driver.so";
-    io::Write::write_all(&mut scratch.open(NAME, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?, LIBRARY)?;
-    Ok((scratch.path().join(NAME), None))
-}
+/// For `printf %b`, since a variable can't hold a NUL.
+pub(super) static AS_TEXT: LazyLock<String> = LazyLock::new(|| {
+    // The next byte's backslash ends the number.
+    LIBRARY.iter().flat_map(|byte| format!("\\0{byte:o}").into_bytes()).map(char::from).collect()
+});

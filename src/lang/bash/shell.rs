@@ -25,7 +25,6 @@ use crate::workspace::{Scratch, bytecode};
 
 const BOOT: &str = include_str!("../../../kernels/bash/boot.sh");
 const DRIVER: &str = include_str!("../../../kernels/bash/driver.sh");
-const PLAIN: &str = include_str!("../../../kernels/bash/plain.sh");
 pub(super) const FINAL_CELL: &str = "_evalcell_finish";
 const STDIN: &str = "stdin";
 /// The status of a cell that does not parse, and the file with the shell's message.
@@ -46,16 +45,16 @@ impl Shell {
     pub(super) async fn start(launch: &Launch) -> Result<Self, Error> {
         let config = launch.config.clone();
         let scratch = Arc::new(config.workspace.scratch().await?);
-        let (library, descriptor) = library::offer(scratch.clone()).await?;
+        let (descriptor, library) = unblock(|| (library::in_memory(), &*library::AS_TEXT)).await;
         let spec = ChildSpec::new("bash").args(["-c", BOOT]);
-        let spec = spec.install_hint("install Bash, or name it with kernels.bash.command");
+        let spec = spec.install_hint("install Bash 4.4 or later, or name it with kernels.bash.command");
         let (process, pipes) = launch.spawn_with(spec, descriptor).await?;
         let marker = frame::marker();
         let mut channel = Channel::new(pipes, &marker, launch);
         let driver = DRIVER.replace(STATE_PLACE, if config.state_dir.is_some() { state::SOURCE } else { "" });
-        let (folder, library) = (scratch.path().display(), library.display());
+        let (folder, size) = (scratch.path().display(), library.len());
         let patience = stage_time(time_limit(config.options.grace_ms)).as_millis();
-        channel.send_text(format!("{marker}\0{folder}\0{library}\0{patience}\0{PLAIN}\0{driver}\0"));
+        channel.send_text(format!("{marker}\0{folder}\0{patience}\0{driver}\0{size}\0{library}"));
         let calls = Calls::new(scratch.clone(), config.options.max_result_bytes);
         let mut connection = Connection::new(process.child, channel, calls, 0);
         connection.handshake().await.map_err(|exit| launch.ended_early(&process.program, &exit))?;
