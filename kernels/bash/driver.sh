@@ -4,8 +4,6 @@
 # `builtin` keeps a cell's functions from standing in for the shell's.
 
 unset _evalcell_driver BASH_EXECUTION_STRING
-# With `-m` each job has a process group of its own, so one that signals its group spares the others.
-set -m
 _evalcell_calls=0
 
 _evalcell_send() {

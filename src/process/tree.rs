@@ -249,22 +249,6 @@ impl ProcessTree {
         self.off_thread(move |tree| tree.children_since(since).into_iter().filter(|&pid| send(tree, pid)).count()).await
     }
 
-    /// Signals the descendants that began after `since` and have left the Unix session.
-    pub(crate) async fn signal_detached(self: &Arc<Self>, since: Option<Moment>, signal: Signal) {
-        self.off_thread(move |tree| {
-            let reaped = tree.reaped.read();
-            let mut chosen = if *reaped { Vec::new() } else { system::descendants(tree.leader) };
-            let lineage = |pid| std::iter::successors(Some(pid), |&pid| system::parent(pid));
-            let is_new =
-                |pid| lineage(pid).take_while(|&pid| pid != tree.leader).all(|pid| Moment::of_start(pid) > since);
-            chosen.retain(|&pid| !pid.is_init() && !tree.holds(pid) && is_new(pid));
-            for pid in chosen {
-                let _ = kill_process(pid, signal);
-            }
-        })
-        .await;
-    }
-
     fn children_since(&self, since: Option<Moment>) -> Vec<Pid> {
         let roles = self.roles.lock().clone();
         let is_child =

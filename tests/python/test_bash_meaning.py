@@ -182,10 +182,20 @@ def test_a_cancel_as_a_bash_cell_begins_keeps_the_shell():
         "(setsid false); echo $?; setsid sleep 9 & sleep .2; kill -- -$!; wait $! 2>/dev/null; echo $?",
         "run() { \"$@\"; }; run setsid sh -c 'exit 3'; echo $?\nS=setsid; $S false || echo failed",
         "set -m; which setsid >/dev/null; command -v setsid >/dev/null; (sleep 9) & kill -- -$!; echo $?",
+        *(
+            f"echo 'exec setsid sh -c \"exit 3\"' > s.sh; {command}; echo ${{PIPESTATUS[@]}}"
+            for command in ["bash s.sh", "bash s.sh | bash s.sh", "(. ./s.sh)", "x=$(bash s.sh)", "bash -c 'bash s.sh'"]
+        ),
+        "sh -c 'setsid sh -c \"exit 3\"' & wait $!; echo $?; setsid sleep 9 | sleep 9 & kill %%; wait $!; echo $?",
+        "sh -c 'kill -INT $$'; echo $?; (kill -INT $BASHPID); echo $?",
+        "(sleep .2; kill -STOP $BASHPID; exit 3) & p=$!; (sleep .6; kill -CONT $p) & wait $p; echo $?",
+        "sh -c '(sleep .2; kill -CONT $$) & kill -STOP $$; exit 3'; echo $?",
+        "trap 'n=$((n + 1))' CHLD; /bin/true; /bin/true; echo $n",
+        "true | { sleep 9 & kill %%; wait $!; echo $?; } & wait",
         "printf %s a \\",
         "trap 'echo int; trap - INT; kill -INT $$' INT; kill -INT $$; echo no",
         "f() { return 3 | cat; echo ${PIPESTATUS[@]}; }; f; echo $none | cat; set -u; echo $none | cat; echo on",
-        "printf 'echo ran; exit 3' > f; chmod +x f; ./f; echo $? $LINENO\necho $LINENO ${-/m} ${PS1-none}",
+        "printf 'echo ran; exit 3' > f; chmod +x f; ./f; echo $? $LINENO\necho $LINENO $- ${PS1-none}",
         "alias ls='echo mine'\nls -d /",
         "set -e; trap 'last=$now; now=$BASH_COMMAND' DEBUG; trap 'echo $last $?' EXIT; echo a; false; echo no",
     ],

@@ -110,14 +110,6 @@ def test_too_deep_a_recursion_leaves_its_functions():
         assert session.eval(PROBE, "bash").stdout == WHOLE
 
 
-@pytest.mark.parametrize("code", ["setsid sleep 60", "setsid sleep 60 | cat"])
-def test_a_stop_ends_a_command_that_has_left_the_session(code):
-    with evalcell.Session() as session:
-        session.eval("setsid sleep 60 & daemon=$!; sleep .1", "bash")
-        assert session.eval(code, "bash", timeout_ms=300).state == "kept"
-        assert session.eval("(sleep 9) & kill -- -$! && kill $daemon", "bash").status == "ok"
-
-
 def test_a_descriptor_comes_back_though_a_function_had_opened_its_file_again():
     with evalcell.Session() as session:
         session.eval("seq 3 >a; exec 3<a; read -u3", "bash")

@@ -13,6 +13,7 @@ const FILES: &[(&str, &str)] = &[
     ("rich", "python+pytest+numpy+pandas+polars+pyarrow+PIL+pydantic"),
     ("javascript_names", "python+node+bun+pytest"),
     ("javascript_meaning", "python+node+bun+pytest"),
+    ("bash_groups", "python+bash+pytest"),
     ("bash_meaning", "python+bash+pytest"),
     ("bash_start", "python+bash+pytest"),
     ("bash_unwinding", "python+bash+pytest"),

@@ -24,6 +24,14 @@ struct builtin {
 };
 enum { BUILTIN_ENABLED = 1 };
 
+// One of a ring. Bash 5.3 has another `int` before `command`, in what was padding on a 64-bit system.
+struct process {
+  struct process *next;
+  pid_t pid;
+  int status, running;
+  char *command;
+};
+
 // These two have more members.
 struct variable {
   char *name;
@@ -58,22 +66,19 @@ char **strvec_from_word_list(WordList *, int copy, int first, int *count);
 void dispose_words(WordList *);
 
 // Options.
-extern int errexit_flag, exit_immediately_on_error, glob_dot_filenames, job_control, just_one_command, lastpipe_opt,
-    posixly_correct;
+extern int errexit_flag, exit_immediately_on_error, glob_dot_filenames, job_control, just_one_command, posixly_correct;
 int minus_o_option_value(const char *);
 char *get_current_options(void);
 void set_current_options(const char *);
 void set_shellopts(void);
-int set_job_control(int);
 
 // Variables.
-extern char *dollar_vars[], **export_env;
+extern char *dollar_vars[];
 extern struct scope *shell_variables, *global_variables;
 extern void *temporary_env, *this_shell_function;
 extern int array_needs_making, funcnest_max, variable_context;
 struct variable *find_variable(const char *);
 char *get_string_value(const char *);
-void put_command_name_into_env(const char *);
 int array_insert(void *, intmax_t, const char *);
 char *array_reference(void *, intmax_t);
 void *array_shift(void *, int count, int flags);
@@ -101,8 +106,10 @@ extern sigjmp_buf top_level;
 extern volatile int last_command_exit_value;
 extern int executing, executing_builtin, evalnest, indirection_level, parse_and_execute_level, return_catch_flag,
     startup_state, stdin_redir, want_pending_command;
-extern char **subshell_argv, *the_printed_command, *the_printed_command_except_trap;
-extern pid_t pipeline_pgrp;
+extern char **subshell_argv;
+extern struct process *the_pipeline;
+extern pid_t pipeline_pgrp, shell_pgrp;
+extern volatile pid_t last_asynchronous_pid, last_made_pid;
 int execute_command(Command *);
 WordList *expand_string_unsplit(char *, int quoted);
 void top_level_cleanup(void);

@@ -1,4 +1,4 @@
-// Calls the shell's built-in commands, and stands in front of the four that a cell needs changed.
+// Calls the shell's built-in commands, and stands in front of the three that a cell needs changed.
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -59,16 +59,15 @@ static void replace(const char *name, Builtin *function) {
 
 static void begin_subshell(void) {
   is_subshell = true;
+  await_group();
   give_back_trap();
   // In a pipeline, the shell knows `return` by its address.
   replace("return", return_builtin);
-  replace("shopt", shopt_builtin);
 }
 
 void wrap_builtins(void) {
   replace("exit", exit_from_here);
   replace("return", refuse_stray_return);
-  replace("shopt", allow_lastpipe);
   replace("trap", trap_beside_ours);
-  pthread_atfork(allow_setsid, NULL, begin_subshell);
+  pthread_atfork(hold_child, NULL, begin_subshell);
 }

@@ -45,7 +45,6 @@ static bool run_commands(void) {
     executing = 1;
     stdin_redir = 0;
     if (command) execute_command(command);
-    resume_job_control();
     if (just_one_command || interrupt_state) return false;
   }
   return true;
@@ -57,10 +56,8 @@ static bool survives(int jump) {
   // At FUNCNEST, the shell jumps without leaving its functions.
   top_level_cleanup();
   if (last_command_exit_value == 0) last_command_exit_value = 1;
-  if (last_command_exit_value != 128 + SIGINT) return true;
-  // With job control, the shell takes that as its own interrupt.
-  dprintf(2, "A command died of SIGINT, which ends its cell.\n");
-  return false;
+  // Under `set -m`, the shell takes a command's death by SIGINT as its own interrupt.
+  return last_command_exit_value != 128 + SIGINT;
 }
 
 // Bash 5.2 brought that function. With it, the trap does not see the local variables of what `set -e` has ended.

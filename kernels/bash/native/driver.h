@@ -30,10 +30,13 @@ extern volatile sig_atomic_t phase;
 bool run_cell(char *code, int *status, bool is_part);
 _Noreturn void end_cell(int status);
 
-// jobs.c
-Builtin allow_lastpipe;
-void allow_setsid(void);
-void resume_job_control(void);
+// groups.c
+// These three run before a `fork`, in its child, and at the next SIGURG. The last says whether that signal was for it.
+void hold_child(void);
+void await_group(void);
+bool release_child(void);
+// Those that the shell waits for, and that have left its Unix session. The host does not see them.
+void signal_detached_commands(int signal);
 
 // repair.c
 void note_settings(void);
@@ -65,6 +68,7 @@ void unwind(void);
 extern volatile sig_atomic_t ending_signal;
 extern long patience_ms;
 bool has_action(int trap);
+void handle_sigurg(void);
 void take_signals(void);
 void forget_signals(void);
 void give_back_trap(void);

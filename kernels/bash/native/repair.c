@@ -27,10 +27,7 @@ void note_settings(void) {
 }
 
 static void restore_settings(void) {
-  // That one follows `lastpipe`, which stays.
-  const char *monitor = minus_o_option_value("monitor") ? "-m" : "+m";
   set_current_options(before.options);
-  CALL(set_builtin, monitor);
   set_shellopts();
   stupidly_hack_special_variables("BASH_COMPAT");
   stupidly_hack_special_variables("OPTIND");

@@ -64,7 +64,6 @@ static int run(const struct request *request, int status) {
   set_streams(-1, -1, -1);
   if (errexit_flag && !is_part) CALL(set_builtin, "+e", nounset, "nounset", pipefail, "pipefail");
   CALL(set_builtin, "+knt");
-  resume_job_control();
   stupidly_hack_special_variables("FUNCNEST");
   forbid_bytecode(false);
   return status;

@@ -36,16 +36,30 @@ static void interrupt(void) {
   trap_handler(SIGINT);
 }
 
-// The host sends SIGURG until the cell has ended.
-static void on_stop(int signal) {
-  (void)signal;
-  if (!is_kernel() || phase == IDLE) return;
-  int error = errno;
+static void press_stop(void) {
   if (!stopped_at_ms) stopped_at_ms = now_ms();
+  long waited_ms = now_ms() - stopped_at_ms;
+  if (waited_ms >= patience_ms) signal_detached_commands(waited_ms >= 2 * patience_ms ? SIGKILL : SIGTERM);
   // Our trap must not be interrupted, and the EXIT trap has time to clean up.
   bool is_ending = phase == ENDING || (is_borrowed && signal_in_progress(SIGINT));
-  if (!is_ending || now_ms() - stopped_at_ms >= patience_ms) interrupt();
+  if (!is_ending || waited_ms >= patience_ms) interrupt();
+}
+
+// The host sends it until the cell has ended, so none is missed if one comes with a `fork`'s.
+static void on_sigurg(int signal) {
+  (void)signal;
+  int error = errno;
+  if (!release_child() && is_kernel() && phase != IDLE) press_stop();
   errno = error;
+}
+
+void handle_sigurg(void) {
+  // With no SA_RESTART, it ends a `read` that waits.
+  struct sigaction action = {.sa_handler = on_sigurg};
+  // The shell must not reap a process while the handler uses its id.
+  sigemptyset(&action.sa_mask);
+  sigaddset(&action.sa_mask, SIGCHLD);
+  sigaction(SIGURG, &action, NULL);
 }
 
 static int stop(WordList *words) {
@@ -74,8 +88,7 @@ static void set_our_traps(void) {
   for (size_t at = 0; at < COUNT(FATAL); at++) {
     if (!trap_list[FATAL[at]]) set_signal(FATAL[at], OUR_ACTION);
   }
-  // With no SA_RESTART, it ends a `read` that waits.
-  sigaction(SIGURG, &(struct sigaction){.sa_handler = on_stop}, NULL);
+  handle_sigurg();
 }
 
 void take_signals(void) {

@@ -2,11 +2,8 @@
 //!
 //! # Fine points of Bash cells
 //!
-//! - Unlike a script's, the shell has job control, so `$-` has `m`. A command that dies of SIGINT ends the cell, and
-//!   `wait` also returns when a job is stopped. A job reads the cell's `stdin`, and `kill 0` spares it.
-//! - `lastpipe` and `setsid` need job control off. So new jobs share the shell's process group while the first is set,
-//!   and from the second to the end of its line or block. A `setsid` that a program or a job's function runs in its
-//!   own place still forks, as in a terminal, so give it `--wait`.
+//! - Each job and command has its own process group, so `kill 0` spares the others. A job leads its group, as under `set -m`.
+//! - A leader's `setsid` forks. So a job with that word in its text does not lead, and `kill %1` spares its children.
 //! - Jobs belong to the shell, so `wait` and `wait -n` see those of earlier cells, also if they have ended.
 //! - An alias holds from the next cell on, or at once after `shopt -s expand_aliases`.
 //! - SIGINT, SIGTERM and SIGPIPE end the cell once its current command has ended. Another fatal signal ends the shell.

@@ -35,10 +35,6 @@ impl Stopper {
         // The shell hears first, or it would go on to its next command.
         if is_shell_busy {
             self.tree.signal_worker(Signal::URG);
-            // By now it must be waiting for a command, such as `setsid`, that has left its Unix session.
-            if stage > 0 {
-                self.tree.signal_detached(self.since, SIGNALS[stage]).await;
-            }
             // It ignores a signal from before the cell began. Once there are processes, the cell has.
             if self.tree.signal_children(self.since, None).await == 0 {
                 return false;

@@ -1,0 +1,90 @@
+// Puts each job and command in a process group of its own, so that one which signals its group spares the others.
+//
+// `set -m` would too, but it also changes `wait`, `lastpipe`, a job's input and what SIGINT does. And it has every command
+// lead its group, where `setsid` forks and loses the status. Here only a job leads, so that `kill -- -$!` reaches it.
+#include <errno.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "driver.h"
+
+// A new child waits until this pipe is closed, since its group can't be changed after an `exec`.
+static int gate[2];
+static volatile sig_atomic_t is_child_held;
+static pid_t earlier_child;
+// The latest commands that were not jobs.
+static pid_t commands[16];
+static size_t command_count;
+
+// Only when its `fork` has returned does the shell show whether a child is a job. It then restores its signal mask,
+// so a SIGURG that is raised here arrives at that moment.
+void hold_child(void) {
+  if (!is_kernel() || job_control) return;
+  sigset_t urgent, before;
+  sigemptyset(&urgent);
+  sigaddset(&urgent, SIGURG);
+  sigprocmask(SIG_BLOCK, &urgent, &before);
+  if (sigismember(&before, SIGURG) || pipe(gate) != 0) return;
+  is_child_held = 1;
+  earlier_child = last_made_pid;
+  handle_sigurg();
+  raise(SIGURG);
+}
+
+void await_group(void) {
+  if (!is_child_held) return;
+  is_child_held = 0;
+  char nothing;
+  close(gate[1]);
+  while (read(gate[0], &nothing, 1) < 0 && errno == EINTR) continue;
+  close(gate[0]);
+  // Otherwise a subshell's own jobs would be taken for part of this one.
+  pipeline_pgrp = shell_pgrp;
+}
+
+// A group outlives its leader, so this one only has to be there until the child has joined.
+static void join_new_group(pid_t child) {
+  pid_t leader = vfork();
+  if (leader == 0) _exit(setpgid(0, 0));
+  if (leader < 0) return;
+  setpgid(child, leader);
+  waitpid(leader, NULL, 0);
+}
+
+static void place(pid_t child) {
+  bool is_substitution = !the_pipeline->command, is_first = the_pipeline->next == the_pipeline;
+  if (is_substitution) return;
+  // A job's words are not yet expanded, so only its text can tell.
+  bool may_lead = is_first && !strstr(the_pipeline->command, "setsid");
+  if (child != last_asynchronous_pid) {
+    commands[command_count++ % COUNT(commands)] = child;
+    join_new_group(child);
+  } else if (may_lead) {
+    // From this, the shell knows the group for `kill %1`.
+    pipeline_pgrp = child;
+    setpgid(child, child);
+  } else if (pipeline_pgrp == shell_pgrp || setpgid(child, pipeline_pgrp) != 0) {
+    join_new_group(child);
+  }
+}
+
+bool release_child(void) {
+  if (!is_child_held) return false;
+  is_child_held = 0;
+  // The `fork` may have failed.
+  if (last_made_pid != earlier_child) place(last_made_pid);
+  close(gate[0]);
+  close(gate[1]);
+  return true;
+}
+
+void signal_detached_commands(int signal) {
+  for (size_t at = 0; at < COUNT(commands); at++) {
+    pid_t command = commands[at];
+    siginfo_t unused;
+    // The id of one that has been reaped may be a stranger's.
+    bool is_child = command > 1 && waitid(P_PID, (id_t)command, &unused, WEXITED | WNOHANG | WNOWAIT) == 0;
+    if (is_child && getsid(command) == command) kill(-command, signal);
+  }
+}

@@ -1,0 +1,66 @@
+"""Bash's jobs and commands have process groups of their own."""
+
+from pathlib import Path
+
+import pytest
+
+import evalcell
+
+# Each `sleep` holds the lock until it has ended.
+PARENT = "flock lock sh -c 'echo >ready; sleep 600; :'"
+
+
+@pytest.mark.parametrize("kill", ["kill %1", "kill -- -$(jobs -p)", "env kill -- -$(jobs -p)"])
+@pytest.mark.parametrize(
+    "job", [PARENT, f"true | {PARENT}", f"timeout 600 {PARENT}", f"f() {{ {PARENT}; :; }}; shopt -s lastpipe; f"]
+)
+def test_a_job_ends_with_its_children(job, kill):
+    with evalcell.Session() as session:
+        session.eval(f"mkfifo ready; {job} & read <ready", "bash")
+        assert session.eval(f"! flock -n lock true && {kill} && flock lock true", "bash").status == "ok"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "sh -c 'kill -9 0'",
+        "(kill -9 0)",
+        "kill -9 0 | cat",
+        "true | kill -9 0",
+        "kill -9 0 & wait $!",
+        "sh -c 'kill -9 0' setsid & wait $!",
+        "shopt -s lastpipe; sh -c 'kill -9 0' | read",
+        "trap : URG; trap - URG; sh -c 'kill -9 0'",
+    ],
+)
+def test_what_signals_its_own_group_spares_the_shell_and_other_jobs(code):
+    with evalcell.Session() as session:
+        session.eval("sleep 600 & server=$!", "bash")
+        assert session.eval(f"{code}; echo on", "bash").stdout == "on\n"
+        assert session.eval("kill $server; wait $server; echo $?", "bash").stdout == "143\n"
+
+
+def test_a_job_does_not_take_its_cells_input():
+    with evalcell.Session() as session:
+        assert session.eval("cat >taken & wait; cat", "bash", stdin="in\n").stdout == "in\n"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "setsid sleep 60",
+        "setsid sleep 60 | cat",
+        "bash s.sh",
+        "setsid sh -c 'trap \"\" TERM; sleep 60'",
+        "trap 'while :; do :; done' EXIT; sleep 60",
+        "trap 'setsid sleep 60' EXIT; sleep 60",
+    ],
+)
+def test_a_stop_ends_a_command_that_has_left_the_session_and_spares_daemons(code):
+    Path("s.sh").write_text("exec setsid sleep 60\n")
+    daemon = "setsid sh -c 'echo >ready; exec sleep 60' & daemons+=($!); read <ready"
+    with evalcell.Session() as session:
+        session.eval(f"mkfifo ready; {daemon}", "bash")
+        assert session.eval(f"{daemon}; {code}", "bash", timeout_ms=1000).state == "kept"
+        fates = session.eval("for p in ${daemons[@]}; do kill -HUP -- -$p; wait $p; echo $?; done", "bash")
+        assert fates.stdout == "129\n129\n"
