@@ -187,6 +187,7 @@ def test_a_cancel_as_a_bash_cell_begins_keeps_the_shell():
             for command in ["bash s.sh", "bash s.sh | bash s.sh", "(. ./s.sh)", "x=$(bash s.sh)", "bash -c 'bash s.sh'"]
         ),
         "sh -c 'setsid sh -c \"exit 3\"' & wait $!; echo $?; setsid sleep 9 | sleep 9 & kill %%; wait $!; echo $?",
+        "sleep 9 & kill $!; wait $!; echo $?; set -m; sleep 9 & kill $!; wait $!; echo $?",
         "sh -c 'kill -INT $$'; echo $?; (kill -INT $BASHPID); echo $?",
         "(sleep .2; kill -STOP $BASHPID; exit 3) & p=$!; (sleep .6; kill -CONT $p) & wait $p; echo $?",
         "sh -c '(sleep .2; kill -CONT $$) & kill -STOP $$; exit 3'; echo $?",

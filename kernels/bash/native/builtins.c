@@ -58,9 +58,10 @@ static void replace(const char *name, Builtin *function) {
 }
 
 static void begin_subshell(void) {
+  if (is_subshell) return;
   is_subshell = true;
   await_group();
-  give_back_trap();
+  drop_our_traps();
   // In a pipeline, the shell knows `return` by its address.
   replace("return", return_builtin);
 }

@@ -71,7 +71,8 @@ bool has_action(int trap);
 void handle_sigurg(void);
 void take_signals(void);
 void forget_signals(void);
-void give_back_trap(void);
+// For a new child, while its signals are still blocked.
+void drop_our_traps(void);
 Builtin trap_beside_ours;
 
 // streams.c

@@ -18,14 +18,13 @@ static pid_t commands[16];
 static size_t command_count;
 
 // Only when its `fork` has returned does the shell show whether a child is a job. It then restores its signal mask,
-// so a SIGURG that is raised here arrives at that moment.
+// so a SIGURG that is raised here arrives at that moment. The child hears no signal until it has dropped our traps.
 void hold_child(void) {
-  if (!is_kernel() || job_control) return;
-  sigset_t urgent, before;
-  sigemptyset(&urgent);
-  sigaddset(&urgent, SIGURG);
-  sigprocmask(SIG_BLOCK, &urgent, &before);
-  if (sigismember(&before, SIGURG) || pipe(gate) != 0) return;
+  if (!is_kernel()) return;
+  sigset_t before;
+  sigprocmask(SIG_BLOCK, NULL, &before);
+  block_signals();
+  if (job_control || sigismember(&before, SIGURG) || pipe(gate) != 0) return;
   is_child_held = 1;
   earlier_child = last_made_pid;
   handle_sigurg();

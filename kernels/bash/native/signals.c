@@ -71,7 +71,7 @@ static int stop(WordList *words) {
 }
 BUILTIN(_evalcell_stop, stop);
 
-void give_back_trap(void) {
+static void give_back_trap(void) {
   if (is_borrowed) trap_list[SIGINT] = own_action;
   is_borrowed = 0;
 }
@@ -86,9 +86,20 @@ static bool is_ours(int signal) {
 
 static void set_our_traps(void) {
   for (size_t at = 0; at < COUNT(FATAL); at++) {
-    if (!trap_list[FATAL[at]]) set_signal(FATAL[at], OUR_ACTION);
+    if (trap_list[FATAL[at]]) continue;
+    // A trap may remove itself and send its signal again. Before Bash 5.1, ours would not run inside it.
+    run_trap_cleanup(FATAL[at]);
+    set_signal(FATAL[at], OUR_ACTION);
   }
   handle_sigurg();
+}
+
+void drop_our_traps(void) {
+  give_back_trap();
+  // Before Bash 5.1, a child loses a trapped signal that comes as it begins, as in `sleep 9 & kill $!`.
+  for (size_t at = 0; at < COUNT(FATAL); at++) {
+    if (is_ours(FATAL[at])) signal(FATAL[at], SIG_DFL);
+  }
 }
 
 void take_signals(void) {
