@@ -111,11 +111,6 @@ _evalcell_read_record() {
     LC_ALL=C TMOUT='' IFS='' builtin read -r -d '' -u 249 _evalcell_text
 }
 
-# The host runs these two as cells. Saving leaves `$?` as it was.
-_evalcell_save_and_return() {
-  _evalcell_save "$_evalcell_file" || :
-  builtin return "$1"
-}
 # `declare` in a function would make local variables, so this can't be one.
 _evalcell_restoring='while _evalcell_read_record; do
   builtin eval "$_evalcell_text" || builtin printf "%s\0" "$_evalcell_name" >&248

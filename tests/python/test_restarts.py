@@ -66,6 +66,13 @@ def test_a_module_that_was_edited_comes_back_with_its_new_code(start):
         assert server.eval("python", "helper.n").startswith("22")
 
 
+def test_a_save_leaves_the_traces_of_a_shells_last_command(start):
+    with start() as server:
+        server.eval("bash", ": word; (exit 2) | (exit 3)", fails=True)
+        eventually(snapshots)
+        assert server.eval("bash", 'echo "$? ${PIPESTATUS[*]} $_"').splitlines()[0] == "3 2 3 word"
+
+
 def test_a_cell_that_the_exit_interrupted_is_said_to_be_cut_short(start):
     with start() as server:
         server.start("python", "n = 1; open('begun', 'w')\nwhile True: pass", wait_ms=1)

@@ -89,6 +89,8 @@ void pop_dollar_vars(void);
 // It is null before Bash 5.2.
 __attribute__((weak)) void reset_local_contexts(void);
 void dispose_used_env_vars(void);
+void *save_pipestatus_array(void);
+void restore_pipestatus_array(void *);
 void *all_aliases(void);
 void phash_flush(void);
 

@@ -50,6 +50,8 @@ struct request {
   // The name of a variable that could not be set.
   char *refused;
 };
+// False if the variable is read-only.
+bool assign(const char *name, const char *value);
 struct request read_request(void);
 void free_request(const struct request *);
 

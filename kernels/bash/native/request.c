@@ -25,7 +25,7 @@ static char *read_field(void) {
   }
 }
 
-static bool assign(const char *name, const char *value) {
+bool assign(const char *name, const char *value) {
   // As an integer or a reference, the old variable would evaluate the text.
   CALL(unset_builtin, "-n", name);
   if (CALL(unset_builtin, "-v", name) != 0) return false;

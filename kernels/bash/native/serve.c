@@ -38,34 +38,59 @@ static void forbid_bytecode(bool is_forbidden) {
   if (!is_forbidden && is_ours) CALL(unset_builtin, "-v", "PYTHONDONTWRITEBYTECODE");
 }
 
+// The driver's own code leaves `$_` and PIPESTATUS as the last cell did.
+static int run_quietly(char *code) {
+  const char *last_word = get_string_value("_");
+  char *word = copy_of(last_word ? last_word : "");
+  void *statuses = save_pipestatus_array();
+  int status = 0;
+  // Its functions have no limit.
+  funcnest_max = 0;
+  run_cell(code, &status, true);
+  stupidly_hack_special_variables("FUNCNEST");
+  restore_pipestatus_array(statuses);
+  assign("_", word);
+  xfree(word);
+  return status;
+}
+
 static int run(const struct request *request, int status) {
-  bool is_part = strchr(request->flags, 'p'), is_quiet = strchr(request->flags, 'q');
-  if (request->refused) {
-    dprintf(ERRORS, "%s is read-only, so the cell did not run. Reset the shell.\n", request->refused);
-    return 1;
-  }
+  bool is_part = strchr(request->flags, 'p');
   return_to_folder();
   if (strchr(request->flags, 'h')) phash_flush();
   if (!is_part) expand_first_aliases();
   if (!is_whole(request->code, syntax_file)) return UNPARSED;
   forbid_bytecode(strchr(request->flags, 'b'));
-  if (!is_quiet && !open_streams(request->input)) {
+  if (!open_streams(request->input)) {
     dprintf(ERRORS, "The cell did not run, since its input could not be opened: %s.\n", strerror(errno));
     return 1;
   }
   const char *nounset = minus_o_option_value("nounset") ? "-o" : "+o";
   const char *pipefail = minus_o_option_value("pipefail") ? "-o" : "+o";
-  // The driver's own functions have no limit.
-  if (is_quiet) funcnest_max = 0;
 
   bool goes_on = run_cell(request->code, &status, is_part);
 
-  if (!is_quiet) keep_streams(goes_on);
+  keep_streams(goes_on);
   set_streams(-1, -1, -1);
   if (errexit_flag && !is_part) CALL(set_builtin, "+e", nounset, "nounset", pipefail, "pipefail");
   CALL(set_builtin, "+knt");
-  stupidly_hack_special_variables("FUNCNEST");
   forbid_bytecode(false);
+  return status;
+}
+
+// Returns the status for the host.
+static int handle(const struct request *request) {
+  // This is `$?` for the next cell.
+  static int last_status;
+  if (request->refused) {
+    dprintf(ERRORS, "%s is read-only, so the cell did not run. Reset the shell.\n", request->refused);
+    return 1;
+  }
+  if (strchr(request->flags, 'q')) return run_quietly(request->code);
+  int status = run(request, last_status);
+  // With no code it only ends a script, and the host has had that status unless the EXIT trap has changed it.
+  if (!*request->code && status == last_status) return 0;
+  last_status = status == UNPARSED ? 2 : status;
   return status;
 }
 
@@ -89,11 +114,9 @@ static int serve(WordList *words) {
   become_script();
   wrap_builtins();
   take_signals();
-  for (int status = 0;;) {
+  for (;;) {
     struct request request = read_request();
-    int own = run(&request, status);
-    answer(request.id, own);
-    status = own == UNPARSED ? 2 : own;
+    answer(request.id, handle(&request));
     free_request(&request);
   }
 }

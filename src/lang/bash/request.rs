@@ -12,7 +12,7 @@ pub(super) enum Kind {
     Last,
     /// The script goes on after this code, so its options, its streams and its `EXIT` trap stay.
     Part,
-    /// The driver's own code. It is a part for which a cell's traps print nothing.
+    /// The driver's own code. It leaves `$?` as it was, and a cell's traps print nothing for it.
     Quiet,
 }
 
@@ -34,7 +34,7 @@ impl Request<'_> {
         let mut flags = String::from(match self.kind {
             Kind::Last => "",
             Kind::Part => "p",
-            Kind::Quiet => "pq",
+            Kind::Quiet => "q",
         });
         flags.extend(self.searches_path.then_some('h'));
         flags.extend(self.has_no_bytecode.then_some('b'));

@@ -37,8 +37,6 @@ pub(super) struct Shell {
     connection: Connection<Calls>,
     config: Arc<Config>,
     scratch: Arc<Scratch>,
-    /// That of the latest cell that ended by itself.
-    status: String,
 }
 
 impl Shell {
@@ -59,7 +57,7 @@ impl Shell {
         let mut connection = Connection::new(process.child, channel, calls, 0);
         connection.handshake().await.map_err(|exit| launch.ended_early(&process.program, &exit))?;
         connection.ready.path = Some(process.program);
-        Ok(Self { connection, config, scratch, status: "0".into() })
+        Ok(Self { connection, config, scratch })
     }
 
     fn send(&mut self, request: &Request) {
@@ -97,10 +95,9 @@ impl Shell {
         };
         self.connection.calls.job = None;
         let Some(reply) = reply.transpose()? else { return self.stop(job).await };
-        // The driver's data is the exit status.
-        self.status = reply.data.as_str().into();
         let scratch = self.scratch.clone();
-        let verdict = match &*self.status {
+        // The driver's data is the exit status.
+        let verdict = match reply.data.as_str() {
             "0" => Reply::ok(None),
             UNPARSED => Reply::unparsed(unblock(move || syntax_error(&scratch)).await),
             status => Reply::error(CellError::new("ExitStatus", format!("the cell ended with status {status}"))),
@@ -110,14 +107,12 @@ impl Shell {
 
     /// Runs the `EXIT` trap of a script that was given in parts, and then waits for its jobs.
     async fn finish(&mut self, job: &Job) -> Result<Reply, Exit> {
-        let reported = if self.status == UNPARSED { "2".into() } else { self.status.clone() };
         let trapped = self.ask(job, Request::default()).await?;
         if job.is_interrupted() {
             return Ok(trapped);
         }
-        let is_news = self.status != reported;
         let waited = self.ask(job, Request { code: job.code(), kind: Kind::Quiet, ..Request::default() }).await?;
-        Ok(if is_news { trapped } else { waited })
+        Ok(if trapped.error.is_some() { trapped } else { waited })
     }
 
     /// Returns once the shell has answered, and the processes that the cell started have ended.

@@ -13,7 +13,7 @@ use crate::workspace::Scratch;
 pub(super) const SOURCE: &str = include_str!("../../../kernels/bash/state.sh");
 /// The variable that names the file of records.
 pub(super) const FILE: &str = "_evalcell_file";
-pub(super) const SAVE: &str = r#"{ _evalcell_save_and_return "$?" && :; } 2>/dev/null"#;
+pub(super) const SAVE: &str = r#"_evalcell_save "$_evalcell_file" || :"#;
 pub(super) const RESTORE: &str = r#"builtin eval "$_evalcell_restoring" || :"#;
 
 const MAX_FAILURE_BYTES: u64 = 1 << 20;
