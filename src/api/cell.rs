@@ -24,6 +24,8 @@ pub struct Cell {
     pub(crate) is_final: bool,
     /// It is the last cell of a file that is run.
     pub(crate) ends_file: bool,
+    /// What was printed since the last cell is this one's first output, so that a terminal shows it in order.
+    pub(crate) includes_background: bool,
     pub(crate) inputs: Option<RawJson>,
     pub(crate) stdin: Option<String>,
     /// Fires when the file calls from before it are done.
@@ -44,6 +46,7 @@ impl Cell {
             reuse_calls: false,
             is_final: false,
             ends_file: false,
+            includes_background: false,
             inputs: None,
             stdin: None,
             after: None,

@@ -90,7 +90,7 @@ pub async fn stream(
     terminal: &mut Terminal,
     cancel: &CancellationToken,
 ) -> Result<Outcome, Failure> {
-    let (run, chunks) = session.stream(cell);
+    let (run, chunks) = session.stream(Cell { includes_background: terminal.style == Style::Live, ..cell });
     show_while(run.canceller(), run, chunks, terminal, cancel).await
 }
 

@@ -1,5 +1,6 @@
 //! Where kernels write: decoding, bounds, streaming and spill files.
 
+mod background;
 mod bounded;
 mod display;
 mod feed;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
+use self::background::Background;
 pub use self::bounded::BoundedText;
 #[cfg(feature = "mcp")]
 pub(crate) use self::bounded::excerpt;
@@ -30,7 +32,6 @@ use crate::api::outcome::Spill;
 use crate::api::raw_outcome::RawOutcome;
 use crate::text::{decode_piece, stream_decoder};
 
-const BACKGROUND_BYTES: usize = 16 << 10;
 /// As a tree, a tiny bundle takes far more memory than its JSON, by which `max_display_bytes` counts.
 const MAX_DISPLAYS: usize = 100_000;
 /// Any more of standard error is shown with the last of these stretches.
@@ -51,7 +52,7 @@ struct Capture {
     redactor: Redactor,
     /// For each stream, an end that may be the start of a secret.
     held: [String; 2],
-    background: BoundedText,
+    background: Background,
     cell: Option<CellOutput>,
 }
 
@@ -79,7 +80,7 @@ impl Output {
             decoders: [stream_decoder(), stream_decoder()],
             redactor,
             held: Default::default(),
-            background: BoundedText::tail(BACKGROUND_BYTES),
+            background: Background::new(options.notebook_output),
             cell: None,
         })))
     }
@@ -126,20 +127,25 @@ impl Output {
     }
 
     pub(crate) fn take_background(&self) -> String {
-        self.0.lock().take_background()
+        self.0.lock().take_background().text()
     }
 
     /// The end of the background output, as the last lines of an error message.
     pub(crate) fn last_output(&self) -> String {
-        let said = self.0.lock().background.clone().finish().0;
+        let said = self.0.lock().background.text();
         let tail = said[said.ceil_char_boundary(said.len().saturating_sub(LAST_OUTPUT_BYTES))..].trim();
         if tail.is_empty() { String::new() } else { format!("\nIts last output:\n{tail}") }
     }
 
-    /// Output belongs to cell `number` from here on.
-    pub(crate) fn begin(&self, number: u64, reader: Option<Feed>) {
+    /// Output belongs to cell `number` from here on. With `includes_background`, so does what came since the last cell.
+    pub(crate) fn begin(&self, number: u64, reader: Option<Feed>, includes_background: bool) {
         let mut capture = self.0.lock();
         let background = capture.take_background();
+        let (background, early) = if includes_background {
+            (String::new(), background.into_pieces())
+        } else {
+            (background.text(), Vec::new())
+        };
         let [stdout, stderr] = capture.limits;
         capture.cell = Some(CellOutput {
             number,
@@ -152,6 +158,9 @@ impl Output {
             display_room: capture.max_display_bytes,
             dropped_displays: 0,
         });
+        for (stream, text) in early {
+            capture.record(stream, &text);
+        }
     }
 
     /// Stops waiting for the streaming reader and the spill files, which must not hold up an interrupt.
@@ -197,7 +206,7 @@ impl Capture {
         if text.is_empty() {
             return;
         }
-        let Some(cell) = &mut self.cell else { return self.background.push(text) };
+        let Some(cell) = &mut self.cell else { return self.background.push(stream, text) };
         let totals = [cell.kept[0].total(), cell.kept[1].total()];
         let is_new_stretch = cell.stderr_offsets.last().is_none_or(|&[before, _]| before < totals[0]);
         if stream == Stream::Stderr && is_new_stretch && cell.stderr_offsets.len() < MAX_STDERR_STRETCHES {
@@ -222,8 +231,8 @@ impl Capture {
     fn record_display(&mut self, mut display: Display) {
         display.info.take_if(|_| !self.is_notebook);
         let Some(cell) = &mut self.cell else {
-            let text = plain_text(&display.bundle);
-            return self.background.push(&format!("{}\n", text.as_deref().unwrap_or("[a display, while no cell ran]")));
+            let text = plain_text(&display.bundle).unwrap_or_else(|| "[a display, while no cell ran]".into());
+            return self.background.push(Stream::Stdout, &format!("{text}\n"));
         };
         let is_whole = display.bundle.as_str().starts_with('{');
         let is_open = cell.dropped_displays == 0 && cell.displays.len() < MAX_DISPLAYS;
@@ -240,8 +249,8 @@ impl Capture {
         }
     }
 
-    fn take_background(&mut self) -> String {
-        std::mem::replace(&mut self.background, BoundedText::tail(BACKGROUND_BYTES)).finish().0
+    fn take_background(&mut self) -> Background {
+        std::mem::replace(&mut self.background, Background::new(self.is_notebook))
     }
 
     fn take_cell(&mut self) -> Option<CellOutput> {

@@ -142,7 +142,7 @@ impl Supervisor {
         let mut job = job.for_cell(request.number, request.cell.inputs.take(), request.cell.stdin.take());
         job.ends_file = request.cell.ends_file;
         let clocks = Clocks { limits, gate: &gate, output: &self.output };
-        self.output.begin(request.number, request.reader.take());
+        self.output.begin(request.number, request.reader.take(), request.cell.includes_background);
         let mut names = None;
         if request.cell.changes {
             // A timer that spins would hold this up, so it is a part of the cell.

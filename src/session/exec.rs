@@ -128,7 +128,7 @@ async fn run(
 ) -> Result<CommandOutcome, Error> {
     let number = commands.next_number();
     let output = commands.config.output();
-    output.begin(number, reader);
+    output.begin(number, reader, false);
     if cancel.is_cancelled() {
         return Ok(Ran { ending: Ending::Cancelled, has_survivors: false, took: Duration::ZERO }
             .into_outcome(&output)

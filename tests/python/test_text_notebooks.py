@@ -176,3 +176,11 @@ def test_a_shell_script_finds_its_own_folder(program, verb, own):
     Path("my app/a.sh").write_text(f'cd "$(dirname "{own}")"; pwd -P\n')
     ran = subprocess.run([program, *verb, "my app/a.sh"], capture_output=True, text=True, timeout=100)
     assert ran.stdout == f"{Path('my app').resolve()}\n", ran.stderr
+
+
+def test_what_a_job_prints_between_cells_comes_whole_in_order_and_on_its_stream(program):
+    job = "(until [ -f go ]; do sleep .01; done; seq 50000; echo warning >&2; touch done) &"
+    wait = "open('go', 'w').close()\nwhile not os.path.exists('done'): time.sleep(0.01)"
+    text = fence("{bash}", job) + fence("{python}", "import os, time", wait) + fence("{bash}", "echo last")
+    ran = run(program, "a.qmd", text)
+    assert (ran.stdout.split(), ran.stderr) == ([*map(str, range(1, 50001)), "last"], "warning\n")

@@ -159,7 +159,8 @@ impl Runner<'_> {
         outputs: &mut Outputs,
         cancel: &CancellationToken,
     ) -> Result<(Status, bool), Failure> {
-        let (run, mut chunks) = self.session.stream(Cell { ends_file, ..Cell::new(&cell.kernel, &cell.source) });
+        let request = Cell { ends_file, includes_background: true, ..Cell::new(&cell.kernel, &cell.source) };
+        let (run, mut chunks) = self.session.stream(request);
         let canceller = run.canceller();
         let running = async {
             while let Some(chunk) = chunks.next().await {

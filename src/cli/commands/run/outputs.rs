@@ -103,9 +103,6 @@ impl Outputs {
         } else if let Some(value) = outcome.value.as_ref().filter(|_| place.is_none()) {
             self.list.push(Output::Display(Map::from_iter([("text/plain".into(), value.text.clone().into())]), result));
         }
-        if !outcome.background.is_empty() {
-            self.list.insert(0, Output::Text(Stream::Stdout, outcome.background.clone()));
-        }
         let dropped = (self.dropped > 0)
             .then(|| format!("{} bytes of output were left out, since the notebook is full.", self.dropped));
         let lost = outcome.restarted.iter().map(|restarted| format!("The variables were lost: {}", restarted.reason));
