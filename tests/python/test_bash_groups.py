@@ -10,7 +10,7 @@ import evalcell
 PARENT = "flock lock sh -c 'echo >ready; sleep 600; :'"
 
 
-@pytest.mark.parametrize("kill", ["kill %1", "kill -- -$(jobs -p)", "env kill -- -$(jobs -p)"])
+@pytest.mark.parametrize("kill", ["kill %1", "kill -- -$(jobs -p)", "kill -- -$!"])
 @pytest.mark.parametrize(
     "job", [PARENT, f"true | {PARENT}", f"timeout 600 {PARENT}", f"f() {{ {PARENT}; :; }}; shopt -s lastpipe; f"]
 )
@@ -38,6 +38,32 @@ def test_what_signals_its_own_group_spares_the_shell_and_other_jobs(code):
         session.eval("sleep 600 & server=$!", "bash")
         assert session.eval(f"{code}; echo on", "bash").stdout == "on\n"
         assert session.eval("kill $server; wait $server; echo $?", "bash").stdout == "143\n"
+
+
+def test_job_control_gives_a_job_a_group_that_other_programs_can_name():
+    with evalcell.Session() as session:
+        session.eval(f"set -m; mkfifo ready; {PARENT} & read <ready", "bash")
+        assert session.eval("! flock -n lock true && env kill -- -$! && flock lock true", "bash").status == "ok"
+
+
+@pytest.mark.parametrize("kill", ["kill 0", "kill -s TERM 0", "kill -- -$$", "kill -15 -$$"])
+def test_a_cell_that_signals_its_own_group_ends_its_jobs_and_no_others(kill):
+    daemon = "setsid sh -c 'echo >ready; exec sleep 600' & daemon=$!; read <ready"
+    with evalcell.Session() as session:
+        session.eval("mkfifo ready; sleep 600 & server=$!", "bash")
+        cell = session.eval(f"{daemon}; trap '{kill}' EXIT; {PARENT} & read <ready", "bash")
+        assert (cell.state, session.eval("flock lock true", "bash").status) == ("kept", "ok")
+        fates = session.eval("for p in $server $daemon; do kill -HUP $p; wait $p; echo $?; done", "bash")
+        assert fates.stdout == "129\n129\n"
+
+
+@pytest.mark.parametrize("job", ["(:) &", "true | true &", "coproc true;"])
+def test_a_stop_in_a_wait_leaves_no_job_that_runs_for_ever(job):
+    with evalcell.Session() as session:
+        session.eval("sleep 600 &", "bash")
+        for _ in range(20):
+            assert session.eval(f"while :; do {job} wait $!; done", "bash", timeout_ms=30).state == "kept"
+        assert session.eval("until (($(jobs -rp | wc -l) == 1)); do sleep .01; done", "bash").status == "ok"
 
 
 def test_a_job_does_not_take_its_cells_input():

@@ -32,7 +32,17 @@ struct process {
   char *command;
 };
 
-// These two have more members.
+// These four have more members.
+struct job {
+  char *folder;
+  struct process *processes;
+  pid_t group;
+  int state, flags;
+};
+struct job_counts {
+  long most_children;
+  int process_counts[5], slots;
+};
 struct variable {
   char *name;
   void *value;
@@ -45,6 +55,7 @@ struct scope {
   int depth, flags;
   struct scope *inner, *outer;
 };
+enum { JOB_RUNNING = 1, HAS_JOB_CONTROL = 4 };
 enum { IS_ARRAY = 4, IS_FUNCTION_SCOPE = 4, DISPOSE_OF_ELEMENTS = 1 };
 
 // Why the shell has jumped to `top_level`. Every other code ends a script too.
@@ -58,8 +69,8 @@ ssize_t zread(int, char *, size_t);
 // Built-in commands.
 extern char *this_command_name;
 extern Builtin *this_shell_builtin;
-Builtin exit_builtin, export_builtin, printf_builtin, return_builtin, set_builtin, shopt_builtin, trap_builtin,
-    unset_builtin;
+Builtin exit_builtin, export_builtin, kill_builtin, printf_builtin, return_builtin, set_builtin, shopt_builtin,
+    trap_builtin, unset_builtin;
 struct builtin *builtin_address_internal(const char *name, int even_if_disabled);
 WordList *strvec_to_word_list(const char *const *, int copy, int first);
 char **strvec_from_word_list(WordList *, int copy, int first, int *count);
@@ -109,17 +120,23 @@ extern volatile int last_command_exit_value;
 extern int executing, executing_builtin, evalnest, indirection_level, parse_and_execute_level, return_catch_flag,
     startup_state, stdin_redir, want_pending_command;
 extern char **subshell_argv;
-extern struct process *the_pipeline;
-extern pid_t pipeline_pgrp, shell_pgrp;
-extern volatile pid_t last_asynchronous_pid, last_made_pid;
 int execute_command(Command *);
 WordList *expand_string_unsplit(char *, int quoted);
 void top_level_cleanup(void);
 void clear_unwind_protect_list(int);
 void unlink_fifo_list(void);
+_Noreturn void exit_shell(int);
+
+// Jobs.
+extern struct job **jobs;
+extern struct job_counts js;
+extern struct process *the_pipeline;
+extern pid_t pipeline_pgrp, shell_pgrp;
+extern volatile pid_t last_asynchronous_pid, last_made_pid;
+void delete_job(int index, int flags);
+void coproc_pidchk(pid_t, int status);
 void unfreeze_jobs_list(void);
 void stop_making_children(void);
-_Noreturn void exit_shell(int);
 
 // Signals and traps.
 extern char *trap_list[];

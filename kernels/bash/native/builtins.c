@@ -1,4 +1,4 @@
-// Calls the shell's built-in commands, and stands in front of the three that a cell needs changed.
+// Calls the shell's built-in commands, and stands in front of those that a cell needs changed.
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -68,6 +68,7 @@ static void begin_subshell(void) {
 
 void wrap_builtins(void) {
   replace("exit", exit_from_here);
+  replace("kill", kill_with_groups);
   replace("return", refuse_stray_return);
   replace("trap", trap_beside_ours);
   pthread_atfork(hold_child, NULL, begin_subshell);

@@ -102,6 +102,7 @@ bool run_cell(char *code, int *status, bool is_part) {
     if (ending_signal == SIGINT) last_command_exit_value = 128 + SIGINT;
     if (has_exit_trap) {
       forget_signals();
+      forget_lost_jobs();
       if (ending_signal) reread_variables();
       last_command_exit_value = run_exit_trap_after(jump);
     }

@@ -37,6 +37,15 @@ void await_group(void);
 bool release_child(void);
 // Those that the shell waits for, and that have left its Unix session. The host does not see them.
 void signal_detached_commands(int signal);
+// False once it has been reaped, when its id may be a stranger's.
+bool is_child(pid_t);
+
+// jobs.c
+// At the end of a script. A later one's `kill 0` spares them.
+void leave_jobs_behind(void);
+// A signal can take the shell out of `wait` when it has reaped a process, and before it has noted that.
+void forget_lost_jobs(void);
+Builtin kill_with_groups;
 
 // repair.c
 void note_settings(void);
@@ -60,7 +69,9 @@ char *copy_of(const char *);
 void *array_named(const char *);
 void become_script(void);
 void name_script(const char *name);
-void block_signals(void);
+// Returns the mask from before.
+sigset_t block_signals(void);
+void restore_signals(sigset_t);
 void unblock_signals(void);
 // Leaves every function, loop, redirection and trap that was running.
 void unwind(void);

@@ -1,9 +1,8 @@
 // Puts each job and command in a process group of its own, so that one which signals its group spares the others.
 //
 // `set -m` would too, but it also changes `wait`, `lastpipe`, a job's input and what SIGINT does. And it has every command
-// lead its group, where `setsid` forks and loses the status. Here only a job leads, so that `kill -- -$!` reaches it.
+// lead its group, where `setsid` forks and loses the status. Here none leads, and jobs.c shows the groups to `kill`.
 #include <errno.h>
-#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -21,9 +20,7 @@ static size_t command_count;
 // so a SIGURG that is raised here arrives at that moment. The child hears no signal until it has dropped our traps.
 void hold_child(void) {
   if (!is_kernel()) return;
-  sigset_t before;
-  sigprocmask(SIG_BLOCK, NULL, &before);
-  block_signals();
+  sigset_t before = block_signals();
   if (job_control || sigismember(&before, SIGURG) || pipe(gate) != 0) return;
   is_child_held = 1;
   earlier_child = last_made_pid;
@@ -38,34 +35,24 @@ void await_group(void) {
   close(gate[1]);
   while (read(gate[0], &nothing, 1) < 0 && errno == EINTR) continue;
   close(gate[0]);
-  // Otherwise a subshell's own jobs would be taken for part of this one.
-  pipeline_pgrp = shell_pgrp;
 }
 
 // A group outlives its leader, so this one only has to be there until the child has joined.
-static void join_new_group(pid_t child) {
+static pid_t join_new_group(pid_t child) {
   pid_t leader = vfork();
   if (leader == 0) _exit(setpgid(0, 0));
-  if (leader < 0) return;
+  if (leader < 0) return shell_pgrp;
   setpgid(child, leader);
   waitpid(leader, NULL, 0);
+  return leader;
 }
 
 static void place(pid_t child) {
+  static pid_t pipeline_group;
   bool is_substitution = !the_pipeline->command, is_first = the_pipeline->next == the_pipeline;
   if (is_substitution) return;
-  // A job's words are not yet expanded, so only its text can tell.
-  bool may_lead = is_first && !strstr(the_pipeline->command, "setsid");
-  if (child != last_asynchronous_pid) {
-    commands[command_count++ % COUNT(commands)] = child;
-    join_new_group(child);
-  } else if (may_lead) {
-    // From this, the shell knows the group for `kill %1`.
-    pipeline_pgrp = child;
-    setpgid(child, child);
-  } else if (pipeline_pgrp == shell_pgrp || setpgid(child, pipeline_pgrp) != 0) {
-    join_new_group(child);
-  }
+  if (child != last_asynchronous_pid) commands[command_count++ % COUNT(commands)] = child;
+  if (is_first || setpgid(child, pipeline_group) != 0) pipeline_group = join_new_group(child);
 }
 
 bool release_child(void) {
@@ -78,12 +65,14 @@ bool release_child(void) {
   return true;
 }
 
+bool is_child(pid_t process) {
+  siginfo_t unused;
+  return process > 1 && waitid(P_PID, (id_t)process, &unused, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
 void signal_detached_commands(int signal) {
   for (size_t at = 0; at < COUNT(commands); at++) {
     pid_t command = commands[at];
-    siginfo_t unused;
-    // The id of one that has been reaped may be a stranger's.
-    bool is_child = command > 1 && waitid(P_PID, (id_t)command, &unused, WEXITED | WNOHANG | WNOWAIT) == 0;
-    if (is_child && getsid(command) == command) kill(-command, signal);
+    if (is_child(command) && getsid(command) == command) kill(-command, signal);
   }
 }

@@ -70,6 +70,7 @@ static int run(const struct request *request, int status) {
 
   bool goes_on = run_cell(request->code, &status, is_part);
 
+  if (!goes_on) leave_jobs_behind();
   keep_streams(goes_on);
   set_streams(-1, -1, -1);
   if (errexit_flag && !is_part) CALL(set_builtin, "+e", nounset, "nounset", pipefail, "pipefail");
@@ -97,10 +98,10 @@ static int handle(const struct request *request) {
 static void answer(const char *id, int status) {
   const char *exited = has_called_exit ? "true" : "false";
   // One would cut short a write to a full pipe.
-  block_signals();
+  sigset_t mask = block_signals();
   dprintf(ERRORS, "%s=%s\n", marker, id);
   dprintf(OUTPUT, "%s={\"done\":[%s,{\"data\":%d,\"exited\":%s}]}\n", marker, id, status, exited);
-  unblock_signals();
+  restore_signals(mask);
   has_called_exit = false;
 }
 

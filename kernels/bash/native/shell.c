@@ -9,14 +9,19 @@ char *copy_of(const char *text) {
   return strcpy(xrealloc(NULL, strlen(text) + 1), text);
 }
 
-void block_signals(void) {
-  sigset_t all;
+sigset_t block_signals(void) {
+  sigset_t all, before;
   sigfillset(&all);
-  sigprocmask(SIG_BLOCK, &all, NULL);
+  sigprocmask(SIG_BLOCK, &all, &before);
+  return before;
+}
+
+void restore_signals(sigset_t before) {
+  sigprocmask(SIG_SETMASK, &before, NULL);
 }
 
 void unblock_signals(void) {
-  sigprocmask(SIG_SETMASK, &usual_mask, NULL);
+  restore_signals(usual_mask);
 }
 
 // A cell can unset FUNCNAME, but not BASH_SOURCE.
@@ -34,6 +39,7 @@ void unwind(void) {
   reread_variables();
   reset_expansions();
   unfreeze_jobs_list();
+  forget_lost_jobs();
   running_trap = 0;
   evalnest = 0;
   executing_builtin = 0;

@@ -141,9 +141,9 @@ static int trap_without_ours(WordList *words) {
 }
 
 int trap_beside_ours(WordList *words) {
-  block_signals();
+  sigset_t mask = block_signals();
   // The shell would act on an interrupt while our traps are missing.
   int status = interrupt_state ? 128 + SIGINT : trap_without_ours(words);
-  unblock_signals();
+  restore_signals(mask);
   return status;
 }
