@@ -11,9 +11,9 @@ import evalcell
 
 def test_a_bash_that_cannot_load_the_library_is_refused_with_the_cure():
     Path("no-library.sh").write_text("enable -n enable\n")
-    with evalcell.Session(env={"BASH_ENV": str(Path("no-library.sh").resolve())}) as session:
-        with pytest.raises(evalcell.Error, match="a static one can't.*kernels.bash.command"):
-            session.eval("touch made", "bash")
+    refused = pytest.raises(evalcell.Error, match="a static one can't.*kernels.bash.command")
+    with evalcell.Session(env={"BASH_ENV": str(Path("no-library.sh").resolve())}) as session, refused:
+        session.eval("touch made", "bash")
     assert not Path("made").exists()
 
 
