@@ -281,6 +281,12 @@ def test_a_shell_keeps_its_status_over_many_cells():
         assert said == [f"{n}\n" for n in range(100)]
 
 
+def test_the_driver_leaves_no_trace_in_what_describes_the_last_command():
+    with evalcell.Session() as session:
+        assert session.eval('echo "$_ ${PIPESTATUS[*]}"; set -e; (exit 2) | (exit 3)', "bash").stdout == "bash 0\n"
+        assert session.eval('echo "${PIPESTATUS[*]}"', "bash").stdout == "2 3\n"
+
+
 def test_bash_runs_an_exit_trap_that_the_builtin_set():
     with evalcell.Session() as session:
         assert session.eval("builtin trap 'echo bye' EXIT; echo hi", "bash").stdout == "hi\nbye\n"

@@ -74,7 +74,9 @@ void reread_variables(void) {
 // A failed expansion resets state that no exported function does, so this causes one.
 void reset_expansions(void) {
   static char bad[] = "${%}";
+  void *statuses = save_pipestatus_array();
   exit_immediately_on_error = 0;
   if (!sigsetjmp(top_level, 0)) expand_string_unsplit(bad, 0);
+  restore_pipestatus_array(statuses);
   exit_immediately_on_error = errexit_flag;
 }

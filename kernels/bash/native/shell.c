@@ -62,6 +62,7 @@ void become_script(void) {
   startup_state = 0;
   want_pending_command = 0;
   name_script("bash");
+  assign("_", "bash");
   array_insert(array_named("BASH_LINENO"), 0, "0");
   array_insert(array_named("FUNCNAME"), 0, "main");
 }
