@@ -4,23 +4,28 @@ use super::BoundedText;
 use crate::api::chunk::Stream;
 
 const TAIL_BYTES: usize = 16 << 10;
-/// A file's output may pass through `tee` or a thread, and must come out whole.
-const NOTEBOOK_BYTES: usize = 4 << 20;
+/// Only a command's own session keeps this much.
+const WHOLE_BYTES: u64 = 64 << 20;
 /// What a piece costs beside its text, so that many tiny ones count too.
-const PIECE_BYTES: usize = 64;
+const PIECE_BYTES: u64 = 64;
 
 pub(super) struct Background {
     /// The end of both streams.
     tail: BoundedText,
-    /// All of it, until there is no more room.
+    /// All of it, if that was asked for and while it fits.
     pieces: Option<Vec<(Stream, String)>>,
-    room: usize,
+}
+
+impl Default for Background {
+    fn default() -> Self {
+        Self { tail: BoundedText::tail(TAIL_BYTES), pieces: None }
+    }
 }
 
 impl Background {
-    pub(super) fn new(is_notebook: bool) -> Self {
-        let room = if is_notebook { NOTEBOOK_BYTES } else { TAIL_BYTES };
-        Self { tail: BoundedText::tail(TAIL_BYTES), pieces: Some(Vec::new()), room }
+    /// For a script, whose output may pass through `tee` or a thread.
+    pub(super) fn whole() -> Self {
+        Self { pieces: Some(Vec::new()), ..Self::default() }
     }
 
     pub(super) fn push(&mut self, stream: Stream, text: &str) {
@@ -31,7 +36,7 @@ impl Background {
         } else {
             pieces.push((stream, text.into()));
         }
-        if self.tail.total() + (pieces.len() * PIECE_BYTES) as u64 > self.room as u64 {
+        if self.tail.total() + pieces.len() as u64 * PIECE_BYTES > WHOLE_BYTES {
             self.pieces = None;
         }
     }
@@ -41,7 +46,7 @@ impl Background {
         self.tail.clone().finish().0
     }
 
-    /// Each stretch with its stream. If there was too much, it is [`text`](Self::text) as standard output.
+    /// Each stretch with its stream. If it was not kept whole, it is [`text`](Self::text) as standard output.
     pub(super) fn into_pieces(self) -> Vec<(Stream, String)> {
         self.pieces.unwrap_or_else(|| vec![(Stream::Stdout, self.tail.finish().0)])
     }

@@ -43,6 +43,17 @@ const LAST_OUTPUT_BYTES: usize = 4 << 10;
 #[debug("Output {{ .. }}")]
 pub struct Output(Arc<Mutex<Capture>>);
 
+/// How a cell's output is joined to what comes between cells.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Flow {
+    /// What came before the cell is its outcome's `background`.
+    Apart,
+    /// A terminal shows all as one text. What came before the cell is its first output, and a character may span its end.
+    Joined,
+    /// As `Joined`, but nothing follows.
+    Last,
+}
+
 struct Capture {
     limits: [usize; 2],
     max_display_bytes: u64,
@@ -58,6 +69,7 @@ struct Capture {
 
 struct CellOutput {
     number: u64,
+    flow: Flow,
     kept: [BoundedText; 2],
     spills: [Option<SpillFile>; 2],
     reader: Option<Feed>,
@@ -80,7 +92,7 @@ impl Output {
             decoders: [stream_decoder(), stream_decoder()],
             redactor,
             held: Default::default(),
-            background: Background::new(options.notebook_output),
+            background: Background::default(),
             cell: None,
         })))
     }
@@ -127,7 +139,7 @@ impl Output {
     }
 
     pub(crate) fn take_background(&self) -> String {
-        self.0.lock().take_background().text()
+        std::mem::take(&mut self.0.lock().background).text()
     }
 
     /// The end of the background output, as the last lines of an error message.
@@ -137,18 +149,18 @@ impl Output {
         if tail.is_empty() { String::new() } else { format!("\nIts last output:\n{tail}") }
     }
 
-    /// Output belongs to cell `number` from here on. With `includes_background`, so does what came since the last cell.
-    pub(crate) fn begin(&self, number: u64, reader: Option<Feed>, includes_background: bool) {
+    /// Output belongs to cell `number` from here on.
+    pub(crate) fn begin(&self, number: u64, reader: Option<Feed>, flow: Flow) {
         let mut capture = self.0.lock();
-        let background = capture.take_background();
-        let (background, early) = if includes_background {
-            (String::new(), background.into_pieces())
-        } else {
-            (background.text(), Vec::new())
+        let background = std::mem::take(&mut capture.background);
+        let (background, early) = match flow {
+            Flow::Apart => (background.text(), Vec::new()),
+            Flow::Joined | Flow::Last => (String::new(), background.into_pieces()),
         };
         let [stdout, stderr] = capture.limits;
         capture.cell = Some(CellOutput {
             number,
+            flow,
             kept: [BoundedText::head_and_tail(stdout), BoundedText::tail(stderr)],
             spills: [None, None],
             reader,
@@ -249,14 +261,17 @@ impl Capture {
         }
     }
 
-    fn take_background(&mut self) -> Background {
-        std::mem::replace(&mut self.background, Background::new(self.is_notebook))
-    }
-
     fn take_cell(&mut self) -> Option<CellOutput> {
+        let goes_on = self.cell.as_ref().is_some_and(|cell| cell.flow == Flow::Joined);
+        if goes_on {
+            self.background = Background::whole();
+        }
         for stream in [Stream::Stdout, Stream::Stderr] {
-            let mut decoder = std::mem::replace(&mut self.decoders[stream as usize], stream_decoder());
-            let rest = std::mem::take(&mut self.held[stream as usize]) + &decode_piece(&mut decoder, b"", true);
+            let mut rest = std::mem::take(&mut self.held[stream as usize]);
+            if !goes_on {
+                let mut decoder = std::mem::replace(&mut self.decoders[stream as usize], stream_decoder());
+                rest += &decode_piece(&mut decoder, b"", true);
+            }
             self.record(stream, &self.redactor.of(rest));
         }
         self.cell.take()

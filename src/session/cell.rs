@@ -18,6 +18,7 @@ use crate::api::raw_outcome::RawOutcome;
 use crate::api::variables::{VariableReply, VariableRequest};
 use crate::calls::{Caller, CellCalls, Gate, KeptCalls};
 use crate::kernel::{Capability, Job, Reply};
+use crate::output::Flow;
 use crate::runtime::{offload, unblock};
 use crate::workspace::bytecode;
 
@@ -142,7 +143,12 @@ impl Supervisor {
         let mut job = job.for_cell(request.number, request.cell.inputs.take(), request.cell.stdin.take());
         job.ends_file = request.cell.ends_file;
         let clocks = Clocks { limits, gate: &gate, output: &self.output };
-        self.output.begin(request.number, request.reader.take(), request.cell.includes_background);
+        let flow = match (request.cell.includes_background, request.cell.is_final) {
+            (false, _) => Flow::Apart,
+            (true, false) => Flow::Joined,
+            (true, true) => Flow::Last,
+        };
+        self.output.begin(request.number, request.reader.take(), flow);
         let mut names = None;
         if request.cell.changes {
             // A timer that spins would hold this up, so it is a part of the cell.

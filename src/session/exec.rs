@@ -20,7 +20,7 @@ use crate::api::command::{Command, CommandLine, CommandOutcome};
 use crate::api::error::Error;
 use crate::api::outcome::{CellError, Status};
 use crate::history::RecordedCell;
-use crate::output::{Chunks, Feed, feed};
+use crate::output::{Chunks, Feed, Flow, feed};
 use crate::runtime::unblock;
 use crate::sandbox::Watch;
 
@@ -128,7 +128,7 @@ async fn run(
 ) -> Result<CommandOutcome, Error> {
     let number = commands.next_number();
     let output = commands.config.output();
-    output.begin(number, reader, false);
+    output.begin(number, reader, Flow::Apart);
     if cancel.is_cancelled() {
         return Ok(Ran { ending: Ending::Cancelled, has_survivors: false, took: Duration::ZERO }
             .into_outcome(&output)

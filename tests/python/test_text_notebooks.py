@@ -184,3 +184,20 @@ def test_what_a_job_prints_between_cells_comes_whole_in_order_and_on_its_stream(
     text = fence("{bash}", job) + fence("{python}", "import os, time", wait) + fence("{bash}", "echo last")
     ran = run(program, "a.qmd", text)
     assert (ran.stdout.split(), ran.stderr) == ([*map(str, range(1, 50001)), "last"], "warning\n")
+
+
+@pytest.mark.parametrize(
+    ("cells", "output"),
+    [
+        (
+            [r"mkfifo a b; (printf '\xe2\x82'; echo >a; read <b; printf '\xac') & read <a", "echo >b; wait"],
+            "\N{EURO SIGN}",
+        ),
+        ([r"printf 'a\xe2'"], "a\N{REPLACEMENT CHARACTER}"),
+        (["seq 300000 &", *[":"] * 20, "wait"], "".join(f"{n}\n" for n in range(1, 300001))),
+    ],
+    ids=["split", "unfinished", "flood"],
+)
+def test_the_end_of_a_cell_does_not_break_a_jobs_output(program, cells, output):
+    evaluated = subprocess.run([program, "eval", "--lang", "bash", *cells], capture_output=True, text=True, timeout=100)
+    assert [evaluated.stdout, run(program, "a.sh", "\n# %%\n".join(cells)).stdout] == [output] * 2
