@@ -55,4 +55,4 @@ _evalcell_finish() {
 # shellcheck disable=SC2046
 readonly -f $(compgen -A function _evalcell_)
 _evalcell_send "{\"ready\":{\"wire\":2,\"pid\":$$,\"version\":\"${BASH_VERSION%%(*}\"}}"
-_evalcell_serve "$_evalcell_marker" "$_evalcell_folder/syntax" "$_evalcell_patience"
+_evalcell_serve "$_evalcell_marker" "$_evalcell_folder/syntax" "$_evalcell_folder/cleanup" "$_evalcell_patience"

@@ -245,8 +245,21 @@ impl ProcessTree {
     ///
     /// It spares the processes of earlier cells, such as a server, and whatever those start.
     pub(crate) async fn signal_children(self: &Arc<Self>, since: Option<Moment>, signal: Option<Signal>) -> usize {
-        let send = move |tree: &Self, pid| signal.is_none_or(|signal| tree.signal(pid, signal));
-        self.off_thread(move |tree| tree.children_since(since).into_iter().filter(|&pid| send(tree, pid)).count()).await
+        self.signal_children_with(since, move || signal).await.0
+    }
+
+    /// As [`signal_children`](Self::signal_children), but chooses the signal once they are listed, and returns it too.
+    pub(crate) async fn signal_children_with(
+        self: &Arc<Self>,
+        since: Option<Moment>,
+        choose: impl FnOnce() -> Option<Signal> + Send + 'static,
+    ) -> (usize, Option<Signal>) {
+        self.off_thread(move |tree| {
+            let children = tree.children_since(since);
+            let signal = choose();
+            (children.into_iter().filter(|&pid| signal.is_none_or(|signal| tree.signal(pid, signal))).count(), signal)
+        })
+        .await
     }
 
     fn children_since(&self, since: Option<Moment>) -> Vec<Pid> {

@@ -46,15 +46,30 @@ def test_job_control_gives_a_job_a_group_that_other_programs_can_name():
         assert session.eval("! flock -n lock true && env kill -- -$! && flock lock true", "bash").status == "ok"
 
 
-@pytest.mark.parametrize("kill", ["kill 0", "kill -s TERM 0", "kill -- -$$", "kill -15 -$$"])
-def test_a_cell_that_signals_its_own_group_ends_its_jobs_and_no_others(kill):
+@pytest.mark.parametrize(
+    ("job", "kill"),
+    [
+        *((f"{PARENT} &", kill) for kill in ["kill 0", "kill -s term 0 $$", "kill -- -$$", "kill -15 -$$"]),
+        *((job, "kill 0") for job in [f"({PARENT} &);", f"{PARENT} & disown;", f": <({PARENT});"]),
+        (f"({PARENT} &); for i in {{1..4200}}; do (:); done;", "kill 0"),
+    ],
+)
+def test_a_cell_that_signals_its_own_group_ends_its_processes_and_no_others(job, kill):
     daemon = "setsid sh -c 'echo >ready; exec sleep 600' & daemon=$!; read <ready"
     with evalcell.Session() as session:
-        session.eval("mkfifo ready; sleep 600 & server=$!", "bash")
-        cell = session.eval(f"{daemon}; trap '{kill}' EXIT; {PARENT} & read <ready", "bash")
+        session.eval("mkfifo ready log; sleep 600 & server=$!; exec 5> >(head -1 >log)", "bash")
+        cell = session.eval(f"trap '{kill}' EXIT; {job} read <ready; {daemon}", "bash")
         assert (cell.state, session.eval("flock lock true", "bash").status) == ("kept", "ok")
         fates = session.eval("for p in $server $daemon; do kill -HUP $p; wait $p; echo $?; done", "bash")
         assert fates.stdout == "129\n129\n"
+        assert session.eval("echo alive >&5; cat log", "bash").stdout == "alive\n"
+
+
+@pytest.mark.parametrize("code", ["sleep 9 & wait", "while :; do :; done"])
+def test_a_stop_lets_the_commands_of_the_exit_trap_run(code):
+    with evalcell.Session(grace_ms=8000) as session:
+        cell = session.eval(f"trap 'sleep .1; echo $?; kill $!' EXIT; {code}", "bash", timeout_ms=500)
+        assert (cell.status, cell.stdout) == ("timeout", "0\n")
 
 
 @pytest.mark.parametrize("job", ["(:) &", "true | true &", "coproc true;"])

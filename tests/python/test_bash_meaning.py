@@ -191,6 +191,8 @@ def test_a_cancel_as_a_bash_cell_begins_keeps_the_shell():
         "start() { \"$@\" & }; start setsid sh -c 'exit 3'; wait $!; echo $?",
         "echo 'exec setsid sh -c \"exit 3\"' > s.sh; bash s.sh & wait $!; echo $?",
         "printf 'import os; os.set%s()' sid > d.py; python3 d.py & wait $!; echo $?",
+        "sleep 9 & kill -l 143; kill -L 0; echo $(kill -l 9); kill -0 0; kill -s 0 0; kill; kill -s; kill $!",
+        "trap 'true; exit' USR1; (kill -USR1 $$; exit 3); echo no",
         "true &\nsleep .3\nkill %1; echo $?",
         "sh -c 'kill -INT $$'; echo $?; (kill -INT $BASHPID); echo $?",
         "(sleep .2; kill -STOP $BASHPID; exit 3) & p=$!; (sleep .6; kill -CONT $p) & wait $p; echo $?",

@@ -70,7 +70,7 @@ ssize_t zread(int, char *, size_t);
 extern char *this_command_name;
 extern Builtin *this_shell_builtin;
 Builtin exit_builtin, export_builtin, kill_builtin, printf_builtin, return_builtin, set_builtin, shopt_builtin,
-    trap_builtin, unset_builtin;
+    trap_builtin, unset_builtin, wait_builtin;
 struct builtin *builtin_address_internal(const char *name, int even_if_disabled);
 WordList *strvec_to_word_list(const char *const *, int copy, int first);
 char **strvec_from_word_list(WordList *, int copy, int first, int *count);
@@ -140,8 +140,9 @@ void stop_making_children(void);
 
 // Signals and traps.
 extern char *trap_list[];
-extern int pending_traps[], running_trap, trap_saved_exit_value, wait_signal_received;
+extern int pending_traps[], running_trap, trap_saved_exit_value, wait_intr_flag, wait_signal_received;
 extern volatile sig_atomic_t interrupt_state;
+enum { IN_ANY_CASE = 3 };
 int decode_signal(const char *, int flags);
 void set_signal(int, const char *action);
 void restore_default_signal(int);

@@ -23,6 +23,8 @@ int call(Builtin *builtin, const char *const *words) {
 
 // An `eval` or a sourced file would catch its jump, and drop its notes of how to leave its functions.
 static int exit_from_here(WordList *words) {
+  // A bare `exit` in a trap looks at this.
+  this_shell_builtin = exit_builtin;
   WordList *operands = words && strcmp(words->word->text, "--") == 0 ? words->next : words;
   // With too many it unwinds by itself, and the script goes on.
   if (!is_kernel() || (operands && operands->next)) return exit_builtin(words);

@@ -1,9 +1,12 @@
 // Runs a cell as the shell runs a script. Where a script's shell would exit, only the cell ends.
+#include <fcntl.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "driver.h"
 
 volatile sig_atomic_t phase;
+const char *cleanup_file;
 static sigjmp_buf cell_end;
 static Command *command;
 
@@ -103,11 +106,15 @@ bool run_cell(char *code, int *status, bool is_part) {
     if (has_exit_trap) {
       forget_signals();
       forget_lost_jobs();
-      if (ending_signal) reread_variables();
+      if (ending_signal) {
+        reread_variables();
+        close(open(cleanup_file, O_WRONLY | O_CREAT | O_NONBLOCK, 0600));
+      }
       last_command_exit_value = run_exit_trap_after(jump);
     }
   }
   phase = IDLE;
+  if (ending_signal) unlink(cleanup_file);
   interrupt_state = 0;
   // A script dies of its signal, whatever its trap does.
   *status = ending_signal ? 128 + ending_signal : last_command_exit_value & 255;

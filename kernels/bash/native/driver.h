@@ -26,6 +26,8 @@ bool is_kernel(void);
 // cell.c
 enum phase { IDLE, RUNNING, ENDING };
 extern volatile sig_atomic_t phase;
+// It exists while a stopped cell's EXIT trap runs, so that the host's SIGINT spares that trap's commands.
+extern const char *cleanup_file;
 // `status` is `$?` before and after. With `is_part`, it returns whether the script goes on.
 bool run_cell(char *code, int *status, bool is_part);
 _Noreturn void end_cell(int status);
@@ -39,11 +41,14 @@ bool release_child(void);
 void signal_detached_commands(int signal);
 // False once it has been reaped, when its id may be a stranger's.
 bool is_child(pid_t);
+// Signals the groups that this script has made, whose processes a script would have in its own.
+void signal_script(int signal);
+void leave_groups_behind(void);
 
 // jobs.c
-// At the end of a script. A later one's `kill 0` spares them.
-void leave_jobs_behind(void);
-// A signal can take the shell out of `wait` when it has reaped a process, and before it has noted that.
+// Whether `wait` has reaped a process and not yet noted that. If a signal took the shell out now, the status would be lost.
+bool is_wait_reaping(void);
+// Drops the jobs to which that has happened all the same, since they would seem to run for ever.
 void forget_lost_jobs(void);
 Builtin kill_with_groups;
 

@@ -1,21 +1,25 @@
-// Works on the shell's table of jobs, which knows nothing of their groups or of cells.
-#include <stdio.h>
+// Works on the shell's table of jobs, which knows nothing of their groups. SIGCHLD changes it, and so is blocked here.
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "driver.h"
 
-// A flag of our own, for a job that an earlier script has left.
-enum { IS_EARLIER = 1 << 30 };
+static bool is_lost(const struct process *process) {
+  return process->running && !is_child(process->pid);
+}
 
-// SIGCHLD changes the table, so each function that others call here blocks signals.
-void leave_jobs_behind(void) {
-  sigset_t mask = block_signals();
+bool is_wait_reaping(void) {
+  // At any other time, the table may be growing.
+  if (this_shell_builtin != wait_builtin || !wait_intr_flag || running_trap) return false;
   for (int index = 0; index < js.slots; index++) {
-    if (jobs[index]) jobs[index]->flags |= IS_EARLIER;
+    if (!jobs[index]) continue;
+    const struct process *process = jobs[index]->processes;
+    do {
+      if (is_lost(process)) return true;
+    } while ((process = process->next) != jobs[index]->processes);
   }
-  restore_signals(mask);
+  return false;
 }
 
 // Returns whether any is left.
@@ -23,7 +27,7 @@ static bool drop_lost_processes(struct job *job) {
   bool is_alive = false;
   struct process *process = job->processes;
   do {
-    if (process->running && !is_child(process->pid)) {
+    if (is_lost(process)) {
       process->running = 0;
       // Its own is gone. `wait` gives this one for a process that it does not know.
       process->status = 127 << 8;
@@ -63,32 +67,30 @@ static void show_groups(bool is_shown) {
   }
 }
 
-// As `kill 0` and `kill -- -$$` do.
-static bool names_own_group(const WordList *words, const char *last) {
-  bool lists_signals = strcmp(words->word->text, "-l") == 0;
-  return !lists_signals && (strcmp(last, "0") == 0 || (*last == '-' && atol(last) == -shell_pgrp));
-}
-
-// A script's jobs are in its own group, unless they have made another, which then has a leader.
-static void kill_jobs_of_script(WordList *words, char **operand) {
-  char *given = *operand, name[16];
-  *operand = name;
-  for (int index = 0; index < js.slots; index++) {
-    const struct job *job = jobs[index];
-    if (!job || job->flags & (IS_EARLIER | HAS_JOB_CONTROL) || job->group == shell_pgrp || is_child(job->group)) continue;
-    snprintf(name, sizeof name, "%%%d", index + 1);
-    kill_builtin(words);
+// The signal that these words send to the shell's own group, as `kill 0` and `kill -- -$$` do. Otherwise it is not positive.
+static int signal_for_own_group(const WordList *words) {
+  const char *name = "TERM", *first = words ? words->word->text : "";
+  if (*first == '-' && strcmp(first, "--") != 0) {
+    bool is_apart = words->next && (strcmp(first, "-s") == 0 || strcmp(first, "-n") == 0);
+    if (is_apart) words = words->next;
+    name = is_apart ? words->word->text : first + 1;
+    words = words->next;
   }
-  *operand = given;
+  for (; words; words = words->next) {
+    const char *target = words->word->text;
+    if (strcmp(target, "0") == 0 || atol(target) == -shell_pgrp) return decode_signal(name, IN_ANY_CASE);
+  }
+  return 0;
 }
 
 int kill_with_groups(WordList *words) {
-  if (!is_kernel() || !words) return kill_builtin(words);
-  WordList *last = words;
-  while (last->next) last = last->next;
+  // `kill -l` looks at this.
+  this_shell_builtin = kill_builtin;
+  if (!is_kernel()) return kill_builtin(words);
   sigset_t mask = block_signals();
+  int signal = signal_for_own_group(words);
+  if (signal > 0) signal_script(signal);
   show_groups(true);
-  if (names_own_group(words, last->word->text)) kill_jobs_of_script(words, &last->word->text);
   int status = kill_builtin(words);
   show_groups(false);
   restore_signals(mask);

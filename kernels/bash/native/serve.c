@@ -70,7 +70,7 @@ static int run(const struct request *request, int status) {
 
   bool goes_on = run_cell(request->code, &status, is_part);
 
-  if (!goes_on) leave_jobs_behind();
+  if (!goes_on) leave_groups_behind();
   keep_streams(goes_on);
   set_streams(-1, -1, -1);
   if (errexit_flag && !is_part) CALL(set_builtin, "+e", nounset, "nounset", pipefail, "pipefail");
@@ -105,13 +105,14 @@ static void answer(const char *id, int status) {
   has_called_exit = false;
 }
 
-// Its arguments are the marker, the file for a syntax error, and how long a stop waits for an EXIT trap.
+// Its arguments are the marker, the file for a syntax error, `cleanup_file`, and how long a stop waits for an EXIT trap.
 static int serve(WordList *words) {
   char **arguments = strvec_from_word_list(words, 1, 0, NULL);
   if (marker) return 2;
   marker = arguments[0];
   syntax_file = arguments[1];
-  patience_ms = atol(arguments[2]);
+  cleanup_file = arguments[2];
+  patience_ms = atol(arguments[3]);
   become_script();
   wrap_builtins();
   take_signals();

@@ -24,16 +24,20 @@ static long now_ms(void) {
 }
 
 // It acts as Ctrl-C does, which no command outlasts: one whose substitution was cut short never runs.
-static void interrupt(void) {
+static void interrupt(bool ends_wait) {
   ending_signal = SIGINT;
   interrupt_state = 1;
-  wait_signal_received = SIGINT;
+  if (ends_wait) wait_signal_received = SIGINT;
   if (signal_is_ignored(SIGINT) || signal_in_progress(SIGINT)) return;
   // The shell runs this trap before it unwinds, so the EXIT trap still has its function's variables.
   if (!is_borrowed) own_action = trap_list[SIGINT];
   is_borrowed = 1;
   trap_list[SIGINT] = OUR_ACTION;
+  Builtin *running = this_shell_builtin;
+  // By this the handler knows that it must end a `wait`.
+  if (!ends_wait) this_shell_builtin = NULL;
   trap_handler(SIGINT);
+  this_shell_builtin = running;
 }
 
 static void press_stop(void) {
@@ -42,7 +46,11 @@ static void press_stop(void) {
   if (waited_ms >= patience_ms) signal_detached_commands(waited_ms >= 2 * patience_ms ? SIGKILL : SIGTERM);
   // Our trap must not be interrupted, and the EXIT trap has time to clean up.
   bool is_ending = phase == ENDING || (is_borrowed && signal_in_progress(SIGINT));
-  if (!is_ending || waited_ms >= patience_ms) interrupt();
+  if (waited_ms >= patience_ms) {
+    interrupt(true);
+  } else if (!is_ending) {
+    interrupt(!is_wait_reaping());
+  }
 }
 
 // The host sends it until the cell has ended, so none is missed if one comes with a `fork`'s.
@@ -122,7 +130,7 @@ void forget_signals(void) {
   // The shell marks a trap until it returns, which one that ended the cell never did.
   for (int trap = 0; trap <= decode_signal("RETURN", 0); trap++) run_trap_cleanup(trap);
   // The signal may have come during a `wait`, or between the processes of a pipeline.
-  wait_signal_received = 0;
+  wait_signal_received = wait_intr_flag = 0;
   pipeline_pgrp = 0;
   stop_making_children();
 }

@@ -2,8 +2,8 @@
 //!
 //! # Fine points of Bash cells
 //!
-//! - Each job and command has its own process group, so its `kill 0` spares the others. The cell's own reaches that cell's jobs.
-//! - As in a script, a job does not lead its group. The shell's `kill -- -$!` reaches it, but another program's needs `set -m`.
+//! - Each job and command has its own process group, so its `kill 0` spares the others. The cell's own reaches all that this cell started.
+//! - As in a script, a job does not lead its group. The shell's `kill -- -$!` reaches that while the job is listed. Any other use of `-$!` needs `set -m`.
 //! - Jobs belong to the shell, so `wait` and `wait -n` see those of earlier cells, also if they have ended.
 //! - An alias holds from the next cell on, or at once after `shopt -s expand_aliases`.
 //! - SIGINT, SIGTERM and SIGPIPE end the cell once its current command has ended. Another fatal signal ends the shell.

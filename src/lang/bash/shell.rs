@@ -27,6 +27,7 @@ const BOOT: &str = include_str!("../../../kernels/bash/boot.sh");
 const DRIVER: &str = include_str!("../../../kernels/bash/driver.sh");
 pub(super) const FINAL_CELL: &str = "_evalcell_finish";
 const STDIN: &str = "stdin";
+const CLEANUP: &str = "cleanup";
 /// The status of a cell that does not parse, and the file with the shell's message.
 const UNPARSED: &str = "-1";
 const SYNTAX: &str = "syntax";
@@ -118,7 +119,8 @@ impl Shell {
     /// Returns once the shell has answered, and the processes that the cell started have ended.
     async fn stop(&mut self, job: &Job) -> Result<Reply, Exit> {
         let grace = time_limit(self.config.options.grace_ms);
-        let mut stopper = Stopper::new(self.connection.tree().clone(), job.interrupt.since, grace);
+        let cleanup_file = self.scratch.path().join(CLEANUP);
+        let mut stopper = Stopper::new(self.connection.tree().clone(), job.interrupt.since, cleanup_file, grace);
         let mut has_answered = false;
         loop {
             let has_children = stopper.press(!has_answered).await;

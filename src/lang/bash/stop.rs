@@ -1,5 +1,6 @@
 //! Stops a cell's commands. The shell waits for each, and so one that ignores SIGINT must not cost the variables.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,8 @@ pub(super) fn stage_time(grace: Option<Duration>) -> Duration {
 pub(super) struct Stopper {
     tree: Arc<ProcessTree>,
     since: Option<Moment>,
+    /// It exists while the cell's `EXIT` trap runs.
+    cleanup_file: PathBuf,
     began: Instant,
     stage_time: Duration,
     /// The latest of `SIGNALS` that has reached a process.
@@ -24,8 +27,13 @@ pub(super) struct Stopper {
 
 impl Stopper {
     /// It spares the processes from before `since`, which are earlier cells' jobs.
-    pub(super) fn new(tree: Arc<ProcessTree>, since: Option<Moment>, grace: Option<Duration>) -> Self {
-        Self { tree, since, began: Instant::now(), stage_time: stage_time(grace), reached: None }
+    pub(super) fn new(
+        tree: Arc<ProcessTree>,
+        since: Option<Moment>,
+        cleanup_file: PathBuf,
+        grace: Option<Duration>,
+    ) -> Self {
+        Self { tree, since, cleanup_file, began: Instant::now(), stage_time: stage_time(grace), reached: None }
     }
 
     /// Sends the signals that are due, and says whether the cell still had processes.
@@ -43,11 +51,14 @@ impl Stopper {
         }
         // A second SIGINT would break off a program's clean-up.
         let signal = Some(SIGNALS[stage]).filter(|&signal| self.reached < Some(stage) || signal == Signal::KILL);
-        let has_children = self.tree.signal_children(self.since, signal).await > 0;
-        if has_children {
+        let cleanup_file = self.cleanup_file.clone();
+        // So would a first one that reached the commands of the `EXIT` trap.
+        let choose = move || signal.filter(|&signal| signal != Signal::INT || !cleanup_file.exists());
+        let (count, sent) = self.tree.signal_children_with(self.since, choose).await;
+        if count > 0 && sent.is_some() {
             self.reached = Some(stage);
         }
-        has_children
+        count > 0
     }
 
     /// How long to wait before the next [`press`](Self::press).
