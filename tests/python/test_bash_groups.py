@@ -105,3 +105,12 @@ def test_a_stop_ends_a_command_that_has_left_the_session_and_spares_daemons(code
         assert session.eval(f"{daemon}; {code}", "bash", timeout_ms=1000).state == "kept"
         fates = session.eval("for p in ${daemons[@]}; do kill -HUP -- -$p; wait $p; echo $?; done", "bash")
         assert fates.stdout == "129\n129\n"
+
+
+def test_a_stop_in_a_wait_keeps_the_status_of_a_job_that_ends_with_it():
+    with evalcell.Session() as session:
+        session.eval("sleep 600 & server=$!", "bash")
+        for step in range(80):
+            session.eval(f"(sleep {0.026 + step / 10_000:.4f}; exit 7) & earlier=$!", "bash")
+            session.eval("wait $server", "bash", timeout_ms=30)
+            assert session.eval("wait $earlier; echo $?", "bash").stdout == "7\n"
