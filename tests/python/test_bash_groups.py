@@ -55,9 +55,10 @@ def test_job_control_gives_a_job_a_group_that_other_programs_can_name():
     ],
 )
 def test_a_cell_that_signals_its_own_group_ends_its_processes_and_no_others(job, kill):
-    daemon = "setsid sh -c 'echo >ready; exec sleep 600' & daemon=$!; read <ready"
+    # With the job's pipe, this `read` could return when the job closes it, before the daemon has left.
+    daemon = "setsid sh -c 'echo >left; exec sleep 600' & daemon=$!; read <left"
     with evalcell.Session() as session:
-        session.eval("mkfifo ready log; sleep 600 & server=$!; exec 5> >(head -1 >log)", "bash")
+        session.eval("mkfifo ready left log; sleep 600 & server=$!; exec 5> >(head -1 >log)", "bash")
         cell = session.eval(f"trap '{kill}' EXIT; {job} read <ready; {daemon}", "bash")
         assert (cell.state, session.eval("flock lock true", "bash").status) == ("kept", "ok")
         fates = session.eval("for p in $server $daemon; do kill -HUP $p; wait $p; echo $?; done", "bash")
