@@ -1,13 +1,12 @@
 //! Output that arrives while no cell is running.
 
 use super::BoundedText;
+use super::feed::CHUNK_BYTES;
 use crate::api::chunk::Stream;
 
 const TAIL_BYTES: usize = 16 << 10;
 /// Only a command's own session keeps this much.
 const WHOLE_BYTES: u64 = 64 << 20;
-/// What a piece costs beside its text, so that many tiny ones count too.
-const PIECE_BYTES: u64 = 64;
 
 pub(super) struct Background {
     /// The end of both streams.
@@ -36,7 +35,7 @@ impl Background {
         } else {
             pieces.push((stream, text.into()));
         }
-        if self.tail.total() + pieces.len() as u64 * PIECE_BYTES > WHOLE_BYTES {
+        if self.tail.total() + (pieces.len() * CHUNK_BYTES) as u64 > WHOLE_BYTES {
             self.pieces = None;
         }
     }

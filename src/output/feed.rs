@@ -22,7 +22,7 @@ const WAIT_BYTES: usize = 64 << 10;
 /// A cell that is being stopped can't wait for the reader. Past this much, its output is dropped.
 const DROP_BYTES: usize = 4 << 20;
 /// What a chunk costs beside its text, so that many tiny ones count too.
-const CHUNK_BYTES: usize = 64;
+pub(super) const CHUNK_BYTES: usize = 64;
 
 #[derive(Debug, Default)]
 struct FeedInner {
