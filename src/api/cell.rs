@@ -22,6 +22,8 @@ pub struct Cell {
     pub(crate) changes: bool,
     pub(crate) reuse_calls: bool,
     pub(crate) is_final: bool,
+    /// It is a final cell that waits for nothing, and only takes what was printed since the last one.
+    pub(crate) only_reads: bool,
     /// It is the last cell of a file that is run.
     pub(crate) ends_file: bool,
     /// What was printed since the last cell is this one's first output, so that a terminal shows it in order.
@@ -45,6 +47,7 @@ impl Cell {
             changes: false,
             reuse_calls: false,
             is_final: false,
+            only_reads: false,
             ends_file: false,
             includes_background: false,
             inputs: None,

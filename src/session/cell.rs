@@ -38,7 +38,11 @@ impl Supervisor {
         self.tool_names = request.toolbox.tool_names.clone();
         let mut raw = RawOutcome::new(Outcome::blank(&self.entry.name, request.number));
         if request.cell.is_final {
-            if self.live.is_none() || !self.entry.is_built_in {
+            if self.live.is_none() || !self.entry.is_built_in || request.cell.only_reads {
+                if request.cell.includes_background {
+                    self.output.begin(request.number, request.reader.take(), Flow::Last);
+                    self.output.end(&mut raw).await;
+                }
                 return Ok(raw);
             }
             request.cell.code = self.entry.language.final_cell.into();

@@ -201,3 +201,12 @@ def test_what_a_job_prints_between_cells_comes_whole_in_order_and_on_its_stream(
 def test_the_end_of_a_cell_does_not_break_a_jobs_output(program, cells, output):
     evaluated = subprocess.run([program, "eval", "--lang", "bash", *cells], capture_output=True, text=True, timeout=100)
     assert [evaluated.stdout, run(program, "a.sh", "\n# %%\n".join(cells)).stdout] == [output] * 2
+
+
+def test_the_repl_shows_what_a_job_printed_after_its_kernels_last_cell(program):
+    # More than a pipe holds follows the numbers, so the host has read them all by the time `done` exists.
+    job = "(until [ -f go ]; do sleep .01; done; seq 50000; yes | head -c 2000000; touch done; sleep 600) &"
+    wait = "import os; os.system('touch go; until [ -f done ]; do sleep .01; done');"
+    typed = f"{job}\n:python\n{wait}\n"
+    ran = subprocess.run([program, "repl", "--lang", "bash"], input=typed, capture_output=True, text=True, timeout=100)
+    assert (ran.returncode, ran.stdout.split()[:50000]) == (0, [*map(str, range(1, 50001))])

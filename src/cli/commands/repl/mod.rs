@@ -6,15 +6,16 @@ use std::io::IsTerminal;
 
 use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 use serde_json::{Map, json};
+use tokio_util::sync::CancellationToken;
 
 use self::editor::{Editor, Typed};
-use crate::cli::backend::{Backend, Input, run_cell};
+use crate::cli::backend::{Backend, Input, run_cell, stream};
 use crate::cli::console::signals::{INTERRUPTED, Signals};
 use crate::cli::console::terminal::{Style, Terminal};
 use crate::cli::failure::Failure;
 use crate::cli::flags::Flags;
 use crate::service::settings::Settings;
-use crate::{Session, Stream};
+use crate::{Cell, Session, Stream};
 
 const HELP: &str = "\
 :lang NAME       Switch to js, ts, python, node or bun. :NAME does the same
@@ -51,7 +52,10 @@ pub async fn run(args: Args) -> Result<u8, Failure> {
     session.kernel_name(&args.lang)?;
     let mut repl = Repl { session, lang: args.lang, terminal: Terminal::new(Style::Live) };
     let modes = tcgetattr(std::io::stdin());
-    let result = repl.converse().await;
+    let result = match repl.converse().await {
+        Ok(0) => repl.show_late_output().await.map(|()| 0),
+        other => other,
+    };
     if let Ok(modes) = modes {
         // A signal may have come while the editor had the terminal.
         let _ = tcsetattr(std::io::stdin(), OptionalActions::Now, &modes);
@@ -104,6 +108,15 @@ impl Repl {
                 Err(failure) => return Err(failure),
             }
         }
+    }
+
+    /// What jobs have printed since their kernel's last cell would otherwise never be seen.
+    async fn show_late_output(&mut self) -> Result<(), Failure> {
+        for kernel in self.session.running() {
+            let cell = Cell { only_reads: true, ..Cell::finish(&kernel.name) };
+            stream(&self.session, cell, &mut self.terminal, &CancellationToken::new()).await?;
+        }
+        Ok(self.terminal.end_line().await?)
     }
 
     async fn command(&mut self, words: &[&str]) -> Result<(), Failure> {
